@@ -1,0 +1,29 @@
+# braze_layer(<folder> [USES <folder>...] [LINKS <library>...])
+#
+# Makes the folder of src/ a target, braze_<folder> with "_" for "/". USES names the layers whose
+# headers it may include; each declaration is also written to layers.txt for the layer check.
+
+file(WRITE ${PROJECT_BINARY_DIR}/layers.txt "")
+
+function(braze_layer folder)
+  cmake_parse_arguments(layer "" "" "USES;LINKS" ${ARGN})
+  string(REPLACE "/" "_" target braze_${folder})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.cpp)
+
+  list(TRANSFORM layer_USES REPLACE "/" "_" OUTPUT_VARIABLE used)
+  list(TRANSFORM used PREPEND braze_)
+  list(JOIN layer_USES " " names)
+  file(APPEND ${PROJECT_BINARY_DIR}/layers.txt "${folder} ${names}\n")
+
+  if(NOT sources)
+    add_library(${target} INTERFACE)
+    target_link_libraries(${target} INTERFACE ${used})
+    return()
+  endif()
+
+  add_library(${target} STATIC ${sources})
+  target_include_directories(${target}
+    PUBLIC ${PROJECT_SOURCE_DIR}/include
+    PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${target} PUBLIC ${used} PRIVATE ${layer_LINKS})
+endfunction()

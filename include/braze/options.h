@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace braze {
+
+/// When the specialised variants of a program's kernels are compiled.
+enum class Variants {
+  background,  ///< After the first call, a missing one compiles while the general one runs.
+  wait,        ///< Before it is needed, so equal inputs in equal layouts give equal bits.
+  ahead,       ///< All that the declared ranges allow, when the program is compiled.
+};
+
+/// How hard the tuner searches.
+enum class Tune { off, fast, exhaustive };
+
+/// The settings of the process. Each starts from the environment variable named beside it.
+struct Options {
+  std::string device;                                 ///< BRAZE_DEVICE: what Device::best() opens.
+  std::string cache_dir;                              ///< BRAZE_CACHE_DIR
+  std::uint64_t cache_size = std::uint64_t{1} << 30;  ///< BRAZE_CACHE_SIZE; 0 turns the cache off.
+  Variants variants = Variants::background;           ///< BRAZE_VARIANTS
+  Tune tune = Tune::off;                              ///< BRAZE_TUNE
+  int threads = 0;                                    ///< BRAZE_THREADS; 0 is one for each core.
+  bool log = false;                                   ///< BRAZE_LOG: report on standard error.
+  std::string dump;                                   ///< BRAZE_DUMP: a folder for every stage.
+};
+
+/// The current settings. Throws if an environment variable holds a value that makes no sense.
+Options options();
+
+/// Replaces the settings for all that is compiled or opened from now on.
+void set_options(const Options& options);
+
+}  // namespace braze

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "braze/device.h"
+#include "braze/graph.h"
+#include "braze/tensor.h"
+
+namespace braze {
+
+/// Tensors by name.
+using Tensors = std::map<std::string, Tensor>;
+
+/// An input or output of a program.
+struct Port {
+  std::string name;
+  DType dtype;
+  /// Each size as a number, or as an expression over the inputs' sizes.
+  std::vector<std::string> shape;
+};
+
+/// A graph compiled for one device and for all shapes. Copies share one program, and any thread
+/// may run it.
+class Program {
+ public:
+  /// Returns every output, on the program's device. The work may still be under way: reading a
+  /// result waits for it, and throws if the run failed.
+  ///
+  /// Inputs may have any strides; one that is on another device is copied. `outputs` may supply
+  /// dense tensors to write into, which must overlap neither each other nor an input.
+  Tensors run(const Tensors& inputs, const Tensors& outputs = {}) const;
+
+  std::vector<Port> inputs() const;
+  std::vector<Port> outputs() const;
+  Device device() const;
+
+  /// The operations of the graph as it was given, constants and inputs aside.
+  std::size_t operation_count() const;
+  /// The launches and library calls of the latest run, or before the first, of a typical one.
+  std::size_t kernel_count() const;
+
+  struct State;
+  explicit Program(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+Program compile(const Graph& graph, const Device& device = Device::best());
+
+/// Reads an ONNX model, or graph text if the name ends in ".braze".
+Program load(const std::string& path, const Device& device = Device::best());
+
+}  // namespace braze

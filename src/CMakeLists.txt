@@ -1,0 +1,29 @@
+# The layers, lowest first. docs/architecture.md says what each is for.
+
+braze_layer(base LINKS Threads::Threads ${CMAKE_DL_LIBS})
+braze_layer(symbolic USES base)
+
+braze_layer(device USES base)
+braze_layer(drivers/cpu USES device)
+braze_layer(drivers/cuda USES device)
+braze_layer(drivers/opencl USES device)
+braze_layer(jit USES device)
+braze_layer(api/jit USES jit drivers/cpu drivers/cuda drivers/opencl)
+
+braze_layer(graph USES symbolic)
+braze_layer(reference USES graph)
+braze_layer(onnx USES graph)
+
+# Of the device layer, loops and all that builds on it below the plan may include only target.h.
+braze_layer(loops USES symbolic device)
+braze_layer(codegen USES loops)
+braze_layer(schedule USES graph loops)
+braze_layer(fusion USES schedule)
+
+braze_layer(plan USES symbolic device)
+braze_layer(compiler USES fusion codegen plan)
+braze_layer(runtime USES plan jit)
+braze_layer(api/graph USES api/jit compiler runtime onnx reference)
+
+add_library(braze::jit ALIAS braze_api_jit)
+add_library(braze::braze ALIAS braze_api_graph)

@@ -1,0 +1,34 @@
+#include "base/log.h"
+
+#include <cstdio>
+#include <filesystem>
+
+#include "base/file.h"
+#include "base/format.h"
+#include "braze/options.h"
+
+namespace braze {
+
+void log_line(std::string_view line) {
+  if (options().log) {
+    std::fputs(braze::format("braze: {}\n", line).c_str(), stderr);
+  }
+}
+
+bool dumping() {
+  return !options().dump.empty();
+}
+
+void dump(const std::string& name, std::string_view text) {
+  const std::filesystem::path folder = options().dump;
+  if (folder.empty()) {
+    return;
+  }
+
+  // If the folder cannot be made, the write says so.
+  std::error_code ignored;
+  std::filesystem::create_directories(folder, ignored);
+  write_file(folder / name, text);
+}
+
+}  // namespace braze

@@ -1,0 +1,200 @@
+#include "base/scalar.h"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "base/format.h"
+
+namespace braze {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+/// The layout of a 16-bit float.
+struct HalfFormat {
+  explicit HalfFormat(DType type) : fraction_bits(type == f16 ? 10 : 7) {}
+
+  int fraction_bits;
+  int bias = (1 << (14 - fraction_bits)) - 1;
+  std::uint64_t infinity_bits = 0x7fffU >> fraction_bits << fraction_bits;
+};
+
+/// Rounds once, straight from double: going through f32 would round twice.
+std::uint64_t encode_half(HalfFormat half, double value) {
+  const std::uint64_t sign = std::signbit(value) ? 0x8000 : 0;
+  if (std::isnan(value)) {
+    return half.infinity_bits | 1U << (half.fraction_bits - 1);
+  }
+  if (std::isinf(value)) {
+    return sign | half.infinity_bits;
+  }
+
+  // A carry out of the fraction lands in the exponent, which is what rounding up needs.
+  const int exponent = std::max(std::ilogb(value), 1 - half.bias);
+  const auto steps = static_cast<std::uint64_t>(
+      std::nearbyint(std::ldexp(std::fabs(value), half.fraction_bits - exponent)));
+  const auto base = static_cast<std::uint64_t>(exponent + half.bias - 1) << half.fraction_bits;
+  return sign | std::min(base + steps, half.infinity_bits);
+}
+
+double decode_half(HalfFormat half, std::uint64_t bits) {
+  const std::uint64_t magnitude = bits & 0x7fff;
+  if (magnitude > half.infinity_bits) {
+    return std::numeric_limits<double>::quiet_NaN();
+  }
+
+  const int field = std::max(static_cast<int>(magnitude >> half.fraction_bits), 1);
+  const std::uint64_t steps =
+      magnitude - (static_cast<std::uint64_t>(field - 1) << half.fraction_bits);
+  const double value =
+      magnitude == half.infinity_bits
+          ? infinity
+          : std::ldexp(static_cast<double>(steps), field - half.bias - half.fraction_bits);
+  return (bits & 0x8000) != 0 ? -value : value;
+}
+
+std::uint64_t all_bits(DType type) {
+  return ~std::uint64_t{0} >> (64 - 8 * size_of(type));
+}
+
+template <typename Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+}  // namespace
+
+Scalar Scalar::from_double(DType type, double value) {
+  if (type == f64) {
+    return {type, std::bit_cast<std::uint64_t>(value)};
+  }
+  if (type == f32) {
+    return {type, std::bit_cast<std::uint32_t>(static_cast<float>(value))};
+  }
+  if (is_half(type)) {
+    return {type, encode_half(HalfFormat(type), value)};
+  }
+  if (type == boolean) {
+    return {type, value != 0};
+  }
+
+  if (std::isnan(value)) {
+    return {type, 0};
+  }
+  if (value <= lowest(type).as_double()) {
+    return lowest(type);
+  }
+  if (value >= highest(type).as_double()) {
+    return highest(type);
+  }
+  return type == u64 ? Scalar(type, static_cast<std::uint64_t>(value))
+                     : from_integer(type, static_cast<std::int64_t>(value));
+}
+
+Scalar Scalar::from_integer(DType type, std::int64_t value) {
+  if (type == f32) {
+    return from_double(type, static_cast<float>(value));
+  }
+  if (!is_integer(type)) {
+    return from_double(type, static_cast<double>(value));
+  }
+  return {type, static_cast<std::uint64_t>(value) & all_bits(type)};
+}
+
+Scalar Scalar::load(DType type, const void* address) {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, address, size_of(type));
+  return {type, type == boolean ? bits != 0 : bits};
+}
+
+std::optional<Scalar> Scalar::parse(DType type, std::string_view text) {
+  if (type == boolean) {
+    return text == "true" || text == "false" ? std::optional(Scalar(type, text == "true"))
+                                             : std::nullopt;
+  }
+  if (is_float(type)) {
+    const auto number = parse_number<double>(text);
+    return number ? std::optional(from_double(type, *number)) : std::nullopt;
+  }
+  if (type == u64) {
+    const auto number = parse_number<std::uint64_t>(text);
+    return number ? std::optional(Scalar(type, *number)) : std::nullopt;
+  }
+
+  const auto number = parse_number<std::int64_t>(text);
+  if (!number || from_integer(type, *number).as_integer() != *number) {
+    return std::nullopt;
+  }
+  return from_integer(type, *number);
+}
+
+Scalar Scalar::lowest(DType type) {
+  if (is_float(type)) {
+    return from_double(type, -infinity);
+  }
+  return {type, is_signed_integer(type) ? all_bits(type) / 2 + 1 : 0};
+}
+
+Scalar Scalar::highest(DType type) {
+  if (!is_integer(type)) {
+    return from_double(type, infinity);
+  }
+  return {type, is_signed_integer(type) ? all_bits(type) / 2 : all_bits(type)};
+}
+
+double Scalar::as_double() const {
+  if (type_ == f64) {
+    return std::bit_cast<double>(bits_);
+  }
+  if (type_ == f32) {
+    return std::bit_cast<float>(static_cast<std::uint32_t>(bits_));
+  }
+  if (is_half(type_)) {
+    return decode_half(HalfFormat(type_), bits_);
+  }
+  return type_ == u64 ? static_cast<double>(bits_) : static_cast<double>(as_integer());
+}
+
+std::int64_t Scalar::as_integer() const {
+  const auto spare = is_signed_integer(type_) ? 64 - 8 * size_of(type_) : 0;
+  return static_cast<std::int64_t>(bits_ << spare) >> spare;
+}
+
+Scalar Scalar::cast(DType type) const {
+  if (type_ == u64 && type == f32) {
+    return from_double(type, static_cast<float>(bits_));
+  }
+  if (is_float(type_) || (type_ == u64 && is_float(type))) {
+    return from_double(type, as_double());
+  }
+  return from_integer(type, as_integer());
+}
+
+void Scalar::store(void* address) const {
+  std::memcpy(address, &bits_, size_of(type_));
+}
+
+std::string to_string(const Scalar& scalar) {
+  if (scalar.type() == boolean) {
+    return scalar.bits() != 0 ? "true" : "false";
+  }
+  if (!is_float(scalar.type())) {
+    return scalar.type() == u64 ? std::to_string(scalar.bits())
+                                : std::to_string(scalar.as_integer());
+  }
+
+  // The shortest text of an f32 can, read through a double, round to its neighbour.
+  std::string brief = braze::format("{}", static_cast<float>(scalar.as_double()));
+  return Scalar::parse(scalar.type(), brief) == scalar ? brief
+                                                       : braze::format("{}", scalar.as_double());
+}
+
+}  // namespace braze

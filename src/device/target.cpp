@@ -1,0 +1,90 @@
+#include "device/target.h"
+
+#include "base/error.h"
+
+namespace braze::device {
+namespace {
+
+constexpr std::int64_t kib = 1024;
+
+Target cpu(const char* name, const char* triple, const char* processor, const char* features,
+           int vector_bytes) {
+  return {.name = name,
+          .dialect = Dialect::llvm,
+          .compute_units = 8,
+          .vector_bytes = vector_bytes,
+          .cache_bytes = 16 * kib * kib,
+          .triple = triple,
+          .processor = processor,
+          .features = features,
+          .matmul_types = {f32}};
+}
+
+/// The limits are those of the CUDA programming guide's table of compute capabilities; the number
+/// of multiprocessors and the cache are those of the architecture's usual data-centre card.
+Target nvidia(int capability, int units, int unit_threads, int block_shared_kib, int cache_mib) {
+  Target target{.name = "sm_" + std::to_string(capability),
+                .dialect = Dialect::cuda,
+                .compute_units = units,
+                .max_unit_threads = unit_threads,
+                .unit_registers = 65536,
+                .max_unit_blocks = unit_threads / 64,
+                .max_block_threads = 1024,
+                .max_block = {1024, 1024, 64},
+                .max_grid = {INT32_MAX, 65535, 65535},
+                .max_cluster_blocks = capability >= 90 ? 8 : 1,
+                .warp_size = 32,
+                .block_shared_bytes = block_shared_kib * kib,
+                .unit_shared_bytes = (block_shared_kib + (capability >= 80 ? 1 : 0)) * kib,
+                .cache_bytes = cache_mib * kib * kib,
+                .compute_capability = capability,
+                .matmul_types = {f16, f32, f64}};
+  if (capability >= 80) {
+    target.matmul_types.push_back(bf16);
+  }
+  return target;
+}
+
+/// A modest OpenCL 1.2 GPU.
+Target opencl() {
+  return {.name = "opencl",
+          .dialect = Dialect::opencl,
+          .compute_units = 16,
+          .max_unit_threads = 1024,
+          .max_unit_blocks = 16,
+          .max_block_threads = 256,
+          .max_block = {256, 256, 256},
+          .max_grid = {INT32_MAX / 256, 65535, 65535},
+          .block_shared_bytes = 32 * kib,
+          .unit_shared_bytes = 32 * kib,
+          .cache_bytes = kib * kib,
+          .buffers_have_addresses = false};
+}
+
+}  // namespace
+
+Target named_target(std::string_view name) {
+  const char* x86 = "x86_64-unknown-linux-gnu";
+  const std::vector<Target> targets = {
+      cpu("x86-64", x86, "x86-64", "+sse2", 16),
+      cpu("x86-64-v3", x86, "x86-64-v3", "+avx2,+fma,+f16c", 32),
+      cpu("x86-64-v4", x86, "x86-64-v4", "+avx2,+fma,+f16c,+avx512f,+avx512bw,+avx512dq", 64),
+      nvidia(75, 40, 1024, 64, 4),
+      nvidia(80, 108, 2048, 163, 40),
+      nvidia(86, 72, 1536, 99, 6),
+      nvidia(89, 142, 1536, 99, 96),
+      nvidia(90, 132, 2048, 227, 50),
+      nvidia(100, 148, 2048, 227, 126),
+      opencl(),
+  };
+
+  for (const Target& target : targets) {
+    if (target.name == name) {
+      return target;
+    }
+  }
+  fail(ErrorKind::not_found, "there is no target '{}'; there are {}", name,
+       join(targets, ", ", [](const Target& target) { return target.name; }));
+}
+
+}  // namespace braze::device

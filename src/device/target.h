@@ -1,0 +1,65 @@
+// What a compiler needs to know about a device, as plain data.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "braze/dtype.h"
+
+namespace braze::device {
+
+/// The language of a target's kernels.
+enum class Dialect : std::uint8_t { llvm, cuda, opencl };
+
+struct Target {
+  /// "sm_90", "x86-64-v3", "opencl" and the like.
+  std::string name;
+  Dialect dialect = Dialect::llvm;
+
+  /// Multiprocessors, or the threads that a CPU runs kernels on.
+  int compute_units = 1;
+  int max_unit_threads = 1;
+  int unit_registers = 0;
+  int max_unit_blocks = 1;
+
+  /// A CPU's blocks have one thread.
+  int max_block_threads = 1;
+  std::array<std::int64_t, 3> max_block = {1, 1, 1};
+  std::array<std::int64_t, 3> max_grid = {INT64_MAX, 1, 1};
+  int max_cluster_blocks = 1;
+
+  /// Threads that can exchange registers by shuffles; 1 where there are none.
+  int warp_size = 1;
+  /// The widest access of one thread.
+  int vector_bytes = 16;
+
+  /// The most shared memory that one block may ask for, and all that one unit has.
+  std::int64_t block_shared_bytes = 0;
+  std::int64_t unit_shared_bytes = 0;
+  std::int64_t cache_bytes = 0;
+
+  bool has_f64 = true;
+  /// Without addresses, a generated kernel takes a byte offset (u64) after each buffer.
+  bool buffers_have_addresses = true;
+
+  /// CUDA: 90 for sm_90.
+  int compute_capability = 0;
+  /// LLVM: the triple, the processor and its features ("+avx2,+fma").
+  std::string triple;
+  std::string processor;
+  std::string features;
+
+  /// The types that Device::matmul takes.
+  std::vector<DType> matmul_types;
+
+  bool is_cpu() const { return dialect == Dialect::llvm; }
+};
+
+/// A typical device of the named architecture, for compiling without one. An unknown name is a
+/// not-found error that lists those that exist.
+Target named_target(std::string_view name);
+
+}  // namespace braze::device

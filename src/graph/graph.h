@@ -1,0 +1,151 @@
+// The tensor IR: a list of operations over symbolic shapes, each after its operands.
+//
+// Nodes are made by graph::Builder, which checks them. All broadcasting is explicit, and no
+// operation converts types but the cast. Inside a kernel, 16-bit floats are carried as f32, and are
+// rounded only by a cast or a store.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/file.h"
+#include "base/scalar_op.h"
+#include "symbolic/expr.h"
+#include "symbolic/requirement.h"
+
+namespace braze::graph {
+
+using Shape = std::vector<sym::Expr>;
+
+/// A position in Graph::nodes.
+using NodeId = std::int32_t;
+
+/// What the caller passes for one of Graph::inputs.
+struct Input {};
+
+/// Dense row-major data of a constant shape, which need not be aligned.
+struct Constant {
+  SharedBytes data;
+};
+
+/// Every element is `value`.
+struct Fill {
+  Scalar value;
+};
+
+/// Every element is a size, converted to the node's type.
+struct Size {
+  sym::Expr value;
+};
+
+/// Every element is its own index along `axis`, converted to the node's type.
+struct Iota {
+  int axis;
+};
+
+/// The operands all have the node's shape. A cast converts to the node's type.
+struct Pointwise {
+  ScalarOp op;
+};
+
+/// The same elements in the same row-major order.
+struct Reshape {};
+
+/// Axis i of the result is axis permutation[i] of the operand.
+struct Transpose {
+  std::vector<int> permutation;
+};
+
+/// The operand has the same rank, and each of its sizes is the result's or 1. Which of the two may
+/// depend on the call; once a graph is specialised, each is the same expression or the constant 1.
+struct Broadcast {};
+
+/// Along each axis, element i is the operand's starts[axis] + i * steps[axis], which exists.
+struct Slice {
+  std::vector<sym::Expr> starts;
+  std::vector<std::int64_t> steps;
+};
+
+/// Of at most max_concat_operands operands; the builder nests longer ones.
+struct Concat {
+  int axis;
+};
+
+inline constexpr int max_concat_operands = 16;
+
+/// (data, indices): `axis` of the data is replaced by all the axes of the integer indices. An index
+/// outside [0, size) fails the run.
+struct Gather {
+  int axis;
+};
+
+/// (data, indices): the result has the indices' shape, and takes each element from the same place
+/// in the data, except along `axis`. An index outside [0, size) fails the run.
+struct GatherElements {
+  int axis;
+};
+
+/// Combines with add, mul, max or min along the sorted `axes`, which stay with size 1. An empty
+/// reduction gives the operation's identity.
+struct Reduce {
+  ScalarOp op;
+  std::vector<int> axes;
+};
+
+/// [..., m, k] by [..., k, n], with equal batch sizes. A transposed operand has its last two axes
+/// the other way round.
+struct Matmul {
+  bool a_transposed = false;
+  bool b_transposed = false;
+};
+
+using Operation = std::variant<Input, Constant, Fill, Size, Iota, Pointwise, Reshape, Transpose,
+                               Broadcast, Slice, Concat, Gather, GatherElements, Reduce, Matmul>;
+
+struct Node {
+  Operation operation;
+  std::vector<NodeId> operands;
+  DType type;
+  Shape shape;
+
+  template <typename T>
+  const T* as() const {
+    return std::get_if<T>(&operation);
+  }
+};
+
+struct InputPort {
+  std::string name;
+  NodeId node;
+  /// The shape as the caller sees it. A size that is a symbol not yet bound binds it; any other
+  /// must match. Under the guards, it equals the node's shape.
+  Shape shape;
+  /// For a small integer tensor that holds sizes: a symbol that each element binds.
+  std::vector<sym::Expr> values;
+};
+
+struct OutputPort {
+  std::string name;
+  NodeId node;
+};
+
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<InputPort> inputs;
+  std::vector<OutputPort> outputs;
+
+  /// What was assumed in making this graph. A call that breaks one may still be legal, and needs
+  /// another graph, made with that call as its Sample.
+  std::vector<sym::Expr> guards;
+  /// What any call must meet, given the guards.
+  std::vector<sym::Requirement> requirements;
+
+  const Node& operator[](NodeId id) const { return nodes[id]; }
+};
+
+/// The sizes of one call: a constant for each symbol that the inputs bind.
+using Sample = sym::Substitution;
+
+}  // namespace braze::graph

@@ -1,0 +1,237 @@
+// The kernel IR: the statements that each thread of each block of a grid runs.
+//
+// There are two kinds of number. *Indices* are symbolic expressions over the kernel's sizes, the
+// thread's position, loop variables and named indices; they address buffers and decide branches.
+// *Values* are typed vectors of one or more lanes, each defined once by a Let and visible to the
+// end of its block. Whatever changes, such as a running sum, lives in a local buffer.
+//
+// f16 and bf16 values can only be moved and cast. A CPU runs each block as one thread.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/scalar_op.h"
+#include "symbolic/expr.h"
+
+namespace braze::loops {
+
+using sym::Expr;
+
+struct Type {
+  DType element;
+  /// A power of two.
+  int lanes = 1;
+
+  bool operator==(const Type&) const = default;
+};
+
+/// `id` is unique in its kernel.
+struct Value {
+  int id;
+  Type type;
+};
+
+enum class Space : std::uint8_t {
+  global,  ///< an argument of the kernel
+  shared,  ///< one for each block
+  local,   ///< one for each thread
+};
+
+/// A position in Kernel::buffers.
+using BufferId = int;
+
+/// A flat array. A global buffer that is written overlaps no other.
+struct Buffer {
+  /// An identifier.
+  std::string name;
+  Space space;
+  DType element;
+  /// Of a shared or local buffer, in elements. bound_buffers makes it a constant.
+  Expr extent;
+  /// Of a shared buffer: where bound_buffers put it in the block's shared memory, in bytes.
+  std::int64_t offset = 0;
+};
+
+/// Consecutive elements of a buffer, one for each lane, from `index` on.
+///
+/// On a GPU, the address of a global or shared vector is aligned to its size or to 16 bytes,
+/// whichever is less. On a CPU, the element's alignment is enough.
+struct Access {
+  BufferId buffer;
+  Expr index;
+  /// Where it does not hold, memory is not touched, and a load gives zeros.
+  Expr condition = 1;
+  /// Only lanes below this are touched; the others load as zero. It may exceed the lanes.
+  std::optional<Expr> count;
+};
+
+// What a Let can define.
+
+/// The same number in every lane.
+struct Literal {
+  Scalar value;
+};
+
+/// Lane l is `index + l * step`, as an integer; as a bool, whether that is not 0.
+struct FromIndex {
+  Expr index;
+  std::int64_t step = 0;
+};
+
+/// Lane by lane. A cast converts to the Let's type.
+struct Apply {
+  ScalarOp op;
+  std::vector<Value> operands;
+};
+
+struct Load {
+  Access access;
+};
+
+/// A vector made of scalars: one for each lane, or a single one for all.
+struct Pack {
+  std::vector<Value> lanes;
+};
+
+struct Lane {
+  Value vector;
+  int lane;
+};
+
+/// A vector's lanes combined by add, mul, max or min, as a tree: each half onto the other.
+struct Fold {
+  ScalarOp op;
+  Value vector;
+};
+
+/// A scalar from the thread of this warp whose number is ours xor `mask`. The whole warp takes
+/// part.
+struct Shuffle {
+  Value value;
+  int mask;
+};
+
+using Definition = std::variant<Literal, FromIndex, Apply, Load, Pack, Lane, Fold, Shuffle>;
+
+// Statements.
+
+struct Statement;
+using Block = std::vector<Statement>;
+
+struct Let {
+  Value value;
+  Definition definition;
+};
+
+/// Names an index.
+struct LetIndex {
+  Expr symbol;
+  Expr index;
+};
+
+/// Names an index read from data: the integer scalar if it lies in [0, limit), and otherwise -1.
+struct LetChecked {
+  Expr symbol;
+  Value value;
+  Expr limit;
+};
+
+/// Names dividend / d, for both in [0, 2^31), as (dividend * multiplier) >> 62, where the host
+/// computes multiplier = 2^62 / d + 1 as a 64-bit size. hoist_indices makes these.
+struct LetQuotient {
+  Expr symbol;
+  Expr dividend;
+  Expr multiplier;
+};
+
+struct Store {
+  Access access;
+  Value value;
+};
+
+/// for (variable = begin; variable < end; variable += step), where begin >= 0 and step > 0.
+struct Loop {
+  Expr variable;
+  Expr begin;
+  Expr end;
+  Expr step;
+  /// How many iterations to lay out together: 1 forbids unrolling, and 0 leaves it to the compiler.
+  int unroll = 0;
+  Block body;
+};
+
+struct Branch {
+  Expr condition;
+  Block then;
+  Block otherwise;
+};
+
+/// Waits for every thread of the block, and makes their shared stores visible.
+struct Barrier {};
+
+/// A shared or local buffer exists, uninitialised, from here to the end of the enclosing block.
+struct Allocate {
+  BufferId buffer;
+};
+
+struct Statement {
+  std::variant<Let, LetIndex, LetChecked, LetQuotient, Store, Loop, Branch, Barrier, Allocate> node;
+};
+
+/// A size that the host computes and passes by value.
+struct SizeArgument {
+  Expr symbol;
+  /// Over the sizes that the kernel was built with, which are also those of its grid and condition.
+  Expr value;
+  /// i32 or i64.
+  DType type = i64;
+};
+
+struct Kernel {
+  /// An identifier, never made from a user's text.
+  std::string name;
+
+  /// The kernel's arguments are its global buffers, in this order, and then its sizes.
+  std::vector<Buffer> buffers;
+  /// Every size that the body mentions. At first each stands for itself.
+  std::vector<SizeArgument> sizes;
+
+  /// What holds of the sizes whenever it is launched.
+  Expr condition = 1;
+  /// The grid has one dimension. No blocks means no launch.
+  Expr blocks = 1;
+  int threads = 1;
+  /// If not 0, the compiler is to leave registers for this many blocks on one compute unit.
+  int resident_blocks = 0;
+
+  /// With i32, the schedule promises that every index that matters, and its parts, fit.
+  DType index_type = i64;
+  /// No float result is stored in more than 16 bits, so functions need to be good only to 1 ulp of
+  /// an f16, which the hardware's own approximations are.
+  bool narrow_results = false;
+
+  /// The total of the shared buffers, set by bound_buffers. CUDA kernels get it at launch.
+  std::int64_t shared_bytes = 0;
+
+  Block body;
+};
+
+/// The thread's position in its block, the block's in the grid, and the number of blocks. No size
+/// has these names, which start with a "$" as do all that schedules and passes make up.
+inline Expr thread_index() {
+  return sym::symbol("$thread", {0, 1023});
+}
+
+inline Expr block_index() {
+  return sym::symbol("$block");
+}
+
+inline Expr block_count() {
+  return sym::symbol("$blocks", {1, sym::no_upper_bound});
+}
+
+}  // namespace braze::loops

@@ -1,0 +1,45 @@
+# tests/<folder>/*_test.cpp make one program, test_<folder>, linked to the layer of that name.
+
+find_package(GTest REQUIRED)
+
+function(braze_test folder)
+  cmake_parse_arguments(test "" "" "LINKS" ${ARGN})
+  string(REPLACE "/" "_" name ${folder})
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+
+  add_executable(test_${name} ${sources})
+  target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src .)
+  # Test bodies take far longer to optimise than to run.
+  target_compile_options(test_${name} PRIVATE -O0)
+  target_link_libraries(test_${name}
+    PRIVATE $<TARGET_NAME_IF_EXISTS:braze_${name}> ${test_LINKS} GTest::gtest_main)
+
+  add_test(NAME ${name} COMMAND test_${name})
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT BRAZE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache
+    TIMEOUT 1200)
+endfunction()
+
+braze_test(base)
+braze_test(symbolic LINKS rapidcheck)
+
+braze_test(device)
+
+braze_test(drivers/cpu)
+
+braze_test(jit)
+braze_test(api/jit)
+
+braze_test(graph LINKS braze_reference)
+braze_test(reference)
+braze_test(onnx LINKS braze_reference)
+
+braze_test(loops)
+braze_test(codegen LINKS braze_drivers_cpu)
+
+braze_test(fusion)
+braze_test(compiler LINKS braze_reference)
+braze_test(api/graph)

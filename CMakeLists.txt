@@ -21,6 +21,10 @@ include(cmake/layers.cmake)
 
 add_subdirectory(src)
 
+if(BRAZE_BUILD_TOOLS)
+  add_subdirectory(tools)
+endif()
+
 if(BRAZE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

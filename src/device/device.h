@@ -5,8 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "device/compiler.h"
 #include "device/target.h"
@@ -54,6 +56,21 @@ struct LaunchShape {
   std::int64_t shared_bytes = 0;
 };
 
+/// What a driver knows about a loaded kernel. A number that it does not know is 0.
+struct FunctionFacts {
+  /// For each thread: registers, and memory for its stack and spills.
+  int registers = 0;
+  std::int64_t local_bytes = 0;
+  /// Static shared memory.
+  std::int64_t shared_bytes = 0;
+  /// The largest block that this kernel can have, which may be less than the target's.
+  int max_block_threads = 0;
+  /// The only block that it accepts, if its source names one.
+  std::optional<std::array<std::int64_t, 3>> required_block;
+  /// The bytes of each parameter (0 for one whose size is unknown), if their number is known.
+  std::optional<std::vector<std::size_t>> parameter_sizes;
+};
+
 /// A kernel that is ready to launch. It keeps its module loaded.
 ///
 /// On the CPU it is `void kernel(const uint64_t* arguments, int64_t block, int64_t blocks)`, with
@@ -61,6 +78,8 @@ struct LaunchShape {
 class Function {
  public:
   virtual ~Function() = default;
+
+  virtual FunctionFacts facts() const { return {}; }
 };
 
 /// A loaded Binary.
@@ -68,6 +87,7 @@ class Module {
  public:
   virtual ~Module() = default;
 
+  /// Throws `not_found` if the module has no such kernel.
   virtual std::shared_ptr<Function> function(const std::string& name) = 0;
 };
 
@@ -106,8 +126,23 @@ class Stream {
   virtual void copy(Place destination, Place source, std::size_t bytes) = 0;
   virtual void zero(Place destination, std::size_t bytes) = 0;
 
+  /// These may return at once: the host memory must be left alone until the stream has passed them.
+  virtual void upload_async(Place destination, const void* source, std::size_t bytes) {
+    upload(destination, source, bytes);
+  }
+  virtual void download_async(void* destination, Place source, std::size_t bytes) {
+    download(destination, source, bytes);
+  }
+
   virtual std::unique_ptr<Event> record() = 0;
+  /// Holds later work back until an event of the same device has happened.
+  virtual void wait(Event& event) { event.wait(); }
   virtual void synchronize() = 0;
+
+  /// Whether its owner is recording its work into a graph, so that nothing may wait for it.
+  virtual bool capturing() { return false; }
+  /// The vendor's name for it: a CUstream, a cl_command_queue.
+  virtual void* native_handle() const { return nullptr; }
 };
 
 class Device {
@@ -122,16 +157,24 @@ class Device {
 
   /// Throws `unavailable` if the compiler's library is missing.
   virtual Compiler& compiler() = 0;
+  /// Throws `compile` if it rejects the binary.
   virtual std::shared_ptr<Module> load(const Binary& binary) = 0;
 
   virtual Stream& default_stream() = 0;
   virtual std::shared_ptr<Stream> create_stream() = 0;
+  /// A stream that belongs to the caller, by its native handle. Null if the driver takes none.
+  virtual std::shared_ptr<Stream> wrap_stream(void* /*handle*/) { return nullptr; }
 
   /// Memory for use on `stream`. It may be released while work that uses it is still queued there.
   virtual std::shared_ptr<Buffer> allocate(std::size_t bytes, Stream& stream) = 0;
   /// Device memory that belongs to someone else; `owner` is held as long as the buffer.
   virtual std::shared_ptr<Buffer> wrap(void* address, std::size_t bytes,
                                        std::shared_ptr<const void> owner) = 0;
+
+  /// Host memory that the device copies to and from fastest. Null if any is as good.
+  virtual std::shared_ptr<void> allocate_pinned(std::size_t /*bytes*/) { return nullptr; }
+  /// Returns the memory that the allocator keeps for reuse.
+  virtual void trim() {}
 
   /// The constant b of an unbatched product, given in host memory that need not be aligned, in the
   /// layout that the library multiplies fastest. Null if it has no such layout.

@@ -1,0 +1,38 @@
+// The threads that compile while the caller goes on.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+namespace braze::jit {
+
+enum class Priority : std::uint8_t {
+  urgent,      ///< Someone is waiting for it.
+  background,  ///< It starts only when no urgent work is pending.
+};
+
+/// Threads start when there is work for them. Work of one priority starts in the order given.
+class CompileQueue {
+ public:
+  explicit CompileQueue(int threads);
+  /// Drops the work that has not started and waits for the rest.
+  ~CompileQueue();
+
+  /// The one that all devices share. It stops as a destructor would when the process exits, before
+  /// the compilers' libraries are torn down. A fork waits for the running work, and then both
+  /// processes go on with the pending work: the child, from its next submit or wait.
+  static CompileQueue& shared();
+
+  /// What `work` throws is logged and otherwise lost.
+  void submit(std::function<void()> work, Priority priority = Priority::background);
+
+  /// Returns when no work is pending or running.
+  void wait_until_idle();
+
+ private:
+  class Workers;
+  std::unique_ptr<Workers> workers_;
+};
+
+}  // namespace braze::jit

@@ -1,0 +1,44 @@
+// A device with all that has been compiled for it: the way from source to a loaded kernel.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "device/device.h"
+#include "jit/compile_queue.h"
+
+namespace braze::jit {
+
+/// A kernel with its compiler's warnings.
+struct Compiled {
+  std::shared_ptr<device::Function> function;
+  std::string log;
+};
+
+/// Any thread may use it.
+class Context {
+ public:
+  explicit Context(std::unique_ptr<device::Device> device);
+  ~Context();
+
+  device::Device& device() const { return *device_; }
+  CompileQueue& queue() const { return CompileQueue::shared(); }
+
+  /// The kernel whose symbol is `entry`, or which is that one of the source's instantiations: from
+  /// memory, else from the disk cache, else from the compiler, on the calling thread. Threads that
+  /// ask for one source share one compile; different sources compile in parallel. A compile is
+  /// logged, and a source that is not yet in memory is dumped.
+  std::shared_ptr<device::Function> function(const device::Source& source,
+                                             const std::string& entry) {
+    return compile(source, entry).function;
+  }
+  Compiled compile(const device::Source& source, const std::string& entry);
+
+ private:
+  class Modules;
+
+  std::unique_ptr<device::Device> device_;
+  std::unique_ptr<Modules> modules_;
+};
+
+}  // namespace braze::jit

@@ -43,3 +43,9 @@ braze_test(codegen LINKS braze_drivers_cpu)
 braze_test(fusion)
 braze_test(compiler LINKS braze_reference)
 braze_test(api/graph)
+
+find_package(Python REQUIRED COMPONENTS Interpreter)
+add_test(NAME layers COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/scripts/check_layers.py
+  ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/layers.txt)
+add_test(NAME scripts/check_layers COMMAND Python::Interpreter
+  ${CMAKE_CURRENT_SOURCE_DIR}/scripts/check_layers_test.py ${PROJECT_BINARY_DIR}/layers.txt)

@@ -1,0 +1,252 @@
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/format.h"
+#include "base/lexer.h"
+#include "base/overloaded.h"
+#include "loops/text.h"
+#include "loops/walk.h"
+
+namespace braze::loops {
+namespace {
+
+std::string bound_text(std::int64_t bound) {
+  return bound == sym::no_lower_bound   ? "-inf"
+         : bound == sym::no_upper_bound ? "inf"
+                                        : std::to_string(bound);
+}
+
+/// A symbol with whatever is declared of it beyond what the parser takes for granted there.
+std::string declaration(const Expr& symbol, sym::Interval range = sym::non_negative,
+                        std::int64_t divisor = 1) {
+  std::string text = to_string(symbol);
+  if (symbol.bounds() != range) {
+    text += format(" in [{}, {}]", bound_text(symbol.bounds().lower),
+                   bound_text(symbol.bounds().upper));
+  }
+  if (symbol.divisor() != divisor) {
+    text += format(" multiple_of {}", symbol.divisor());
+  }
+  return text;
+}
+
+/// The sizes that the host knows: those that are arguments first, in their order.
+std::vector<Expr> host_sizes(const Kernel& kernel) {
+  std::vector<Expr> sizes;
+  std::unordered_set<Expr> seen;
+  const auto add = [&](const Expr& expr) {
+    for (const Expr& symbol : symbols_of(expr)) {
+      if (seen.insert(symbol).second) {
+        sizes.push_back(symbol);
+      }
+    }
+  };
+
+  for (const SizeArgument& size : kernel.sizes) {
+    add(size.value);
+  }
+  add(kernel.condition);
+  add(kernel.blocks);
+  return sizes;
+}
+
+class Printer {
+ public:
+  explicit Printer(const Kernel& kernel) : kernel_(kernel) {
+    std::unordered_set<std::string> taken;
+    for (const Buffer& buffer : kernel.buffers) {
+      std::string name = buffer.name;
+      while (!taken.insert(name).second) {
+        name += format("_{}", buffer_names_.size());
+      }
+      buffer_names_.push_back(name);
+    }
+
+    for_each_statement(kernel.body, [&](const Statement& statement) {
+      if (const Let* let = as<Let>(statement)) {
+        numbers_.emplace(let->value.id, numbers_.size());
+      }
+    });
+  }
+
+  std::string print() {
+    text_ = format("kernel_ir {}\nkernel {}\n", text_version, kernel_.name);
+    print_sizes();
+    for (BufferId id = 0; id < kernel_.buffers.size(); ++id) {
+      if (kernel_.buffers[id].space == Space::global) {
+        line(1, format("global {}: {}", buffer_names_[id], kernel_.buffers[id].element));
+      }
+    }
+    print_settings();
+
+    line(0, "{");
+    print_block(kernel_.body, 1);
+    line(0, "}");
+    return text_;
+  }
+
+  std::string head(const Statement& statement) const {
+    return match(
+        statement.node,
+        [&](const Let& let) {
+          return format("let {}: {} = {}", name(let.value), let.value.type, text(let.definition));
+        },
+        [&](const LetIndex& let) {
+          const std::int64_t divisor = std::max<std::int64_t>(let.index.divisor(), 1);
+          return format("index {} = {}", declaration(let.symbol, let.index.bounds(), divisor),
+                        let.index);
+        },
+        [&](const LetChecked& let) {
+          return format("checked {} = {} below {}",
+                        declaration(let.symbol, {-1, sym::no_upper_bound}), name(let.value),
+                        let.limit);
+        },
+        [&](const LetQuotient& let) {
+          return format("quotient {} = {} by {}", declaration(let.symbol), let.dividend,
+                        let.multiplier);
+        },
+        [&](const Store& store) {
+          return format("store {} = {}", text(store.access), name(store.value));
+        },
+        [&](const Loop& loop) {
+          return format("for {} = {} to {}{}{}", declaration(loop.variable), loop.begin, loop.end,
+                        loop.step == 1 ? "" : format(" step {}", loop.step),
+                        loop.unroll == 0 ? "" : format(" unroll {}", loop.unroll));
+        },
+        [&](const Branch& branch) { return format("if {}", branch.condition); },
+        [&](const Barrier&) { return std::string("barrier"); },
+        [&](const Allocate& allocate) { return allocation(allocate.buffer); });
+  }
+
+ private:
+  void line(int depth, const std::string& text) {
+    text_.append(2 * depth, ' ').append(text).push_back('\n');
+  }
+
+  void print_sizes() {
+    const std::vector<Expr> sizes = host_sizes(kernel_);
+    bool passed_as_they_are = sizes.size() == kernel_.sizes.size();
+    for (const Expr& size : sizes) {
+      line(1, "size " + declaration(size));
+    }
+    for (const SizeArgument& size : kernel_.sizes) {
+      passed_as_they_are &= size.symbol == size.value && size.type == i64 &&
+                            size.symbol.bounds() == size.value.bounds() &&
+                            size.symbol.divisor() == size.value.divisor();
+    }
+    if (passed_as_they_are) {
+      return;
+    }
+
+    line(1, "arguments {");
+    for (const SizeArgument& size : kernel_.sizes) {
+      line(2, format("{}: {} = {}", declaration(size.symbol), size.type, size.value));
+    }
+    line(1, "}");
+  }
+
+  void print_settings() {
+    const auto setting = [&](const char* name, const auto& value, const auto& usual) {
+      if (value != usual) {
+        line(1, format("{} {}", name, value));
+      }
+    };
+
+    const Kernel usual;
+    setting("condition", kernel_.condition, usual.condition);
+    setting("blocks", kernel_.blocks, usual.blocks);
+    setting("threads", kernel_.threads, usual.threads);
+    setting("resident_blocks", kernel_.resident_blocks, usual.resident_blocks);
+    setting("index_type", kernel_.index_type, usual.index_type);
+    setting("shared_bytes", kernel_.shared_bytes, usual.shared_bytes);
+    if (kernel_.narrow_results) {
+      line(1, "narrow_results");
+    }
+  }
+
+  void print_block(const Block& block, int depth) {
+    for (const Statement& statement : block) {
+      if (const Loop* loop = as<Loop>(statement)) {
+        line(depth, head(statement) + " {");
+        print_block(loop->body, depth + 1);
+        line(depth, "}");
+      } else if (const Branch* branch = as<Branch>(statement)) {
+        line(depth, head(statement) + " {");
+        print_block(branch->then, depth + 1);
+        if (!branch->otherwise.empty()) {
+          line(depth, "} else {");
+          print_block(branch->otherwise, depth + 1);
+        }
+        line(depth, "}");
+      } else {
+        line(depth, head(statement));
+      }
+    }
+  }
+
+  // The verifier quotes statements whose values and buffers may not exist.
+  std::string name(const Value& value) const {
+    const auto number = numbers_.find(value.id);
+    return number == numbers_.end() ? "?" : format("v{}", number->second);
+  }
+
+  bool exists(BufferId id) const { return id >= 0 && id < kernel_.buffers.size(); }
+
+  std::string names(const std::vector<Value>& values) const {
+    return join(values, ", ", [&](const Value& value) { return name(value); });
+  }
+
+  std::string allocation(BufferId id) const {
+    if (!exists(id)) {
+      return "local ?";
+    }
+    const Buffer& buffer = kernel_.buffers[id];
+    return format("{} {}: {}[{}]{}", buffer.space == Space::shared ? "shared" : "local",
+                  buffer_names_[id], buffer.element, buffer.extent,
+                  buffer.offset == 0 ? "" : format(" at {}", buffer.offset));
+  }
+
+  std::string text(const Access& access) const {
+    return format("{}[{}]{}{}", exists(access.buffer) ? buffer_names_[access.buffer] : "?",
+                  access.index, access.condition == 1 ? "" : format(" when {}", access.condition),
+                  access.count ? format(" count {}", *access.count) : "");
+  }
+
+  std::string text(const Definition& definition) const {
+    return match(
+        definition, [&](const Literal& literal) { return format("literal {}", literal.value); },
+        [&](const FromIndex& from) {
+          return format("from_index {}{}", from.index,
+                        from.step == 0 ? "" : format(" step {}", from.step));
+        },
+        [&](const Apply& apply) { return format("{}({})", apply.op, names(apply.operands)); },
+        [&](const Load& load) { return "load " + text(load.access); },
+        [&](const Pack& pack) { return format("pack({})", names(pack.lanes)); },
+        [&](const Lane& lane) { return format("lane({}, {})", name(lane.vector), lane.lane); },
+        [&](const Fold& fold) { return format("fold({}, {})", fold.op, name(fold.vector)); },
+        [&](const Shuffle& shuffle) {
+          return format("shuffle({}, {})", name(shuffle.value), shuffle.mask);
+        });
+  }
+
+  const Kernel& kernel_;
+  std::vector<std::string> buffer_names_;
+  std::unordered_map<int, std::size_t> numbers_;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string to_string(const Type& type) {
+  return type.lanes == 1 ? to_string(type.element) : format("{}x{}", type.element, type.lanes);
+}
+
+std::string to_string(const Kernel& kernel) {
+  return Printer(kernel).print();
+}
+
+std::string describe(const Statement& statement, const Kernel& kernel) {
+  return Printer(kernel).head(statement);
+}
+
+}  // namespace braze::loops

@@ -1,0 +1,273 @@
+#include "loops/verify.h"
+
+#include <algorithm>
+#include <bit>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "base/overloaded.h"
+#include "loops/scope.h"
+#include "loops/text.h"
+#include "loops/walk.h"
+
+namespace braze::loops {
+namespace {
+
+/// Emitters write a line for each lane, so this bounds the source that one statement becomes.
+constexpr int max_lanes = 256;
+
+/// What thread_index() is declared for.
+constexpr int max_threads = 1024;
+
+bool is_identifier(const std::string& name) {
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  return !name.empty() && !is_digit(name[0]) && std::ranges::all_of(name, [&](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_digit(c);
+  });
+}
+
+bool is_index_type(DType type) {
+  return type == i32 || type == i64;
+}
+
+class Verifier {
+ public:
+  explicit Verifier(const Kernel& kernel) : kernel_(kernel) {}
+
+  void check() {
+    check_settings();
+
+    indices_.define(thread_index(), kernel_.threads > 1);
+    indices_.define(block_index(), false);
+    indices_.define(block_count(), false);
+    for (const SizeArgument& size : kernel_.sizes) {
+      require(is_index_type(size.type), "the size {} is {}, not i32 or i64", size.symbol,
+              size.type);
+      define(size.symbol, false);
+    }
+
+    for (BufferId id = 0; id < kernel_.buffers.size(); ++id) {
+      const Buffer& buffer = kernel_.buffers[id];
+      require(is_identifier(buffer.name), "the buffer name '{}' is not an identifier", buffer.name);
+      if (buffer.space == Space::global) {
+        buffers_.define(id, true);
+      }
+    }
+    check_block(kernel_.body, false);
+  }
+
+ private:
+  template <typename... Values>
+  void require(bool holds, Pattern<Values...> pattern, const Values&... values) const {
+    if (!holds) {
+      fail_argument("kernel {}: {}{}", kernel_.name, braze::format<Values...>(pattern, values...),
+                    current_ != nullptr ? ", in `" + describe(*current_, kernel_) + "`" : "");
+    }
+  }
+
+  void check_settings() const {
+    require(is_identifier(kernel_.name), "its name is not an identifier");
+    require(kernel_.threads >= 1 && kernel_.threads <= max_threads,
+            "a block has from 1 to {} threads, not {}", max_threads, kernel_.threads);
+    require(kernel_.resident_blocks >= 0, "resident_blocks is negative");
+    require(is_index_type(kernel_.index_type), "indices are i32 or i64, not {}",
+            kernel_.index_type);
+    check_condition(kernel_.condition);
+  }
+
+  void check_condition(const Expr& condition) const {
+    require(condition.bounds().lower >= 0 && condition.bounds().upper <= 1, "{} is not a condition",
+            condition);
+  }
+
+  void define(const Expr& symbol, bool varies) {
+    require(symbol.kind() == sym::Kind::symbol, "{} is not a symbol", symbol);
+    require(indices_.define(symbol, varies), "the index {} is already defined", symbol);
+  }
+
+  /// Returns whether it depends on the thread.
+  bool check_index(const Expr& index) const {
+    if (index.constant()) {
+      return false;
+    }
+
+    bool varies = false;
+    for (const Expr& symbol : symbols_of(index)) {
+      const bool* symbol_varies = indices_.find(symbol);
+      require(symbol_varies != nullptr, "the index {} is not in scope", symbol);
+      varies |= *symbol_varies;
+    }
+    return varies;
+  }
+
+  /// `divergent`: some of the block's threads may not get here.
+  void check_block(const Block& block, bool divergent) {
+    indices_.enter();
+    values_.enter();
+    buffers_.enter();
+    for (const Statement& statement : block) {
+      check_statement(statement, divergent);
+    }
+    indices_.leave();
+    values_.leave();
+    buffers_.leave();
+  }
+
+  void check_statement(const Statement& statement, bool divergent) {
+    current_ = &statement;
+    bool varies = false;
+    for_each_index(statement, [&](const Expr& index) { varies |= check_index(index); });
+    for_each_operand(statement, [&](const Value& value) {
+      const Type* type = values_.find(value.id);
+      require(type != nullptr, "an operand is not in scope");
+      require(*type == value.type, "an operand of type {} is taken for {}", *type, value.type);
+    });
+
+    match(
+        statement.node, [&](const Let& let) { check_let(let); },
+        [&](const LetIndex& let) { define(let.symbol, varies); },
+        [&](const LetChecked& let) {
+          require(is_integer(let.value.type.element) && let.value.type.lanes == 1,
+                  "an index is made from one integer, not from {}", let.value.type);
+          require(let.symbol.bounds().contains(-1), "the range of {} leaves out -1", let.symbol);
+          define(let.symbol, varies);
+        },
+        [&](const LetQuotient& let) { define(let.symbol, varies); },
+        [&](const Store& store) { check_access(store.access, store.value.type); },
+        [&](const Loop& loop) { check_loop(loop, varies, divergent); },
+        [&](const Branch& branch) {
+          check_condition(branch.condition);
+          check_block(branch.then, divergent || varies);
+          check_block(branch.otherwise, divergent || varies);
+        },
+        [&](const Barrier&) { require(!divergent, "not every thread reaches this barrier"); },
+        [&](const Allocate& allocate) { check_allocation(allocate.buffer); });
+  }
+
+  void check_loop(const Loop& loop, bool varies, bool divergent) {
+    require(loop.begin.bounds().upper >= 0, "the loop begins below 0");
+    require(loop.step.bounds().upper > 0, "the loop's step is not positive");
+    require(loop.unroll >= 0, "unroll is negative");
+
+    indices_.enter();
+    define(loop.variable, varies);
+    check_block(loop.body, divergent || varies);
+    indices_.leave();
+  }
+
+  void check_allocation(BufferId id) {
+    require(id >= 0 && id < kernel_.buffers.size(), "there is no buffer {}", id);
+    const Buffer& buffer = kernel_.buffers[id];
+    require(buffer.space != Space::global, "{} is an argument", buffer.name);
+    require(allocated_.insert(id).second, "{} is allocated twice", buffer.name);
+    check_index(buffer.extent);
+    require(buffer.extent.bounds().upper >= 0, "the extent of {} is negative", buffer.name);
+    buffers_.define(id, true);
+  }
+
+  void check_access(const Access& access, const Type& type) const {
+    require(buffers_.find(access.buffer) != nullptr, "the buffer is not in scope");
+    const Buffer& buffer = kernel_.buffers[access.buffer];
+    require(buffer.element == type.element, "{} holds {}, not {}", buffer.name, buffer.element,
+            type.element);
+    check_condition(access.condition);
+  }
+
+  void check_let(const Let& let) {
+    const Type& type = let.value.type;
+    require(std::has_single_bit(static_cast<unsigned>(type.lanes)) &&
+                static_cast<unsigned>(type.lanes) <= max_lanes,
+            "lanes must be a power of two up to {}", max_lanes);
+
+    const Type given = type_of(let.definition, type);
+    require(given == type, "the result is {}, not {}", given, type);
+    require(defined_.insert(let.value.id).second, "the value is defined twice");
+    values_.define(let.value.id, type);
+  }
+
+  /// Where the definition leaves the element or the lanes open, they are those `declared`.
+  Type type_of(const Definition& definition, const Type& declared) const {
+    return match(
+        definition,
+        [&](const Literal& literal) { return Type{literal.value.type(), declared.lanes}; },
+        [&](const FromIndex&) {
+          require(!is_float(declared.element), "an index gives an integer or a bool");
+          return declared;
+        },
+        [&](const Apply& apply) { return type_of_apply(apply, declared.element); },
+        [&](const Load& load) {
+          check_access(load.access, declared);
+          return declared;
+        },
+        [&](const Pack& pack) {
+          require(pack.lanes.size() == 1 || pack.lanes.size() == declared.lanes,
+                  "{} operands cannot fill {} lanes", pack.lanes.size(), declared.lanes);
+          for (const Value& lane : pack.lanes) {
+            require(lane.type == Type{declared.element}, "a lane is {}, not {}", declared.element,
+                    lane.type);
+          }
+          return declared;
+        },
+        [&](const Lane& lane) {
+          require(lane.lane >= 0 && lane.lane < lane.vector.type.lanes, "{} has no lane {}",
+                  lane.vector.type, lane.lane);
+          return Type{lane.vector.type.element};
+        },
+        [&](const Fold& fold) {
+          require(fold.op == ScalarOp::add || fold.op == ScalarOp::mul ||
+                      fold.op == ScalarOp::max || fold.op == ScalarOp::min,
+                  "{} does not reduce", fold.op);
+          check_operation(fold.op, fold.vector.type.element);
+          return Type{fold.vector.type.element};
+        },
+        [&](const Shuffle& shuffle) {
+          require(shuffle.value.type.lanes == 1, "only a scalar can be shuffled");
+          require(shuffle.mask >= 0 && shuffle.mask < kernel_.threads,
+                  "the mask reaches beyond the block");
+          return shuffle.value.type;
+        });
+  }
+
+  Type type_of_apply(const Apply& apply, DType declared) const {
+    const ScalarOpInfo& op = info(apply.op);
+    require(apply.operands.size() == op.arity, "{} takes {} operands", op.name, op.arity);
+
+    const Type& type = apply.operands.back().type;
+    check_operation(apply.op, type.element);
+    for (std::size_t i = 0; i < apply.operands.size(); ++i) {
+      const Type wanted =
+          op.rule == TypeRule::selection && i == 0 ? Type{boolean, type.lanes} : type;
+      require(apply.operands[i].type == wanted, "operand {} is {}, not {}", i,
+              apply.operands[i].type, wanted);
+    }
+
+    return {op.rule == TypeRule::comparison   ? boolean
+            : op.rule == TypeRule::conversion ? declared
+                                              : type.element,
+            type.lanes};
+  }
+
+  void check_operation(ScalarOp op, DType type) const {
+    require(accepts(op, type), "{} is not defined on {}", op, type);
+    require(!is_half(type) || op == ScalarOp::cast || op == ScalarOp::select,
+            "{} can only be moved and cast", type);
+  }
+
+  const Kernel& kernel_;
+  const Statement* current_ = nullptr;
+
+  /// For each index, whether it depends on the thread. What is read from memory is taken not to.
+  Scope<Expr, bool> indices_;
+  Scope<int, Type> values_;
+  Scope<BufferId, bool> buffers_;
+  std::unordered_set<int> defined_;
+  std::unordered_set<BufferId> allocated_;
+};
+
+}  // namespace
+
+void verify(const Kernel& kernel) {
+  Verifier(kernel).check();
+}
+
+}  // namespace braze::loops

@@ -1,0 +1,110 @@
+// Makes graphs from the primitive operations, checking each node as it is made. What depends on
+// the call's sizes becomes a requirement. graph/composites.h has operators and the rest of NumPy.
+#pragma once
+
+#include <deque>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "graph/conditions.h"
+#include "graph/graph.h"
+
+namespace braze::graph {
+
+class Builder;
+
+/// A node of a builder, which must outlive it.
+class Value {
+ public:
+  Value(Builder& builder, NodeId id) : builder_(&builder), id_(id) {}
+
+  Builder& builder() const { return *builder_; }
+  NodeId id() const { return id_; }
+
+  const Node& node() const;
+  DType type() const { return node().type; }
+  const Shape& shape() const { return node().shape; }
+  int rank() const { return static_cast<int>(shape().size()); }
+  const sym::Expr& size(int axis) const;
+
+ private:
+  Builder* builder_;
+  NodeId id_;
+};
+
+/// Wherever it takes an axis, a negative one counts from the end.
+class Builder {
+ public:
+  /// Builds a graph that is exact for all sizes, and adds no guards.
+  Builder() = default;
+  /// Decides each broadcast as it meets it, under a guard, so that sizes stay small.
+  explicit Builder(Conditions conditions) : conditions_(std::move(conditions)), decides_(true) {}
+
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+
+  Value input(const std::string& name, DType type, const Shape& shape,
+              const std::vector<sym::Expr>& values = {});
+  void output(const std::string& name, Value value);
+
+  Value constant(DType type, const Shape& shape, SharedBytes data);
+  Value fill(Scalar value, const Shape& shape = {});
+  Value size(const sym::Expr& value, DType type, const Shape& shape = {});
+  Value iota(DType type, const Shape& shape, int axis);
+
+  /// Broadcasts the operands together, as NumPy does.
+  Value pointwise(ScalarOp op, const std::vector<Value>& operands);
+  /// To the same type it does nothing, unless that is a 16-bit float: then it rounds.
+  Value cast(Value x, DType type);
+
+  Value reshape(Value x, const Shape& shape);
+  Value transpose(Value x, std::vector<int> permutation);
+  /// The shape may have more axes, in front.
+  Value broadcast(Value x, const Shape& shape);
+  Value slice(Value x, const Slice& slice, const Shape& shape);
+  Value concat(const std::vector<Value>& parts, int axis);
+  Value gather(Value data, Value indices, int axis);
+  /// Off the axis, the indices may be smaller than the data.
+  Value gather_elements(Value data, Value indices, int axis);
+
+  /// The axes stay, with size 1.
+  Value reduce(ScalarOp op, Value x, const std::vector<int>& axes);
+  /// The operands have one rank, of 2 or more. Their batch sizes broadcast.
+  Value matmul(Value a, Value b, Matmul layout = {});
+
+  /// The shape to which both broadcast. `operation` is for errors.
+  Shape broadcast_shapes(std::string_view operation, const Shape& a, const Shape& b);
+
+  Conditions& conditions() { return conditions_; }
+  const Node& node(NodeId id) const { return nodes_[id]; }
+
+  /// The graph so far. Every symbol in it must be bound by an input.
+  Graph finish() const;
+
+ private:
+  Value add(Operation operation, const std::vector<Value>& operands, DType type, Shape shape);
+  void check_own(Value value) const;
+  void require_sizes(std::string_view operation, const Shape& shape);
+  Value with_shape(Value x, const Shape& shape, sym::Requirement mismatch);
+
+  sym::Expr broadcast_sizes(const sym::Expr& a, const sym::Expr& b);
+  sym::Expr stretches_to(const sym::Expr& from, const sym::Expr& to);
+  Value stretch(Value x, const Shape& shape);
+
+  /// A deque, so that references to shapes stay valid.
+  std::deque<Node> nodes_;
+  std::vector<InputPort> inputs_;
+  std::vector<OutputPort> outputs_;
+  std::unordered_set<std::string> input_names_;
+  std::unordered_set<std::string> output_names_;
+
+  Conditions conditions_;
+  bool decides_ = false;
+  /// For each size that an undecided broadcast made, the plain sizes that went into it.
+  std::unordered_map<sym::Expr, std::vector<sym::Expr>> merged_sizes_;
+};
+
+}  // namespace braze::graph

@@ -1,0 +1,55 @@
+// The guards and requirements of a graph in the making, and what follows from them.
+#pragma once
+
+#include <unordered_set>
+#include <vector>
+
+#include "graph/graph.h"
+#include "symbolic/facts.h"
+
+namespace braze::graph {
+
+/// Which of two sizes that broadcast together is stretched.
+enum class Stretched : std::uint8_t { neither, first, second };
+
+class Conditions {
+ public:
+  /// The sample, if there is one, must outlive this.
+  explicit Conditions(const Sample* sample = nullptr) : sample_(sample) {}
+
+  const Sample* sample() const { return sample_; }
+  const std::vector<sym::Expr>& guards() const { return guards_; }
+  const std::vector<sym::Requirement>& requirements() const { return requirements_; }
+
+  sym::Expr simplify(const sym::Expr& expr) const;
+  Shape simplify(Shape shape) const;
+  bool proves(const sym::Expr& condition) const;
+
+  void guard(const sym::Expr& condition);
+
+  /// Records it unless it is proved. Throws if no call can meet it, or if the sample does not.
+  void require(sym::Requirement requirement);
+
+  /// Whether the condition holds: by proof, or else under a new guard, with the sample's answer or,
+  /// with no sample, yes.
+  bool decide(const sym::Expr& likely);
+
+  /// Decides likewise, preferring `neither`. That is also the answer for sizes that differ and are
+  /// not 1, so the caller goes on to require that they are equal.
+  Stretched decide_broadcast(const sym::Expr& first, const sym::Expr& second);
+
+ private:
+  bool may_hold(const sym::Expr& condition) const;
+  void assume(const sym::Expr& condition);
+
+  const Sample* sample_;
+  std::vector<sym::Expr> guards_;
+  std::vector<sym::Requirement> requirements_;
+
+  sym::Facts facts_;
+  /// All that was assumed, word for word: Facts learns nothing from some conditions.
+  std::unordered_set<sym::Expr> assumed_;
+  mutable sym::Substitution simplified_;
+};
+
+}  // namespace braze::graph

@@ -1,0 +1,31 @@
+// Passes from graph to graph. Each keeps the ports, in order, and takes time near linear.
+#pragma once
+
+#include <functional>
+
+#include "graph/graph.h"
+
+namespace braze::graph {
+
+/// Fusion needs to know which sizes are equal, and a graph from the builder leaves that to the
+/// call. This decides each broadcast and each select in a shape as the sample has it (with none,
+/// or where it allows: that the sizes are equal), records that as guards, and simplifies every
+/// shape under the guards and requirements. Then equal sizes are the same expression, and each size
+/// of a Broadcast's operand is the result's or the constant 1.
+///
+/// The new guards hold for the sample. If it breaks a requirement, the result computes nothing: it
+/// has that requirement, and guards that admit only calls that break it. If, with no sample, the
+/// likely answers contradict each other, the result likewise computes nothing and admits no call.
+Graph specialize(const Graph& graph, const Sample* sample);
+
+/// Gives the dense elements of the only output of a graph that has no inputs, or throws an Error.
+using Evaluator = std::function<SharedBytes(const Graph&)>;
+
+/// Folds small constants, merges views and common subexpressions, moves transposes into matrix
+/// products, applies the identities that IEEE allows, and removes dead code.
+Graph simplify(const Graph& graph, const Evaluator& evaluate);
+
+/// Keeps the inputs and what the outputs depend on.
+Graph remove_dead_code(Graph graph);
+
+}  // namespace braze::graph

@@ -1,0 +1,39 @@
+// ONNX models as graphs.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace braze::onnx {
+
+/// A mapped and parsed file. Copies share it, as do the graphs' weights; any thread may import.
+class Model {
+ public:
+  /// Names the cause if the file is no model, and lists every operator that is not supported.
+  static Model open(const std::string& path);
+  /// `origin` is what errors call the bytes. Such a model cannot have external data.
+  static Model from_bytes(const SharedBytes& bytes, const std::string& origin);
+
+  /// A graph with every import's input ports and nothing else. Each dynamic size is its own symbol.
+  const graph::Graph& signature() const;
+  std::vector<std::string> output_names() const;
+  /// The nodes of the file's main graph, constants aside.
+  std::size_t operation_count() const;
+
+  /// A specialised graph, whose guards hold for the sample. With no sample it takes the likely
+  /// answers, and gives nothing if it cannot go on without a call's values. For a sample that is an
+  /// illegal call it throws that call's error.
+  std::optional<graph::Graph> import(const graph::Sample* sample) const;
+
+ private:
+  struct State;
+  explicit Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace braze::onnx

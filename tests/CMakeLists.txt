@@ -24,7 +24,7 @@ function(braze_test folder)
 endfunction()
 
 braze_test(base)
-braze_test(symbolic LINKS rapidcheck)
+braze_test(symbolic)
 
 braze_test(device)
 

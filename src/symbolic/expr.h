@@ -2,12 +2,13 @@
 //
 // An Expr is an immutable shared node in canonical form: a polynomial whose atoms are symbols,
 // divisions, remainders, minima, maxima, selections and conditions. So `==` compares structure, in
-// constant time as a rule, and n*(m + 1) == m*n + n. A condition is an Expr that is 0 or 1.
+// constant time, and n*(m + 1) == m*n + n. A condition is an Expr that is 0 or 1.
 //
 // Division rounds down, a remainder has the divisor's sign, and x / 0 is 0 with x % 0 being x, so
 // that x / d * d + x % d is always x. A constant that overflows is an error.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -40,6 +41,10 @@ enum class Kind : std::uint8_t {
 
 struct Node;
 
+/// A 128-bit hash of an expression's structure. It stands for the expression as an interned pointer
+/// would, but with no table for the compiling threads to share.
+using Fingerprint = std::array<std::uint64_t, 2>;
+
 class Expr {
  public:
   Expr(std::int64_t value = 0);  // NOLINT(google-explicit-constructor)
@@ -59,8 +64,11 @@ class Expr {
   /// A number that always divides it, by the symbols' declarations; 0 for the constant 0.
   std::int64_t divisor() const;
 
-  std::size_t hash() const;
-  friend bool operator==(const Expr& a, const Expr& b);
+  Fingerprint fingerprint() const;
+  std::size_t hash() const { return fingerprint()[0]; }
+  friend bool operator==(const Expr& a, const Expr& b) {
+    return a.fingerprint() == b.fingerprint();
+  }
 
  private:
   std::shared_ptr<const Node> node_;

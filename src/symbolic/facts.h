@@ -34,8 +34,10 @@ class Facts {
 
   void assume_equal(const Expr& a, const Expr& b);
   void assume_non_negative(const Expr& expr);
+  void assume_within(const Expr& expr, Interval range);
   void replace(const Expr& from, const Expr& to);
 
+  std::vector<Expr> assumed_;
   Substitution replacements_;
   std::unordered_map<Expr, Interval> ranges_;
   std::unordered_map<Expr, std::int64_t> divisors_;

@@ -26,12 +26,13 @@ class Tape {
     std::uint32_t a;
     std::uint32_t b;
     std::uint32_t c;
+    std::uint32_t result;
   };
   class Recorder;
 
-  // The slots hold the symbols, then the constants, then each step's result.
   std::size_t symbol_count_ = 0;
-  std::vector<std::int64_t> constants_;
+  /// The slots, with the constants in place. The symbols come first.
+  std::vector<std::int64_t> initial_;
   std::vector<Step> steps_;
   std::vector<std::uint32_t> results_;
 };

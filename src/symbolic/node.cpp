@@ -1,0 +1,201 @@
+#include "symbolic/node.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace braze::sym {
+namespace {
+
+Fingerprint fingerprint_of(const void* bytes, std::size_t size, Kind kind) {
+  const XXH128_hash_t hash = XXH3_128bits_withSeed(bytes, size, static_cast<std::uint64_t>(kind));
+  return {hash.low64, hash.high64};
+}
+
+/// A divisor of the product, which is all that its callers need when the product overflows.
+std::int64_t multiply_divisors(std::int64_t a, std::int64_t b) {
+  std::int64_t product = 0;
+  return common_divisor(__builtin_mul_overflow(a, b, &product) ? a : product, 0);
+}
+
+}  // namespace
+
+Expr::Expr(std::int64_t value) : constant_(value) {}
+
+Kind Expr::kind() const {
+  return node_ ? node_->kind : Kind::constant;
+}
+
+std::int64_t Expr::value() const {
+  return node_ ? node_->value : constant_;
+}
+
+std::optional<std::int64_t> Expr::constant() const {
+  return node_ ? std::nullopt : std::optional(constant_);
+}
+
+const std::string& Expr::name() const {
+  if (kind() != Kind::symbol) {
+    fail_internal("{} is not a symbol", *this);
+  }
+  return node_->name;
+}
+
+std::span<const Expr> Expr::operands() const {
+  return node_ ? std::span(node_->operands) : std::span<const Expr>();
+}
+
+std::span<const std::int64_t> Expr::coefficients() const {
+  return node_ ? std::span(node_->coefficients) : std::span<const std::int64_t>();
+}
+
+Interval Expr::bounds() const {
+  return node_ ? node_->bounds : Interval{constant_, constant_};
+}
+
+std::int64_t Expr::divisor() const {
+  return node_ ? node_->divisor : common_divisor(constant_, 0);
+}
+
+Fingerprint Expr::fingerprint() const {
+  return node_ ? node_->fingerprint : Fingerprint{static_cast<std::uint64_t>(constant_), 0};
+}
+
+Expr symbol(std::string name, Interval range, std::int64_t divisor) {
+  if (range.lower > range.upper || divisor < 1) {
+    fail_argument("no size '{}' can be from {} to {} and a multiple of {}", name, range.lower,
+                  range.upper, divisor);
+  }
+  const Fingerprint fingerprint = fingerprint_of(name.data(), name.size(), Kind::symbol);
+  return Expr(std::make_shared<Node>(Node{.kind = Kind::symbol,
+                                          .name = std::move(name),
+                                          .bounds = range,
+                                          .divisor = divisor,
+                                          .fingerprint = fingerprint}));
+}
+
+Expr make_node(Kind kind, std::vector<Expr> operands, std::vector<std::int64_t> coefficients,
+               std::int64_t value) {
+  std::vector<std::uint64_t> words(coefficients.begin(), coefficients.end());
+  words.push_back(value);
+  for (const Expr& operand : operands) {
+    const Fingerprint part = operand.fingerprint();
+    words.insert(words.end(), part.begin(), part.end());
+  }
+
+  const auto node = std::make_shared<Node>(
+      Node{.kind = kind,
+           .value = value,
+           .operands = std::move(operands),
+           .coefficients = std::move(coefficients),
+           .fingerprint = fingerprint_of(words.data(), words.size() * sizeof(words[0]), kind)});
+  Expr expr(node);
+  node->bounds = derive_bounds(expr, &Expr::bounds);
+  node->divisor = derive_divisor(expr, &Expr::divisor);
+  return expr;
+}
+
+bool precedes(const Expr& a, const Expr& b) {
+  if (a.kind() != b.kind()) {
+    return a.kind() < b.kind();
+  }
+  if (a.kind() == Kind::constant) {
+    return a.value() < b.value();
+  }
+  return a.kind() == Kind::symbol ? a.name() < b.name() : a.fingerprint() < b.fingerprint();
+}
+
+Interval derive_bounds(const Expr& expr, const std::function<Interval(const Expr&)>& of_operand) {
+  const auto of = [&](std::size_t i) { return of_operand(expr.operands()[i]); };
+  switch (expr.kind()) {
+    case Kind::constant:
+    case Kind::symbol:
+      return expr.bounds();
+    case Kind::sum: {
+      Interval total = {expr.value(), expr.value()};
+      for (std::size_t i = 0; i < expr.operands().size(); ++i) {
+        total = total + of(i) * Interval{expr.coefficients()[i], expr.coefficients()[i]};
+      }
+      return total;
+    }
+    case Kind::product: {
+      Interval total = {1, 1};
+      for (const Expr& factor : expr.operands()) {
+        total = total * of_operand(factor);
+      }
+      return total;
+    }
+    case Kind::floor_div:
+      return of(0) / of(1);
+    case Kind::mod:
+      return of(0) % of(1);
+    case Kind::min:
+      return {std::min(of(0).lower, of(1).lower), std::min(of(0).upper, of(1).upper)};
+    case Kind::max:
+      return {std::max(of(0).lower, of(1).lower), std::max(of(0).upper, of(1).upper)};
+    case Kind::select:
+      return hull(of(1), of(2));
+    case Kind::equal:
+    case Kind::not_equal:
+    case Kind::less_equal:
+    case Kind::all:
+    case Kind::any:
+      return {0, 1};
+  }
+  unreachable();
+}
+
+std::int64_t derive_divisor(const Expr& expr,
+                            const std::function<std::int64_t(const Expr&)>& of_operand) {
+  const auto of = [&](std::size_t i) { return of_operand(expr.operands()[i]); };
+  switch (expr.kind()) {
+    case Kind::constant:
+    case Kind::symbol:
+      return expr.divisor();
+    case Kind::sum: {
+      std::int64_t common = expr.value();
+      for (std::size_t i = 0; i < expr.operands().size(); ++i) {
+        common = common_divisor(common, multiply_divisors(expr.coefficients()[i], of(i)));
+      }
+      return common;
+    }
+    case Kind::product: {
+      std::int64_t total = 1;
+      for (const Expr& factor : expr.operands()) {
+        total = multiply_divisors(total, of_operand(factor));
+      }
+      return total;
+    }
+    case Kind::floor_div: {
+      const std::int64_t by = expr.operands()[1].constant().value_or(0);
+      return by > 0 && of(0) % by == 0 ? of(0) / by : 1;
+    }
+    case Kind::mod:
+    case Kind::min:
+    case Kind::max:
+      return common_divisor(of(0), of(1));
+    case Kind::select:
+      return common_divisor(of(1), of(2));
+    case Kind::equal:
+    case Kind::not_equal:
+    case Kind::less_equal:
+    case Kind::all:
+    case Kind::any:
+      return 1;
+  }
+  unreachable();
+}
+
+void fail_overflow(std::int64_t a, char operation, std::int64_t b) {
+  fail_argument("a size overflows 64 bits: {} {} {}", a, operation, b);
+}
+
+std::int64_t common_divisor(std::int64_t a, std::int64_t b) {
+  return std::gcd(a == INT64_MIN ? a / 2 : a, b == INT64_MIN ? b / 2 : b);
+}
+
+}  // namespace braze::sym

@@ -1,0 +1,182 @@
+// What can be shown of an expression: its bounds, its divisors and its sign.
+#include <algorithm>
+#include <numeric>
+
+#include "symbolic/node.h"
+#include "symbolic/simplifier.h"
+
+namespace braze::sym {
+namespace {
+
+/// How many expressions one proof may look at. An index into a tensor of the highest rank needs one
+/// for each axis; the rest is room for wrong turns.
+constexpr int proof_effort = 32;
+
+/// Whether the difference of two expressions is sure not to overflow in its constant term.
+bool moderate(const Expr& expr) {
+  return expr.value() > INT64_MIN / 2 && expr.value() < INT64_MAX / 2;
+}
+
+/// The sum with one factor of one term replaced.
+Expr with_factor(Terms terms, std::size_t term, std::size_t factor, const Expr& replacement) {
+  const Terms replaced = multiply({terms[term].without(factor)}, terms_of(replacement));
+  terms[term].coefficient = 0;
+  terms.insert(terms.end(), replaced.begin(), replaced.end());
+  return collect(terms);
+}
+
+}  // namespace
+
+Interval Simplifier::bounds(const Expr& expr) {
+  if (facts_ == nullptr || expr.constant()) {
+    return expr.bounds();
+  }
+
+  // The first entry also ends a circle of facts, such as m <= n and n <= m.
+  const auto [entry, is_new] = bounds_.try_emplace(expr, expr.bounds());
+  if (!is_new) {
+    return entry->second;
+  }
+
+  Interval range = derive_bounds(expr, [&](const Expr& operand) { return bounds(operand); });
+  range = intersection(range, known_bounds(expr));
+  if (expr.kind() == Kind::sum) {
+    range = intersection(range, bounds_by_cases(expr));
+  }
+  return bounds_[expr] = range;
+}
+
+Interval Simplifier::known_bounds(const Expr& expr) {
+  Interval range;
+  const Affine affine(expr);
+  if (const auto known = facts_->ranges_.find(affine.core); known != facts_->ranges_.end()) {
+    range = known->second * Interval{affine.scale, affine.scale} +
+            Interval{affine.offset, affine.offset};
+  }
+  if (const auto known = facts_->ceilings_.find(expr); known != facts_->ceilings_.end()) {
+    for (const Expr& ceiling : known->second) {
+      range.upper = std::min(range.upper, bounds(ceiling).upper);
+    }
+  }
+  return range;
+}
+
+/// Moves a sum inside one of its minima or maxima, where terms can cancel: min(n, i + 4) - i.
+Interval Simplifier::bounds_by_cases(const Expr& sum) {
+  const Terms terms = terms_of(sum);
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    const Kind kind = terms[i].factors.size() == 1 ? terms[i].factors[0].kind() : Kind::constant;
+    if ((kind != Kind::min && kind != Kind::max) || cases_left_ == 0) {
+      continue;
+    }
+    const std::span<const Expr> cases = terms[i].factors[0].operands();
+    if (!std::ranges::all_of(cases, moderate)) {
+      continue;
+    }
+
+    --cases_left_;
+    const Interval a = bounds(with_factor(terms, i, 0, cases[0]));
+    const Interval b = bounds(with_factor(terms, i, 0, cases[1]));
+    const bool lesser = (kind == Kind::min) == (terms[i].coefficient > 0);
+    return lesser ? Interval{hull(a, b).lower, intersection(a, b).upper}
+                  : Interval{intersection(a, b).lower, hull(a, b).upper};
+  }
+  return {};
+}
+
+std::int64_t Simplifier::divisor(const Expr& expr) {
+  if (facts_ == nullptr || facts_->divisors_.empty() || expr.constant()) {
+    return expr.divisor();
+  }
+  if (const auto found = divisors_.find(expr); found != divisors_.end()) {
+    return found->second;
+  }
+
+  std::int64_t result = derive_divisor(expr, [&](const Expr& operand) { return divisor(operand); });
+  if (const auto known = facts_->divisors_.find(expr); known != facts_->divisors_.end()) {
+    std::int64_t multiple = 0;
+    const std::int64_t missing = known->second / std::gcd(result, known->second);
+    result = __builtin_mul_overflow(result, missing, &multiple) ? result : multiple;
+  }
+  return divisors_[expr] = result;
+}
+
+bool Simplifier::proves_at_most(const Expr& a, const Expr& b) {
+  const Interval low = bounds(a);
+  const Interval high = bounds(b);
+  if (low.upper <= high.lower) {
+    return true;
+  }
+  if (low.lower > high.upper || !moderate(a) || !moderate(b)) {
+    return false;
+  }
+
+  Terms slack = multiply(terms_of(a), {{-1, {}}});
+  std::ranges::move(terms_of(b), std::back_inserter(slack));
+  int effort = proof_effort;
+  return proves_non_negative(collect(slack), effort);
+}
+
+/// Expressions that an atom never exceeds, or never falls below.
+std::vector<Expr> Simplifier::estimates(const Expr& atom, bool from_above) {
+  const std::span<const Expr> operands = atom.operands();
+  std::vector<Expr> found;
+  if (atom.kind() == (from_above ? Kind::min : Kind::max)) {
+    found.assign(operands.begin(), operands.end());
+  }
+  if (!from_above) {
+    return found;
+  }
+
+  if (atom.kind() == Kind::mod && bounds(operands[1]).lower > 0) {
+    found.push_back(operands[1] - 1);
+  }
+  if ((atom.kind() == Kind::mod || atom.kind() == Kind::floor_div) &&
+      bounds(operands[0]).lower >= 0 && bounds(operands[1]).lower >= 0) {
+    found.push_back(operands[0]);
+  }
+  if (facts_ != nullptr) {
+    if (const auto known = facts_->ceilings_.find(atom); known != facts_->ceilings_.end()) {
+      found.insert(found.end(), known->second.begin(), known->second.end());
+    }
+  }
+  return found;
+}
+
+/// Replaces one atom after another by its worst case, in the hope that terms cancel: with i < m and
+/// j < n, m*n - 1 - i*n - j becomes 0.
+bool Simplifier::proves_non_negative(const Expr& expr, int& effort) {
+  const Interval range = bounds(expr);
+  if (range.lower >= 0 || range.upper < 0 || --effort < 0) {
+    return range.lower >= 0;
+  }
+
+  const Terms terms = terms_of(expr);
+  for (std::size_t t = 0; t < terms.size(); ++t) {
+    for (std::size_t f = 0; f < terms[t].factors.size() && effort > 0; ++f) {
+      const Expr& atom = terms[t].factors[f];
+      const Interval scale = bounds(terms[t].without(f).expr());
+      if (scale.lower < 0 && scale.upper > 0) {
+        continue;
+      }
+
+      // x / d <= y is the same as x < (y + 1) * d.
+      if (atom.kind() == Kind::floor_div && scale == Interval{-1, -1} &&
+          bounds(atom.operands()[1]).lower > 0) {
+        const Expr y = with_factor(terms, t, f, 0);
+        const Expr limit = collect(multiply(terms_of(y + 1), terms_of(atom.operands()[1])));
+        if (proves_non_negative(limit - 1 - atom.operands()[0], effort)) {
+          return true;
+        }
+      }
+      for (const Expr& estimate : estimates(atom, scale.upper <= 0)) {
+        if (moderate(estimate) && proves_non_negative(with_factor(terms, t, f, estimate), effort)) {
+          return true;
+        }
+      }
+    }
+  }
+  return false;
+}
+
+}  // namespace braze::sym

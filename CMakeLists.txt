@@ -25,6 +25,10 @@ if(BRAZE_BUILD_TOOLS)
   add_subdirectory(tools)
 endif()
 
+if(BRAZE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+
 if(BRAZE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

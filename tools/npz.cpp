@@ -123,7 +123,7 @@ Arrays read_npz(const std::string& path) {
   return Reader(path).read();
 }
 
-void write_npz(const std::string& path, const Arrays& arrays) {
+void write_npz(const std::string& path, const ArrayViews& arrays) {
   const StagedFile file(path);
   zipFile archive = zipOpen64(file.temporary_path().c_str(), APPEND_STATUS_CREATE);
   if (archive == nullptr) {
@@ -132,7 +132,7 @@ void write_npz(const std::string& path, const Arrays& arrays) {
 
   bool written = true;
   for (const auto& [name, array] : arrays) {
-    written = written && add_member(archive, name, array);
+    written = written && add_member(archive, name, *array);
   }
   if (zipClose(archive, nullptr) != ZIP_OK || !written) {
     file.fail();

@@ -1,0 +1,29 @@
+# The package is assembled in <build>/python/braze, so PYTHONPATH=<build>/python imports it.
+# -DPython_EXECUTABLE chooses the interpreter.
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+# nanobind is only sources, so -Dnanobind_ROOT may name the copy of any other interpreter.
+find_package(nanobind CONFIG REQUIRED HINTS ${Python_SITELIB})
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(braze_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN braze ${sources})
+set_target_properties(braze_python PROPERTIES
+  OUTPUT_NAME _core
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/braze)
+target_link_libraries(braze_python PRIVATE braze::braze)
+# Other frameworks in the process have their own copies of what we link.
+target_link_options(braze_python PRIVATE LINKER:--exclude-libs,ALL)
+set_source_files_properties(src/module.cpp PROPERTIES
+  COMPILE_DEFINITIONS BRAZE_VERSION="${PROJECT_VERSION}")
+
+file(GLOB package CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  braze/*.py braze/*.pyi braze/py.typed)
+foreach(file ${package})
+  configure_file(${file} ${file} COPYONLY)
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS braze_python DESTINATION braze COMPONENT python)
+  install(TARGETS braze_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+endif()

@@ -1,0 +1,152 @@
+"""NumPy's functions, and a few of neural networks, for use inside a @braze.jit function."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from . import _core
+from ._core import DType
+from ._error import Error
+from ._tracing import (
+    Axes,
+    Operand,
+    Shape,
+    Size,
+    Value,
+    binary,
+    current_graph,
+    reduce,
+    to_axes,
+    to_dim,
+    to_dims,
+    to_dtype,
+    to_node,
+    to_operand,
+)
+
+
+class _Reduction(Protocol):
+    def __call__(self, x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value: ...
+
+
+def _unary(name: str) -> Callable[[Value], Value]:
+    return lambda x: Value(to_node(x).unary(name))
+
+
+def _binary(name: str) -> Callable[[Operand, Operand], Value]:
+    return lambda a, b: binary(name, a, b)
+
+
+def _reduction(name: str) -> _Reduction:
+    return lambda x, axis=None, *, keepdims=False: reduce(name, x, axis, keepdims)
+
+
+abs = _unary("abs")
+floor = _unary("floor")
+ceil = _unary("ceil")
+trunc = _unary("trunc")
+round = _unary("round")
+sqrt = _unary("sqrt")
+rsqrt = _unary("rsqrt")
+exp = _unary("exp")
+expm1 = _unary("expm1")
+log = _unary("log")
+log1p = _unary("log1p")
+sin = _unary("sin")
+cos = _unary("cos")
+tanh = _unary("tanh")
+erf = _unary("erf")
+sigmoid = _unary("sigmoid")
+relu = _unary("relu")
+silu = _unary("silu")
+gelu = _unary("gelu")
+gelu_tanh = _unary("gelu_tanh")
+
+atan2 = _binary("atan2")
+fmod = _binary("fmod")
+maximum = _binary("maximum")
+minimum = _binary("minimum")
+
+sum = _reduction("sum")
+prod = _reduction("prod")
+max = _reduction("max")
+min = _reduction("min")
+mean = _reduction("mean")
+var = _reduction("var")
+
+
+def where(condition: Value, a: Operand, b: Operand) -> Value:
+    return Value(to_node(condition).where(to_operand(a), to_operand(b)))
+
+
+def clip(x: Value, low: Operand | None, high: Operand | None) -> Value:
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
+
+
+def argmax(x: Value, axis: int, *, keepdims: bool = False) -> Value:
+    return Value(to_node(x).argmax(axis, keepdims))
+
+
+def argmin(x: Value, axis: int, *, keepdims: bool = False) -> Value:
+    return Value(to_node(x).argmin(axis, keepdims))
+
+
+def softmax(x: Value, axis: int = -1) -> Value:
+    return Value(to_node(x).softmax(axis))
+
+
+def log_softmax(x: Value, axis: int = -1) -> Value:
+    return Value(to_node(x).log_softmax(axis))
+
+
+def layer_norm(x: Value, axis: int | Sequence[int] = -1, *, epsilon: float = 1e-5) -> Value:
+    """(x - mean) / sqrt(var + epsilon), with no scale or bias."""
+    return Value(to_node(x).layer_norm(to_axes(axis), epsilon))
+
+
+def full(shape: Shape, value: Operand, dtype: object) -> Value:
+    return Value(current_graph().full(to_dtype(dtype), to_dims(shape), to_operand(value)))
+
+
+def arange(count: Size | int, *, dtype: object = DType.i64) -> Value:
+    return Value(current_graph().arange(to_dim(count), to_dtype(dtype)))
+
+
+def broadcast_to(x: Value, shape: Shape) -> Value:
+    return Value(to_node(x).broadcast_to(to_dims(shape)))
+
+
+def expand_dims(x: Value, axis: int) -> Value:
+    return Value(to_node(x).expand_dims(axis))
+
+
+def squeeze(x: Value, axis: int) -> Value:
+    return Value(to_node(x).squeeze(axis))
+
+
+def concatenate(parts: Sequence[Value], axis: int = 0) -> Value:
+    return Value(_core.concatenate([to_node(part) for part in parts], axis))
+
+
+def stack(parts: Sequence[Value], axis: int = 0) -> Value:
+    return concatenate([expand_dims(part, axis) for part in parts], axis)
+
+
+def pad(x: Value, widths: Sequence[tuple[Size | int, Size | int]], *, value: Operand = 0) -> Value:
+    """`widths` has a pair, before and after, for each axis."""
+    node = to_node(x)
+    if len(widths) != len(node.shape):
+        raise Error(f"pad: {len(widths)} pairs of widths for the {len(node.shape)} axes of {x!r}")
+    for axis, (before, after) in enumerate(widths):
+        node = node.pad(axis, to_dim(before), to_dim(after), to_operand(value))
+    return Value(node)
+
+
+def take(x: Value, indices: Value, axis: int) -> Value:
+    """An index outside [0, size) fails the call."""
+    return Value(to_node(x).take(to_node(indices), axis))
+
+
+def take_along_axis(x: Value, indices: Value, axis: int) -> Value:
+    """An index outside [0, size) fails the call."""
+    return Value(to_node(x).take_along_axis(to_node(indices), axis))

@@ -1,0 +1,315 @@
+"""What a @braze.jit function sees in place of arrays and their sizes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import EllipsisType
+from typing import Any, NoReturn, TypeAlias
+
+from . import _core
+from ._core import DType, ErrorKind
+from ._error import Error
+
+_graph: ContextVar[_core.Graph] = ContextVar("graph")
+
+# A slice's bounds are clamped, so this one is before the first element of any axis.
+_BEFORE_ALL = -(2**63)
+
+_DTYPES_BY_NAME = {"bool": DType.boolean, "bfloat16": DType.bf16} | {
+    f"{word}{dtype.name[1:]}": dtype
+    for dtype in DType
+    for word in ("int", "uint", "float")
+    if dtype.name[0] == word[0]
+}
+
+
+@contextmanager
+def building(graph: _core.Graph) -> Iterator[None]:
+    token = _graph.set(graph)
+    try:
+        yield
+    finally:
+        _graph.reset(token)
+
+
+def current_graph() -> _core.Graph:
+    graph = _graph.get(None)
+    if graph is None:
+        raise Error("Braze's array functions work only inside a @braze.jit function")
+    return graph
+
+
+def to_dtype(dtype: object) -> DType:
+    """Takes NumPy's and PyTorch's types too, by their names."""
+    if isinstance(dtype, DType):
+        return dtype
+    name = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
+    if name not in _DTYPES_BY_NAME:
+        raise Error(f"{dtype!r} is not an element type that Braze has", ErrorKind.unsupported)
+    return _DTYPES_BY_NAME[name]
+
+
+def to_dim(size: Size | int) -> _core.Dim:
+    return size._dim if isinstance(size, Size) else _core.Dim(operator.index(size))
+
+
+def to_dims(shape: Shape) -> list[_core.Dim]:
+    return [to_dim(size) for size in (shape if isinstance(shape, Sequence) else [shape])]
+
+
+def to_node(x: Any) -> _core.Node:
+    """An array that the function did not get as an argument becomes a constant."""
+    return x._node if isinstance(x, Value) else current_graph().constant(x)
+
+
+def to_operand(x: Any) -> _core.Node | _core.Dim | float:
+    if isinstance(x, Size):
+        return x._dim
+    if _core.is_array(x) and not hasattr(x, "__dlpack__"):
+        x = x.item()  # A NumPy scalar is a number like any other.
+    if isinstance(x, int | float):
+        return float(x) if isinstance(x, float) else int(x)
+    return to_node(x)
+
+
+def binary(name: str, a: Any, b: Any) -> Value:
+    return Value(_core.binary(name, to_operand(a), to_operand(b)))
+
+
+def reduce(name: str, x: Value, axis: Axes, keepdims: bool) -> Value:
+    return Value(to_node(x).reduce(name, None if axis is None else to_axes(axis), keepdims))
+
+
+def to_axes(axis: int | Sequence[int]) -> Sequence[int]:
+    return axis if isinstance(axis, Sequence) else [axis]
+
+
+def _unknown(subject: object, advice: str) -> NoReturn:
+    raise Error(f"{subject!r} is not known while the function is traced: {advice}")
+
+
+def _size_operator(name: str, *, swapped: bool = False) -> Callable[[Size, Size | int], Size]:
+    def method(self: Size, other: Any) -> Any:
+        if isinstance(other, Value):
+            return NotImplemented
+        if not hasattr(other, "__index__"):
+            self._refuse_fraction()
+        a, b = (other, self) if swapped else (self, other)
+        return Size(to_dim(a).arithmetic(name, to_dim(b)))
+
+    return method
+
+
+class Size:
+    """The size of an axis, which may differ from call to call.
+
+    It has integer arithmetic, and stands for a number in shapes, in slices and beside a Value.
+    """
+
+    def __init__(self, dim: _core.Dim) -> None:
+        self._dim = dim
+
+    __add__ = __radd__ = _size_operator("+")
+    __mul__ = __rmul__ = _size_operator("*")
+    __sub__, __rsub__ = _size_operator("-"), _size_operator("-", swapped=True)
+    __floordiv__, __rfloordiv__ = _size_operator("//"), _size_operator("//", swapped=True)
+    __mod__, __rmod__ = _size_operator("%"), _size_operator("%", swapped=True)
+
+    def __neg__(self) -> Size:
+        return 0 - self
+
+    def astype(self, dtype: object) -> Value:
+        """The size as a tensor of rank 0."""
+        return Value(current_graph().full(to_dtype(dtype), [], self._dim))
+
+    def _refuse_fraction(self, other: object = None) -> Any:
+        if isinstance(other, Value):
+            return NotImplemented
+        _unknown(self, "for arithmetic with fractions, make it a tensor with astype")
+
+    __truediv__ = __rtruediv__ = __pow__ = _refuse_fraction
+
+    def __index__(self) -> int:
+        if self._dim.constant is None:
+            _unknown(self, "one trace serves every size, so Python cannot compute with one")
+        return self._dim.constant
+
+    def __bool__(self) -> bool:
+        return int(self) != 0
+
+    def __eq__(self, other: Any) -> Any:
+        if isinstance(other, Value):
+            return NotImplemented
+        return int(self - other) == 0 if hasattr(other, "__index__") else False
+
+    def __lt__(self, other: Size | int) -> Any:
+        return NotImplemented if isinstance(other, Value) else int(self - other) < 0
+
+    def __gt__(self, other: Size | int) -> Any:
+        return NotImplemented if isinstance(other, Value) else int(self - other) > 0
+
+    def __le__(self, other: Size | int) -> Any:
+        return NotImplemented if isinstance(other, Value) else int(self - other) <= 0
+
+    def __ge__(self, other: Size | int) -> Any:
+        return NotImplemented if isinstance(other, Value) else int(self - other) >= 0
+
+    def __repr__(self) -> str:
+        return f"<size {self._dim}>"
+
+
+def _operator(name: str, *, swapped: bool = False) -> Callable[[Value, Any], Value]:
+    return lambda self, other: binary(name, other, self) if swapped else binary(name, self, other)
+
+
+def _operators(name: str) -> tuple[Callable[[Value, Any], Value], Callable[[Value, Any], Value]]:
+    return _operator(name), _operator(name, swapped=True)
+
+
+class Value:
+    """An array inside a @braze.jit function: its type and rank are known, and no more."""
+
+    # Makes NumPy leave `array + value` to us.
+    __array_ufunc__ = None
+
+    def __init__(self, node: _core.Node) -> None:
+        self._node = node
+
+    @property
+    def dtype(self) -> DType:
+        return self._node.dtype
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        return tuple(Size(dim) for dim in self._node.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._node.shape)
+
+    @property
+    def T(self) -> Value:
+        return self.transpose()
+
+    __add__, __radd__ = _operators("+")
+    __sub__, __rsub__ = _operators("-")
+    __mul__, __rmul__ = _operators("*")
+    __truediv__, __rtruediv__ = _operators("/")
+    __floordiv__, __rfloordiv__ = _operators("//")
+    __mod__, __rmod__ = _operators("%")
+    __pow__, __rpow__ = _operators("**")
+    __and__, __rand__ = _operators("&")
+    __or__, __ror__ = _operators("|")
+    __xor__, __rxor__ = _operators("^")
+    __lshift__, __rlshift__ = _operators("<<")
+    __rshift__, __rrshift__ = _operators(">>")
+    __lt__, __le__, __gt__, __ge__ = (_operator(name) for name in ("<", "<=", ">", ">="))
+
+    def __eq__(self, other: Any) -> Value:  # type: ignore[override]
+        return binary("==", self, other)
+
+    def __ne__(self, other: Any) -> Value:  # type: ignore[override]
+        return binary("!=", self, other)
+
+    def __neg__(self) -> Value:
+        return Value(self._node.unary("-"))
+
+    def __invert__(self) -> Value:
+        return Value(self._node.unary("~"))
+
+    def __abs__(self) -> Value:
+        return Value(self._node.unary("abs"))
+
+    def __matmul__(self, other: Any) -> Value:
+        return Value(self._node.matmul(to_node(other)))
+
+    def __rmatmul__(self, other: Any) -> Value:
+        return Value(to_node(other).matmul(self._node))
+
+    def astype(self, dtype: object) -> Value:
+        return Value(self._node.cast(to_dtype(dtype)))
+
+    def reshape(self, *shape: Any) -> Value:
+        return Value(self._node.reshape(to_dims(shape[0] if len(shape) == 1 else shape)))
+
+    def transpose(self, *axes: Any) -> Value:
+        order = to_axes(axes[0] if len(axes) == 1 else axes) or range(self.ndim)[::-1]
+        return Value(self._node.transpose(list(order)))
+
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Value:
+        return reduce("sum", self, axis, keepdims)
+
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Value:
+        return reduce("mean", self, axis, keepdims)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Value:
+        return reduce("max", self, axis, keepdims)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Value:
+        return reduce("min", self, axis, keepdims)
+
+    def __getitem__(self, key: Index | tuple[Index, ...]) -> Value:
+        items = list(key) if isinstance(key, tuple) else [key]
+        indexed = [item for item in items if item is not None and item is not ...]
+        if len(indexed) > self.ndim or [item is ... for item in items].count(True) > 1:
+            raise Error(f"too many indices for {self!r}")
+        # NumPy would pair such indices up, and may move their axes to the front.
+        picks = [item for item in indexed if not isinstance(item, slice)]
+        if len(picks) > 1 and any(isinstance(item, Value) for item in picks):
+            raise Error("an array index can be combined only with slices", ErrorKind.unsupported)
+
+        node, axis = self._node, 0
+        for item in items:
+            if item is ...:
+                axis += self.ndim - len(indexed)
+            else:
+                rank = len(node.shape)
+                node = _index_axis(node, axis, item)
+                axis += len(node.shape) - rank + (item is not None)
+        return Value(node)
+
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        raise Error("a traced array cannot be changed: use braze.where", ErrorKind.unsupported)
+
+    def __iter__(self) -> Iterator[Value]:
+        if self.ndim == 0:
+            raise Error(f"cannot iterate over {self!r}")
+        return iter([self[index] for index in range(self.shape[0])])
+
+    def __bool__(self) -> bool:
+        _unknown(self, "choose between values with braze.where")
+
+    def __array__(self, *arguments: object, **named: object) -> NoReturn:
+        _unknown(self, "use Braze's functions on it, not NumPy's")
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}[{', '.join(map(str, self._node.shape))}]>"
+
+
+def _index_axis(node: _core.Node, axis: int, item: Any) -> _core.Node:
+    if item is None:
+        return node.expand_dims(axis)
+    if isinstance(item, Value):
+        return node.take(item._node, axis)
+
+    size = Size(node.shape[axis])
+    if isinstance(item, slice):
+        step = 1 if item.step is None else operator.index(item.step)
+        first, last = (0, size) if step > 0 else (-1, _BEFORE_ALL)
+        start = first if item.start is None else item.start
+        stop = last if item.stop is None else item.stop
+        return node.slice(axis, to_dim(start), to_dim(stop), step)
+
+    if isinstance(item, bool) or _core.is_array(item) or not hasattr(item, "__index__"):
+        raise Error(f"cannot index a traced array with {item!r}", ErrorKind.unsupported)
+    position = size + item if isinstance(item, int) and item < 0 else item
+    return node.take(current_graph().full(DType.i64, [], to_dim(position)), axis)
+
+
+Axes: TypeAlias = int | Sequence[int] | None
+Shape: TypeAlias = Size | int | Sequence[Size | int]
+Operand: TypeAlias = Value | Size | float
+Index: TypeAlias = Value | Size | int | slice | EllipsisType | None

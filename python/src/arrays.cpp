@@ -1,0 +1,142 @@
+#include "arrays.h"
+
+#include <optional>
+#include <string_view>
+#include <unordered_map>
+
+namespace braze::python {
+namespace {
+
+/// `format` is in the notation of Python's struct module.
+DType dtype_of_format(std::string_view format, std::size_t width) {
+  if (format.starts_with('>') || format.starts_with('!')) {
+    refuse("it is big-endian; convert it with astype");
+  }
+  const std::string_view code = format.substr(format.find_first_of("@=<") == 0 ? 1 : 0);
+
+  const auto among = [&](std::string_view codes, std::initializer_list<DType> dtypes) {
+    if (code.size() == 1 && codes.find(code) != std::string_view::npos) {
+      for (const DType dtype : dtypes) {
+        if (size_of(dtype) == width) {
+          return std::optional(dtype);
+        }
+      }
+    }
+    return std::optional<DType>();
+  };
+  for (const auto& dtype : {among("efd", {f16, f32, f64}), among("bhilqn", {i8, i16, i32, i64}),
+                            among("BHILQN", {u8, u16, u32, u64}), among("?", {boolean})}) {
+    if (dtype) {
+      return *dtype;
+    }
+  }
+  throw Error(ErrorKind::unsupported, "its elements (format '" + std::string(format) +
+                                          "') are not of a type that Braze has");
+}
+
+/// The buffer protocol has no name for the type that ml_dtypes adds to NumPy.
+bool holds_bfloat16(nb::handle array) {
+  return nb::str(nb::getattr(array, "dtype", nb::none())).equal(nb::str("bfloat16"));
+}
+
+/// Unlike DLPack, this gives read-only arrays from every version of NumPy, and its scalars.
+std::optional<Borrowed> borrow_buffer(nb::handle array) {
+  auto owner = std::make_shared<BufferView>();
+  BufferView& view = *owner;
+
+  DType dtype = bf16;
+  if (view.open(array, PyBUF_RECORDS_RO)) {
+    dtype = dtype_of_format(view->format != nullptr ? view->format : "B", view->itemsize);
+  } else if (!holds_bfloat16(array) || !view.open(array, PyBUF_STRIDES)) {
+    return std::nullopt;
+  }
+
+  const Extents shape(std::span(view->shape, view->ndim));
+  Extents strides(std::span(view->strides, view->strides != nullptr ? view->ndim : 0));
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] % view->itemsize != 0) {
+      refuse("its strides are not whole elements; pass a copy");
+    }
+    strides[axis] /= view->itemsize;
+  }
+  return Borrowed{Tensor::wrap(host(), dtype, shape, view->buf, strides, owner),
+                  view->readonly != 0};
+}
+
+Borrowed borrow_foreign(nb::handle array, const Protocols& protocols) {
+  try {
+    if (protocols.exchange != nullptr) {
+      return borrow_exchanged(*protocols.exchange, array);
+    }
+    if (auto borrowed = protocols.buffer ? borrow_buffer(array) : std::nullopt) {
+      return *std::move(borrowed);
+    }
+    if (protocols.dlpack) {
+      return borrow_dlpack(array);
+    }
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) {
+      throw;
+    }
+    const std::string cause = nb::str(error.value()).c_str();
+    refuse("this " + kind_of(array) + " cannot be shared: " + cause.substr(0, cause.find('\n')));
+  }
+  refuse("expected an array with DLPack or the buffer protocol, not " + kind_of(array));
+}
+
+bool requires_grad(nb::handle array) {
+  static const nb::handle name = PyUnicode_InternFromString("requires_grad");
+  return nb::getattr(array, name).is(Py_True);
+}
+
+}  // namespace
+
+const Protocols& protocols_of(nb::handle object) {
+  // Guarded by the GIL. It keeps each type alive, so that no other gets the same address.
+  static std::unordered_map<PyObject*, Protocols> known;
+
+  const nb::handle type = object.type();
+  if (const auto found = known.find(type.ptr()); found != known.end()) {
+    return found->second;
+  }
+  const Protocols protocols{.native = nb::isinstance<Tensor>(object),
+                            .buffer = PyObject_CheckBuffer(object.ptr()) != 0,
+                            .dlpack = nb::hasattr(type, "__dlpack__"),
+                            .exchange = exchange_api_of(type),
+                            .differentiable = nb::hasattr(type, "requires_grad")};
+  return known.emplace(type.inc_ref().ptr(), protocols).first->second;
+}
+
+Tensor borrow(nb::handle array, Use use) {
+  const Protocols& protocols = protocols_of(array);
+  if (protocols.native) {
+    return nb::cast<const Tensor&>(array);
+  }
+  if (use != Use::memory && protocols.differentiable && requires_grad(array)) {
+    refuse("it requires a gradient, which would be lost; pass its detach()");
+  }
+
+  Borrowed borrowed = borrow_foreign(array, protocols);
+  if (use == Use::output && borrowed.read_only) {
+    refuse("it is read-only");
+  }
+  return std::move(borrowed.tensor);
+}
+
+BufferView::~BufferView() {
+  if (view_.obj != nullptr && nb::is_alive()) {
+    const nb::gil_scoped_acquire gil;
+    PyBuffer_Release(&view_);
+  }
+}
+
+bool BufferView::open(nb::handle object, int flags) {
+  if (PyObject_GetBuffer(object.ptr(), &view_, flags) == 0) {
+    return true;
+  }
+  PyErr_Clear();
+  view_.obj = nullptr;
+  return false;
+}
+
+}  // namespace braze::python

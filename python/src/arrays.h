@@ -1,0 +1,49 @@
+// Any framework's array as a Tensor, with no copy and without importing the framework.
+#pragma once
+
+#include "bindings.h"
+#include "braze/tensor.h"
+#include "dlpack.h"
+
+namespace braze::python {
+
+/// The ways in which objects of one type give their elements.
+struct Protocols {
+  bool native = false;
+  bool buffer = false;
+  bool dlpack = false;
+  const ExchangeApi* exchange = nullptr;
+  /// It has `requires_grad`.
+  bool differentiable = false;
+
+  bool is_array() const { return native || buffer || dlpack; }
+};
+
+const Protocols& protocols_of(nb::handle object);
+
+enum class Use {
+  input,   ///< Results are computed from it, so it must not expect a gradient.
+  output,  ///< It must also be writable.
+  memory,  ///< Only its elements matter.
+};
+
+Tensor borrow(nb::handle array, Use use);
+
+/// Holds an object's Py_buffer, and may be destroyed without the GIL.
+class BufferView {
+ public:
+  BufferView() = default;
+  BufferView(const BufferView&) = delete;
+  BufferView& operator=(const BufferView&) = delete;
+  ~BufferView();
+
+  /// False if the object cannot give what `flags` ask for.
+  bool open(nb::handle object, int flags);
+
+  const Py_buffer* operator->() const { return &view_; }
+
+ private:
+  Py_buffer view_{};
+};
+
+}  // namespace braze::python

@@ -1,0 +1,49 @@
+// The parts of braze._core. Each file binds the public header of the same name; the signatures
+// and their documentation are in braze/_core.pyi.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+
+#include "braze/error.h"
+
+namespace braze::python {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+template <typename Work>
+auto without_gil(Work work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+[[noreturn]] inline void refuse(const std::string& message) {
+  throw Error(ErrorKind::invalid_argument, message);
+}
+
+inline std::string kind_of(nb::handle object) {
+  return nb::inst_name(object).c_str();
+}
+
+/// Runs `work`, and starts the message of any Error with `subject()`.
+template <typename Subject, typename Work>
+auto concerning(Subject subject, Work work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    throw Error(error.kind(), subject() + ": " + error.what());
+  }
+}
+
+void bind_tensor(nb::module_& module);
+void bind_device(nb::module_& module);
+void bind_kernel(nb::module_& module);
+void bind_graph(nb::module_& module);
+void bind_program(nb::module_& module);
+void bind_dispatch(nb::module_& module);
+
+}  // namespace braze::python

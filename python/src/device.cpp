@@ -1,0 +1,141 @@
+#include "braze/device.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "braze/kernel.h"
+
+namespace braze::python {
+namespace {
+
+using Path = std::filesystem::path;
+
+std::uintptr_t handle_of(const Stream& stream) {
+  return reinterpret_cast<std::uintptr_t>(stream.native_handle());
+}
+
+void bind_streams(nb::module_& module) {
+  nb::class_<Event>(module, "Event")
+      .def("wait", &Event::wait, WithoutGil())
+      .def("seconds_since", &Event::seconds_since, "start"_a, WithoutGil());
+
+  nb::class_<Stream>(module, "Stream")
+      .def_prop_ro("device", &Stream::device)
+      .def_prop_ro("handle", &handle_of)
+      .def("record", &Stream::record)
+      .def("wait", &Stream::wait, "event"_a, WithoutGil())
+      .def("synchronize", &Stream::synchronize, WithoutGil())
+      .def("__eq__", &Stream::operator==, nb::is_operator())
+      .def("__hash__", &handle_of);
+}
+
+void bind_backends(nb::module_& module) {
+  nb::class_<Backend> backend(module, "Backend");
+  nb::class_<Backend::Library>(backend, "Library")
+      .def_ro("name", &Backend::Library::name)
+      .def_ro("found", &Backend::Library::found)
+      .def_ro("detail", &Backend::Library::detail);
+  backend.def_ro("name", &Backend::name)
+      .def_ro("devices", &Backend::devices)
+      .def_ro("problem", &Backend::problem)
+      .def_ro("libraries", &Backend::libraries);
+
+  module.def("devices", &devices, WithoutGil()).def("backends", &backends, WithoutGil());
+}
+
+Stream stream_on(const Device& device, const std::optional<Stream>& stream) {
+  if (stream && stream->device() != device) {
+    refuse("the stream is of " + stream->device().name() + ", not of " + device.name());
+  }
+  return stream ? *stream : device.default_stream();
+}
+
+Tensor copy_array(const Device& device, nb::handle array, const std::optional<Stream>& stream) {
+  const Tensor source = borrow(array, Use::memory);
+  return without_gil([&] { return source.copy_to(stream_on(device, stream)); });
+}
+
+template <auto make>
+Tensor make_tensor(const Device& device, const std::vector<std::int64_t>& shape, DType dtype,
+                   const std::optional<Stream>& stream) {
+  return make(stream_on(device, stream), dtype, shape);
+}
+
+/// Device::compile from a string, or Device::compile_file from a path.
+template <typename Source, auto compile>
+void def_compile(nb::class_<Device>& device, const char* name, const char* source_name) {
+  device.def(
+      name,
+      [](const Device& self, const Source& source, const std::string& entry,
+         const std::map<std::string, nb::object>& defines,
+         const std::map<std::string, std::string>& headers, const std::vector<Path>& include_dirs,
+         const std::vector<std::string>& flags) {
+        CompileOptions options{.headers = headers,
+                               .include_dirs = {include_dirs.begin(), include_dirs.end()},
+                               .flags = flags};
+        for (const auto& [macro, value] : defines) {
+          // The preprocessor would take "True" for an unknown name, which is 0.
+          const nb::object shown =
+              nb::isinstance<nb::bool_>(value) ? nb::int_(value.is(Py_True) ? 1 : 0) : value;
+          options.defines[macro] = nb::str(shown).c_str();
+        }
+        return without_gil([&] { return (self.*compile)(source, entry, options); });
+      },
+      nb::arg(source_name), "entry"_a, nb::kw_only(), "defines"_a = nb::dict(),
+      "headers"_a = nb::dict(), "include_dirs"_a = nb::tuple(), "flags"_a = nb::tuple());
+}
+
+Kernel load_binary(const Device& device, const nb::bytes& binary, const std::string& symbol) {
+  const std::string bytes(binary.c_str(), binary.size());
+  return without_gil([&] { return device.load_binary(bytes, symbol); });
+}
+
+}  // namespace
+
+void bind_device(nb::module_& module) {
+  nb::class_<Device> device(module, "Device");
+  bind_streams(module);
+  bind_backends(module);
+
+  device
+      .def(
+          "__init__",
+          [](Device* self, const std::string& name) { new (self) Device(Device::open(name)); },
+          "name"_a, WithoutGil())
+      .def_static("best", &Device::best, WithoutGil())
+      .def_prop_ro("name", &Device::name)
+      .def_prop_ro("description", &Device::description)
+      .def_prop_ro("architecture", &Device::architecture)
+      .def("__str__", &Device::name)
+      .def("__repr__", [](const Device& self) { return "braze.Device('" + self.name() + "')"; })
+      .def("__eq__", &Device::operator==, nb::is_operator())
+      .def("__hash__", [](const Device& self) { return nb::hash(nb::cast(self.name())); });
+
+  device.def_prop_ro("default_stream", &Device::default_stream)
+      .def("create_stream", &Device::create_stream)
+      .def(
+          "wrap_stream",
+          [](const Device& self, std::uintptr_t handle) {
+            return self.wrap_stream(reinterpret_cast<void*>(handle));
+          },
+          "handle"_a);
+
+  device.def("tensor", &copy_array, "array"_a, nb::kw_only(), "stream"_a = nb::none())
+      .def("empty", &make_tensor<Tensor::empty>, "shape"_a, "dtype"_a, nb::kw_only(),
+           "stream"_a = nb::none(), WithoutGil())
+      .def("zeros", &make_tensor<Tensor::zeros>, "shape"_a, "dtype"_a, nb::kw_only(),
+           "stream"_a = nb::none(), WithoutGil())
+      .def("trim", &Device::trim, WithoutGil());
+
+  def_compile<std::string, &Device::compile>(device, "compile", "source");
+  def_compile<Path, &Device::compile_file>(device, "compile_file", "path");
+  device.def("load_binary", &load_binary, "binary"_a, "symbol"_a)
+      .def_prop_ro("kernels", &Device::kernels);
+}
+
+}  // namespace braze::python

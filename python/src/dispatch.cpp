@@ -1,0 +1,142 @@
+// A call of a @braze.jit function. Only the first with each signature goes back to Python.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <bit>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "braze/program.h"
+
+namespace braze::python {
+namespace {
+
+/// A function, traced and compiled for one signature.
+struct Traced {
+  Program program;
+  /// The program's names for the arrays of a call, and for the results, in order.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  /// Results are the same kind of array as this one of the inputs.
+  std::size_t exemplar;
+  /// Makes that kind from a Tensor, where the framework has no exchange table; None keeps it.
+  nb::object convert;
+  /// Makes what the function returns from the list of results; None if that is the only result.
+  nb::object assemble;
+};
+
+/// The arguments of one call: its arrays, and the key of all that a trace depends on.
+class Call {
+ public:
+  Call(const nb::tuple& positional, const nb::dict& named) {
+    tensors_.reserve(positional.size() + named.size());
+    arrays_.reserve(tensors_.capacity());
+    for (std::size_t index = 0; index < positional.size(); ++index) {
+      concerning([&] { return "argument " + std::to_string(index + 1); },
+                 [&] { add(positional[index]); });
+    }
+    for (const auto& item : named) {
+      key_.append(item.first);
+      concerning([&] { return "argument '" + nb::cast<std::string>(item.first) + "'"; },
+                 [&] { add(item.second); });
+    }
+  }
+
+  nb::tuple key() const { return nb::tuple(key_); }
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+  nb::handle array(std::size_t index) const { return arrays_[index]; }
+
+ private:
+  void add(nb::handle argument) {
+    if (!protocols_of(argument).is_array()) {
+      add_constant(argument);
+      return;
+    }
+    const Tensor& tensor = tensors_.emplace_back(borrow(argument, Use::input));
+    arrays_.push_back(argument);
+
+    // A device's name lasts as long as the process, so its address stands for the device.
+    key_.append(argument.type());
+    key_.append(reinterpret_cast<std::uintptr_t>(&tensor.device().name()));
+    key_.append(tensor.shape().size() << 8 | static_cast<std::size_t>(tensor.dtype()));
+  }
+
+  /// Equality would not tell 1 from 1.0 or 0.0 from -0.0, and would never find a NaN again.
+  void add_constant(nb::handle value) {
+    key_.append(value.type());
+    if (nb::isinstance<nb::float_>(value)) {
+      key_.append(std::bit_cast<std::int64_t>(nb::cast<double>(value)));
+    } else if (PyTuple_CheckExact(value.ptr())) {
+      key_.append(nb::len(value));
+      for (const nb::handle item : value) {
+        add_constant(item);
+      }
+    } else if (protocols_of(value).is_array() || PyObject_Hash(value.ptr()) == -1) {
+      PyErr_Clear();
+      refuse("expected an array, or a hashable value with no array in it, but found " +
+             kind_of(value));
+    } else {
+      key_.append(value);
+    }
+  }
+
+  nb::list key_;
+  std::vector<Tensor> tensors_;
+  std::vector<nb::handle> arrays_;
+};
+
+nb::object run(const Traced& traced, const Call& call) {
+  Tensors inputs;
+  for (std::size_t index = 0; index < traced.inputs.size(); ++index) {
+    inputs.emplace(traced.inputs[index], call.tensors()[index]);
+  }
+  const Tensors outputs = without_gil([&] { return traced.program.run(inputs); });
+
+  const ExchangeApi* exchange = protocols_of(call.array(traced.exemplar)).exchange;
+  const auto result = [&](const std::string& name) {
+    const Tensor& tensor = outputs.at(name);
+    if (exchange != nullptr) {
+      return lend_exchanged(*exchange, tensor);
+    }
+    return traced.convert.is_none() ? nb::cast(tensor) : traced.convert(tensor);
+  };
+
+  if (traced.assemble.is_none()) {
+    return result(traced.outputs.front());
+  }
+  nb::list results;
+  for (const std::string& name : traced.outputs) {
+    results.append(result(name));
+  }
+  return traced.assemble(results);
+}
+
+nb::object dispatch(const nb::dict& cache, nb::handle trace, const nb::tuple& positional,
+                    const nb::dict& named) {
+  const Call call(positional, named);
+  const nb::tuple key = call.key();
+
+  nb::object traced = cache.get(key, nb::none());
+  if (traced.is_none()) {
+    traced = trace(positional, named, call.tensors());
+    cache[key] = traced;
+  }
+  return run(nb::cast<const Traced&>(traced), call);
+}
+
+}  // namespace
+
+void bind_dispatch(nb::module_& module) {
+  nb::class_<Traced>(module, "Traced")
+      .def(nb::init<Program, std::vector<std::string>, std::vector<std::string>, std::size_t,
+                    nb::object, nb::object>(),
+           "program"_a, "inputs"_a, "outputs"_a, "exemplar"_a, "convert"_a.none(),
+           "assemble"_a.none());
+
+  module.def("dispatch", &dispatch);
+  module.def(
+      "is_array", [](nb::handle object) { return protocols_of(object).is_array(); },
+      "object"_a.none());
+}
+
+}  // namespace braze::python

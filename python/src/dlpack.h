@@ -1,0 +1,44 @@
+// Tensors to and from DLPack, by Python's protocol and by the C table that frameworks may offer.
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <utility>
+
+#include "bindings.h"
+#include "braze/tensor.h"
+
+namespace braze::python {
+
+/// Another framework's array, not copied.
+struct Borrowed {
+  Tensor tensor;
+  bool read_only = false;
+};
+
+/// A framework's DLPackExchangeAPI. It runs no Python code, and tells the
+/// framework's current stream.
+struct ExchangeApi;
+
+/// Null if the type has none of a version that we know.
+const ExchangeApi* exchange_api_of(nb::handle type);
+
+/// The tensor belongs to the framework's current stream.
+Borrowed borrow_exchanged(const ExchangeApi& api, nb::handle array);
+/// The framework's own kind of array, ordered on its current stream.
+nb::object lend_exchanged(const ExchangeApi& api, const Tensor& tensor);
+
+/// The tensor belongs to the default stream, which the producer makes wait for its own work.
+Borrowed borrow_dlpack(nb::handle array);
+
+/// The protocol's methods.
+std::pair<int, int> dlpack_device(const Tensor& tensor);
+nb::object to_dlpack(const Tensor& tensor, nb::handle stream, nb::handle max_version,
+                     nb::handle dl_device, nb::handle copy);
+
+DLDataType encode_dtype(DType dtype);
+
+/// The CPU, without a search by name.
+const Device& host();
+
+}  // namespace braze::python

@@ -1,0 +1,123 @@
+#include "braze/kernel.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <memory>
+#include <optional>
+
+#include "arrays.h"
+#include "bindings.h"
+
+/// One extent, or a sequence of up to three.
+template <>
+struct nanobind::detail::type_caster<braze::Dim3> {
+  NB_TYPE_CASTER(braze::Dim3, const_name("int | tuple[int, ...]"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (try_cast(source, value.x)) {
+      return true;
+    }
+    std::vector<std::int64_t> extents;
+    if (!try_cast(source, extents) || extents.empty() || extents.size() > 3) {
+      return false;
+    }
+    extents.resize(3, 1);
+    value = {extents[0], extents[1], extents[2]};
+    return true;
+  }
+
+  static handle from_cpp(braze::Dim3 extents, rv_policy /*policy*/, cleanup_list* /*cleanup*/) {
+    return make_tuple(extents.x, extents.y, extents.z).release();
+  }
+};
+
+namespace braze::python {
+namespace {
+
+/// Keeps what one Argument refers to.
+class HeldArgument {
+ public:
+  Argument hold(nb::handle object) {
+    const Protocols& protocols = protocols_of(object);
+    if (protocols.native) {
+      return *nb::inst_ptr<Tensor>(object);
+    }
+    if (protocols.dlpack) {
+      return tensor_.emplace(borrow(object, Use::memory));
+    }
+    // NumPy's scalars and records, ctypes' values and structures, bytes.
+    if (protocols.buffer && bytes_.open(object, PyBUF_SIMPLE)) {
+      return {bytes_->buf, static_cast<std::size_t>(bytes_->len)};
+    }
+    if (object.is_none()) {
+      static constexpr const void* null_pointer = nullptr;
+      return null_pointer;
+    }
+    refuse("expected an array, or a value of a fixed size such as numpy.int32(1), not " +
+           kind_of(object));
+  }
+
+ private:
+  std::optional<Tensor> tensor_;
+  BufferView bytes_;
+};
+
+void launch(const Kernel& kernel, const Launch& how, const nb::args& objects) {
+  std::vector<HeldArgument> held(objects.size());
+  std::vector<Argument> arguments;
+  arguments.reserve(held.size());
+  for (std::size_t index = 0; index < held.size(); ++index) {
+    arguments.push_back(
+        concerning([&] { return "argument " + std::to_string(index + 1) + " of " + kernel.name(); },
+                   [&] { return held[index].hold(objects[index]); }));
+  }
+  without_gil([&] { kernel.launch_with(how, arguments); });
+}
+
+void bind_launch(nb::module_& module) {
+  nb::class_<Launch>(module, "Launch")
+      .def("block", &Launch::block, "threads"_a)
+      .def("per_thread", &Launch::per_thread, "elements"_a)
+      .def("cluster", &Launch::cluster, "blocks"_a)
+      .def("shared_bytes", &Launch::shared_bytes, "bytes"_a)
+      .def("on", &Launch::on, "stream"_a);
+
+  module.def("elements", &elements, "x"_a, "y"_a = 1, "z"_a = 1)
+      .def("grid_stride", &grid_stride, "x"_a, "y"_a = 1, "z"_a = 1)
+      .def("grid", &grid, "blocks"_a, "threads"_a);
+
+  nb::class_<Configuration>(module, "Configuration")
+      .def_ro("grid", &Configuration::grid)
+      .def_ro("block", &Configuration::block)
+      .def_ro("occupancy", &Configuration::occupancy);
+}
+
+}  // namespace
+
+void bind_kernel(nb::module_& module) {
+  bind_launch(module);
+
+  nb::class_<Resources>(module, "Resources")
+      .def_ro("registers", &Resources::registers)
+      .def_ro("local_bytes", &Resources::local_bytes)
+      .def_ro("shared_bytes", &Resources::shared_bytes)
+      .def_ro("max_block_threads", &Resources::max_block_threads);
+
+  nb::class_<Kernel>(module, "Kernel")
+      .def("launch", &launch)
+      .def("configuration", &Kernel::configuration, "how"_a)
+      .def_prop_ro("name", &Kernel::name)
+      .def_prop_ro("device", &Kernel::device)
+      .def_prop_ro("resources", &Kernel::resources)
+      .def_prop_ro("log", &Kernel::log);
+
+  nb::class_<KernelPool>(module, "KernelPool")
+      .def("add", &KernelPool::add, "name"_a, "kernel"_a)
+      .def("get", &KernelPool::get, "name"_a)
+      .def("remove", &KernelPool::remove, "name"_a)
+      .def("names", &KernelPool::names)
+      .def("__contains__", &KernelPool::contains, "name"_a);
+}
+
+}  // namespace braze::python

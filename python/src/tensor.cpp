@@ -1,0 +1,74 @@
+#include "braze/tensor.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "dlpack.h"
+
+namespace braze::python {
+namespace {
+
+nb::tuple to_tuple(const Extents& extents) {
+  return nb::tuple(nb::cast(std::vector(extents.begin(), extents.end())));
+}
+
+nb::object import_bfloat16() {
+  try {
+    return nb::module_::import_("ml_dtypes").attr("bfloat16");
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_ImportError)) {
+      throw;
+    }
+    throw Error(ErrorKind::unavailable, "NumPy has no bf16 without the package ml_dtypes");
+  }
+}
+
+nb::object to_numpy(const Tensor& tensor) {
+  const Tensor local = without_gil([&] {
+    tensor.wait();
+    return tensor.device() == host() ? tensor : tensor.copy_to(host());
+  });
+
+  const DLDataType type = encode_dtype(local.dtype() == bf16 ? u16 : local.dtype());
+  const std::vector<std::size_t> shape(local.shape().begin(), local.shape().end());
+  nb::object array =
+      nb::ndarray<nb::numpy>(local.data(), shape.size(), shape.data(), nb::cast(local),
+                             local.strides().data(), {type.code, type.bits, type.lanes})
+          .cast();
+  return local.dtype() == bf16 ? array.attr("view")(import_bfloat16()) : array;
+}
+
+nb::object to_array(const Tensor& tensor, nb::handle dtype, nb::handle copy) {
+  if (copy.is(Py_False) && tensor.device() != host()) {
+    refuse("a tensor on " + tensor.device().name() + " needs a copy to be a NumPy array");
+  }
+  const char* convert = copy.is(Py_True) ? "array" : "asarray";
+  return nb::module_::import_("numpy").attr(convert)(to_numpy(tensor), dtype);
+}
+
+}  // namespace
+
+void bind_tensor(nb::module_& module) {
+  nb::class_<Tensor>(module, "Tensor")
+      .def_prop_ro("dtype", &Tensor::dtype)
+      .def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.shape()); })
+      .def_prop_ro("device", &Tensor::device)
+      .def_prop_ro("stream", &Tensor::stream)
+      .def_prop_ro("address",
+                   [](const Tensor& self) { return reinterpret_cast<std::uintptr_t>(self.data()); })
+      .def("wait", &Tensor::wait, WithoutGil())
+      .def("numpy", &to_numpy)
+      .def("__array__", &to_array, "dtype"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__", &dlpack_device)
+      .def("__dlpack__", &to_dlpack, nb::kw_only(), "stream"_a = nb::none(),
+           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__repr__", [](const Tensor& self) {
+        return "<braze.Tensor " + to_string(self.dtype()) + to_string(self.shape()) + " on " +
+               self.device().name() + ">";
+      });
+}
+
+}  // namespace braze::python

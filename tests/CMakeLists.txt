@@ -1,6 +1,7 @@
 # tests/<folder>/*_test.cpp make one program, test_<folder>, linked to the layer of that name.
 
 find_package(GTest REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 function(braze_test folder)
   cmake_parse_arguments(test "" "" "LINKS" ${ARGN})
@@ -28,7 +29,10 @@ braze_test(symbolic)
 
 braze_test(device)
 
-braze_test(drivers/cpu)
+braze_test(drivers/cpu LINKS OpenMP::OpenMP_CXX)
+file(GLOB llvm_folders /usr/lib/llvm-1[6-9] /usr/lib/llvm-2[0-9])
+find_path(BRAZE_LLVM_HEADERS llvm-c/Core.h HINTS ${llvm_folders} PATH_SUFFIXES include REQUIRED)
+target_include_directories(test_drivers_cpu SYSTEM PRIVATE ${BRAZE_LLVM_HEADERS})
 
 braze_test(jit)
 braze_test(api/jit)
@@ -38,7 +42,7 @@ braze_test(reference)
 braze_test(onnx LINKS braze_reference)
 
 braze_test(loops)
-braze_test(codegen LINKS braze_drivers_cpu)
+braze_test(codegen LINKS braze_reference braze_drivers_cpu)
 
 braze_test(fusion)
 braze_test(compiler LINKS braze_reference)

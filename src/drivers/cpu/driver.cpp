@@ -1,0 +1,171 @@
+#include "drivers/cpu/driver.h"
+
+#include <algorithm>
+#include <chrono>
+#include <mutex>
+#include <optional>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "drivers/cpu/fork.h"
+#include "drivers/cpu/host.h"
+#include "drivers/cpu/llvm_compiler.h"
+#include "drivers/cpu/memory.h"
+#include "drivers/cpu/module.h"
+#include "drivers/cpu/onednn.h"
+
+namespace braze::cpu {
+namespace {
+
+using device::Place;
+
+class Event final : public device::Event {
+ public:
+  void wait() override {}
+
+  double seconds_since(const device::Event& start) override {
+    return std::chrono::duration<double>(time_ - static_cast<const Event&>(start).time_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
+};
+
+/// Does its work before it returns, so it needs no queue.
+class Stream final : public device::Stream {
+ public:
+  Stream(int threads, std::shared_ptr<OneDnn> onednn)
+      : threads_(threads), onednn_(std::move(onednn)) {}
+
+  void launch(const device::Function& function, const device::LaunchShape& shape,
+              std::span<const device::Argument> arguments) override {
+    run(function, shape, arguments, threads_);
+  }
+
+  void matmul(const device::Matmul& product) override {
+    if (!onednn_) {
+      fail(ErrorKind::unavailable, "the CPU has no library for matrix products: oneDNN is missing");
+    }
+    onednn_->multiply(product);
+  }
+
+  void upload(Place destination, const void* source, std::size_t bytes) override {
+    std::copy_n(static_cast<const std::byte*>(source), bytes, address_of(destination));
+  }
+
+  void download(void* destination, Place source, std::size_t bytes) override {
+    std::copy_n(address_of(source), bytes, static_cast<std::byte*>(destination));
+  }
+
+  void copy(Place destination, Place source, std::size_t bytes) override {
+    upload(destination, address_of(source), bytes);
+  }
+
+  void zero(Place destination, std::size_t bytes) override {
+    std::fill_n(reinterpret_cast<char*>(address_of(destination)), bytes, '\0');
+  }
+
+  std::unique_ptr<device::Event> record() override { return std::make_unique<Event>(); }
+  void synchronize() override {}
+
+ private:
+  int threads_;
+  std::shared_ptr<OneDnn> onednn_;
+};
+
+/// Null if oneDNN is missing: generated kernels then multiply matrices.
+std::shared_ptr<OneDnn> start_onednn(const std::shared_ptr<Allocator>& allocator, int threads) {
+  try {
+    return std::make_shared<OneDnn>(allocator, threads);
+  } catch (const Error& error) {
+    log_line(error.what());
+    return nullptr;
+  }
+}
+
+class Device final : public device::Device {
+ public:
+  Device() {
+    if (onednn_) {
+      target_.matmul_types = {f32};
+    }
+  }
+
+  const std::string& name() const override { return name_; }
+  std::string description() const override { return processor_name(); }
+  const device::Target& target() const override { return target_; }
+
+  device::Compiler& compiler() override {
+    const ForkGuard guard;
+    const std::scoped_lock lock(mutex_);
+    return compiler_ ? *compiler_ : compiler_.emplace(target_);
+  }
+
+  std::shared_ptr<device::Module> load(const device::Binary& binary) override {
+    return load_module(binary);
+  }
+
+  device::Stream& default_stream() override { return stream_; }
+
+  std::shared_ptr<device::Stream> create_stream() override {
+    return std::make_shared<Stream>(target_.compute_units, onednn_);
+  }
+
+  std::shared_ptr<device::Buffer> allocate(std::size_t bytes, device::Stream& /*stream*/) override {
+    return allocator_->allocate(bytes);
+  }
+
+  std::shared_ptr<device::Buffer> wrap(void* address, std::size_t bytes,
+                                       std::shared_ptr<const void> owner) override {
+    return wrap_memory(address, bytes, std::move(owner));
+  }
+
+  void trim() override { allocator_->trim(); }
+
+  std::shared_ptr<device::Buffer> pack_weights(const device::Matmul& product,
+                                               const void* b) override {
+    return onednn_ ? onednn_->pack_weights(product, b) : nullptr;
+  }
+
+ private:
+  std::string name_ = "cpu";
+  device::Target target_ = host_target();
+  std::shared_ptr<Allocator> allocator_ = std::make_shared<Allocator>();
+  std::shared_ptr<OneDnn> onednn_ = start_onednn(allocator_, target_.compute_units);
+  Stream stream_{target_.compute_units, onednn_};
+
+  std::mutex mutex_;
+  std::optional<LlvmCompiler> compiler_;
+};
+
+device::LibraryReport try_library(const char* name, std::string (*describe)()) {
+  try {
+    return {name, true, describe()};
+  } catch (const Error& error) {
+    return {name, false, error.what()};
+  }
+}
+
+class Driver final : public device::Driver {
+ public:
+  std::string name() const override { return "cpu"; }
+
+  std::vector<device::LibraryReport> report() override {
+    return {try_library("LLVM", describe_llvm), try_library("oneDNN", describe_onednn)};
+  }
+
+  int device_count() override { return 1; }
+
+  std::unique_ptr<device::Device> open(int /*index*/) override {
+    prepare_for_forks();
+    return std::make_unique<Device>();
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<device::Driver> make_driver() {
+  return std::make_unique<Driver>();
+}
+
+}  // namespace braze::cpu

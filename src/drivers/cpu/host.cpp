@@ -1,0 +1,104 @@
+#include "drivers/cpu/host.h"
+
+#include <omp.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <fstream>
+
+#include "base/error.h"
+#include "braze/options.h"
+
+namespace braze::cpu {
+namespace {
+
+/// OpenMP exits the process when it cannot start a thread, so a wild request is refused first.
+constexpr int max_threads = 1024;
+
+const char* host_class() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("x86-64-v4")) {
+    return "x86-64-v4";
+  }
+  return __builtin_cpu_supports("x86-64-v3") ? "x86-64-v3" : "x86-64";
+#else
+  fail(ErrorKind::unavailable, "kernels can be made only for x86-64 processors");
+#endif
+}
+
+/// Of one group's folder, in either version of control groups. "max" and -1 mean no limit.
+std::optional<int> own_quota(const std::string& folder) {
+  std::int64_t time = 0;
+  std::int64_t period = 0;
+  if (!(std::ifstream(folder + "/cpu.max") >> time >> period)) {
+    std::ifstream(folder + "/cpu.cfs_quota_us") >> time;
+    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  }
+  if (time <= 0 || period <= 0) {
+    return std::nullopt;
+  }
+  return std::min<std::int64_t>((time - 1) / period + 1, INT_MAX);
+}
+
+int thread_count() {
+  const int asked = options().threads;
+  if (asked > max_threads) {
+    fail_argument("the threads option (BRAZE_THREADS) is {}, but can be at most {}", asked,
+                  max_threads);
+  }
+  // OpenMP counts the processors in the affinity mask, as it was before it bound any thread.
+  return asked > 0 ? asked : std::min(omp_get_num_procs(), processor_quota().value_or(max_threads));
+}
+
+}  // namespace
+
+std::optional<int> processor_quota(const std::string& root) {
+  std::optional<int> least;
+  std::ifstream groups(root + "/proc/self/cgroup");
+
+  // Each line is number:controllers:path, and version 2 names no controllers.
+  for (std::string number, controllers, path; std::getline(groups, number, ':') &&
+                                              std::getline(groups, controllers, ':') &&
+                                              std::getline(groups, path);) {
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
+      continue;
+    }
+
+    // Every group above ours limits us too, and in a container only the topmost may be visible.
+    const std::string mount =
+        root + (controllers.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
+    for (path += "/"; path.find('/') != std::string::npos;) {
+      path.resize(path.rfind('/'));
+      if (const std::optional<int> quota = own_quota(mount + path)) {
+        least = std::min(*quota, least.value_or(*quota));
+      }
+    }
+  }
+  return least;
+}
+
+device::Target host_target() {
+  device::Target target = device::named_target(host_class());
+  target.compute_units = thread_count();
+  target.matmul_types.clear();
+
+  if (const long bytes = std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE));
+      bytes > 0) {
+    target.cache_bytes = bytes;
+  }
+  return target;
+}
+
+std::string processor_name() {
+  std::ifstream processors("/proc/cpuinfo");
+  for (std::string line; std::getline(processors, line);) {
+    if (const std::size_t colon = line.find(": ");
+        line.starts_with("model name") && colon != std::string::npos) {
+      return line.substr(colon + 2);
+    }
+  }
+  return "CPU";
+}
+
+}  // namespace braze::cpu

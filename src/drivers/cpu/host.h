@@ -1,0 +1,23 @@
+// What the processor can do, and how much of it this process may use.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "device/target.h"
+
+namespace braze::cpu {
+
+/// The best of the named targets that this processor runs, so that machines of one class share
+/// their compiled kernels, with this process's threads and no matmul types. Throws `unavailable` on
+/// an architecture that has none.
+device::Target host_target();
+
+/// The make and model.
+std::string processor_name();
+
+/// How many processors' time the process's control groups allow, rounded up, if they limit it.
+/// /proc and /sys are looked for under `root`.
+std::optional<int> processor_quota(const std::string& root = "");
+
+}  // namespace braze::cpu

@@ -1,0 +1,149 @@
+#include "drivers/cpu/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "drivers/cpu/fork.h"
+
+namespace braze::cpu {
+namespace {
+
+constexpr std::size_t cache_line = 64;
+constexpr std::size_t huge_page = std::size_t{2} << 20;
+
+/// Few enough to search one by one, and far more than the tensors that a run has alive at once.
+constexpr std::size_t max_idle_blocks = 256;
+
+/// Rounds up to one of four sizes in each octave, so that near sizes share memory and at most a
+/// fifth of it is spare.
+std::size_t size_class(std::size_t bytes) {
+  const std::size_t step = std::max(std::bit_floor(bytes) / 4, cache_line);
+  return std::max((bytes + step - 1) / step * step, cache_line);
+}
+
+/// Null if there is not enough.
+void* system_memory(std::size_t bytes) {
+  // Huge pages take 512 times fewer faults. NumPy asks for them from the same size on.
+  const bool huge = bytes >= 2 * huge_page;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, huge ? huge_page : cache_line, bytes) != 0) {
+    return nullptr;
+  }
+  if (huge) {
+    madvise(memory, bytes, MADV_HUGEPAGE);
+  }
+  return memory;
+}
+
+class WrappedMemory final : public device::Buffer {
+ public:
+  WrappedMemory(void* address, std::size_t bytes, std::shared_ptr<const void> owner)
+      : address_(address), bytes_(bytes), owner_(std::move(owner)) {}
+
+  std::size_t size() const override { return bytes_; }
+  void* address() const override { return address_; }
+
+ private:
+  void* address_;
+  std::size_t bytes_;
+  std::shared_ptr<const void> owner_;
+};
+
+}  // namespace
+
+std::shared_ptr<device::Buffer> wrap_memory(void* address, std::size_t bytes,
+                                            std::shared_ptr<const void> owner) {
+  return std::make_shared<WrappedMemory>(address, bytes, std::move(owner));
+}
+
+class Allocator::Lease final : public device::Buffer {
+ public:
+  Lease(std::shared_ptr<Allocator> allocator, std::size_t bytes)
+      : allocator_(std::move(allocator)), block_(allocator_->acquire(bytes)), bytes_(bytes) {}
+  ~Lease() override { allocator_->release(std::move(block_)); }
+
+  std::size_t size() const override { return bytes_; }
+  void* address() const override { return block_.memory.get(); }
+
+ private:
+  std::shared_ptr<Allocator> allocator_;
+  Block block_;
+  std::size_t bytes_;
+};
+
+std::size_t Allocator::default_cache_limit() {
+  const auto memory = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  return std::min(memory / 8, std::size_t{1} << 30);
+}
+
+std::shared_ptr<device::Buffer> Allocator::allocate(std::size_t bytes) {
+  return std::make_shared<Lease>(shared_from_this(), bytes);
+}
+
+Allocator::Block Allocator::acquire(std::size_t bytes) {
+  if (bytes <= PTRDIFF_MAX / 2) {
+    const std::size_t rounded = size_class(bytes);
+    Block block = reuse(rounded);
+    if (!block.memory) {
+      block.memory.reset(system_memory(rounded));
+    }
+    if (!block.memory) {
+      trim();
+      block.memory.reset(system_memory(rounded));
+    }
+    if (block.memory) {
+      return block;
+    }
+  }
+  fail(ErrorKind::out_of_memory, "cannot allocate {} bytes on the CPU", bytes);
+}
+
+/// The block that was released last, as the likeliest to be in cache; or one without memory.
+Allocator::Block Allocator::reuse(std::size_t bytes) {
+  const ForkGuard guard;
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find(idle_.rbegin(), idle_.rend(), bytes, &Block::bytes);
+  if (found == idle_.rend()) {
+    return {.bytes = bytes};
+  }
+
+  Block block = std::move(*found);
+  idle_.erase(std::next(found).base());
+  idle_bytes_ -= bytes;
+  return block;
+}
+
+void Allocator::release(Block block) {
+  if (block.bytes > cache_limit_) {
+    return;
+  }
+
+  const ForkGuard guard;
+  const std::scoped_lock lock(mutex_);
+  idle_bytes_ += block.bytes;
+  idle_.push_back(std::move(block));
+
+  while (idle_bytes_ > cache_limit_ || idle_.size() > max_idle_blocks) {
+    idle_bytes_ -= idle_.front().bytes;
+    idle_.erase(idle_.begin());
+  }
+}
+
+void Allocator::trim() {
+  const ForkGuard guard;
+  const std::scoped_lock lock(mutex_);
+  idle_.clear();
+  idle_bytes_ = 0;
+}
+
+std::size_t Allocator::cached_bytes() {
+  const ForkGuard guard;
+  const std::scoped_lock lock(mutex_);
+  return idle_bytes_;
+}
+
+}  // namespace braze::cpu

@@ -1,0 +1,143 @@
+#include "codegen/llvm/cast.h"
+
+#include <cmath>
+
+namespace braze::codegen::llvm {
+namespace {
+
+/// What turns the exponent of an f16 into that of an f32, in its place in the f32.
+constexpr int f16_rebias = (127 - 15) << 23;
+constexpr int f16_infinity = 0x7c00;
+constexpr int f16_quiet_nan = 0x7e00;
+constexpr int bf16_quiet_nan = 0x7fc0;
+
+bool converts_f16(const Builder& builder) {
+  return builder.has("f16c") || builder.has("neon");
+}
+
+std::string half_type_name(int lanes) {
+  return lanes == 1 ? "half" : braze::format("<{} x half>", lanes);
+}
+
+Operand widen_f16_in_hardware(const Operand& value) {
+  const Type type{f32, value.type.lanes};
+  const std::string half = half_type_name(type.lanes);
+  const Operand bits = value.builder->define(value.type, "bitcast {} to {}", value, half);
+  return value.builder->define(type, "fpext {} {} to {}", half, bits.text, type_name(type));
+}
+
+Operand narrow_to_f16_in_hardware(const Operand& value) {
+  const Type type{f16, value.type.lanes};
+  const std::string half = half_type_name(type.lanes);
+
+  // The fence keeps LLVM from merging this with a conversion before it, into one that it has to
+  // leave to a run-time library.
+  const Operand fenced = value.builder->intrinsic("arithmetic.fence", {value});
+  const Operand rounded = value.builder->define(type, "fptrunc {} to {}", fenced, half);
+  return value.builder->define(type, "bitcast {} {} to {}", half, rounded.text, type_name(type));
+}
+
+Operand widen_f16(const Operand& value) {
+  const Operand bits = convert("zext", value, i32);
+  const Operand size = bits & 0x7fff;
+
+  const Operand normal = (size << 13) + f16_rebias;
+  const Operand large = select(size < f16_infinity, normal, normal + f16_rebias);
+  const Operand subnormal = reinterpret(convert("sitofp", size, f32) * 0x1p-24, i32);
+  return reinterpret(select(size < 0x400, subnormal, large) | ((bits ^ size) << 16), f32);
+}
+
+/// Drops low bits, rounding to nearest and halves to even.
+Operand round_off(const Operand& bits, int count) {
+  return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count;
+}
+
+Operand narrow_to_f16(const Operand& value) {
+  const Operand size = magnitude(value);
+  const Operand normal = at_most(round_off(reinterpret(size, i32) - f16_rebias, 13), f16_infinity);
+
+  // Above 0.5, an f32 has the same spacing as a subnormal f16, so the addition does the rounding.
+  const Operand subnormal = reinterpret(size + 0.5, i32) & 0x7ff;
+
+  const Operand sign = (reinterpret(value, i32) >> 16) & 0x8000;
+  const Operand bits = select(size < 0x1p-14, subnormal, normal) | sign;
+  return convert("trunc", select(is_nan(value), f16_quiet_nan, bits), f16);
+}
+
+Operand widen(const Operand& half) {
+  if (half.type.element == bf16) {
+    return reinterpret(convert("zext", half, u32) << 16, f32);
+  }
+  return converts_f16(*half.builder) ? widen_f16_in_hardware(half) : widen_f16(half);
+}
+
+Operand narrow(const Operand& value, DType half) {
+  if (half == bf16) {
+    const Operand bits = round_off(reinterpret(value, u32), 16);
+    return convert("trunc", select(is_nan(value), bf16_quiet_nan, bits), bf16);
+  }
+  return converts_f16(*value.builder) ? narrow_to_f16_in_hardware(value) : narrow_to_f16(value);
+}
+
+/// From f64 to f32, towards zero, with the last bit set if anything was lost. A second rounding, to
+/// fewer bits, then gives what a single one would have.
+Operand round_to_odd(const Operand& value) {
+  const Operand nearest = convert("fptrunc", value, f32);
+  const Operand back = convert("fpext", nearest, f64);
+
+  const Operand overshot = convert("zext", magnitude(back) > magnitude(value), u32);
+  const Operand inexact = convert("zext", not_equal(back, value), u32);
+  return reinterpret((reinterpret(nearest, u32) - overshot) | inexact, f32);
+}
+
+/// LLVM's own saturating conversion works one lane at a time on x86.
+Operand saturate(const Operand& value, DType integer) {
+  Builder& builder = *value.builder;
+  const bool with_sign = is_signed_integer(integer);
+  const Scalar lowest = Scalar::lowest(integer);
+  const double beyond = std::ldexp(1.0, static_cast<int>(8 * size_of(integer)) - with_sign);
+
+  Operand result = convert(with_sign ? "fptosi" : "fptoui", value, integer);
+  result = select(value > lowest.as_double(), result, builder.constant(lowest, value.type.lanes));
+  result =
+      select(value >= beyond, builder.constant(Scalar::highest(integer), value.type.lanes), result);
+  return with_sign ? select(is_nan(value), 0, result) : result;
+}
+
+Operand cast_integer(const Operand& value, DType element) {
+  const DType from = value.type.element;
+  if (is_float(element)) {
+    return convert(is_signed_integer(from) ? "sitofp" : "uitofp", value, element);
+  }
+  if (from == boolean || size_of(from) < size_of(element)) {
+    return convert(is_signed_integer(from) ? "sext" : "zext", value, element);
+  }
+  return size_of(from) == size_of(element) ? reinterpret(value, element)
+                                           : convert("trunc", value, element);
+}
+
+}  // namespace
+
+Operand cast(const Operand& value, DType element) {
+  const DType from = value.type.element;
+  if (from == element) {
+    return value;
+  }
+  if (is_half(from)) {
+    return cast(widen(value), element);
+  }
+  if (is_half(element)) {
+    const bool fits_f32 = from == f32 || size_of(from) <= 2;
+    return narrow(fits_f32 ? cast(value, f32) : round_to_odd(cast(value, f64)), element);
+  }
+  if (element == boolean) {
+    return not_equal(value, 0);
+  }
+  if (!is_float(from)) {
+    return cast_integer(value, element);
+  }
+  return is_float(element) ? convert(element == f64 ? "fpext" : "fptrunc", value, element)
+                           : saturate(value, element);
+}
+
+}  // namespace braze::codegen::llvm

@@ -1,0 +1,151 @@
+#include "codegen/llvm/math.h"
+
+#include <array>
+#include <bit>
+#include <limits>
+#include <numbers>
+#include <span>
+
+namespace braze::codegen::llvm {
+namespace {
+
+// From scripts/fit_polynomials.py, which says what each stands for.
+constexpr std::array expm1_terms = {0.49999997F, 0.16666546F, 0.041667435F, 0.008366277F,
+                                    0.0013870727F};
+constexpr std::array log1p_terms = {-0.4999999F,  0.33333945F, -0.25001773F, 0.19962235F,
+                                    -0.16570395F, 0.149165F,   -0.14307174F, 0.08737681F};
+constexpr std::array erf_terms = {0.12837921F,   0.63661623F,   0.10281739F,     -0.01933354F,
+                                  0.0002270339F, 0.0012328627F, -0.00037303055F, 3.9433864e-05F};
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+/// ln(2) to so few bits that its product with an exponent is exact.
+constexpr double short_ln2 = 0x1.63p-1;
+/// Adding this rounds an f32 to an integer, and leaves that integer in the low bits.
+constexpr float rounder = 0x1.8p23F;
+
+constexpr int fraction_bits = 23;
+constexpr int exponent_bias = 127;
+
+// Beyond these, the results in f32 no longer change.
+constexpr double exp_overflows = 89;
+constexpr double exp_underflows = -104;
+constexpr double expm1_saturates = -18;
+constexpr double tanh_saturates = 10;
+constexpr double erf_saturates = 4;
+
+/// Below this, x^2 is lost beside x.
+constexpr double negligible = 0x1p-25;
+
+Operand polynomial(const Operand& x, std::span<const float> terms) {
+  Operand sum = constant_like(x, terms.back());
+  for (std::size_t term = terms.size() - 1; term-- > 0;) {
+    sum = multiply_add(sum, x, terms[term]);
+  }
+  return sum;
+}
+
+/// x + x^2 P(x), which keeps its accuracy near 0.
+Operand near_identity(const Operand& x, std::span<const float> terms) {
+  return multiply_add(x * x, polynomial(x, terms), x);
+}
+
+Operand with_sign_of(const Operand& size, const Operand& sign) {
+  return size.builder->intrinsic("copysign", {size, sign});
+}
+
+/// For an i32 from -126 to 127.
+Operand power_of_two(const Operand& exponent) {
+  return reinterpret((exponent + exponent_bias) << fraction_bits, f32);
+}
+
+/// e^x = 2^exponent * (1 + excess)
+struct Exponential {
+  Operand exponent;
+  Operand excess;
+};
+
+Exponential split_exponential(const Operand& x) {
+  const Operand shifted = multiply_add(x, std::numbers::log2e, rounder);
+  const Operand whole = shifted - rounder;
+
+  const Operand rough = multiply_add(whole, -short_ln2, x);
+  const Operand rest = multiply_add(whole, short_ln2 - std::numbers::ln2, rough);
+  return {reinterpret(shifted, i32) - std::bit_cast<std::int32_t>(rounder),
+          near_identity(rest, expm1_terms)};
+}
+
+/// For |x| < 87. It loses the sign of a zero.
+Operand moderate_expm1(const Operand& x) {
+  const auto [exponent, excess] = split_exponential(x);
+  const Operand scale = power_of_two(exponent);
+  return multiply_add(scale, excess, scale - 1);
+}
+
+/// log(x * 2^exponent) + correction, for a positive normal x.
+Operand normal_log(const Operand& x, const Term& exponent, const Term& correction) {
+  constexpr auto root_half = std::bit_cast<std::int32_t>(std::numbers::sqrt2_v<float> / 2);
+
+  // x = 2^octave * (1 + excess), with 1 + excess between the roots of 1/2 and 2.
+  const Operand bits = reinterpret(x, i32);
+  const Operand octave = (bits - root_half) >> fraction_bits;
+  const Operand excess = reinterpret(bits - (octave << fraction_bits), f32) - 1;
+
+  return multiply_add(convert("sitofp", octave, f32) + exponent, std::numbers::ln2,
+                      near_identity(excess, log1p_terms) + correction);
+}
+
+/// `finite` where x is positive and finite, and elsewhere what log(x) is.
+Operand with_log_edges(const Operand& x, const Operand& finite) {
+  const Operand not_positive =
+      select(equal(x, 0), -infinity, constant_like(x, std::numeric_limits<double>::quiet_NaN()));
+  return select(x > 0, select(x < infinity, finite, x), not_positive);
+}
+
+}  // namespace
+
+Operand exp_f32(const Operand& x) {
+  // Masked softmax asks for many of these zeros, and a product that underflows is slow.
+  const Operand vanishes = x < exp_underflows;
+  const auto [exponent, excess] = split_exponential(select(vanishes, 0, at_most(x, exp_overflows)));
+
+  // Two factors reach the subnormals and infinity, which one could not.
+  const Operand half = exponent >> 1;
+  const Operand scale = power_of_two(half);
+  return select(vanishes, 0, multiply_add(scale, excess, scale) * power_of_two(exponent - half));
+}
+
+Operand expm1_f32(const Operand& x) {
+  const auto [exponent, excess] =
+      split_exponential(at_least(at_most(x, exp_overflows), expm1_saturates));
+
+  // Half the result is computed first, since 2^128 is no f32.
+  const Operand scale = power_of_two(exponent - 1);
+  return select(magnitude(x) < negligible, x, multiply_add(scale, excess, scale - 0.5) * 2);
+}
+
+Operand log_f32(const Operand& x) {
+  const Operand subnormal = x < std::numeric_limits<float>::min();
+  const Operand normal = select(subnormal, x * (1 << fraction_bits), x);
+  const Operand exponent = select(subnormal, -fraction_bits, constant_like(x, 0));
+  return with_log_edges(x, normal_log(normal, exponent, -0.0));
+}
+
+Operand log1p_f32(const Operand& x) {
+  const Operand sum = x + 1;
+  const Operand lost = x - (sum - 1);
+  const Operand result = with_log_edges(sum, normal_log(sum, -0.0, lost / sum));
+  return select(magnitude(x) < negligible, x, result);
+}
+
+Operand tanh_f32(const Operand& x) {
+  const Operand growth = moderate_expm1(at_most(magnitude(x), tanh_saturates) * 2);
+  return with_sign_of(growth / (growth + 2), x);
+}
+
+Operand erf_f32(const Operand& x) {
+  const Operand size = at_most(magnitude(x), erf_saturates);
+  return with_sign_of(moderate_expm1(-multiply_add(size, polynomial(size, erf_terms), size)), x);
+}
+
+}  // namespace braze::codegen::llvm

@@ -1,0 +1,18 @@
+// The common functions of f32, as vector code without branches or tables.
+//
+// Each is within 4 ulp for every input, with or without fused multiply-add, and treats NaN,
+// infinities, zeros and subnormals as libm does.
+#pragma once
+
+#include "codegen/llvm/builder.h"
+
+namespace braze::codegen::llvm {
+
+Operand exp_f32(const Operand& x);
+Operand expm1_f32(const Operand& x);
+Operand log_f32(const Operand& x);
+Operand log1p_f32(const Operand& x);
+Operand tanh_f32(const Operand& x);
+Operand erf_f32(const Operand& x);
+
+}  // namespace braze::codegen::llvm

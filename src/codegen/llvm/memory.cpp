@@ -1,0 +1,135 @@
+#include "codegen/llvm/memory.h"
+
+#include "codegen/llvm/cast.h"
+
+namespace braze::codegen::llvm {
+namespace {
+
+/// What a processor can do about an access to a vector's first lanes.
+enum class Masking : std::uint8_t {
+  none,  ///< LLVM would write a branch for each lane, so we copy through the stack in a loop.
+  slow,  ///< A whole vector is worth a branch: AVX2's masked stores are microcoded on AMD.
+  free,
+};
+
+Masking masking(const Builder& builder, DType element) {
+  if (builder.has("avx512bw")) {
+    return Masking::free;
+  }
+  return builder.has("avx2") && size_of(element) >= 4 ? Masking::slow : Masking::none;
+}
+
+/// The mask of the lanes below `count`.
+Operand first_lanes(const Operand& count, int lanes) {
+  Builder& builder = *count.builder;
+  const Operand clamped = cast(at_least(at_most(count, lanes), 0), i32);
+  return builder.ramp({i32, lanes}, 1) < builder.splat(clamped, lanes);
+}
+
+void copy_elements(const std::string& destination, const std::string& source, DType element,
+                   const Operand& count) {
+  Builder& builder = *count.builder;
+  builder.repeat(count, [&](const Operand& index) {
+    const Operand value = builder.load({element}, builder.offset(source, element, index));
+    builder.store(value, builder.offset(destination, element, index));
+  });
+}
+
+Operand zeros(Builder& builder, Type type) {
+  return builder.constant(Scalar::from_integer(type.element, 0), type.lanes);
+}
+
+Operand load_part(Type type, const std::string& pointer, const Operand& count) {
+  Builder& builder = *count.builder;
+  if (masking(builder, type.element) == Masking::none) {
+    const std::string staging = builder.allocate(type.element, type.lanes);
+    builder.store(zeros(builder, type), staging);
+    copy_elements(staging, pointer, type.element, count);
+    return builder.load(type, staging);
+  }
+
+  const Operand mask = first_lanes(count, type.lanes);
+  const std::string function =
+      braze::format("{} @llvm.masked.load.{}.p0", type_name(type), type_suffix(type));
+  builder.declare(braze::format("declare {}(ptr, i32, {}, {})", function, type_name(mask.type),
+                                type_name(type)));
+  return builder.define(type, "call {}(ptr {}, i32 {}, {}, {})", function, pointer,
+                        size_of(type.element), mask, zeros(builder, type));
+}
+
+void store_part(const Operand& value, const std::string& pointer, const Operand& count) {
+  Builder& builder = *value.builder;
+  const Type type = value.type;
+  if (masking(builder, type.element) == Masking::none) {
+    const std::string staging = builder.allocate(type.element, type.lanes);
+    builder.store(value, staging);
+    copy_elements(pointer, staging, type.element, count);
+    return;
+  }
+
+  const Operand mask = first_lanes(count, type.lanes);
+  const std::string function = braze::format("void @llvm.masked.store.{}.p0", type_suffix(type));
+  builder.declare(braze::format("declare {}({}, ptr, i32, {})", function, type_name(type),
+                                type_name(mask.type)));
+  builder.write("call {}({}, ptr {}, i32 {}, {})", function, value, pointer, size_of(type.element),
+                mask);
+}
+
+/// The same access with at most one of a condition and a count, and no count on a scalar.
+Reference simplified(Reference reference, int lanes) {
+  auto& [pointer, condition, count] = reference;
+  if (count && condition) {
+    count = select(*condition, *count, 0);
+    condition.reset();
+  }
+  if (count && lanes == 1) {
+    condition = *count > 0;
+    count.reset();
+  }
+  return reference;
+}
+
+Operand load_stored(Builder& builder, Type type, const Reference& source) {
+  const auto whole = [&] { return builder.load(type, source.pointer); };
+  const auto part = [&] { return load_part(type, source.pointer, *source.count); };
+
+  if (source.condition) {
+    return builder.choose(*source.condition, whole, [&] { return zeros(builder, type); });
+  }
+  if (!source.count) {
+    return whole();
+  }
+  return masking(builder, type.element) == Masking::free
+             ? part()
+             : builder.choose(*source.count >= type.lanes, whole, part);
+}
+
+void store_stored(const Operand& value, const Reference& destination) {
+  Builder& builder = *value.builder;
+  const auto whole = [&] { builder.store(value, destination.pointer); };
+  const auto part = [&] { store_part(value, destination.pointer, *destination.count); };
+
+  if (destination.condition) {
+    builder.branch(*destination.condition, whole, [] {});
+  } else if (!destination.count) {
+    whole();
+  } else if (masking(builder, value.type.element) == Masking::free) {
+    part();
+  } else {
+    builder.branch(*destination.count >= value.type.lanes, whole, part);
+  }
+}
+
+}  // namespace
+
+Operand load(Builder& builder, Type type, const Reference& source) {
+  const Type stored{stored_type(type.element), type.lanes};
+  return cast(load_stored(builder, stored, simplified(source, type.lanes)), type.element);
+}
+
+void store(const Operand& value, const Reference& destination) {
+  store_stored(cast(value, stored_type(value.type.element)),
+               simplified(destination, value.type.lanes));
+}
+
+}  // namespace braze::codegen::llvm

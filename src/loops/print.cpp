@@ -4,6 +4,7 @@
 #include "base/format.h"
 #include "base/lexer.h"
 #include "base/overloaded.h"
+#include "loops/sizes.h"
 #include "loops/text.h"
 #include "loops/walk.h"
 
@@ -28,26 +29,6 @@ std::string declaration(const Expr& symbol, sym::Interval range = sym::non_negat
     text += format(" multiple_of {}", symbol.divisor());
   }
   return text;
-}
-
-/// The sizes that the host knows: those that are arguments first, in their order.
-std::vector<Expr> host_sizes(const Kernel& kernel) {
-  std::vector<Expr> sizes;
-  std::unordered_set<Expr> seen;
-  const auto add = [&](const Expr& expr) {
-    for (const Expr& symbol : symbols_of(expr)) {
-      if (seen.insert(symbol).second) {
-        sizes.push_back(symbol);
-      }
-    }
-  };
-
-  for (const SizeArgument& size : kernel.sizes) {
-    add(size.value);
-  }
-  add(kernel.condition);
-  add(kernel.blocks);
-  return sizes;
 }
 
 class Printer {
@@ -124,17 +105,10 @@ class Printer {
   }
 
   void print_sizes() {
-    const std::vector<Expr> sizes = host_sizes(kernel_);
-    bool passed_as_they_are = sizes.size() == kernel_.sizes.size();
-    for (const Expr& size : sizes) {
+    for (const Expr& size : host_sizes(kernel_)) {
       line(1, "size " + declaration(size));
     }
-    for (const SizeArgument& size : kernel_.sizes) {
-      passed_as_they_are &= size.symbol == size.value && size.type == i64 &&
-                            size.symbol.bounds() == size.value.bounds() &&
-                            size.symbol.divisor() == size.value.divisor();
-    }
-    if (passed_as_they_are) {
+    if (takes_host_sizes(kernel_)) {
       return;
     }
 

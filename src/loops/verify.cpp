@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "loops/scope.h"
+#include "loops/sizes.h"
 #include "loops/text.h"
 #include "loops/walk.h"
 
@@ -45,6 +46,7 @@ class Verifier {
               size.type);
       define(size.symbol, false);
     }
+    host_sizes_ = host_sizes(kernel_);
 
     for (BufferId id = 0; id < kernel_.buffers.size(); ++id) {
       const Buffer& buffer = kernel_.buffers[id];
@@ -82,7 +84,8 @@ class Verifier {
 
   void define(const Expr& symbol, bool varies) {
     require(symbol.kind() == sym::Kind::symbol, "{} is not a symbol", symbol);
-    require(indices_.define(symbol, varies), "the index {} is already defined", symbol);
+    require(std::ranges::count(host_sizes_, symbol) == 0 && indices_.define(symbol, varies),
+            "the index {} is already defined", symbol);
   }
 
   /// Returns whether it depends on the thread.
@@ -255,6 +258,8 @@ class Verifier {
 
   const Kernel& kernel_;
   const Statement* current_ = nullptr;
+  /// Passes bring these into the body, so it must not use their names for anything else.
+  std::vector<Expr> host_sizes_;
 
   /// For each index, whether it depends on the thread. What is read from memory is taken not to.
   Scope<Expr, bool> indices_;

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+#include "loops/ir.h"
+
+namespace braze::loops {
+
+/// That of the widest access.
+inline constexpr std::int64_t shared_alignment = 16;
+
+/// Of a shared or local buffer that has been bounded.
+std::int64_t bytes_of(const Buffer& buffer);
+
+/// Sets the offsets of the shared buffers, whose extents are constants, and the kernel's total.
+///
+/// Two buffers get the same bytes only if their contents are never needed together, and a barrier
+/// always comes between the use of one and that of the other. A buffer whose block has ended may
+/// still be read by a slower thread.
+void lay_out_shared(Kernel& kernel);
+
+}  // namespace braze::loops

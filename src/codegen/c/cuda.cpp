@@ -1,0 +1,161 @@
+// CUDA C++ as NVRTC takes it with no header. What the toolkit's headers would give is inline PTX.
+
+#include "base/format.h"
+#include "codegen/c/dialect.h"
+
+namespace braze::codegen::c {
+namespace {
+
+/// `result name(parameters)` as one PTX instruction, whose operand %0 is the result.
+Helper instruction(const char* result, const char* name, const char* parameters, const char* ptx,
+                   const char* operands, int since = 0) {
+  return {name,
+          format("DEVICE {0} {1}({2}) {{\n  {0} y;\n  asm(\"{3};\" : {4});\n  return y;\n}}",
+                 result, name, parameters, ptx, operands),
+          since};
+}
+
+Helper unary(const char* name, const std::string& ptx) {
+  return instruction("f32", name, "f32 x", (ptx + " %0, %1").c_str(), R"("=f"(y) : "f"(x))");
+}
+
+/// A load under a predicate, or zeros. Given an `if`, the compiler moves the load down to its use
+/// under the same condition, and a thread then has only one load in flight at a time.
+Helper predicated_load(int bytes, bool constant) {
+  const char* type = bytes == 16 ? "v4.b32" : bytes == 8 ? "v2.b32" : bytes == 4 ? "b32" : "";
+  const char* registers = bytes == 16 ? "{%0, %1, %2, %3}" : bytes == 8 ? "{%0, %1}" : "%0";
+  const char* outputs = bytes == 16  ? R"("+r"(y.x), "+r"(y.y), "+r"(y.z), "+r"(y.w))"
+                        : bytes == 8 ? R"("+r"(y.x), "+r"(y.y))"
+                        : bytes == 4 ? R"("+r"(y))"
+                                     : R"("+h"(y))";
+  const int words = bytes < 4 ? 1 : bytes / 4;
+  const std::string name = format("load_{}if_bytes{}", constant ? "constant_" : "", bytes);
+  return {name, format(R"(DEVICE bytes{0} {1}(const void* address, bool wanted) {{
+  bytes{2} y = {{}};
+  asm volatile("{{ .reg .pred p; setp.ne.u32 p, %{3}, 0; @p ld.global{4}.{5} {6}, [%{7}]; }}"
+               : {8} : "l"(address), "r"((u32)wanted){9});
+  return y;
+}})",
+                       bytes, name, bytes < 2 ? 2 : bytes, words + 1, constant ? ".nc" : "",
+                       bytes < 4 ? format("u{}", 8 * bytes) : type, registers, words, outputs,
+                       constant ? "" : R"( : "memory")")};
+}
+
+std::vector<Helper> exact_helpers() {
+  const char* const from_one = R"("=h"(y) : "f"(x))";
+  const char* const from_two = R"("=r"(y) : "f"(high), "f"(low))";
+  const char* const of_two = R"("=f"(y) : "f"(a), "f"(b))";
+  return {
+      {"i64", "typedef long long i64;"},
+      {"u64", "typedef unsigned long long u64;"},
+      {"f64", "typedef double f64;"},
+      {"bytes1", "typedef u8 bytes1;"},
+      {"bytes2", "typedef u16 bytes2;"},
+      {"bytes4", "typedef u32 bytes4;"},
+      {"bytes8", "typedef uint2 bytes8;"},
+      {"bytes16", "typedef uint4 bytes16;"},
+
+      {"as_f32", "DEVICE f32 as_f32(u32 x) { return __uint_as_float(x); }"},
+      {"as_f64", "DEVICE f64 as_f64(u64 x) { return __longlong_as_double((i64)x); }"},
+      {"bits_f32", "DEVICE u32 bits_f32(f32 x) { return __float_as_uint(x); }"},
+      {"bits_f64", "DEVICE u64 bits_f64(f64 x) { return (u64)__double_as_longlong(x); }"},
+      {"toward_zero_i64", "DEVICE f32 toward_zero_i64(i64 x) { return __ll2float_rz(x); }"},
+      {"toward_zero_u64", "DEVICE f32 toward_zero_u64(u64 x) { return __ull2float_rz(x); }"},
+      {"toward_zero_f64", "DEVICE f32 toward_zero_f64(f64 x) { return __double2float_rz(x); }"},
+
+      instruction("f32", "widen_f16", "f16 x", "cvt.f32.f16 %0, %1", R"("=f"(y) : "h"(x))"),
+      instruction("f16", "narrow_f16", "f32 x", "cvt.rn.f16.f32 %0, %1", from_one),
+      instruction("bf16", "narrow_bf16", "f32 x", "cvt.rn.bf16.f32 %0, %1", from_one, 80),
+      instruction("u32", "narrow_pair_f16", "f32 low, f32 high", "cvt.rn.f16x2.f32 %0, %1, %2",
+                  from_two, 80),
+      instruction("u32", "narrow_pair_bf16", "f32 low, f32 high", "cvt.rn.bf16x2.f32 %0, %1, %2",
+                  from_two, 80),
+      instruction("f32", "max_f32", "f32 a, f32 b", "max.NaN.f32 %0, %1, %2", of_two, 80),
+      instruction("f32", "min_f32", "f32 a, f32 b", "min.NaN.f32 %0, %1, %2", of_two, 80),
+
+      // These are never fused with a multiplication. Otherwise, x * scale less the greatest of such
+      // products would not be 0 at the greatest, and for a large x its exponential would overflow.
+      {"sub_f32", "DEVICE f32 sub_f32(f32 a, f32 b) { return __fsub_rn(a, b); }"},
+      {"sub_f64", "DEVICE f64 sub_f64(f64 a, f64 b) { return __dsub_rn(a, b); }"},
+  };
+}
+
+/// Each is within 1 ulp of an f16, and most within a tenth of that, since errors add up. Results
+/// below 2^-126 may be 0. Where a formula cancels near 0, the first terms of the series take over.
+std::vector<Helper> quick_helpers() {
+  return {
+      unary("power_of_two", "ex2.approx.ftz.f32"),
+      unary("reciprocal", "rcp.approx.ftz.f32"),
+      unary("binary_log", "lg2.approx.f32"),
+      unary("quick_sqrt", "sqrt.approx.f32"),
+      unary("quick_rsqrt", "rsqrt.approx.f32"),
+      {"quick_exp", "DEVICE f32 quick_exp(f32 x) { return power_of_two(x * 1.44269504f); }"},
+      {"quick_expm1", R"(DEVICE f32 quick_expm1(f32 x) {
+  const f32 y = quick_exp(x) - 1.0f;
+  return fabs(x) < 0.0078125f ? x * (1.0f + 0.5f * x) : y;
+})"},
+      {"log_of_both", R"(DEVICE f32 log_of_both(f32 x, f32 excess) {
+  const f32 y = binary_log(x) * 0.693147181f;
+  return fabs(excess) < 0.0078125f ? excess * (1.0f - 0.5f * excess) : y;
+})"},
+      {"quick_log", "DEVICE f32 quick_log(f32 x) { return log_of_both(x, x - 1.0f); }"},
+      {"quick_log1p", "DEVICE f32 quick_log1p(f32 x) { return log_of_both(x + 1.0f, x); }"},
+      {"quick_sigmoid",
+       "DEVICE f32 quick_sigmoid(f32 x) { return reciprocal(1.0f + power_of_two(x * "
+       "-1.44269504f)); }"},
+      // tanh.approx is too coarse near -1 for the 1 + tanh(x) of a GELU.
+      {"quick_tanh", R"(DEVICE f32 quick_tanh(f32 x) {
+  const f32 y = 1.0f - 2.0f * reciprocal(1.0f + power_of_two(x * 2.88539008f));
+  return fabs(x) < 0.0078125f ? x : y;
+})"},
+      // A minimax fit of log2(erfc(a)) on [2^-7, 4], weighted to keep erf within 2e-5 and erfc,
+      // which a GELU's tail needs, within 2e-4 or the rounding of 1 - erfc. It falls for ever
+      // beyond.
+      {"quick_erf", R"(DEVICE f32 quick_erf(f32 x) {
+  const f32 a = fabs(x);
+  f32 p = -0.00252738442f * a + 0.027982479f;
+  p = p * a - 0.146885628f;
+  p = p * a - 0.919037703f;
+  p = p * a - 1.62787648f;
+  const f32 y = 1.0f - power_of_two(p * a);
+  return copysign(a < 0.0078125f ? a * 1.12837917f : y, x);
+})"},
+      // The scale keeps the divisor and its reciprocal normal. Lanes with one divisor share both.
+      {"quick_div", R"(DEVICE f32 quick_div(f32 a, f32 b) {
+  const f32 scale = fabs(b) > 8.0e37f ? 0.25f : fabs(b) < 1.2e-38f ? 16777216.0f : 1.0f;
+  return (a * scale) * reciprocal(b * scale);
+})"},
+  };
+}
+
+std::vector<Helper> helpers() {
+  std::vector<Helper> all = exact_helpers();
+  for (Helper& helper : quick_helpers()) {
+    all.push_back(std::move(helper));
+  }
+  for (int bytes = 1; bytes <= 16; bytes *= 2) {
+    all.push_back(predicated_load(bytes, false));
+    all.push_back(predicated_load(bytes, true));
+  }
+  return all;
+}
+
+}  // namespace
+
+const Dialect& cuda() {
+  static const Dialect dialect = {
+      .function_qualifiers = "static __device__ __forceinline__",
+      .entry_point = R"(extern "C" __global__ void __launch_bounds__($1))",
+      .restrict_qualifier = "__restrict__",
+      .shared_memory = "extern __shared__ __align__(16) u8 shared_memory[];",
+      .thread = "threadIdx.x",
+      .block = "blockIdx.x",
+      .blocks = "gridDim.x",
+      .barrier = "__syncthreads();",
+      .shuffle = "__shfl_xor_sync(0xffffffff, $0, $1)",
+      .helpers = helpers(),
+  };
+  return dialect;
+}
+
+}  // namespace braze::codegen::c

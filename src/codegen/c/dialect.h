@@ -1,0 +1,49 @@
+// All that differs between the C-like languages. The emitter itself names none of them.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace braze::codegen::c {
+
+/// A type or function that goes before the kernel if the kernel, or another helper, mentions it.
+///
+/// A name that ends in "_T" stands for one helper for each element type, with its text a pattern
+/// for fill(). The word DEVICE stands for the dialect's function qualifiers.
+struct Helper {
+  std::string name;
+  std::string text;
+  /// The least Target::compute_capability that can use it.
+  int since = 0;
+};
+
+struct Dialect {
+  std::string_view function_qualifiers;
+  /// What comes before the entry point's name. $0 is its threads, and $1 the launch bounds.
+  std::string_view entry_point;
+
+  std::string_view global_qualifier;
+  std::string_view shared_qualifier;
+  std::string_view restrict_qualifier;
+  /// Declares the array `shared_memory` of $0 bytes, aligned to 16.
+  std::string_view shared_memory;
+
+  std::string_view thread;
+  std::string_view block;
+  std::string_view blocks;
+  std::string_view barrier;
+  /// Of the value $0, of 32 or 64 bits, with the mask $1. Empty if there is none.
+  std::string_view shuffle;
+
+  /// Every dialect defines the element types, bytes1 to bytes16, as_f32, as_f64, bits_f32,
+  /// bits_f64, toward_zero_{i64,u64,f64}, widen_f16 and narrow_f16. It may override a portable
+  /// helper, give a `quick_` form of any f32 operation, and define load_if_bytesN and
+  /// load_constant_if_bytesN for global memory. Of two with one name, the first usable one counts.
+  std::vector<Helper> helpers;
+};
+
+const Dialect& cuda();
+const Dialect& opencl();
+
+}  // namespace braze::codegen::c

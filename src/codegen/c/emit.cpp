@@ -1,0 +1,258 @@
+#include "codegen/c/emit.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/overloaded.h"
+#include "codegen/c/memory.h"
+#include "codegen/c/operations.h"
+#include "loops/precision.h"
+#include "loops/walk.h"
+
+namespace braze::codegen::c {
+namespace {
+
+using namespace loops;
+
+class Emitter {
+ public:
+  Emitter(const Kernel& kernel, const device::Target& target, const Dialect& dialect)
+      : kernel_(kernel),
+        target_(target),
+        dialect_(dialect),
+        library_(dialect, target),
+        indices_(kernel.index_type),
+        memory_(kernel, dialect, library_, indices_, writer_),
+        approximate_(approximable_values(kernel)) {}
+
+  std::string emit() {
+    const std::string threads = std::to_string(kernel_.threads);
+    const std::string bounds =
+        kernel_.resident_blocks == 0 ? threads : format("{}, {}", threads, kernel_.resident_blocks);
+    writer_.open(format("{} {}({})", fill(dialect_.entry_point, u32, {threads, bounds}),
+                        kernel_.name, join(parameters(), ",")));
+    emit_prologue();
+    emit_block(kernel_.body);
+    writer_.close();
+    return library_.prelude(writer_.text()) + "\n" + writer_.text();
+  }
+
+ private:
+  std::vector<BufferId> buffers_in(Space space) const {
+    std::vector<BufferId> ids;
+    for (BufferId id = 0; id < kernel_.buffers.size(); ++id) {
+      if (kernel_.buffers[id].space == space) {
+        ids.push_back(id);
+      }
+    }
+    return ids;
+  }
+
+  std::string pointer_to_elements(BufferId id) const {
+    return memory_.pointer_type(id, storage_type(kernel_.buffers[id].element));
+  }
+
+  std::vector<std::string> parameters() {
+    std::vector<std::string> list;
+    for (const BufferId id : buffers_in(Space::global)) {
+      list.push_back(
+          target_.buffers_have_addresses
+              ? format("\n    {} {} {}", pointer_to_elements(id), dialect_.restrict_qualifier,
+                       memory_.name(id))
+              : format("\n    {0} base{1}, u64 offset{1}", memory_.pointer_type(id, "u8"), id));
+    }
+    for (std::size_t i = 0; i < kernel_.sizes.size(); ++i) {
+      const SizeArgument& size = kernel_.sizes[i];
+      indices_.define(size.symbol, format("p{}", i));
+      list.push_back(format("\n    {} p{}", size.type == i32 ? "u32" : "u64", i));
+    }
+    return list;
+  }
+
+  void emit_prologue() {
+    if (!target_.buffers_have_addresses) {
+      for (const BufferId id : buffers_in(Space::global)) {
+        writer_.line(format("{0} {1} {2} = ({0})(base{3} + offset{3});", pointer_to_elements(id),
+                            dialect_.restrict_qualifier, memory_.name(id), id));
+      }
+    }
+    if (!buffers_in(Space::shared).empty()) {
+      const std::int64_t bytes = std::max<std::int64_t>(kernel_.shared_bytes, 1);
+      writer_.line(fill(dialect_.shared_memory, u8, {std::to_string(bytes)}));
+    }
+
+    const auto define = [&](const Expr& symbol, const char* name, std::string_view value) {
+      indices_.define(symbol, name);
+      writer_.line(format("const {} {} = {};", indices_.type_name(), name, value));
+    };
+    define(thread_index(), "thread", dialect_.thread);
+    define(block_index(), "block", dialect_.block);
+    define(block_count(), "blocks", dialect_.blocks);
+  }
+
+  void emit_block(const Block& block) {
+    for (const Statement& statement : block) {
+      match(
+          statement.node, [&](const Let& let) { values_[let.value.id] = parts_of(let); },
+          [&](const LetIndex& let) { define_index(let.symbol, indices_.text(let.index)); },
+          [&](const LetChecked& let) {
+            const std::string& value = parts(let.value)[0];
+            define_index(let.symbol,
+                         format("(u64){0} < (u64){1} ? ({2}){0} : ({2})-1", value,
+                                indices_.exact(max(let.limit, 0)), indices_.type_name()));
+          },
+          [&](const LetQuotient& let) {
+            define_index(let.symbol, format("quotient({}, {})", indices_.text(let.dividend),
+                                            indices_.exact(let.multiplier)));
+          },
+          [&](const Store& store) {
+            memory_.store(store.access, store.value.type, parts(store.value));
+          },
+          [&](const Loop& loop) { emit_loop(loop); },
+          [&](const Branch& branch) { emit_branch(branch); },
+          [&](const Barrier&) { writer_.line(std::string(dialect_.barrier)); },
+          [&](const Allocate& allocate) { memory_.allocate(allocate.buffer); });
+    }
+  }
+
+  void define_index(const Expr& symbol, const std::string& value) {
+    writer_.line(format("const {} {} = {};", indices_.type_name(), indices_.define(symbol), value));
+  }
+
+  void emit_loop(const Loop& loop) {
+    if (loop.unroll != 0) {
+      writer_.line(format("#pragma unroll {}", loop.unroll));
+    }
+    // The variable passes its declared range as the loop ends, so nothing here may be simplified.
+    const std::string variable = indices_.define(loop.variable);
+    writer_.open(format("for ({0} {1} = {2}; {1} < {3}; {1} += {4})", indices_.type_name(),
+                        variable, indices_.text(loop.begin), indices_.exact(max(loop.end, 0)),
+                        indices_.text(loop.step)));
+    emit_block(loop.body);
+    writer_.close();
+  }
+
+  void emit_branch(const Branch& branch) {
+    writer_.open(format("if ({})", indices_.condition(branch.condition)));
+    emit_block(branch.then);
+    if (!branch.otherwise.empty()) {
+      writer_.otherwise();
+      emit_block(branch.otherwise);
+    }
+    writer_.close();
+  }
+
+  const Parts& parts(const Value& value) const { return values_.at(value.id); }
+
+  std::string lane(const Value& value, int lane) const {
+    return lane_of(value.type, parts(value), lane);
+  }
+
+  /// What only renames or repeats other values needs no variables of its own.
+  Parts parts_of(const Let& let) {
+    const Type& type = let.value.type;
+    const auto computed = [&](const Parts& expressions) {
+      return writer_.define(format("v{}", value_count_++), type, expressions);
+    };
+
+    return match(
+        let.definition,
+        [&](const Literal& constant) {
+          return from_lanes(type, Parts(type.lanes, literal(constant.value)));
+        },
+        [&](const Pack& pack) {
+          Parts lanes;
+          for (int l = 0; l < type.lanes; ++l) {
+            lanes.push_back(parts(pack.lanes[l % pack.lanes.size()])[0]);
+          }
+          return is_packed(type) ? computed(from_lanes(type, lanes)) : lanes;
+        },
+        [&](const Lane& one) { return Parts{lane(one.vector, one.lane)}; },
+        [&](const FromIndex& from) { return computed(from_index(from, type)); },
+        [&](const Apply& operation) { return computed(apply(operation, let.value)); },
+        [&](const Load& load) { return computed(memory_.load(load.access, type)); },
+        [&](const Fold& reduction) { return fold(reduction); },
+        [&](const Shuffle& exchange) { return computed({shuffle(exchange)}); });
+  }
+
+  Parts from_index(const FromIndex& from, const Type& type) const {
+    Parts lanes;
+    for (std::uint64_t l = 0; l < type.lanes; ++l) {
+      const auto offset = static_cast<std::int64_t>(l * static_cast<std::uint64_t>(from.step));
+      const std::string number = offset == 0 ? indices_.exact(from.index)
+                                             : format("((u64){} + {})", indices_.exact(from.index),
+                                                      literal(Scalar::from_integer(u64, offset)));
+      lanes.push_back(type.element == boolean ? number + " != 0"
+                                              : format("({}){}", type.element, number));
+    }
+    return lanes;
+  }
+
+  Parts apply(const Apply& apply, const Value& result) const {
+    const Type& type = apply.operands.back().type;
+    if (apply.op == ScalarOp::cast) {
+      return cast(type, parts(apply.operands[0]), result.type.element);
+    }
+
+    std::string pattern(pattern_of(apply.op, type.element));
+    if (approximate_.contains(result.id)) {
+      if (const std::string quick = format("quick_{}", apply.op); library_.has(quick)) {
+        pattern = quick + (apply.operands.size() == 1 ? "($0)" : "($0, $1)");
+      }
+    }
+
+    Parts lanes;
+    for (int l = 0; l < type.lanes; ++l) {
+      const auto operand = [&](std::size_t i) {
+        return i < apply.operands.size() ? lane(apply.operands[i], l) : "";
+      };
+      lanes.push_back(fill(pattern, type.element, {operand(0), operand(1), operand(2)}));
+    }
+    return from_lanes(result.type, std::move(lanes));
+  }
+
+  Parts fold(const Fold& fold) {
+    const DType element = fold.vector.type.element;
+    Parts lanes = parts(fold.vector);
+    for (int half = fold.vector.type.lanes / 2; half > 0; half /= 2) {
+      Parts combined;
+      for (int l = 0; l < half; ++l) {
+        combined.push_back(
+            fill(pattern_of(fold.op, element), element, {lanes[l], lanes[l + half]}));
+      }
+      lanes = writer_.define(format("v{}", value_count_++), {element, half}, combined);
+    }
+    return lanes;
+  }
+
+  std::string shuffle(const Shuffle& shuffle) const {
+    if (dialect_.shuffle.empty() || shuffle.mask >= target_.warp_size) {
+      fail(ErrorKind::unsupported, "kernel {}: {} cannot shuffle with the mask {}", kernel_.name,
+           target_.name, shuffle.mask);
+    }
+    const DType type = shuffle.value.type.element;
+    const std::string value = (size_of(type) < 4 ? "(u32)" : "") + parts(shuffle.value)[0];
+    return format("({}){}", type,
+                  fill(dialect_.shuffle, type, {value, std::to_string(shuffle.mask)}));
+  }
+
+  const Kernel& kernel_;
+  const device::Target& target_;
+  const Dialect& dialect_;
+  const Library library_;
+  Indices indices_;
+  Writer writer_;
+  Memory memory_;
+
+  const std::unordered_set<int> approximate_;
+  std::unordered_map<int, Parts> values_;
+  int value_count_ = 0;
+};
+
+}  // namespace
+
+std::string emit(const Kernel& kernel, const device::Target& target, const Dialect& dialect) {
+  return Emitter(kernel, target, dialect).emit();
+}
+
+}  // namespace braze::codegen::c

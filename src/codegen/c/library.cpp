@@ -1,0 +1,161 @@
+#include "codegen/c/library.h"
+
+#include "base/dtype.h"
+#include "base/error.h"
+
+namespace braze::codegen::c {
+namespace {
+
+const std::vector<Helper>& portable_helpers() {
+  static const std::vector<Helper> helpers = {
+      {"i8", "typedef signed char i8;"},
+      {"i16", "typedef short i16;"},
+      {"i32", "typedef int i32;"},
+      {"u8", "typedef unsigned char u8;"},
+      {"u16", "typedef unsigned short u16;"},
+      {"u32", "typedef unsigned int u32;"},
+      {"f16", "typedef unsigned short f16;"},
+      {"bf16", "typedef unsigned short bf16;"},
+      {"f32", "typedef float f32;"},
+
+      {"widen_bf16", "DEVICE f32 widen_bf16(bf16 x) { return as_f32((u32)x << 16); }"},
+      {"widen_low_bf16", "DEVICE f32 widen_low_bf16(u32 x) { return as_f32(x << 16); }"},
+      {"widen_high_bf16", "DEVICE f32 widen_high_bf16(u32 x) { return as_f32(x & 0xffff0000); }"},
+      {"widen_low_f16", "DEVICE f32 widen_low_f16(u32 x) { return widen_f16((f16)x); }"},
+      {"widen_high_f16", "DEVICE f32 widen_high_f16(u32 x) { return widen_f16((f16)(x >> 16)); }"},
+      {"narrow_bf16", R"(DEVICE bf16 narrow_bf16(f32 x) {
+  const u32 bits = bits_f32(x);
+  return (bf16)(x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+})"},
+      {"narrow_pair_T", R"(DEVICE u32 narrow_pair_$T(f32 low, f32 high) {
+  return (u32)narrow_$T(low) | (u32)narrow_$T(high) << 16;
+})"},
+      // Rounding this f32 to 16 bits gives what rounding x itself would.
+      {"round_to_odd_T", R"(DEVICE f32 round_to_odd_$T($T x) {
+  const f32 y = toward_zero_$T(x);
+  return as_f32(bits_f32(y) | (u32)(($T)y != x));
+})"},
+
+      {"sub_T", "DEVICE $T sub_$T($T a, $T b) { return a - b; }"},
+      {"max_T", "DEVICE $T max_$T($T a, $T b) { return a > b || a != a ? a : b; }"},
+      {"min_T", "DEVICE $T min_$T($T a, $T b) { return a < b || a != a ? a : b; }"},
+      // exp(-x) would overflow while the result is still above 0.
+      {"sigmoid_T", R"(DEVICE $T sigmoid_$T($T x) {
+  const $T small = exp(-fabs(x));
+  return (x < 0 ? small : 1) / (1 + small);
+})"},
+
+      // For signed integers. C leaves the least of them undefined when it is divided by -1.
+      {"trunc_div_T", R"(DEVICE $T trunc_div_$T($T a, $T b) {
+  return b == 0 ? 0 : b == -1 ? ($T)(0 - ($U)a) : a / b;
+})"},
+      {"trunc_mod_T",
+       "DEVICE $T trunc_mod_$T($T a, $T b) { return b == 0 || b == -1 ? 0 : a % b; }"},
+      {"floor_div_T", R"(DEVICE $T floor_div_$T($T a, $T b) {
+  return trunc_div_$T(a, b) - (trunc_mod_$T(a, b) != 0 && (a < 0) != (b < 0));
+})"},
+      {"floor_mod_T", R"(DEVICE $T floor_mod_$T($T a, $T b) {
+  const $T rest = trunc_mod_$T(a, b);
+  return rest != 0 && (a < 0) != (b < 0) ? rest + b : rest;
+})"},
+
+      // (x * multiplier) >> 62, from two products of 32 bits by 32.
+      {"quotient", R"(DEVICE u32 quotient(u32 x, u64 multiplier) {
+  const u32 carry = (u32)((u64)x * (u32)multiplier >> 32);
+  return (u32)(((u64)x * (u32)(multiplier >> 32) + carry) >> 30);
+})"},
+  };
+  return helpers;
+}
+
+bool is_digit(char c) {
+  return c >= '0' && c <= '9';
+}
+
+bool is_word_character(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_digit(c);
+}
+
+}  // namespace
+
+std::string fill(std::string_view pattern, DType type,
+                 std::initializer_list<std::string_view> operands) {
+  std::string text;
+  for (std::size_t mark = 0; (mark = pattern.find('$')) != std::string_view::npos;) {
+    text += pattern.substr(0, mark);
+    const char key = pattern[mark + 1];
+    pattern.remove_prefix(mark + 2);
+
+    if (key == 'T') {
+      text += to_string(type);
+    } else if (key == 'U') {
+      text += size_of(type) == 8 ? "u64" : "u32";
+    } else if (key == 'W') {
+      text += std::to_string(8 * size_of(type));
+    } else {
+      text += std::data(operands)[key - '0'];
+    }
+  }
+  return text += pattern;
+}
+
+Library::Library(const Dialect& dialect, const device::Target& target)
+    : dialect_(dialect), target_(target) {
+  for (const std::vector<Helper>* helpers : {&dialect.helpers, &portable_helpers()}) {
+    for (const Helper& helper : *helpers) {
+      if (helper.since <= target.compute_capability) {
+        helpers_.emplace(helper.name, helper.text);
+      }
+    }
+  }
+}
+
+std::string Library::prelude(std::string_view code) const {
+  std::unordered_set<std::string> seen;
+  std::string text;
+  gather(code, seen, text);
+  if (!target_.has_f64 && seen.contains("f64")) {
+    fail(ErrorKind::unsupported, "the target {} has no f64", target_.name);
+  }
+  return text;
+}
+
+std::optional<std::string> Library::definition(std::string_view name) const {
+  if (const auto found = helpers_.find(name); found != helpers_.end()) {
+    return std::string(found->second);
+  }
+
+  const std::size_t suffix = name.rfind('_') + 1;
+  const auto generic = helpers_.find(std::string(name.substr(0, suffix)) + "T");
+  if (generic == helpers_.end()) {
+    return std::nullopt;
+  }
+  const std::optional<DType> type = parse_dtype(name.substr(suffix));
+  return type ? std::optional(fill(generic->second, *type)) : std::nullopt;
+}
+
+void Library::gather(std::string_view code, std::unordered_set<std::string>& seen,
+                     std::string& text) const {
+  for (std::size_t begin = 0, end = 0; begin < code.size(); begin = end + 1) {
+    for (end = begin; end < code.size() && is_word_character(code[end]);) {
+      ++end;
+    }
+    // Most words are numbers and values, and no helper starts as those do.
+    if (end - begin < 2 || is_digit(code[begin]) || code[begin] == 'v') {
+      continue;
+    }
+    const auto [word, is_new] = seen.emplace(code.substr(begin, end - begin));
+    std::optional<std::string> helper = is_new ? definition(*word) : std::nullopt;
+    if (!helper) {
+      continue;
+    }
+
+    gather(*helper, seen, text);
+    if (constexpr std::string_view marker = "DEVICE"; helper->starts_with(marker)) {
+      helper->replace(0, marker.size(), dialect_.function_qualifiers);
+    }
+    text.append(*helper).push_back('\n');
+  }
+}
+
+}  // namespace braze::codegen::c

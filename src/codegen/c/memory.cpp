@@ -1,0 +1,262 @@
+#include "codegen/c/memory.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "loops/walk.h"
+
+namespace braze::codegen::c {
+namespace {
+
+using loops::Access;
+using loops::BufferId;
+using loops::Space;
+
+constexpr int max_chunk_bytes = 16;
+
+/// How a vector is cut into chunks, and a chunk into words of up to 32 bits.
+struct Chunk {
+  explicit Chunk(const Type& type)
+      : element_bytes(static_cast<int>(size_of(type.element))),
+        lanes(std::min(type.lanes, max_chunk_bytes / element_bytes)),
+        bytes(lanes * element_bytes),
+        words(std::max(bytes / 4, 1)) {}
+
+  /// The word of a variable that holds the byte.
+  std::string word(const std::string& variable, int byte) const {
+    return words == 1 ? variable : variable + "." + "xyzw"[byte / 4];
+  }
+
+  std::string declaration(const std::string& variable, const std::vector<std::string>& from) const {
+    return words == 1 ? format("bytes{} {} = {};", bytes, variable, from[0])
+                      : format("bytes{} {} = {{{}}};", bytes, variable, join(from));
+  }
+
+  int element_bytes;
+  int lanes;
+  int bytes;
+  int words;
+};
+
+std::string shifted(const std::string& word, const char* direction, int byte) {
+  return byte % 4 == 0 ? word : format("({} {} {})", word, direction, byte % 4 * 8);
+}
+
+/// The lanes of a chunk that is not packed.
+std::string unpack_lane(const Chunk& chunk, const std::string& variable, DType type, int lane) {
+  const int byte = lane * chunk.element_bytes;
+  const std::string bits = chunk.element_bytes == 8
+                               ? format("((u64){} << 32 | {})", chunk.word(variable, byte + 4),
+                                        chunk.word(variable, byte))
+                               : shifted(chunk.word(variable, byte), ">>", byte);
+  return type == f32 || type == f64 ? format("as_{}({})", type, bits)
+         : type == boolean          ? format("(u8){} != 0", bits)
+                                    : format("({}){}", type, bits);
+}
+
+std::vector<std::string> words_of(const Type& type, const Parts& parts, int first) {
+  const Chunk chunk(type);
+  if (is_packed(type)) {
+    return {parts.begin() + first / 2, parts.begin() + first / 2 + chunk.words};
+  }
+
+  std::vector<std::string> words(chunk.words);
+  for (int lane = 0; lane < chunk.lanes; ++lane) {
+    const int byte = lane * chunk.element_bytes;
+    const std::string& part = parts[first + lane];
+    const std::string bits = is_float(type.element)
+                                 ? format("bits_{}({})", type.element, part)
+                                 : format("(u{}){}", 8 * chunk.element_bytes, part);
+    if (chunk.element_bytes == 8) {
+      words[byte / 4] = "(u32)" + bits;
+      words[byte / 4 + 1] = format("(u32)({} >> 32)", bits);
+    } else {
+      words[byte / 4] += byte % 4 == 0 ? "" : " | ";
+      words[byte / 4] += shifted(chunk.element_bytes == 4 ? bits : "(u32)" + bits, "<<", byte);
+    }
+  }
+  return words;
+}
+
+/// Whether the access touches its first `lanes` lanes.
+Expr reaches(const Access& access, int lanes) {
+  return access.count ? both(access.condition, sym::less_equal(lanes, *access.count))
+                      : access.condition;
+}
+
+}  // namespace
+
+Memory::Memory(const loops::Kernel& kernel, const Dialect& dialect, const Library& library,
+               const Indices& indices, Writer& writer)
+    : kernel_(kernel), dialect_(dialect), library_(library), indices_(indices), writer_(writer) {
+  for (const loops::Buffer& buffer : kernel.buffers) {
+    uses_.push_back({.paired = buffer.space == Space::local && is_half(buffer.element)});
+  }
+
+  for_each_statement(kernel.body, [&](const loops::Statement& statement) {
+    if (const Access* access = access_of(statement)) {
+      const auto* store = loops::as<loops::Store>(statement);
+      const Type& type = (store ? store->value : loops::as<loops::Let>(statement)->value).type;
+      Use& use = uses_[access->buffer];
+      use.written |= store != nullptr;
+      use.paired &= is_packed(type) && access->index.divisor() % 2 == 0 && !access->count;
+    }
+  });
+}
+
+std::string Memory::name(BufferId id) const {
+  // The prefix keeps a buffer's name from being a keyword, a helper or a variable.
+  return format("b{}_{}", id, kernel_.buffers[id].name);
+}
+
+std::string Memory::pointer_type(BufferId id, const std::string& pointee) const {
+  const bool global = kernel_.buffers[id].space == Space::global;
+  return format("{}{}{}*", global ? dialect_.global_qualifier : dialect_.shared_qualifier,
+                uses_[id].written ? "" : "const ", pointee);
+}
+
+void Memory::allocate(BufferId id) {
+  const loops::Buffer& buffer = kernel_.buffers[id];
+  const std::string element = storage_type(buffer.element);
+  const std::int64_t extent = std::max<std::int64_t>(buffer.extent.value(), 1);
+
+  if (buffer.space == Space::shared) {
+    writer_.line(format("{0} const {1} = ({0})(shared_memory + {2});", pointer_type(id, element),
+                        name(id), buffer.offset));
+  } else if (uses_[id].paired) {
+    writer_.line(format("u32 {}[{}];", name(id), (extent + 1) / 2));
+  } else {
+    writer_.line(format("{} {}[{}];", element, name(id), extent));
+  }
+}
+
+std::string Memory::guard(const Expr& condition) const {
+  return condition == 1 ? "" : indices_.condition(condition);
+}
+
+std::string Memory::memory_at(const Access& access, int lane, int bytes) const {
+  return format("({})({})", pointer_type(access.buffer, format("bytes{}", bytes)),
+                indices_.address(name(access.buffer), access.index + lane));
+}
+
+std::string Memory::element_at(const Access& access, int lane) const {
+  if (kernel_.buffers[access.buffer].space != Space::local) {
+    return format("*({})", indices_.address(name(access.buffer), access.index + lane));
+  }
+  const Expr index = access.index + lane;
+  return format("{}[{}]", name(access.buffer),
+                indices_.text(uses_[access.buffer].paired ? index / 2 : index));
+}
+
+/// The helper's name, or nothing if the dialect has none for this buffer.
+std::string Memory::predicated_load(BufferId id, int bytes) const {
+  const std::string helper =
+      format("load_{}if_bytes{}", uses_[id].written ? "" : "constant_", bytes);
+  return kernel_.buffers[id].space == Space::global && library_.has(helper) ? helper : "";
+}
+
+Parts Memory::load(const Access& access, const Type& type) {
+  const Chunk chunk(type);
+  if (kernel_.buffers[access.buffer].space == Space::local ||
+      (type.lanes == 1 && reaches(access, 1) == 1)) {
+    return load_elements(access, type);
+  }
+
+  Parts parts;
+  for (int first = 0; first < type.lanes; first += chunk.lanes) {
+    load_chunk(access, type, first, parts);
+  }
+  return parts;
+}
+
+void Memory::store(const Access& access, const Type& type, const Parts& parts) {
+  if (kernel_.buffers[access.buffer].space == Space::local || type.lanes == 1) {
+    store_elements(access, type, parts);
+    return;
+  }
+  for (int first = 0; first < type.lanes; first += Chunk(type).lanes) {
+    store_chunk(access, type, first, parts);
+  }
+}
+
+Parts Memory::load_elements(const Access& access, const Type& type) const {
+  const bool paired = uses_[access.buffer].paired;
+  Parts parts;
+  for (int lane = 0; lane < type.lanes; lane += paired ? 2 : 1) {
+    const std::string wanted = guard(reaches(access, lane + 1));
+    const std::string element = element_at(access, lane);
+    parts.push_back(wanted.empty() ? element : format("{} ? {} : 0", wanted, element));
+  }
+  return paired ? parts : from_lanes(type, std::move(parts));
+}
+
+void Memory::store_elements(const Access& access, const Type& type, const Parts& parts) {
+  const bool paired = uses_[access.buffer].paired;
+  for (int lane = 0; lane < type.lanes; lane += paired ? 2 : 1) {
+    writer_.guarded(guard(reaches(access, lane + 1)),
+                    format("{} = {};", element_at(access, lane),
+                           paired ? parts[lane / 2] : lane_of(type, parts, lane)));
+  }
+}
+
+/// Where the count falls inside the chunk, writes `move(memory, byte)` for each lane below it, or
+/// for each word of a wider lane. `byte` is that memory's place in the chunk.
+template <typename Move>
+void Memory::move_cut_chunk(const Access& access, const Type& type, int first, const Move& move) {
+  const Chunk chunk(type);
+  const Expr is_cut =
+      access.count ? both(reaches(access, first + 1), less(*access.count, first + chunk.lanes)) : 0;
+  if (is_cut == 0 || chunk.lanes == 1) {
+    return;
+  }
+
+  const int unit = std::min(chunk.element_bytes, 4);
+  const std::string pointer = writer_.temporary();
+  writer_.open(format("if ({})", indices_.condition(is_cut)));
+  writer_.line(format("{} const {} = {};", pointer_type(access.buffer, format("bytes{}", unit)),
+                      pointer, memory_at(access, first, unit)));
+  for (int byte = 0; byte < chunk.bytes - chunk.element_bytes; byte += unit) {
+    const int lane = byte / chunk.element_bytes;
+    writer_.guarded(lane == 0 ? "" : indices_.compare(first + lane, "<", *access.count),
+                    move(format("{}[{}]", pointer, byte / unit), byte));
+  }
+  writer_.close();
+}
+
+void Memory::load_chunk(const Access& access, const Type& type, int first, Parts& parts) {
+  const Chunk chunk(type);
+  const std::string variable = writer_.temporary();
+  const std::string address = memory_at(access, first, chunk.bytes);
+  const std::string whole = guard(reaches(access, first + chunk.lanes));
+
+  if (whole.empty()) {
+    writer_.line(format("const bytes{} {} = *{};", chunk.bytes, variable, address));
+  } else if (const std::string helper = predicated_load(access.buffer, chunk.bytes);
+             !helper.empty()) {
+    writer_.line(format("bytes{} {} = {}({}, {});", chunk.bytes, variable, helper, address, whole));
+  } else {
+    writer_.line(chunk.declaration(variable, Parts(chunk.words, "0")));
+    writer_.guarded(whole, format("{} = *{};", variable, address));
+  }
+  move_cut_chunk(access, type, first, [&](const std::string& memory, int byte) {
+    return format("{} |= {};", chunk.word(variable, byte), shifted("(u32)" + memory, "<<", byte));
+  });
+
+  for (int lane = 0; lane < chunk.lanes; lane += is_packed(type) ? 2 : 1) {
+    parts.push_back(is_packed(type) ? chunk.word(variable, 2 * lane)
+                                    : unpack_lane(chunk, variable, type.element, lane));
+  }
+}
+
+void Memory::store_chunk(const Access& access, const Type& type, int first, const Parts& parts) {
+  const Chunk chunk(type);
+  const std::string variable = writer_.temporary();
+  writer_.line("const " + chunk.declaration(variable, words_of(type, parts, first)));
+  writer_.guarded(guard(reaches(access, first + chunk.lanes)),
+                  format("*{} = {};", memory_at(access, first, chunk.bytes), variable));
+  move_cut_chunk(access, type, first, [&](const std::string& memory, int byte) {
+    return format("{} = {};", memory, shifted(chunk.word(variable, byte), ">>", byte));
+  });
+}
+
+}  // namespace braze::codegen::c

@@ -1,0 +1,21 @@
+#include "codegen/emit.h"
+
+#include "base/error.h"
+#include "codegen/c/emit.h"
+#include "codegen/llvm/emit.h"
+
+namespace braze::codegen {
+
+std::string emit(const loops::Kernel& kernel, const device::Target& target) {
+  switch (target.dialect) {
+    case device::Dialect::llvm:
+      return emit_llvm(kernel, target);
+    case device::Dialect::cuda:
+      return c::emit(kernel, target, c::cuda());
+    case device::Dialect::opencl:
+      return c::emit(kernel, target, c::opencl());
+  }
+  unreachable();
+}
+
+}  // namespace braze::codegen

@@ -16,10 +16,9 @@ enum class Priority : std::uint8_t {
 class CompileQueue {
  public:
   explicit CompileQueue(int threads);
-  /// Drops the work that has not started and waits for the rest.
   ~CompileQueue();
 
-  /// The one that all devices share. It stops as a destructor would when the process exits, before
+  /// The one that all devices share. It stops when the process exits, before
   /// the compilers' libraries are torn down. A fork waits for the running work, and then both
   /// processes go on with the pending work: the child, from its next submit or wait.
   static CompileQueue& shared();
@@ -29,6 +28,10 @@ class CompileQueue {
 
   /// Returns when no work is pending or running.
   void wait_until_idle();
+
+  /// Drops the work that has not started and waits for the rest, as the destructor does. From then
+  /// on, urgent work runs on the thread that submits it, and background work is dropped.
+  void stop();
 
  private:
   class Workers;

@@ -27,7 +27,7 @@ class Context {
   /// The kernel whose symbol is `entry`, or which is that one of the source's instantiations: from
   /// memory, else from the disk cache, else from the compiler, on the calling thread. Threads that
   /// ask for one source share one compile; different sources compile in parallel. A compile is
-  /// logged, and a source that is not yet in memory is dumped.
+  /// logged, and the source is dumped.
   std::shared_ptr<device::Function> function(const device::Source& source,
                                              const std::string& entry) {
     return compile(source, entry).function;

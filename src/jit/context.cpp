@@ -1,0 +1,143 @@
+#include "jit/context.h"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "jit/counters.h"
+#include "jit/digest.h"
+#include "jit/disk_cache.h"
+#include "jit/fork_guard.h"
+#include "jit/replay.h"
+#include "jit/source_key.h"
+
+namespace braze::jit {
+namespace {
+
+struct Loaded {
+  std::shared_ptr<device::Module> module;
+  std::vector<std::string> symbols;
+  std::string log;
+};
+
+DiskCache::Record to_record(const device::Binary& binary) {
+  DiskCache::Record record = {binary.bytes, binary.log};
+  record.insert(record.end(), binary.symbols.begin(), binary.symbols.end());
+  return record;
+}
+
+device::Binary from_record(DiskCache::Record record) {
+  return {.bytes = std::move(record.at(0)),
+          .symbols = {record.begin() + 2, record.end()},
+          .log = std::move(record.at(1))};
+}
+
+Loaded load(device::Device& device, const device::Binary& binary) {
+  return {device.load(binary), binary.symbols, binary.log};
+}
+
+std::optional<Loaded> load_from_disk(device::Device& device, const std::string& disk_key) {
+  std::optional<DiskCache::Record> record = DiskCache::current()->find(disk_key);
+  if (!record || record->size() < 2) {
+    return std::nullopt;
+  }
+
+  try {
+    Loaded loaded = load(device, from_record(std::move(*record)));
+    counters().cache_hits.add();
+    return loaded;
+  } catch (const Error& error) {
+    log_line(braze::format("{} rejected a cached kernel: {}", device.name(), error.what()));
+    return std::nullopt;
+  }
+}
+
+device::Binary run_compiler(device::Device& device, const device::Source& source,
+                            const std::string& entry) {
+  const auto start = std::chrono::steady_clock::now();
+  device::Binary binary = device.compiler().compile(source);
+  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+
+  counters().compiles.add();
+  log_line(braze::format("compiled {} for {} in {:.0f} ms", entry, device.name(), time.count()));
+  return binary;
+}
+
+Loaded fetch(device::Device& device, const device::Source& source, const std::string& entry,
+             const std::string& key) {
+  const std::string disk_key = Digest().add(device.compiler().identity()).add(key).hex();
+  if (std::optional<Loaded> loaded = load_from_disk(device, disk_key)) {
+    return std::move(*loaded);
+  }
+
+  const device::Binary binary = run_compiler(device, source, entry);
+  Loaded loaded = load(device, binary);
+  // If a header was saved meanwhile, there is no telling which version the compiler read.
+  if (source_key(source) == key) {
+    DiskCache::current()->store(disk_key, to_record(binary));
+  }
+  return loaded;
+}
+
+Compiled find_entry(const Loaded& loaded, const device::Source& source, const std::string& entry) {
+  const std::size_t index =
+      std::ranges::find(source.instantiations, entry) - source.instantiations.begin();
+  const std::string& symbol = index < loaded.symbols.size() ? loaded.symbols[index] : entry;
+  return {loaded.module->function(symbol), loaded.log};
+}
+
+}  // namespace
+
+/// Modules stay loaded: work that is queued, or captured in a caller's graph, may still run them.
+class Context::Modules {
+ public:
+  /// Only the threads that want this very source wait on its mutex.
+  struct Slot {
+    std::mutex mutex;
+    std::optional<Loaded> loaded;
+    std::map<std::string, Compiled> kernels;
+  };
+
+  Slot& slot(const std::string& key) {
+    const std::scoped_lock lock(mutex_);
+    return slots_[key];
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, Slot> slots_;
+};
+
+Context::Context(std::unique_ptr<device::Device> device)
+    : device_(std::move(device)), modules_(std::make_unique<Modules>()) {}
+
+Context::~Context() = default;
+
+Compiled Context::compile(const device::Source& source, const std::string& entry) {
+  const ForkGuard guard;
+  if (dumping()) {
+    dump_source(*device_, source, entry);
+  }
+
+  const std::optional<std::string> key = source_key(source);
+  if (!key) {
+    log_line(braze::format("{} is not cached: it includes a file that a macro names", entry));
+    return find_entry(load(*device_, run_compiler(*device_, source, entry)), source, entry);
+  }
+
+  Modules::Slot& slot = modules_->slot(*key);
+  const std::scoped_lock lock(slot.mutex);
+  if (!slot.loaded) {
+    slot.loaded = fetch(*device_, source, entry, *key);
+  }
+  if (!slot.kernels.contains(entry)) {
+    slot.kernels.emplace(entry, find_entry(*slot.loaded, source, entry));
+  }
+  return slot.kernels.at(entry);
+}
+
+}  // namespace braze::jit

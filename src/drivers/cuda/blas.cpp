@@ -1,0 +1,222 @@
+// cuBLAS is column-major, and a row-major matrix read that way is its transpose. So c = a b is
+// asked for as c' = b' a', with b as the library's first operand and a as its second.
+#include "drivers/cuda/blas.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/shared_library.h"
+#include "drivers/cuda/stream.h"
+#include "drivers/cuda/toolkit.h"
+
+namespace braze::cuda {
+namespace {
+
+/// What the cuBLAS manual recommends for Hopper. Only what an algorithm needs is allocated.
+constexpr std::uint64_t most_workspace_bytes = std::uint64_t{32} << 20;
+/// The alignment that cuBLASLt assumes unless it is told of a smaller one.
+constexpr Address full_alignment = 256;
+/// A plan takes about a kilobyte.
+constexpr std::size_t plans_per_generation = 4096;
+/// Some of the library's kernels put the batch on the grid's z axis.
+constexpr std::int64_t longest_batch = 65535;
+
+int blas_type(DType type) {
+  switch (type) {
+    case f16:
+      return blas_f16;
+    case bf16:
+      return blas_bf16;
+    case f32:
+      return blas_f32;
+    case f64:
+      return blas_f64;
+    default:
+      fail(ErrorKind::unsupported, "cuBLASLt does not multiply matrices of {}", type);
+  }
+}
+
+/// The bytes of one matrix of a, of b and of c.
+std::array<std::size_t, 3> matrix_bytes(const device::Matmul& product) {
+  const std::size_t element = size_of(product.type);
+  return {product.m * product.k * element, product.k * product.n * element,
+          product.m * product.n * element};
+}
+
+/// What every matrix of a, of b and of c is aligned to.
+std::array<std::uint32_t, 3> alignments(const device::Matmul& product) {
+  const std::array places = {product.a, product.b, product.c};
+  std::array<std::uint32_t, 3> result{};
+  for (std::size_t index = 0; index < places.size(); ++index) {
+    const Address step = product.batch > 1 ? matrix_bytes(product)[index] : 0;
+    const Address bits = address_of(places[index]) | step | full_alignment;
+    result[index] = bits & (~bits + 1);
+  }
+  return result;
+}
+
+template <typename Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Result (*)(Handle)>;
+
+void check(const CublasApi& api, Result result) {
+  if (result != success) {
+    fail(result == blas_out_of_memory ? ErrorKind::out_of_memory : ErrorKind::device,
+         "cuBLASLt failed: {}", api.get_status_name(result));
+  }
+}
+
+}  // namespace
+
+CublasApi::CublasApi(int major) {
+  const SharedLibrary library("cuBLASLt", library_names("libcublasLt", major));
+  BRAZE_CUBLAS_FUNCTIONS(BRAZE_BIND_FUNCTION)
+  file = file_holding(reinterpret_cast<const void*>(matmul));
+}
+
+/// The library's descriptions of one kind of product, and the algorithm that it chose.
+class Blas::Plan {
+ public:
+  Plan(const CublasApi& api, BlasHandle handle, const device::Matmul& product)
+      : api_(api),
+        handle_(handle),
+        operation_(operation(product)),
+        a_(layout(product, product.m, product.k, product.a_transposed)),
+        b_(layout(product, product.k, product.n, product.b_transposed)),
+        c_(layout(product, product.m, product.n, false)) {
+    int found = 0;
+    check(api, api.get_heuristic(handle, operation_.get(), b_.get(), a_.get(), c_.get(), c_.get(),
+                                 preference(product).get(), 1, &choice_, &found));
+    if (found == 0) {
+      fail(ErrorKind::unsupported, "cuBLASLt has no algorithm for {} [{}, {}] times [{}, {}]",
+           product.type, product.m, product.k, product.k, product.n);
+    }
+  }
+
+  void run(const device::Matmul& product, Stream& stream) const {
+    // Like any other buffer of the stream's, it can be released as soon as the work is queued.
+    const std::shared_ptr<device::Buffer> workspace =
+        choice_.workspace_bytes > 0 ? stream.allocate(choice_.workspace_bytes) : nullptr;
+    const auto pointer = [](device::Place place) {
+      return reinterpret_cast<void*>(address_of(place));
+    };
+    const auto multiply = [&](auto one, auto zero) {
+      return api_.matmul(handle_, operation_.get(), &one, pointer(product.b), b_.get(),
+                         pointer(product.a), a_.get(), &zero, pointer(product.c), c_.get(),
+                         pointer(product.c), c_.get(), &choice_.algorithm,
+                         workspace ? workspace->address() : nullptr, choice_.workspace_bytes,
+                         stream.handle());
+    };
+    check(api_, product.type == f64 ? multiply(1.0, 0.0) : multiply(1.0F, 0.0F));
+  }
+
+ private:
+  /// The library checks the size of each value, so its type matters.
+  template <typename Value, typename Handle>
+  void set(Result (*setter)(Handle, int, const void*, std::size_t), Handle handle, int attribute,
+           std::type_identity_t<Value> value) const {
+    check(api_, setter(handle, attribute, &value, sizeof value));
+  }
+
+  Owned<OperationHandle> operation(const device::Matmul& product) const {
+    // compute_f32 rules TF32 out: that has a compute type of its own.
+    OperationHandle handle = nullptr;
+    check(api_, api_.operation_create(&handle, product.type == f64 ? compute_f64 : compute_f32,
+                                      blas_type(compute_type(product.type))));
+    Owned<OperationHandle> owned(handle, api_.operation_destroy);
+
+    set<std::int32_t>(api_.operation_set, handle, operation_transpose_a,
+                      product.b_transposed ? transposed : as_stored);
+    set<std::int32_t>(api_.operation_set, handle, operation_transpose_b,
+                      product.a_transposed ? transposed : as_stored);
+    return owned;
+  }
+
+  Owned<LayoutHandle> layout(const device::Matmul& product, std::int64_t rows, std::int64_t columns,
+                             bool stored_transposed) const {
+    if (stored_transposed) {
+      std::swap(rows, columns);
+    }
+    LayoutHandle handle = nullptr;
+    check(api_, api_.layout_create(&handle, blas_type(product.type), columns, rows, columns));
+    Owned<LayoutHandle> owned(handle, api_.layout_destroy);
+
+    if (product.batch > 1) {
+      set<std::int32_t>(api_.layout_set, handle, layout_batch_count, product.batch);
+      set<std::int64_t>(api_.layout_set, handle, layout_batch_stride, rows * columns);
+    }
+    return owned;
+  }
+
+  Owned<PreferenceHandle> preference(const device::Matmul& product) const {
+    PreferenceHandle handle = nullptr;
+    check(api_, api_.preference_create(&handle));
+    Owned<PreferenceHandle> owned(handle, api_.preference_destroy);
+
+    set<std::uint64_t>(api_.preference_set, handle, prefer_workspace_bytes, most_workspace_bytes);
+    // The other ways of splitting k keep the partial sums in the output's type.
+    set<std::uint32_t>(api_.preference_set, handle, prefer_reductions,
+                       is_half(product.type) ? reduce_in_compute_type : reduce_in_any_way);
+    const auto [a, b, c] = alignments(product);
+    set<std::uint32_t>(api_.preference_set, handle, prefer_alignment_a, b);
+    set<std::uint32_t>(api_.preference_set, handle, prefer_alignment_b, a);
+    set<std::uint32_t>(api_.preference_set, handle, prefer_alignment_c, c);
+    set<std::uint32_t>(api_.preference_set, handle, prefer_alignment_d, c);
+    return owned;
+  }
+
+  const CublasApi& api_;
+  BlasHandle handle_;
+  Owned<OperationHandle> operation_;
+  Owned<LayoutHandle> a_;
+  Owned<LayoutHandle> b_;
+  Owned<LayoutHandle> c_;
+  Heuristic choice_{};
+};
+
+std::shared_ptr<const Blas::Plan> Blas::plan_for(const device::Matmul& product) {
+  const auto [a, b, c] = alignments(product);
+  const Key key = {product.m,
+                   product.n,
+                   product.k,
+                   product.batch,
+                   static_cast<int>(product.type),
+                   product.a_transposed,
+                   product.b_transposed,
+                   a,
+                   b,
+                   c};
+
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = recent_.find(key); found != recent_.end()) {
+    return found->second;
+  }
+
+  const Gpu::OutsideCapture current(gpu_);
+  if (handle_ == nullptr) {
+    check(*api_, api_->create(&handle_));
+  }
+  const auto old = older_.find(key);
+  auto plan = old != older_.end() ? old->second : std::make_shared<Plan>(*api_, handle_, product);
+  if (recent_.size() == plans_per_generation) {
+    older_ = std::exchange(recent_, {});
+  }
+  recent_.emplace(key, plan);
+  return plan;
+}
+
+void Blas::matmul(const device::Matmul& product, Stream& stream) {
+  const Gpu::Current current(gpu_);
+  const auto [a_bytes, b_bytes, c_bytes] = matrix_bytes(product);
+  for (std::int64_t done = 0; done < product.batch; done += longest_batch) {
+    device::Matmul part = product;
+    part.batch = std::min(product.batch - done, longest_batch);
+    part.a.offset += done * a_bytes;
+    part.b.offset += done * b_bytes;
+    part.c.offset += done * c_bytes;
+    plan_for(part)->run(part, stream);
+  }
+}
+
+}  // namespace braze::cuda

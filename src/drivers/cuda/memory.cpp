@@ -1,0 +1,162 @@
+#include "drivers/cuda/memory.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+
+namespace braze::cuda {
+namespace {
+
+/// What cuMemAlloc rounds up to in any case.
+constexpr std::size_t smallest_block = 512;
+/// Sizes are rounded up to one of eight steps between powers of two, which wastes an eighth at
+/// most, and lets shapes that vary a little reuse one block.
+constexpr std::size_t steps_per_doubling = 8;
+/// A request takes a free block of up to this many times its size rather than allocate.
+constexpr std::size_t loosest_fit = 2;
+/// Far beyond any device, and far from overflowing.
+constexpr std::size_t largest_block = std::size_t{1} << 56;
+
+std::size_t block_size(std::size_t bytes) {
+  bytes = std::clamp(bytes, smallest_block, largest_block);
+  const std::size_t step = std::max(std::bit_floor(bytes) / steps_per_doubling, smallest_block);
+  return (bytes + step - 1) & ~(step - 1);
+}
+
+class PooledBuffer final : public device::Buffer {
+ public:
+  PooledBuffer(Block block, std::size_t bytes, std::shared_ptr<Pool> pool)
+      : block_(block), bytes_(bytes), pool_(std::move(pool)) {}
+  PooledBuffer(const PooledBuffer&) = delete;
+  PooledBuffer& operator=(const PooledBuffer&) = delete;
+  ~PooledBuffer() override { pool_->give(block_); }
+
+  std::size_t size() const override { return bytes_; }
+  void* address() const override { return reinterpret_cast<void*>(block_.address); }
+
+ private:
+  Block block_;
+  std::size_t bytes_;
+  std::shared_ptr<Pool> pool_;
+};
+
+class ForeignBuffer final : public device::Buffer {
+ public:
+  ForeignBuffer(void* address, std::size_t bytes, std::shared_ptr<const void> owner)
+      : address_(address), bytes_(bytes), owner_(std::move(owner)) {}
+
+  std::size_t size() const override { return bytes_; }
+  void* address() const override { return address_; }
+
+ private:
+  void* address_;
+  std::size_t bytes_;
+  std::shared_ptr<const void> owner_;
+};
+
+}  // namespace
+
+Pool::~Pool() {
+  if (parent_) {
+    for (const Block& block : take_all()) {
+      parent_->give(block);
+    }
+  }
+}
+
+std::optional<Block> Pool::take(std::size_t bytes) {
+  std::unique_lock lock(mutex_);
+  for (auto entry = free_by_size_.lower_bound(bytes);
+       entry != free_by_size_.end() && entry->first <= loosest_fit * bytes; ++entry) {
+    if (auto& [size, addresses] = *entry; !addresses.empty()) {
+      const Block block = {addresses.back(), size};
+      addresses.pop_back();
+      return block;
+    }
+  }
+  lock.unlock();
+  return parent_ ? parent_->take(bytes) : std::nullopt;
+}
+
+void Pool::give(Block block) {
+  const std::scoped_lock lock(mutex_);
+  free_by_size_[block.bytes].push_back(block.address);
+}
+
+std::vector<Block> Pool::take_all() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Block> blocks;
+  for (const auto& [size, addresses] : free_by_size_) {
+    for (const Address address : addresses) {
+      blocks.push_back({address, size});
+    }
+  }
+  free_by_size_.clear();
+  return blocks;
+}
+
+Allocator::Allocator(const Gpu& gpu)
+    : gpu_(gpu), idle_(std::make_shared<Pool>(nullptr)), pools_{idle_} {}
+
+std::shared_ptr<Pool> Allocator::make_stream_pool() {
+  auto pool = std::make_shared<Pool>(idle_);
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(pools_, [](const std::weak_ptr<Pool>& old) { return old.expired(); });
+  pools_.push_back(pool);
+  return pool;
+}
+
+std::shared_ptr<device::Buffer> Allocator::allocate(std::size_t bytes, std::shared_ptr<Pool> pool) {
+  gpu_.api().check_not_forked();
+  const std::optional<Block> cached = pool->take(block_size(bytes));
+  return std::make_shared<PooledBuffer>(cached ? *cached : fresh_block(bytes), bytes,
+                                        std::move(pool));
+}
+
+Block Allocator::fresh_block(std::size_t bytes) {
+  const Gpu::OutsideCapture current(gpu_);
+  Block block = {0, block_size(bytes)};
+  Result result = gpu_.api().memory_allocate(&block.address, block.bytes);
+  if (result == error_out_of_memory) {
+    trim();
+    // The rounding may be all that does not fit.
+    block.bytes = std::max(bytes, smallest_block);
+    result = gpu_.api().memory_allocate(&block.address, block.bytes);
+  }
+
+  if (result == error_out_of_memory) {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    gpu_.api().memory_get_info(&free, &total);
+    fail(ErrorKind::out_of_memory, "{}: cannot allocate {} bytes: {} of {} are free", gpu_.name(),
+         bytes, free, total);
+  }
+  gpu_.check(result, "allocate memory");
+  return block;
+}
+
+void Allocator::trim() {
+  const Gpu::OutsideCapture current(gpu_);
+  std::vector<Block> blocks;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const std::weak_ptr<Pool>& entry : pools_) {
+      if (const std::shared_ptr<Pool> pool = entry.lock()) {
+        std::ranges::copy(pool->take_all(), std::back_inserter(blocks));
+      }
+    }
+  }
+
+  gpu_.check(gpu_.api().context_synchronize(), "wait for the device");
+  for (const Block& block : blocks) {
+    gpu_.check(gpu_.api().memory_free(block.address), "free memory");
+  }
+}
+
+std::shared_ptr<device::Buffer> foreign_buffer(void* address, std::size_t bytes,
+                                               std::shared_ptr<const void> owner) {
+  return std::make_shared<ForeignBuffer>(address, bytes, std::move(owner));
+}
+
+}  // namespace braze::cuda

@@ -1,0 +1,240 @@
+#include "drivers/cuda/stream.h"
+
+#include <array>
+#include <tuple>
+#include <vector>
+
+#include "base/error.h"
+#include "drivers/cuda/blas.h"
+#include "drivers/cuda/module.h"
+
+namespace braze::cuda {
+namespace {
+
+class Event final : public device::Event {
+ public:
+  explicit Event(const Gpu& gpu) : gpu_(gpu) {
+    gpu.check(gpu.api().event_create(&handle_, 0), "create an event");
+  }
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  ~Event() override {
+    gpu_.release([&] { gpu_.api().event_destroy(handle_); });
+  }
+
+  EventHandle handle() const { return handle_; }
+
+  void wait() override {
+    const Gpu::Current current(gpu_);
+    gpu_.check(gpu_.api().event_synchronize(handle_), "finish the work before an event");
+  }
+
+  double seconds_since(const device::Event& start) override {
+    const Gpu::Current current(gpu_);
+    float milliseconds = 0;
+    gpu_.check(gpu_.api().event_elapsed_time(&milliseconds,
+                                             static_cast<const Event&>(start).handle_, handle_),
+               "time two events");
+    return milliseconds / 1e3;
+  }
+
+ private:
+  const Gpu& gpu_;
+  EventHandle handle_ = nullptr;
+};
+
+/// The array of pointers to values that the driver takes. A usual launch allocates nothing.
+class Parameters {
+ public:
+  explicit Parameters(std::span<const device::Argument> arguments) {
+    Address* addresses = few_addresses_.data();
+    if (arguments.size() > few) {
+      many_addresses_.resize(arguments.size());
+      many_pointers_.resize(arguments.size());
+      addresses = many_addresses_.data();
+    }
+
+    void** pointers = data();
+    for (std::size_t index = 0; index < arguments.size(); ++index) {
+      if (const device::Argument& argument = arguments[index]; argument.place.buffer != nullptr) {
+        addresses[index] = address_of(argument.place);
+        pointers[index] = &addresses[index];
+      } else {
+        pointers[index] = const_cast<void*>(argument.value);
+      }
+    }
+  }
+
+  void** data() { return many_pointers_.empty() ? few_pointers_.data() : many_pointers_.data(); }
+
+ private:
+  static constexpr std::size_t few = 64;
+
+  std::array<Address, few> few_addresses_;
+  std::array<void*, few> few_pointers_;
+  std::vector<Address> many_addresses_;
+  std::vector<void*> many_pointers_;
+};
+
+/// A number that does not fit becomes one that the driver refuses, rather than wrapping round.
+unsigned narrow(std::int64_t number) {
+  return number < 0 || number > UINT32_MAX ? UINT32_MAX : static_cast<unsigned>(number);
+}
+
+Result launch_in_clusters(const CudaApi& api, FunctionHandle function, LaunchConfig config,
+                          const std::array<std::int64_t, 3>& cluster, void** parameters) {
+  LaunchAttribute attribute = {launch_cluster_extents,
+                               {narrow(cluster[0]), narrow(cluster[1]), narrow(cluster[2])}};
+  config.attributes = &attribute;
+  config.attribute_count = 1;
+  return api.launch_with_attributes(&config, function, parameters, nullptr);
+}
+
+}  // namespace
+
+Stream::Stream(const Services& services, StreamHandle handle)
+    : gpu_(services.gpu),
+      api_(gpu_.api()),
+      allocator_(services.allocator),
+      blas_(services.blas),
+      handle_(handle),
+      pool_(allocator_.make_stream_pool()) {}
+
+Stream::Stream(const Services& services) : Stream(services, nullptr) {
+  const Gpu::OutsideCapture current(gpu_);
+  gpu_.check(api_.stream_create(&handle_, stream_non_blocking), "create a stream");
+  owned_ = true;
+}
+
+Stream::~Stream() {
+  if (owned_) {
+    gpu_.release([&] {
+      // Its memory is about to be anyone's.
+      api_.stream_synchronize(handle_);
+      api_.stream_destroy(handle_);
+    });
+  }
+}
+
+Stream::Capture Stream::capture() const {
+  Capture capture;
+  // The legacy default stream cannot be captured.
+  if (reinterpret_cast<std::uintptr_t>(handle_) > legacy_stream) {
+    const Gpu::Current current(gpu_);
+    gpu_.check(api_.stream_get_capture_info(handle_, &capture.status, &capture.id, &capture.graph,
+                                            nullptr, nullptr),
+               "examine a stream");
+  }
+  return capture;
+}
+
+std::shared_ptr<Pool> Stream::pool_of(const Capture& capture) {
+  const std::scoped_lock lock(capture_mutex_);
+  if (std::shared_ptr<Pool> pool = capture_pool_.lock(); pool && capture_id_ == capture.id) {
+    return pool;
+  }
+
+  // The driver drops the graph's reference when the graph and all its launches are gone.
+  using Reference = std::shared_ptr<Pool>;
+  const Gpu::Current current(gpu_);
+  auto pool = std::make_shared<Pool>(pool_);
+  auto reference = std::make_unique<Reference>(pool);
+  const auto drop = [](void* held) { delete static_cast<Reference*>(held); };
+  UserObjectHandle object = nullptr;
+  gpu_.check(api_.user_object_create(&object, reference.get(), drop, 1, user_object_no_sync),
+             "reserve memory for a graph");
+  std::ignore = reference.release();
+  gpu_.check(api_.graph_retain_user_object(capture.graph, object, 1, user_object_move),
+             "reserve memory for a graph");
+
+  capture_id_ = capture.id;
+  capture_pool_ = pool;
+  return pool;
+}
+
+std::shared_ptr<device::Buffer> Stream::allocate(std::size_t bytes) {
+  const Capture now = capture();
+  return allocator_.allocate(bytes, now.status == capture_status_active ? pool_of(now) : pool_);
+}
+
+void Stream::launch(const device::Function& function, const device::LaunchShape& shape,
+                    std::span<const device::Argument> arguments) {
+  const auto& kernel = static_cast<const Function&>(function);
+  const Gpu::Current current(gpu_);
+  kernel.allow_dynamic_shared(shape.shared_bytes);
+
+  Parameters parameters(arguments);
+  const LaunchConfig config = {
+      .grid = {narrow(shape.grid[0]), narrow(shape.grid[1]), narrow(shape.grid[2])},
+      .block = {narrow(shape.block[0]), narrow(shape.block[1]), narrow(shape.block[2])},
+      .shared_bytes = narrow(shape.shared_bytes),
+      .stream = handle_};
+  const Result result =
+      shape.cluster[0] * shape.cluster[1] * shape.cluster[2] > 1
+          ? launch_in_clusters(api_, kernel.handle(), config, shape.cluster, parameters.data())
+          : api_.launch(kernel.handle(), config.grid[0], config.grid[1], config.grid[2],
+                        config.block[0], config.block[1], config.block[2], config.shared_bytes,
+                        handle_, parameters.data(), nullptr);
+  if (result != success) {
+    gpu_.check(result, braze::format("launch {} as {} blocks of {} threads with {} shared bytes",
+                                     kernel.name(), join(shape.grid, "x"), join(shape.block, "x"),
+                                     shape.shared_bytes));
+  }
+}
+
+void Stream::matmul(const device::Matmul& product) {
+  if (blas_ == nullptr) {
+    fail(ErrorKind::unavailable, "{}: cannot multiply matrices without cuBLASLt", gpu_.name());
+  }
+  blas_->matmul(product, *this);
+}
+
+void Stream::upload(device::Place destination, const void* source, std::size_t bytes) {
+  upload_async(destination, source, bytes);
+  synchronize();
+}
+
+void Stream::download(void* destination, device::Place source, std::size_t bytes) {
+  download_async(destination, source, bytes);
+  synchronize();
+}
+
+void Stream::upload_async(device::Place destination, const void* source, std::size_t bytes) {
+  const Gpu::Current current(gpu_);
+  gpu_.check(api_.upload(address_of(destination), source, bytes, handle_), "copy from the host");
+}
+
+void Stream::download_async(void* destination, device::Place source, std::size_t bytes) {
+  const Gpu::Current current(gpu_);
+  gpu_.check(api_.download(destination, address_of(source), bytes, handle_), "copy to the host");
+}
+
+void Stream::copy(device::Place destination, device::Place source, std::size_t bytes) {
+  const Gpu::Current current(gpu_);
+  gpu_.check(api_.copy(address_of(destination), address_of(source), bytes, handle_), "copy memory");
+}
+
+void Stream::zero(device::Place destination, std::size_t bytes) {
+  const Gpu::Current current(gpu_);
+  gpu_.check(api_.fill(address_of(destination), 0, bytes, handle_), "clear memory");
+}
+
+std::unique_ptr<device::Event> Stream::record() {
+  const Gpu::Current current(gpu_);
+  auto event = std::make_unique<Event>(gpu_);
+  gpu_.check(api_.event_record(event->handle(), handle_), "record an event");
+  return event;
+}
+
+void Stream::wait(device::Event& event) {
+  const Gpu::Current current(gpu_);
+  gpu_.check(api_.stream_wait_event(handle_, static_cast<Event&>(event).handle(), 0),
+             "wait for an event");
+}
+
+void Stream::synchronize() {
+  const Gpu::Current current(gpu_);
+  gpu_.check(api_.stream_synchronize(handle_), "finish a stream's work");
+}
+
+}  // namespace braze::cuda

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+#include "device/device.h"
+#include "drivers/cuda/gpu.h"
+#include "drivers/cuda/memory.h"
+
+namespace braze::cuda {
+
+class Blas;
+
+/// What the streams of one device share.
+struct Services {
+  const Gpu& gpu;
+  Allocator& allocator;
+  /// Null without cuBLASLt.
+  Blas* blas;
+};
+
+class Stream final : public device::Stream {
+ public:
+  /// A new stream, which does not wait for the legacy default stream.
+  explicit Stream(const Services& services);
+  /// Someone else's.
+  Stream(const Services& services, StreamHandle handle);
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream() override;
+
+  StreamHandle handle() const { return handle_; }
+
+  /// During a capture the memory belongs to the graph, whose every replay will use it: it serves
+  /// nothing outside the graph until the graph is destroyed.
+  std::shared_ptr<device::Buffer> allocate(std::size_t bytes);
+
+  void launch(const device::Function& function, const device::LaunchShape& shape,
+              std::span<const device::Argument> arguments) override;
+  void matmul(const device::Matmul& product) override;
+
+  void upload(device::Place destination, const void* source, std::size_t bytes) override;
+  void download(void* destination, device::Place source, std::size_t bytes) override;
+  void upload_async(device::Place destination, const void* source, std::size_t bytes) override;
+  void download_async(void* destination, device::Place source, std::size_t bytes) override;
+  void copy(device::Place destination, device::Place source, std::size_t bytes) override;
+  void zero(device::Place destination, std::size_t bytes) override;
+
+  std::unique_ptr<device::Event> record() override;
+  void wait(device::Event& event) override;
+  void synchronize() override;
+
+  bool capturing() override { return capture().status != capture_status_none; }
+  void* native_handle() const override { return handle_; }
+
+ private:
+  struct Capture {
+    int status = capture_status_none;
+    std::uint64_t id = 0;
+    GraphHandle graph = nullptr;
+  };
+
+  Capture capture() const;
+  std::shared_ptr<Pool> pool_of(const Capture& capture);
+
+  const Gpu& gpu_;
+  const CudaApi& api_;
+  Allocator& allocator_;
+  Blas* blas_;
+  StreamHandle handle_;
+  bool owned_ = false;
+  std::shared_ptr<Pool> pool_;
+
+  std::mutex capture_mutex_;
+  std::uint64_t capture_id_ = 0;
+  std::weak_ptr<Pool> capture_pool_;
+};
+
+}  // namespace braze::cuda

@@ -3,6 +3,8 @@
 namespace braze::tools {
 
 // Each subcommand is declared here, as `void add_name(Command& braze);`, and defined in name.cpp.
+void add_cache(Command& braze);
+void add_devices(Command& braze);
 
 }  // namespace braze::tools
 
@@ -10,6 +12,8 @@ int main(int count, char** arguments) {
   using namespace braze::tools;
 
   Command braze("braze", "A fusion compiler and kernel runtime", BRAZE_VERSION);
+  add_devices(braze);
+  add_cache(braze);
 
   return braze.main(count, arguments);
 }

@@ -1,6 +1,7 @@
 // All of the kernel runtime: what the braze::jit library provides.
 #pragma once
 
+#include "braze/cache.h"
 #include "braze/device.h"
 #include "braze/dtype.h"
 #include "braze/error.h"

@@ -15,9 +15,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/fork_guard.h"
 #include "base/format.h"
 #include "base/log.h"
-#include "jit/fork_guard.h"
 
 namespace braze::jit {
 namespace {

@@ -7,11 +7,11 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/fork_guard.h"
 #include "base/log.h"
 #include "jit/counters.h"
 #include "jit/digest.h"
 #include "jit/disk_cache.h"
-#include "jit/fork_guard.h"
 #include "jit/replay.h"
 #include "jit/source_key.h"
 

@@ -12,11 +12,11 @@
 #include <filesystem>
 #include <tuple>
 
+#include "base/fork_guard.h"
 #include "base/format.h"
 #include "base/log.h"
 #include "braze/options.h"
 #include "jit/digest.h"
-#include "jit/fork_guard.h"
 
 namespace braze::jit {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-namespace braze::jit {
+namespace braze {
 
 /// While one exists, a fork on another thread waits. A child inherits every lock as it stood, but
 /// not the thread that would release it, so compilers and our own locks are used only under one of
@@ -13,4 +13,4 @@ class ForkGuard {
   ~ForkGuard();
 };
 
-}  // namespace braze::jit
+}  // namespace braze

@@ -1,4 +1,4 @@
-#include "jit/fork_guard.h"
+#include "base/fork_guard.h"
 
 #include <pthread.h>
 
@@ -6,7 +6,7 @@
 #include <chrono>
 #include <thread>
 
-namespace braze::jit {
+namespace braze {
 namespace {
 
 std::atomic<int> guarded_threads = 0;
@@ -59,4 +59,4 @@ ForkGuard::~ForkGuard() {
   }
 }
 
-}  // namespace braze::jit
+}  // namespace braze

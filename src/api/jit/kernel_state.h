@@ -1,0 +1,34 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "braze/kernel.h"
+#include "device/device.h"
+
+namespace braze {
+
+struct Kernel::State {
+  Device device;
+  std::string name;
+  std::shared_ptr<device::Function> function;
+  device::FunctionFacts facts;
+  std::string log;
+  /// None for a kernel that was loaded as a binary.
+  std::optional<device::Source> source;
+  /// Its source was dumped, and its next launch is to be written down beside it.
+  mutable std::atomic<bool> wants_replay = false;
+};
+
+/// The source that the user's text and options make on that device.
+device::Source make_source(const Device& device, std::string name, const std::string& text,
+                           const std::string& entry, const CompileOptions& options);
+
+Kernel compile_source(const Device& device, device::Source source, const std::string& entry);
+
+/// The stream that a launch with these arguments goes to.
+Stream launch_stream(const Device& device, const Launch& how, std::span<const Argument> arguments);
+
+}  // namespace braze

@@ -86,6 +86,7 @@ class Graph {
  private:
   friend struct GraphAccess;
   struct State;
+  explicit Graph(std::shared_ptr<State> state);
 
   std::shared_ptr<State> state_;
 };
@@ -212,6 +213,7 @@ Value pad(const Value& x, int axis, const Dim& before, const Dim& after, const O
 
 // An index outside [0, size) fails the run.
 Value take(const Value& x, const Value& indices, int axis = 0);
+/// Off the axis, x and the indices broadcast.
 Value take_along_axis(const Value& x, const Value& indices, int axis);
 
 Value sum(const Value& x, const Axes& axes = {}, KeepDims keep = KeepDims::no);

@@ -81,18 +81,21 @@ class Builder {
   Conditions& conditions() { return conditions_; }
   const Node& node(NodeId id) const { return nodes_[id]; }
 
-  /// The graph so far. Every symbol in it must be bound by an input.
+  /// The graph so far, less its dead code. Every symbol in it must be bound by an input.
   Graph finish() const;
 
  private:
   Value add(Operation operation, const std::vector<Value>& operands, DType type, Shape shape);
   void check_own(Value value) const;
   void require_sizes(std::string_view operation, const Shape& shape);
+  Value view_as(Value x, const Shape& shape);
   Value with_shape(Value x, const Shape& shape, sym::Requirement mismatch);
 
   sym::Expr broadcast_sizes(const sym::Expr& a, const sym::Expr& b);
-  sym::Expr stretches_to(const sym::Expr& from, const sym::Expr& to);
-  Value stretch(Value x, const Shape& shape);
+  sym::Expr merge_sizes(const sym::Expr& a, const sym::Expr& b);
+  sym::Expr size_before_stretching(const sym::Expr& from, const sym::Expr& to,
+                                   sym::Requirement mismatch);
+  Value stretch(Value x, const Shape& shape, const sym::Requirement& mismatch);
 
   /// A deque, so that references to shapes stay valid.
   std::deque<Node> nodes_;

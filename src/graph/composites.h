@@ -66,6 +66,9 @@ Value slice(Value x, int axis, const sym::Expr& start, const sym::Expr& stop,
             std::int64_t step = 1);
 Value pad(Value x, int axis, const sym::Expr& before, const sym::Expr& after, const Operand& value);
 
+/// Off the axis, x and the indices broadcast.
+Value take_along_axis(Value x, Value indices, int axis);
+
 Value reduce(ScalarOp op, Value x, const std::vector<int>& axes, bool keep_dims);
 Value mean(Value x, const std::vector<int>& axes, bool keep_dims);
 /// In two passes: the mean, then the mean of squared distances from it.

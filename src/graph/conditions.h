@@ -1,6 +1,7 @@
 // The guards and requirements of a graph in the making, and what follows from them.
 #pragma once
 
+#include <string>
 #include <unordered_set>
 #include <vector>
 
@@ -30,6 +31,9 @@ class Conditions {
   /// Records it unless it is proved. Throws if no call can meet it, or if the sample does not.
   void require(sym::Requirement requirement);
 
+  /// What the messages of later requirements begin with, such as the name of a model's node.
+  void set_context(std::string context);
+
   /// Whether the condition holds: by proof, or else under a new guard, with the sample's answer or,
   /// with no sample, yes.
   bool decide(const sym::Expr& likely);
@@ -43,6 +47,7 @@ class Conditions {
   void assume(const sym::Expr& condition);
 
   const Sample* sample_;
+  std::string context_;
   std::vector<sym::Expr> guards_;
   std::vector<sym::Requirement> requirements_;
 

@@ -1,6 +1,7 @@
 // Small questions about shapes and axes.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,6 +10,9 @@
 #include "graph/graph.h"
 
 namespace braze::graph {
+
+/// A size that a user declares. Some value must keep its promises.
+sym::Expr checked_symbol(const std::string& name, sym::Interval range, std::int64_t divisor);
 
 /// "[m, 4]".
 std::string shape_text(const Shape& shape);
@@ -25,6 +29,15 @@ std::vector<int> checked_axes(std::string_view operation, std::vector<int> axes,
 
 /// first, first + 1, ..., end - 1.
 std::vector<int> axis_range(int first, int end);
+
+/// The shape with sizes of 1 in front, up to the rank.
+Shape with_rank(Shape shape, std::size_t rank);
+
+/// Whether it is the select(a == 1, b, a) that broadcasting a with b gives.
+bool is_undecided_broadcast(const sym::Expr& size);
+
+/// The node with each of its expressions, in the shape and in the operation, passed through `map`.
+Node map_sizes(Node node, const std::function<sym::Expr(const sym::Expr&)>& map);
 
 /// Every symbol that the graph mentions, once: first those of the inputs, in their order.
 std::vector<sym::Expr> symbols_of(const Graph& graph);

@@ -25,7 +25,11 @@ Scalar apply(ScalarOp op, std::span<const Scalar> operands, DType result_type);
 
 /// The value that the inputs give each symbol. An input that is missing, or does not match its
 /// port, is an error.
-graph::Sample bind(const std::vector<graph::InputPort>& ports, const Arrays& inputs);
+graph::Sample bind_sizes(const std::vector<graph::InputPort>& ports, const Arrays& inputs);
+
+/// One node, other than an input, given its operands' values and the call's sizes.
+Array run_node(const graph::Node& node, std::span<const Array* const> operands,
+               const graph::Sample& sizes);
 
 /// A broken guard or requirement is an error, as is an index out of range.
 Arrays run(const graph::Graph& graph, const Arrays& inputs);

@@ -1,0 +1,387 @@
+#include "graph/builder.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "graph/rewrites.h"
+#include "graph/shape.h"
+
+namespace braze::graph {
+namespace {
+
+void check_shape(const Shape& shape, DType type) {
+  if (shape.size() > max_rank) {
+    fail(ErrorKind::unsupported, "the shape {} has rank {}, and the highest is {}",
+         shape_text(shape), shape.size(), max_rank);
+  }
+
+  auto bytes = static_cast<std::int64_t>(size_of(type));
+  for (const sym::Expr& size : shape) {
+    if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(size.constant().value_or(1), 1),
+                               &bytes)) {
+      fail_argument("the shape {} has too many elements", shape_text(shape));
+    }
+  }
+}
+
+void check_same_type(std::string_view operation, Value a, Value b) {
+  if (a.type() != b.type()) {
+    fail_argument("{}: the operands {}{} and {}{} differ in type", operation, a.type(),
+                  shape_text(a.shape()), b.type(), shape_text(b.shape()));
+  }
+}
+
+void check_accepted(ScalarOp op, Value x) {
+  if (!accepts(op, x.type())) {
+    fail_argument("{} is not defined on {}{}", op, x.type(), shape_text(x.shape()));
+  }
+}
+
+void check_indices(std::string_view operation, Value indices) {
+  if (!is_integer(indices.type())) {
+    fail_argument("{}: the indices are {}, not integers", operation, indices.type());
+  }
+}
+
+void check_symbols_are_bound(const Graph& graph) {
+  std::unordered_map<std::string, sym::Expr> bound;
+  for (const InputPort& port : graph.inputs) {
+    for (const Shape* sizes : {&port.shape, &port.values}) {
+      for (const sym::Expr& size : *sizes) {
+        if (size.kind() == sym::Kind::symbol) {
+          bound.emplace(size.name(), size);
+        }
+      }
+    }
+  }
+
+  for (const sym::Expr& symbol : symbols_of(graph)) {
+    if (!bound.contains(symbol.name())) {
+      fail_argument("no input has '{}' as a size, so no call can give it a value", symbol.name());
+    }
+  }
+}
+
+/// That `count` elements from `start`, `step` apart, lie in [0, size).
+sym::Expr slice_fits(const Conditions& conditions, const sym::Expr& size, const sym::Expr& start,
+                     const sym::Expr& count, std::int64_t step) {
+  const sym::Expr last = start + (count - 1) * step;
+  const sym::Expr inside = step > 0 ? sym::both(sym::less_equal(0, start), sym::less(last, size))
+                                    : sym::both(sym::less_equal(0, last), sym::less(start, size));
+  return conditions.proves(inside) ? 1 : sym::any_of({sym::equal(count, 0), inside});
+}
+
+}  // namespace
+
+const Node& Value::node() const {
+  return builder_->node(id_);
+}
+
+const sym::Expr& Value::size(int axis) const {
+  return shape()[checked_axis("size", axis, rank())];
+}
+
+Value Builder::input(const std::string& name, DType type, const Shape& shape,
+                     const std::vector<sym::Expr>& values) {
+  if (input_names_.contains(name)) {
+    fail_argument("there are two inputs named '{}'", name);
+  }
+  if (!values.empty()) {
+    const auto is_symbol = [](const sym::Expr& value) { return value.kind() == sym::Kind::symbol; };
+    if (!is_integer(type) || constant_count(shape) != values.size() ||
+        !std::ranges::all_of(values, is_symbol)) {
+      fail_argument("input '{}': {}{} cannot bind the sizes {}", name, type, shape_text(shape),
+                    shape_text(values));
+    }
+  }
+
+  require_sizes("input", shape);
+  const Value value = add(Input{}, {}, type, shape);
+  input_names_.insert(name);
+  inputs_.push_back({name, value.id(), shape, values});
+  return value;
+}
+
+void Builder::output(const std::string& name, Value value) {
+  check_own(value);
+  if (!output_names_.insert(name).second) {
+    fail_argument("there are two outputs named '{}'", name);
+  }
+  outputs_.push_back({name, value.id()});
+}
+
+Value Builder::constant(DType type, const Shape& shape, SharedBytes data) {
+  require_sizes("constant", shape);
+  check_shape(shape, type);
+  const auto count = constant_count(shape);
+  if (!count || *count * size_of(type) != data.bytes.size()) {
+    fail_argument("constant: {} bytes do not make {}{}", data.bytes.size(), type,
+                  shape_text(shape));
+  }
+  return add(Constant{std::move(data)}, {}, type, shape);
+}
+
+Value Builder::fill(Scalar value, const Shape& shape) {
+  require_sizes("fill", shape);
+  return add(Fill{value}, {}, value.type(), shape);
+}
+
+Value Builder::size(const sym::Expr& value, DType type, const Shape& shape) {
+  require_sizes("size", shape);
+  return value.constant() ? fill(Scalar::from_integer(type, value.value()), shape)
+                          : add(Size{value}, {}, type, shape);
+}
+
+Value Builder::iota(DType type, const Shape& shape, int axis) {
+  require_sizes("iota", shape);
+  return add(Iota{checked_axis("iota", axis, static_cast<int>(shape.size()))}, {}, type, shape);
+}
+
+Value Builder::pointwise(ScalarOp op, const std::vector<Value>& operands) {
+  const ScalarOpInfo& row = info(op);
+  if (op == ScalarOp::cast) {
+    fail_argument("cast needs a type");
+  }
+  if (operands.size() != row.arity) {
+    fail_argument("{} takes {} operands, not {}", op, row.arity, operands.size());
+  }
+
+  const bool selects = row.rule == TypeRule::selection;
+  if (selects && operands[0].type() != boolean) {
+    fail_argument("select: the condition is {}, not bool", operands[0].type());
+  }
+  for (std::size_t i = selects ? 1 : 0; i + 1 < operands.size(); ++i) {
+    check_same_type(row.name, operands[i], operands.back());
+  }
+  check_accepted(op, operands.back());
+
+  Shape shape = operands[0].shape();
+  for (const Value operand : operands) {
+    check_own(operand);
+    shape = broadcast_shapes(row.name, shape, operand.shape());
+  }
+
+  std::vector<Value> stretched;
+  stretched.reserve(operands.size());
+  for (const Value operand : operands) {
+    stretched.push_back(broadcast(operand, shape));
+  }
+  const DType type = row.rule == TypeRule::comparison ? boolean : operands.back().type();
+  return add(Pointwise{op}, stretched, type, shape);
+}
+
+Value Builder::cast(Value x, DType type) {
+  if (x.type() == type) {
+    return is_half(type) ? cast(cast(x, f32), type) : x;
+  }
+  return add(Pointwise{ScalarOp::cast}, {x}, type, x.shape());
+}
+
+Value Builder::reshape(Value x, const Shape& shape) {
+  require_sizes("reshape", shape);
+  check_shape(shape, x.type());
+  conditions_.require({sym::equal(sym::product(x.shape()), sym::product(shape)),
+                       "reshape: cannot reshape {} to {}",
+                       {x.shape(), shape}});
+  return view_as(x, shape);
+}
+
+Value Builder::transpose(Value x, std::vector<int> permutation) {
+  if (checked_axes("transpose", permutation, x.rank()).size() != x.rank()) {
+    fail_argument("transpose: [{}] does not permute the axes of {}", join(permutation),
+                  shape_text(x.shape()));
+  }
+
+  Shape shape;
+  for (int& axis : permutation) {
+    axis = checked_axis("transpose", axis, x.rank());
+    shape.push_back(x.shape()[axis]);
+  }
+  return std::ranges::is_sorted(permutation)
+             ? x
+             : add(Transpose{std::move(permutation)}, {x}, x.type(), shape);
+}
+
+Value Builder::slice(Value x, const Slice& slice, const Shape& shape) {
+  if (shape.size() != x.rank() || slice.starts.size() != x.rank() ||
+      slice.steps.size() != x.rank()) {
+    fail_argument("slice: {} needs a start, a step and a size for each axis",
+                  shape_text(x.shape()));
+  }
+  if (std::ranges::count(slice.steps, 0) != 0) {
+    fail_argument("slice: a step is 0");
+  }
+
+  require_sizes("slice", shape);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    conditions_.require({slice_fits(conditions_, x.shape()[axis], slice.starts[axis], shape[axis],
+                                    slice.steps[axis]),
+                         "slice: {} elements from {} do not lie within {}",
+                         {shape, slice.starts, x.shape()}});
+  }
+  return add(slice, {x}, x.type(), shape);
+}
+
+Value Builder::concat(const std::vector<Value>& parts, int axis) {
+  if (parts.empty()) {
+    fail_argument("concat: there is nothing to join");
+  }
+  const Value first = parts.front();
+  axis = checked_axis("concat", axis, first.rank());
+
+  if (parts.size() > max_concat_operands) {
+    std::vector<Value> groups;
+    for (std::size_t start = 0; start < parts.size(); start += max_concat_operands) {
+      const std::size_t end = std::min(start + max_concat_operands, parts.size());
+      groups.push_back(concat({parts.begin() + start, parts.begin() + end}, axis));
+    }
+    return concat(groups, axis);
+  }
+
+  Shape shape = first.shape();
+  sym::Expr total = 0;
+  std::vector<Value> matched;
+  for (const Value part : parts) {
+    check_same_type("concat", first, part);
+    if (part.rank() != first.rank()) {
+      fail_argument("concat: {} and {} differ in rank", shape_text(first.shape()),
+                    shape_text(part.shape()));
+    }
+    shape[axis] = part.shape()[axis];
+    total = total + shape[axis];
+    matched.push_back(with_shape(part, shape,
+                                 {1,
+                                  "concat: cannot join {} and {} along axis " + format("{}", axis),
+                                  {first.shape(), part.shape()}}));
+  }
+  shape[axis] = total;
+  return parts.size() == 1 ? first : add(Concat{axis}, matched, first.type(), shape);
+}
+
+Value Builder::gather(Value data, Value indices, int axis) {
+  check_indices("gather", indices);
+  axis = checked_axis("gather", axis, data.rank());
+
+  Shape shape = data.shape();
+  shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
+  return add(Gather{axis}, {data, indices}, data.type(), shape);
+}
+
+Value Builder::gather_elements(Value data, Value indices, int axis) {
+  check_indices("gather_elements", indices);
+  axis = checked_axis("gather_elements", axis, data.rank());
+  if (indices.rank() != data.rank()) {
+    fail_argument("gather_elements: the data {} and the indices {} differ in rank",
+                  shape_text(data.shape()), shape_text(indices.shape()));
+  }
+
+  Shape used = indices.shape();
+  used[axis] = data.shape()[axis];
+  if (used != data.shape()) {
+    for (int i = 0; i < data.rank(); ++i) {
+      conditions_.require({sym::less_equal(used[i], data.shape()[i]),
+                           "gather_elements: the indices {} are larger than the data {}",
+                           {indices.shape(), data.shape()}});
+    }
+    const Slice corner = {Shape(used.size(), 0), std::vector<std::int64_t>(used.size(), 1)};
+    data = add(corner, {data}, data.type(), used);
+  }
+  return add(GatherElements{axis}, {data, indices}, data.type(), indices.shape());
+}
+
+Value Builder::reduce(ScalarOp op, Value x, const std::vector<int>& axes) {
+  if (op != ScalarOp::add && op != ScalarOp::mul && op != ScalarOp::max && op != ScalarOp::min) {
+    fail_argument("reduce: {} is not add, mul, max or min", op);
+  }
+  check_accepted(op, x);
+
+  const Reduce reduction = {op, checked_axes("reduce", axes, x.rank())};
+  Shape shape = x.shape();
+  for (const int axis : reduction.axes) {
+    shape[axis] = 1;
+  }
+  return axes.empty() ? x : add(reduction, {x}, x.type(), shape);
+}
+
+Value Builder::matmul(Value a, Value b, Matmul layout) {
+  check_same_type("matmul", a, b);
+  if (a.type() == boolean || a.rank() < 2 || a.rank() != b.rank()) {
+    fail_argument("matmul: cannot multiply {}{} by {}{}", a.type(), shape_text(a.shape()), b.type(),
+                  shape_text(b.shape()));
+  }
+
+  const sym::Requirement mismatch = {1, "matmul: cannot multiply {} by {}", {a.shape(), b.shape()}};
+  Shape agreed = b.shape();
+  agreed[b.rank() - (layout.b_transposed ? 1 : 2)] = a.size(layout.a_transposed ? -2 : -1);
+  b = with_shape(b, agreed, mismatch);
+
+  Shape batch;
+  for (int axis = 0; axis + 2 < a.rank(); ++axis) {
+    batch.push_back(broadcast_sizes(a.size(axis), b.size(axis)));
+  }
+  const auto batched = [&](const sym::Expr& rows, const sym::Expr& columns) {
+    Shape shape = batch;
+    shape.insert(shape.end(), {rows, columns});
+    return shape;
+  };
+
+  a = stretch(a, batched(a.size(-2), a.size(-1)), mismatch);
+  b = stretch(b, batched(b.size(-2), b.size(-1)), mismatch);
+  return add(layout, {a, b}, a.type(),
+             batched(a.size(layout.a_transposed ? -1 : -2), b.size(layout.b_transposed ? -2 : -1)));
+}
+
+Graph Builder::finish() const {
+  Graph graph = remove_dead_code({{nodes_.begin(), nodes_.end()},
+                                  inputs_,
+                                  outputs_,
+                                  conditions_.guards(),
+                                  conditions_.requirements()});
+  check_symbols_are_bound(graph);
+  return graph;
+}
+
+Value Builder::add(Operation operation, const std::vector<Value>& operands, DType type,
+                   Shape shape) {
+  check_shape(shape, type);
+  std::vector<NodeId> ids;
+  for (const Value operand : operands) {
+    check_own(operand);
+    ids.push_back(operand.id());
+  }
+  nodes_.push_back({std::move(operation), std::move(ids), type, std::move(shape)});
+  return {*this, static_cast<NodeId>(nodes_.size() - 1)};
+}
+
+void Builder::check_own(Value value) const {
+  if (&value.builder() != this) {
+    fail_argument("the tensor {}{} belongs to another graph", value.type(),
+                  shape_text(value.shape()));
+  }
+}
+
+void Builder::require_sizes(std::string_view operation, const Shape& shape) {
+  for (const sym::Expr& size : shape) {
+    if (size.bounds().lower < 0) {
+      conditions_.require({sym::less_equal(0, size),
+                           std::string(operation) + ": the shape {} has a negative size",
+                           {shape}});
+    }
+  }
+}
+
+/// A reshape that is known to be right.
+Value Builder::view_as(Value x, const Shape& shape) {
+  return x.shape() == shape ? x : add(Reshape{}, {x}, x.type(), shape);
+}
+
+/// Requires that x has this shape, of the same rank, and gives it these very expressions.
+Value Builder::with_shape(Value x, const Shape& shape, sym::Requirement mismatch) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    mismatch.condition = sym::equal(x.shape()[axis], shape[axis]);
+    conditions_.require(mismatch);
+  }
+  return view_as(x, shape);
+}
+
+}  // namespace braze::graph

@@ -1,0 +1,109 @@
+#include "graph/conditions.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "symbolic/tape.h"
+
+namespace braze::graph {
+
+sym::Expr Conditions::simplify(const sym::Expr& expr) const {
+  if (expr.constant()) {
+    return expr;
+  }
+  if (assumed_.contains(expr)) {
+    return 1;
+  }
+  if (const auto known = simplified_.find(expr); known != simplified_.end()) {
+    return known->second;
+  }
+
+  const sym::Expr simpler = facts_.simplify(expr);
+  return simplified_[expr] = assumed_.contains(simpler) ? 1 : simpler;
+}
+
+Shape Conditions::simplify(Shape shape) const {
+  for (sym::Expr& size : shape) {
+    size = simplify(size);
+  }
+  return shape;
+}
+
+bool Conditions::proves(const sym::Expr& condition) const {
+  return simplify(condition) == 1;
+}
+
+void Conditions::guard(const sym::Expr& condition) {
+  if (!proves(condition)) {
+    guards_.push_back(condition);
+    assume(condition);
+  }
+}
+
+void Conditions::require(sym::Requirement requirement) {
+  if (proves(requirement.condition)) {
+    return;
+  }
+  if (!may_hold(requirement.condition)) {
+    fail_argument("{}", sym::explain(requirement, sample_ != nullptr ? *sample_ : Sample()));
+  }
+
+  assume(requirement.condition);
+  requirement.message.insert(0, context_);
+  requirements_.push_back(std::move(requirement));
+}
+
+void Conditions::set_context(std::string context) {
+  // Braces in a message stand for shapes.
+  std::ranges::replace(context, '{', '(');
+  std::ranges::replace(context, '}', ')');
+  context_ = std::move(context);
+}
+
+bool Conditions::decide(const sym::Expr& likely) {
+  const bool holds = proves(likely) || may_hold(likely);
+  if (!simplify(likely).constant()) {
+    guard(holds ? likely : sym::negation(likely));
+  }
+  return holds;
+}
+
+Stretched Conditions::decide_broadcast(const sym::Expr& first, const sym::Expr& second) {
+  const std::pair<sym::Expr, Stretched> choices[] = {
+      {sym::equal(first, second), Stretched::neither},
+      {sym::equal(first, 1), Stretched::first},
+      {sym::equal(second, 1), Stretched::second},
+  };
+  for (const auto& [condition, answer] : choices) {
+    if (proves(condition)) {
+      return answer;
+    }
+  }
+  for (const auto& [condition, answer] : choices) {
+    if (may_hold(condition)) {
+      guard(condition);
+      return answer;
+    }
+  }
+
+  guard(sym::not_equal(first, 1));
+  guard(sym::not_equal(second, 1));
+  return Stretched::neither;
+}
+
+bool Conditions::may_hold(const sym::Expr& condition) const {
+  return sample_ != nullptr ? sym::evaluate(condition, *sample_) != 0 : simplify(condition) != 0;
+}
+
+void Conditions::assume(const sym::Expr& condition) {
+  const sym::Expr simpler = simplify(condition);
+  for (const sym::Expr& form : {condition, simpler}) {
+    if (!form.constant()) {
+      assumed_.insert(form);
+    }
+  }
+  facts_.assume(condition);
+  simplified_ = {};
+}
+
+}  // namespace braze::graph

@@ -1,0 +1,28 @@
+#include "graph/rebuild.h"
+#include "graph/rewrites.h"
+
+namespace braze::graph {
+
+Graph remove_dead_code(Graph graph) {
+  std::vector<bool> live(graph.nodes.size());
+  for (const InputPort& port : graph.inputs) {
+    live[port.node] = true;
+  }
+  for (const OutputPort& port : graph.outputs) {
+    live[port.node] = true;
+  }
+  for (std::size_t id = graph.nodes.size(); id-- > 0;) {
+    for (const NodeId operand : graph.nodes[id].operands) {
+      live[operand] = live[operand] || live[id];
+    }
+  }
+
+  return rebuild(std::move(graph), [&](NodeId id, Node node, std::vector<Node>& nodes) {
+    if (live[id]) {
+      nodes.push_back(std::move(node));
+    }
+    return static_cast<NodeId>(nodes.size()) - 1;
+  });
+}
+
+}  // namespace braze::graph

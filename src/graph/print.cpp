@@ -1,0 +1,168 @@
+#include <algorithm>
+
+#include "base/format.h"
+#include "base/lexer.h"
+#include "base/overloaded.h"
+#include "graph/shape.h"
+#include "graph/syntax.h"
+#include "graph/text.h"
+
+namespace braze::graph {
+namespace {
+
+std::string type_text(DType type, const Shape& shape) {
+  return to_string(type) + shape_text(shape);
+}
+
+/// A name that no keyword can be taken for.
+std::string value_name(const std::string& name) {
+  return std::ranges::count(statement_words, name) != 0 ? braze::quoted(name)
+                                                        : quoted_if_needed(name);
+}
+
+std::string declaration(const sym::Expr& symbol) {
+  std::vector<std::string> promises;
+  if (symbol.bounds().lower != 0) {
+    promises.push_back(format("min={}", symbol.bounds().lower));
+  }
+  if (symbol.bounds().upper != sym::no_upper_bound) {
+    promises.push_back(format("max={}", symbol.bounds().upper));
+  }
+  if (symbol.divisor() > 1) {
+    promises.push_back(format("multiple_of={}", symbol.divisor()));
+  }
+  return format("dim {}{}\n", symbol, promises.empty() ? "" : "(" + join(promises) + ")");
+}
+
+class Printer {
+ public:
+  Printer(const Graph& graph, std::int64_t max_elements)
+      : graph_(graph), max_elements_(max_elements), names_(graph.nodes.size()) {
+    const auto clashes = [&](const InputPort& port) { return port.name.starts_with(prefix_); };
+    while (std::ranges::any_of(graph.inputs, clashes)) {
+      prefix_ += "$";
+    }
+  }
+
+  std::string print() {
+    text_ = format("braze graph {}\n", text_version);
+    for (const sym::Expr& symbol : symbols_of(graph_)) {
+      text_ += declaration(symbol);
+    }
+    print_conditions();
+    for (const InputPort& port : graph_.inputs) {
+      print_input(port);
+    }
+
+    for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
+      if (graph_[id].as<Input>() == nullptr) {
+        define(id, call(graph_[id]));
+      }
+    }
+    for (const OutputPort& port : graph_.outputs) {
+      text_ += format("output {} = {}\n", quoted_if_needed(port.name), names_[port.node]);
+    }
+    return std::move(text_);
+  }
+
+ private:
+  void print_conditions() {
+    for (const sym::Expr& guard : graph_.guards) {
+      text_ += format("guard {}\n", guard);
+    }
+    for (const sym::Requirement& requirement : graph_.requirements) {
+      text_ += format("require {}, {}", requirement.condition, braze::quoted(requirement.message));
+      for (const Shape& shape : requirement.shapes) {
+        text_ += ", " + shape_text(shape);
+      }
+      text_ += "\n";
+    }
+  }
+
+  void print_input(const InputPort& port) {
+    const Node& node = graph_[port.node];
+    names_[port.node] = value_name(port.name);
+    text_ += format("input {}: {}{}\n", names_[port.node], type_text(node.type, port.shape),
+                    port.values.empty() ? "" : " -> " + shape_text(port.values));
+    if (node.shape != port.shape) {
+      define(port.node, format("reshape({}, {})", names_[port.node], shape_text(node.shape)));
+    }
+  }
+
+  void define(NodeId id, const std::string& value) {
+    const Node& node = graph_[id];
+    names_[id] = prefix_ + std::to_string(defined_++);
+    text_ += format("{} = {}  # {}\n", names_[id], value, type_text(node.type, node.shape));
+  }
+
+  std::string elements(const Node& node, std::string_view bytes) const {
+    const std::size_t size = size_of(node.type);
+    if (bytes.size() / size > max_elements_) {
+      return "...";
+    }
+
+    std::string text;
+    for (std::size_t at = 0; at < bytes.size(); at += size) {
+      text += (at == 0 ? "" : ", ") + to_string(Scalar::load(node.type, &bytes[at]));
+    }
+    return text;
+  }
+
+  std::string call(const Node& node) const {
+    const std::string operands = join(node.operands, ", ", [&](NodeId id) { return names_[id]; });
+    const std::string shape = shape_text(node.shape);
+    const std::string type = type_text(node.type, node.shape);
+    return match(
+        node.operation, [](const Input&) { return std::string(); },
+        [&](const Constant& constant) {
+          return format("constant({}, [{}])", type, elements(node, constant.data.bytes));
+        },
+        [&](const Fill& fill) { return format("fill({}, {})", type, fill.value); },
+        [&](const Size& size) { return format("size({}, {})", type, size.value); },
+        [&](const Iota& iota) { return format("iota({}, {})", type, iota.axis); },
+        [&](const Pointwise& pointwise) {
+          return pointwise.op == ScalarOp::cast
+                     ? format("cast({}, {})", operands, node.type)
+                     : format("{}({})", pointwise_name(pointwise.op), operands);
+        },
+        [&](const Reshape&) { return format("reshape({}, {})", operands, shape); },
+        [&](const Transpose& transpose) {
+          return format("transpose({}, [{}])", operands, join(transpose.permutation));
+        },
+        [&](const Broadcast&) { return format("broadcast_to({}, {})", operands, shape); },
+        [&](const Slice& slice) {
+          return format("window({}, {}, [{}], {})", operands, shape_text(slice.starts),
+                        join(slice.steps), shape);
+        },
+        [&](const Concat& concat) {
+          return format("concatenate([{}], {})", operands, concat.axis);
+        },
+        [&](const Gather& gather) { return format("take({}, {})", operands, gather.axis); },
+        [&](const GatherElements& gather) {
+          return format("take_along_axis({}, {})", operands, gather.axis);
+        },
+        [&](const Reduce& reduce) {
+          return format("{}({}, [{}], keep_dims)", reduction_name(reduce.op), operands,
+                        join(reduce.axes));
+        },
+        [&](const Matmul& matmul) {
+          return format("matmul({}{}{})", operands, matmul.a_transposed ? ", a_transposed" : "",
+                        matmul.b_transposed ? ", b_transposed" : "");
+        });
+  }
+
+  const Graph& graph_;
+  std::int64_t max_elements_;
+  std::vector<std::string> names_;
+  std::string prefix_ = "$";
+  int defined_ = 0;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string to_text(const Graph& graph, std::int64_t max_elements) {
+  return Printer(graph, max_elements).print();
+}
+
+}  // namespace braze::graph

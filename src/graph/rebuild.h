@@ -1,0 +1,35 @@
+// The loop that every rewrite shares.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace braze::graph {
+
+/// Calls `rewrite(old id, node, new nodes)` on each node in order, with its operands already
+/// renumbered. That appends what it needs to the new nodes and returns the id that stands for it.
+template <typename Rewrite>
+Graph rebuild(Graph graph, Rewrite rewrite) {
+  std::vector<Node> nodes;
+  std::vector<NodeId> new_ids;
+  new_ids.reserve(graph.nodes.size());
+  for (Node& node : graph.nodes) {
+    for (NodeId& operand : node.operands) {
+      operand = new_ids[operand];
+    }
+    new_ids.push_back(rewrite(static_cast<NodeId>(new_ids.size()), std::move(node), nodes));
+  }
+
+  graph.nodes = std::move(nodes);
+  for (InputPort& port : graph.inputs) {
+    port.node = new_ids[port.node];
+  }
+  for (OutputPort& port : graph.outputs) {
+    port.node = new_ids[port.node];
+  }
+  return graph;
+}
+
+}  // namespace braze::graph

@@ -1,0 +1,137 @@
+#include "graph/shape.h"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_set>
+
+#include "base/error.h"
+
+namespace braze::graph {
+namespace {
+
+/// Visits each distinct subexpression once, however often a graph repeats it.
+class SymbolCollector {
+ public:
+  void add(const sym::Expr& expr) {
+    if (expr.constant() || !seen_.insert(expr).second) {
+      return;
+    }
+    if (expr.kind() == sym::Kind::symbol) {
+      symbols.push_back(expr);
+    }
+    add(expr.operands());
+  }
+
+  void add(std::span<const sym::Expr> exprs) {
+    for (const sym::Expr& expr : exprs) {
+      add(expr);
+    }
+  }
+
+  std::vector<sym::Expr> symbols;
+
+ private:
+  std::unordered_set<sym::Expr> seen_;
+};
+
+}  // namespace
+
+sym::Expr checked_symbol(const std::string& name, sym::Interval range, std::int64_t divisor) {
+  if (divisor < 1 || range.lower > range.upper ||
+      (range.lower >= 0 && range.lower > range.upper - range.upper % divisor)) {
+    fail_argument("the size '{}' cannot be a multiple of {} from {} to {}", name, divisor,
+                  range.lower, range.upper);
+  }
+  return sym::symbol(name, range, divisor);
+}
+
+std::string shape_text(const Shape& shape) {
+  return "[" + join(shape) + "]";
+}
+
+std::optional<std::vector<std::int64_t>> constant_sizes(const Shape& shape) {
+  std::vector<std::int64_t> sizes;
+  for (const sym::Expr& size : shape) {
+    if (!size.constant()) {
+      return std::nullopt;
+    }
+    sizes.push_back(size.value());
+  }
+  return sizes;
+}
+
+std::optional<std::int64_t> constant_count(const Shape& shape) {
+  const bool known =
+      std::ranges::all_of(shape, [](const sym::Expr& size) { return size.constant().has_value(); });
+  return known ? sym::product(shape).constant() : std::nullopt;
+}
+
+int checked_axis(std::string_view operation, std::int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank) {
+    fail_argument("{}: axis {} is out of range for rank {}", operation, axis, rank);
+  }
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+std::vector<int> checked_axes(std::string_view operation, std::vector<int> axes, int rank) {
+  for (int& axis : axes) {
+    axis = checked_axis(operation, axis, rank);
+  }
+  std::ranges::sort(axes);
+  if (const auto twice = std::ranges::adjacent_find(axes); twice != axes.end()) {
+    fail_argument("{}: axis {} is given twice", operation, *twice);
+  }
+  return axes;
+}
+
+std::vector<int> axis_range(int first, int end) {
+  std::vector<int> axes(std::max(end - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+Shape with_rank(Shape shape, std::size_t rank) {
+  shape.insert(shape.begin(), rank - shape.size(), 1);
+  return shape;
+}
+
+bool is_undecided_broadcast(const sym::Expr& size) {
+  return size.kind() == sym::Kind::select &&
+         size.operands()[0] == sym::equal(size.operands()[2], 1);
+}
+
+Node map_sizes(Node node, const std::function<sym::Expr(const sym::Expr&)>& map) {
+  std::ranges::transform(node.shape, node.shape.begin(), map);
+  if (auto* size = std::get_if<Size>(&node.operation)) {
+    size->value = map(size->value);
+  } else if (auto* slice = std::get_if<Slice>(&node.operation)) {
+    std::ranges::transform(slice->starts, slice->starts.begin(), map);
+  }
+  return node;
+}
+
+std::vector<sym::Expr> symbols_of(const Graph& graph) {
+  SymbolCollector collector;
+  for (const InputPort& port : graph.inputs) {
+    collector.add(port.shape);
+    collector.add(port.values);
+  }
+
+  for (const Node& node : graph.nodes) {
+    map_sizes(node, [&](const sym::Expr& size) {
+      collector.add(size);
+      return size;
+    });
+  }
+
+  collector.add(graph.guards);
+  for (const sym::Requirement& requirement : graph.requirements) {
+    collector.add(requirement.condition);
+    for (const Shape& shape : requirement.shapes) {
+      collector.add(shape);
+    }
+  }
+  return std::move(collector.symbols);
+}
+
+}  // namespace braze::graph

@@ -1,0 +1,332 @@
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "base/overloaded.h"
+#include "braze/error.h"
+#include "graph/rebuild.h"
+#include "graph/rewrites.h"
+#include "graph/shape.h"
+#include "graph/views.h"
+
+namespace braze::graph {
+namespace {
+
+/// The most elements that folding reads from a constant, makes or compares. It covers the biases
+/// and scales of large models, whose hidden sizes reach 2^14, and leaves their matrices in place.
+constexpr std::int64_t max_folded_elements = std::int64_t{1} << 14;
+
+bool is_small(const Node& node) {
+  return constant_count(node.shape).value_or(INT64_MAX) <= max_folded_elements;
+}
+
+/// All that a node's value depends on, flattened so that it can be hashed.
+struct Key {
+  explicit Key(const Node& node) {
+    append(std::array{node.operation.index(), static_cast<std::size_t>(node.type),
+                      node.shape.size(), node.operands.size()});
+    append(node.shape);
+    append(node.operands);
+    match(
+        node.operation, [](const Input&) {}, [](const Reshape&) {}, [](const Broadcast&) {},
+        [&](const Constant& constant) {
+          if (is_small(node)) {
+            bytes = constant.data.bytes;
+          } else {
+            append(std::array{reinterpret_cast<std::intptr_t>(constant.data.bytes.data())});
+          }
+        },
+        [&](const Fill& fill) { append(std::array{fill.value.bits()}); },
+        [&](const Size& size) { parts.push_back(size.value); },
+        [&](const Iota& iota) { parts.emplace_back(iota.axis); },
+        [&](const Pointwise& pointwise) { parts.emplace_back(static_cast<int>(pointwise.op)); },
+        [&](const Transpose& transpose) { append(transpose.permutation); },
+        [&](const Slice& slice) {
+          append(slice.starts);
+          append(slice.steps);
+        },
+        [&](const Concat& concat) { parts.emplace_back(concat.axis); },
+        [&](const Gather& gather) { parts.emplace_back(gather.axis); },
+        [&](const GatherElements& gather) { parts.emplace_back(gather.axis); },
+        [&](const Reduce& reduce) {
+          parts.emplace_back(static_cast<int>(reduce.op));
+          append(reduce.axes);
+        },
+        [&](const Matmul& matmul) {
+          append(std::array{matmul.a_transposed, matmul.b_transposed});
+        });
+  }
+
+  template <typename Range>
+  void append(const Range& items) {
+    parts.insert(parts.end(), items.begin(), items.end());
+  }
+
+  bool operator==(const Key&) const = default;
+
+  std::vector<sym::Expr> parts;
+  std::string_view bytes;
+};
+
+struct KeyHash {
+  std::size_t operator()(const Key& key) const {
+    std::size_t hash = std::hash<std::string_view>()(key.bytes);
+    for (const sym::Expr& part : key.parts) {
+      hash = hash * 1000003 + part.hash();
+    }
+    return hash;
+  }
+};
+
+/// Whether every value of one type is a value of the other.
+bool widens(DType from, DType to) {
+  if (from == boolean || to == boolean) {
+    return from == boolean;
+  }
+  return size_of(from) < size_of(to) && is_float(from) == is_float(to) &&
+         (!is_signed_integer(from) || is_signed_integer(to));
+}
+
+/// Adds nodes to a graph, each in its simplest form and only once.
+class Simplifier {
+ public:
+  explicit Simplifier(const Evaluator& evaluate) : evaluate_(evaluate) {}
+
+  NodeId add(Node node, std::vector<Node>& nodes) {
+    nodes_ = &nodes;
+    return node.as<Input>() != nullptr ? append(std::move(node)) : add(std::move(node));
+  }
+
+ private:
+  const Node& operand(const Node& node, std::size_t i) const { return (*nodes_)[node.operands[i]]; }
+
+  NodeId append(Node node) {
+    nodes_->push_back(std::move(node));
+    return static_cast<NodeId>(nodes_->size()) - 1;
+  }
+
+  NodeId add(Node node) {
+    if (const std::optional<NodeId> simpler = rewrite(node)) {
+      return *simpler;
+    }
+    const auto [entry, is_new] = known_.emplace(Key(node), static_cast<NodeId>(nodes_->size()));
+    return is_new ? append(std::move(node)) : entry->second;
+  }
+
+  NodeId add_like(const Node& model, Operation operation, std::vector<NodeId> operands = {}) {
+    return add({std::move(operation), std::move(operands), model.type, model.shape});
+  }
+
+  std::optional<NodeId> rewrite(const Node& node) {
+    if (const auto* constant = node.as<Constant>()) {
+      return rewrite_constant(node, constant->data.bytes);
+    }
+    if (const auto* size = node.as<Size>(); size != nullptr && size->value.constant()) {
+      return add_like(node, Fill{Scalar::from_integer(node.type, size->value.value())});
+    }
+    if (const auto* iota = node.as<Iota>(); iota != nullptr && node.shape[iota->axis] == 1) {
+      return add_like(node, Fill{Scalar::from_integer(node.type, 0)});
+    }
+
+    if (is_view(node)) {
+      if (is_identity(node, operand(node, 0))) {
+        return node.operands[0];
+      }
+      if (std::optional<Node> merged = merge_view(node, operand(node, 0))) {
+        return add(std::move(*merged));
+      }
+    }
+    if (const std::optional<NodeId> folded = fold(node)) {
+      return folded;
+    }
+
+    if (const auto* pointwise = node.as<Pointwise>()) {
+      return pointwise->op == ScalarOp::cast ? rewrite_cast(node)
+                                             : rewrite_pointwise(node, pointwise->op);
+    }
+    if (const auto* concat = node.as<Concat>()) {
+      return rewrite_concat(node, concat->axis);
+    }
+    if (node.as<Reduce>() != nullptr && node.shape == operand(node, 0).shape) {
+      return node.operands[0];
+    }
+    return node.as<Matmul>() != nullptr ? absorb_transposes(node) : std::nullopt;
+  }
+
+  std::optional<NodeId> rewrite_constant(const Node& node, std::string_view bytes) {
+    if (bytes.empty()) {
+      return add_like(node, Fill{Scalar::from_integer(node.type, 0)});
+    }
+    const std::size_t size = size_of(node.type);
+    if (is_small(node) && bytes.substr(size) == bytes.substr(0, bytes.size() - size)) {
+      return add_like(node, Fill{Scalar::load(node.type, bytes.data())});
+    }
+    return std::nullopt;
+  }
+
+  /// Evaluates a node whose operands are known, if the result takes no more room than they do.
+  std::optional<NodeId> fold(const Node& node) {
+    bool all_fills = node.as<Pointwise>() != nullptr;
+    bool all_small = !node.operands.empty() && is_small(node);
+    std::int64_t stored = 1;
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      const Node& known = operand(node, i);
+      const bool is_fill = known.as<Fill>() != nullptr;
+      if (!is_fill && known.as<Constant>() == nullptr) {
+        return std::nullopt;
+      }
+      all_fills = all_fills && is_fill;
+      all_small = all_small && is_small(known);
+      stored += is_fill || !all_small ? 1 : *constant_count(known.shape);
+    }
+
+    if (all_fills) {
+      const std::optional<SharedBytes> one = evaluate(node, true);
+      return one ? std::optional(add_like(node, Fill{Scalar::load(node.type, one->bytes.data())}))
+                 : std::nullopt;
+    }
+    if (!all_small || node.as<Broadcast>() != nullptr || *constant_count(node.shape) > stored) {
+      return std::nullopt;
+    }
+    const std::optional<SharedBytes> data = evaluate(node, false);
+    return data ? std::optional(add_like(node, Constant{*data})) : std::nullopt;
+  }
+
+  std::optional<SharedBytes> evaluate(Node node, bool one_element) const {
+    Graph graph;
+    for (NodeId& id : node.operands) {
+      graph.nodes.push_back((*nodes_)[id]);
+      id = static_cast<NodeId>(graph.nodes.size()) - 1;
+    }
+    graph.outputs.push_back({"value", static_cast<NodeId>(graph.nodes.size())});
+    graph.nodes.push_back(std::move(node));
+    if (one_element) {
+      for (Node& each : graph.nodes) {
+        each.shape.clear();
+      }
+    }
+
+    try {
+      return evaluate_(graph);
+    } catch (const Error&) {
+      // An index out of range fails the run, not the compilation; a start may need the call.
+      return std::nullopt;
+    }
+  }
+
+  std::optional<NodeId> rewrite_cast(const Node& node) {
+    const Node& inner = operand(node, 0);
+    if (inner.as<Pointwise>() == nullptr || inner.as<Pointwise>()->op != ScalarOp::cast) {
+      return std::nullopt;
+    }
+
+    // A 16-bit float may be carried as f32, so a cast back to it rounds.
+    const Node& source = operand(inner, 0);
+    if (source.type == node.type && !is_half(node.type) && widens(source.type, inner.type)) {
+      return inner.operands[0];
+    }
+    return std::nullopt;
+  }
+
+  std::optional<NodeId> rewrite_pointwise(const Node& node, ScalarOp op) {
+    const auto is = [&](std::size_t i, double value) {
+      const Fill* fill = operand(node, i).as<Fill>();
+      return fill != nullptr && fill->value == Scalar::from_double(fill->value.type(), value);
+    };
+    const NodeId x = node.operands.front();
+    const NodeId y = node.operands.back();
+
+    // x + 0 would turn -0 into 0; for integers, the two zeros are one.
+    if (op == ScalarOp::add || op == ScalarOp::mul) {
+      const double identity = op == ScalarOp::add ? -0.0 : 1.0;
+      return is(1, identity) ? x : is(0, identity) ? std::optional(y) : std::nullopt;
+    }
+    if ((op == ScalarOp::sub && is(1, 0)) ||
+        ((op == ScalarOp::div || op == ScalarOp::pow) && is(1, 1))) {
+      return x;
+    }
+    if (op == ScalarOp::pow && is(1, 2)) {
+      return add_like(node, Pointwise{ScalarOp::mul}, {x, x});
+    }
+    if (op == ScalarOp::pow && is(1, 3) && !is_half(node.type)) {
+      // Two roundings are well within what pow is allowed.
+      return add_like(node, Pointwise{ScalarOp::mul},
+                      {add_like(node, Pointwise{ScalarOp::mul}, {x, x}), x});
+    }
+    if (op == ScalarOp::div) {
+      return divide_by_power_of_two(node);
+    }
+
+    if (op == ScalarOp::select && (is(0, 0) || is(0, 1) || node.operands[1] == y)) {
+      return is(0, 0) ? y : node.operands[1];
+    }
+    if (op == ScalarOp::bit_and && node.type == boolean && (is(0, 1) || is(1, 1))) {
+      return is(0, 1) ? y : x;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<NodeId> divide_by_power_of_two(const Node& node) {
+    const Fill* divisor = operand(node, 1).as<Fill>();
+    int exponent = 0;
+    if (divisor == nullptr || std::frexp(divisor->value.as_double(), &exponent) != 0.5) {
+      return std::nullopt;
+    }
+
+    const Scalar reciprocal = Scalar::from_double(node.type, 1 / divisor->value.as_double());
+    if (reciprocal.as_double() * divisor->value.as_double() != 1) {
+      return std::nullopt;
+    }
+    return add_like(node, Pointwise{ScalarOp::mul},
+                    {node.operands[0], add_like(node, Fill{reciprocal})});
+  }
+
+  std::optional<NodeId> rewrite_concat(Node node, int axis) {
+    const NodeId first = node.operands[0];
+    if (std::erase_if(node.operands, [&](NodeId id) { return (*nodes_)[id].shape[axis] == 0; }) ==
+        0) {
+      return std::nullopt;
+    }
+    if (node.operands.size() > 1) {
+      return add(std::move(node));
+    }
+    return add_like(node, Reshape{}, {node.operands.empty() ? first : node.operands[0]});
+  }
+
+  /// Libraries take either order of the last two axes, but one of them must be the dense one.
+  std::optional<NodeId> absorb_transposes(Node node) {
+    Matmul& matmul = std::get<Matmul>(node.operation);
+    const std::size_t last = node.shape.size() - 1;
+    for (std::size_t i = 0; i < 2; ++i) {
+      Node view = operand(node, i);
+      auto* transpose = std::get_if<Transpose>(&view.operation);
+      if (transpose == nullptr || transpose->permutation[last - 1] != last) {
+        continue;
+      }
+
+      std::swap(transpose->permutation[last - 1], transpose->permutation[last]);
+      std::swap(view.shape[last - 1], view.shape[last]);
+      node.operands[i] = add(std::move(view));
+      bool& transposed = i == 0 ? matmul.a_transposed : matmul.b_transposed;
+      transposed = !transposed;
+      return add(std::move(node));
+    }
+    return std::nullopt;
+  }
+
+  const Evaluator& evaluate_;
+  std::vector<Node>* nodes_ = nullptr;
+  std::unordered_map<Key, NodeId, KeyHash> known_;
+};
+
+}  // namespace
+
+Graph simplify(const Graph& graph, const Evaluator& evaluate) {
+  Simplifier simplifier(evaluate);
+  return remove_dead_code(
+      rebuild(remove_dead_code(graph), [&](NodeId, Node node, std::vector<Node>& nodes) {
+        return simplifier.add(std::move(node), nodes);
+      }));
+}
+
+}  // namespace braze::graph

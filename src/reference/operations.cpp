@@ -1,0 +1,225 @@
+// What each operation on tensors means.
+
+#include <utility>
+
+#include "base/error.h"
+#include "reference/reference.h"
+#include "symbolic/tape.h"
+
+namespace braze::reference {
+namespace {
+
+Sizes dense_strides(const Sizes& shape) {
+  Sizes strides(shape.size(), 1);
+  for (std::size_t axis = shape.size(); axis-- > 1;) {
+    strides[axis - 1] = strides[axis] * shape[axis];
+  }
+  return strides;
+}
+
+/// Dense strides, but 0 along axes of size 1.
+Sizes stretched_strides(const Sizes& shape) {
+  Sizes strides = dense_strides(shape);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    strides[axis] = shape[axis] == 1 ? 0 : strides[axis];
+  }
+  return strides;
+}
+
+/// Calls visit(position, offset) for each index of the shape, in row-major order. The offset is
+/// `start` plus the index times the strides.
+template <typename Visit>
+void for_each_offset(const Sizes& shape, const Sizes& strides, std::int64_t start, Visit visit) {
+  Sizes index(shape.size());
+  std::int64_t offset = start;
+  const std::int64_t count = element_count(shape);
+  for (std::int64_t position = 0; position < count; ++position) {
+    visit(position, offset);
+    for (std::size_t axis = shape.size(); axis-- > 0;) {
+      offset += strides[axis];
+      if (++index[axis] < shape[axis]) {
+        break;
+      }
+      offset -= strides[axis] * shape[axis];
+      index[axis] = 0;
+    }
+  }
+}
+
+/// Visits one operation and fills `result`, which starts as zeros.
+struct Interpreter {
+  std::span<const Array* const> operands;
+  const graph::Sample& sizes;
+  Array& result;
+
+  const Array& operand(std::size_t i = 0) const { return *operands[i]; }
+
+  void fill(Element value) const { result.elements.assign(result.elements.size(), value); }
+
+  Element converted(std::int64_t value) const {
+    return Element::from_scalar(Scalar::from_integer(result.type, value));
+  }
+
+  void copy_strided(const Sizes& strides, std::int64_t start = 0) const {
+    for_each_offset(result.shape, strides, start, [&](std::int64_t to, std::int64_t from) {
+      result.elements[to] = operand().elements.at(from);
+    });
+  }
+
+  std::int64_t checked_index(std::int64_t position, int axis) const {
+    const Element index = operand(1).elements[position];
+    if (index.integer() < 0 || index.integer() >= operand().shape[axis]) {
+      fail_argument("gather: index {} is out of range for size {}",
+                    index.to_scalar(operand(1).type), operand().shape[axis]);
+    }
+    return index.integer();
+  }
+
+  void operator()(const graph::Input&) const { fail_internal("an input has no operation to run"); }
+
+  void operator()(const graph::Constant& constant) const {
+    result = Array::from_bytes(result.type, result.shape, constant.data.bytes);
+  }
+
+  void operator()(const graph::Fill& uniform) const { fill(Element::from_scalar(uniform.value)); }
+
+  void operator()(const graph::Size& size) const {
+    fill(converted(sym::evaluate(size.value, sizes)));
+  }
+
+  void operator()(const graph::Iota& iota) const {
+    Sizes strides(result.shape.size());
+    strides[iota.axis] = 1;
+    for_each_offset(result.shape, strides, 0, [&](std::int64_t to, std::int64_t index) {
+      result.elements[to] = converted(index);
+    });
+  }
+
+  void operator()(const graph::Pointwise& pointwise) const {
+    const DType type = operands.back()->type;
+    std::vector<Element> values(operands.size());
+    for (std::size_t at = 0; at < result.elements.size(); ++at) {
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        values[i] = operand(i).elements.at(at);
+      }
+      result.elements[at] = pointwise.op == ScalarOp::cast
+                                ? cast(values[0], type, result.type)
+                                : reference::apply(pointwise.op, type, values);
+    }
+  }
+
+  void operator()(const graph::Reshape&) const {
+    if (operand().elements.size() != result.elements.size()) {
+      fail_internal("a reshape of [{}] to [{}] was let through", join(operand().shape),
+                    join(result.shape));
+    }
+    result.elements = operand().elements;
+  }
+
+  void operator()(const graph::Transpose& transpose) const {
+    const Sizes before = dense_strides(operand().shape);
+    Sizes strides;
+    for (const int axis : transpose.permutation) {
+      strides.push_back(before[axis]);
+    }
+    copy_strided(strides);
+  }
+
+  void operator()(const graph::Broadcast&) const {
+    copy_strided(stretched_strides(operand().shape));
+  }
+
+  void operator()(const graph::Slice& slice) const {
+    Sizes strides = dense_strides(operand().shape);
+    std::int64_t start = 0;
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      start += sym::evaluate(slice.starts[axis], sizes) * strides[axis];
+      strides[axis] *= result.shape[axis] > 1 ? slice.steps[axis] : 0;
+    }
+    copy_strided(strides, start);
+  }
+
+  void operator()(const graph::Concat& concat) const {
+    const Sizes strides = dense_strides(result.shape);
+    std::int64_t start = 0;
+    for (const Array* part : operands) {
+      for_each_offset(part->shape, strides, start, [&](std::int64_t from, std::int64_t to) {
+        result.elements.at(to) = part->elements[from];
+      });
+      start += part->shape[concat.axis] * strides[concat.axis];
+    }
+  }
+
+  void operator()(const graph::Gather& gather) const {
+    const std::int64_t inner = dense_strides(operand().shape)[gather.axis];
+    const auto count = static_cast<std::int64_t>(operand(1).elements.size());
+    for (std::int64_t to = 0; to < result.elements.size(); ++to) {
+      const std::int64_t row = to / inner / count * operand().shape[gather.axis] +
+                               checked_index(to / inner % count, gather.axis);
+      result.elements[to] = operand().elements[row * inner + to % inner];
+    }
+  }
+
+  void operator()(const graph::GatherElements& gather) const {
+    Sizes strides = dense_strides(operand().shape);
+    const std::int64_t stride = std::exchange(strides[gather.axis], 0);
+    for_each_offset(result.shape, strides, 0, [&](std::int64_t to, std::int64_t from) {
+      result.elements[to] = operand().elements.at(from + checked_index(to, gather.axis) * stride);
+    });
+  }
+
+  void operator()(const graph::Reduce& reduce) const {
+    fill(Element::from_scalar(identity_of(reduce.op, result.type)));
+    for_each_offset(operand().shape, stretched_strides(result.shape), 0,
+                    [&](std::int64_t from, std::int64_t to) {
+                      const std::array pair = {result.elements[to], operand().elements[from]};
+                      result.elements[to] = reference::apply(reduce.op, result.type, pair);
+                    });
+  }
+
+  void operator()(const graph::Matmul& matmul) const {
+    const std::size_t rank = result.shape.size();
+    const std::int64_t rows = result.shape[rank - 2];
+    const std::int64_t columns = result.shape[rank - 1];
+    const std::int64_t depth = operand().shape[rank - (matmul.a_transposed ? 2 : 1)];
+
+    for (std::int64_t to = 0; to < result.elements.size(); ++to) {
+      const std::int64_t batch = to / columns / rows;
+      const std::int64_t i = to / columns % rows;
+      const std::int64_t j = to % columns;
+      for (std::int64_t k = 0; k < depth; ++k) {
+        const std::int64_t a = matmul.a_transposed ? k * rows + i : i * depth + k;
+        const std::int64_t b = matmul.b_transposed ? j * depth + k : k * columns + j;
+        multiply_add(result.elements[to], operand(0).elements[batch * rows * depth + a],
+                     operand(1).elements[batch * depth * columns + b]);
+      }
+    }
+  }
+
+  void multiply_add(Element& total, Element a, Element b) const {
+    if (is_float(result.type)) {
+      total = Element::from_real(total.real() + a.real() * b.real());
+    } else {
+      const Element product = reference::apply(ScalarOp::mul, result.type, std::array{a, b});
+      total = reference::apply(ScalarOp::add, result.type, std::array{total, product});
+    }
+  }
+};
+
+}  // namespace
+
+Array run_node(const graph::Node& node, std::span<const Array* const> operands,
+               const graph::Sample& sizes) {
+  Sizes shape;
+  for (const sym::Expr& size : node.shape) {
+    shape.push_back(sym::evaluate(size, sizes));
+  }
+
+  Array result = Array::zeros(node.type, shape);
+  if (!result.elements.empty()) {
+    std::visit(Interpreter{operands, sizes, result}, node.operation);
+  }
+  return result;
+}
+
+}  // namespace braze::reference

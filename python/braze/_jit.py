@@ -9,7 +9,7 @@ from typing import Any
 from . import _core
 from ._core import Tensor
 from ._error import Error
-from ._tracing import Value, building
+from ._tracing import Value, building, is_tracing
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -24,6 +24,8 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*positional: Any, **named: Any) -> Any:
+        if is_tracing():
+            return function(*positional, **named)
         return _core.dispatch(cache, trace, positional, named)
 
     return call

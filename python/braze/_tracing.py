@@ -35,6 +35,10 @@ def building(graph: _core.Graph) -> Iterator[None]:
         _graph.reset(token)
 
 
+def is_tracing() -> bool:
+    return _graph.get(None) is not None
+
+
 def current_graph() -> _core.Graph:
     graph = _graph.get(None)
     if graph is None:

@@ -1,0 +1,64 @@
+# Each target first installs the Debian or Ubuntu packages that it lacks, and says so.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+
+VENV := $(CURDIR)/.venv/bin
+REPORTS := $(CURDIR)/build/reports
+
+.PHONY: build demo test test-pytorch lint format clean wheel-installed lint-tools
+.NOTPARALLEL:
+
+# The library, the command and the examples, in build/release.
+build:
+	@scripts/setup.sh build
+	cmake --preset release -DBRAZE_BUILD_TESTS=OFF
+	cmake --build --preset release -j $(JOBS) $(if $(TARGET),--target $(TARGET))
+
+demo: TARGET = demo
+demo: build
+	build/release/bin/demo
+
+# ccache serves the C++ that `pip install .` has just compiled to the build of the tests.
+test: wheel-installed
+	cmake --preset release -DBRAZE_BUILD_TESTS=ON
+	cmake --build --preset release -j $(JOBS)
+	rm -rf $(REPORTS)
+	GTEST_OUTPUT=xml:$(REPORTS)/ ctest --preset release -j $(JOBS)
+	PATH="$(VENV):$$PATH" pytest --junitxml $(REPORTS)/pytest.xml
+	@$(VENV)/python scripts/report_skips.py $(REPORTS)
+	@echo "The tests with PyTorch, a download of gigabytes, are left to 'make test-pytorch'."
+
+test-pytorch: wheel-installed
+	$(VENV)/pip install --quiet torch
+	$(VENV)/pytest tests/python/pytorch
+
+wheel-installed:
+	@scripts/setup.sh build test
+	$(PYTHON) -m venv .venv
+	$(VENV)/pip install --quiet --requirement scripts/requirements-test.txt
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(VENV)/pip install . --config-settings build-dir=build/wheel
+
+C_FAMILY = git ls-files --cached --others --exclude-standard '*.h' '*.c' '*.cpp' '*.cu'
+
+lint: lint-tools
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy
+	$(C_FAMILY) | xargs clang-format-19 --dry-run --Werror
+	cmake --preset dev -B build/lint -DBRAZE_WERROR=OFF -DBRAZE_BUILD_PYTHON=ON \
+	  -DPython_EXECUTABLE=$(VENV)/python
+	run-clang-tidy-19 -p build/lint -j $(JOBS) -quiet \
+	  '^$(CURDIR)/(src|tools|python|tests|examples|benchmarks)/.*\.(c|cpp)$$'
+
+format: lint-tools
+	$(VENV)/ruff format
+	$(C_FAMILY) | xargs clang-format-19 -i
+
+lint-tools:
+	@scripts/setup.sh build test lint
+	$(PYTHON) -m venv .venv
+	$(VENV)/pip install --quiet --requirement scripts/requirements-lint.txt
+
+clean:
+	rm -rf build .venv

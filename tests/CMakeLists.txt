@@ -37,7 +37,12 @@ target_include_directories(test_drivers_cpu SYSTEM PRIVATE ${BRAZE_LLVM_HEADERS}
 braze_test(jit)
 braze_test(api/jit)
 
-braze_test(graph LINKS braze_reference)
+add_library(random_graph STATIC
+  support/compare.cpp support/random_generator.cpp support/random_graph.cpp)
+target_include_directories(random_graph PRIVATE ${PROJECT_SOURCE_DIR}/src .)
+target_link_libraries(random_graph PUBLIC braze_reference)
+
+braze_test(graph LINKS random_graph)
 braze_test(reference)
 braze_test(onnx LINKS braze_reference)
 

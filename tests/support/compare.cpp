@@ -1,0 +1,312 @@
+#include "support/compare.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/format.h"
+
+namespace braze::support {
+namespace {
+
+using reference::Array;
+using reference::Element;
+using Reals = std::vector<double>;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+/// What an approximated f32 function is allowed.
+constexpr double function_ulps = 4;
+
+struct Precision {
+  explicit Precision(DType type)
+      // The reference itself computes in f64, and errs as much as a device does.
+      : ulp(type == f16    ? 0x1p-10
+            : type == bf16 ? 0x1p-7
+            : type == f32  ? 0x1p-23
+                           : 0x1p-50),
+        tiniest(type == f16   ? 0x1p-24
+                : type == f64 ? 0x1p-1022
+                              : 0x1p-126),
+        largest(type == f16   ? 65504
+                : type == f64 ? 0x1p1023
+                              : 0x1p127) {}
+
+  double ulp;
+  double tiniest;
+  double largest;
+};
+
+/// A node's error once it has computed `value` within `ulps`, and perhaps stored it.
+double with_rounding(double error, double value, DType type, double ulps) {
+  if (!std::isfinite(value)) {
+    return std::isinf(error) ? infinity : 0;
+  }
+  const Precision stored(type);
+  const double size = std::fabs(value) + error;
+  const double store_ulps = !is_half(type) ? 0 : ulps > 1 ? 1 : 0.5;
+  error += size * (ulps * Precision(compute_type(type)).ulp + store_ulps * stored.ulp);
+  return size < stored.largest ? error + stored.tiniest : infinity;
+}
+
+/// Errors of a sum of `count` terms add up like a random walk, unless the terms are alike; the
+/// factor covers a plain loop over some thousands of equal ones.
+double summation_ulps(std::int64_t count) {
+  const auto terms = static_cast<double>(count);
+  return std::min(terms, 4 * std::sqrt(terms));
+}
+
+double distance(double a, double b) {
+  const bool same = a == b || (std::isnan(a) && std::isnan(b));
+  return same ? 0 : std::isfinite(a - b) ? std::fabs(a - b) : infinity;
+}
+
+double distance(Element a, Element b, DType type) {
+  return is_float(type) ? distance(a.real(), b.real()) : a == b ? 0 : infinity;
+}
+
+bool is_exact(ScalarOp op) {
+  using enum ScalarOp;
+  return std::ranges::count(
+             std::array{cast, neg, abs, floor, ceil, trunc, round, trunc_mod, max, min, select},
+             op) != 0;
+}
+
+/// Bounds the error of one node, given its value and its operands' values and errors.
+class ErrorBound {
+ public:
+  ErrorBound(const graph::Node& node, const Array& value, std::vector<const Expected*> operands,
+             const graph::Sample& sizes)
+      : node_(node), value_(value), operands_(std::move(operands)), sizes_(sizes) {}
+
+  Reals compute() const {
+    if (const auto* pointwise = node_.as<graph::Pointwise>()) {
+      return of_pointwise(pointwise->op);
+    }
+    if (operands_.empty()) {
+      const bool counts = node_.as<graph::Iota>() != nullptr || node_.as<graph::Size>() != nullptr;
+      const Reals none(value_.elements.size());
+      return counts && is_half(node_.type) ? rounded(none, 0) : none;
+    }
+
+    const auto* reduce = node_.as<graph::Reduce>();
+    if (reduce == nullptr && node_.as<graph::Matmul>() == nullptr) {
+      return of_movement();
+    }
+    if (!is_float(node_.type)) {
+      return Reals(value_.elements.size(), any_uncertain(0) ? infinity : 0);
+    }
+    return reduce != nullptr ? of_reduction(reduce->op) : of_matmul();
+  }
+
+ private:
+  /// scale * |value| + error_scale * error, for an operand.
+  Array mix(std::size_t i, double scale, double error_scale) const {
+    const Expected& operand = *operands_[i];
+    Array mixed = Array::zeros(f64, operand.values.shape);
+    for (std::size_t at = 0; at < mixed.elements.size(); ++at) {
+      const double size = scale != 0 ? std::fabs(operand.values.elements[at].real()) : 0;
+      const double error = error_scale != 0 ? operand.tolerances[at] : 0;
+      mixed.elements[at] = Element::from_real((std::isfinite(size) ? size : 0) * scale + error);
+    }
+    return mixed;
+  }
+
+  /// The node's own operation, in f64, on other operands.
+  Reals rerun(const std::vector<Array>& arrays) const {
+    graph::Node node = node_;
+    node.type = f64;
+    std::vector<const Array*> pointers;
+    pointers.reserve(arrays.size());
+    for (const Array& array : arrays) {
+      pointers.push_back(&array);
+    }
+
+    Reals result = reference::run_node(node, pointers, sizes_).to_doubles();
+    std::ranges::replace_if(result, [](double error) { return std::isnan(error); }, infinity);
+    return result;
+  }
+
+  bool any_uncertain(std::size_t first) const {
+    return std::any_of(operands_.begin() + first, operands_.end(), [](const Expected* operand) {
+      return std::ranges::count(operand->tolerances, infinity) != 0;
+    });
+  }
+
+  Reals rounded(Reals errors, double ulps) const {
+    for (std::size_t at = 0; at < errors.size(); ++at) {
+      errors[at] = with_rounding(errors[at], value_.elements[at].real(), node_.type, ulps);
+    }
+    return errors;
+  }
+
+  /// How far the result moves when the operands go to the ends of their ranges.
+  double spread(ScalarOp op, std::size_t at) const {
+    const DType type = operands_.back()->values.type;
+    double widest = 0;
+    for (unsigned corner = 0; corner < 1U << operands_.size(); ++corner) {
+      std::array<Element, 3> moved;
+      for (std::size_t i = 0; i < operands_.size(); ++i) {
+        const double error = operands_[i]->tolerances[at];
+        if (std::isinf(error) || op == ScalarOp::sin || op == ScalarOp::cos) {
+          return error;
+        }
+        moved[i] = operands_[i]->values.elements[at];
+        if (error > 0) {
+          moved[i] =
+              Element::from_real(moved[i].real() + ((corner >> i & 1) != 0 ? error : -error));
+        }
+      }
+      const Element result = op == ScalarOp::cast
+                                 ? reference::cast(moved[0], type, node_.type)
+                                 : reference::apply(op, type, {moved.data(), operands_.size()});
+      widest = std::max(widest, distance(result, value_.elements[at], node_.type));
+    }
+    return widest;
+  }
+
+  Reals of_pointwise(ScalarOp op) const {
+    Reals errors(value_.elements.size());
+    for (std::size_t at = 0; at < errors.size(); ++at) {
+      errors[at] = spread(op, at);
+    }
+    return is_float(node_.type) && !is_exact(op)
+               ? rounded(std::move(errors), info(op).costly ? function_ulps : 0.5)
+               : errors;
+  }
+
+  Reals of_movement() const {
+    if (node_.as<graph::Gather>() != nullptr || node_.as<graph::GatherElements>() != nullptr) {
+      return any_uncertain(1) ? Reals(value_.elements.size(), infinity)
+                              : rerun({mix(0, 0, 1), operands_[1]->values});
+    }
+    std::vector<Array> errors;
+    errors.reserve(operands_.size());
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      errors.push_back(mix(i, 0, 1));
+    }
+    return rerun(errors);
+  }
+
+  Reals of_reduction(ScalarOp op) const {
+    const auto count = static_cast<std::int64_t>(operands_[0]->tolerances.size() /
+                                                 std::max<std::size_t>(value_.elements.size(), 1));
+    const double slack = summation_ulps(count) * Precision(compute_type(node_.type)).ulp;
+    if (count == 0) {
+      return Reals(value_.elements.size());
+    }
+    if (op == ScalarOp::add) {
+      return rounded(rerun({mix(0, slack, 1)}), 0);
+    }
+    if (op == ScalarOp::mul) {
+      Reals errors = rerun({mix(0, 1, 1)});
+      std::ranges::transform(errors, rerun({mix(0, 1, 0)}), errors.begin(),
+                             [](double a, double b) { return distance(a, b); });
+      return rounded(std::move(errors), static_cast<double>(count) / 2);
+    }
+
+    graph::Node widest = node_;
+    std::get<graph::Reduce>(widest.operation).op = ScalarOp::max;
+    return ErrorBound(widest, value_, operands_, sizes_).rerun({mix(0, 0, 1)});
+  }
+
+  Reals of_matmul() const {
+    const reference::Sizes& shape = operands_[0]->values.shape;
+    const std::int64_t depth =
+        shape[shape.size() - (node_.as<graph::Matmul>()->a_transposed ? 2 : 1)];
+    const double slack = summation_ulps(depth) * Precision(compute_type(node_.type)).ulp;
+
+    Reals errors = rerun({mix(0, slack, 1), mix(1, 1, 1)});
+    std::ranges::transform(errors, rerun({mix(0, 1, 0), mix(1, 0, 1)}), errors.begin(),
+                           std::plus<>());
+    return rounded(std::move(errors), 0);
+  }
+
+  const graph::Node& node_;
+  const Array& value_;
+  std::vector<const Expected*> operands_;
+  const graph::Sample& sizes_;
+};
+
+std::string index_text(const reference::Sizes& shape, std::int64_t position) {
+  reference::Sizes index(shape.size());
+  for (std::size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) {
+    index[axis] = position % shape[axis];
+  }
+  return join(index);
+}
+
+std::string explain_difference(const Expected& expected, const Array& actual) {
+  const Array& wanted = expected.values;
+  if (actual.type != wanted.type || actual.shape != wanted.shape) {
+    return format("is {}[{}], not {}[{}]", actual.type, join(actual.shape), wanted.type,
+                  join(wanted.shape));
+  }
+
+  std::vector<std::int64_t> wrong;
+  for (std::int64_t at = 0; at < wanted.elements.size(); ++at) {
+    if (distance(actual.elements[at], wanted.elements[at], wanted.type) > expected.tolerances[at]) {
+      wrong.push_back(at);
+    }
+  }
+  if (wrong.empty()) {
+    return "";
+  }
+
+  const DType shown = is_float(wanted.type) ? f64 : wanted.type;
+  const std::int64_t at = wrong.front();
+  return format("({}[{}]) is wrong in {} places, from [{}] to [{}]: first {} for {} +- {:.3g}",
+                wanted.type, join(wanted.shape), wrong.size(), index_text(wanted.shape, at),
+                index_text(wanted.shape, wrong.back()), actual.elements[at].to_scalar(shown),
+                wanted.elements[at].to_scalar(shown), expected.tolerances[at]);
+}
+
+}  // namespace
+
+std::map<std::string, Expected> expected_outputs(const graph::Graph& graph,
+                                                 const reference::Arrays& inputs) {
+  const graph::Sample sizes = reference::bind_sizes(graph.inputs, inputs);
+  std::vector<Expected> nodes(graph.nodes.size());
+  for (const graph::InputPort& port : graph.inputs) {
+    nodes[port.node].values = inputs.at(port.name);
+  }
+
+  for (std::size_t id = 0; id < nodes.size(); ++id) {
+    const graph::Node& node = graph.nodes[id];
+    std::vector<const Expected*> operands;
+    std::vector<const Array*> values;
+    for (const graph::NodeId operand : node.operands) {
+      operands.push_back(&nodes[operand]);
+      values.push_back(&nodes[operand].values);
+    }
+    if (node.as<graph::Input>() == nullptr) {
+      nodes[id].values = reference::run_node(node, values, sizes);
+    }
+    nodes[id].tolerances = ErrorBound(node, nodes[id].values, operands, sizes).compute();
+  }
+
+  std::map<std::string, Expected> outputs;
+  for (const graph::OutputPort& port : graph.outputs) {
+    outputs[port.name] = nodes[port.node];
+  }
+  return outputs;
+}
+
+std::string explain_mismatch(const std::map<std::string, Expected>& expected,
+                             const reference::Arrays& outputs) {
+  for (const auto& [name, wanted] : expected) {
+    const std::string fault =
+        outputs.contains(name) ? explain_difference(wanted, outputs.at(name)) : "is missing";
+    if (!fault.empty()) {
+      return format("output '{}' {}", name, fault);
+    }
+  }
+  return "";
+}
+
+std::string explain_mismatch(const graph::Graph& graph, const reference::Arrays& inputs,
+                             const reference::Arrays& outputs) {
+  return explain_mismatch(expected_outputs(graph, inputs), outputs);
+}
+
+}  // namespace braze::support

@@ -1,0 +1,32 @@
+// Compares a device's results with the reference's, under a tolerance for each element.
+//
+// The tolerance is a running error bound: each node passes on its operands' bounds and adds the
+// error that it is allowed. So it is 0 for integers and for data that is only moved, a few ulp for
+// pointwise work, and grows with a sum's length and with cancellation, and with nothing else.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "reference/reference.h"
+
+namespace braze::support {
+
+struct Expected {
+  reference::Array values;
+  /// Infinite where rounding could decide a comparison, or overflow.
+  std::vector<double> tolerances;
+};
+
+std::map<std::string, Expected> expected_outputs(const graph::Graph& graph,
+                                                 const reference::Arrays& inputs);
+
+/// Empty if the outputs are right. Otherwise it says which differs, where, and by how much.
+std::string explain_mismatch(const std::map<std::string, Expected>& expected,
+                             const reference::Arrays& outputs);
+std::string explain_mismatch(const graph::Graph& graph, const reference::Arrays& inputs,
+                             const reference::Arrays& outputs);
+
+}  // namespace braze::support

@@ -1,0 +1,478 @@
+#include "support/random_generator.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "graph/composites.h"
+#include "graph/shape.h"
+#include "support/random.h"
+#include "symbolic/tape.h"
+
+namespace braze::support {
+namespace {
+
+using namespace graph;
+
+/// Floats beyond this are scaled down before they are used again.
+constexpr double largest_tame = 8;
+/// The most elements of a tensor when every symbol has its typical size.
+constexpr std::int64_t typical_elements = 5000;
+
+struct Item {
+  Value value;
+  /// For floats, a bound on the magnitude.
+  double bound = 2;
+  /// Whether every device computes the very same numbers.
+  bool exact = true;
+};
+
+std::int64_t typical(const sym::Expr& size) {
+  Sample sample;
+  for (const sym::Expr& symbol : sym::symbols_of(size)) {
+    sample[symbol] = typical_size;
+  }
+  return sym::evaluate(size, sample);
+}
+
+Value positive(Value x) {
+  return apply(ScalarOp::abs, {x}) + 0.5;
+}
+
+/// Each step draws its random numbers in separate statements, so that no compiler's order of
+/// evaluation changes the program.
+class Generator {
+ public:
+  Generator(std::uint64_t seed, const RandomOptions& options) : random_(seed), options_(options) {
+    symbols_ = {sym::symbol("a"), sym::symbol("b", {random_.below(2), sym::no_upper_bound}),
+                random_.one_in(3) ? sym::symbol("c", {0, 4096}, 8) : sym::symbol("c")};
+  }
+
+  Graph run() {
+    pool_.push_back(fresh_input());
+    for (int made = 0, tried = 0; made < options_.steps && tried < 20 * options_.steps; ++tried) {
+      const std::optional<Item> item = step(random_.one_in(4) ? random_.pick(pool_) : pool_.back());
+      if (item && typical(sym::product(item->value.shape())) <= typical_elements) {
+        pool_.push_back(tamed(*item));
+        ++made;
+      }
+    }
+
+    // Whatever nothing else reads is an output, so that no step is dead code.
+    std::vector<bool> read(pool_.back().value.id() + 1);
+    for (std::size_t i = pool_.size(); i-- > 0;) {
+      const NodeId id = pool_[i].value.id();
+      read.resize(std::max<std::size_t>(read.size(), id + 1));
+      if (!read[id] || random_.one_in(8)) {
+        output(pool_[i].value);
+        mark(id, read);
+      }
+    }
+    return builder_.finish();
+  }
+
+ private:
+  using Step = std::optional<Item> (Generator::*)(const Item&);
+
+  std::optional<Item> step(const Item& x) {
+    const Step chosen = random_.pick<Step>(
+        {&Generator::pointwise, &Generator::pointwise, &Generator::pointwise, &Generator::pointwise,
+         &Generator::pointwise, &Generator::choose, &Generator::cast, &Generator::transpose,
+         &Generator::reshape, &Generator::slice, &Generator::broadcast, &Generator::concat,
+         &Generator::gather, &Generator::reduce, &Generator::reduce, &Generator::normalise,
+         &Generator::normalise, &Generator::matmul});
+    const bool needs_axis = chosen != &Generator::pointwise && chosen != &Generator::broadcast &&
+                            chosen != &Generator::choose && chosen != &Generator::cast;
+    return needs_axis && x.value.rank() == 0 ? std::nullopt : (this->*chosen)(x);
+  }
+
+  void mark(NodeId id, std::vector<bool>& read) const {
+    if (!read[id]) {
+      read[id] = true;
+      for (const NodeId operand : builder_.node(id).operands) {
+        mark(operand, read);
+      }
+    }
+  }
+
+  void output(Value value) { builder_.output(format("y{}", outputs_++), value); }
+
+  Item tamed(const Item& item) const {
+    if (!is_float(item.value.type()) || item.bound <= largest_tame) {
+      return item;
+    }
+    const double scale = std::exp2(-std::ceil(std::log2(item.bound / 2)));
+    return {item.value * scale, item.bound * scale, false};
+  }
+
+  DType random_type() {
+    // Floats have most of the operations and schedules, so they get a second draw.
+    const DType type = random_.pick(options_.types);
+    return is_float(type) ? type : random_.pick(options_.types);
+  }
+
+  Item input(DType type, const Shape& shape) {
+    return {builder_.input(format("x{}", inputs_++), type, shape)};
+  }
+
+  sym::Expr random_size() {
+    return random_.one_in(3) ? random_.pick({1, 2, 3, 4, 8, 12, 33}) : random_.pick(symbols_);
+  }
+
+  Item fresh_input() {
+    Shape shape(random_.pick({1, 2, 2, 2, 3, 3, 4}));
+    do {
+      std::ranges::generate(shape, [&] { return random_size(); });
+    } while (typical(sym::product(shape)) > typical_elements);
+    return input(random_type(), shape);
+  }
+
+  /// The shape with some sizes 1, or 1 only in some calls, and perhaps without its first axes.
+  Shape narrower(Shape shape) {
+    for (sym::Expr& size : shape) {
+      if (random_.one_in(4)) {
+        size = 1;
+      } else if (std::ranges::count(symbols_, size) != 0 && random_.one_in(8)) {
+        size = sym::symbol(size.name() + std::string(twin_suffix));
+      }
+    }
+    shape.erase(shape.begin(),
+                shape.begin() + (random_.one_in(3) ? random_.below(shape.size() + 1) : 0));
+    return shape;
+  }
+
+  Item constant(DType type, const Shape& shape) {
+    const reference::Sizes sizes = *constant_sizes(shape);
+    std::vector<double> values(reference::element_count(sizes));
+    std::ranges::generate(values,
+                          [&] { return random_.between(-8, 8) / (is_float(type) ? 4.0 : 1); });
+    const std::string bytes = reference::Array::from_doubles(type, sizes, values).to_bytes();
+    return {builder_.constant(type, shape, SharedBytes::own(bytes))};
+  }
+
+  /// A value of this type that broadcasts to the shape.
+  Item partner(DType type, const Shape& shape) {
+    const auto fits = [&](const Item& item) {
+      const Shape& own = item.value.shape();
+      return item.value.type() == type && own.size() <= shape.size() &&
+             std::equal(own.rbegin(), own.rend(), shape.rbegin(),
+                        [](const sym::Expr& a, const sym::Expr& b) { return a == b || a == 1; });
+    };
+    std::vector<Item> known;
+    std::ranges::copy_if(pool_, std::back_inserter(known), fits);
+    if (!known.empty() && random_.one_in(2)) {
+      return random_.pick(known);
+    }
+
+    if (!shape.empty() && random_.one_in(6)) {
+      const Value counted = random_.one_in(3)
+                                ? builder_.size(random_.pick(shape), i32)
+                                : builder_.iota(i64, shape, random_.below(shape.size()));
+      return {convert(remainder(counted, 3), type)};
+    }
+    const Shape own = narrower(shape);
+    return constant_count(own) && !random_.one_in(3) ? constant(type, own) : input(type, own);
+  }
+
+  std::optional<Item> pointwise(const Item& x) {
+    ScalarOpInfo row{};
+    do {
+      row = scalar_ops[random_.below(scalar_ops.size())];
+    } while (row.rule >= TypeRule::comparison || !accepts(row.op, x.value.type()));
+    if (is_float(x.value.type()) && random_.one_in(3)) {
+      row = info(random_.pick({ScalarOp::add, ScalarOp::sub, ScalarOp::mul}));
+    }
+
+    const Item y = row.arity == 2 ? partner(x.value.type(), x.value.shape()) : x;
+    if (is_float(x.value.type())) {
+      return row.arity == 2 ? binary_float(row.op, x, y) : unary_float(row.op, x);
+    }
+    return Item{row.arity == 2 ? apply(row.op, {x.value, y.value}) : apply(row.op, {x.value})};
+  }
+
+  static std::optional<Item> unary_float(ScalarOp op, const Item& x) {
+    switch (op) {
+      case ScalarOp::neg:
+      case ScalarOp::abs:
+        return Item{apply(op, {x.value}), x.bound, x.exact};
+      case ScalarOp::floor:
+      case ScalarOp::ceil:
+      case ScalarOp::trunc:
+      case ScalarOp::round:
+        return x.exact ? std::optional(Item{apply(op, {x.value}), x.bound + 1}) : std::nullopt;
+      case ScalarOp::sqrt:
+      case ScalarOp::rsqrt:
+      case ScalarOp::log:
+      case ScalarOp::log1p:
+        return Item{apply(op, {positive(x.value)}), 3, false};
+      case ScalarOp::exp:
+      case ScalarOp::expm1:
+        return Item{apply(op, {x.value}), std::exp(x.bound), false};
+      default:
+        return Item{apply(op, {x.value}), 1, false};
+    }
+  }
+
+  static std::optional<Item> binary_float(ScalarOp op, const Item& x, const Item& y) {
+    switch (op) {
+      case ScalarOp::max:
+      case ScalarOp::min:
+        return Item{apply(op, {x.value, y.value}), std::max(x.bound, y.bound), x.exact && y.exact};
+      case ScalarOp::mul:
+        return Item{x.value * y.value, x.bound * y.bound, false};
+      case ScalarOp::div:
+        return Item{x.value / positive(y.value), 2 * x.bound, false};
+      case ScalarOp::atan2:
+        return Item{apply(op, {positive(x.value), y.value}), 4, false};
+      case ScalarOp::pow:
+        return Item{apply(op, {positive(x.value), clip(y.value, -2, 2)}),
+                    std::max(4.0, (x.bound + 1) * (x.bound + 1)), false};
+      case ScalarOp::trunc_mod:
+        if (!x.exact || !y.exact) {
+          return std::nullopt;
+        }
+        return Item{apply(op, {x.value, apply(ScalarOp::max, {y.value, 0.25})}), x.bound};
+      default:
+        return Item{apply(op, {x.value, y.value}), x.bound + y.bound, false};
+    }
+  }
+
+  /// A comparison, and as a rule a select on it.
+  std::optional<Item> choose(const Item& x) {
+    const Shape& shape = x.value.shape();
+    const Item left = x.exact ? x : partner(random_type(), shape);
+    const Item right = partner(left.value.type(), shape);
+    if (!left.exact || !right.exact) {
+      return std::nullopt;
+    }
+
+    const ScalarOp op =
+        random_.pick({ScalarOp::equal, ScalarOp::not_equal, ScalarOp::less, ScalarOp::less_equal});
+    const Value condition = apply(op, {left.value, right.value});
+    if (random_.one_in(5)) {
+      return Item{condition};
+    }
+    const Item y = partner(x.value.type(), shape);
+    return Item{where(condition, x.value, y.value), std::max(x.bound, y.bound), x.exact && y.exact};
+  }
+
+  std::optional<Item> cast(const Item& x) {
+    const DType type = random_type();
+    if (!is_float(type)) {
+      return x.exact ? std::optional(Item{builder_.cast(x.value, type)}) : std::nullopt;
+    }
+    if (is_integer(x.value.type())) {
+      output(builder_.cast(x.value, type));
+      return Item{builder_.cast(apply(ScalarOp::trunc_mod, {x.value, 5}), type), 4};
+    }
+    return Item{builder_.cast(x.value, type), std::max(x.bound, 1.0), x.exact};
+  }
+
+  static Item moved(const Item& x, Value value) { return {value, x.bound, x.exact}; }
+
+  Value shuffled(Value x) {
+    std::vector<int> permutation = axis_range(0, x.rank());
+    for (int i = x.rank(); i > 1; --i) {
+      std::swap(permutation[i - 1], permutation[random_.below(i)]);
+    }
+    return builder_.transpose(x, permutation);
+  }
+
+  std::optional<Item> transpose(const Item& x) { return moved(x, shuffled(x.value)); }
+
+  /// Merges, splits or swaps sizes.
+  std::optional<Item> reshape(const Item& x) {
+    Shape shape = x.value.shape();
+    const auto at = shape.begin() + random_.below(shape.size());
+    const sym::Expr size = *at;
+    if (at + 1 != shape.end() && random_.one_in(2)) {
+      at[1] = at[1] * size;
+      shape.erase(at);
+    } else if (at + 1 != shape.end() && random_.one_in(3)) {
+      std::swap(at[0], at[1]);
+    } else if (shape.size() < 5) {
+      const sym::Expr factor = size.kind() == sym::Kind::product ? size.operands()[0]
+                               : size.divisor() % 4 == 0         ? 4
+                               : size.divisor() % 3 == 0         ? 3
+                                                                 : 1;
+      *at = sym::exact_quotient(size, factor).value_or(size / factor);
+      shape.insert(at + random_.below(2), factor);
+    }
+    return moved(x, builder_.reshape(x.value, shape));
+  }
+
+  std::optional<Item> slice(const Item& x) {
+    const int axis = random_.below(x.value.rank());
+    const sym::Expr half = x.value.size(axis) / 2;
+    const std::int64_t step = random_.pick({1, 1, 1, 2, 3, -1, -2});
+    const sym::Expr low = random_.pick<sym::Expr>({0, 0, 1, 2, -3, half});
+    const sym::Expr high = random_.pick<sym::Expr>({INT64_MAX, INT64_MAX, -1, 5, half});
+    const Value part = step > 0
+                           ? graph::slice(x.value, axis, low, high, step)
+                           : graph::slice(x.value, axis, high, low == 0 ? INT64_MIN : low, step);
+    return typical(part.size(axis)) > 0 ? std::optional(moved(x, part)) : std::nullopt;
+  }
+
+  std::optional<Item> broadcast(const Item& x) {
+    if (x.value.rank() > 3) {
+      return std::nullopt;
+    }
+    const int axis = random_.below(x.value.rank() + 1);
+    const Value expanded = expand_dims(x.value, {axis});
+    Shape shape = expanded.shape();
+    shape[axis] = random_.pick(pool_.front().value.shape());
+    return moved(x, builder_.broadcast(expanded, shape));
+  }
+
+  std::optional<Item> concat(const Item& x) {
+    const int axis = random_.below(x.value.rank());
+    if (random_.one_in(3)) {
+      const int before = random_.below(3);
+      return Item{pad(x.value, axis, before, random_.below(4), 1), std::max(x.bound, 1.0), x.exact};
+    }
+
+    Item joined = x;
+    std::vector<Value> parts = {x.value};
+    for (int i = random_.between(1, 2); i > 0; --i) {
+      Shape shape = x.value.shape();
+      shape[axis] = random_.one_in(2) ? shape[axis] : random_size();
+      const Item part =
+          shape == x.value.shape() ? partner(x.value.type(), shape) : input(x.value.type(), shape);
+      parts.insert(parts.begin() + random_.below(2), builder_.broadcast(part.value, shape));
+      joined = {x.value, std::max(joined.bound, part.bound), joined.exact && part.exact};
+    }
+    return moved(joined, builder_.concat(parts, axis));
+  }
+
+  std::optional<Item> gather(const Item& x) {
+    const int axis = random_.below(x.value.rank());
+    const sym::Expr& size = x.value.size(axis);
+    builder_.conditions().require({sym::less(0, size), "there is nothing to gather"});
+
+    const bool elementwise = random_.one_in(2);
+    Shape shape = x.value.shape();
+    shape[axis] = random_size();
+    if (!elementwise) {
+      shape.resize(random_.below(x.value.rank() < 4 ? 3 : 2));
+      std::ranges::generate(shape, [&] { return random_size(); });
+    }
+
+    const Value indices = remainder(input(random_.pick({i32, i64, u32}), shape).value, size);
+    return moved(x, elementwise ? builder_.gather_elements(x.value, indices, axis)
+                                : builder_.gather(x.value, indices, axis));
+  }
+
+  std::vector<int> random_axes(Value x) {
+    std::vector<int> axes = axis_range(0, x.rank());
+    std::erase_if(axes, [&](int) { return !random_.one_in(2); });
+    return axes.empty() || random_.one_in(3) ? std::vector{x.rank() - 1} : axes;
+  }
+
+  /// At least 1, so that it can divide.
+  static sym::Expr count_of(Value x, const std::vector<int>& axes) {
+    sym::Expr count = 1;
+    for (const int axis : axes) {
+      count = count * x.size(axis);
+    }
+    return sym::max(count, 1);
+  }
+
+  std::optional<Item> reduce(const Item& x) {
+    const std::vector<int> axes = random_axes(x.value);
+    const bool keep = !random_.one_in(3);
+    const ScalarOp op =
+        random_.pick({ScalarOp::add, ScalarOp::add, ScalarOp::max, ScalarOp::min, ScalarOp::mul});
+    if (x.exact && random_.one_in(6)) {
+      return Item{(op == ScalarOp::add ? argmax : argmin)(x.value, axes[0], keep)};
+    }
+    if (!accepts(op, x.value.type())) {
+      return std::nullopt;
+    }
+    if (!is_float(x.value.type())) {
+      return Item{graph::reduce(op, x.value, axes, keep)};
+    }
+
+    const sym::Expr count = count_of(x.value, axes);
+    if (op == ScalarOp::mul) {
+      const Value near_one = 1 + widen(x.value) / count;
+      return Item{convert(graph::reduce(op, near_one, axes, keep), x.value.type()),
+                  std::exp(x.bound), false};
+    }
+
+    const Value result = graph::reduce(op, x.value, axes, keep);
+    if (random_.one_in(2)) {
+      output(result);
+    }
+    // The maximum of nothing is -inf.
+    return op == ScalarOp::add
+               ? Item{result / count, x.bound, false}
+               : Item{clip(result, -largest_tame, largest_tame), largest_tame, x.exact};
+  }
+
+  /// A reduction whose result feeds back into its operand.
+  std::optional<Item> normalise(const Item& x) {
+    const Value v = x.value;
+    const std::vector<int> axes = random_axes(v);
+    if (!is_float(v.type())) {
+      return Item{apply(ScalarOp::bit_xor, {v, graph::reduce(ScalarOp::max, v, axes, true)})};
+    }
+
+    // A large epsilon keeps rows that are nearly constant from magnifying their rounding errors.
+    constexpr double epsilon = 0.25;
+    switch (random_.below(5)) {
+      case 0:
+        return Item{softmax(v, axes), 1, false};
+      case 1:
+        return Item{log_softmax(v, axes), 2 * x.bound + 11, false};
+      case 2:
+        return Item{layer_norm(v, axes, epsilon), 4 * x.bound, false};
+      case 3:
+        return Item{v * apply(ScalarOp::rsqrt, {mean(v * v, axes, true) + epsilon}), 2 * x.bound,
+                    false};
+      default:
+        return Item{v - graph::reduce(ScalarOp::max, v, axes, true), 2 * x.bound, false};
+    }
+  }
+
+  std::optional<Item> matmul(const Item& x) {
+    if (!options_.matmul || !is_float(x.value.type())) {
+      return std::nullopt;
+    }
+
+    const sym::Expr& depth = x.value.size(-1);
+    Shape shape = {random_size(), depth};
+    if (x.value.rank() > 2 && random_.one_in(2)) {
+      const Shape batch = narrower({x.value.shape().begin(), x.value.shape().end() - 2});
+      shape.insert(shape.begin(), batch.begin(), batch.end());
+    }
+
+    const bool transposed = random_.one_in(2);
+    if (!transposed) {
+      std::swap(shape[shape.size() - 1], shape[shape.size() - 2]);
+    }
+    const Value right =
+        (constant_count(shape) ? constant(x.value.type(), shape) : input(x.value.type(), shape))
+            .value;
+    const Value product = graph::matmul(x.value, transposed ? move_axis(right, -1, -2) : right);
+    if (random_.one_in(3)) {
+      output(product);
+    }
+    return Item{product / sym::max(depth, 1), 2 * x.bound, false};
+  }
+
+  Random random_;
+  const RandomOptions& options_;
+  Builder builder_;
+  Shape symbols_;
+  std::vector<Item> pool_;
+  int inputs_ = 0;
+  int outputs_ = 0;
+};
+
+}  // namespace
+
+Graph generate_graph(std::uint64_t seed, const RandomOptions& options) {
+  return Generator(seed, options).run();
+}
+
+}  // namespace braze::support

@@ -6,7 +6,9 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/fork_guard.h"
 #include "base/log.h"
+#include "device/try_library.h"
 #include "drivers/cpu/fork.h"
 #include "drivers/cpu/host.h"
 #include "drivers/cpu/llvm_compiler.h"
@@ -138,20 +140,13 @@ class Device final : public device::Device {
   std::optional<LlvmCompiler> compiler_;
 };
 
-device::LibraryReport try_library(const char* name, std::string (*describe)()) {
-  try {
-    return {name, true, describe()};
-  } catch (const Error& error) {
-    return {name, false, error.what()};
-  }
-}
-
 class Driver final : public device::Driver {
  public:
   std::string name() const override { return "cpu"; }
 
   std::vector<device::LibraryReport> report() override {
-    return {try_library("LLVM", describe_llvm), try_library("oneDNN", describe_onednn)};
+    return {device::try_library("LLVM", describe_llvm),
+            device::try_library("oneDNN", describe_onednn)};
   }
 
   int device_count() override { return 1; }

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "base/error.h"
-#include "drivers/cpu/fork.h"
+#include "base/fork_guard.h"
 #include "drivers/cpu/llvm_api.h"
 
 namespace braze::cpu {

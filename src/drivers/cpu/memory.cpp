@@ -7,7 +7,7 @@
 #include <bit>
 
 #include "base/error.h"
-#include "drivers/cpu/fork.h"
+#include "base/fork_guard.h"
 
 namespace braze::cpu {
 namespace {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/fork_guard.h"
 #include "drivers/cpu/fork.h"
 
 namespace braze::cpu {

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs whichever packages of packages.txt are missing, for the purposes given as arguments.
-set -eu
+set -euf
 
 oldest_llvm=16
 tested_llvm=19
@@ -9,7 +9,9 @@ purposes="${*:-build}"
 
 say() { echo "setup: $*" >&2; }
 
-installed() { [ "$(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | head -n 1)" = installed ]; }
+installed() { dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed; }
+
+available() { apt-cache show "$1" 2>/dev/null | grep -q .; }
 
 # Of the package names on standard input, the library of the tested LLVM, or else of the newest.
 choose_llvm() {
@@ -24,7 +26,10 @@ missing() {
   version=$(echo "$1" | sed -E 's/libllvm([0-9]+).*/\1/')
   for purpose in $purposes; do
     for package in $(sed -n "s/@LIBLLVM@/$1/; s/@LLVM@/$version/; s/^$purpose  *//p" "$list"); do
-      installed "$package" || printf '%s ' "$package"
+      name=${package%\?}
+      if ! installed "$name" && { [ "$name" = "$package" ] || available "$name"; }; then
+        printf '%s ' "$name"
+      fi
     done
   done
 }

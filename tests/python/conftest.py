@@ -1,0 +1,48 @@
+import os
+
+import pytest
+
+import braze
+
+NO_GPU = "needs an NVIDIA GPU"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """With BRAZE_TEST_STRICT=1 only missing hardware excuses a test: the rest can be installed."""
+    report = yield
+    strict = os.environ.get("BRAZE_TEST_STRICT") == "1"
+    if strict and report.skipped and NO_GPU not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"BRAZE_TEST_STRICT=1: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """For this process and those that it starts."""
+    options = braze.options()
+    options.cache_dir = os.environ["BRAZE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    braze.set_options(options)
+
+
+def open_or_skip(name):
+    backend = next(each for each in braze.backends() if each.name == name)
+    if not backend.devices and name != "cpu":
+        lack = NO_GPU if name == "cuda" else "needs an OpenCL platform"
+        pytest.skip(f"{lack}: {backend.problem}")
+    return braze.Device(name)
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    return open_or_skip(request.param)
+
+
+@pytest.fixture(scope="session")
+def cuda():
+    return open_or_skip("cuda")
+
+
+@pytest.fixture(scope="session")
+def opencl():
+    return open_or_skip("opencl")

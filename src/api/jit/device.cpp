@@ -12,6 +12,7 @@
 #include "braze/stats.h"
 #include "drivers/cpu/driver.h"
 #include "drivers/cuda/driver.h"
+#include "drivers/opencl/driver.h"
 #include "jit/counters.h"
 
 namespace braze {
@@ -58,6 +59,7 @@ std::span<OpenDriver> drivers() {
   static auto* const list = new std::array{
       OpenDriver(cpu::make_driver()),
       OpenDriver(cuda::make_driver()),
+      OpenDriver(opencl::make_driver()),
   };
   return *list;
 }

@@ -81,13 +81,11 @@ class Emitter {
       writer_.line(fill(dialect_.shared_memory, u8, {std::to_string(bytes)}));
     }
 
-    const auto define = [&](const Expr& symbol, const char* name, std::string_view value) {
-      indices_.define(symbol, name);
-      writer_.line(format("const {} {} = {};", indices_.type_name(), name, value));
-    };
-    define(thread_index(), "thread", dialect_.thread);
-    define(block_index(), "block", dialect_.block);
-    define(block_count(), "blocks", dialect_.blocks);
+    for (const auto& [symbol, value] :
+         {std::pair(thread_index(), dialect_.thread), std::pair(block_index(), dialect_.block),
+          std::pair(block_count(), dialect_.blocks)}) {
+      indices_.define(symbol, format("({}){}", indices_.type_name(), value));
+    }
   }
 
   void emit_block(const Block& block) {

@@ -1,0 +1,176 @@
+#include "drivers/opencl/api.h"
+
+#include <CL/cl_ext.h>
+#include <pthread.h>
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/shared_library.h"
+
+namespace braze::opencl {
+namespace {
+
+#define BRAZE_STATUS(name) \
+  std::pair {              \
+    name, #name            \
+  }
+constexpr std::pair<cl_int, const char*> status_names[] = {
+    BRAZE_STATUS(CL_DEVICE_NOT_FOUND),
+    BRAZE_STATUS(CL_DEVICE_NOT_AVAILABLE),
+    BRAZE_STATUS(CL_COMPILER_NOT_AVAILABLE),
+    BRAZE_STATUS(CL_MEM_OBJECT_ALLOCATION_FAILURE),
+    BRAZE_STATUS(CL_OUT_OF_RESOURCES),
+    BRAZE_STATUS(CL_OUT_OF_HOST_MEMORY),
+    BRAZE_STATUS(CL_PROFILING_INFO_NOT_AVAILABLE),
+    BRAZE_STATUS(CL_MEM_COPY_OVERLAP),
+    BRAZE_STATUS(CL_IMAGE_FORMAT_MISMATCH),
+    BRAZE_STATUS(CL_IMAGE_FORMAT_NOT_SUPPORTED),
+    BRAZE_STATUS(CL_BUILD_PROGRAM_FAILURE),
+    BRAZE_STATUS(CL_MAP_FAILURE),
+    BRAZE_STATUS(CL_MISALIGNED_SUB_BUFFER_OFFSET),
+    BRAZE_STATUS(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST),
+    BRAZE_STATUS(CL_COMPILE_PROGRAM_FAILURE),
+    BRAZE_STATUS(CL_LINKER_NOT_AVAILABLE),
+    BRAZE_STATUS(CL_LINK_PROGRAM_FAILURE),
+    BRAZE_STATUS(CL_DEVICE_PARTITION_FAILED),
+    BRAZE_STATUS(CL_KERNEL_ARG_INFO_NOT_AVAILABLE),
+    BRAZE_STATUS(CL_INVALID_VALUE),
+    BRAZE_STATUS(CL_INVALID_DEVICE_TYPE),
+    BRAZE_STATUS(CL_INVALID_PLATFORM),
+    BRAZE_STATUS(CL_INVALID_DEVICE),
+    BRAZE_STATUS(CL_INVALID_CONTEXT),
+    BRAZE_STATUS(CL_INVALID_QUEUE_PROPERTIES),
+    BRAZE_STATUS(CL_INVALID_COMMAND_QUEUE),
+    BRAZE_STATUS(CL_INVALID_HOST_PTR),
+    BRAZE_STATUS(CL_INVALID_MEM_OBJECT),
+    BRAZE_STATUS(CL_INVALID_IMAGE_FORMAT_DESCRIPTOR),
+    BRAZE_STATUS(CL_INVALID_IMAGE_SIZE),
+    BRAZE_STATUS(CL_INVALID_SAMPLER),
+    BRAZE_STATUS(CL_INVALID_BINARY),
+    BRAZE_STATUS(CL_INVALID_BUILD_OPTIONS),
+    BRAZE_STATUS(CL_INVALID_PROGRAM),
+    BRAZE_STATUS(CL_INVALID_PROGRAM_EXECUTABLE),
+    BRAZE_STATUS(CL_INVALID_KERNEL_NAME),
+    BRAZE_STATUS(CL_INVALID_KERNEL_DEFINITION),
+    BRAZE_STATUS(CL_INVALID_KERNEL),
+    BRAZE_STATUS(CL_INVALID_ARG_INDEX),
+    BRAZE_STATUS(CL_INVALID_ARG_VALUE),
+    BRAZE_STATUS(CL_INVALID_ARG_SIZE),
+    BRAZE_STATUS(CL_INVALID_KERNEL_ARGS),
+    BRAZE_STATUS(CL_INVALID_WORK_DIMENSION),
+    BRAZE_STATUS(CL_INVALID_WORK_GROUP_SIZE),
+    BRAZE_STATUS(CL_INVALID_WORK_ITEM_SIZE),
+    BRAZE_STATUS(CL_INVALID_GLOBAL_OFFSET),
+    BRAZE_STATUS(CL_INVALID_EVENT_WAIT_LIST),
+    BRAZE_STATUS(CL_INVALID_EVENT),
+    BRAZE_STATUS(CL_INVALID_OPERATION),
+    BRAZE_STATUS(CL_INVALID_GL_OBJECT),
+    BRAZE_STATUS(CL_INVALID_BUFFER_SIZE),
+    BRAZE_STATUS(CL_INVALID_MIP_LEVEL),
+    BRAZE_STATUS(CL_INVALID_GLOBAL_WORK_SIZE),
+    BRAZE_STATUS(CL_INVALID_PROPERTY),
+    BRAZE_STATUS(CL_INVALID_IMAGE_DESCRIPTOR),
+    BRAZE_STATUS(CL_INVALID_COMPILER_OPTIONS),
+    BRAZE_STATUS(CL_INVALID_LINKER_OPTIONS),
+    BRAZE_STATUS(CL_INVALID_DEVICE_PARTITION_COUNT),
+    BRAZE_STATUS(CL_PLATFORM_NOT_FOUND_KHR)};
+#undef BRAZE_STATUS
+
+/// Set only while the child of a fork has a single thread.
+bool lost_to_fork = false;
+
+Api open_loader() {
+  const SharedLibrary library("the OpenCL loader (Debian's ocl-icd-libopencl1)",
+                              {"libOpenCL.so.1", "libOpenCL.so"});
+  Api functions;
+#define BRAZE_BIND(name) library.bind(functions.name, #name);
+  BRAZE_OPENCL_FUNCTIONS(BRAZE_BIND)
+#undef BRAZE_BIND
+
+  pthread_atfork(nullptr, nullptr, [] { lost_to_fork = true; });
+  return functions;
+}
+
+ErrorKind kind_of(cl_int status) {
+  switch (status) {
+    case CL_MEM_OBJECT_ALLOCATION_FAILURE:
+    case CL_OUT_OF_HOST_MEMORY:
+      return ErrorKind::out_of_memory;
+    case CL_DEVICE_NOT_AVAILABLE:
+    case CL_COMPILER_NOT_AVAILABLE:
+    case CL_LINKER_NOT_AVAILABLE:
+      return ErrorKind::unavailable;
+    case CL_INVALID_VALUE:
+    case CL_INVALID_MEM_OBJECT:
+    case CL_INVALID_ARG_VALUE:
+    case CL_INVALID_ARG_SIZE:
+    case CL_INVALID_WORK_GROUP_SIZE:
+    case CL_INVALID_WORK_ITEM_SIZE:
+    case CL_INVALID_GLOBAL_WORK_SIZE:
+    case CL_MEM_COPY_OVERLAP:
+      return ErrorKind::invalid_argument;
+    default:
+      return ErrorKind::device;
+  }
+}
+
+template <typename Handle>
+void release(cl_int (*Api::*function)(Handle), Handle handle) {
+  if (!lost_to_fork) {
+    (api().*function)(handle);
+  }
+}
+
+}  // namespace
+
+const Api& api() {
+  if (lost_to_fork) {
+    fail(ErrorKind::unavailable,
+         "OpenCL does not work in a process that was forked after its parent used OpenCL: start a "
+         "new process instead (in Python, multiprocessing's 'spawn'), or fork first");
+  }
+  static const Api functions = open_loader();
+  return functions;
+}
+
+std::string status_name(cl_int status) {
+  for (const auto& [code, name] : status_names) {
+    if (code == status) {
+      return name;
+    }
+  }
+  return braze::format("error {}", status);
+}
+
+void check(cl_int status, std::string_view call) {
+  if (status != CL_SUCCESS) {
+    fail(kind_of(status), "{} failed with {}", call, status_name(status));
+  }
+}
+
+void Release::operator()(cl_context context) const {
+  release(&Api::clReleaseContext, context);
+}
+
+void Release::operator()(cl_command_queue queue) const {
+  release(&Api::clReleaseCommandQueue, queue);
+}
+
+void Release::operator()(cl_mem memory) const {
+  release(&Api::clReleaseMemObject, memory);
+}
+
+void Release::operator()(cl_program program) const {
+  release(&Api::clReleaseProgram, program);
+}
+
+void Release::operator()(cl_kernel kernel) const {
+  release(&Api::clReleaseKernel, kernel);
+}
+
+void Release::operator()(cl_event event) const {
+  release(&Api::clReleaseEvent, event);
+}
+
+}  // namespace braze::opencl

@@ -1,0 +1,190 @@
+#include "drivers/opencl/compiler.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace braze::opencl {
+namespace {
+
+/// Makes the driver keep what kind each parameter is, so that arguments can be checked.
+constexpr const char* describe_parameters = "-cl-kernel-arg-info";
+
+/// As a C string literal, for #line.
+std::string literal(const std::string& name) {
+  std::string text = "\"";
+  for (const char c : name) {
+    // A question mark could start a trigraph.
+    if (c == '"' || c == '\\' || c == '?') {
+      text += '\\';
+    }
+    text += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
+  }
+  return text + '"';
+}
+
+/// From "NAME" or "NAME=value".
+std::string definition(std::string macro) {
+  std::ranges::replace_if(macro, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+  const std::size_t equals = macro.find('=');
+  // The empty line absorbs a value's last backslash.
+  return braze::format("#define {} {}\n\n", macro.substr(0, equals),
+                       equals == std::string::npos ? "1" : macro.substr(equals + 1));
+}
+
+std::string include_option(const std::string& folder) {
+  if (folder.find('"') != std::string::npos) {
+    fail(ErrorKind::unsupported, "OpenCL cannot search '{}' for headers: the name holds a quote",
+         folder);
+  }
+  return folder.find_first_of(" \t\n") == std::string::npos ? "-I " + folder
+                                                            : "-I \"" + folder + '"';
+}
+
+/// What the driver is given. It splits its one string of options at spaces, and no two drivers
+/// agree on quoting, so macros go into the text instead.
+struct Input {
+  explicit Input(const device::Source& source) {
+    for (const std::string& option : source.options) {
+      const std::string rest =
+          option.substr(std::min(option.find_first_not_of(' ', 2), option.size()));
+      if (option.starts_with("-D") && !rest.empty()) {
+        text += definition(rest);
+      } else {
+        options +=
+            " " + (option.starts_with("-I") && !rest.empty() ? include_option(rest) : option);
+      }
+    }
+    text += braze::format("#line 1 {}\n{}", literal(source.name), source.text);
+  }
+
+  std::string text;
+  std::string options = describe_parameters;
+};
+
+Owned<cl_program> from_text(const Context& context, const std::string& text) {
+  const char* start = text.c_str();
+  return BRAZE_CL_CREATE(clCreateProgramWithSource, context.handle(), 1, &start, nullptr);
+}
+
+std::string log_of(const Context& context, cl_program program) {
+  if (program == nullptr) {
+    return "";
+  }
+  return BRAZE_CL_QUERY(std::string, clGetProgramBuildInfo, program, context.device(),
+                        CL_PROGRAM_BUILD_LOG);
+}
+
+std::string binary_of(cl_program program) {
+  std::string bytes(BRAZE_CL_QUERY(std::size_t, clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES),
+                    '\0');
+  char* start = bytes.data();
+  BRAZE_CL_CALL(clGetProgramInfo, program, CL_PROGRAM_BINARIES, sizeof start, &start, nullptr);
+  return bytes;
+}
+
+/// One source on its way to a binary.
+class Build {
+ public:
+  Build(const Context& context, const device::Source& source)
+      : context_(context),
+        source_(source),
+        input_(source),
+        program_(from_text(context, input_.text)) {}
+
+  device::Binary run() {
+    // Only separate compilation takes headers from memory, and it is slower.
+    if (source_.headers.empty()) {
+      finish_step("clBuildProgram", api().clBuildProgram(program_.get(), 0, nullptr,
+                                                         input_.options.c_str(), nullptr, nullptr));
+    } else {
+      compile_with_headers();
+      link();
+    }
+    return {.bytes = binary_of(program_.get()), .log = log_};
+  }
+
+ private:
+  void compile_with_headers() {
+    std::vector<Owned<cl_program>> headers;
+    std::vector<cl_program> handles;
+    std::vector<const char*> names;
+    for (const device::Header& header : source_.headers) {
+      headers.push_back(
+          from_text(context_, braze::format("#line 1 {}\n{}", literal(header.name), header.text)));
+      handles.push_back(headers.back().get());
+      names.push_back(header.name.c_str());
+    }
+
+    finish_step(
+        "clCompileProgram",
+        api().clCompileProgram(program_.get(), 0, nullptr, input_.options.c_str(), handles.size(),
+                               handles.data(), names.data(), nullptr, nullptr));
+  }
+
+  void link() {
+    cl_program object = program_.get();
+    cl_int status = CL_SUCCESS;
+    program_.reset(api().clLinkProgram(context_.handle(), 0, nullptr, "", 1, &object, nullptr,
+                                       nullptr, &status));
+    finish_step("clLinkProgram", status);
+  }
+
+  void finish_step(const char* call, cl_int status) {
+    if (const std::string log = log_of(context_, program_.get()); !log.empty()) {
+      log_ += (log_.empty() ? "" : "\n") + log;
+    }
+    if (status == CL_INVALID_BUILD_OPTIONS || status == CL_INVALID_COMPILER_OPTIONS) {
+      log_ += "\nThe options were: " + input_.options;
+    }
+    if (status != CL_SUCCESS) {
+      fail(ErrorKind::compile, "cannot compile {}: {} failed with {}:\n{}", source_.name, call,
+           status_name(status), log_);
+    }
+  }
+
+  const Context& context_;
+  const device::Source& source_;
+  Input input_;
+  Owned<cl_program> program_;
+  std::string log_;
+};
+
+}  // namespace
+
+Compiler::Compiler(std::shared_ptr<const Context> context) : context_(std::move(context)) {
+  if (context_->fact<cl_bool>(CL_DEVICE_COMPILER_AVAILABLE) == CL_FALSE) {
+    fail(ErrorKind::unavailable, "the OpenCL driver of {} has no compiler", context_->name());
+  }
+  identity_ = braze::format("{}; {}; {}; driver {}", describe(context_->platform()),
+                            context_->fact<std::string>(CL_DEVICE_NAME),
+                            context_->fact<std::string>(CL_DEVICE_VERSION),
+                            context_->fact<std::string>(CL_DRIVER_VERSION));
+}
+
+device::Binary Compiler::compile(const device::Source& source) {
+  return Build(*context_, source).run();
+}
+
+Owned<cl_program> load_program(const Context& context, const std::string& bytes) {
+  cl_device_id device = context.device();
+  const std::size_t size = bytes.size();
+  const auto* start = reinterpret_cast<const unsigned char*>(bytes.data());
+
+  cl_int status = CL_SUCCESS;
+  Owned<cl_program> program(api().clCreateProgramWithBinary(context.handle(), 1, &device, &size,
+                                                            &start, nullptr, &status));
+  if (status != CL_SUCCESS) {
+    fail(ErrorKind::compile, "{} rejects the binary: clCreateProgramWithBinary failed with {}",
+         context.name(), status_name(status));
+  }
+
+  status = api().clBuildProgram(program.get(), 0, nullptr, describe_parameters, nullptr, nullptr);
+  if (status != CL_SUCCESS) {
+    fail(ErrorKind::compile, "{} rejects the binary: clBuildProgram failed with {}:\n{}",
+         context.name(), status_name(status), log_of(context, program.get()));
+  }
+  return program;
+}
+
+}  // namespace braze::opencl

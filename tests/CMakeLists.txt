@@ -27,7 +27,7 @@ endfunction()
 braze_test(base)
 braze_test(symbolic)
 
-braze_test(device)
+braze_test(device LINKS braze_api_jit braze_codegen)
 
 braze_test(drivers/cpu LINKS OpenMP::OpenMP_CXX)
 file(GLOB llvm_folders /usr/lib/llvm-1[6-9] /usr/lib/llvm-2[0-9])
@@ -47,7 +47,7 @@ braze_test(reference)
 braze_test(onnx LINKS braze_reference)
 
 braze_test(loops)
-braze_test(codegen LINKS braze_reference braze_drivers_cpu)
+braze_test(codegen LINKS braze_reference braze_api_jit)
 
 braze_test(fusion)
 braze_test(compiler LINKS braze_reference)

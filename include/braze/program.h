@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -23,6 +26,17 @@ struct Port {
   std::vector<std::string> shape;
 };
 
+/// What a caller who manages streams and memory can say about one call.
+struct CallOptions {
+  /// Where the work is queued. By default, the stream of the first input that is on the device.
+  std::optional<Stream> stream = std::nullopt;
+  /// None, or an entry for each output: a dense tensor to write into, or nothing for a new one.
+  std::span<const std::optional<Tensor>> outputs = {};
+  /// Makes the new outputs and the call's one workspace: dense, aligned to 16 bytes, and for use on
+  /// the call's stream.
+  std::function<Tensor(DType, const Extents&)> allocate = nullptr;
+};
+
 /// A graph compiled for one device and for all shapes. Copies share one program, and any thread
 /// may run it.
 class Program {
@@ -31,8 +45,10 @@ class Program {
   /// result waits for it, and throws if the run failed.
   ///
   /// Inputs may have any strides; one that is on another device is copied. `outputs` may supply
-  /// dense tensors to write into, which must overlap neither each other nor an input.
+  /// dense tensors to write into. One may be an input itself, but no other overlap is allowed.
   Tensors run(const Tensors& inputs, const Tensors& outputs = {}) const;
+  /// As run, with the tensors in the order of inputs() and outputs(), which costs less.
+  std::vector<Tensor> call(std::span<const Tensor> inputs, const CallOptions& options = {}) const;
 
   std::vector<Port> inputs() const;
   std::vector<Port> outputs() const;

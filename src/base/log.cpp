@@ -31,4 +31,9 @@ void dump(const std::string& name, std::string_view text) {
   write_file(folder / name, text);
 }
 
+void dump_stage(std::string_view stem, std::string_view extension, std::string_view text) {
+  const auto tag = static_cast<std::uint32_t>(std::hash<std::string_view>()(text));
+  dump(braze::format("{}-{:08x}.{}", stem, tag, extension), text);
+}
+
 }  // namespace braze

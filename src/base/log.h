@@ -15,4 +15,7 @@ bool dumping();
 /// Writes a file into the dump folder, if there is one. The name never comes from a user.
 void dump(const std::string& name, std::string_view text);
 
+/// As dump, under a name that tells different texts with one stem apart.
+void dump_stage(std::string_view stem, std::string_view extension, std::string_view text);
+
 }  // namespace braze

@@ -1,0 +1,295 @@
+// Running a program on tensors.
+#include <algorithm>
+#include <memory_resource>
+
+#include "api/graph/program_state.h"
+#include "api/jit/access.h"
+#include "base/dtype.h"
+#include "base/error.h"
+
+namespace braze {
+namespace {
+
+/// The bytes of a tensor: addresses where the device has them, else offsets into one buffer.
+struct Span {
+  const device::Buffer* buffer;
+  std::intptr_t begin;
+  std::intptr_t end;
+};
+
+std::intptr_t address_of(const Tensor::State& tensor) {
+  return reinterpret_cast<std::intptr_t>(tensor.buffer->address()) +
+         static_cast<std::intptr_t>(tensor.offset);
+}
+
+Span span_of(const Tensor::State& tensor) {
+  const auto element = static_cast<std::intptr_t>(size_of(tensor.dtype));
+  Span span{tensor.buffer->address() == nullptr ? tensor.buffer.get() : nullptr, address_of(tensor),
+            address_of(tensor) + element};
+  for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+    if (tensor.shape[axis] == 0) {
+      return {};
+    }
+    const std::intptr_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * element;
+    (reach < 0 ? span.begin : span.end) += reach;
+  }
+  return span;
+}
+
+bool overlap(const Tensor& first, const Tensor& second) {
+  const Span a = span_of(Access::state(first));
+  const Span b = span_of(Access::state(second));
+  return a.buffer == b.buffer && a.begin < b.end && b.begin < a.end;
+}
+
+int alignment_of(const Tensor& tensor) {
+  const std::intptr_t address = address_of(Access::state(tensor)) | runtime::full_alignment;
+  return static_cast<int>(address & -address);
+}
+
+std::vector<std::int64_t> sizes_in(const Tensor& tensor) {
+  if (tensor.dtype() == i32) {
+    const auto narrow = tensor.to_vector<std::int32_t>();
+    return {narrow.begin(), narrow.end()};
+  }
+  return tensor.dtype() == i64 ? tensor.to_vector<std::int64_t>() : std::vector<std::int64_t>();
+}
+
+void check_when_read(std::span<Tensor> outputs, const Tensor& status) {
+  for (Tensor& output : outputs) {
+    Tensor::State checked = Access::state(output);
+    checked.check = [status] {
+      runtime::check_status(Access::stream(status.stream()), Access::state(status).place());
+    };
+    output = Access::tensor(std::move(checked));
+  }
+}
+
+/// One call, from its arguments to its results.
+class Call {
+ public:
+  Call(Program::State& program, std::span<const Tensor> inputs, const CallOptions& options)
+      : program_(program),
+        signature_(program.dispatcher.signature()),
+        options_(options),
+        stream_(stream_for(inputs)) {
+    if (inputs.size() != signature_.size()) {
+      fail_argument("the program takes {} inputs, not {}", signature_.size(), inputs.size());
+    }
+    if (!options.outputs.empty() && options.outputs.size() != program.outputs.size()) {
+      fail_argument("the program has {} outputs, not {}", program.outputs.size(), options.outputs.size());
+    }
+
+    const std::size_t ports = inputs.size() + program.outputs.size();
+    layouts_.reserve(inputs.size());
+    inputs_.reserve(inputs.size());
+    alignments_.reserve(ports);
+    bases_.reserve(ports + 2);
+    std::ranges::for_each(inputs, [&](const Tensor& input) { take_input(input); });
+    for (std::size_t port = 0; port < program.outputs.size(); ++port) {
+      alignments_.push_back(supplied(port) != nullptr ? check_output(port) : runtime::full_alignment);
+    }
+  }
+
+  std::vector<Tensor> run() && {
+    device::Device& device = Access::context(stream_).device();
+    device::Stream& stream = Access::stream(stream_);
+    const bool is_captured = stream.capturing();
+    const auto list = program_.dispatcher.launches_for(layouts_, alignments_, is_captured);
+
+    std::vector<Tensor> outputs;
+    outputs.reserve(list->outputs.size());
+    for (const auto& [type, shape] : list->outputs) {
+      outputs.push_back(destination(outputs.size(), type, shape));
+      bases_.push_back(Access::state(outputs.back()).place());
+    }
+    const std::optional<Tensor> workspace = add_bytes(list->workspace_bytes);
+    const std::optional<Tensor> status = add_bytes(list->needs_status ? sizeof(runtime::LaunchList::Status) : 0);
+
+    list->run(device, stream, bases_);
+    program_.kernel_count.store(list->kernel_count(), std::memory_order_relaxed);
+
+    if (status && device.target().is_cpu()) {
+      runtime::check_status(stream, Access::state(*status).place());
+    }
+    deliver(outputs);
+    if (status && !device.target().is_cpu() && !is_captured) {
+      check_when_read(outputs, *status);
+    }
+    return outputs;
+  }
+
+ private:
+  Stream stream_for(std::span<const Tensor> inputs) const {
+    if (options_.stream) {
+      if (options_.stream->device() != program_.device) {
+        fail_argument("the stream is on {}, but the program is on {}",
+                      options_.stream->device().name(), program_.device.name());
+      }
+      return *options_.stream;
+    }
+    const auto local = std::ranges::find(inputs, program_.device, &Tensor::device);
+    return local != inputs.end() ? local->stream() : program_.device.default_stream();
+  }
+
+  void take_input(const Tensor& given) {
+    std::span<const std::int64_t> values;
+    if (!signature_[inputs_.size()].values.empty()) {
+      values = values_.emplace_back(sizes_in(given));
+    }
+
+    const bool is_local = given.device() == program_.device;
+    const Tensor::State& input = Access::state(inputs_.emplace_back(is_local ? given : given.copy_to(stream_)));
+    order_after(stream_, input.stream);
+    layouts_.push_back({input.dtype, input.shape, input.strides, values});
+    alignments_.push_back(alignment_of(inputs_.back()));
+    bases_.push_back(input.place());
+  }
+
+  const Tensor* supplied(std::size_t port) const {
+    return options_.outputs.empty() || !options_.outputs[port] ? nullptr : &*options_.outputs[port];
+  }
+
+  /// Returns its alignment.
+  int check_output(std::size_t port) const {
+    const Tensor& output = *supplied(port);
+    const std::string& name = program_.outputs[port].name;
+    if (output.device() != program_.device) {
+      fail_argument("output '{}' is on {}, but the program is on {}", name, output.device().name(),
+                    program_.device.name());
+    }
+    if (!output.is_dense()) {
+      fail_argument("output '{}' is not dense", name);
+    }
+
+    for (std::size_t other = 0; other < port; ++other) {
+      if (supplied(other) != nullptr && overlap(output, *supplied(other))) {
+        fail_argument("output '{}' overlaps output '{}'", name, program_.outputs[other].name);
+      }
+    }
+    for (std::size_t other = 0; other < inputs_.size(); ++other) {
+      const Tensor& input = inputs_[other];
+      const bool is_same = address_of(Access::state(input)) == address_of(Access::state(output)) &&
+                           input.is_dense() && input.byte_count() == output.byte_count();
+      if (!is_same && overlap(output, input)) {
+        fail_argument("output '{}' overlaps input '{}'", name, signature_[other].name);
+      }
+    }
+    return alignment_of(output);
+  }
+
+  /// Where the kernels write an output. One that replaces an input is written elsewhere first.
+  Tensor destination(std::size_t port, DType type, const Extents& shape) const {
+    const Tensor* output = supplied(port);
+    if (output == nullptr) {
+      return allocate(type, shape);
+    }
+    if (output->dtype() != type || output->shape() != shape) {
+      fail_argument("output '{}' is {} {}, but the result is {} {}", program_.outputs[port].name,
+                    output->dtype(), to_string(output->shape()), type, to_string(shape));
+    }
+    order_after(stream_, output->stream());
+    const auto is_replaced = [&](const Tensor& input) { return overlap(*output, input); };
+    return std::ranges::any_of(inputs_, is_replaced) ? allocate(type, shape) : *output;
+  }
+
+  Tensor allocate(DType type, const Extents& shape) const {
+    if (!options_.allocate) {
+      return Tensor::empty(stream_, type, shape);
+    }
+    Tensor tensor = options_.allocate(type, shape);
+    if (tensor.device() != program_.device || tensor.dtype() != type || tensor.shape() != shape ||
+        !tensor.is_dense() || alignment_of(tensor) != runtime::full_alignment) {
+      fail_argument("the allocator did not give a dense, aligned {} {} on {}", type,
+                    to_string(shape), program_.device.name());
+    }
+    return tensor;
+  }
+
+  /// Adds a base, which is null if there are no bytes.
+  std::optional<Tensor> add_bytes(std::size_t bytes) {
+    if (bytes == 0) {
+      bases_.emplace_back();
+      return std::nullopt;
+    }
+    Tensor tensor = allocate(u8, {static_cast<std::int64_t>(bytes)});
+    bases_.push_back(Access::state(tensor).place());
+    return tensor;
+  }
+
+  void deliver(std::span<Tensor> outputs) const {
+    for (std::size_t port = 0; port < outputs.size(); ++port) {
+      if (const Tensor* output = supplied(port)) {
+        const Tensor::State& written = Access::state(outputs[port]);
+        if (&written != &Access::state(*output)) {
+          Access::stream(stream_).copy(Access::state(*output).place(), written.place(), output->byte_count());
+          outputs[port] = *output;
+        }
+        order_after(output->stream(), stream_);
+      }
+    }
+    // An input may be dropped as soon as its own stream is done with it.
+    for (const Tensor& input : inputs_) {
+      order_after(Access::state(input).stream, stream_);
+    }
+  }
+
+  Program::State& program_;
+  const plan::Signature& signature_;
+  const CallOptions& options_;
+  const Stream stream_;
+
+  // Most calls find room for their lists here.
+  std::array<std::byte, 1024> room_;
+  std::pmr::monotonic_buffer_resource memory_{room_.data(), room_.size()};
+  std::pmr::vector<Tensor> inputs_{&memory_};
+  std::pmr::vector<runtime::Layout> layouts_{&memory_};
+  std::pmr::vector<int> alignments_{&memory_};
+  std::pmr::vector<device::Place> bases_{&memory_};
+  std::vector<std::vector<std::int64_t>> values_;
+};
+
+template <typename Ports>
+void check_names(const Tensors& tensors, const Ports& ports, std::string_view what) {
+  const auto name_of = [](const auto& port) -> const std::string& { return port.name; };
+  for (const auto& [name, tensor] : tensors) {
+    if (std::ranges::count(ports, name, name_of) == 0) {
+      fail_argument("the program has no {} '{}'; its {}s are {}", what, name, what, join(ports, ", ", name_of));
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Tensor> Program::call(std::span<const Tensor> inputs, const CallOptions& options) const {
+  return Call(*state_, inputs, options).run();
+}
+
+Tensors Program::run(const Tensors& inputs, const Tensors& outputs) const {
+  const plan::Signature& signature = state_->dispatcher.signature();
+  check_names(inputs, signature, "input");
+  check_names(outputs, state_->outputs, "output");
+
+  std::vector<Tensor> arguments;
+  for (const plan::Input& input : signature) {
+    const auto found = inputs.find(input.name);
+    if (found == inputs.end()) {
+      fail_argument("input '{}' is missing: the program takes it as {} [{}]", input.name, input.type, join(input.shape));
+    }
+    arguments.push_back(found->second);
+  }
+  std::vector<std::optional<Tensor>> supplied;
+  for (const Port& output : state_->outputs) {
+    const auto found = outputs.find(output.name);
+    supplied.push_back(found != outputs.end() ? std::optional(found->second) : std::nullopt);
+  }
+
+  std::vector<Tensor> results = call(arguments, {.outputs = supplied});
+  Tensors named;
+  for (std::size_t port = 0; port < results.size(); ++port) {
+    named.emplace(state_->outputs[port].name, std::move(results[port]));
+  }
+  return named;
+}
+
+}  // namespace braze

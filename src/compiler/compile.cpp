@@ -1,0 +1,83 @@
+// The pipeline, from a graph to a plan and from one of the plan's variants to source.
+#include "compiler/compile.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "codegen/emit.h"
+#include "compiler/planner.h"
+#include "fusion/copies.h"
+#include "fusion/partition.h"
+#include "graph/text.h"
+#include "loops/passes.h"
+#include "loops/text.h"
+
+namespace braze::compiler {
+namespace {
+
+plan::Code::Launch launch_of(const loops::Kernel& kernel, const device::Target& target) {
+  plan::Code::Launch launch{
+      .source = {.name = kernel.name, .text = codegen::emit(kernel, target)},
+      .entry = kernel.name,
+      .blocks = kernel.blocks,
+      .threads = kernel.threads,
+      .shared_bytes = target.dialect == device::Dialect::cuda ? kernel.shared_bytes : 0,
+      .buffer_count = static_cast<std::size_t>(
+          std::ranges::count(kernel.buffers, loops::Space::global, &loops::Buffer::space))};
+  for (const loops::SizeArgument& size : kernel.sizes) {
+    launch.sizes.emplace_back(size.value, size.type);
+  }
+  return launch;
+}
+
+std::optional<plan::Code> lower(const schedule::Variant& variant, const device::Target& target) {
+  schedule::Kernels built = variant.build();
+  for (loops::Kernel& kernel : built.kernels) {
+    kernel = loops::optimize(std::move(kernel));
+    if (!loops::fits(kernel, target)) {
+      return std::nullopt;
+    }
+    if (dumping()) {
+      dump_stage(kernel.name, "kernel", to_string(kernel));
+    }
+  }
+
+  plan::Code code;
+  for (const auto& [type, count] : built.scratch) {
+    code.scratch_bytes.push_back(count * static_cast<std::int64_t>(size_of(type)));
+  }
+  for (const loops::Kernel& kernel : built.kernels) {
+    code.launches.push_back(launch_of(kernel, target));
+  }
+  return code;
+}
+
+}  // namespace
+
+plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
+                 const device::Target& target, const graph::Evaluator& evaluate) {
+  graph::Graph rewritten = graph::specialize(graph, sample);
+  rewritten = graph::simplify(rewritten, evaluate);
+  if (dumping()) {
+    dump_stage("graph", "braze", to_text(rewritten, /*max_elements=*/16));
+  }
+
+  rewritten = fusion::insert_copies(rewritten);
+  const fusion::Partition partition = fusion::partition(rewritten);
+
+  Planned planned = make_plan(rewritten, partition, target);
+  return {std::move(planned.plan), [variants = std::move(planned.variants), target](int kernel, int variant) {
+            return lower(variants[kernel][variant], target);
+          }};
+}
+
+plan::Signature signature_of(const graph::Graph& graph) {
+  plan::Signature inputs;
+  for (const graph::InputPort& port : graph.inputs) {
+    inputs.push_back({port.name, graph[port.node].type, port.shape, port.values});
+  }
+  return inputs;
+}
+
+}  // namespace braze::compiler

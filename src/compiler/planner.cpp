@@ -1,0 +1,210 @@
+#include "compiler/planner.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/overloaded.h"
+#include "compiler/compile.h"
+#include "fusion/copies.h"
+#include "schedule/matmul.h"
+#include "symbolic/facts.h"
+
+namespace braze::compiler {
+namespace {
+
+using graph::NodeId;
+using sym::Expr;
+
+/// Gives the graph's symbols in both formulas plain names, in order of appearance, so that equal
+/// groups get equal formulas and no user's name goes further. Returns the graph's symbols.
+std::vector<Expr> rename_sizes(schedule::Formula& dense, schedule::Formula& strided,
+                               const std::unordered_map<Expr, Expr>& known) {
+  std::vector<Expr> originals;
+  sym::Substitution names;
+  const auto rename = [&](const Expr& expr) {
+    for (const Expr& symbol : symbols_of(expr)) {
+      const auto found = known.find(symbol);
+      if (found != known.end() && !names.contains(symbol)) {
+        const Expr& like = found->second;
+        dense.sizes.push_back(sym::symbol(braze::format("s{}", originals.size()), like.bounds(), like.divisor()));
+        names[symbol] = dense.sizes.back();
+        originals.push_back(symbol);
+      }
+    }
+    return substitute(expr, names);
+  };
+
+  map_expressions(dense, rename);
+  map_expressions(strided, rename);
+  strided.sizes = dense.sizes;
+  return originals;
+}
+
+class Planner {
+ public:
+  Planner(const graph::Graph& graph, const fusion::Partition& partition, const device::Target& target)
+      : graph_(graph), partition_(partition), target_(target) {}
+
+  Planned run() && {
+    plan_.inputs = signature_of(graph_);
+    plan_.guards = graph_.guards;
+    plan_.requirements = graph_.requirements;
+    add_ports();
+
+    for (const auto& step : partition_.steps) {
+      match(step, [&](const schedule::Group& group) { add_group(group); },
+            [&](NodeId product) { add_product(product); });
+    }
+    return {std::move(plan_), std::move(variants_)};
+  }
+
+ private:
+  void add_ports() {
+    const sym::Facts facts(all_of(graph_.guards));
+    const auto declare = [&](const Expr& expr) {
+      for (const Expr& symbol : symbols_of(expr)) {
+        const std::int64_t divisor = std::max<std::int64_t>(facts.divisor(symbol), 1);
+        symbols_[symbol] = sym::symbol(symbol.name(), intersection(facts.bounds(symbol), symbol.bounds()), divisor);
+      }
+    };
+
+    for (int port = 0; port < std::ssize(graph_.inputs); ++port) {
+      const graph::InputPort& input = graph_.inputs[port];
+      add_buffer(input.node, plan::Buffer::Kind::input, port);
+      std::ranges::for_each(input.shape, declare);
+      std::ranges::for_each(input.values, declare);
+      std::ranges::for_each(strides_of(input.node), declare);
+    }
+    for (int port = 0; port < std::ssize(graph_.outputs); ++port) {
+      const auto& [name, node] = graph_.outputs[port];
+      const plan::BufferId buffer = add_buffer(fusion::source_of(graph_, node), plan::Buffer::Kind::output, port);
+      plan_.outputs.push_back({name, buffer, graph_[node].shape});
+    }
+  }
+
+  plan::BufferId add_buffer(NodeId id, plan::Buffer::Kind kind, int port = 0) {
+    const graph::Node& node = graph_[id];
+    const auto* constant = node.as<graph::Constant>();
+    plan_.buffers.push_back({kind, node.type, product(node.shape), port, constant != nullptr ? constant->data : SharedBytes()});
+    return buffers_[id] = static_cast<plan::BufferId>(plan_.buffers.size() - 1);
+  }
+
+  plan::BufferId buffer_of(NodeId id) {
+    id = fusion::source_of(graph_, id);
+    if (const auto found = buffers_.find(id); found != buffers_.end()) {
+      return found->second;
+    }
+    const bool is_constant = graph_[id].as<graph::Constant>() != nullptr;
+    return add_buffer(id, is_constant ? plan::Buffer::Kind::constant : plan::Buffer::Kind::temporary);
+  }
+
+  /// None unless it is an input whose strides can matter.
+  std::vector<Expr> strides_of(NodeId id) {
+    std::vector<Expr> strides;
+    if (graph_[id].as<graph::Input>() != nullptr) {
+      for (int axis = 0; axis < std::ssize(graph_[id].shape); ++axis) {
+        strides.push_back(plan::stride(plan_.buffers[buffer_of(id)].port, axis));
+      }
+    }
+    return strides;
+  }
+
+  /// The kernel that `key` describes, whose variants are made only if it is new.
+  int kernel_for(const std::string& key, std::vector<Expr> sizes, bool checks_indices,
+                 const std::function<std::vector<schedule::Variant>()>& make_variants) {
+    const auto [entry, is_new] = kernels_.try_emplace(key, plan_.kernels.size());
+    if (is_new) {
+      sizes.push_back(schedule::alignment());
+      plan::Kernel& kernel = plan_.kernels.emplace_back(plan::Kernel{sizes, {}, checks_indices});
+      for (const schedule::Variant& variant : variants_.emplace_back(make_variants())) {
+        kernel.variants.push_back({variant.name, variant.condition});
+      }
+      if (dumping()) {
+        dump_stage("group", "txt", key + join(kernel.variants, "", [](const plan::Variant& variant) {
+                                     return braze::format("{} if {}\n", variant.name, variant.condition);
+                                   }));
+      }
+    }
+    return entry->second;
+  }
+
+  void add_group(const schedule::Group& group) {
+    const auto holds = [&](NodeId id) {
+      return partition_.stored[id] && std::ranges::count(group.outputs, id, &schedule::Group::Output::node) == 0;
+    };
+    auto [dense, nodes] = inline_group(graph_, group, {holds, [](NodeId) { return std::vector<Expr>(); }});
+    schedule::Formula strided = inline_group(graph_, group, {holds, [&](NodeId id) { return strides_of(id); }}).formula;
+
+    plan::KernelStep step{.sizes = rename_sizes(dense, strided, symbols_)};
+    std::vector<Expr> are_dense;
+    for (const NodeId node : nodes) {
+      step.buffers.push_back(buffer_of(node));
+      if (!strides_of(node).empty()) {
+        are_dense.push_back(equal(plan::is_dense(plan_.buffers[step.buffers.back()].port), 1));
+      }
+    }
+    step.sizes.push_back(all_of(are_dense));
+
+    std::vector<Expr> filled;
+    for (const schedule::Group::Output& output : group.outputs) {
+      filled.push_back(less(0, product(graph_[output.node].shape)));
+    }
+    step.needed = any_of(filled);
+    if (group.outputs.size() == 1 && nodes.size() == 2 && fusion::is_copy(graph_[nodes[0]]) &&
+        fusion::source_of(graph_, graph_[nodes[0]].operands[0]) == nodes[1] &&
+        plan_.buffers[step.buffers[0]].kind == plan::Buffer::Kind::temporary) {
+      step.can_share = all_of(are_dense);
+    }
+
+    std::vector<Expr> sizes = dense.sizes;
+    sizes.push_back(schedule::dense_flag());
+    step.kernel = kernel_for(to_string(strided) + to_string(dense), sizes, dense.status.has_value(),
+                             [&, &dense = dense] { return schedule::variants(dense, strided, target_); });
+    plan_.steps.emplace_back(std::move(step));
+  }
+
+  void add_product(NodeId id) {
+    const graph::Node& node = graph_[id];
+    const graph::Matmul layout = *node.as<graph::Matmul>();
+    const std::size_t rank = node.shape.size();
+    const Expr batch = product(std::span(node.shape).first(rank - 2));
+    const Expr& m = node.shape[rank - 2];
+    const Expr& n = node.shape[rank - 1];
+    const Expr& k = graph_[node.operands[0]].shape[layout.a_transposed ? rank - 2 : rank - 1];
+    const std::vector buffers = {buffer_of(id), buffer_of(node.operands[0]), buffer_of(node.operands[1])};
+
+    if (std::ranges::count(target_.matmul_types, node.type) != 0) {
+      plan_.steps.emplace_back(plan::MatmulStep{node.type, buffers[0], buffers[1], buffers[2], batch, m, n, k,
+                                                layout.a_transposed, layout.b_transposed});
+      return;
+    }
+
+    const std::string key = braze::format("matmul {} {} {}\n", node.type, layout.a_transposed, layout.b_transposed);
+    const int kernel = kernel_for(key, schedule::matmul_sizes(), false, [&] {
+      return std::vector{schedule::matmul_variant(node.type, layout, target_)};
+    });
+    plan_.steps.emplace_back(plan::KernelStep{kernel, buffers, {batch, m, n, k}, less(0, batch * m * n)});
+  }
+
+  const graph::Graph& graph_;
+  const fusion::Partition& partition_;
+  const device::Target& target_;
+
+  plan::Plan plan_;
+  std::vector<std::vector<schedule::Variant>> variants_;
+  std::unordered_map<NodeId, plan::BufferId> buffers_;
+  std::unordered_map<std::string, int> kernels_;
+  /// Each symbol that the inputs bind, and its twin with all that the guards say of it.
+  std::unordered_map<Expr, Expr> symbols_;
+};
+
+}  // namespace
+
+Planned make_plan(const graph::Graph& graph, const fusion::Partition& partition,
+                  const device::Target& target) {
+  return Planner(graph, partition, target).run();
+}
+
+}  // namespace braze::compiler

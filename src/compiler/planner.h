@@ -1,0 +1,19 @@
+// Turns a partitioned graph into buffers, steps, and one kernel for each distinct group.
+#pragma once
+
+#include "fusion/partition.h"
+#include "plan/plan.h"
+#include "schedule/variant.h"
+
+namespace braze::compiler {
+
+struct Planned {
+  plan::Plan plan;
+  /// For each of the plan's kernels.
+  std::vector<std::vector<schedule::Variant>> variants;
+};
+
+Planned make_plan(const graph::Graph& graph, const fusion::Partition& partition,
+                  const device::Target& target);
+
+}  // namespace braze::compiler

@@ -1,0 +1,66 @@
+#include "fusion/copies.h"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "fusion/partition.h"
+
+namespace braze::fusion {
+namespace {
+
+using graph::NodeId;
+
+NodeId append_copy(graph::Graph& graph, NodeId id) {
+  std::vector<int> axes(graph[id].shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  graph.nodes.push_back({graph::Transpose{axes}, {id}, graph[id].type, graph[id].shape});
+  return static_cast<NodeId>(graph.nodes.size() - 1);
+}
+
+}  // namespace
+
+bool is_copy(const graph::Node& node) {
+  const auto* transpose = node.as<graph::Transpose>();
+  return transpose != nullptr && std::ranges::is_sorted(transpose->permutation);
+}
+
+graph::Graph insert_copies(const graph::Graph& graph) {
+  graph::Graph result = graph;
+  result.nodes.clear();
+
+  std::vector<NodeId> renumbered;
+  std::unordered_map<NodeId, NodeId> dense_copies;
+  for (graph::Node node : graph.nodes) {
+    for (NodeId& operand : node.operands) {
+      operand = renumbered[operand];
+      if (node.as<graph::Matmul>() != nullptr &&
+          result[source_of(result, operand)].as<graph::Input>() != nullptr) {
+        if (!dense_copies.contains(operand)) {
+          dense_copies[operand] = append_copy(result, operand);
+        }
+        operand = dense_copies[operand];
+      }
+    }
+    renumbered.push_back(static_cast<NodeId>(result.nodes.size()));
+    result.nodes.push_back(std::move(node));
+  }
+
+  for (graph::InputPort& port : result.inputs) {
+    port.node = renumbered[port.node];
+  }
+
+  std::unordered_set<NodeId> taken;
+  for (graph::OutputPort& port : result.outputs) {
+    port.node = renumbered[port.node];
+    const NodeId source = source_of(result, port.node);
+    if (result[source].as<graph::Input>() != nullptr ||
+        result[source].as<graph::Constant>() != nullptr || !taken.insert(source).second) {
+      port.node = append_copy(result, port.node);
+    }
+  }
+  return result;
+}
+
+}  // namespace braze::fusion

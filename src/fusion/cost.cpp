@@ -1,0 +1,63 @@
+#include "fusion/cost.h"
+
+#include <algorithm>
+
+namespace braze::fusion {
+namespace {
+
+/// A division or an exponential takes about this many instructions.
+constexpr int costly_operations = 8;
+
+/// A GPU does about twice this for each element that it moves in and out at the speed of memory.
+/// The bound also keeps repeated terms from multiplying.
+constexpr int max_repeated_operations = 16;
+
+/// Costs stop growing here.
+constexpr int ceiling = 1 << 10;
+
+}  // namespace
+
+bool is_view(const graph::Node& node) {
+  if (node.as<graph::Reduce>() != nullptr || node.as<graph::Pointwise>() != nullptr) {
+    return false;
+  }
+  return node.operands.size() <= 1;
+}
+
+std::vector<Cost> estimate_costs(const graph::Graph& graph) {
+  std::vector<Cost> costs;
+  costs.reserve(graph.nodes.size());
+  for (const graph::Node& node : graph.nodes) {
+    const bool reduces = node.as<graph::Reduce>() != nullptr;
+    if (reduces || node.as<graph::Input>() != nullptr || node.as<graph::Constant>() != nullptr ||
+        node.as<graph::Matmul>() != nullptr) {
+      costs.push_back({0, static_cast<int>(size_of(node.type)), reduces});
+      continue;
+    }
+
+    const auto* pointwise = node.as<graph::Pointwise>();
+    Cost cost{is_view(node) ? 0 : pointwise != nullptr && info(pointwise->op).costly ? costly_operations : 1};
+    for (auto operand = node.operands.begin(); operand != node.operands.end(); ++operand) {
+      if (std::find(node.operands.begin(), operand, *operand) == operand) {
+        cost.operations = std::min(cost.operations + costs[*operand].operations, ceiling);
+        cost.bytes = std::min(cost.bytes + costs[*operand].bytes, ceiling);
+        cost.follows_reduction |= costs[*operand].follows_reduction;
+      }
+    }
+
+    // What is broadcast is small, and computed once for many elements.
+    if (node.as<graph::Broadcast>() != nullptr) {
+      cost = {std::min(cost.operations, 1)};
+    }
+    costs.push_back(cost);
+  }
+  return costs;
+}
+
+bool is_worth_repeating(const graph::Node& node, const Cost& cost, int places) {
+  // Stored, it is computed and written in one place, and read in the others.
+  return cost.operations <= max_repeated_operations &&
+         (places - 1) * cost.bytes < places * static_cast<int>(size_of(node.type));
+}
+
+}  // namespace braze::fusion

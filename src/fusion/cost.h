@@ -1,0 +1,27 @@
+// What it would take to compute a node again in each kernel that uses it, rather than store it.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace braze::fusion {
+
+/// For one element, with everything before it fused, back to inputs, products and reductions.
+struct Cost {
+  int operations = 0;
+  /// Read from tensors that are as large as the node.
+  int bytes = 0;
+  /// Whether it is arithmetic on a reduction's result, which a row kernel does once for each row.
+  bool follows_reduction = false;
+};
+
+std::vector<Cost> estimate_costs(const graph::Graph& graph);
+
+/// Whether computing it in `places` places moves fewer bytes than storing it, at little work.
+bool is_worth_repeating(const graph::Node& node, const Cost& cost, int places);
+
+/// Whether it only rearranges the elements of one operand, or makes them from nothing.
+bool is_view(const graph::Node& node);
+
+}  // namespace braze::fusion

@@ -1,0 +1,331 @@
+// Goes once from the outputs back to the inputs. When it reaches a node, all of the node's users
+// have been placed, so it knows every kernel that wants the node, and at which elements.
+//
+// Steps run in the reverse of the order in which they are made. A node is only ever stored by the
+// earliest step that wants it or by a new one, so no step can come to depend on a later one.
+#include "fusion/partition.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "fusion/copies.h"
+#include "fusion/cost.h"
+#include "fusion/pattern.h"
+
+namespace braze::fusion {
+namespace {
+
+using graph::NodeId;
+
+/// Operands in one kernel. It bounds compile time, and keeps the arguments within CUDA's 4 KB.
+constexpr int max_group_operands = 192;
+
+/// A node that is wanted in more ways than this is stored, even if it is a view.
+constexpr std::size_t max_uses = 16;
+
+/// Views in a row, after which the index arithmetic outweighs a copy.
+constexpr int max_view_depth = 12;
+
+/// A way of choosing a node's element for each point of a step's domain. Two nodes that are wanted
+/// at the same place are wanted at the same flat index.
+struct Place {
+  int step;
+  int depth = 0;
+  /// Whether many points choose the same element.
+  bool repeated = false;
+  /// The places that broadcasts lead to from here.
+  std::vector<std::pair<Pattern, int>> narrowed;
+};
+
+struct Step {
+  /// The node that it was made for.
+  NodeId root;
+  /// Where elements correspond to the domain's points, and to its rows.
+  int element_place;
+  std::optional<int> row_place;
+  /// Its first reduction, which gives it its domain.
+  std::optional<NodeId> reduction;
+
+  std::vector<std::pair<NodeId, int>> outputs;
+  int operands = 0;
+};
+
+/// What the steps made so far want of a node.
+struct Demand {
+  std::vector<int> places;
+  /// Set if it must be in memory: the earliest step that reads it there, or -1 for the caller.
+  std::optional<int> in_memory_by;
+};
+
+class Partitioner {
+ public:
+  explicit Partitioner(const graph::Graph& graph)
+      : graph_(graph),
+        costs_(estimate_costs(graph)),
+        demands_(graph.nodes.size()),
+        stored_(graph.nodes.size()) {}
+
+  Partition run() && {
+    for (const graph::OutputPort& port : graph_.outputs) {
+      require_in_memory(port.node, -1);
+    }
+    for (auto id = static_cast<NodeId>(graph_.nodes.size()); id-- > 0;) {
+      place(id);
+    }
+
+    Partition result{{}, std::move(stored_)};
+    for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
+      if (graph_[step->root].as<graph::Matmul>() != nullptr) {
+        result.steps.emplace_back(step->root);
+      } else {
+        result.steps.emplace_back(group_of(*step));
+      }
+    }
+    return result;
+  }
+
+ private:
+  void place(NodeId id) {
+    const graph::Node& node = graph_[id];
+    const Demand& demand = demands_[id];
+    if (node.as<graph::Input>() != nullptr || node.as<graph::Constant>() != nullptr) {
+      stored_[id] = true;
+      return;
+    }
+    if (demand.places.empty() && !demand.in_memory_by) {
+      return;
+    }
+
+    if (node.as<graph::Matmul>() != nullptr) {
+      stored_[id] = true;
+      const int step = places_[new_step(id)].step;
+      for (const NodeId operand : node.operands) {
+        require_in_memory(operand, step);
+      }
+      return;
+    }
+
+    if (!demand.in_memory_by && can_inline(id)) {
+      for (const int place : demand.places) {
+        compute_at(id, place);
+      }
+      return;
+    }
+
+    std::optional<int> home = among_users(id);
+    stored_[id] = !home || demand.in_memory_by || demand.places.size() > 1;
+    home = home ? home : beside_siblings(id);
+    if (!home) {
+      home = new_step(id);
+      admit(id, *home);
+    }
+    if (stored_[id]) {
+      steps_[places_[*home].step].outputs.emplace_back(id, *home);
+    }
+    compute_at(id, *home);
+  }
+
+  void require_in_memory(NodeId id, int step) {
+    std::optional<int>& by = demands_[source_of(graph_, id)].in_memory_by;
+    by = std::max(by.value_or(step), step);
+  }
+
+  /// Gives the place of its root.
+  int new_step(NodeId root) {
+    const int place = new_place({static_cast<int>(steps_.size())});
+    steps_.push_back({root, place});
+    return place;
+  }
+
+  int new_place(Place place) {
+    places_.push_back(std::move(place));
+    return static_cast<int>(places_.size() - 1);
+  }
+
+  Step& step_at(int place) { return steps_[places_[place].step]; }
+  bool has_room(int place) { return step_at(place).operands < max_group_operands; }
+
+  /// What a reduction drops. Empty for any other node.
+  Pattern reduced(NodeId id) const {
+    const graph::Node& node = graph_[id];
+    return node.as<graph::Reduce>() != nullptr ? pattern_of(graph_[node.operands[0]].shape, node.shape) : Pattern();
+  }
+
+  /// Whether each step that wants the node should compute it for itself.
+  bool can_inline(NodeId id) {
+    const graph::Node& node = graph_[id];
+    const std::vector<int>& places = demands_[id].places;
+    if (node.operands.empty() || node.as<graph::Reshape>() != nullptr) {
+      return true;
+    }
+    if (!reduced(id).empty() || places.size() > max_uses ||
+        std::ranges::any_of(places, [&](int place) { return places_[place].depth > max_view_depth; })) {
+      return false;
+    }
+    if (is_view(node)) {
+      return true;
+    }
+
+    const bool repeated = product(node.shape) != 1 && !costs_[id].follows_reduction &&
+                          std::ranges::any_of(places, [&](int place) {
+                            return places_[place].repeated && step_at(place).row_place != place;
+                          });
+    if (!std::ranges::all_of(places, [&](int place) { return has_room(place); })) {
+      return false;
+    }
+    if (places.size() > 1) {
+      return !repeated && is_worth_repeating(node, costs_[id], static_cast<int>(places.size()));
+    }
+    const auto* pointwise = node.as<graph::Pointwise>();
+    return !repeated || pointwise == nullptr || !info(pointwise->op).costly;
+  }
+
+  /// The earliest step that needs the node, other than by computing it at `except`.
+  int earliest_need(NodeId id, std::optional<int> except = std::nullopt) const {
+    int earliest = demands_[id].in_memory_by.value_or(-1);
+    for (const int place : demands_[id].places) {
+      earliest = place == except ? earliest : std::max(earliest, places_[place].step);
+    }
+    return earliest;
+  }
+
+  /// The place at which the earliest step that wants the node can also provide it to the others.
+  std::optional<int> among_users(NodeId id) {
+    const std::vector<int>& places = demands_[id].places;
+    const auto first = std::ranges::max_element(places, {}, [&](int place) { return places_[place].step; });
+    if (first == places.end() || earliest_need(id, *first) >= places_[*first].step) {
+      return std::nullopt;
+    }
+    return admit(id, *first) ? std::optional(*first) : std::nullopt;
+  }
+
+  /// A place in a step that goes through one of the node's operands anyway, and runs early enough.
+  std::optional<int> beside_siblings(NodeId id) {
+    const graph::Node& node = graph_[id];
+    const Pattern pattern = reduced(id);
+    if (node.as<graph::Pointwise>() == nullptr && pattern.empty()) {
+      return std::nullopt;
+    }
+
+    const int needed = earliest_need(id);
+    for (const NodeId operand : node.operands) {
+      const std::vector<int>& places = demands_[operand].places;
+      for (std::size_t i = 0; i < std::min(places.size(), max_uses); ++i) {
+        const int place = places[places.size() - 1 - i];
+        const bool fits = pattern.empty() || place == step_at(place).element_place;
+        if (fits && places_[place].step > needed) {
+          const int home = narrow(place, pattern);
+          if (admit(id, home)) {
+            return home;
+          }
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+  /// Whether the step can compute and store the node at this place. If that gives the step its first
+  /// reduction, it becomes a step over rows.
+  bool admit(NodeId id, int place) {
+    Step& step = step_at(place);
+    const Pattern pattern = reduced(id);
+    if (!has_room(place)) {
+      return false;
+    }
+    if (pattern.empty()) {
+      return place == step.element_place || place == step.row_place;
+    }
+    if (step.reduction) {
+      return place == step.row_place && pattern == reduced(*step.reduction);
+    }
+
+    if (place == step.element_place) {
+      // All that the step has so far is done once for each row.
+      step.element_place = new_place({places_[place].step});
+      places_[step.element_place].narrowed.emplace_back(pattern, place);
+    } else if (place != narrow(step.element_place, pattern)) {
+      return false;
+    }
+    step.row_place = place;
+    step.reduction = id;
+    return true;
+  }
+
+  /// Where a broadcast with this pattern, wanted at `place`, wants its operand.
+  int narrow(int place, const Pattern& pattern) {
+    if (pattern.empty()) {
+      return place;
+    }
+    for (const auto& [known, result] : places_[place].narrowed) {
+      if (known == pattern) {
+        return result;
+      }
+    }
+    const int result = new_place({places_[place].step, places_[place].depth + 1, true});
+    places_[place].narrowed.emplace_back(pattern, result);
+    return result;
+  }
+
+  int operand_place(NodeId id, int place) {
+    const graph::Node& node = graph_[id];
+    if (node.as<graph::Reduce>() != nullptr) {
+      return reduced(id).empty() ? place : step_at(place).element_place;
+    }
+    if (node.as<graph::Broadcast>() != nullptr) {
+      return narrow(place, pattern_of(node.shape, graph_[node.operands[0]].shape));
+    }
+    if (node.as<graph::Pointwise>() != nullptr || node.as<graph::Reshape>() != nullptr || is_copy(node)) {
+      return place;
+    }
+    return new_place({places_[place].step, places_[place].depth + 1, places_[place].repeated});
+  }
+
+  void compute_at(NodeId id, int place) {
+    const graph::Node& node = graph_[id];
+    step_at(place).operands += is_view(node) ? 0 : static_cast<int>(node.operands.size());
+
+    for (const NodeId operand : node.operands) {
+      const int wanted = operand_place(id, place);
+      std::vector<int>& places = demands_[operand].places;
+      // Past the limit, it is stored whatever else is wanted, and a repeat does no harm.
+      if (places.size() > max_uses || std::ranges::count(places, wanted) == 0) {
+        places.push_back(wanted);
+      }
+    }
+  }
+
+  schedule::Group group_of(const Step& step) const {
+    schedule::Group group{graph_[step.root].shape};
+    if (step.reduction) {
+      const graph::Node& reduction = graph_[*step.reduction];
+      group.domain = graph_[reduction.operands[0]].shape;
+      group.reduced_axes = reduction.as<graph::Reduce>()->axes;
+    }
+    for (const auto& [node, place] : step.outputs) {
+      group.outputs.push_back({node, place == step.element_place});
+    }
+    return group;
+  }
+
+  const graph::Graph& graph_;
+  const std::vector<Cost> costs_;
+  std::vector<Demand> demands_;
+  std::vector<bool> stored_;
+  std::vector<Step> steps_;
+  std::vector<Place> places_;
+};
+
+}  // namespace
+
+NodeId source_of(const graph::Graph& graph, NodeId id) {
+  while (graph[id].as<graph::Reshape>() != nullptr) {
+    id = graph[id].operands[0];
+  }
+  return id;
+}
+
+Partition partition(const graph::Graph& graph) {
+  return Partitioner(graph).run();
+}
+
+}  // namespace braze::fusion

@@ -1,0 +1,27 @@
+// Divides a graph into kernels and matrix products.
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "graph/graph.h"
+#include "schedule/group.h"
+
+namespace braze::fusion {
+
+struct Partition {
+  /// In the order in which they run. A NodeId is a matrix product, whose operands are dense.
+  std::vector<std::variant<schedule::Group, graph::NodeId>> steps;
+
+  /// For each node, whether it lies in memory: an input, a constant, or the result of a step. A
+  /// reshape never does; it is its operand's memory.
+  std::vector<bool> stored;
+};
+
+/// The graph must be specialised, and have its copies. Takes time linear in its size.
+Partition partition(const graph::Graph& graph);
+
+/// The node whose memory this one is, through any reshapes.
+graph::NodeId source_of(const graph::Graph& graph, graph::NodeId id);
+
+}  // namespace braze::fusion

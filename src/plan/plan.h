@@ -1,0 +1,122 @@
+// A compiled program as data: what to allocate and launch, as functions of the call's sizes.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/file.h"
+#include "device/compiler.h"
+#include "plan/signature.h"
+#include "symbolic/requirement.h"
+
+namespace braze::plan {
+
+/// A position in Plan::buffers.
+using BufferId = int;
+
+struct Buffer {
+  enum class Kind : std::uint8_t { input, constant, output, temporary };
+
+  Kind kind;
+  DType type;
+  Expr count;
+  /// The position of an input or output among the plan's.
+  int port = 0;
+  /// A constant's elements.
+  SharedBytes data;
+};
+
+struct Output {
+  std::string name;
+  BufferId buffer;
+  std::vector<Expr> shape;
+};
+
+/// One way to run a kernel, and when it is right.
+struct Variant {
+  std::string name;
+  Expr condition;
+};
+
+/// What any number of equal steps run.
+struct Kernel {
+  /// What its conditions and launches are expressed in. A step gives a value to each but the last,
+  /// which is the greatest power of two, up to 16, that divides the address of each of its buffers.
+  std::vector<Expr> sizes;
+  /// Best first. The last always holds.
+  std::vector<Variant> variants;
+  /// Whether it takes, after the step's buffers, three i64 that are 0 unless an index is out of
+  /// range. Then they are 1, the index and the size that it had to stay below.
+  bool checks_indices = false;
+};
+
+struct KernelStep {
+  int kernel;
+  std::vector<BufferId> buffers;
+  std::vector<Expr> sizes;
+  /// There is nothing to do unless this holds.
+  Expr needed = 1;
+  /// The step copies its second buffer into its first. Where this holds, they can be one instead.
+  Expr can_share = 0;
+};
+
+/// A library's product, as device::Matmul describes it.
+struct MatmulStep {
+  DType type;
+  BufferId c;
+  BufferId a;
+  BufferId b;
+  Expr batch;
+  Expr m;
+  Expr n;
+  Expr k;
+  bool a_transposed;
+  bool b_transposed;
+};
+
+using Step = std::variant<KernelStep, MatmulStep>;
+
+/// A variant, ready for a compiler. Its expressions are over the kernel's sizes.
+struct Code {
+  struct Launch {
+    device::Source source;
+    std::string entry;
+    Expr blocks;
+    int threads;
+    std::int64_t shared_bytes;
+    /// Its arguments: this many of the step's buffers followed by the scratch, and then the sizes.
+    std::size_t buffer_count;
+    std::vector<std::pair<Expr, DType>> sizes;
+  };
+
+  std::vector<Expr> scratch_bytes;
+  std::vector<Launch> launches;
+};
+
+/// Gives nothing if the variant asks for more than the target has. Any thread may call it.
+using CodeSource = std::function<std::optional<Code>(int kernel, int variant)>;
+
+struct Plan {
+  Signature inputs;
+  std::vector<Output> outputs;
+
+  /// The plan serves the calls that meet these. Of those, the legal ones meet the requirements.
+  std::vector<Expr> guards;
+  std::vector<sym::Requirement> requirements;
+
+  std::vector<Buffer> buffers;
+  std::vector<Kernel> kernels;
+  std::vector<Step> steps;
+};
+
+struct Compiled {
+  Plan plan;
+  /// Writes a variant's source when it is first needed.
+  CodeSource code;
+};
+
+}  // namespace braze::plan

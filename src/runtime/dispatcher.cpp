@@ -1,0 +1,97 @@
+#include "runtime/dispatcher.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace braze::runtime {
+namespace {
+
+// Past these, the oldest plan is dropped, and all lists are. Both can be made again.
+constexpr std::size_t most_plans = 64;
+constexpr std::size_t most_lists = 256;
+
+void write_key(std::string& key, std::span<const Layout> inputs, std::span<const int> alignments) {
+  const auto append = [&](auto numbers) {
+    key.push_back(static_cast<char>(numbers.size()));
+    key.append(reinterpret_cast<const char*>(numbers.data()), numbers.size_bytes());
+  };
+
+  key.clear();
+  append(alignments);
+  for (const Layout& input : inputs) {
+    key.push_back(static_cast<char>(input.type));
+    append(input.shape);
+    append(input.strides);
+    append(input.values);
+  }
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(plan::Signature signature, Planner planner, jit::Context& context)
+    : binder_(std::move(signature)),
+      planner_(std::move(planner)),
+      context_(context),
+      policy_(options().variants),
+      constants_(context.device()) {}
+
+void Dispatcher::adopt(plan::Compiled compiled) {
+  const std::lock_guard lock(planning_);
+  add(std::move(compiled));
+}
+
+std::shared_ptr<const LaunchList> Dispatcher::launches_for(std::span<const Layout> inputs,
+                                                           std::span<const int> alignments,
+                                                           bool settled) {
+  thread_local std::string key;
+  write_key(key, inputs, alignments);
+  {
+    const std::lock_guard lock(remembering_);
+    if (const auto found = lists_.find(key); found != lists_.end()) {
+      return found->second;
+    }
+  }
+
+  const std::vector<std::int64_t> values = binder_.bind(inputs);
+  auto list = std::make_shared<const LaunchList>(executable_for(values)->list_launches(
+      {values, alignments}, settled ? Variants::wait : policy_));
+
+  if (!list->is_provisional) {
+    const std::lock_guard lock(remembering_);
+    if (lists_.size() == most_lists) {
+      lists_.clear();
+    }
+    lists_.emplace(key, list);
+  }
+  return list;
+}
+
+std::shared_ptr<const Executable> Dispatcher::executable_for(std::span<const std::int64_t> values) {
+  const std::lock_guard lock(planning_);
+  for (const auto& executable : executables_) {
+    if (executable->serves(values)) {
+      return executable;
+    }
+  }
+
+  auto executable = add(planner_(binder_.substitution(values)));
+  if (!executable->serves(values)) {
+    fail_internal("a plan does not serve the call that it was made for");
+  }
+  return executable;
+}
+
+std::shared_ptr<const Executable> Dispatcher::add(plan::Compiled compiled) {
+  auto executable = std::make_shared<const Executable>(std::move(compiled.plan), compiled.code,
+                                                       binder_, context_, constants_);
+  if (policy_ == Variants::ahead) {
+    executable->build_ahead();
+  }
+  if (executables_.size() == most_plans) {
+    executables_.erase(executables_.begin());
+  }
+  return executables_.emplace_back(std::move(executable));
+}
+
+}  // namespace braze::runtime

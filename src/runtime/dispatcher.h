@@ -1,0 +1,49 @@
+// From a call to its launch list, through the plan that serves it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "runtime/executable.h"
+
+namespace braze::runtime {
+
+/// Any thread may use it.
+class Dispatcher {
+ public:
+  /// Plans for the calls that are like the one given.
+  using Planner = std::function<plan::Compiled(const sym::Substitution& sample)>;
+
+  Dispatcher(plan::Signature signature, Planner planner, jit::Context& context);
+
+  const plan::Signature& signature() const { return binder_.signature(); }
+
+  /// Adds a plan before any call asks for it.
+  void adopt(plan::Compiled compiled);
+
+  /// `alignments` are those of Sizes. With `settled`, the list is one that no compile will better.
+  std::shared_ptr<const LaunchList> launches_for(std::span<const Layout> inputs,
+                                                 std::span<const int> alignments, bool settled);
+
+ private:
+  std::shared_ptr<const Executable> executable_for(std::span<const std::int64_t> values);
+  std::shared_ptr<const Executable> add(plan::Compiled compiled);
+
+  const Binder binder_;
+  const Planner planner_;
+  jit::Context& context_;
+  const Variants policy_;
+
+  std::mutex planning_;
+  Constants constants_;
+  std::vector<std::shared_ptr<const Executable>> executables_;
+
+  std::mutex remembering_;
+  /// By the bytes of the call's layouts and alignments.
+  std::unordered_map<std::string, std::shared_ptr<const LaunchList>> lists_;
+};
+
+}  // namespace braze::runtime

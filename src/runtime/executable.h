@@ -1,0 +1,78 @@
+// A plan on a device, with its constants and the variants that calls have needed so far.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "braze/options.h"
+#include "runtime/binder.h"
+#include "runtime/constants.h"
+#include "runtime/launch_list.h"
+#include "runtime/variant.h"
+
+namespace braze::runtime {
+
+/// The most that a kernel asks of an address.
+constexpr int full_alignment = 16;
+
+/// What decides a call's launches.
+struct Sizes {
+  /// For each of the binder's symbols.
+  std::span<const std::int64_t> values;
+  /// For each input and then each output: the power of two that divides its address.
+  std::span<const int> alignments;
+};
+
+/// Any thread may use it.
+class Executable : public std::enable_shared_from_this<Executable> {
+ public:
+  Executable(plan::Plan plan, const plan::CodeSource& code, const Binder& binder,
+             jit::Context& context, Constants& constants);
+
+  const plan::Plan& plan() const { return plan_; }
+
+  /// Whether the plan's guards hold.
+  bool serves(std::span<const std::int64_t> values) const;
+
+  /// Throws if the call is illegal. Compiles, and if it must, waits for, the variants it needs.
+  LaunchList list_launches(const Sizes& sizes, Variants policy) const;
+
+  /// Compiles every variant.
+  void build_ahead() const;
+
+ private:
+  class Lister;
+
+  struct Kernel {
+    /// From its sizes to whether each variant holds.
+    sym::Tape conditions;
+    std::vector<std::shared_ptr<Variant>> variants;
+  };
+
+  /// Where in the results of `numbers_` a step's numbers start, and a product's packed weights.
+  struct Step {
+    std::size_t first_number;
+    std::shared_ptr<device::Buffer> packed;
+  };
+
+  void record_numbers();
+  void place_constants(Constants& constants);
+  void check_requirements(std::span<const std::int64_t> values) const;
+
+  plan::Plan plan_;
+  std::vector<sym::Expr> symbols_;
+  jit::Context& context_;
+
+  sym::Tape guards_;
+  sym::Tape requirements_;
+  /// The bytes of each buffer, the sizes of each output, then the numbers of each step.
+  sym::Tape numbers_;
+
+  std::vector<Kernel> kernels_;
+  std::vector<Step> steps_;
+  /// For each buffer: null unless it is a constant that some step reads as it is.
+  std::vector<std::shared_ptr<device::Buffer>> constants_;
+};
+
+}  // namespace braze::runtime

@@ -1,0 +1,73 @@
+#include "runtime/launch_list.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "base/overloaded.h"
+#include "jit/counters.h"
+
+namespace braze::runtime {
+
+static_assert(std::endian::native == std::endian::little, "a narrow size is its low bytes");
+
+std::size_t LaunchList::kernel_count() const {
+  return std::ranges::count_if(
+      commands, [](const auto& command) { return !std::holds_alternative<Clearing>(command); });
+}
+
+void LaunchList::run(device::Device& device, device::Stream& stream,
+                     std::span<const device::Place> bases) const {
+  const auto place = [&](const Location& location) -> device::Place {
+    if (location.constant != nullptr) {
+      return {location.constant};
+    }
+    return {bases[location.base].buffer, bases[location.base].offset + location.offset};
+  };
+
+  const bool passes_offsets = !device.target().buffers_have_addresses;
+  thread_local std::vector<device::Argument> arguments;
+  const auto launch = [&](const KernelLaunch& kernel) {
+    // An offset is passed from where it lies in this vector, which therefore must not move.
+    arguments.clear();
+    arguments.reserve(2 * kernel.buffers.size() + kernel.sizes.size());
+    for (const Location& buffer : kernel.buffers) {
+      const device::Place where = place(buffer);
+      if (passes_offsets) {
+        arguments.push_back({.place = {where.buffer}});
+        device::Argument& offset = arguments.emplace_back();
+        offset = {{nullptr, where.offset}, &offset.place.offset, sizeof(std::uint64_t)};
+      } else {
+        arguments.push_back({.place = where});
+      }
+    }
+    for (const KernelLaunch::Size& size : kernel.sizes) {
+      arguments.push_back({.value = &size.value, .size = size.bytes});
+    }
+    stream.launch(*kernel.function, kernel.shape, arguments);
+    jit::counters().launches.add();
+  };
+
+  for (const auto& command : commands) {
+    match(
+        command, launch,
+        [&](const LibraryProduct& call) {
+          device::Matmul product = call.product;
+          product.a = place(call.a);
+          product.b = place(call.b);
+          product.c = place(call.c);
+          stream.matmul(product);
+        },
+        [&](const Clearing& clearing) { stream.zero(place(clearing.where), clearing.bytes); });
+  }
+}
+
+void check_status(device::Stream& stream, device::Place status) {
+  LaunchList::Status found{};
+  stream.download(&found, status, sizeof(found));
+  if (found.failed != 0) {
+    fail_argument("index {} is out of range for an axis of size {}", found.index, found.limit);
+  }
+}
+
+}  // namespace braze::runtime

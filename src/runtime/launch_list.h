@@ -1,0 +1,83 @@
+// A plan with one call's sizes filled in: all that is left to do is to add addresses and launch.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "device/device.h"
+#include "plan/plan.h"
+
+namespace braze::runtime {
+
+/// A place in a constant, or else in one of a call's buffers: its inputs, its outputs, the
+/// workspace and the status, in that order.
+struct Location {
+  const device::Buffer* constant = nullptr;
+  std::size_t base = 0;
+  std::size_t offset = 0;
+};
+
+struct KernelLaunch {
+  struct Size {
+    /// The low bytes are passed.
+    std::int64_t value;
+    std::size_t bytes;
+  };
+
+  const plan::Code::Launch* code;
+  const device::Function* function;
+  device::LaunchShape shape;
+  std::vector<Location> buffers;
+  std::vector<Size> sizes;
+};
+
+struct LibraryProduct {
+  device::Matmul product;
+  Location c;
+  Location a;
+  Location b;
+};
+
+struct Clearing {
+  Location where;
+  std::size_t bytes;
+};
+
+struct LaunchList {
+  struct Output {
+    DType type;
+    std::vector<std::int64_t> shape;
+  };
+
+  /// What the status buffer of plan::Kernel holds.
+  struct Status {
+    std::int64_t failed;
+    std::int64_t index;
+    std::int64_t limit;
+  };
+
+  std::vector<Output> outputs;
+  std::size_t workspace_bytes = 0;
+  bool needs_status = false;
+  std::vector<std::variant<KernelLaunch, LibraryProduct, Clearing>> commands;
+
+  /// Whether a variant stands in for a better one that is still being compiled.
+  bool is_provisional = false;
+  /// Keeps the functions and constants alive.
+  std::shared_ptr<const void> owner;
+
+  /// The launches and library calls.
+  std::size_t kernel_count() const;
+
+  /// `bases` are a call's buffers, in the order of Location.
+  void run(device::Device& device, device::Stream& stream,
+           std::span<const device::Place> bases) const;
+};
+
+/// Waits for the stream, and throws if a kernel met an index that was out of range.
+void check_status(device::Stream& stream, device::Place status);
+
+}  // namespace braze::runtime

@@ -1,0 +1,59 @@
+// From a plan and a call's numbers to a launch list: which variants, and where each buffer lies.
+#pragma once
+
+#include "runtime/arena.h"
+#include "runtime/executable.h"
+
+namespace braze::runtime {
+
+class Executable::Lister {
+ public:
+  Lister(const Executable& executable, std::vector<std::int64_t> numbers,
+         std::span<const int> alignments);
+
+  LaunchList run(Variants policy) &&;
+
+ private:
+  /// A step that has work to do in this call.
+  struct Task {
+    std::size_t step;
+    /// Those it writes first, each as the buffer that it shares, if any.
+    std::vector<plan::BufferId> buffers;
+    /// A product has none of these.
+    const Kernel* kernel = nullptr;
+    std::vector<std::int64_t> sizes;
+    std::vector<Variant*> candidates;
+    Variant* chosen = nullptr;
+  };
+
+  std::span<const std::int64_t> numbers_of(std::size_t step) const;
+  void add_task(std::size_t step, const plan::KernelStep& kernel);
+  void add_task(std::size_t step, const plan::MatmulStep& product);
+
+  void choose_variants(Variants policy);
+  /// Returns the variant to wait for if it cannot choose yet.
+  Variant* choose(Task& task, bool may_stand_in);
+
+  void list_outputs();
+  void list_commands();
+  Location locate(plan::BufferId id);
+  void list_launches(const Task& task, std::vector<Location> buffers);
+  void list_product(const Task& task, std::span<const Location> buffers);
+
+  const Executable& executable_;
+  const plan::Plan& plan_;
+  const std::vector<std::int64_t> numbers_;
+  const std::span<const int> alignments_;
+  const std::size_t workspace_;
+
+  /// For each buffer: itself, or the one of which it would be a copy.
+  std::vector<plan::BufferId> shared_;
+  std::vector<Task> tasks_;
+
+  Arena arena_;
+  /// For each temporary that is live.
+  std::vector<std::optional<std::size_t>> offsets_;
+  LaunchList list_;
+};
+
+}  // namespace braze::runtime

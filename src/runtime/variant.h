@@ -1,0 +1,66 @@
+// One variant of a plan's kernel, on its way from source to the device.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "jit/context.h"
+#include "plan/plan.h"
+#include "symbolic/tape.h"
+
+namespace braze::runtime {
+
+/// A variant that can be launched.
+struct Loaded {
+  plan::Code code;
+  /// One for each launch.
+  std::vector<std::shared_ptr<device::Function>> functions;
+  /// From the kernel's sizes to the bytes of each scratch buffer, then each launch's blocks and
+  /// size arguments.
+  sym::Tape numbers;
+};
+
+/// Any thread may use it.
+class Variant : public std::enable_shared_from_this<Variant> {
+ public:
+  enum class State : std::uint8_t {
+    absent,
+    queued,
+    ready,
+    /// It asks for more than the device has, so the next that holds takes its place.
+    unfit,
+    /// Its compile threw. Whoever builds it next tries again, and so gets the error.
+    failed,
+  };
+
+  Variant(jit::Context& context, std::vector<sym::Expr> sizes,
+          std::function<std::optional<plan::Code>()> write)
+      : context_(context), sizes_(std::move(sizes)), write_(std::move(write)) {}
+
+  State state() const { return state_.load(std::memory_order_acquire); }
+  /// Only when it is ready.
+  const Loaded& loaded() const { return loaded_; }
+
+  /// Has it built on another thread, unless it is dropped first.
+  void request(jit::Priority priority);
+  /// Returns when it is ready or unfit.
+  void build();
+
+ private:
+  State load();
+
+  jit::Context& context_;
+  std::vector<sym::Expr> sizes_;
+  std::function<std::optional<plan::Code>()> write_;
+
+  std::mutex building_;
+  std::atomic<State> state_ = State::absent;
+  Loaded loaded_;
+};
+
+/// Builds them side by side.
+void build_all(std::span<Variant* const> variants);
+
+}  // namespace braze::runtime

@@ -1,0 +1,149 @@
+#include "schedule/formula.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/format.h"
+#include "base/overloaded.h"
+
+namespace braze::schedule {
+namespace {
+
+template <typename TermType, typename Visit>
+void visit_expressions(TermType& term, Visit visit) {
+  if (auto* index = std::get_if<Index>(&term.operation)) {
+    visit(index->value);
+  } else if (auto* read = std::get_if<Read>(&term.operation)) {
+    visit(read->offset);
+    visit(read->condition);
+  } else if (auto* check = std::get_if<Check>(&term.operation)) {
+    visit(check->limit);
+    visit(check->condition);
+  }
+}
+
+std::string describe(const Term& term) {
+  constexpr std::array summaries = {"sum", "product", "max", "min", "exponentials", "moments"};
+  const auto where = [](const Expr& condition) {
+    return condition == 1 ? "" : braze::format(" if {}", condition);
+  };
+
+  const std::string operation = match(
+      term.operation, [](const Literal& literal) { return to_string(literal.value); },
+      [](const Index& index) { return braze::format("index {}", index.value); },
+      [&](const Read& read) {
+        return braze::format("b{}[{}]{}", read.buffer, read.offset, where(read.condition));
+      },
+      [](const Apply& apply) { return to_string(apply.op); },
+      [&](const Check& check) {
+        return braze::format("check {} < {}{}", check.symbol, check.limit, where(check.condition));
+      },
+      [&](const Reduce& reduce) {
+        return braze::format("reduce {}.{}", summaries.at(static_cast<int>(reduce.summary)),
+                             reduce.part);
+      });
+  return braze::format("{} = {}{}", term.type, operation,
+                       join(term.operands, "", [](TermId id) { return " t" + std::to_string(id); }));
+}
+
+}  // namespace
+
+bool Formula::reduces() const {
+  return std::ranges::any_of(axes, &Axis::reduced);
+}
+
+TermId TermTable::add(Term term) {
+  const auto [entry, is_new] = known_.try_emplace(describe(term), formula_.terms.size());
+  if (is_new) {
+    formula_.terms.push_back(std::move(term));
+  }
+  return entry->second;
+}
+
+TermId TermTable::apply(ScalarOp op, std::vector<TermId> operands) {
+  const DType type = info(op).rule == TypeRule::comparison ? boolean : formula_[operands.back()].type;
+  return add({Apply{op}, std::move(operands), type});
+}
+
+TermId TermTable::cast(TermId value, DType type) {
+  const Term& term = formula_[value];
+  if (term.type == type) {
+    return value;
+  }
+  if (const auto* constant = term.as<Literal>()) {
+    return literal(constant->value.cast(type));
+  }
+
+  // Widening a 16-bit float loses nothing, so data that is only moved is never converted.
+  const auto* apply = term.as<Apply>();
+  if (apply != nullptr && apply->op == ScalarOp::cast && term.type == f32 && is_half(type) &&
+      formula_[term.operands[0]].type == type) {
+    return term.operands[0];
+  }
+  return add({Apply{ScalarOp::cast}, {value}, type});
+}
+
+void map_expressions(Formula& formula, const std::function<Expr(const Expr&)>& replace) {
+  const auto update = [&](Expr& expr) { expr = replace(expr); };
+  for (Axis& axis : formula.axes) {
+    update(axis.extent);
+  }
+  for (Term& term : formula.terms) {
+    visit_expressions(term, update);
+  }
+  for (Write& write : formula.writes) {
+    update(write.offset);
+  }
+  std::ranges::for_each(formula.spans, update);
+}
+
+std::vector<Expr> expressions_of(const Term& term) {
+  std::vector<Expr> found;
+  visit_expressions(term, [&](const Expr& expr) { found.push_back(expr); });
+  return found;
+}
+
+Formula rewrite_terms(const Formula& formula, const Replace& replace) {
+  Formula result = formula;
+  result.terms.clear();
+  TermTable table(result);
+
+  std::vector<std::optional<TermId>> made(formula.terms.size());
+  const Remake remake = [&](TermId id) {
+    if (!made[id]) {
+      made[id] = replace(id, table, remake);
+    }
+    if (!made[id]) {
+      Term term = formula[id];
+      std::ranges::transform(term.operands, term.operands.begin(), std::cref(remake));
+      made[id] = table.add(std::move(term));
+    }
+    return *made[id];
+  };
+
+  for (Write& write : result.writes) {
+    write.value = remake(write.value);
+  }
+  return result;
+}
+
+std::string to_string(const Formula& formula) {
+  std::string text;
+  for (const Expr& size : formula.sizes) {
+    text += braze::format("size {} in {}..{} by {}\n", size, size.bounds().lower,
+                          size.bounds().upper, size.divisor());
+  }
+  text += braze::format("spans {}\nbuffers {}\n", join(formula.spans), join(formula.buffers));
+  for (const Axis& axis : formula.axes) {
+    text += braze::format("{} {} < {}\n", axis.reduced ? "reduce" : "for", axis.index, axis.extent);
+  }
+  for (std::size_t id = 0; id < formula.terms.size(); ++id) {
+    text += braze::format("  t{}: {}\n", id, describe(formula.terms[id]));
+  }
+  for (const Write& write : formula.writes) {
+    text += braze::format("  b{}[{}] = t{}\n", write.buffer, write.offset, write.value);
+  }
+  return text;
+}
+
+}  // namespace braze::schedule

@@ -1,0 +1,286 @@
+#include "schedule/group.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "base/overloaded.h"
+#include "schedule/indexing.h"
+
+namespace braze::schedule {
+namespace {
+
+using graph::NodeId;
+using graph::Shape;
+
+/// One element of a node.
+struct Position {
+  /// The node's shape or a reshape of it. Leaving a reshape undone until some view needs it keeps
+  /// divisions out of the offsets of dense data.
+  Shape shape;
+  std::vector<Expr> indices;
+  /// Where it does not hold, there is no such element, and its value is not used.
+  Expr exists = 1;
+
+  Expr flat() const { return flatten(indices, shape); }
+};
+
+Summary summary_of(ScalarOp op) {
+  return op == ScalarOp::add   ? Summary::sum
+         : op == ScalarOp::mul ? Summary::product
+         : op == ScalarOp::max ? Summary::max
+                               : Summary::min;
+}
+
+class Inliner {
+ public:
+  Inliner(const graph::Graph& graph, const Group& group, const Memory& memory)
+      : graph_(graph), group_(group), memory_(memory) {}
+
+  Inlined run() && {
+    element_.shape = group_.domain;
+    Position row = element_;
+    for (int axis = 0; axis < group_.domain.size(); ++axis) {
+      const bool reduced = std::ranges::count(group_.reduced_axes, axis) != 0;
+      element_.indices.push_back(add_axis(group_.domain[axis], reduced));
+      row.indices.push_back(reduced ? 0 : element_.indices.back());
+      row.shape[axis] = reduced ? 1 : row.shape[axis];
+    }
+
+    for (const Group::Output& output : group_.outputs) {
+      buffer_of(output.node);
+    }
+    for (const auto& [node, per_element] : group_.outputs) {
+      const Position& position = per_element ? element_ : row;
+      const TermId stored = table_.cast(value(node, position), graph_[node].type);
+      formula_.writes.push_back({buffer_of(node), position.flat(), stored, per_element});
+    }
+
+    if (!checks_.empty()) {
+      formula_.status = formula_.buffers.size();
+      formula_.buffers.push_back(i64);
+    }
+    return {std::move(formula_), std::move(nodes_)};
+  }
+
+ private:
+  Expr add_axis(const Expr& extent, bool reduced) {
+    if (extent == 1) {
+      return 0;
+    }
+    Expr index = sym::symbol(braze::format("$i{}", formula_.axes.size()));
+    formula_.axes.push_back({index, extent, reduced});
+    // A kept axis is never empty when a kernel runs, but a reduced one may be.
+    if (!reduced) {
+      row_facts_.assume(less(index, extent));
+    }
+    element_facts_.assume(less(index, extent));
+    return index;
+  }
+
+  int buffer_of(NodeId id) {
+    const auto found = std::ranges::find(nodes_, id);
+    if (found != nodes_.end()) {
+      return static_cast<int>(found - nodes_.begin());
+    }
+    nodes_.push_back(id);
+    formula_.buffers.push_back(graph_[id].type);
+    return static_cast<int>(nodes_.size() - 1);
+  }
+
+  void add_span(const Expr& span) {
+    if (std::ranges::count(formula_.spans, span) == 0) {
+      formula_.spans.push_back(span);
+    }
+  }
+
+  /// The position's indices along the node's own axes.
+  std::vector<Expr> indices_in(const Position& position, const Shape& shape) const {
+    if (position.shape == shape) {
+      return position.indices;
+    }
+    const Expr flat = position.flat();
+    const bool in_row = std::ranges::any_of(formula_.axes, [&](const Axis& axis) {
+      return axis.reduced && mentions(flat, axis.index);
+    });
+    return unflatten(flat, shape, in_row ? element_facts_ : row_facts_);
+  }
+
+  /// A term with expressions, which depends on the checks whose symbols they mention.
+  TermId add_indexed(Term term) {
+    for (const Expr& expr : expressions_of(term)) {
+      for (const Expr& symbol : symbols_of(expr)) {
+        const auto check = checks_.find(symbol);
+        if (check != checks_.end() && std::ranges::count(term.operands, check->second) == 0) {
+          term.operands.push_back(check->second);
+        }
+      }
+    }
+    return table_.add(std::move(term));
+  }
+
+  /// Rounds as a cast does, and gives the result in the type that it is computed in.
+  TermId convert(TermId value, DType type) {
+    return table_.cast(table_.cast(value, type), compute_type(type));
+  }
+
+  TermId number(const Expr& value, DType type) {
+    return convert(add_indexed({Index{value}, {}, i64}), type);
+  }
+
+  TermId value(NodeId id, const Position& position) {
+    const std::tuple key(id, position.flat().fingerprint(), position.exists.fingerprint());
+    if (const auto found = values_.find(key); found != values_.end()) {
+      return found->second;
+    }
+
+    add_span(product(graph_[id].shape));
+    const TermId term = memory_.holds(id) ? read(id, position) : compute(graph_[id], position);
+    return values_[key] = term;
+  }
+
+  TermId read(NodeId id, const Position& position) {
+    const graph::Node& node = graph_[id];
+    Expr offset = position.flat();
+    if (const std::vector<Expr> strides = memory_.strides(id); !strides.empty()) {
+      const std::vector<Expr> indices = indices_in(position, node.shape);
+      offset = 0;
+      for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+        offset = offset + indices[axis] * strides[axis];
+      }
+    }
+    const TermId stored = add_indexed({Read{buffer_of(id), offset, position.exists}, {}, node.type});
+    return table_.cast(stored, compute_type(node.type));
+  }
+
+  TermId compute(const graph::Node& node, const Position& position) {
+    const auto here = [&] { return indices_in(position, node.shape); };
+    const auto operand_at = [&](std::vector<Expr> indices) {
+      const NodeId operand = node.operands[0];
+      return value(operand, {graph_[operand].shape, std::move(indices), position.exists});
+    };
+
+    return match(
+        node.operation,
+        [&](const graph::Fill& fill) { return convert(table_.literal(fill.value), node.type); },
+        [&](const graph::Size& size) {
+          add_span(max(size.value, -size.value));
+          return number(size.value, node.type);
+        },
+        [&](const graph::Iota& iota) { return number(here()[iota.axis], node.type); },
+        [&](const graph::Pointwise& pointwise) {
+          std::vector<TermId> operands;
+          for (const NodeId operand : node.operands) {
+            operands.push_back(value(operand, position));
+          }
+          return pointwise.op == ScalarOp::cast ? convert(operands[0], node.type)
+                                                : table_.apply(pointwise.op, operands);
+        },
+        [&](const graph::Reshape&) { return value(node.operands[0], position); },
+        [&](const graph::Transpose& transpose) {
+          const std::vector<Expr> indices = here();
+          std::vector<Expr> source(indices.size());
+          for (std::size_t axis = 0; axis < indices.size(); ++axis) {
+            source[transpose.permutation[axis]] = indices[axis];
+          }
+          return operand_at(source);
+        },
+        [&](const graph::Broadcast&) {
+          std::vector<Expr> indices = here();
+          for (std::size_t axis = 0; axis < indices.size(); ++axis) {
+            indices[axis] = graph_[node.operands[0]].shape[axis] == 1 ? 0 : indices[axis];
+          }
+          return operand_at(indices);
+        },
+        [&](const graph::Slice& slice) {
+          std::vector<Expr> indices = here();
+          for (std::size_t axis = 0; axis < indices.size(); ++axis) {
+            indices[axis] = slice.starts[axis] + indices[axis] * slice.steps[axis];
+          }
+          return operand_at(indices);
+        },
+        [&](const graph::Concat& concat) { return choose_part(node, concat.axis, position); },
+        [&](const graph::Gather& gather) {
+          const std::vector<Expr> indices = here();
+          const auto first = indices.begin() + gather.axis;
+          const auto last = first + std::ssize(graph_[node.operands[1]].shape);
+          std::vector<Expr> source(indices.begin(), first);
+          source.emplace_back();
+          source.insert(source.end(), last, indices.end());
+          return look_up(node, gather.axis, {first, last}, source, position.exists);
+        },
+        [&](const graph::GatherElements& gather) {
+          return look_up(node, gather.axis, here(), here(), position.exists);
+        },
+        [&](const graph::Reduce& reduce) {
+          if (graph_[node.operands[0]].shape == node.shape) {
+            return value(node.operands[0], position);
+          }
+          const TermId operand = value(node.operands[0], element_);
+          return table_.add({Reduce{summary_of(reduce.op)}, {operand}, formula_[operand].type});
+        },
+        [](const graph::Input&) -> TermId { fail_internal("an input is not in memory"); },
+        [](const graph::Constant&) -> TermId { fail_internal("a constant is not in memory"); },
+        [](const graph::Matmul&) -> TermId { fail_internal("a product is not in memory"); });
+  }
+
+  /// Every part of a concatenation is read under a condition, and the right one is selected.
+  TermId choose_part(const graph::Node& node, int axis, const Position& position) {
+    std::vector<Expr> indices = indices_in(position, node.shape);
+    const Expr index = indices[axis];
+
+    std::optional<TermId> chosen;
+    Expr start = 0;
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      const Shape& shape = graph_[node.operands[i]].shape;
+      const Expr reached = i == 0 ? 1 : less_equal(start, index);
+      const Expr before_end = i + 1 == node.operands.size() ? 1 : less(index, start + shape[axis]);
+      indices[axis] = index - start;
+      start = start + shape[axis];
+
+      const Expr exists = sym::all_of({position.exists, reached, before_end});
+      const TermId part = value(node.operands[i], {shape, indices, exists});
+      chosen = chosen ? table_.apply(ScalarOp::select,
+                                     {add_indexed({Index{reached}, {}, boolean}), part, *chosen})
+                      : part;
+    }
+    return *chosen;
+  }
+
+  /// The data's element at `source`, whose index along `axis` is read at `where`.
+  TermId look_up(const graph::Node& node, int axis, std::vector<Expr> where,
+                 std::vector<Expr> source, const Expr& exists) {
+    const Shape& shape = graph_[node.operands[0]].shape;
+    const NodeId indices = node.operands[1];
+    const TermId index = value(indices, {graph_[indices].shape, std::move(where), exists});
+
+    const Expr symbol = sym::symbol(braze::format("$g{}", checks_.size()), {-1, sym::no_upper_bound});
+    const TermId check = add_indexed({Check{symbol, shape[axis], exists}, {index}, i64});
+    checks_[symbol] = check;
+
+    source[axis] = symbol;
+    return value(node.operands[0], {shape, source, both(exists, less_equal(0, symbol))});
+  }
+
+  const graph::Graph& graph_;
+  const Group& group_;
+  const Memory& memory_;
+
+  Formula formula_;
+  TermTable table_{formula_};
+  std::vector<NodeId> nodes_;
+
+  Position element_;
+  sym::Facts row_facts_;
+  sym::Facts element_facts_;
+  std::unordered_map<Expr, TermId> checks_;
+  std::map<std::tuple<NodeId, sym::Fingerprint, sym::Fingerprint>, TermId> values_;
+};
+
+}  // namespace
+
+Inlined inline_group(const graph::Graph& graph, const Group& group, const Memory& memory) {
+  return Inliner(graph, group, memory).run();
+}
+
+}  // namespace braze::schedule

@@ -1,0 +1,45 @@
+// What fusion hands to the schedules: some nodes of a graph, to be computed by one kernel.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "graph/graph.h"
+#include "schedule/formula.h"
+
+namespace braze::schedule {
+
+struct Group {
+  /// A node that the group stores, densely. Its elements correspond, in order, to the points of the
+  /// domain, or else to those of the domain's kept axes.
+  struct Output {
+    graph::NodeId node;
+    bool per_element;
+  };
+
+  graph::Shape domain;
+  /// Every reduction in the group runs along these axes of the domain, up to a reshape. Its result
+  /// is used only in the row that it came from.
+  std::vector<int> reduced_axes;
+  std::vector<Output> outputs;
+};
+
+/// Where the nodes that a group reads lie.
+struct Memory {
+  /// Whether the group reads the node, rather than computing it.
+  std::function<bool(graph::NodeId)> holds;
+  /// Its strides; none if it is dense.
+  std::function<std::vector<Expr>(graph::NodeId)> strides;
+};
+
+struct Inlined {
+  /// Over the graph's own symbols, with no sizes listed.
+  Formula formula;
+  /// The node in each buffer: those written and then those read. The status buffer comes last.
+  std::vector<graph::NodeId> nodes;
+};
+
+/// Writes out each output as a function of what is in memory.
+Inlined inline_group(const graph::Graph& graph, const Group& group, const Memory& memory);
+
+}  // namespace braze::schedule

@@ -1,0 +1,18 @@
+// Between flat, row-major indices and those along each axis.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "symbolic/facts.h"
+
+namespace braze::schedule {
+
+sym::Expr flatten(std::span<const sym::Expr> indices, std::span<const sym::Expr> shape);
+
+/// For a flat index that lies within the shape. The shape is therefore not empty, and that is added
+/// to the facts under which the divisions are simplified.
+std::vector<sym::Expr> unflatten(const sym::Expr& flat, std::span<const sym::Expr> shape,
+                                 sym::Facts facts = {});
+
+}  // namespace braze::schedule

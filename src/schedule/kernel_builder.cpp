@@ -1,0 +1,123 @@
+#include "schedule/kernel_builder.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace braze::schedule {
+
+Value KernelBuilder::let(loops::Type type, loops::Definition definition) {
+  const Value value{values_++, type};
+  kernel_.body.push_back({loops::Let{value, std::move(definition)}});
+  return value;
+}
+
+Expr KernelBuilder::new_symbol(const char* stem, sym::Interval range) {
+  return sym::symbol(stem + std::to_string(symbols_++), range);
+}
+
+loops::Block KernelBuilder::nested(const std::function<void()>& body) {
+  loops::Block outer = std::exchange(kernel_.body, {});
+  body();
+  return std::exchange(kernel_.body, std::move(outer));
+}
+
+Value KernelBuilder::literal(Scalar value, int lanes) {
+  return let({value.type(), lanes}, loops::Literal{value});
+}
+
+Value KernelBuilder::index(const Expr& index, DType type, int lanes, std::int64_t step) {
+  return let({type, lanes}, loops::FromIndex{index, step});
+}
+
+Value KernelBuilder::apply(ScalarOp op, std::vector<Value> operands) {
+  int lanes = 1;
+  for (const Value& operand : operands) {
+    lanes = std::max(lanes, operand.type.lanes);
+  }
+  for (Value& operand : operands) {
+    operand = widen(operand, lanes);
+  }
+
+  const bool compares = info(op).rule == TypeRule::comparison;
+  const DType type = compares ? boolean : operands.back().type.element;
+  return let({type, lanes}, loops::Apply{op, std::move(operands)});
+}
+
+Value KernelBuilder::cast(Value value, DType type) {
+  if (value.type.element == type) {
+    return value;
+  }
+  return let({type, value.type.lanes}, loops::Apply{ScalarOp::cast, {value}});
+}
+
+Value KernelBuilder::pack(std::vector<Value> lanes) {
+  if (lanes.size() == 1) {
+    return lanes[0];
+  }
+  const loops::Type type = {lanes[0].type.element, static_cast<int>(lanes.size())};
+  return let(type, loops::Pack{std::move(lanes)});
+}
+
+Value KernelBuilder::widen(Value value, int lanes) {
+  return value.type.lanes == lanes ? value : let({value.type.element, lanes}, loops::Pack{{value}});
+}
+
+Value KernelBuilder::lane(Value value, int lane) {
+  return value.type.lanes == 1 ? value : let({value.type.element}, loops::Lane{value, lane});
+}
+
+Value KernelBuilder::fold(ScalarOp op, Value value) {
+  return value.type.lanes == 1 ? value : let({value.type.element}, loops::Fold{op, value});
+}
+
+Value KernelBuilder::shuffle(Value value, int mask) {
+  std::vector<Value> lanes;
+  lanes.reserve(value.type.lanes);
+  for (int l = 0; l < value.type.lanes; ++l) {
+    lanes.push_back(let({value.type.element}, loops::Shuffle{lane(value, l), mask}));
+  }
+  return pack(std::move(lanes));
+}
+
+Value KernelBuilder::load(loops::Access access, int lanes) {
+  const DType type = kernel_.buffers[access.buffer].element;
+  return let({type, lanes}, loops::Load{std::move(access)});
+}
+
+void KernelBuilder::store(loops::Access access, Value value) {
+  kernel_.body.push_back({loops::Store{std::move(access), value}});
+}
+
+Expr KernelBuilder::checked(Value value, const Expr& limit) {
+  Expr symbol = new_symbol("$checked", {-1, sym::no_upper_bound});
+  kernel_.body.push_back({loops::LetChecked{symbol, value, limit}});
+  return symbol;
+}
+
+loops::BufferId KernelBuilder::allocate(const std::string& name, loops::Space space, DType type,
+                                        const Expr& extent) {
+  const auto id = static_cast<loops::BufferId>(kernel_.buffers.size());
+  kernel_.buffers.push_back({name + std::to_string(id), space, type, extent});
+  kernel_.body.push_back({loops::Allocate{id}});
+  return id;
+}
+
+void KernelBuilder::barrier() {
+  kernel_.body.push_back({loops::Barrier{}});
+}
+
+void KernelBuilder::loop(const Expr& begin, const Expr& end, const Expr& step,
+                         const std::function<void(const Expr&)>& body, int unroll) {
+  const Expr variable = new_symbol("$k", sym::non_negative);
+  loops::Block block = nested([&] { body(variable); });
+  kernel_.body.push_back({loops::Loop{variable, begin, end, step, unroll, std::move(block)}});
+}
+
+void KernelBuilder::when(const Expr& condition, const std::function<void()>& body) {
+  if (condition != 0) {
+    loops::Block block = nested(body);
+    kernel_.body.push_back({loops::Branch{condition, std::move(block), {}}});
+  }
+}
+
+}  // namespace braze::schedule

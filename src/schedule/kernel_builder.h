@@ -1,0 +1,60 @@
+// Writes kernel IR, one statement after another.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "loops/ir.h"
+
+namespace braze::schedule {
+
+using loops::Value;
+using sym::Expr;
+
+class KernelBuilder {
+ public:
+  /// `kernel` has its name, global buffers, sizes and launch, but no body.
+  explicit KernelBuilder(loops::Kernel kernel) : kernel_(std::move(kernel)) {}
+
+  const loops::Kernel& kernel() const { return kernel_; }
+  loops::Kernel finish() && { return std::move(kernel_); }
+
+  Value literal(Scalar value, int lanes = 1);
+  Value index(const Expr& index, DType type, int lanes = 1, std::int64_t step = 0);
+  /// Scalar operands are widened to the lanes of the others.
+  Value apply(ScalarOp op, std::vector<Value> operands);
+  Value cast(Value value, DType type);
+  Value pack(std::vector<Value> lanes);
+  /// A scalar in every lane; a vector as it is.
+  Value widen(Value value, int lanes);
+  /// A scalar stands for all of its lanes.
+  Value lane(Value value, int lane);
+  Value fold(ScalarOp op, Value value);
+  Value shuffle(Value value, int mask);
+
+  Value load(loops::Access access, int lanes = 1);
+  void store(loops::Access access, Value value);
+  /// The value as an index if it lies in [0, limit), and otherwise -1.
+  Expr checked(Value value, const Expr& limit);
+
+  loops::BufferId allocate(const std::string& name, loops::Space space, DType type,
+                           const Expr& extent);
+  void barrier();
+
+  void loop(const Expr& begin, const Expr& end, const Expr& step,
+            const std::function<void(const Expr&)>& body, int unroll = 1);
+  void when(const Expr& condition, const std::function<void()>& body);
+
+ private:
+  Value let(loops::Type type, loops::Definition definition);
+  loops::Block nested(const std::function<void()>& body);
+  Expr new_symbol(const char* stem, sym::Interval range);
+
+  /// Its body is the block that is being written.
+  loops::Kernel kernel_;
+  int values_ = 0;
+  int symbols_ = 0;
+};
+
+}  // namespace braze::schedule

@@ -1,0 +1,89 @@
+#include "schedule/rules.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+
+namespace braze::schedule {
+namespace {
+
+/// The greatest span that 32-bit indices serve. The margin is for places past the end of the table,
+/// which are compared with its sizes: at most a step for each block of a split row.
+constexpr std::int64_t max_narrow_span = (std::int64_t{1} << 31) - (1 << 27);
+
+}  // namespace
+
+void Offers::add(const std::string& name, const SharedTable& table, const Tiling& tiling,
+                 Build build) {
+  const bool complete = !variants_.empty() && variants_.back().condition == 1;
+  if (complete || tiling.condition == 0 || tiling.threads > target_->max_block_threads) {
+    return;
+  }
+
+  const std::string shape = braze::format("{}x{}x{}", tiling.team.size, tiling.unroll, tiling.lanes.count);
+  variants_.push_back({name + " " + shape, tiling.condition,
+                       [table, tiling, target = target_, build = std::move(build)] {
+                         return build(*table, tiling, *target);
+                       }});
+}
+
+void Offers::whole_rows(const std::string& name, const SharedTable& table, const Tiling& tiling,
+                        Kept kept) {
+  add(name, table, tiling,
+      [kept](const auto&... arguments) { return schedule::whole_rows(arguments..., kept); });
+}
+
+void Offers::row_pieces(const std::string& name, const SharedTable& table, const Tiling& tiling,
+                        int steps) {
+  add(name, table, tiling,
+      [steps](const auto&... arguments) { return schedule::row_pieces(arguments..., steps); });
+}
+
+void Offers::split_rows(const std::string& name, const SharedTable& table, const Tiling& tiling,
+                        const Expr& splits) {
+  add(name, table, tiling,
+      [splits](const auto&... arguments) { return schedule::split_rows(arguments..., splits); });
+}
+
+Tiling where(Tiling tiling, const Expr& condition) {
+  tiling.condition = both(tiling.condition, condition);
+  return tiling;
+}
+
+Tiling tuned(const Table& table, const Lanes& lanes) {
+  std::vector<Expr> needs = {equal(dense_flag(), 1)};
+  for (const Expr& span : table.formula.spans) {
+    needs.push_back(less_equal(span, max_narrow_span));
+  }
+  if (lanes.count > 1) {
+    needs.push_back(equal(alignment(), alignment().bounds().upper));
+  }
+  return {.lanes = lanes, .condition = all_of(needs), .index_type = i32};
+}
+
+Lanes following_memory(const Table& table, int count) {
+  // A store that straddles vectors costs more than a load that does, so the writes come first.
+  std::vector<Expr> offsets;
+  for (const Write& write : table.formula.writes) {
+    offsets.push_back(write.offset);
+  }
+  for (TermId id = 0; id < table.formula.terms.size(); ++id) {
+    if (is_streamed(table, id) && table.formula[id].operands.empty()) {
+      offsets.push_back(table.formula[id].as<Read>()->offset);
+    }
+  }
+
+  for (const Expr& offset : offsets) {
+    const Expr shift = offset - column_index();
+    if (!mentions(shift, column_index())) {
+      return {column_index(), count, shift};
+    }
+  }
+  return {column_index(), count};
+}
+
+int resident_blocks(const Tiling& tiling, const device::Target& target) {
+  return target.compute_units * std::clamp(target.max_unit_threads / tiling.threads, 1, target.max_unit_blocks);
+}
+
+}  // namespace braze::schedule

@@ -1,0 +1,62 @@
+// Each family of schedules offers the variants that suit a formula's structure, with conditions on
+// the sizes that suit them. An earlier offer wins.
+#pragma once
+
+#include <memory>
+
+#include "schedule/tiling.h"
+
+namespace braze::schedule {
+
+/// Tables outlive the rules that made them, for as long as a variant may still be built.
+using SharedTable = std::shared_ptr<const Table>;
+
+inline SharedTable share(Table table) {
+  return std::make_shared<const Table>(std::move(table));
+}
+
+class Offers {
+ public:
+  explicit Offers(const device::Target& target)
+      : target_(std::make_shared<const device::Target>(target)) {}
+
+  const device::Target& target() const { return *target_; }
+
+  using Build = std::function<Kernels(const Table&, const Tiling&, const device::Target&)>;
+
+  /// Under the tiling's condition. Nothing is added if that cannot hold, if the target's blocks are
+  /// too small, or if a general variant is there already.
+  void add(const std::string& name, const SharedTable& table, const Tiling& tiling, Build build);
+
+  void whole_rows(const std::string& name, const SharedTable& table, const Tiling& tiling, Kept kept);
+  void row_pieces(const std::string& name, const SharedTable& table, const Tiling& tiling, int steps);
+  void split_rows(const std::string& name, const SharedTable& table, const Tiling& tiling,
+                  const Expr& splits);
+
+  std::vector<Variant> take() && { return std::move(variants_); }
+
+ private:
+  std::shared_ptr<const device::Target> target_;
+  std::vector<Variant> variants_;
+};
+
+/// The tiling, where the condition holds as well.
+Tiling where(Tiling tiling, const Expr& condition);
+
+/// Where every tuned GPU variant starts: dense data, 32-bit indices, and addresses that are aligned
+/// for these lanes.
+Tiling tuned(const Table& table, const Lanes& lanes);
+
+/// Lanes along the columns that start wherever the row's main stream of memory is aligned.
+Lanes following_memory(const Table& table, int count);
+
+/// How many blocks of the tiling a GPU holds at once, if registers allow.
+int resident_blocks(const Tiling& tiling, const device::Target& target);
+
+void offer_pointwise(Offers& offers, const Formula& dense, const Formula& strided);
+/// For reductions along the innermost axis, and for those that keep it.
+void offer_rows(Offers& offers, const Formula& dense, const Formula& strided);
+void offer_columns(Offers& offers, const Formula& dense, const Formula& strided);
+void offer_for_cpu(Offers& offers, const Formula& dense, const Formula& strided);
+
+}  // namespace braze::schedule

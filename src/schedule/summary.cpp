@@ -1,0 +1,141 @@
+#include "schedule/summary.h"
+
+#include "base/error.h"
+
+namespace braze::schedule {
+namespace {
+
+using enum ScalarOp;
+
+/// Combines some elements by one operation.
+class Combiner {
+ public:
+  Combiner(KernelBuilder& builder, std::span<const Elements> elements, bool across_lanes)
+      : builder_(builder), elements_(elements), across_lanes_(across_lanes) {}
+
+  /// Of the elements as `transform` leaves them.
+  template <typename Transform>
+  Value operator()(ScalarOp op, Transform transform) const {
+    std::vector<Value> parts;
+    for (const auto& [value, mask] : elements_) {
+      Value part = transform(value);
+      part = across_lanes_ ? builder_.fold(op, part) : part;
+      if (mask) {
+        const Value nothing = builder_.literal(identity_of(op, part.type.element));
+        part = builder_.apply(select, {*mask, part, nothing});
+      }
+      parts.push_back(part);
+    }
+
+    // A tree is more accurate than a chain, and its additions can overlap.
+    for (std::size_t i = 0; i + 1 < parts.size(); i += 2) {
+      parts.push_back(builder_.apply(op, {parts[i], parts[i + 1]}));
+    }
+    return parts.back();
+  }
+
+  Value operator()(ScalarOp op) const {
+    return (*this)(op, [](Value value) { return value; });
+  }
+
+ private:
+  KernelBuilder& builder_;
+  std::span<const Elements> elements_;
+  bool across_lanes_;
+};
+
+Value number(KernelBuilder& builder, Value like, int value) {
+  return builder.literal(Scalar::from_integer(like.type.element, value));
+}
+
+/// What to subtract before exp. If all elements so far are -inf, any finite number gives zeros.
+Value finite_shift(KernelBuilder& builder, Value maximum) {
+  const Value lowest = builder.literal(Scalar::lowest(maximum.type.element));
+  const Value is_lowest = builder.apply(equal, {maximum, lowest});
+  return builder.apply(select, {is_lowest, number(builder, maximum, 0), maximum});
+}
+
+Value shifted_exp(KernelBuilder& builder, Value value, Value shift) {
+  return builder.apply(exp, {builder.apply(sub, {value, shift})});
+}
+
+/// value / count, or the value, which is then 0, if there are no elements.
+Value share(KernelBuilder& builder, Value value, Value count) {
+  return builder.apply(div, {value, builder.apply(max, {count, number(builder, count, 1)})});
+}
+
+}  // namespace
+
+ScalarOp operation_of(Summary summary) {
+  switch (summary) {
+    case Summary::sum:
+      return add;
+    case Summary::product:
+      return mul;
+    case Summary::max:
+      return max;
+    case Summary::min:
+      return min;
+    case Summary::exponentials:
+    case Summary::moments:
+      break;
+  }
+  fail_internal("a summary of several parts has no one operation");
+}
+
+std::vector<Scalar> empty_summary(Summary summary, DType type) {
+  const Scalar zero = Scalar::from_integer(type, 0);
+  if (summary == Summary::exponentials) {
+    return {Scalar::lowest(type), zero};
+  }
+  if (summary == Summary::moments) {
+    return {zero, zero, zero};
+  }
+  return {identity_of(operation_of(summary), type)};
+}
+
+State summarize(KernelBuilder& builder, Summary summary, std::span<const Elements> elements,
+                bool across_lanes) {
+  const Combiner combine(builder, elements, across_lanes);
+
+  if (summary == Summary::exponentials) {
+    const Value maximum = combine(max);
+    const Value shift = finite_shift(builder, maximum);
+    return {maximum, combine(add, [&](Value x) { return shifted_exp(builder, x, shift); })};
+  }
+  if (summary == Summary::moments) {
+    const Value count = combine(add, [&](Value x) {
+      return number(builder, x, across_lanes ? x.type.lanes : 1);
+    });
+    const Value mean = share(builder, combine(add), count);
+    return {count, mean, combine(add, [&](Value x) {
+              const Value distance = builder.apply(sub, {x, mean});
+              return builder.apply(mul, {distance, distance});
+            })};
+  }
+  return {combine(operation_of(summary))};
+}
+
+State merge(KernelBuilder& builder, Summary summary, const State& a, const State& b) {
+  const auto plus = [&](Value x, Value y) { return builder.apply(add, {x, y}); };
+  const auto times = [&](Value x, Value y) { return builder.apply(mul, {x, y}); };
+
+  if (summary == Summary::exponentials) {
+    const Value maximum = builder.apply(max, {a[0], b[0]});
+    const Value shift = finite_shift(builder, maximum);
+    const Value from_a = times(a[1], shifted_exp(builder, a[0], shift));
+    const Value from_b = times(b[1], shifted_exp(builder, b[0], shift));
+    return {maximum, plus(from_a, from_b)};
+  }
+  if (summary == Summary::moments) {
+    // Chan's update. The order of the products keeps the last term 0 when either side is empty.
+    const Value count = plus(a[0], b[0]);
+    const Value gap = builder.apply(sub, {b[1], a[1]});
+    const Value move = times(gap, share(builder, b[0], count));
+    const Value spread = times(times(move, a[0]), gap);
+    return {count, plus(a[1], move), plus(plus(a[2], b[2]), spread)};
+  }
+  return {builder.apply(operation_of(summary), {a[0], b[0]})};
+}
+
+}  // namespace braze::schedule

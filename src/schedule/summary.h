@@ -1,0 +1,34 @@
+// The arithmetic of reductions: summarising some elements, and merging two summaries.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "schedule/formula.h"
+#include "schedule/kernel_builder.h"
+
+namespace braze::schedule {
+
+/// A value for each part of a summary.
+using State = std::vector<Value>;
+
+/// Some elements, of which only those count where the mask, if there is one, holds.
+struct Elements {
+  Value value;
+  std::optional<Value> mask;
+};
+
+/// The summary of no elements.
+std::vector<Scalar> empty_summary(Summary summary, DType type);
+
+/// The operation of a summary that has one part.
+ScalarOp operation_of(Summary summary);
+
+/// With `across_lanes`, the state is scalar and the masks must be. Without, each lane has its own.
+State summarize(KernelBuilder& builder, Summary summary, std::span<const Elements> elements,
+                bool across_lanes);
+
+State merge(KernelBuilder& builder, Summary summary, const State& a, const State& b);
+
+}  // namespace braze::schedule

@@ -1,0 +1,110 @@
+#include "schedule/team.h"
+
+#include <algorithm>
+
+namespace braze::schedule {
+namespace {
+
+/// Through shared memory, a thread merges this many states for each barrier. Sixteen gets a block
+/// of 256 there in two rounds.
+constexpr int max_radix = 16;
+
+/// Merges the threads whose numbers differ in the bits from `first` up to, but not, `last`.
+void merge_by_shuffles(KernelBuilder& builder, std::vector<Partial>& partials, int first, int last) {
+  for (int mask = first; mask < last; mask *= 2) {
+    for (auto& [summary, state] : partials) {
+      State other;
+      for (const Value& part : state) {
+        other.push_back(builder.shuffle(part, mask));
+      }
+      state = merge(builder, summary, state, other);
+    }
+  }
+}
+
+/// A state for each of some slots, in shared memory.
+class Board {
+ public:
+  /// Where `posts` holds, puts the thread's partials in its slot, and waits for all threads.
+  Board(KernelBuilder& builder, const std::vector<Partial>& partials, int slots, const Expr& slot,
+        const Expr& posts)
+      : builder_(builder), shapes_(partials) {
+    for (const Partial& partial : partials) {
+      for (const Value& part : partial.state) {
+        const auto [type, lanes] = part.type;
+        buffers_.push_back(builder.allocate("partials", loops::Space::shared, type, slots * lanes));
+        builder.store({buffers_.back(), slot * lanes, posts}, part);
+      }
+    }
+    builder.barrier();
+  }
+
+  std::vector<Partial> read(const Expr& slot) const {
+    std::vector<Partial> partials = shapes_;
+    auto buffer = buffers_.begin();
+    for (Partial& partial : partials) {
+      for (Value& part : partial.state) {
+        part = builder_.load({*buffer++, slot * part.type.lanes}, part.type.lanes);
+      }
+    }
+    return partials;
+  }
+
+ private:
+  KernelBuilder& builder_;
+  std::vector<Partial> shapes_;
+  std::vector<loops::BufferId> buffers_;
+};
+
+/// Merges the `radix` threads that are `stride` apart, each reading what the others have.
+void merge_through_memory(KernelBuilder& builder, std::vector<Partial>& partials, int stride,
+                          int radix) {
+  const Expr thread = loops::thread_index();
+  const Board board(builder, partials, builder.kernel().threads, thread, 1);
+
+  const Expr first = thread / (stride * radix) * (stride * radix) + thread % stride;
+  partials = board.read(first);
+  for (int member = 1; member < radix; ++member) {
+    const std::vector<Partial> others = board.read(first + member * stride);
+    for (std::size_t i = 0; i < partials.size(); ++i) {
+      partials[i].state = merge(builder, partials[i].summary, partials[i].state, others[i].state);
+    }
+  }
+}
+
+}  // namespace
+
+Expr Team::member() const {
+  return loops::thread_index() / stride % size;
+}
+
+Expr Team::number() const {
+  return stride == 1 ? loops::thread_index() / size : loops::thread_index() % stride;
+}
+
+void Team::merge(KernelBuilder& builder, const device::Target& target,
+                 std::vector<Partial>& partials) const {
+  if (partials.empty()) {
+    return;
+  }
+  const int warp = target.warp_size;
+  const int span = size * stride;
+  merge_by_shuffles(builder, partials, stride, std::min(span, warp));
+
+  if (stride == 1 && size > warp && size <= warp * warp) {
+    // Each warp posts one state, and then merges the team's as it did its own threads'.
+    const Expr thread = loops::thread_index();
+    const int warps = size / warp;
+    const Board board(builder, partials, builder.kernel().threads / warp, thread / warp,
+                      divisible(thread, warp));
+    partials = board.read(number() * warps + thread % warps);
+    merge_by_shuffles(builder, partials, 1, warps);
+    return;
+  }
+
+  for (int apart = std::max(stride, warp); apart < span; apart *= max_radix) {
+    merge_through_memory(builder, partials, apart, std::min(max_radix, span / apart));
+  }
+}
+
+}  // namespace braze::schedule

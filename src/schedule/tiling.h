@@ -1,0 +1,54 @@
+// How a table is shared out among blocks, threads and lanes. A schedule's rules choose a tiling,
+// which is plain data, and one of the functions here turns it into kernels.
+#pragma once
+
+#include "schedule/passes.h"
+#include "schedule/variant.h"
+
+namespace braze::schedule {
+
+struct Tiling {
+  /// A block's threads, and the teams into which they fall. A team takes a row, or a vector of rows.
+  int threads = 1;
+  Team team;
+  Lanes lanes{column_index()};
+  /// How many vectors a thread works on at once.
+  int unroll = 1;
+
+  /// What the kernels may assume.
+  Expr condition = 1;
+  /// With i64, any number of blocks is folded onto a grid that the target can launch.
+  DType index_type = i64;
+  int resident_blocks = 0;
+  /// Sum f32 in f64, for threads that may add up millions of elements in turn.
+  bool wide_sums = false;
+
+  /// The vectors that a team covers in one step.
+  int step() const { return team.size * unroll; }
+  int row_lanes() const { return lanes.along == row_index() ? lanes.count : 1; }
+  int column_lanes() const { return lanes.count / row_lanes(); }
+  /// The blocks that it takes to give every row a team.
+  Expr tiles(const Table& table) const;
+};
+
+/// What a later pass gets from an earlier one without computing it again.
+enum class Kept : std::uint8_t {
+  nothing,
+  /// Everything, in registers. The row must fit in one step.
+  registers,
+  /// The costly terms, in a buffer of the thread's. The condition must bound the row's length.
+  costly_terms,
+};
+
+/// One kernel, in which a team makes all the passes over its row.
+Kernels whole_rows(const Table& table, const Tiling& tiling, const device::Target& target, Kept kept);
+
+/// One kernel for a table with no reduction, in which a team takes `steps` steps along its row.
+Kernels row_pieces(const Table& table, const Tiling& tiling, const device::Target& target, int steps);
+
+/// For few, long rows: each pass is a kernel in which `splits` teams share a row, and then a kernel
+/// that merges their summaries in a fixed order.
+Kernels split_rows(const Table& table, const Tiling& tiling, const device::Target& target,
+                   const Expr& splits);
+
+}  // namespace braze::schedule

@@ -1,0 +1,34 @@
+#include "schedule/variant.h"
+
+#include "schedule/rules.h"
+
+namespace braze::schedule {
+
+std::vector<Variant> variants(const Formula& dense, const Formula& strided,
+                              const device::Target& target) {
+  Offers offers(target);
+  if (target.is_cpu()) {
+    offer_for_cpu(offers, dense, strided);
+  } else if (!dense.reduces()) {
+    offer_pointwise(offers, dense, strided);
+  } else if (dense.axes.back().reduced) {
+    offer_rows(offers, dense, strided);
+  } else {
+    offer_columns(offers, dense, strided);
+  }
+  return std::move(offers).take();
+}
+
+loops::Kernel kernel_taking(const std::string& name, const std::vector<DType>& buffers,
+                            const std::vector<Expr>& sizes) {
+  loops::Kernel kernel{.name = name};
+  for (const DType type : buffers) {
+    kernel.buffers.push_back({"b" + std::to_string(kernel.buffers.size()), loops::Space::global, type});
+  }
+  for (const Expr& size : sizes) {
+    kernel.sizes.push_back({size, size});
+  }
+  return kernel;
+}
+
+}  // namespace braze::schedule

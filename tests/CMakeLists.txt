@@ -51,7 +51,7 @@ braze_test(codegen LINKS braze_reference braze_api_jit)
 
 braze_test(fusion)
 braze_test(compiler LINKS braze_reference)
-braze_test(api/graph)
+braze_test(api/graph LINKS random_graph)
 
 find_package(Python REQUIRED COMPONENTS Interpreter)
 add_test(NAME layers COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/scripts/check_layers.py

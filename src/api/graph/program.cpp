@@ -4,18 +4,11 @@
 #include "api/graph/graph_access.h"
 #include "api/graph/program_state.h"
 #include "api/jit/access.h"
-#include "base/error.h"
-#include "base/file.h"
 #include "compiler/compile.h"
-#include "graph/text.h"
-#include "onnx/model.h"
-#include "reference/evaluate.h"
+#include "reference/reference.h"
 
 namespace braze {
 namespace {
-
-/// The graph for calls like the sample, or with none, for the most likely call if there is one.
-using GraphSource = std::function<std::optional<graph::Graph>(const graph::Sample*)>;
 
 Port port(const std::string& name, DType type, const std::vector<sym::Expr>& shape) {
   Port result{name, type, {}};
@@ -32,6 +25,8 @@ std::size_t typical_kernel_count(const plan::Plan& plan) {
     return kernel == nullptr || kernel->can_share.constant() == 0;
   });
 }
+
+}  // namespace
 
 Program make_program(const graph::Graph& signature, const std::vector<std::string>& output_names,
                      std::size_t operation_count, const GraphSource& source, const Device& device) {
@@ -66,19 +61,8 @@ Program make_program(const graph::Graph& graph, const Device& device) {
   return make_program(graph, {}, operations, [graph](const graph::Sample*) { return graph; }, device);
 }
 
-}  // namespace
-
 Program compile(const Graph& graph, const Device& device) {
   return make_program(GraphAccess::finish(graph), device);
-}
-
-Program load(const std::string& path, const Device& device) {
-  if (path.ends_with(".braze")) {
-    return make_program(graph::parse_graph(map_file(path).bytes, path), device);
-  }
-  const onnx::Model model = onnx::Model::open(path);
-  return make_program(model.signature(), model.output_names(), model.operation_count(),
-                      [model](const graph::Sample* sample) { return model.import(sample); }, device);
 }
 
 std::vector<Port> Program::inputs() const {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 
 #include "braze/program.h"
+#include "graph/graph.h"
 #include "runtime/dispatcher.h"
 
 namespace braze {
@@ -16,5 +16,13 @@ struct Program::State {
   std::vector<Port> outputs = {};
   std::atomic<std::size_t> kernel_count = 0;
 };
+
+/// The graph for calls like the sample, or with none, for the most likely call if there is one.
+using GraphSource = std::function<std::optional<graph::Graph>(const graph::Sample*)>;
+
+/// `signature` has the inputs of every graph that `source` gives.
+Program make_program(const graph::Graph& signature, const std::vector<std::string>& output_names,
+                     std::size_t operation_count, const GraphSource& source, const Device& device);
+Program make_program(const graph::Graph& graph, const Device& device);
 
 }  // namespace braze

@@ -1,0 +1,48 @@
+// Runs programs on each back end, and compares them with the reference.
+#pragma once
+
+#include <string>
+
+#include "braze/program.h"
+#include "graph/graph.h"
+#include "reference/reference.h"
+#include "support/on_device.h"
+
+namespace braze::testing {
+
+/// How an input lies in memory.
+enum class Lay : std::uint8_t {
+  dense,
+  /// Dense, but one element into its buffer.
+  shifted,
+  /// With its axes in reverse order, and a gap after each element.
+  scattered,
+};
+
+Tensor to_tensor(const Device& device, const reference::Array& array, Lay lay = Lay::dense);
+reference::Array to_array(const Tensor& tensor);
+reference::Arrays run(const Program& program, const reference::Arrays& inputs, Lay lay = Lay::dense);
+
+/// Floats in [-2, 2], or small integers that are not negative.
+reference::Array noise(DType type, const reference::Sizes& shape);
+
+/// Each test gets the best variant for each call, unless it sets other options.
+class Programs : public OnDevice {
+ protected:
+  void SetUp() override;
+  void TearDown() override { set_options(before_); }
+
+  Device device() const { return Device::open(device_->name()); }
+  static void set_variants(Variants variants);
+
+  /// Expects the reference's results for each call, which is a shape for each input.
+  void check(const Graph& graph, const std::vector<std::vector<reference::Sizes>>& calls,
+             Lay lay = Lay::dense) const;
+  /// The graph's one output.
+  std::vector<double> result(const Graph& graph, const reference::Arrays& inputs) const;
+
+ private:
+  Options before_ = options();
+};
+
+}  // namespace braze::testing

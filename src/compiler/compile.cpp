@@ -56,7 +56,7 @@ std::optional<plan::Code> lower(const schedule::Variant& variant, const device::
 }  // namespace
 
 plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
-                 const device::Target& target, const graph::Evaluator& evaluate) {
+                       const device::Target& target, const graph::Evaluator& evaluate) {
   graph::Graph rewritten = graph::specialize(graph, sample);
   rewritten = graph::simplify(rewritten, evaluate);
   if (dumping()) {
@@ -67,7 +67,8 @@ plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
   const fusion::Partition partition = fusion::partition(rewritten);
 
   Planned planned = make_plan(rewritten, partition, target);
-  return {std::move(planned.plan), [variants = std::move(planned.variants), target](int kernel, int variant) {
+  return {std::move(planned.plan),
+          [variants = std::move(planned.variants), target](int kernel, int variant) {
             return lower(variants[kernel][variant], target);
           }};
 }

@@ -28,7 +28,8 @@ std::vector<Expr> rename_sizes(schedule::Formula& dense, schedule::Formula& stri
       const auto found = known.find(symbol);
       if (found != known.end() && !names.contains(symbol)) {
         const Expr& like = found->second;
-        dense.sizes.push_back(sym::symbol(braze::format("s{}", originals.size()), like.bounds(), like.divisor()));
+        dense.sizes.push_back(
+            sym::symbol(braze::format("s{}", originals.size()), like.bounds(), like.divisor()));
         names[symbol] = dense.sizes.back();
         originals.push_back(symbol);
       }
@@ -44,7 +45,8 @@ std::vector<Expr> rename_sizes(schedule::Formula& dense, schedule::Formula& stri
 
 class Planner {
  public:
-  Planner(const graph::Graph& graph, const fusion::Partition& partition, const device::Target& target)
+  Planner(const graph::Graph& graph, const fusion::Partition& partition,
+          const device::Target& target)
       : graph_(graph), partition_(partition), target_(target) {}
 
   Planned run() && {
@@ -54,8 +56,9 @@ class Planner {
     add_ports();
 
     for (const auto& step : partition_.steps) {
-      match(step, [&](const schedule::Group& group) { add_group(group); },
-            [&](NodeId product) { add_product(product); });
+      match(
+          step, [&](const schedule::Group& group) { add_group(group); },
+          [&](NodeId product) { add_product(product); });
     }
     return {std::move(plan_), std::move(variants_)};
   }
@@ -66,7 +69,8 @@ class Planner {
     const auto declare = [&](const Expr& expr) {
       for (const Expr& symbol : symbols_of(expr)) {
         const std::int64_t divisor = std::max<std::int64_t>(facts.divisor(symbol), 1);
-        symbols_[symbol] = sym::symbol(symbol.name(), intersection(facts.bounds(symbol), symbol.bounds()), divisor);
+        symbols_[symbol] = sym::symbol(
+            symbol.name(), intersection(facts.bounds(symbol), symbol.bounds()), divisor);
       }
     };
 
@@ -79,7 +83,8 @@ class Planner {
     }
     for (int port = 0; port < std::ssize(graph_.outputs); ++port) {
       const auto& [name, node] = graph_.outputs[port];
-      const plan::BufferId buffer = add_buffer(fusion::source_of(graph_, node), plan::Buffer::Kind::output, port);
+      const plan::BufferId buffer =
+          add_buffer(fusion::source_of(graph_, node), plan::Buffer::Kind::output, port);
       plan_.outputs.push_back({name, buffer, graph_[node].shape});
     }
   }
@@ -87,7 +92,8 @@ class Planner {
   plan::BufferId add_buffer(NodeId id, plan::Buffer::Kind kind, int port = 0) {
     const graph::Node& node = graph_[id];
     const auto* constant = node.as<graph::Constant>();
-    plan_.buffers.push_back({kind, node.type, product(node.shape), port, constant != nullptr ? constant->data : SharedBytes()});
+    plan_.buffers.push_back({kind, node.type, product(node.shape), port,
+                             constant != nullptr ? constant->data : SharedBytes()});
     return buffers_[id] = static_cast<plan::BufferId>(plan_.buffers.size() - 1);
   }
 
@@ -97,7 +103,8 @@ class Planner {
       return found->second;
     }
     const bool is_constant = graph_[id].as<graph::Constant>() != nullptr;
-    return add_buffer(id, is_constant ? plan::Buffer::Kind::constant : plan::Buffer::Kind::temporary);
+    return add_buffer(id,
+                      is_constant ? plan::Buffer::Kind::constant : plan::Buffer::Kind::temporary);
   }
 
   /// None unless it is an input whose strides can matter.
@@ -122,9 +129,10 @@ class Planner {
         kernel.variants.push_back({variant.name, variant.condition});
       }
       if (dumping()) {
-        dump_stage("group", "txt", key + join(kernel.variants, "", [](const plan::Variant& variant) {
-                                     return braze::format("{} if {}\n", variant.name, variant.condition);
-                                   }));
+        dump_stage("group", "txt",
+                   key + join(kernel.variants, "", [](const plan::Variant& variant) {
+                     return braze::format("{} if {}\n", variant.name, variant.condition);
+                   }));
       }
     }
     return entry->second;
@@ -132,10 +140,13 @@ class Planner {
 
   void add_group(const schedule::Group& group) {
     const auto holds = [&](NodeId id) {
-      return partition_.stored[id] && std::ranges::count(group.outputs, id, &schedule::Group::Output::node) == 0;
+      return partition_.stored[id] &&
+             std::ranges::count(group.outputs, id, &schedule::Group::Output::node) == 0;
     };
-    auto [dense, nodes] = inline_group(graph_, group, {holds, [](NodeId) { return std::vector<Expr>(); }});
-    schedule::Formula strided = inline_group(graph_, group, {holds, [&](NodeId id) { return strides_of(id); }}).formula;
+    auto [dense, nodes] =
+        inline_group(graph_, group, {holds, [](NodeId) { return std::vector<Expr>(); }});
+    schedule::Formula strided =
+        inline_group(graph_, group, {holds, [&](NodeId id) { return strides_of(id); }}).formula;
 
     plan::KernelStep step{.sizes = rename_sizes(dense, strided, symbols_)};
     std::vector<Expr> are_dense;
@@ -160,8 +171,9 @@ class Planner {
 
     std::vector<Expr> sizes = dense.sizes;
     sizes.push_back(schedule::dense_flag());
-    step.kernel = kernel_for(to_string(strided) + to_string(dense), sizes, dense.status.has_value(),
-                             [&, &dense = dense] { return schedule::variants(dense, strided, target_); });
+    step.kernel =
+        kernel_for(to_string(strided) + to_string(dense), sizes, dense.status.has_value(),
+                   [&, &dense = dense] { return schedule::variants(dense, strided, target_); });
     plan_.steps.emplace_back(std::move(step));
   }
 
@@ -173,19 +185,23 @@ class Planner {
     const Expr& m = node.shape[rank - 2];
     const Expr& n = node.shape[rank - 1];
     const Expr& k = graph_[node.operands[0]].shape[layout.a_transposed ? rank - 2 : rank - 1];
-    const std::vector buffers = {buffer_of(id), buffer_of(node.operands[0]), buffer_of(node.operands[1])};
+    const std::vector buffers = {buffer_of(id), buffer_of(node.operands[0]),
+                                 buffer_of(node.operands[1])};
 
     if (std::ranges::count(target_.matmul_types, node.type) != 0) {
-      plan_.steps.emplace_back(plan::MatmulStep{node.type, buffers[0], buffers[1], buffers[2], batch, m, n, k,
-                                                layout.a_transposed, layout.b_transposed});
+      plan_.steps.emplace_back(plan::MatmulStep{node.type, buffers[0], buffers[1], buffers[2],
+                                                batch, m, n, k, layout.a_transposed,
+                                                layout.b_transposed});
       return;
     }
 
-    const std::string key = braze::format("matmul {} {} {}\n", node.type, layout.a_transposed, layout.b_transposed);
+    const std::string key =
+        braze::format("matmul {} {} {}\n", node.type, layout.a_transposed, layout.b_transposed);
     const int kernel = kernel_for(key, schedule::matmul_sizes(), false, [&] {
       return std::vector{schedule::matmul_variant(node.type, layout, target_)};
     });
-    plan_.steps.emplace_back(plan::KernelStep{kernel, buffers, {batch, m, n, k}, less(0, batch * m * n)});
+    plan_.steps.emplace_back(
+        plan::KernelStep{kernel, buffers, {batch, m, n, k}, less(0, batch * m * n)});
   }
 
   const graph::Graph& graph_;

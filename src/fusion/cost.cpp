@@ -36,7 +36,9 @@ std::vector<Cost> estimate_costs(const graph::Graph& graph) {
     }
 
     const auto* pointwise = node.as<graph::Pointwise>();
-    Cost cost{is_view(node) ? 0 : pointwise != nullptr && info(pointwise->op).costly ? costly_operations : 1};
+    Cost cost{is_view(node)                                        ? 0
+              : pointwise != nullptr && info(pointwise->op).costly ? costly_operations
+                                                                   : 1};
     for (auto operand = node.operands.begin(); operand != node.operands.end(); ++operand) {
       if (std::find(node.operands.begin(), operand, *operand) == operand) {
         cost.operations = std::min(cost.operations + costs[*operand].operations, ceiling);

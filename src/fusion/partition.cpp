@@ -148,7 +148,9 @@ class Partitioner {
   /// What a reduction drops. Empty for any other node.
   Pattern reduced(NodeId id) const {
     const graph::Node& node = graph_[id];
-    return node.as<graph::Reduce>() != nullptr ? pattern_of(graph_[node.operands[0]].shape, node.shape) : Pattern();
+    return node.as<graph::Reduce>() != nullptr
+               ? pattern_of(graph_[node.operands[0]].shape, node.shape)
+               : Pattern();
   }
 
   /// Whether each step that wants the node should compute it for itself.
@@ -159,7 +161,8 @@ class Partitioner {
       return true;
     }
     if (!reduced(id).empty() || places.size() > max_uses ||
-        std::ranges::any_of(places, [&](int place) { return places_[place].depth > max_view_depth; })) {
+        std::ranges::any_of(places,
+                            [&](int place) { return places_[place].depth > max_view_depth; })) {
       return false;
     }
     if (is_view(node)) {
@@ -192,7 +195,8 @@ class Partitioner {
   /// The place at which the earliest step that wants the node can also provide it to the others.
   std::optional<int> among_users(NodeId id) {
     const std::vector<int>& places = demands_[id].places;
-    const auto first = std::ranges::max_element(places, {}, [&](int place) { return places_[place].step; });
+    const auto first =
+        std::ranges::max_element(places, {}, [&](int place) { return places_[place].step; });
     if (first == places.end() || earliest_need(id, *first) >= places_[*first].step) {
       return std::nullopt;
     }
@@ -224,8 +228,8 @@ class Partitioner {
     return std::nullopt;
   }
 
-  /// Whether the step can compute and store the node at this place. If that gives the step its first
-  /// reduction, it becomes a step over rows.
+  /// Whether the step can compute and store the node at this place. If that gives the step its
+  /// first reduction, it becomes a step over rows.
   bool admit(NodeId id, int place) {
     Step& step = step_at(place);
     const Pattern pattern = reduced(id);
@@ -274,7 +278,8 @@ class Partitioner {
     if (node.as<graph::Broadcast>() != nullptr) {
       return narrow(place, pattern_of(node.shape, graph_[node.operands[0]].shape));
     }
-    if (node.as<graph::Pointwise>() != nullptr || node.as<graph::Reshape>() != nullptr || is_copy(node)) {
+    if (node.as<graph::Pointwise>() != nullptr || node.as<graph::Reshape>() != nullptr ||
+        is_copy(node)) {
       return place;
     }
     return new_place({places_[place].step, places_[place].depth + 1, places_[place].repeated});

@@ -7,8 +7,8 @@
 namespace braze::fusion {
 
 /// Which elements of a shape go together when it shrinks to `small`, which has 1 for some sizes:
-/// the extents of its runs of axes, kept and dropped in turn. Shapes that are reshapes of each other
-/// have the same pattern if they fall into the same rows.
+/// the extents of its runs of axes, kept and dropped in turn. Shapes that are reshapes of each
+/// other have the same pattern if they fall into the same rows.
 using Pattern = std::vector<sym::Expr>;
 
 /// Empty if nothing is dropped.

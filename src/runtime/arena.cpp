@@ -7,7 +7,8 @@
 namespace braze::runtime {
 
 std::size_t Arena::take(std::size_t bytes) {
-  const std::size_t width = (std::max<std::size_t>(bytes, 1) + alignment - 1) / alignment * alignment;
+  const std::size_t width =
+      (std::max<std::size_t>(bytes, 1) + alignment - 1) / alignment * alignment;
 
   std::size_t begin = 0;
   auto next = live_.begin();

@@ -10,7 +10,8 @@ std::shared_ptr<device::Buffer> Constants::shared(const Key& key, const SharedBy
   std::shared_ptr<device::Buffer> buffer = buffers_[key].lock();
   if (!buffer && (buffer = make())) {
     // The buffer holds on to the data, whose address would otherwise be free to name other data.
-    buffer = {std::make_shared<std::pair<decltype(buffer), SharedBytes>>(buffer, data), buffer.get()};
+    buffer = {std::make_shared<std::pair<decltype(buffer), SharedBytes>>(buffer, data),
+              buffer.get()};
     buffers_[key] = buffer;
   }
   return buffer;

@@ -121,9 +121,11 @@ void Executable::Lister::choose_variants(Variants policy) {
 
 Variant* Executable::Lister::choose(Task& task, bool may_stand_in) {
   using enum Variant::State;
-  const auto best = std::ranges::find_if(task.candidates, [](auto* v) { return v->state() != unfit; });
+  const auto best =
+      std::ranges::find_if(task.candidates, [](auto* v) { return v->state() != unfit; });
   if (best == task.candidates.end()) {
-    fail(ErrorKind::unsupported, "a kernel needs more than {} has", executable_.context_.device().name());
+    fail(ErrorKind::unsupported, "a kernel needs more than {} has",
+         executable_.context_.device().name());
   }
 
   const auto at_hand = std::ranges::find(best, task.candidates.end(), ready, &Variant::state);
@@ -204,11 +206,13 @@ void Executable::Lister::list_launches(const Task& task, std::vector<Location> b
 
   for (std::size_t i = 0; i < variant.functions.size(); ++i) {
     const plan::Code::Launch& code = variant.code.launches[i];
-    KernelLaunch launch{
-        .code = &code,
-        .function = variant.functions[i].get(),
-        .shape = {.grid = {*number++, 1, 1}, .block = {code.threads, 1, 1}, .shared_bytes = code.shared_bytes},
-        .buffers = {buffers.begin(), buffers.begin() + static_cast<std::ptrdiff_t>(code.buffer_count)}};
+    KernelLaunch launch{.code = &code,
+                        .function = variant.functions[i].get(),
+                        .shape = {.grid = {*number++, 1, 1},
+                                  .block = {code.threads, 1, 1},
+                                  .shared_bytes = code.shared_bytes},
+                        .buffers = {buffers.begin(), buffers.begin() + static_cast<std::ptrdiff_t>(
+                                                                           code.buffer_count)}};
     for (const auto& [size, type] : code.sizes) {
       launch.sizes.push_back({*number++, size_of(type)});
     }
@@ -226,13 +230,19 @@ void Executable::Lister::list_product(const Task& task, std::span<const Location
   const auto& step = std::get<plan::MatmulStep>(plan_.steps[task.step]);
   const std::span sizes = numbers_of(task.step);
   const device::Buffer* packed = executable_.steps_[task.step].packed.get();
-  const device::Matmul product{.type = step.type, .batch = sizes[0], .m = sizes[1], .n = sizes[2], .k = sizes[3],
-                               .a_transposed = step.a_transposed, .b_transposed = step.b_transposed,
+  const device::Matmul product{.type = step.type,
+                               .batch = sizes[0],
+                               .m = sizes[1],
+                               .n = sizes[2],
+                               .k = sizes[3],
+                               .a_transposed = step.a_transposed,
+                               .b_transposed = step.b_transposed,
                                .b_packed = packed != nullptr};
   if (product.k == 0) {
     list_.commands.emplace_back(Clearing{buffers[0], static_cast<std::size_t>(numbers_[step.c])});
   } else {
-    list_.commands.emplace_back(LibraryProduct{product, buffers[0], buffers[1], packed != nullptr ? Location{packed} : buffers[2]});
+    list_.commands.emplace_back(LibraryProduct{product, buffers[0], buffers[1],
+                                               packed != nullptr ? Location{packed} : buffers[2]});
   }
 }
 

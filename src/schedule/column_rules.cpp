@@ -1,5 +1,5 @@
-// Reductions that keep the innermost axis, on a GPU. Neighbouring threads take neighbouring results,
-// and a team's members are spread down the reduced axes.
+// Reductions that keep the innermost axis, on a GPU. Neighbouring threads take neighbouring
+// results, and a team's members are spread down the reduced axes.
 #include "schedule/merge_passes.h"
 #include "schedule/rules.h"
 
@@ -28,17 +28,20 @@ void offer_split(Offers& offers, const std::string& name, const SharedTable& tab
   const Expr tiles = tiling.tiles(*table);
   const Expr few = less_equal(tiles, blocks / 2);
   const Expr is_long = less(least_split_steps * tiling.step(), table->columns);
-  offers.split_rows(name + " split", table, where(tiling, both(few, is_long)), blocks / max(tiles, 1));
+  offers.split_rows(name + " split", table, where(tiling, both(few, is_long)),
+                    blocks / max(tiles, 1));
 }
 
 void offer_width(Offers& offers, const std::string& name, const SharedTable& table,
                  const Tiling& base, int unroll) {
   const Tiling filled = where(base, less(0, table->columns));
   const Tiling alone = shaped(filled, block_threads, 1, unroll);
-  offers.whole_rows(name + " short", table, where(alone, less_equal(table->columns, 4 * unroll)), Kept::nothing);
+  offers.whole_rows(name + " short", table, where(alone, less_equal(table->columns, 4 * unroll)),
+                    Kept::nothing);
 
   const Expr is_narrow = less_equal(table->rows, 2 * narrow * base.lanes.count);
-  offer_split(offers, name, table, where(shaped(filled, narrow, block_threads / narrow, unroll), is_narrow));
+  offer_split(offers, name, table,
+              where(shaped(filled, narrow, block_threads / narrow, unroll), is_narrow));
   const Tiling across = shaped(filled, wide, block_threads / wide, unroll);
   offer_split(offers, name, table, across);
   offers.whole_rows(name, table, across, Kept::nothing);
@@ -53,14 +56,17 @@ void offer_columns(Offers& offers, const Formula& dense, const Formula& strided)
   // Narrower loads take more of them to keep as many bytes in flight.
   for (const int count : {natural, 2, 1}) {
     const Lanes lanes{row_index(), count};
-    const Expr best_case = count == 1 ? 1 : both(lanes.best_case(*table), divisible(table->rows, count));
+    const Expr best_case =
+        count == 1 ? 1 : both(lanes.best_case(*table), divisible(table->rows, count));
     if (count != 2 || natural > 2) {
-      offer_width(offers, "columns", table, where(tuned(*table, lanes), best_case), count == natural ? 4 : 8);
+      offer_width(offers, "columns", table, where(tuned(*table, lanes), best_case),
+                  count == natural ? 4 : 8);
     }
   }
 
   const SharedTable any = share(by_reduction(strided));
-  const Tiling general = shaped({.lanes = {row_index()}, .wide_sums = offers.target().has_f64}, wide, block_threads / wide, 4);
+  const Tiling general = shaped({.lanes = {row_index()}, .wide_sums = offers.target().has_f64},
+                                wide, block_threads / wide, 4);
   offer_split(offers, "general", any, general);
   offers.whole_rows("general", any, general, Kept::nothing);
 }

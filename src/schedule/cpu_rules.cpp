@@ -24,8 +24,10 @@ constexpr int max_narrow_sum = 4096;
 constexpr int least_split_work = 1 << 16;
 
 Lanes lanes_along(const Expr& index, const Expr& extent) {
-  const auto longest = static_cast<unsigned>(std::clamp<std::int64_t>(extent.bounds().upper, 1, line_lanes));
-  return {.along = index, .count = static_cast<int>(std::bit_ceil(longest)), .aligned_access = false};
+  const auto longest =
+      static_cast<unsigned>(std::clamp<std::int64_t>(extent.bounds().upper, 1, line_lanes));
+  return {
+      .along = index, .count = static_cast<int>(std::bit_ceil(longest)), .aligned_access = false};
 }
 
 void offer_reductions(Offers& offers, const std::string& name, const SharedTable& table,
@@ -56,7 +58,8 @@ void offer_for_cpu(Offers& offers, const Formula& dense, const Formula& strided)
   const auto tabulate = reduces ? by_reduction : by_longest_rows;
 
   const SharedTable table = share(tabulate(dense));
-  const Lanes lanes = across ? lanes_along(row_index(), table->rows) : lanes_along(column_index(), table->columns);
+  const Lanes lanes =
+      across ? lanes_along(row_index(), table->rows) : lanes_along(column_index(), table->columns);
   const auto offer = [&](const std::string& name, const Expr& condition) {
     // A group that reads none of the caller's tensors is always dense.
     const Expr is_dense = to_string(dense) == to_string(strided) ? 1 : equal(dense_flag(), 1);
@@ -68,7 +71,8 @@ void offer_for_cpu(Offers& offers, const Formula& dense, const Formula& strided)
     }
   };
 
-  const Expr best_case = both(lanes.best_case(*table), across ? divisible(table->rows, lanes.count) : 1);
+  const Expr best_case =
+      both(lanes.best_case(*table), across ? divisible(table->rows, lanes.count) : 1);
   offer("vectors", best_case);
   if (best_case != 1) {
     offer("some vectors", 1);

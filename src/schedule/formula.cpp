@@ -42,8 +42,9 @@ std::string describe(const Term& term) {
         return braze::format("reduce {}.{}", summaries.at(static_cast<int>(reduce.summary)),
                              reduce.part);
       });
-  return braze::format("{} = {}{}", term.type, operation,
-                       join(term.operands, "", [](TermId id) { return " t" + std::to_string(id); }));
+  return braze::format("{} = {}{}", term.type, operation, join(term.operands, "", [](TermId id) {
+                         return " t" + std::to_string(id);
+                       }));
 }
 
 }  // namespace
@@ -61,7 +62,8 @@ TermId TermTable::add(Term term) {
 }
 
 TermId TermTable::apply(ScalarOp op, std::vector<TermId> operands) {
-  const DType type = info(op).rule == TypeRule::comparison ? boolean : formula_[operands.back()].type;
+  const DType type =
+      info(op).rule == TypeRule::comparison ? boolean : formula_[operands.back()].type;
   return add({Apply{op}, std::move(operands), type});
 }
 

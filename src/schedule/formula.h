@@ -42,8 +42,8 @@ struct Apply {
   ScalarOp op;
 };
 
-/// Gives `symbol` the value of the first operand, for terms that list this one among their operands.
-/// Outside [0, limit) the symbol is -1, and where the condition holds the run fails.
+/// Gives `symbol` the value of the first operand, for terms that list this one among their
+/// operands. Outside [0, limit) the symbol is -1, and where the condition holds the run fails.
 struct Check {
   Expr symbol;
   Expr limit;

@@ -149,7 +149,8 @@ class Inliner {
         offset = offset + indices[axis] * strides[axis];
       }
     }
-    const TermId stored = add_indexed({Read{buffer_of(id), offset, position.exists}, {}, node.type});
+    const TermId stored =
+        add_indexed({Read{buffer_of(id), offset, position.exists}, {}, node.type});
     return table_.cast(stored, compute_type(node.type));
   }
 
@@ -254,7 +255,8 @@ class Inliner {
     const NodeId indices = node.operands[1];
     const TermId index = value(indices, {graph_[indices].shape, std::move(where), exists});
 
-    const Expr symbol = sym::symbol(braze::format("$g{}", checks_.size()), {-1, sym::no_upper_bound});
+    const Expr symbol =
+        sym::symbol(braze::format("$g{}", checks_.size()), {-1, sym::no_upper_bound});
     const TermId check = add_indexed({Check{symbol, shape[axis], exists}, {index}, i64});
     checks_[symbol] = check;
 

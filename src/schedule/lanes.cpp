@@ -33,7 +33,8 @@ Expr Lanes::aligned(const Expr& index) const {
       }
     }
 
-    const auto known = std::ranges::find(scales, indices, [](const auto& pair) { return pair.first; });
+    const auto known =
+        std::ranges::find(scales, indices, [](const auto& pair) { return pair.first; });
     if (known != scales.end()) {
       known->second = known->second + scale;
     } else {

@@ -18,28 +18,39 @@ constexpr int cpu_grain = 1 << 18;
 class Product {
  public:
   Product(DType type, graph::Matmul layout)
-      : type_(type), layout_(layout), builder_(kernel_taking("matmul", {type, type, type}, matmul_sizes())) {}
+      : type_(type),
+        layout_(layout),
+        builder_(kernel_taking("matmul", {type, type, type}, matmul_sizes())) {}
 
   loops::Kernel on_gpu(const device::Target& target) && {
     const Expr down = loops::thread_index() / tile;
     const Expr across = loops::thread_index() % tile;
 
-    const Expr tiles = for_each_tile(tile, tile, [&](const Expr& batch, const Expr& top, const Expr& left) {
-      const auto a_tile = builder_.allocate("a", loops::Space::shared, compute_type(type_), tile * tile);
-      const auto b_tile = builder_.allocate("b", loops::Space::shared, compute_type(type_), tile * tile);
-      Accumulator total(builder_, Summary::sum, compute_type(type_), 1);
+    const Expr tiles =
+        for_each_tile(tile, tile, [&](const Expr& batch, const Expr& top, const Expr& left) {
+          const auto a_tile =
+              builder_.allocate("a", loops::Space::shared, compute_type(type_), tile * tile);
+          const auto b_tile =
+              builder_.allocate("b", loops::Space::shared, compute_type(type_), tile * tile);
+          Accumulator total(builder_, Summary::sum, compute_type(type_), 1);
 
-      builder_.loop(0, k_, tile, [&](const Expr& depth) {
-        builder_.store({a_tile, loops::thread_index()}, read_a(batch, top + down, depth + across));
-        builder_.store({b_tile, loops::thread_index()}, read_b(batch, depth + down, left + across, 1));
-        builder_.barrier();
-        builder_.loop(0, tile, 1, [&](const Expr& i) {
-          total.add({times(builder_.load({a_tile, down * tile + i}), builder_.load({b_tile, i * tile + across}))});
-        }, tile);
-        builder_.barrier();
-      });
-      write(batch, top + down, left + across, total);
-    });
+          builder_.loop(0, k_, tile, [&](const Expr& depth) {
+            builder_.store({a_tile, loops::thread_index()},
+                           read_a(batch, top + down, depth + across));
+            builder_.store({b_tile, loops::thread_index()},
+                           read_b(batch, depth + down, left + across, 1));
+            builder_.barrier();
+            builder_.loop(
+                0, tile, 1,
+                [&](const Expr& i) {
+                  total.add({times(builder_.load({a_tile, down * tile + i}),
+                                   builder_.load({b_tile, i * tile + across}))});
+                },
+                tile);
+            builder_.barrier();
+          });
+          write(batch, top + down, left + across, total);
+        });
 
     loops::Kernel kernel = std::move(builder_).finish();
     kernel.threads = tile * tile;
@@ -48,21 +59,22 @@ class Product {
   }
 
   loops::Kernel on_cpu(const device::Target& target) && {
-    const Expr tiles = for_each_tile(cpu_rows, cpu_lanes, [&](const Expr& batch, const Expr& top, const Expr& left) {
-      std::vector<Accumulator> totals;
-      while (totals.size() < cpu_rows) {
-        totals.emplace_back(builder_, Summary::sum, compute_type(type_), cpu_lanes);
-      }
-      builder_.loop(0, k_, 1, [&](const Expr& depth) {
-        const Value b = read_b(batch, depth, left, cpu_lanes);
-        for (int row = 0; row < cpu_rows; ++row) {
-          totals[row].add({times(read_a(batch, top + row, depth), b)});
-        }
-      });
-      for (int row = 0; row < cpu_rows; ++row) {
-        write(batch, top + row, left, totals[row]);
-      }
-    });
+    const Expr tiles = for_each_tile(
+        cpu_rows, cpu_lanes, [&](const Expr& batch, const Expr& top, const Expr& left) {
+          std::vector<Accumulator> totals;
+          while (totals.size() < cpu_rows) {
+            totals.emplace_back(builder_, Summary::sum, compute_type(type_), cpu_lanes);
+          }
+          builder_.loop(0, k_, 1, [&](const Expr& depth) {
+            const Value b = read_b(batch, depth, left, cpu_lanes);
+            for (int row = 0; row < cpu_rows; ++row) {
+              totals[row].add({times(read_a(batch, top + row, depth), b)});
+            }
+          });
+          for (int row = 0; row < cpu_rows; ++row) {
+            write(batch, top + row, left, totals[row]);
+          }
+        });
 
     loops::Kernel kernel = std::move(builder_).finish();
     kernel.blocks = min(min(tiles, batch_ * m_ * n_ * k_ / cpu_grain + 1), target.compute_units);
@@ -88,13 +100,15 @@ class Product {
   /// Zero outside the matrix.
   Value read_a(const Expr& batch, const Expr& i, const Expr& p) {
     const Expr offset = batch * m_ * k_ + (layout_.a_transposed ? p * m_ + i : i * k_ + p);
-    return builder_.cast(builder_.load({a, offset, both(less(i, m_), less(p, k_))}), compute_type(type_));
+    return builder_.cast(builder_.load({a, offset, both(less(i, m_), less(p, k_))}),
+                         compute_type(type_));
   }
 
   Value read_b(const Expr& batch, const Expr& p, const Expr& j, int lanes) {
     const Expr start = batch * k_ * n_;
     if (!layout_.b_transposed && lanes > 1) {
-      return builder_.cast(builder_.load({b, start + p * n_ + j, 1, n_ - j}, lanes), compute_type(type_));
+      return builder_.cast(builder_.load({b, start + p * n_ + j, 1, n_ - j}, lanes),
+                           compute_type(type_));
     }
 
     std::vector<Value> values;

@@ -25,10 +25,13 @@ class Merger {
       return part(Summary::exponentials, 0, formula_[id].operands[0]);
     }
     if (const auto shifted = sum_of_squares(id)) {
-      const auto moment = [&](int number) { return part(Summary::moments, number, shifted->element); };
+      const auto moment = [&](int number) {
+        return part(Summary::moments, number, shifted->element);
+      };
       const TermId gap = terms.apply(ScalarOp::sub, {moment(1), remake(shifted->centre)});
       const TermId square = terms.apply(ScalarOp::mul, {gap, gap});
-      return terms.apply(ScalarOp::add, {moment(2), terms.apply(ScalarOp::mul, {moment(0), square})});
+      return terms.apply(ScalarOp::add,
+                         {moment(2), terms.apply(ScalarOp::mul, {moment(0), square})});
     }
     return std::nullopt;
   }
@@ -42,7 +45,8 @@ class Merger {
 
   const Term* applying(TermId id, ScalarOp op) const {
     const auto* apply = formula_[id].as<Apply>();
-    return apply != nullptr && apply->op == op && is_float(formula_[id].type) ? &formula_[id] : nullptr;
+    return apply != nullptr && apply->op == op && is_float(formula_[id].type) ? &formula_[id]
+                                                                              : nullptr;
   }
 
   std::optional<TermId> operand_of(TermId id, Summary summary) const {
@@ -68,7 +72,8 @@ class Merger {
   }
 
   bool is_shifting_maximum(TermId id) const {
-    for (TermId user = id + 1; operand_of(id, Summary::max) && user < formula_.terms.size(); ++user) {
+    for (TermId user = id + 1; operand_of(id, Summary::max) && user < formula_.terms.size();
+         ++user) {
       if (const auto shifted = sum_of_exponentials(user); shifted && shifted->centre == id) {
         return true;
       }

@@ -23,7 +23,8 @@ Tiling in_blocks(Tiling tiling, int unroll) {
 
 void offer_pointwise(Offers& offers, const Formula& dense, const Formula& strided) {
   const SharedTable flat = share(by_position(dense, 0));
-  const Lanes lanes{column_index(), natural_lanes(*flat, column_index(), offers.target().vector_bytes)};
+  const Lanes lanes{column_index(),
+                    natural_lanes(*flat, column_index(), offers.target().vector_bytes)};
   const Tiling vectors = in_blocks(tuned(*flat, lanes), vectors_per_thread);
 
   const Expr best_case = lanes.best_case(*flat);
@@ -31,8 +32,10 @@ void offer_pointwise(Offers& offers, const Formula& dense, const Formula& stride
   if (best_case != 1) {
     offers.row_pieces("some vectors", flat, in_blocks(vectors, 1), 1);
   }
-  offers.row_pieces("unaligned", flat, in_blocks(tuned(*flat, {column_index()}), elements_per_thread), 1);
-  offers.row_pieces("general", share(by_position(strided, 0)), in_blocks({}, elements_per_thread / 2), 1);
+  offers.row_pieces("unaligned", flat,
+                    in_blocks(tuned(*flat, {column_index()}), elements_per_thread), 1);
+  offers.row_pieces("general", share(by_position(strided, 0)),
+                    in_blocks({}, elements_per_thread / 2), 1);
 }
 
 }  // namespace braze::schedule

@@ -22,8 +22,20 @@ struct Shape {
 /// For rows that stay in registers, by length. Four 16-byte loads a thread keep memory busy at half
 /// occupancy, and with 16-bit elements fill 32 registers. The shapes with three halve the waste.
 constexpr std::array<Shape, 14> resident_shapes = {{
-    {4, 2}, {8, 2}, {16, 2}, {16, 4}, {32, 3}, {32, 4}, {64, 3}, {64, 4},
-    {128, 3}, {128, 4}, {256, 3}, {256, 4}, {512, 3}, {512, 4},
+    {4, 2},
+    {8, 2},
+    {16, 2},
+    {16, 4},
+    {32, 3},
+    {32, 4},
+    {64, 3},
+    {64, 4},
+    {128, 3},
+    {128, 4},
+    {256, 3},
+    {256, 4},
+    {512, 3},
+    {512, 4},
 }};
 
 constexpr Shape streaming_shape = {256, 4};
@@ -78,7 +90,8 @@ void offer_rows(Offers& offers, const Formula& dense, const Formula& strided) {
   const int count = natural_lanes(*table, column_index(), offers.target().vector_bytes);
 
   const Tiling scalars = tuned(*table, {column_index()});
-  offers.whole_rows("tiny", table, where(shaped(scalars, {1, tiny_row - 1}), less(table->columns, tiny_row)),
+  offers.whole_rows("tiny", table,
+                    where(shaped(scalars, {1, tiny_row - 1}), less(table->columns, tiny_row)),
                     Kept::registers);
 
   const Lanes lanes{column_index(), count};

@@ -20,7 +20,8 @@ void Offers::add(const std::string& name, const SharedTable& table, const Tiling
     return;
   }
 
-  const std::string shape = braze::format("{}x{}x{}", tiling.team.size, tiling.unroll, tiling.lanes.count);
+  const std::string shape =
+      braze::format("{}x{}x{}", tiling.team.size, tiling.unroll, tiling.lanes.count);
   variants_.push_back({name + " " + shape, tiling.condition,
                        [table, tiling, target = target_, build = std::move(build)] {
                          return build(*table, tiling, *target);
@@ -83,7 +84,8 @@ Lanes following_memory(const Table& table, int count) {
 }
 
 int resident_blocks(const Tiling& tiling, const device::Target& target) {
-  return target.compute_units * std::clamp(target.max_unit_threads / tiling.threads, 1, target.max_unit_blocks);
+  return target.compute_units *
+         std::clamp(target.max_unit_threads / tiling.threads, 1, target.max_unit_blocks);
 }
 
 }  // namespace braze::schedule

@@ -28,8 +28,10 @@ class Offers {
   /// too small, or if a general variant is there already.
   void add(const std::string& name, const SharedTable& table, const Tiling& tiling, Build build);
 
-  void whole_rows(const std::string& name, const SharedTable& table, const Tiling& tiling, Kept kept);
-  void row_pieces(const std::string& name, const SharedTable& table, const Tiling& tiling, int steps);
+  void whole_rows(const std::string& name, const SharedTable& table, const Tiling& tiling,
+                  Kept kept);
+  void row_pieces(const std::string& name, const SharedTable& table, const Tiling& tiling,
+                  int steps);
   void split_rows(const std::string& name, const SharedTable& table, const Tiling& tiling,
                   const Expr& splits);
 

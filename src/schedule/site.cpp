@@ -99,7 +99,8 @@ Value Site::number(const Expr& index, const Term& term) {
     }
     const std::optional<Lanes::Step> step = place_.lanes.step_of(index);
     if (step && step->size.constant() && scope_.facts.proves(step->needs)) {
-      const Value ramp = builder.index(at(index, 0, term.operands), type, lanes(), step->size.value());
+      const Value ramp =
+          builder.index(at(index, 0, term.operands), type, lanes(), step->size.value());
       return builder.cast(ramp, term.type);
     }
   }
@@ -173,8 +174,7 @@ void Site::write(const Write& write) {
     return;
   }
   for (int lane = 0; lane < lanes(); ++lane) {
-    builder.store({write.buffer, at(write.offset, lane), exists(lane)},
-                  builder.lane(value, lane));
+    builder.store({write.buffer, at(write.offset, lane), exists(lane)}, builder.lane(value, lane));
   }
 }
 
@@ -182,7 +182,8 @@ std::optional<Value> Site::mask() {
   KernelBuilder& builder = scope_.builder;
   if (place_.count && place_.lanes.along == column_index()) {
     const Expr count = select(place_.exists, min(*place_.count, lanes()), 0);
-    return builder.apply(ScalarOp::less, {builder.index(0, i32, lanes(), 1), builder.index(count, i32)});
+    return builder.apply(ScalarOp::less,
+                         {builder.index(0, i32, lanes(), 1), builder.index(count, i32)});
   }
   return place_.exists == 1 ? std::nullopt : std::optional(builder.index(place_.exists, boolean));
 }

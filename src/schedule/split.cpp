@@ -54,7 +54,8 @@ class Splitter {
   std::vector<int> add_partial_buffers() {
     std::vector<int> buffers;
     for (const Reduction& reduction : table_.passes[0].reductions) {
-      for (const Scalar& part : empty_summary(reduction.summary, table_.formula[reduction.operand].type)) {
+      for (const Scalar& part :
+           empty_summary(reduction.summary, table_.formula[reduction.operand].type)) {
         buffers.push_back(add_scratch(part.type(), pieces_ * table_.rows));
       }
     }
@@ -91,29 +92,33 @@ class Splitter {
     Walk walk(table_, tiling_, target_, parts.empty() ? "spread" : "pieces", pieces_);
     KernelBuilder& builder = walk.scope().builder;
 
-    walk.for_each_row([&](Site& row, const Expr& piece) {
-      const Traversal traversal = walk.streaming(row, {piece, length_});
-      std::vector<Partial> partials = sweep(walk.scope(), row, table_.passes[0], traversal);
-      traversal.merge(partials);
+    walk.for_each_row(
+        [&](Site& row, const Expr& piece) {
+          const Traversal traversal = walk.streaming(row, {piece, length_});
+          std::vector<Partial> partials = sweep(walk.scope(), row, table_.passes[0], traversal);
+          traversal.merge(partials);
 
-      const Place& place = row.place();
-      const Expr leads = both(place.exists, equal(tiling_.team.member(), 0));
-      auto buffer = parts.begin();
-      for (const Partial& partial : partials) {
-        for (const Value& part : partial.state) {
-          builder.store({*buffer, piece * table_.rows + place.index, leads, place.count},
-                        builder.cast(part, table_.formula.buffers[*buffer]));
-          ++buffer;
-        }
-      }
-    }, backwards);
+          const Place& place = row.place();
+          const Expr leads = both(place.exists, equal(tiling_.team.member(), 0));
+          auto buffer = parts.begin();
+          for (const Partial& partial : partials) {
+            for (const Value& part : partial.state) {
+              builder.store({*buffer, piece * table_.rows + place.index, leads, place.count},
+                            builder.cast(part, table_.formula.buffers[*buffer]));
+              ++buffer;
+            }
+          }
+        },
+        backwards);
     return std::move(walk).finish();
   }
 
   loops::Kernel merge_pieces(const std::vector<int>& parts, const std::map<TermId, int>& carried) {
     const Team team = merging_team(tiling_, target_);
-    const Tiling tiling{.threads = team.size * team.stride, .team = team,
-                        .condition = tiling_.condition, .index_type = tiling_.index_type};
+    const Tiling tiling{.threads = team.size * team.stride,
+                        .team = team,
+                        .condition = tiling_.condition,
+                        .index_type = tiling_.index_type};
     Table merging = table_;
     merging.columns = pieces_;
     Walk walk(merging, tiling, target_, "merge");
@@ -146,16 +151,20 @@ class Splitter {
     }
 
     constexpr int loads_in_flight = 4;
-    builder.loop(team.member(), pieces_, team.size, [&](const Expr& piece) {
-      auto buffer = parts.begin();
-      for (Accumulator& total : totals) {
-        State state;
-        while (state.size() < total.size()) {
-          state.push_back(builder.load({*buffer++, piece * table_.rows + row.index, row.exists}));
-        }
-        total.add(state);
-      }
-    }, loads_in_flight);
+    builder.loop(
+        team.member(), pieces_, team.size,
+        [&](const Expr& piece) {
+          auto buffer = parts.begin();
+          for (Accumulator& total : totals) {
+            State state;
+            while (state.size() < total.size()) {
+              state.push_back(
+                  builder.load({*buffer++, piece * table_.rows + row.index, row.exists}));
+            }
+            total.add(state);
+          }
+        },
+        loads_in_flight);
     return partials_of(totals);
   }
 
@@ -170,7 +179,8 @@ class Splitter {
       const auto found = carried.find(id);
       return found == carried.end()
                  ? std::nullopt
-                 : std::optional(terms.add({Read{found->second, row_index(), 1}, {}, table_.formula[id].type}));
+                 : std::optional(terms.add(
+                       {Read{found->second, row_index(), 1}, {}, table_.formula[id].type}));
     });
     return make_table(std::move(formula), table_.rows, table_.columns);
   }

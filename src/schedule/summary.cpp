@@ -104,9 +104,8 @@ State summarize(KernelBuilder& builder, Summary summary, std::span<const Element
     return {maximum, combine(add, [&](Value x) { return shifted_exp(builder, x, shift); })};
   }
   if (summary == Summary::moments) {
-    const Value count = combine(add, [&](Value x) {
-      return number(builder, x, across_lanes ? x.type.lanes : 1);
-    });
+    const Value count =
+        combine(add, [&](Value x) { return number(builder, x, across_lanes ? x.type.lanes : 1); });
     const Value mean = share(builder, combine(add), count);
     return {count, mean, combine(add, [&](Value x) {
               const Value distance = builder.apply(sub, {x, mean});

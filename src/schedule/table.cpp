@@ -92,9 +92,8 @@ Table make_table(Formula formula, const Expr& rows, const Expr& columns) {
   std::vector<std::size_t>& waits_for = table.waits_for;
   for (const Term& term : table.formula.terms) {
     std::size_t passes = 0;
-    bool varies = std::ranges::any_of(expressions_of(term), [](const Expr& expr) {
-      return mentions(expr, column_index());
-    });
+    bool varies = std::ranges::any_of(
+        expressions_of(term), [](const Expr& expr) { return mentions(expr, column_index()); });
     for (const TermId operand : term.operands) {
       passes = std::max(passes, waits_for[operand]);
       varies = varies || table.varies[operand];
@@ -109,7 +108,8 @@ Table make_table(Formula formula, const Expr& rows, const Expr& columns) {
   }
 
   for (const Write& write : table.formula.writes) {
-    (write.per_element ? pass_at(waits_for[write.value]).writes : table.row_writes).push_back(write);
+    (write.per_element ? pass_at(waits_for[write.value]).writes : table.row_writes)
+        .push_back(write);
   }
   for (Pass& pass : table.passes) {
     list_terms(table, pass);

@@ -61,8 +61,8 @@ Table by_longest_rows(const Formula& formula);
 /// For a formula that is already over row_index() and column_index().
 Table make_table(Formula formula, const Expr& rows, const Expr& columns);
 
-/// Whether the term reads other elements at each point of the table, and so from main memory, unlike
-/// a row of weights that stays in the cache.
+/// Whether the term reads other elements at each point of the table, and so from main memory,
+/// unlike a row of weights that stays in the cache.
 bool is_streamed(const Table& table, TermId id);
 
 }  // namespace braze::schedule

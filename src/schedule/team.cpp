@@ -10,7 +10,8 @@ namespace {
 constexpr int max_radix = 16;
 
 /// Merges the threads whose numbers differ in the bits from `first` up to, but not, `last`.
-void merge_by_shuffles(KernelBuilder& builder, std::vector<Partial>& partials, int first, int last) {
+void merge_by_shuffles(KernelBuilder& builder, std::vector<Partial>& partials, int first,
+                       int last) {
   for (int mask = first; mask < last; mask *= 2) {
     for (auto& [summary, state] : partials) {
       State other;

@@ -8,7 +8,8 @@
 namespace braze::schedule {
 
 struct Tiling {
-  /// A block's threads, and the teams into which they fall. A team takes a row, or a vector of rows.
+  /// A block's threads, and the teams into which they fall. A team takes a row, or a vector of
+  /// rows.
   int threads = 1;
   Team team;
   Lanes lanes{column_index()};
@@ -41,10 +42,12 @@ enum class Kept : std::uint8_t {
 };
 
 /// One kernel, in which a team makes all the passes over its row.
-Kernels whole_rows(const Table& table, const Tiling& tiling, const device::Target& target, Kept kept);
+Kernels whole_rows(const Table& table, const Tiling& tiling, const device::Target& target,
+                   Kept kept);
 
 /// One kernel for a table with no reduction, in which a team takes `steps` steps along its row.
-Kernels row_pieces(const Table& table, const Tiling& tiling, const device::Target& target, int steps);
+Kernels row_pieces(const Table& table, const Tiling& tiling, const device::Target& target,
+                   int steps);
 
 /// For few, long rows: each pass is a kernel in which `splits` teams share a row, and then a kernel
 /// that merges their summaries in a fixed order.

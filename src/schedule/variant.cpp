@@ -23,7 +23,8 @@ loops::Kernel kernel_taking(const std::string& name, const std::vector<DType>& b
                             const std::vector<Expr>& sizes) {
   loops::Kernel kernel{.name = name};
   for (const DType type : buffers) {
-    kernel.buffers.push_back({"b" + std::to_string(kernel.buffers.size()), loops::Space::global, type});
+    kernel.buffers.push_back(
+        {"b" + std::to_string(kernel.buffers.size()), loops::Space::global, type});
   }
   for (const Expr& size : sizes) {
     kernel.sizes.push_back({size, size});

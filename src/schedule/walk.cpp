@@ -83,7 +83,10 @@ void Walk::for_each_row(const std::function<void(Site&, const Expr&)>& body, boo
     const Expr item = backwards ? max(items_ - 1 - forwards, 0) : forwards;
     const bool across = tiling_.lanes.along == row_index();
     const Expr tile = pieces_ == 1 ? item : tiles == 1 ? 0 : across ? item % tiles : item / pieces_;
-    const Expr piece = pieces_ == 1 ? 0 : tiles == 1 ? item : across ? item / tiles : item % pieces_;
+    const Expr piece = pieces_ == 1 ? 0
+                       : tiles == 1 ? item
+                       : across     ? item / tiles
+                                    : item % pieces_;
 
     Place place{(tile * teams + (teams == 1 ? 0 : tiling_.team.number())) * lanes};
     if (teams > 1) {

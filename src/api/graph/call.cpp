@@ -77,7 +77,8 @@ class Call {
       fail_argument("the program takes {} inputs, not {}", signature_.size(), inputs.size());
     }
     if (!options.outputs.empty() && options.outputs.size() != program.outputs.size()) {
-      fail_argument("the program has {} outputs, not {}", program.outputs.size(), options.outputs.size());
+      fail_argument("the program has {} outputs, not {}", program.outputs.size(),
+                    options.outputs.size());
     }
 
     const std::size_t ports = inputs.size() + program.outputs.size();
@@ -87,7 +88,8 @@ class Call {
     bases_.reserve(ports + 2);
     std::ranges::for_each(inputs, [&](const Tensor& input) { take_input(input); });
     for (std::size_t port = 0; port < program.outputs.size(); ++port) {
-      alignments_.push_back(supplied(port) != nullptr ? check_output(port) : runtime::full_alignment);
+      alignments_.push_back(supplied(port) != nullptr ? check_output(port)
+                                                      : runtime::full_alignment);
     }
   }
 
@@ -104,7 +106,8 @@ class Call {
       bases_.push_back(Access::state(outputs.back()).place());
     }
     const std::optional<Tensor> workspace = add_bytes(list->workspace_bytes);
-    const std::optional<Tensor> status = add_bytes(list->needs_status ? sizeof(runtime::LaunchList::Status) : 0);
+    const std::optional<Tensor> status =
+        add_bytes(list->needs_status ? sizeof(runtime::LaunchList::Status) : 0);
 
     list->run(device, stream, bases_);
     program_.kernel_count.store(list->kernel_count(), std::memory_order_relaxed);
@@ -139,7 +142,8 @@ class Call {
     }
 
     const bool is_local = given.device() == program_.device;
-    const Tensor::State& input = Access::state(inputs_.emplace_back(is_local ? given : given.copy_to(stream_)));
+    const Tensor::State& input =
+        Access::state(inputs_.emplace_back(is_local ? given : given.copy_to(stream_)));
     order_after(stream_, input.stream);
     layouts_.push_back({input.dtype, input.shape, input.strides, values});
     alignments_.push_back(alignment_of(inputs_.back()));
@@ -222,7 +226,8 @@ class Call {
       if (const Tensor* output = supplied(port)) {
         const Tensor::State& written = Access::state(outputs[port]);
         if (&written != &Access::state(*output)) {
-          Access::stream(stream_).copy(Access::state(*output).place(), written.place(), output->byte_count());
+          Access::stream(stream_).copy(Access::state(*output).place(), written.place(),
+                                       output->byte_count());
           outputs[port] = *output;
         }
         order_after(output->stream(), stream_);
@@ -254,14 +259,16 @@ void check_names(const Tensors& tensors, const Ports& ports, std::string_view wh
   const auto name_of = [](const auto& port) -> const std::string& { return port.name; };
   for (const auto& [name, tensor] : tensors) {
     if (std::ranges::count(ports, name, name_of) == 0) {
-      fail_argument("the program has no {} '{}'; its {}s are {}", what, name, what, join(ports, ", ", name_of));
+      fail_argument("the program has no {} '{}'; its {}s are {}", what, name, what,
+                    join(ports, ", ", name_of));
     }
   }
 }
 
 }  // namespace
 
-std::vector<Tensor> Program::call(std::span<const Tensor> inputs, const CallOptions& options) const {
+std::vector<Tensor> Program::call(std::span<const Tensor> inputs,
+                                  const CallOptions& options) const {
   return Call(*state_, inputs, options).run();
 }
 
@@ -274,7 +281,8 @@ Tensors Program::run(const Tensors& inputs, const Tensors& outputs) const {
   for (const plan::Input& input : signature) {
     const auto found = inputs.find(input.name);
     if (found == inputs.end()) {
-      fail_argument("input '{}' is missing: the program takes it as {} [{}]", input.name, input.type, join(input.shape));
+      fail_argument("input '{}' is missing: the program takes it as {} [{}]", input.name,
+                    input.type, join(input.shape));
     }
     arguments.push_back(found->second);
   }

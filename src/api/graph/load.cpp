@@ -11,8 +11,9 @@ Program load(const std::string& path, const Device& device) {
     return make_program(graph::parse_graph(map_file(path).bytes, path), device);
   }
   const onnx::Model model = onnx::Model::open(path);
-  return make_program(model.signature(), model.output_names(), model.operation_count(),
-                      [model](const graph::Sample* sample) { return model.import(sample); }, device);
+  return make_program(
+      model.signature(), model.output_names(), model.operation_count(),
+      [model](const graph::Sample* sample) { return model.import(sample); }, device);
 }
 
 }  // namespace braze

@@ -13,7 +13,8 @@ namespace {
 Port port(const std::string& name, DType type, const std::vector<sym::Expr>& shape) {
   Port result{name, type, {}};
   for (const sym::Expr& size : shape) {
-    result.shape.push_back(size.kind() == sym::Kind::symbol ? std::string(size.name()) : to_string(size));
+    result.shape.push_back(size.kind() == sym::Kind::symbol ? std::string(size.name())
+                                                            : to_string(size));
   }
   return result;
 }
@@ -34,7 +35,9 @@ Program make_program(const graph::Graph& signature, const std::vector<std::strin
   const auto plan_for = [&context](const graph::Graph& graph, const graph::Sample* sample) {
     return compiler::compile(graph, sample, context.device().target(), reference::evaluate);
   };
-  const auto planner = [=](const graph::Sample& sample) { return plan_for(*source(&sample), &sample); };
+  const auto planner = [=](const graph::Sample& sample) {
+    return plan_for(*source(&sample), &sample);
+  };
 
   const std::shared_ptr<Program::State> state(new Program::State{
       device, {compiler::signature_of(signature), planner, context}, operation_count});
@@ -58,7 +61,8 @@ Program make_program(const graph::Graph& graph, const Device& device) {
   const auto operations = std::ranges::count_if(graph.nodes, [](const graph::Node& node) {
     return node.as<graph::Input>() == nullptr && node.as<graph::Constant>() == nullptr;
   });
-  return make_program(graph, {}, operations, [graph](const graph::Sample*) { return graph; }, device);
+  return make_program(
+      graph, {}, operations, [graph](const graph::Sample*) { return graph; }, device);
 }
 
 Program compile(const Graph& graph, const Device& device) {
@@ -73,12 +77,20 @@ std::vector<Port> Program::inputs() const {
   return ports;
 }
 
-std::vector<Port> Program::outputs() const { return state_->outputs; }
+std::vector<Port> Program::outputs() const {
+  return state_->outputs;
+}
 
-Device Program::device() const { return state_->device; }
+Device Program::device() const {
+  return state_->device;
+}
 
-std::size_t Program::operation_count() const { return state_->operation_count; }
+std::size_t Program::operation_count() const {
+  return state_->operation_count;
+}
 
-std::size_t Program::kernel_count() const { return state_->kernel_count; }
+std::size_t Program::kernel_count() const {
+  return state_->kernel_count;
+}
 
 }  // namespace braze

@@ -25,7 +25,8 @@ Tensor to_tensor(const Device& device, const reference::Array& array, Lay lay) {
     stored.assign(first + 2 * dense.size(), '\x7f');
     for (std::int64_t i = 0; i < std::ssize(array.elements); ++i) {
       std::int64_t offset = 0;
-      for (auto [axis, rest] = std::pair(strides.size(), i); axis-- > 0; rest /= array.shape[axis]) {
+      for (auto [axis, rest] = std::pair(strides.size(), i); axis-- > 0;
+           rest /= array.shape[axis]) {
         offset += rest % array.shape[axis] * strides[axis];
       }
       std::memcpy(&stored[first + offset * size], &dense[i * size], size);
@@ -34,13 +35,15 @@ Tensor to_tensor(const Device& device, const reference::Array& array, Lay lay) {
 
   const Tensor bytes = Tensor::from_host(device, u8, {std::ssize(stored)}, stored.data());
   const Tensor::State& whole = Access::state(bytes);
-  return Access::tensor({whole.stream, array.type, array.shape, strides, whole.buffer, whole.offset + first});
+  return Access::tensor(
+      {whole.stream, array.type, array.shape, strides, whole.buffer, whole.offset + first});
 }
 
 reference::Array to_array(const Tensor& tensor) {
   std::string bytes(tensor.byte_count(), 0);
   tensor.read(bytes.data());
-  return reference::Array::from_bytes(tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}, bytes);
+  return reference::Array::from_bytes(tensor.dtype(),
+                                      {tensor.shape().begin(), tensor.shape().end()}, bytes);
 }
 
 reference::Arrays run(const Program& program, const reference::Arrays& inputs, Lay lay) {

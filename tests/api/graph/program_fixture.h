@@ -21,7 +21,8 @@ enum class Lay : std::uint8_t {
 
 Tensor to_tensor(const Device& device, const reference::Array& array, Lay lay = Lay::dense);
 reference::Array to_array(const Tensor& tensor);
-reference::Arrays run(const Program& program, const reference::Arrays& inputs, Lay lay = Lay::dense);
+reference::Arrays run(const Program& program, const reference::Arrays& inputs,
+                      Lay lay = Lay::dense);
 
 /// Floats in [-2, 2], or small integers that are not negative.
 reference::Array noise(DType type, const reference::Sizes& shape);

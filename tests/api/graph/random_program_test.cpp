@@ -25,7 +25,8 @@ TEST_P(Programs, RandomProgramsMatchTheReference) {
     std::string mismatch;
     try {
       const Program program = make_program(random.graph(), device());
-      for (const Lay lay : {Lay::dense, Lay::dense, Lay::dense, seed % 2 == 0 ? Lay::shifted : Lay::scattered}) {
+      for (const Lay lay :
+           {Lay::dense, Lay::dense, Lay::dense, seed % 2 == 0 ? Lay::shifted : Lay::scattered}) {
         const reference::Arrays inputs = random.inputs(call);
         mismatch = support::explain_mismatch(random.graph(), inputs, run(program, inputs, lay));
         if (!mismatch.empty()) {
@@ -36,7 +37,8 @@ TEST_P(Programs, RandomProgramsMatchTheReference) {
     } catch (const Error& error) {
       mismatch = error.what();
     }
-    EXPECT_TRUE(mismatch.empty()) << "seed " << seed << ", call " << call << ": " << mismatch << "\n"
+    EXPECT_TRUE(mismatch.empty()) << "seed " << seed << ", call " << call << ": " << mismatch
+                                  << "\n"
                                   << graph::to_text(random.graph());
   }
 }

@@ -5,6 +5,7 @@ namespace braze::tools {
 // Each subcommand is declared here, as `void add_name(Command& braze);`, and defined in name.cpp.
 void add_cache(Command& braze);
 void add_devices(Command& braze);
+void add_kernel(Command& braze);
 
 }  // namespace braze::tools
 
@@ -13,6 +14,7 @@ int main(int count, char** arguments) {
 
   Command braze("braze", "A fusion compiler and kernel runtime", BRAZE_VERSION);
   add_devices(braze);
+  add_kernel(braze);
   add_cache(braze);
 
   return braze.main(count, arguments);

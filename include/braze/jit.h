@@ -10,3 +10,4 @@
 #include "braze/stats.h"
 #include "braze/stream.h"
 #include "braze/tensor.h"
+#include "braze/tune.h"

@@ -64,8 +64,6 @@ Kernels::iterator find_kernel(Kernels& kernels, const Device& device, const std:
   return found;
 }
 
-}  // namespace
-
 device::Source make_source(const Device& device, std::string name, const std::string& text,
                            const std::string& entry, const CompileOptions& options) {
   if (entry.empty() || entry.find_first_of(std::string_view("\0\r\n", 3)) != std::string::npos) {
@@ -75,10 +73,7 @@ device::Source make_source(const Device& device, std::string name, const std::st
   device::Source source{.text = plain_text(name, text)};
   source.name = std::move(name);
   for (const auto& [macro, value] : options.defines) {
-    if (!is_identifier(macro)) {
-      fail_argument("cannot define '{}': it is not an identifier", macro);
-    }
-    source.options.push_back(braze::format("-D{}={}", macro, value));
+    source.options.push_back(define_option(macro, value));
   }
   for (const std::string& folder : options.include_dirs) {
     source.options.push_back("-I" + (folder.empty() ? "." : folder));
@@ -92,6 +87,15 @@ device::Source make_source(const Device& device, std::string name, const std::st
     source.instantiations = {entry};
   }
   return source;
+}
+
+}  // namespace
+
+std::string define_option(const std::string& macro, const std::string& value) {
+  if (!is_identifier(macro)) {
+    fail_argument("cannot define '{}': it is not an identifier", macro);
+  }
+  return braze::format("-D{}={}", macro, value);
 }
 
 Kernel compile_source(const Device& device, device::Source source, const std::string& entry) {

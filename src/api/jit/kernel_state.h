@@ -22,11 +22,13 @@ struct Kernel::State {
   mutable std::atomic<bool> wants_replay = false;
 };
 
-/// The source that the user's text and options make on that device.
-device::Source make_source(const Device& device, std::string name, const std::string& text,
-                           const std::string& entry, const CompileOptions& options);
+/// "-Dmacro=value". Throws if the macro is no identifier.
+std::string define_option(const std::string& macro, const std::string& value);
 
 Kernel compile_source(const Device& device, device::Source source, const std::string& entry);
+
+/// Throws if they do not fit the kernel's parameters, or a tensor is on another device.
+void check_arguments(const Kernel::State& kernel, std::span<const Argument> arguments);
 
 /// The stream that a launch with these arguments goes to.
 Stream launch_stream(const Device& device, const Launch& how, std::span<const Argument> arguments);

@@ -23,32 +23,6 @@ Dim3 checked(const char* what, Dim3 extents, std::int64_t least = 1) {
   return extents;
 }
 
-void check_arguments(const Kernel::State& kernel, std::span<const Argument> arguments) {
-  const auto& sizes = kernel.facts.parameter_sizes;
-  if (sizes && sizes->size() != arguments.size()) {
-    fail_argument("{} takes {} arguments, but was given {}", kernel.name, sizes->size(),
-                  arguments.size());
-  }
-
-  for (std::size_t index = 0; index < arguments.size(); ++index) {
-    const Tensor* tensor = arguments[index].tensor();
-    if (tensor != nullptr && tensor->device() != kernel.device) {
-      fail_argument("argument {} of {} is on {}, but the kernel is on {}", index, kernel.name,
-                    tensor->device().name(), kernel.device.name());
-    }
-    if (tensor == nullptr &&
-        (arguments[index].value() == nullptr || arguments[index].size() == 0)) {
-      fail_argument("argument {} of {} has no value", index, kernel.name);
-    }
-
-    const std::size_t size = tensor != nullptr ? sizeof(void*) : arguments[index].size();
-    if (sizes && (*sizes)[index] != 0 && (*sizes)[index] != size) {
-      fail_argument("argument {} of {} is a {} of {} bytes, but the parameter has {}", index,
-                    kernel.name, tensor != nullptr ? "pointer" : "value", size, (*sizes)[index]);
-    }
-  }
-}
-
 device::LaunchShape shape_of(const Kernel::State& kernel, const jit::Work& work) {
   try {
     return jit::launch_shape(Access::context(kernel.device).device().target(), kernel.facts, work);
@@ -161,6 +135,32 @@ jit::Work Access::work(const Launch& launch) {
           .per_thread = triple(launch.per_thread_),
           .cluster = triple(launch.cluster_),
           .shared_bytes = launch.shared_bytes_};
+}
+
+void check_arguments(const Kernel::State& kernel, std::span<const Argument> arguments) {
+  const auto& sizes = kernel.facts.parameter_sizes;
+  if (sizes && sizes->size() != arguments.size()) {
+    fail_argument("{} takes {} arguments, but was given {}", kernel.name, sizes->size(),
+                  arguments.size());
+  }
+
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    const Tensor* tensor = arguments[index].tensor();
+    if (tensor != nullptr && tensor->device() != kernel.device) {
+      fail_argument("argument {} of {} is on {}, but the kernel is on {}", index + 1, kernel.name,
+                    tensor->device().name(), kernel.device.name());
+    }
+    if (tensor == nullptr &&
+        (arguments[index].value() == nullptr || arguments[index].size() == 0)) {
+      fail_argument("argument {} of {} has no value", index + 1, kernel.name);
+    }
+
+    const std::size_t size = tensor != nullptr ? sizeof(void*) : arguments[index].size();
+    if (sizes && (*sizes)[index] != 0 && (*sizes)[index] != size) {
+      fail_argument("argument {} of {} is a {} of {} bytes, but the parameter has {}", index + 1,
+                    kernel.name, tensor != nullptr ? "pointer" : "value", size, (*sizes)[index]);
+    }
+  }
 }
 
 Stream launch_stream(const Device& device, const Launch& how, std::span<const Argument> arguments) {

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "device/try_library.h"
 #include "drivers/cuda/blas.h"
 #include "drivers/cuda/gpu.h"
 #include "drivers/cuda/memory.h"
@@ -155,33 +156,23 @@ class Device final : public device::Device {
   std::map<std::pair<void*, std::thread::id>, std::shared_ptr<Stream>> wrapped_;
 };
 
-/// `describe` throws if the library is missing.
-template <typename Describe>
-device::LibraryReport try_library(const char* name, Describe describe) {
-  try {
-    return {name, true, describe()};
-  } catch (const Error& error) {
-    return {name, false, error.what()};
-  }
-}
-
 class Driver final : public device::Driver {
  public:
   std::string name() const override { return "cuda"; }
 
   std::vector<device::LibraryReport> report() override {
-    const device::LibraryReport driver = try_library("NVIDIA driver", [&] {
+    const device::LibraryReport driver = device::try_library("NVIDIA driver", [&] {
       return braze::format("for CUDA {}, {}", version_text(api()->version()), api()->file());
     });
 
     const int major = api_ ? api_->version() / 1000 : newest_major;
     std::string nvrtc_file;
-    const device::LibraryReport nvrtc = try_library("NVRTC", [&] {
+    const device::LibraryReport nvrtc = device::try_library("NVRTC", [&] {
       const NvrtcApi library(major);
       nvrtc_file = library.file;
       return braze::format("{}, {}", version_text(library.version), library.file);
     });
-    const device::LibraryReport blas = try_library("cuBLASLt", [&] {
+    const device::LibraryReport blas = device::try_library("cuBLASLt", [&] {
       const CublasApi library(major);
       const std::size_t version = library.get_version();
       return braze::format("{}.{}.{}, {}", version / 10000, version / 100 % 100, version % 100,

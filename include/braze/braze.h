@@ -1,0 +1,263 @@
+/* Braze's C API. It mirrors the C++ classes, whose headers say more.
+ *
+ * A function that can fail returns a status, and writes its results only on success. A handle that
+ * a function gives is the caller's to release, devices aside; releasing NULL does nothing. Handles
+ * may be released in any order, and any thread may use one. The structs here never change.
+ */
+#ifndef BRAZE_BRAZE_H
+#define BRAZE_BRAZE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define BRAZE_C_API_VERSION 1
+
+typedef enum braze_status {
+  BRAZE_OK,
+  BRAZE_INVALID_ARGUMENT,
+  BRAZE_NOT_FOUND,
+  BRAZE_UNSUPPORTED,
+  BRAZE_UNAVAILABLE,
+  BRAZE_COMPILE_ERROR,
+  BRAZE_OUT_OF_MEMORY,
+  BRAZE_DEVICE_ERROR,
+  BRAZE_INTERNAL_ERROR
+} braze_status;
+
+typedef struct braze_device braze_device;
+typedef struct braze_stream braze_stream;
+typedef struct braze_event braze_event;
+typedef struct braze_tensor braze_tensor;
+typedef struct braze_kernel braze_kernel;
+typedef struct braze_program braze_program;
+
+#pragma GCC visibility push(default)
+
+/* The message of this thread's latest failure, valid until its next. */
+const char* braze_last_error(void);
+
+/* Called with each of some names, which are valid only during the call. */
+typedef void (*braze_name_visitor)(const char* name, void* user);
+
+/* The process */
+
+typedef struct braze_stats {
+  uint64_t compiles;
+  uint64_t cache_hits;
+  uint64_t launches;
+  uint64_t compile_waits;
+} braze_stats;
+
+braze_stats braze_get_stats(void);
+
+/* A NULL folder keeps the present one. A limit of 0 turns the disk cache off. */
+braze_status braze_cache_configure(const char* folder, uint64_t limit_bytes);
+braze_status braze_cache_clear(void);
+
+/* Devices, which last as long as the process */
+
+braze_status braze_list_devices(braze_name_visitor visit, void* user);
+/* A NULL name opens the best device. */
+braze_status braze_device_open(const char* name, braze_device** device);
+const char* braze_device_name(const braze_device* device);
+
+/* Streams and events. Where a function takes a device and a stream, NULL is the default stream. */
+
+braze_status braze_stream_create(braze_device* device, braze_stream** stream);
+/* The caller's own stream, such as a CUstream. */
+braze_status braze_stream_wrap(braze_device* device, void* native_handle, braze_stream** stream);
+void* braze_stream_native_handle(const braze_stream* stream);
+braze_status braze_stream_synchronize(braze_device* device, braze_stream* stream);
+braze_status braze_stream_record(braze_device* device, braze_stream* stream, braze_event** event);
+braze_status braze_stream_wait(braze_device* device, braze_stream* stream,
+                               const braze_event* event);
+void braze_stream_release(braze_stream* stream);
+
+braze_status braze_event_wait(const braze_event* event);
+/* Waits for both. */
+braze_status braze_event_seconds(const braze_event* start, const braze_event* end, double* seconds);
+void braze_event_release(braze_event* event);
+
+/* Tensors */
+
+typedef int32_t braze_dtype;
+enum {
+  BRAZE_BOOL,
+  BRAZE_I8,
+  BRAZE_I16,
+  BRAZE_I32,
+  BRAZE_I64,
+  BRAZE_U8,
+  BRAZE_U16,
+  BRAZE_U32,
+  BRAZE_U64,
+  BRAZE_F16,
+  BRAZE_BF16,
+  BRAZE_F32,
+  BRAZE_F64
+};
+
+/* A dense, row-major tensor: a copy of the host's `elements`, or undefined if they are NULL. */
+braze_status braze_tensor_create(braze_device* device, braze_stream* stream, braze_dtype dtype,
+                                 size_t rank, const int64_t* shape, const void* elements,
+                                 braze_tensor** tensor);
+/* The caller's memory on that device, which must outlive all work on it. Strides count elements,
+ * and NULL means dense. */
+braze_status braze_tensor_wrap(braze_device* device, braze_stream* stream, braze_dtype dtype,
+                               size_t rank, const int64_t* shape, const int64_t* strides,
+                               void* data, braze_tensor** tensor);
+/* A dense tensor on the CPU, in memory that `device` copies to and from fastest. */
+braze_status braze_tensor_create_pinned(braze_device* device, braze_dtype dtype, size_t rank,
+                                        const int64_t* shape, braze_tensor** tensor);
+braze_status braze_tensor_copy(const braze_tensor* source, braze_device* device,
+                               braze_stream* stream, braze_tensor** copy);
+
+typedef struct braze_tensor_info {
+  braze_dtype dtype;
+  size_t rank;
+  /* Valid as long as the tensor. */
+  const int64_t* shape;
+  const int64_t* strides;
+  /* On its device; NULL where buffers have no address. */
+  void* data;
+  /* Of a dense copy. */
+  size_t bytes;
+} braze_tensor_info;
+
+braze_status braze_tensor_get_info(const braze_tensor* tensor, braze_tensor_info* info);
+
+/* `bytes` must be those of a dense copy. The async ones only queue the copy: leave the host memory
+ * alone until braze_tensor_wait returns. */
+braze_status braze_tensor_read(const braze_tensor* tensor, void* destination, size_t bytes);
+braze_status braze_tensor_write(braze_tensor* tensor, const void* source, size_t bytes);
+braze_status braze_tensor_read_async(const braze_tensor* tensor, void* destination, size_t bytes);
+braze_status braze_tensor_write_async(braze_tensor* tensor, const void* source, size_t bytes);
+braze_status braze_tensor_wait(const braze_tensor* tensor);
+void braze_tensor_release(braze_tensor* tensor);
+
+/* Hand-written kernels */
+
+typedef struct braze_header {
+  const char* name;
+  const char* text;
+} braze_header;
+
+typedef struct braze_compile_options {
+  /* The compiler's own, one each: "-DN=4", "-Ifolder", "--use_fast_math". */
+  const char* const* flags;
+  size_t flag_count;
+  const braze_header* headers;
+  size_t header_count;
+} braze_compile_options;
+
+/* `options` may be NULL. */
+braze_status braze_kernel_compile(braze_device* device, const char* source, const char* entry,
+                                  const braze_compile_options* options, braze_kernel** kernel);
+braze_status braze_kernel_compile_file(braze_device* device, const char* path, const char* entry,
+                                       const braze_compile_options* options, braze_kernel** kernel);
+braze_status braze_kernel_load_binary(braze_device* device, const void* binary, size_t bytes,
+                                      const char* symbol, braze_kernel** kernel);
+void braze_kernel_release(braze_kernel* kernel);
+
+typedef struct braze_resources {
+  int64_t registers;
+  int64_t local_bytes;
+  int64_t shared_bytes;
+  int64_t max_block_threads;
+} braze_resources;
+
+braze_status braze_kernel_get_resources(const braze_kernel* kernel, braze_resources* resources);
+
+/* What a launch's extents count. */
+enum {
+  BRAZE_ELEMENTS,    /* elements, each of which gets a thread */
+  BRAZE_GRID_STRIDE, /* elements, over which the resident threads loop */
+  BRAZE_GRID         /* blocks */
+};
+
+/* Start from braze_elements, then change what differs. */
+typedef struct braze_launch {
+  int32_t coverage;
+  int64_t extents[3];
+  /* All 0 lets Braze choose. */
+  int64_t block[3];
+  int64_t per_thread[3];
+  int64_t cluster[3];
+  int64_t shared_bytes;
+  /* NULL is the stream of the first tensor among the arguments. */
+  braze_stream* stream;
+} braze_launch;
+
+braze_launch braze_elements(int64_t x, int64_t y, int64_t z);
+
+/* A tensor, or else `size` bytes that are passed by value. */
+typedef struct braze_argument {
+  const braze_tensor* tensor;
+  const void* value;
+  size_t size;
+} braze_argument;
+
+braze_status braze_kernel_launch(const braze_kernel* kernel, const braze_launch* launch,
+                                 const braze_argument* arguments, size_t count);
+
+enum { BRAZE_TUNE_OFF, BRAZE_TUNE_FAST, BRAZE_TUNE_EXHAUSTIVE };
+
+typedef struct braze_parameter {
+  const char* name;
+  const int64_t* values;
+  size_t count;
+} braze_parameter;
+
+typedef struct braze_tune_options {
+  int32_t mode;
+  const braze_parameter* parameters;
+  size_t parameter_count;
+  /* If not NULL, it fits a copy of the launch to one value of each parameter. */
+  void (*adjust)(braze_launch* launch, const int64_t* values, void* user);
+  void* user;
+} braze_tune_options;
+
+/* Gives the fastest variant, and changes `launch` into the one to use with it. */
+braze_status braze_kernel_tune(const braze_kernel* kernel, braze_launch* launch,
+                               const braze_argument* arguments, size_t count,
+                               const braze_tune_options* options, braze_kernel** winner);
+
+/* Each device's kernels by name */
+
+braze_status braze_pool_add(braze_device* device, const char* name, const braze_kernel* kernel);
+braze_status braze_pool_get(braze_device* device, const char* name, braze_kernel** kernel);
+braze_status braze_pool_list(braze_device* device, braze_name_visitor visit, void* user);
+braze_status braze_pool_remove(braze_device* device, const char* name);
+
+/* Programs. These alone need more than the braze::jit library. */
+
+braze_status braze_program_load(braze_device* device, const char* path, braze_program** program);
+void braze_program_release(braze_program* program);
+
+typedef struct braze_port {
+  const char* name;
+  braze_dtype dtype;
+  size_t rank;
+} braze_port;
+
+/* The ports are valid as long as the program. */
+braze_status braze_program_inputs(const braze_program* program, const braze_port** ports,
+                                  size_t* count);
+braze_status braze_program_outputs(const braze_program* program, const braze_port** ports,
+                                   size_t* count);
+
+/* The tensors are in the order of the ports. An output that is not NULL is written into, and one
+ * that is NULL is set to a new tensor. */
+braze_status braze_program_run(const braze_program* program, braze_tensor* const* inputs,
+                               size_t input_count, braze_tensor** outputs, size_t output_count);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

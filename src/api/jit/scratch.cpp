@@ -1,0 +1,151 @@
+#include "api/jit/scratch.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "api/jit/access.h"
+#include "base/format.h"
+#include "base/scalar.h"
+
+namespace braze {
+namespace {
+
+/// No device's accesses care about more alignment than this.
+constexpr std::size_t full_alignment = 256;
+
+/// Room for sums taken in another order: a few roundings in 16 bits, some hundreds in 32.
+double usual_tolerance(DType type) {
+  return type == f64 ? 1e-10 : type == f32 ? 1e-4 : type == f16 ? 4e-3 : 3e-2;
+}
+
+std::string elements_of(const Tensor& tensor) {
+  std::string bytes(tensor.byte_count(), '\0');
+  tensor.read(bytes.data());
+  return bytes;
+}
+
+/// The usual case, and several times quicker than reading two dense tensors into fresh memory.
+bool same_bytes(const Tensor& a, const Tensor& b) {
+  // Small enough to stay in the host's cache, and large enough for the bus's full speed.
+  const std::size_t piece = std::min(a.byte_count(), std::size_t{1} << 20);
+  const std::shared_ptr<void> pinned = a.device().allocate_pinned(2 * piece);
+  char* const first = static_cast<char*>(pinned.get());
+  device::Stream& stream = Access::stream(a.stream());
+  const auto place = [](const Tensor& tensor, std::size_t at) {
+    return device::Place{Access::state(tensor).buffer.get(), Access::state(tensor).offset + at};
+  };
+
+  for (std::size_t at = 0; at < a.byte_count(); at += piece) {
+    const std::size_t bytes = std::min(piece, a.byte_count() - at);
+    stream.download_async(first, place(a, at), bytes);
+    stream.download(first + piece, place(b, at), bytes);
+    if (!std::equal(first, first + bytes, first + piece)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+/// The median size of the numbers that are not zero. A sum that cancels is as wrong as its terms.
+double typical_magnitude(DType type, const std::string& bytes) {
+  std::vector<double> sizes;
+  for (std::size_t at = 0; at < bytes.size(); at += size_of(type)) {
+    if (const double value = Scalar::load(type, &bytes[at]).as_double(); std::isnormal(value)) {
+      sizes.push_back(std::abs(value));
+    }
+  }
+  const auto middle = sizes.begin() + std::ssize(sizes) / 2;
+  std::ranges::nth_element(sizes, middle);
+  return sizes.empty() ? 0 : *middle;
+}
+
+std::string first_difference(DType type, const std::string& actual, const std::string& expected,
+                             double tolerance) {
+  if (actual == expected) {
+    return "";
+  }
+
+  const double floor = is_float(type) ? typical_magnitude(type, expected) : 0;
+  const auto close = [&](double a, double b) {
+    return (std::isnan(a) && std::isnan(b)) ||
+           (std::isfinite(b) && std::abs(a - b) <= tolerance * (std::abs(b) + floor));
+  };
+  for (std::size_t at = 0; at < actual.size(); at += size_of(type)) {
+    const Scalar got = Scalar::load(type, &actual[at]);
+    const Scalar wanted = Scalar::load(type, &expected[at]);
+    if (got != wanted && !(is_float(type) && close(got.as_double(), wanted.as_double()))) {
+      return braze::format("element {} is {} instead of {}", at / size_of(type), got, wanted);
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+Scratch::Scratch(Stream stream, std::span<const Argument> arguments) : stream_(std::move(stream)) {
+  // The arguments point into it.
+  tensors_.reserve(arguments.size());
+  for (const Argument& argument : arguments) {
+    if (argument.tensor() == nullptr) {
+      arguments_.push_back(argument);
+      continue;
+    }
+
+    argument.tensor()->wait();
+    const Tensor::State& original = Access::state(*argument.tensor());
+    const Copy& copy = copy_of(*original.buffer);
+    tensors_.push_back(Access::tensor({stream_, original.dtype, original.shape, original.strides,
+                                       copy.buffer, copy.offset + original.offset}));
+    arguments_.emplace_back(tensors_.back());
+  }
+}
+
+const Scratch::Copy& Scratch::copy_of(const device::Buffer& original) {
+  if (const auto known = std::ranges::find(copies_, &original, &Copy::original);
+      known != copies_.end()) {
+    return *known;
+  }
+
+  const std::size_t offset = reinterpret_cast<std::uintptr_t>(original.address()) % full_alignment;
+  const Tensor room =
+      Tensor::empty(stream_, u8, {static_cast<std::int64_t>(offset + original.size())});
+  return copies_.emplace_back(Copy{&original, Access::state(room).buffer, offset});
+}
+
+void Scratch::restore() const {
+  for (const auto& [original, buffer, offset] : copies_) {
+    if (original->size() > 0) {
+      Access::stream(stream_).copy({buffer.get(), offset}, {original}, original->size());
+    }
+  }
+}
+
+void Scratch::remember() {
+  remembered_.clear();
+  for (const Tensor& tensor : tensors_) {
+    remembered_.push_back(tensor.copy_to(stream_));
+  }
+}
+
+std::string Scratch::disagreement(std::optional<double> tolerance) const {
+  for (std::size_t index = 0; index < arguments_.size(); ++index) {
+    const Tensor* tensor = arguments_[index].tensor();
+    if (tensor == nullptr) {
+      continue;
+    }
+    const Tensor& right = remembered_[tensor - tensors_.data()];
+    if (tensor->is_dense() && same_bytes(*tensor, right)) {
+      continue;
+    }
+
+    const DType type = tensor->dtype();
+    const std::string difference = first_difference(type, elements_of(*tensor), elements_of(right),
+                                                    tolerance.value_or(usual_tolerance(type)));
+    if (!difference.empty()) {
+      return braze::format("in argument {}, {}", index + 1, difference);
+    }
+  }
+  return "";
+}
+
+}  // namespace braze

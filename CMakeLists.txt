@@ -25,6 +25,11 @@ if(BRAZE_BUILD_TOOLS)
   add_subdirectory(tools)
 endif()
 
+if(BRAZE_BUILD_EXAMPLES)
+  add_subdirectory(examples/kernels)
+  add_subdirectory(benchmarks)
+endif()
+
 if(BRAZE_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

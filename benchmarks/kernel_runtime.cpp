@@ -82,8 +82,9 @@ int compare_launches(const Device& device) {
                                                                          "idle") != 0) {
     throw std::runtime_error("the driver did not load the kernel");
   }
-  const auto bare = driver_function<void*, int, int, int, int, int, int, int, void*, void**, void**>(
-      "cuLaunchKernel");
+  const auto bare =
+      driver_function<void*, int, int, int, int, int, int, int, void*, void**, void**>(
+          "cuLaunchKernel");
 
   float a = 2;
   int count = 1024;
@@ -172,10 +173,10 @@ struct Stencil {
     const Kernel kernel = compile(1, 1);
     std::optional<Tuned> tuned;
     const double seconds = seconds_of([&] {
-      tuned = tune(
-          kernel, [](const Parameters& p) { return launch(p.at("ROWS"), p.at("PLANES")); },
-          {in, out, size, size, size},
-          {.parameters = {{"ROWS", {1, 2, 4, 8}}, {"PLANES", {1, 2, 4, 8}}}, .mode = mode});
+      tuned =
+          tune(kernel, [](const Parameters& p) { return launch(p.at("ROWS"), p.at("PLANES")); },
+               {in, out, size, size, size},
+               {.parameters = {{"ROWS", {1, 2, 4, 8}}, {"PLANES", {1, 2, 4, 8}}}, .mode = mode});
     });
     return {seconds, tuned->trials, tuned->parameters.at("ROWS"), tuned->parameters.at("PLANES"),
             tuned->kernel.configuration(tuned->launch).block};
@@ -201,8 +202,8 @@ void compare_tuning() {
     clear_cache();
     return in_new_process([&](const Device& device) { return Stencil(device).search(mode); });
   };
-  const std::array<Search, 3> searches = {
-      Search{.rows = 1, .planes = 1, .block = {32, 8}}, search(Tune::fast), search(Tune::exhaustive)};
+  const std::array<Search, 3> searches = {Search{.rows = 1, .planes = 1, .block = {32, 8}},
+                                          search(Tune::fast), search(Tune::exhaustive)};
 
   // The winners are timed afresh, by turns, so that neither keeps a lucky sample.
   const auto times = in_new_process([&](const Device& device) {
@@ -216,9 +217,10 @@ void compare_tuning() {
 
   for (std::size_t index = 0; index < searches.size(); ++index) {
     const auto& [seconds, trials, rows, planes, block] = searches[index];
-    std::printf("%-10s %4d trials in %.2f s: ROWS=%ld PLANES=%ld block %ld,%ld,%ld runs in %.1f us\n",
-                std::array{"untuned", "fast", "exhaustive"}[index], trials, seconds, rows, planes,
-                block.x, block.y, block.z, times[index] * 1e6);
+    std::printf(
+        "%-10s %4d trials in %.2f s: ROWS=%ld PLANES=%ld block %ld,%ld,%ld runs in %.1f us\n",
+        std::array{"untuned", "fast", "exhaustive"}[index], trials, seconds, rows, planes, block.x,
+        block.y, block.z, times[index] * 1e6);
   }
   std::printf("fast over exhaustive: kernel %.3f, search %.3f\n", times[1] / times[2],
               searches[1].seconds / searches[2].seconds);

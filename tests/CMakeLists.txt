@@ -18,7 +18,7 @@ function(braze_test folder)
   target_link_libraries(test_${name}
     PRIVATE $<TARGET_NAME_IF_EXISTS:braze_${name}> ${test_LINKS} GTest::gtest_main)
 
-  add_test(NAME ${name} COMMAND test_${name})
+  add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES
     ENVIRONMENT BRAZE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache
     TIMEOUT 1200)

@@ -188,12 +188,16 @@ TEST_F(NvidiaGpu, OccupancyIsTheDriversOwn) {
 
   device::Device& gpu = Access::context(device()).device();
   for (const char* held : {"-DN=1", "-DN=36", "-DN=70", "-DN=150"}) {
-    const std::string cubin = gpu.compiler().compile({"held", R"(
+    const std::string cubin = gpu.compiler()
+                                  .compile({"held",
+                                            R"(
 extern "C" __global__ void held(volatile float* x) {
   float kept[N];
   for (int i = 0; i < N; ++i) kept[i] = x[i];
   for (int i = 0; i < N; ++i) x[i] = kept[N - 1 - i];
-})", {held}}).bytes;
+})",
+                                            {held}})
+                                  .bytes;
     const Kernel kernel = device().load_binary(cubin, "held");
     void* module = nullptr;
     void* function = nullptr;

@@ -1,0 +1,2 @@
+add_executable(kernel_runtime kernel_runtime.cpp)
+target_link_libraries(kernel_runtime PRIVATE braze::jit ${CMAKE_DL_LIBS})

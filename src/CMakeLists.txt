@@ -15,7 +15,7 @@ braze_layer(graph USES symbolic)
 braze_layer(reference USES graph)
 # Tests spend most of their time here, so it is optimised in every build.
 target_compile_options(braze_reference PRIVATE -O2)
-braze_layer(onnx USES graph)
+braze_layer(onnx USES graph reference)
 
 # Of the device layer, loops and all that builds on it below the plan may include only target.h.
 braze_layer(loops USES symbolic device)

@@ -1,0 +1,28 @@
+// Weights that a model keeps in other files.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "base/file.h"
+
+namespace braze::onnx {
+
+class ExternalData {
+ public:
+  /// For a model in memory, which can have none.
+  ExternalData() = default;
+  explicit ExternalData(std::string model_path) : model_path_(std::move(model_path)) {}
+
+  /// The `size` bytes that a tensor's entries ("location", "offset", "length") point to. The file
+  /// must be in the model's folder or below it.
+  SharedBytes read(const std::map<std::string, std::string>& entries, std::size_t size);
+
+ private:
+  const SharedBytes& file(const std::string& location);
+
+  std::string model_path_;
+  std::map<std::string, SharedBytes> files_;
+};
+
+}  // namespace braze::onnx

@@ -1,0 +1,108 @@
+#include "onnx/importer.h"
+
+#include <ranges>
+
+#include "base/error.h"
+#include "graph/rewrites.h"
+#include "onnx/call.h"
+#include "onnx/context.h"
+#include "onnx/operators.h"
+
+namespace braze::onnx {
+
+graph::Graph Importer::import(const GraphProto& graph, const Signature& signature) {
+  for (const sym::Expr& hint : signature.hints) {
+    builder_.conditions().decide(hint);
+  }
+
+  Scope inputs;
+  for (const graph::InputPort& port : signature.ports.inputs) {
+    const Value input =
+        builder_.input(port.name, signature.ports[port.node].type, port.shape, port.values);
+    known_.bind(input, port.values);
+    inputs.emplace(port.name, builder_.reshape(input, builder_.conditions().simplify(port.shape)));
+  }
+
+  const Values outputs = import_nodes(graph, std::move(inputs));
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    builder_.output(graph.outputs[i].name, outputs[i]);
+  }
+  return graph::specialize(builder_.finish(), builder_.conditions().sample());
+}
+
+Values Importer::import_body(const GraphProto& body, const Values& arguments) {
+  if (arguments.size() != body.inputs.size()) {
+    fail_argument("its graph takes {} inputs, not {}", body.inputs.size(), arguments.size());
+  }
+
+  Scope scope;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    scope.emplace(body.inputs[i].name, arguments[i]);
+  }
+  return import_nodes(body, std::move(scope));
+}
+
+Value Importer::lookup(const std::string& name) {
+  for (Scope& scope : std::views::reverse(scopes_)) {
+    if (const auto found = scope.find(name); found != scope.end()) {
+      if (const auto* tensor = std::get_if<const TensorProto*>(&found->second)) {
+        found->second = constant(**tensor);
+      }
+      return std::get<Value>(found->second);
+    }
+  }
+  fail_argument("'{}' is used before any node defines it", name);
+}
+
+Value Importer::constant(const TensorProto& tensor) {
+  return builder_.constant(element_type(tensor.type),
+                           Shape(tensor.shape.begin(), tensor.shape.end()), tensor.data);
+}
+
+Values Importer::import_nodes(const GraphProto& graph, Scope scope) {
+  for (const TensorProto& tensor : graph.initializers) {
+    scope.emplace(tensor.name, &tensor);
+  }
+  scopes_.push_back(std::move(scope));
+
+  for (const NodeProto& node : graph.nodes) {
+    const std::string& name =
+        node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+    const std::string context = format("node '{}' ({}): ", name, node.op);
+    builder_.conditions().set_context(context);
+    with_context(context, [&] { import_node(node); });
+  }
+
+  Values outputs;
+  for (const ValueInfo& output : graph.outputs) {
+    outputs.push_back(lookup(output.name));
+  }
+  scopes_.pop_back();
+  return outputs;
+}
+
+void Importer::import_node(const NodeProto& node) {
+  if (++imported_ > max_nodes) {
+    fail(ErrorKind::unsupported, "the model unrolls to more than {} nodes", max_nodes);
+  }
+
+  Call call(*this, node);
+  const Values results = find_operator(node.op)->import(call);
+  for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i].empty()) {
+      continue;
+    }
+    if (i >= results.size()) {
+      fail(ErrorKind::unsupported, "output {} is not supported", i);
+    }
+    if (results[i].id() > max_primitives) {
+      fail(ErrorKind::unsupported, "the model needs more than {} primitives", max_primitives);
+    }
+
+    const Shape shape = builder_.conditions().simplify(results[i].shape());
+    scopes_.back().insert_or_assign(node.outputs[i],
+                                    known_.fold(builder_.reshape(results[i], shape)));
+  }
+}
+
+}  // namespace braze::onnx

@@ -1,0 +1,369 @@
+#include "onnx/known_values.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "graph/shape.h"
+#include "reference/reference.h"
+#include "symbolic/tape.h"
+
+namespace braze::onnx {
+namespace {
+
+using graph::Node;
+using graph::NodeId;
+using graph::Value;
+using reference::Array;
+using reference::Element;
+using Expressions = KnownValues::Expressions;
+
+bool all_constant(const Expressions& elements) {
+  return graph::constant_sizes(elements).has_value();
+}
+
+bool mentions_symbols(const Node& node) {
+  bool found = false;
+  graph::map_sizes(node, [&](const sym::Expr& size) {
+    found |= !size.constant();
+    return size;
+  });
+  return found;
+}
+
+Array run(const Node& node, const std::vector<Array>& operands) {
+  std::vector<const Array*> pointers;
+  pointers.reserve(operands.size());
+  for (const Array& operand : operands) {
+    pointers.push_back(&operand);
+  }
+  return reference::run_node(node, pointers, {});
+}
+
+/// The operation on integers of unlimited width, where expressions can say it.
+std::optional<sym::Expr> on_integers(ScalarOp op, const Expressions& x) {
+  switch (op) {
+    case ScalarOp::neg:
+      return -x[0];
+    case ScalarOp::abs:
+      return sym::max(x[0], -x[0]);
+    case ScalarOp::add:
+      return x[0] + x[1];
+    case ScalarOp::sub:
+      return x[0] - x[1];
+    case ScalarOp::mul:
+      return x[0] * x[1];
+    case ScalarOp::floor_div:
+      return x[0] / x[1];
+    case ScalarOp::floor_mod:
+      return sym::select(sym::equal(x[1], 0), 0, x[0] % x[1]);
+    case ScalarOp::max:
+      return sym::max(x[0], x[1]);
+    case ScalarOp::min:
+      return sym::min(x[0], x[1]);
+    case ScalarOp::equal:
+      return sym::equal(x[0], x[1]);
+    case ScalarOp::not_equal:
+      return sym::not_equal(x[0], x[1]);
+    case ScalarOp::less:
+      return sym::less(x[0], x[1]);
+    case ScalarOp::less_equal:
+      return sym::less_equal(x[0], x[1]);
+    case ScalarOp::select:
+      return sym::select(sym::not_equal(x[0], 0), x[1], x[2]);
+    default:
+      return std::nullopt;
+  }
+}
+
+std::optional<sym::Expr> on_booleans(ScalarOp op, const Expressions& x) {
+  const auto holds = [&](int i) { return sym::not_equal(x[i], 0); };
+  switch (op) {
+    case ScalarOp::bit_not:
+      return sym::equal(x[0], 0);
+    case ScalarOp::bit_and:
+      return sym::both(holds(0), holds(1));
+    case ScalarOp::bit_or:
+      return sym::any_of({holds(0), holds(1)});
+    case ScalarOp::bit_xor:
+      return sym::not_equal(x[0], x[1]);
+    default:
+      return on_integers(op, x);
+  }
+}
+
+}  // namespace
+
+void KnownValues::bind(Value input, const Expressions& symbols) {
+  if (graph::constant_count(input.shape()) == symbols.size()) {
+    bound_[input.id()] = symbols;
+  }
+}
+
+std::optional<Expressions> KnownValues::expressions(Value x) {
+  const std::optional<Expressions>& elements = entry(x.id()).elements;
+  return elements ? std::optional(builder_.conditions().simplify(*elements)) : std::nullopt;
+}
+
+Value KnownValues::fold(Value x) {
+  const std::optional<Expressions> elements = expressions(x);
+  if (!elements || x.node().operands.empty()) {
+    return x;
+  }
+  return tensor_of_sizes(builder_, *elements, x.type(), x.shape());
+}
+
+bool KnownValues::is_constant(Value x) {
+  return entry(x.id()).source == Source::constants;
+}
+
+bool KnownValues::is_determined(Value x) {
+  return entry(x.id()).source != Source::data;
+}
+
+Array KnownValues::evaluate(Value x) {
+  if (!is_determined(x)) {
+    fail(ErrorKind::unsupported,
+         "sizes and settings that depend on the data of a tensor are not supported");
+  }
+
+  std::unordered_map<NodeId, Array> arrays;
+  std::int64_t budget = max_evaluated_elements;
+  for (const NodeId id : steps_to(x.id())) {
+    const Node node = graph::map_sizes(builder_.node(id),
+                                       [&](const sym::Expr& size) { return sym::Expr(pin(size)); });
+    if ((budget -= graph::constant_count(node.shape).value_or(budget + 1)) < 0) {
+      fail(ErrorKind::unsupported, "finding a size would compute more than {} elements",
+           max_evaluated_elements);
+    }
+
+    if (entries_[id].elements || bound_.contains(id)) {
+      arrays[id] = pinned(node, entries_[id].elements ? *entries_[id].elements : bound_.at(id));
+      continue;
+    }
+    std::vector<const Array*> operands;
+    for (const NodeId operand : node.operands) {
+      operands.push_back(&arrays.at(operand));
+    }
+
+    // A size may hang on the last bit of a float, so each step rounds as a device would.
+    const Array exact = reference::run_node(node, operands, {});
+    arrays[id] = Array::from_bytes(exact.type, exact.shape, exact.to_bytes());
+  }
+  return std::move(arrays.at(x.id()));
+}
+
+std::int64_t KnownValues::pin(const sym::Expr& size) {
+  graph::Conditions& conditions = builder_.conditions();
+  if (const std::optional<std::int64_t> known = conditions.simplify(size).constant()) {
+    return *known;
+  }
+  if (conditions.sample() == nullptr) {
+    throw NeedsSample();
+  }
+
+  const std::int64_t value = sym::evaluate(size, *conditions.sample());
+  conditions.guard(sym::equal(size, value));
+  return value;
+}
+
+/// Nodes come after their operands, so taking them in order needs no recursion.
+const KnownValues::Entry& KnownValues::entry(NodeId id) {
+  for (auto next = static_cast<NodeId>(entries_.size()); next <= id; ++next) {
+    const Node& node = builder_.node(next);
+    Entry entry = {source_of(next), std::nullopt};
+    const std::optional<std::int64_t> count = graph::constant_count(node.shape);
+    if (entry.source != Source::data && !is_float(node.type) && node.type != u64 && count &&
+        *count <= max_known_elements) {
+      entry.elements = bound_.contains(next) ? bound_.at(next) : follow(node);
+    }
+    if (entry.elements && all_constant(*entry.elements)) {
+      entry.source = Source::constants;
+    }
+    entries_.push_back(std::move(entry));
+  }
+  return entries_[id];
+}
+
+KnownValues::Source KnownValues::source_of(NodeId id) const {
+  const Node& node = builder_.node(id);
+  if (node.as<graph::Input>() != nullptr) {
+    return bound_.contains(id) ? Source::symbols : Source::data;
+  }
+
+  Source source = Source::constants;
+  for (const NodeId operand : node.operands) {
+    source = std::max(source, entries_[operand].source);
+  }
+  return source == Source::constants && mentions_symbols(node) ? Source::symbols : source;
+}
+
+std::optional<Expressions> KnownValues::follow(const Node& node) {
+  if (const auto* size = node.as<graph::Size>()) {
+    const Expressions elements(graph::constant_count(node.shape).value_or(0), size->value);
+    return fits(size->value, node.type) ? std::optional(elements) : std::nullopt;
+  }
+
+  const auto is_known = [&](NodeId id) { return entries_[id].elements.has_value(); };
+  if (mentions_symbols(node) || !std::ranges::all_of(node.operands, is_known) ||
+      node.as<graph::Matmul>() != nullptr) {
+    return std::nullopt;
+  }
+
+  if (node.operands.empty()) {
+    Expressions elements;
+    for (const Element element : run(node, {}).elements) {
+      elements.emplace_back(element.integer());
+    }
+    return elements;
+  }
+  if (node.as<graph::Pointwise>() != nullptr) {
+    return pointwise(node);
+  }
+  return node.as<graph::Reduce>() != nullptr ? reduce(node) : rearrange(node);
+}
+
+/// An operation that only moves elements is run on their positions in a list.
+std::optional<Expressions> KnownValues::rearrange(const Node& node) const {
+  const bool gathers =
+      node.as<graph::Gather>() != nullptr || node.as<graph::GatherElements>() != nullptr;
+
+  Expressions list;
+  std::vector<Array> operands;
+  for (const NodeId id : node.operands) {
+    const Expressions& elements = entries_[id].elements.value();
+    const bool are_indices = gathers && !operands.empty();
+    if (are_indices && !all_constant(elements)) {
+      return std::nullopt;
+    }
+
+    Array array = {i64, graph::constant_sizes(builder_.node(id).shape).value(), {}};
+    for (const sym::Expr& element : elements) {
+      array.elements.push_back(
+          Element::from_integer(are_indices ? element.value() : std::ssize(list)));
+      list.push_back(element);
+    }
+    operands.push_back(std::move(array));
+  }
+
+  Expressions result;
+  for (const Element position :
+       run({node.operation, node.operands, i64, node.shape}, operands).elements) {
+    result.push_back(list[position.integer()]);
+  }
+  return result;
+}
+
+/// Only a reduction of everything, which is how a shape becomes a count.
+std::optional<Expressions> KnownValues::reduce(const Node& node) const {
+  const Expressions& elements = entries_[node.operands[0]].elements.value();
+  if (graph::constant_count(node.shape) != 1 || elements.empty() || all_constant(elements) ||
+      (node.type != i64 && node.type != boolean)) {
+    return std::nullopt;
+  }
+
+  sym::Expr total = elements[0];
+  for (std::size_t i = 1; i < elements.size(); ++i) {
+    total = on_integers(node.as<graph::Reduce>()->op, {total, elements[i]}).value();
+  }
+  return Expressions{total};
+}
+
+std::optional<Expressions> KnownValues::pointwise(const Node& node) {
+  const DType from = builder_.node(node.operands.back()).type;
+  Expressions result;
+  for (std::int64_t i = 0; i < graph::constant_count(node.shape); ++i) {
+    Expressions operands;
+    for (const NodeId id : node.operands) {
+      operands.push_back(builder_.conditions().simplify(entries_[id].elements.value()[i]));
+    }
+    const auto value = element(node.as<graph::Pointwise>()->op, from, node.type, operands);
+    if (!value || !fits(*value, node.type)) {
+      return std::nullopt;
+    }
+    result.push_back(*value);
+  }
+  return result;
+}
+
+std::optional<sym::Expr> KnownValues::element(ScalarOp op, DType from, DType to,
+                                              const Expressions& operands) {
+  if (all_constant(operands)) {
+    std::vector<Element> values;
+    for (const sym::Expr& operand : operands) {
+      values.push_back(Element::from_integer(operand.value()));
+    }
+    return (op == ScalarOp::cast ? reference::cast(values[0], from, to)
+                                 : reference::apply(op, from, values))
+        .integer();
+  }
+
+  if (op == ScalarOp::cast) {
+    return to == boolean ? sym::not_equal(operands[0], 0) : operands[0];
+  }
+  if (op == ScalarOp::trunc_div || op == ScalarOp::trunc_mod) {
+    const bool rounds_down = builder_.conditions().decide(
+        sym::both(sym::less_equal(0, operands[0]), sym::less_equal(0, operands[1])));
+    op = op == ScalarOp::trunc_div ? ScalarOp::floor_div : ScalarOp::floor_mod;
+    return rounds_down ? on_integers(op, operands) : std::nullopt;
+  }
+  return from == boolean ? on_booleans(op, operands) : on_integers(op, operands);
+}
+
+/// Expressions do not wrap. Exporters keep sizes in i32, which is worth a guard.
+bool KnownValues::fits(const sym::Expr& value, DType type) {
+  if (type == i64) {
+    return true;
+  }
+  const sym::Expr within = sym::both(sym::less_equal(Scalar::lowest(type).as_integer(), value),
+                                     sym::less_equal(value, Scalar::highest(type).as_integer()));
+  graph::Conditions& conditions = builder_.conditions();
+  return type == i32 ? conditions.decide(within) : conditions.proves(within);
+}
+
+/// The nodes to compute, in order, back to those whose elements are known.
+std::vector<NodeId> KnownValues::steps_to(NodeId id) const {
+  std::vector<NodeId> steps;
+  for (std::set<NodeId> pending = {id}; !pending.empty();) {
+    steps.push_back(pending.extract(std::prev(pending.end())).value());
+    if (!entries_[steps.back()].elements) {
+      const std::vector<NodeId>& operands = builder_.node(steps.back()).operands;
+      pending.insert(operands.begin(), operands.end());
+    }
+  }
+  std::ranges::reverse(steps);
+  return steps;
+}
+
+Array KnownValues::pinned(const Node& node, const Expressions& elements) {
+  Array array = {node.type, graph::constant_sizes(node.shape).value(), {}};
+  for (const sym::Expr& element : elements) {
+    // The symbol of a float holds its bits.
+    const std::int64_t value = pin(element);
+    array.elements.push_back(Element::from_scalar(Scalar::load(node.type, &value)));
+  }
+  return array;
+}
+
+Value tensor_of_sizes(graph::Builder& builder, const Expressions& elements, DType type,
+                      const graph::Shape& shape) {
+  if (!elements.empty() && std::ranges::count(elements, elements[0]) == std::ssize(elements)) {
+    return builder.size(elements[0], type, shape);
+  }
+
+  if (all_constant(elements)) {
+    std::string bytes(elements.size() * size_of(type), 0);
+    for (std::size_t i = 0; i < elements.size(); ++i) {
+      Scalar::from_integer(type, elements[i].value()).store(&bytes[i * size_of(type)]);
+    }
+    return builder.constant(type, shape, SharedBytes::own(std::move(bytes)));
+  }
+
+  std::vector<Value> parts;
+  for (const sym::Expr& element : elements) {
+    parts.push_back(builder.size(element, type, {1}));
+  }
+  return builder.reshape(builder.concat(parts, 0), shape);
+}
+
+}  // namespace braze::onnx

@@ -1,0 +1,78 @@
+// What is known of tensors' values while their graph is being built.
+//
+// ONNX computes shapes with ordinary tensor operators. Following their primitives here turns that
+// arithmetic into symbolic sizes, and no operator needs a second rule for it.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/builder.h"
+#include "reference/array.h"
+
+namespace braze::onnx {
+
+/// The most elements that are followed as expressions.
+inline constexpr std::int64_t max_known_elements = 64;
+/// The most elements that are computed to find one tensor's values.
+inline constexpr std::int64_t max_evaluated_elements = 1 << 22;
+
+/// Thrown when there is no sample and the import cannot go on without one.
+struct NeedsSample {};
+
+class KnownValues {
+ public:
+  using Expressions = std::vector<sym::Expr>;
+
+  explicit KnownValues(graph::Builder& builder) : builder_(builder) {}
+
+  /// Declares the symbols that an input's elements bind.
+  void bind(graph::Value input, const Expressions& symbols);
+
+  /// The elements of a small integer or boolean tensor, if they are known as expressions.
+  std::optional<Expressions> expressions(graph::Value x);
+  /// The same tensor, made from its expressions alone if they are known.
+  graph::Value fold(graph::Value x);
+
+  /// Whether its values are the same in every call.
+  bool is_constant(graph::Value x);
+  /// Whether its values follow from the call's symbols, and so not from its data.
+  bool is_determined(graph::Value x);
+
+  /// Its values, under guards that every symbol that they depend on is as in the sample.
+  reference::Array evaluate(graph::Value x);
+  /// Its value, under a guard that it is as in the sample.
+  std::int64_t pin(const sym::Expr& size);
+
+ private:
+  /// What values depend on, from least to most.
+  enum class Source : std::uint8_t { constants, symbols, data };
+
+  struct Entry {
+    Source source;
+    std::optional<Expressions> elements;
+  };
+
+  const Entry& entry(graph::NodeId id);
+  Source source_of(graph::NodeId id) const;
+  std::optional<Expressions> follow(const graph::Node& node);
+  std::optional<Expressions> rearrange(const graph::Node& node) const;
+  std::optional<Expressions> reduce(const graph::Node& node) const;
+  std::optional<Expressions> pointwise(const graph::Node& node);
+  std::optional<sym::Expr> element(ScalarOp op, DType from, DType to, const Expressions& operands);
+  bool fits(const sym::Expr& value, DType type);
+
+  std::vector<graph::NodeId> steps_to(graph::NodeId id) const;
+  reference::Array pinned(const graph::Node& node, const Expressions& elements);
+
+  graph::Builder& builder_;
+  std::vector<Entry> entries_;
+  std::unordered_map<graph::NodeId, Expressions> bound_;
+};
+
+/// An integer or boolean tensor of a constant shape, with these elements.
+graph::Value tensor_of_sizes(graph::Builder& builder, const std::vector<sym::Expr>& elements,
+                             DType type, const graph::Shape& shape);
+
+}  // namespace braze::onnx

@@ -1,0 +1,93 @@
+#include "onnx/model.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "onnx/context.h"
+#include "onnx/external_data.h"
+#include "onnx/importer.h"
+#include "onnx/operators.h"
+
+namespace braze::onnx {
+namespace {
+
+void check_nodes(const GraphProto& graph, std::set<std::string>& unsupported) {
+  for (const NodeProto& node : graph.nodes) {
+    if (find_operator(node.op) == nullptr) {
+      unsupported.insert(node.op);
+    } else if (node.domain.empty() && (node.version < 1 || node.version > max_opset)) {
+      fail(ErrorKind::unsupported, "it uses opset {}, and opsets 1 to {} are supported",
+           node.version, max_opset);
+    }
+    for (const auto& [name, attribute] : node.attributes) {
+      if (attribute.graph) {
+        check_nodes(*attribute.graph, unsupported);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+struct Model::State {
+  State(const SharedBytes& bytes, ExternalData external, const std::string& origin) {
+    with_context(format("cannot load '{}': ", origin), [&] {
+      graph = inline_functions(parse_model(bytes, external));
+
+      std::set<std::string> unsupported;
+      check_nodes(graph, unsupported);
+      if (!unsupported.empty()) {
+        fail(ErrorKind::unsupported, "it uses operators that are not supported: {}",
+             join(unsupported));
+      }
+      signature = signature_of(graph);
+    });
+  }
+
+  GraphProto graph;
+  Signature signature;
+};
+
+Model Model::open(const std::string& path) {
+  return Model(std::make_shared<const State>(map_file(path), ExternalData(path), path));
+}
+
+Model Model::from_bytes(const SharedBytes& bytes, const std::string& origin) {
+  return Model(std::make_shared<const State>(bytes, ExternalData(), origin));
+}
+
+const graph::Graph& Model::signature() const {
+  return state_->signature.ports;
+}
+
+std::vector<std::string> Model::output_names() const {
+  std::vector<std::string> names;
+  for (const ValueInfo& output : state_->graph.outputs) {
+    names.push_back(output.name);
+  }
+  return names;
+}
+
+std::size_t Model::operation_count() const {
+  return std::ranges::count_if(state_->graph.nodes,
+                               [](const NodeProto& node) { return node.op != "Constant"; });
+}
+
+std::optional<graph::Graph> Model::import(const graph::Sample* sample) const {
+  Importer importer(sample);
+  try {
+    return importer.import(state_->graph, state_->signature);
+  } catch (const NeedsSample&) {
+    return std::nullopt;
+  } catch (const Error& error) {
+    // After a guess, the fault may be the guess's.
+    if (sample == nullptr && error.kind() == ErrorKind::invalid_argument &&
+        !importer.builder().conditions().guards().empty()) {
+      return std::nullopt;
+    }
+    throw;
+  }
+}
+
+}  // namespace braze::onnx

@@ -1,0 +1,31 @@
+#include "onnx/operators.h"
+
+#include <unordered_map>
+
+#include "base/overloaded.h"
+
+namespace braze::onnx {
+
+Values Operator::import(const Call& call) const {
+  return match(
+      rule, [&](Value (*one)(const Call&)) { return Values{one(call)}; },
+      [&](Values (*many)(const Call&)) { return many(call); });
+}
+
+const Operator* find_operator(std::string_view name) {
+  static const auto table = [] {
+    std::unordered_map<std::string_view, Operator> by_name;
+    for (const auto family : {elementwise_operators, indexing_operators, matrix_operators,
+                              normalization_operators, reduction_operators, shape_operators}) {
+      for (const Operator& op : family()) {
+        by_name.emplace(op.name, op);
+      }
+    }
+    return by_name;
+  }();
+
+  const auto found = table.find(name);
+  return found == table.end() ? nullptr : &found->second;
+}
+
+}  // namespace braze::onnx

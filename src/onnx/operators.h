@@ -1,0 +1,36 @@
+// The table of operators. Each family in operators/ builds its own from the graph's primitives.
+#pragma once
+
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "onnx/call.h"
+
+namespace braze::onnx {
+
+/// The newest version of the default domain whose operators are known.
+inline constexpr std::int64_t max_opset = 25;
+
+struct Operator {
+  std::string_view name;
+  std::variant<Value (*)(const Call&), Values (*)(const Call&)> rule;
+  /// The inputs whose values it reads while importing.
+  std::vector<std::size_t> size_inputs = {};
+
+  Values import(const Call& call) const;
+};
+
+using Operators = std::vector<Operator>;
+
+/// Null if it is not supported.
+const Operator* find_operator(std::string_view name);
+
+Operators elementwise_operators();
+Operators indexing_operators();
+Operators matrix_operators();
+Operators normalization_operators();
+Operators reduction_operators();
+Operators shape_operators();
+
+}  // namespace braze::onnx

@@ -1,0 +1,68 @@
+// What the families of operators share.
+#pragma once
+
+#include "base/error.h"
+#include "graph/composites.h"
+#include "graph/shape.h"
+#include "onnx/known_values.h"
+#include "onnx/operators.h"
+
+namespace braze::onnx {
+
+using graph::apply;
+using graph::axis_range;
+using graph::Operand;
+using sym::Expr;
+
+// Comparisons and logic on tensors.
+Value is_less(const Operand& a, const Operand& b);
+Value is_at_most(const Operand& a, const Operand& b);
+Value is_equal(const Operand& a, const Operand& b);
+Value operator&(Value a, Value b);
+Value operator|(Value a, Value b);
+Value operator!(Value x);
+/// 0 <= x < size.
+Value is_within(Value x, const Operand& size);
+
+Value maximum(const Operand& a, const Operand& b);
+Value minimum(const Operand& a, const Operand& b);
+Value floor_div(const Operand& a, const Operand& b);
+Value sum(Value x, const std::vector<int>& axes, bool keep_dims = true);
+
+/// A tensor of this shape that is all `value`.
+Value filled(graph::Builder& builder, double value, DType type, const Shape& shape = {});
+/// 0 to size - 1 as i64, with `trailing` axes of size 1 behind.
+Value positions(graph::Builder& builder, const Expr& size, int trailing = 0);
+
+/// The sizes of the axes in [first, end).
+Shape sizes_of(Value x, int first, int end);
+Shape joined(Shape a, const Shape& b);
+/// The axes in [first, end) as one.
+Value flatten(Value x, int first, int end);
+/// One axis as several.
+Value unflatten(Value x, int axis, const Shape& sizes);
+/// With `count` more axes of size 1 at the end.
+Value with_trailing(Value x, int count);
+/// A vector as a tensor of this rank that varies along `axis`.
+Value along(Value vector, int axis, int rank);
+/// A tensor of one element as one of rank 0.
+Value as_scalar(Value x);
+Value transpose(Value x, std::vector<int> permutation);
+Value reversed(Value x, int axis);
+/// The slice at one position, without that axis.
+Value pick(Value x, int axis, const Expr& index);
+/// Joins them along a new axis.
+Value stack(const Values& parts, int axis);
+
+/// Indices as i64, where a negative one counts from `size`.
+Value wrapped(const Call& call, Value indices, const Expr& size);
+/// The row-major offset of each index along the last axis of `indices`, or -1 if it is out of
+/// range.
+Value flat_indices(const Call& call, Value indices, const Shape& sizes);
+
+/// Over the axes, and in f32 for 16-bit floats: x / sqrt(mean(x²) + epsilon).
+Value rms_normalized(Value x, const std::vector<int>& axes, double epsilon);
+/// x times the input `scale`, plus the input `bias`, each if present, and in x's type.
+Value scaled_and_shifted(const Call& call, Value x, std::size_t scale, std::size_t bias);
+
+}  // namespace braze::onnx

@@ -1,0 +1,109 @@
+// The messages of an ONNX file that importing needs, as plain data.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/file.h"
+
+namespace braze::onnx {
+
+/// Limits on a file, far above what real models need. docs/onnx.md states them.
+inline constexpr std::size_t max_file_bytes = std::size_t{1} << 31;
+inline constexpr std::size_t max_nodes = 1'000'000;
+inline constexpr int max_nesting = 32;
+
+/// The element type for a TensorProto.DataType. One that Braze lacks is an error that names it.
+DType element_type(std::int64_t code);
+std::optional<DType> find_element_type(std::int64_t code);
+
+struct TensorProto {
+  std::string name;
+  std::int64_t type = 0;
+  std::vector<std::int64_t> shape;
+  /// Dense and little-endian, however the file stored it. Empty if Braze lacks the type.
+  SharedBytes data;
+};
+
+struct GraphProto;
+
+/// A single number or string is a list of one.
+struct Attribute {
+  std::vector<std::int64_t> integers;
+  std::vector<double> reals;
+  std::vector<std::string> texts;
+  std::shared_ptr<const TensorProto> tensor;
+  std::shared_ptr<const GraphProto> graph;
+  /// In a function's body, the attribute of the call that this one stands for.
+  std::string reference;
+};
+
+using Attributes = std::map<std::string, Attribute, std::less<>>;
+
+struct NodeProto {
+  std::string name;
+  /// "Add", or outside the default domain, "com.microsoft.Gelu".
+  std::string op;
+  std::string domain;
+  std::string overload;
+  /// The version of its domain. inline_functions sets it.
+  std::int64_t version = 0;
+  /// An empty name is an optional one that is left out.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  Attributes attributes;
+};
+
+struct Dimension {
+  std::optional<std::int64_t> size;
+  std::string name;
+};
+
+struct ValueInfo {
+  std::string name;
+  /// "tensor", "sequence" and so on; empty if the file does not say.
+  std::string kind;
+  std::int64_t type = 0;
+  std::optional<std::vector<Dimension>> shape;
+};
+
+struct GraphProto {
+  std::vector<NodeProto> nodes;
+  std::vector<TensorProto> initializers;
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> outputs;
+};
+
+/// The version of each domain. The default domain is "".
+using Opsets = std::map<std::string, std::int64_t>;
+
+struct FunctionProto {
+  std::string op;
+  std::string overload;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  Attributes defaults;
+  std::vector<NodeProto> nodes;
+  Opsets opsets;
+};
+
+struct ModelProto {
+  GraphProto graph;
+  Opsets opsets;
+  std::vector<FunctionProto> functions;
+};
+
+class ExternalData;
+
+/// Weights stay in `file` wherever it stores them densely.
+ModelProto parse_model(const SharedBytes& file, ExternalData& external);
+
+/// The main graph with each call of a function of the model replaced by that function's body.
+GraphProto inline_functions(const ModelProto& model);
+
+}  // namespace braze::onnx

@@ -1,0 +1,152 @@
+#include "onnx/signature.h"
+
+#include <algorithm>
+#include <ranges>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "graph/builder.h"
+#include "graph/shape.h"
+#include "onnx/context.h"
+#include "onnx/known_values.h"
+#include "onnx/operators.h"
+
+namespace braze::onnx {
+namespace {
+
+using Names = std::unordered_set<std::string>;
+
+/// Adds the tensors whose values may reach a size. With `conditions`, that of an If counts as one.
+void trace_sizes(const GraphProto& graph, bool conditions, Names& traced) {
+  const auto is_traced = [&](const std::string& name) { return traced.contains(name); };
+  for (const NodeProto& node : std::views::reverse(graph.nodes)) {
+    const bool gives_sizes = std::ranges::any_of(node.outputs, is_traced);
+    bool passes_values = gives_sizes && node.op != "Shape" && node.op != "Size";
+
+    for (const auto& [name, attribute] : node.attributes) {
+      if (const GraphProto* body = attribute.graph.get()) {
+        // A loop's first output is its condition.
+        const std::size_t count = gives_sizes ? body->outputs.size() : node.op == "Loop" ? 1 : 0;
+        for (const ValueInfo& output : body->outputs | std::views::take(count)) {
+          traced.insert(output.name);
+        }
+        trace_sizes(*body, conditions, traced);
+        passes_values |=
+            std::ranges::any_of(body->inputs | std::views::drop(2), is_traced, &ValueInfo::name);
+      }
+    }
+
+    const Operator& op = *find_operator(node.op);
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const bool gives_type = node.op == "CastLike" && i == 1;
+      const bool is_size =
+          std::ranges::count(op.size_inputs, i) != 0 || (conditions && node.op == "If");
+      if (!node.inputs[i].empty() && (is_size || (passes_values && !gives_type))) {
+        traced.insert(node.inputs[i]);
+      }
+    }
+  }
+}
+
+class Ports {
+ public:
+  explicit Ports(const GraphProto& graph) {
+    trace_sizes(graph, false, sizes_);
+    trace_sizes(graph, true, sizes_and_conditions_);
+  }
+
+  void add(const ValueInfo& input) {
+    if (input.kind != "tensor") {
+      fail(ErrorKind::unsupported, "only tensors are supported, and it is {}",
+           input.kind.empty() ? "of no type" : "of the kind " + input.kind);
+    }
+    const DType type = element_type(input.type);
+    if (!input.shape) {
+      fail(ErrorKind::unsupported, "the model must declare its rank");
+    }
+
+    graph::Shape shape;
+    for (const Dimension& dimension : *input.shape) {
+      shape.push_back(size(dimension, format("{}_{}", input.name, shape.size())));
+    }
+
+    // Floats that reach a condition are data: they would need a plan for every call.
+    std::vector<sym::Expr> values;
+    const Names& traced = is_float(type) ? sizes_ : sizes_and_conditions_;
+    const std::int64_t count = graph::constant_count(shape).value_or(0);
+    if (traced.contains(input.name) && count <= max_known_elements) {
+      for (std::int64_t i = 0; i < count; ++i) {
+        const sym::Interval range = {type == boolean ? 0 : INT64_MIN,
+                                     type == boolean ? 1 : INT64_MAX};
+        values.push_back(new_symbol(format("{}_value_{}", input.name, i), range));
+      }
+    }
+    builder_.input(input.name, type, shape, values);
+  }
+
+  Signature finish() const { return {builder_.finish(), hints_}; }
+
+ private:
+  sym::Expr size(const Dimension& dimension, const std::string& place) {
+    if (dimension.size) {
+      return *dimension.size;
+    }
+    if (dimension.name.empty()) {
+      return new_symbol(place, sym::non_negative);
+    }
+
+    const sym::Expr symbol = new_symbol(dimension.name, sym::non_negative);
+    const auto [first, is_new] = by_name_.emplace(dimension.name, symbol);
+    if (!is_new) {
+      hints_.push_back(sym::equal(first->second, symbol));
+    }
+    return symbol;
+  }
+
+  /// Its name is a short identifier, whatever the file wrote.
+  sym::Expr new_symbol(std::string stem, sym::Interval range) {
+    constexpr std::size_t longest = 48;
+    stem.resize(std::min(stem.size(), longest));
+    const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+    std::ranges::replace_if(
+        stem, [&](char c) { return !is_digit(c) && ((c | ' ') < 'a' || (c | ' ') > 'z'); }, '_');
+    if (is_digit(stem.front())) {
+      stem.insert(0, "_");
+    }
+
+    std::string name = stem;
+    while (!symbols_.insert(name).second) {
+      name = format("{}_{}", stem, ++repeats_[stem] + 1);
+    }
+    return sym::symbol(name, range);
+  }
+
+  Names sizes_;
+  Names sizes_and_conditions_;
+  graph::Builder builder_;
+  Names symbols_;
+  std::unordered_map<std::string, int> repeats_;
+  std::unordered_map<std::string, sym::Expr> by_name_;
+  std::vector<sym::Expr> hints_;
+};
+
+}  // namespace
+
+Signature signature_of(const GraphProto& graph) {
+  // Old exporters list the weights among the inputs.
+  Names weights;
+  for (const TensorProto& tensor : graph.initializers) {
+    weights.insert(tensor.name);
+  }
+
+  Ports ports(graph);
+  for (const ValueInfo& input : graph.inputs) {
+    if (!weights.contains(input.name)) {
+      with_context(format("input '{}': ", input.name), [&] { ports.add(input); });
+    }
+  }
+  return ports.finish();
+}
+
+}  // namespace braze::onnx

@@ -26,7 +26,7 @@ if(BRAZE_BUILD_TOOLS)
 endif()
 
 if(BRAZE_BUILD_EXAMPLES)
-  add_subdirectory(examples/kernels)
+  add_subdirectory(examples)
   add_subdirectory(benchmarks)
 endif()
 

@@ -17,7 +17,7 @@ target_link_options(braze_python PRIVATE LINKER:--exclude-libs,ALL)
 set_source_files_properties(src/module.cpp PROPERTIES
   COMPILE_DEFINITIONS BRAZE_VERSION="${PROJECT_VERSION}")
 
-file(GLOB package CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+file(GLOB_RECURSE package CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
   braze/*.py braze/*.pyi braze/py.typed)
 foreach(file ${package})
   configure_file(${file} ${file} COPYONLY)

@@ -6,6 +6,7 @@ namespace braze::tools {
 void add_cache(Command& braze);
 void add_devices(Command& braze);
 void add_kernel(Command& braze);
+void add_run(Command& braze);
 
 }  // namespace braze::tools
 
@@ -14,6 +15,7 @@ int main(int count, char** arguments) {
 
   Command braze("braze", "A fusion compiler and kernel runtime", BRAZE_VERSION);
   add_devices(braze);
+  add_run(braze);
   add_kernel(braze);
   add_cache(braze);
 

@@ -208,6 +208,8 @@ Value expand_dims(const Value& x, int axis);
 Value squeeze(const Value& x, int axis);
 /// Python's x[start:stop:step] along one axis.
 Value slice(const Value& x, int axis, const Dim& start, const Dim& stop, std::int64_t step = 1);
+/// `count` elements along one axis, which must all exist.
+Value narrow(const Value& x, int axis, const Dim& start, const Dim& count, std::int64_t step = 1);
 Value concatenate(const std::vector<Value>& parts, int axis = 0);
 Value pad(const Value& x, int axis, const Dim& before, const Dim& after, const Operand& value = 0);
 

@@ -31,6 +31,7 @@ from ._core import (
     stats,
 )
 from ._error import Error
+from ._explain import Explanation, explain
 from ._functions import (
     abs,
     arange,
@@ -105,6 +106,7 @@ __all__ = [
     "Error",
     "ErrorKind",
     "Event",
+    "Explanation",
     "Kernel",
     "KernelPool",
     "Launch",
@@ -138,6 +140,7 @@ __all__ = [
     "erf",
     "exp",
     "expand_dims",
+    "explain",
     "expm1",
     "f16",
     "f32",

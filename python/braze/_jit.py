@@ -58,9 +58,8 @@ def _trace(
 
     results: list[Value] = []
     assemble = _take_apart(returned, results)
-    outputs = [f"result_{index}" for index in range(len(results))]
-    for name, result in zip(outputs, results, strict=True):
-        graph.output(name, result._node)
+    for index, result in enumerate(results):
+        graph.output(f"result_{index}", result._node)
 
     # An array on a GPU decides over one on the CPU, and any other array over a scalar.
     exemplar = max(
@@ -69,8 +68,6 @@ def _trace(
     )
     return _core.Traced(
         program=_core.compile(graph, tensors[exemplar].device),
-        inputs=names,
-        outputs=outputs,
         exemplar=exemplar,
         convert=_converter(arguments[names[exemplar]]),
         assemble=None if isinstance(returned, Value) else assemble,

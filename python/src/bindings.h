@@ -45,5 +45,6 @@ void bind_kernel(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_program(nb::module_& module);
 void bind_dispatch(nb::module_& module);
+void bind_region(nb::module_& module);
 
 }  // namespace braze::python

@@ -14,9 +14,6 @@ namespace {
 /// A function, traced and compiled for one signature.
 struct Traced {
   Program program;
-  /// The program's names for the arrays of a call, and for the results, in order.
-  std::vector<std::string> inputs;
-  std::vector<std::string> outputs;
   /// Results are the same kind of array as this one of the inputs.
   std::size_t exemplar;
   /// Makes that kind from a Tensor, where the framework has no exchange table; None keeps it.
@@ -86,15 +83,10 @@ class Call {
 };
 
 nb::object run(const Traced& traced, const Call& call) {
-  Tensors inputs;
-  for (std::size_t index = 0; index < traced.inputs.size(); ++index) {
-    inputs.emplace(traced.inputs[index], call.tensors()[index]);
-  }
-  const Tensors outputs = without_gil([&] { return traced.program.run(inputs); });
+  const auto outputs = without_gil([&] { return traced.program.call(call.tensors()); });
 
   const ExchangeApi* exchange = protocols_of(call.array(traced.exemplar)).exchange;
-  const auto result = [&](const std::string& name) {
-    const Tensor& tensor = outputs.at(name);
+  const auto result = [&](const Tensor& tensor) {
     if (exchange != nullptr) {
       return lend_exchanged(*exchange, tensor);
     }
@@ -102,11 +94,11 @@ nb::object run(const Traced& traced, const Call& call) {
   };
 
   if (traced.assemble.is_none()) {
-    return result(traced.outputs.front());
+    return result(outputs.front());
   }
   nb::list results;
-  for (const std::string& name : traced.outputs) {
-    results.append(result(name));
+  for (const Tensor& output : outputs) {
+    results.append(result(output));
   }
   return traced.assemble(results);
 }
@@ -128,10 +120,8 @@ nb::object dispatch(const nb::dict& cache, nb::handle trace, const nb::tuple& po
 
 void bind_dispatch(nb::module_& module) {
   nb::class_<Traced>(module, "Traced")
-      .def(nb::init<Program, std::vector<std::string>, std::vector<std::string>, std::size_t,
-                    nb::object, nb::object>(),
-           "program"_a, "inputs"_a, "outputs"_a, "exemplar"_a, "convert"_a.none(),
-           "assemble"_a.none());
+      .def(nb::init<Program, std::size_t, nb::object, nb::object>(), "program"_a, "exemplar"_a,
+           "convert"_a.none(), "assemble"_a.none());
 
   module.def("dispatch", &dispatch);
   module.def(

@@ -32,10 +32,11 @@ constexpr std::uint64_t read_only_flag = 1;
 struct ExchangeApi {
   Version version;
   const ExchangeApi* previous;
-  void* allocate;
+  int (*allocate)(DLTensor* prototype, VersionedTensor** managed, void* context,
+                  void (*report)(void* context, const char* kind, const char* message));
   int (*from_python)(void* array, VersionedTensor** managed);
   int (*to_python)(VersionedTensor* managed, void** array);
-  void* view_python;
+  int (*view_python)(void* array, DLTensor* view);
   int (*current_stream)(DLDeviceType type, std::int32_t index, void** stream);
 };
 
@@ -129,14 +130,19 @@ Stream current_stream(const ExchangeApi& api, const Device& device, int index) {
   return decode_stream(device, reinterpret_cast<std::intptr_t>(handle));
 }
 
+template <typename Managed>
+std::shared_ptr<Managed> own(Managed* managed) {
+  return {managed, [](Managed* released) {
+            if (released->deleter != nullptr) {
+              released->deleter(released);
+            }
+          }};
+}
+
 /// Takes ownership. `choose_stream` is given the device and its index.
 template <typename Managed, typename ChooseStream>
 Borrowed adopt(Managed* managed, ChooseStream choose_stream) {
-  std::shared_ptr<Managed> owner(managed, [](Managed* released) {
-    if (released->deleter != nullptr) {
-      released->deleter(released);
-    }
-  });
+  std::shared_ptr<Managed> owner = own(managed);
 
   bool read_only = false;
   if constexpr (is_versioned<Managed>) {
@@ -268,9 +274,52 @@ Borrowed borrow_exchanged(const ExchangeApi& api, nb::handle array) {
   });
 }
 
+Stream current_stream(const ExchangeApi& api, const Device& device) {
+  return current_stream(api, device, encode_device(device).device_id);
+}
+
+Tensor view_exchanged(const ExchangeApi& api, nb::handle array, const Stream& stream,
+                      std::span<const int> order) {
+  DLTensor view{};
+  if (api.view_python(array.ptr(), &view) != 0) {
+    nb::raise_python_error();
+  }
+  if (view.ndim != order.size() ||
+      decode_device(view.device.device_type, view.device.device_id) != stream.device()) {
+    refuse("expected a tensor of rank " + std::to_string(order.size()) + " on " +
+           stream.device().name());
+  }
+
+  Extents shape(std::span(view.shape, view.ndim));
+  Extents strides = shape;
+  for (std::size_t axis = 0; axis < order.size(); ++axis) {
+    shape[axis] = view.shape[order[axis]];
+    strides[axis] = view.strides[order[axis]];
+  }
+  return Tensor::wrap(stream, decode_dtype(view.dtype), shape,
+                      static_cast<char*>(view.data) + view.byte_offset, strides);
+}
+
+Tensor allocate_exchanged(const ExchangeApi& api, const Stream& stream, DType dtype,
+                          const Extents& shape) {
+  DLTensor prototype = {.device = encode_device(stream.device()),
+                        .ndim = static_cast<int>(shape.size()),
+                        .dtype = encode_dtype(dtype),
+                        .shape = const_cast<std::int64_t*>(shape.data())};
+  std::string problem;
+  const auto report = [](void* context, const char* /*kind*/, const char* message) {
+    *static_cast<std::string*>(context) = message;
+  };
+
+  VersionedTensor* managed = nullptr;
+  if (api.allocate(&prototype, &managed, &problem, report) != 0) {
+    throw Error(ErrorKind::out_of_memory, problem.substr(0, problem.find('\n')));
+  }
+  return Tensor::wrap(stream, dtype, shape, managed->dl_tensor.data, {}, own(managed));
+}
+
 nb::object lend_exchanged(const ExchangeApi& api, const Tensor& tensor) {
-  const Device device = tensor.device();
-  hand_over(tensor, current_stream(api, device, encode_device(device).device_id));
+  hand_over(tensor, current_stream(api, tensor.device()));
 
   void* array = nullptr;
   if (api.to_python(manage<VersionedTensor>(tensor), &array) != 0) {

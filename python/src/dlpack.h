@@ -25,6 +25,13 @@ const ExchangeApi* exchange_api_of(nb::handle type);
 
 /// The tensor belongs to the framework's current stream.
 Borrowed borrow_exchanged(const ExchangeApi& api, nb::handle array);
+Stream current_stream(const ExchangeApi& api, const Device& device);
+/// Does not keep the array alive. Axis i of the tensor is axis order[i] of the array.
+Tensor view_exchanged(const ExchangeApi& api, nb::handle array, const Stream& stream,
+                      std::span<const int> order);
+/// From the framework's allocator, for its current stream. Needs no GIL.
+Tensor allocate_exchanged(const ExchangeApi& api, const Stream& stream, DType dtype,
+                          const Extents& shape);
 /// The framework's own kind of array, ordered on its current stream.
 nb::object lend_exchanged(const ExchangeApi& api, const Tensor& tensor);
 

@@ -132,6 +132,7 @@ void bind_graph(nb::module_& module) {
       .def("expand_dims", &expand_dims)
       .def("squeeze", &squeeze)
       .def("slice", &slice)
+      .def("narrow", &narrow)
       .def("pad", [](const Value& x, int axis, const Dim& before, const Dim& after,
                      nb::handle value) { return pad(x, axis, before, after, to_operand(value)); })
       .def("take", &take)
@@ -155,6 +156,7 @@ void bind_graph(nb::module_& module) {
       .def("dim", [](Graph& self, const std::string& name) { return self.dim(name); })
       .def("input", &Graph::input)
       .def("output", &Graph::output)
+      .def("to_text", &Graph::to_text)
       .def("constant", &constant)
       .def("full", [](Graph& self, DType dtype, const std::vector<Dim>& shape,
                       nb::handle value) { return self.full(dtype, shape, to_operand(value)); })

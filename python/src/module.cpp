@@ -103,4 +103,5 @@ NB_MODULE(_core, module) {
   bind_graph(module);
   bind_program(module);
   bind_dispatch(module);
+  bind_region(module);
 }

@@ -150,6 +150,10 @@ Value slice(const Value& x, int axis, const Dim& start, const Dim& stop, std::in
   return outer(graph::slice(inner(x), axis, inner(start), inner(stop), step));
 }
 
+Value narrow(const Value& x, int axis, const Dim& start, const Dim& count, std::int64_t step) {
+  return outer(graph::narrow(inner(x), axis, inner(start), inner(count), step));
+}
+
 Value concatenate(const std::vector<Value>& parts, int axis) {
   if (parts.empty()) {
     fail_argument("concatenate: there is nothing to join");

@@ -1,0 +1,29 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What torch.compile(backend="braze") makes of a function."""
+
+    graphs: int
+    """Those that PyTorch traced, forward and backward."""
+    programs: int
+    """The compiled parts of those graphs, each one call into Braze."""
+    operations: int
+    """The operations in those parts, views aside."""
+    fallbacks: dict[str, int]
+    """The operations that run in PyTorch instead, and how often each occurs."""
+
+    def __str__(self) -> str:
+        compiled = f"{self.graphs} graphs: {self.operations} operations in {self.programs} programs"
+        left = [f"{count:6}  {name}" for name, count in self.fallbacks.items()]
+        return "\n".join([compiled, f"Left to PyTorch:{'' if left else ' nothing'}", *left])
+
+
+def explain(function: Callable[..., Any], /, *positional: Any, **named: Any) -> Explanation:
+    """Compiles a PyTorch function or module and calls it once, to say what runs where."""
+    from . import _torch
+
+    return _torch.explain(function, *positional, **named)

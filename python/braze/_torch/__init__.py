@@ -1,0 +1,83 @@
+"""The back end of torch.compile, which PyTorch finds through the package's entry point.
+
+AOTAutograd traces the forward and backward graphs with `decompositions`. Then, for each graph:
+
+    partition    divides it into regions that Braze compiles and calls that stay PyTorch's
+    region       lowers a region to a Braze program, by the table that `operations` fills
+    host         writes the Python function that allocates the results and makes those calls
+"""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch._functorch.config
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from .._core import ErrorKind
+from .._error import Error
+from .._explain import Explanation
+from . import decompositions, host
+from .partition import Partition, is_attention, is_users_own, name_of, partition
+
+
+@dataclasses.dataclass(frozen=True)
+class _Compiler:
+    fallback: bool = True
+    observe: Callable[[Partition], None] = lambda parts: None
+
+    def __call__(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+        return aot_autograd(
+            fw_compiler=self._compile,
+            decompositions=decompositions.table(),
+            partition_fn=min_cut_rematerialization_partition,
+            keep_inference_input_mutations=True,
+        )(module, example_inputs)
+
+    def _compile(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        parts = partition(module.graph, split_attention=not self.fallback)
+        self.observe(parts)
+
+        lacking = {name_of(n) for n in parts.fallbacks if not (is_users_own(n) or is_attention(n))}
+        if lacking and not self.fallback:
+            names = ", ".join(sorted(lacking))
+            raise Error(f"fallback is off, and Braze cannot compile {names}", ErrorKind.unsupported)
+        return host.write(module, parts)
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Any:
+    settings = {"fallback": True, **(options or {})}
+    if mode is not None:
+        raise Error(f"torch.compile: the mode '{mode}' is Inductor's, and Braze has none")
+    if len(settings) > 1 or not isinstance(settings["fallback"], bool):
+        raise Error(f"torch.compile: Braze's one option is 'fallback', True or False: {options}")
+    return _Compiler(**settings)(module, example_inputs)
+
+
+def explain(function: Callable[..., Any], *positional: Any, **named: Any) -> Explanation:
+    graphs: list[Partition] = []
+    with (
+        torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
+        torch.compiler.set_stance("default"),
+    ):
+        compiler = _Compiler(observe=lambda parts: graphs.append(parts))
+        torch.compile(function, backend=compiler)(*positional, **named)
+
+    regions = [region for parts in graphs for region in parts.regions]
+    fallbacks = collections.Counter(name_of(node) for parts in graphs for node in parts.fallbacks)
+    return Explanation(
+        graphs=len(graphs),
+        programs=len(regions),
+        operations=sum(len(region.nodes) for region in regions),
+        fallbacks=dict(fallbacks.most_common()),
+    )

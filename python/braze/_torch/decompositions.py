@@ -1,0 +1,98 @@
+"""The operations that are traced as simpler ones, so that they need no lowering of their own.
+
+Attention is not among them: its fused forward and backward kernels belong together. Nor is
+anything whose parts Braze lacks, since PyTorch's own kernel is faster than those parts.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import get_decompositions
+
+from .table import overloads
+
+aten = torch.ops.aten
+
+# PyTorch's own decompositions, each with all its overloads.
+_BORROWED = """
+    native_layer_norm native_layer_norm_backward native_group_norm native_group_norm_backward
+    native_batch_norm native_batch_norm_backward batch_norm_backward _native_batch_norm_legit
+    _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
+    _batch_norm_with_update _batch_norm_with_update_functional _batch_norm_no_update
+    cudnn_batch_norm cudnn_batch_norm_backward _fused_rms_norm _fused_rms_norm_backward
+    _weight_norm_interface renorm
+
+    _safe_softmax _softmax_backward_data _log_softmax_backward_data logsumexp
+    nll_loss_forward nll_loss_backward nll_loss2d_forward nll_loss2d_backward
+    mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward huber_loss huber_loss_backward
+    binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits
+    soft_margin_loss soft_margin_loss_backward
+
+    celu elu elu_backward gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward
+    hardswish hardswish_backward hardtanh hardtanh_backward leaky_relu leaky_relu_backward
+    log_sigmoid_forward log_sigmoid_backward logit logit_backward mish mish_backward
+    _prelu_kernel _prelu_kernel_backward sigmoid_backward silu_backward softplus softplus_backward
+    softshrink tanh_backward threshold threshold_backward native_dropout_backward
+
+    addcdiv addcmul addr deg2rad rad2deg frac heaviside lerp logaddexp logaddexp2 nan_to_num sinc
+    special_entr special_xlog1py xlogy
+
+    aminmax count_nonzero linalg_vector_norm linalg_cross nansum std std_mean
+
+    channel_shuffle diag_embed eye pixel_shuffle pixel_unshuffle repeat roll rot90 stack tril triu
+    split unsafe_split unsafe_split_with_sizes unbind select_backward slice_backward zero
+    reflection_pad1d reflection_pad2d reflection_pad3d
+    replication_pad1d replication_pad2d replication_pad3d
+    alias_copy expand_copy permute_copy squeeze_copy t_copy transpose_copy unsqueeze_copy view_copy
+"""
+
+# Each _foreach_ operation of these names becomes the plain one on each tensor in turn.
+_FOR_EACH = """
+    abs add addcdiv addcmul clamp_max clamp_min copy div exp lerp log maximum minimum mul neg pow
+    reciprocal rsqrt sigmoid sign sqrt sub zero
+"""
+
+
+def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    if train is False or p == 0:
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    kept = torch.rand_like(x, dtype=torch.float32) >= p
+    return x * kept * (0.0 if p == 1 else 1 / (1 - p)), kept
+
+
+def _for_each(name: str) -> Callable[..., list[Tensor]]:
+    def one(*operands: Any, **named: Any) -> Any:
+        if name in ("addcdiv", "addcmul") and len(operands) == 4:
+            return getattr(aten, name)(*operands[:3], value=operands[3])
+        plain = {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name)
+        return getattr(aten, plain)(*operands, **named)
+
+    def each(*operands: Any, **named: Any) -> list[Tensor]:
+        count = next(len(operand) for operand in operands if isinstance(operand, Sequence))
+        lists = [x if isinstance(x, Sequence) else [x] * count for x in operands]
+        return [one(*row, **named) for row in zip(*lists, strict=True)]
+
+    return each
+
+
+def _is_functional(operation: Any) -> bool:
+    return not any(argument.is_out for argument in operation._schema.arguments)
+
+
+@functools.cache
+def table() -> dict[Any, Callable[..., Any]]:
+    borrowed = get_decompositions([getattr(aten, name) for name in _BORROWED.split()])
+    decompositions: dict[Any, Callable[..., Any]] = {**borrowed}
+    decompositions[aten.native_dropout.default] = _dropout
+
+    # These take their factors as one tensor on the host.
+    excluded = overloads("_foreach_addcdiv.Tensor _foreach_addcmul.Tensor")
+    for name in _FOR_EACH.split():
+        packet = getattr(aten, f"_foreach_{name}")
+        for operation in (getattr(packet, overload) for overload in packet.overloads()):
+            if _is_functional(operation) and operation not in excluded:
+                decompositions[operation] = _for_each(name)
+    return decompositions

@@ -1,0 +1,58 @@
+"""What PyTorch's stand-in tensors and sizes tell. Nothing here adds a guard to the trace."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch.fx.experimental.symbolic_shapes import size_hint, statically_known_true
+from torch.utils import _pytree
+
+Integer = int | torch.SymInt
+# A tensor's axes, from the one that moves farthest in memory to the one that moves least.
+Order = tuple[int, ...]
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+# What a size that depends on data is taken to be, to compare strides. Any above 1 would do.
+_UNKNOWN_SIZE = 64
+
+
+def fake_of(argument: Any) -> Any:
+    """With the stand-in of each node in its place."""
+    return fx.node.map_arg(argument, lambda node: node.meta.get("val"))
+
+
+def tensors_in(fakes: Any) -> Iterator[torch.Tensor]:
+    return (leaf for leaf in _pytree.tree_leaves(fakes) if isinstance(leaf, torch.Tensor))
+
+
+def expression_of(number: Any) -> sympy.Basic:
+    return number.node.expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
+
+
+def same(a: Integer, b: Integer) -> bool:
+    return bool(statically_known_true(a == b))
+
+
+def _example(sizes: Sequence[Integer]) -> list[int]:
+    return [size_hint(size, _UNKNOWN_SIZE) for size in sizes]
+
+
+def order_of(tensor: torch.Tensor) -> Order:
+    """Axes that do not move in memory keep their places."""
+    sizes, strides = _example(tensor.shape), _example(tensor.stride())
+    moving = [i for i, size in enumerate(tensor.shape) if strides[i] != 0 and not same(size, 1)]
+    by_stride = iter(sorted(moving, key=lambda axis: (-strides[axis], -sizes[axis])))
+    return tuple(next(by_stride) if axis in moving else axis for axis in range(tensor.dim()))
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """In some order of its axes, with neither gaps nor overlaps."""
+    sizes, strides = _example(tensor.shape), _example(tensor.stride())
+    expected = 1
+    for axis in reversed(order_of(tensor)):
+        if sizes[axis] != 1 and strides[axis] != expected:
+            return 0 in sizes
+        expected *= sizes[axis]
+    return True

@@ -1,0 +1,108 @@
+"""Reductions, done on the operand's axes in the order in which they lie in memory."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ... import _functions as bz
+from ..._core import DType
+from ..._tracing import Size, Value
+from ..table import Call, arrange, convert, lowers, restore, wide
+
+Axes = int | Sequence[int] | None
+# Takes the tensor and the axes, and keeps those axes.
+Formula = Callable[[Value, list[int]], Value]
+
+
+def along(call: Call, formula: Formula, x: Value, dim: Axes, *, empty_is_all: bool = True) -> Value:
+    if x.ndim == 0:
+        return formula(x.reshape([1]), [0])
+
+    axes = [dim] if isinstance(dim, int) else dim
+    if axes is None or (not axes and empty_is_all):
+        axes = range(x.ndim)
+    order = call.order(0)
+    return restore(formula(arrange(x, order), [order.index(a % x.ndim) for a in axes]), order)
+
+
+def _kept(reduction: Callable[..., Value]) -> Formula:
+    return lambda x, axes: reduction(x, axes, keepdims=True)
+
+
+def _accumulation(formula: Formula, on_bool: Formula) -> Callable[..., Value]:
+    def lower(call: Call, x: Value, dim: Axes = None, keepdim: bool = False, **named: Any) -> Value:
+        x = convert(convert(x, call.dtype), wide(call.dtype))
+        return along(call, on_bool if call.dtype == DType.boolean else formula, x, dim)
+
+    return lower
+
+
+lowers("sum sum.dim_IntList")(_accumulation(_kept(bz.sum), _kept(bz.max)))
+lowers("prod prod.dim_int")(_accumulation(_kept(bz.prod), _kept(bz.min)))
+lowers("mean mean.dim")(_accumulation(_kept(bz.mean), _kept(bz.mean)))
+lowers("amax max")(_accumulation(_kept(bz.max), _kept(bz.max)))
+lowers("amin min")(_accumulation(_kept(bz.min), _kept(bz.min)))
+
+
+def _logical(formula: Formula) -> Callable[..., Value]:
+    return lambda call, x, dim=None, keepdim=False: along(
+        call, formula, convert(x, DType.boolean), dim, empty_is_all=False
+    )
+
+
+lowers("any any.dim any.dims")(_logical(_kept(bz.max)))
+lowers("all all.dim all.dims")(_logical(_kept(bz.min)))
+
+
+def _position(search: Callable[..., Value]) -> Callable[..., Value]:
+    def lower(call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+        if dim is None:
+            return search(x.reshape([math.prod(x.shape)]), 0)  # type: ignore[type-var]
+        return along(call, lambda x, axes: search(x, axes[0], keepdims=True), x, dim)
+
+    return lower
+
+
+def _extreme(reduction: Callable[..., Value], search: Callable[..., Value]) -> Callable[..., Any]:
+    return lambda call, x, dim, keepdim=False: (
+        along(call, _kept(reduction), x, dim),
+        _position(search)(call, x, dim),
+    )
+
+
+lowers("argmax")(_position(bz.argmax))
+lowers("argmin")(_position(bz.argmin))
+lowers("max.dim")(_extreme(bz.max, bz.argmax))
+lowers("min.dim")(_extreme(bz.min, bz.argmin))
+
+
+@lowers("var.correction")
+def _variance(
+    call: Call, x: Value, dim: Axes = None, *, correction: Any = None, keepdim: bool = False
+) -> Value:
+    def formula(x: Value, axes: list[int]) -> Value:
+        variance = bz.var(x, axes, keepdims=True)
+        if isinstance(correction, int | float) and correction == 0:
+            return variance
+        sizes: list[Size] = [x.shape[axis] for axis in axes]
+        count = convert(math.prod(sizes), x.dtype)  # type: ignore[type-var]
+        freedom = count - convert(1 if correction is None else correction, x.dtype)
+        return variance * (count / bz.maximum(freedom, 0))
+
+    return along(call, formula, convert(x, wide(x.dtype)), dim)
+
+
+@lowers("var_mean.correction")
+def _variance_and_mean(call: Call, x: Value, dim: Axes = None, **named: Any) -> tuple[Value, Value]:
+    mean = along(call, _kept(bz.mean), convert(x, wide(x.dtype)), dim)
+    return _variance(call, x, dim, **named), mean
+
+
+def _normalisation(function: Callable[[Value, int], Value]) -> Callable[..., Value]:
+    return lambda call, x, dim, half_to_float: along(
+        call, lambda x, axes: function(x, axes[0]), convert(x, wide(call.dtype)), dim
+    )
+
+
+lowers("_softmax")(_normalisation(bz.softmax))
+lowers("_log_softmax")(_normalisation(bz.log_softmax))

@@ -1,0 +1,239 @@
+"""Divides a graph into regions that Braze compiles, and calls that stay PyTorch's.
+
+The graph's order is kept, since it is what bounds the memory in use, but for one change: a call
+that needs a result of the open region waits until something needs its own, so regions grow long.
+"""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import fx
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from . import operations
+from .fakes import SYMBOLIC, fake_of, tensors_in
+from .table import LOWERINGS, Kind, overloads
+
+_MOST_AXES = 8
+_TYPES = {
+    *(torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+}
+_SIZE_QUERIES = overloads("sym_size.int sym_stride.int sym_numel sym_storage_offset")
+# These leave PyTorch nothing to compute.
+_BOOKKEEPING = overloads(
+    "copy_ _local_scalar_dense _assert_scalar _assert_tensor_metadata "
+    "sym_constrain_range sym_constrain_range_for_size"
+)
+
+
+@dataclass(eq=False)
+class Region:
+    device: torch.device
+    nodes: list[fx.Node] = field(default_factory=list)
+
+
+@dataclass
+class Partition:
+    """Views and arithmetic on sizes are in no step: they are repeated wherever they are used."""
+
+    steps: list[Region | fx.Node] = field(default_factory=list)
+    # The nodes that Braze lowers, and how.
+    kinds: dict[fx.Node, Kind] = field(default_factory=dict)
+    # The steps in which PyTorch computes tensors.
+    fallbacks: list[fx.Node] = field(default_factory=list)
+
+    @property
+    def regions(self) -> list[Region]:
+        return [step for step in self.steps if isinstance(step, Region)]
+
+    def root(self, node: fx.Node) -> fx.Node:
+        """The tensor whose memory it views."""
+        while self.kinds.get(node) is Kind.view:
+            node = node.all_input_nodes[0]
+        return node
+
+    def reads(self, node: fx.Node) -> list[fx.Node]:
+        """The tensors and host numbers that it is computed from. Sizes do not count."""
+        operands = node.all_input_nodes
+        if self.kinds.get(node) in (Kind.generated, Kind.random):
+            return [each for each in operands if is_host_number(each)]
+        return [each for each in operands if not isinstance(fake_of(each), torch.SymInt | int)]
+
+
+def is_size_arithmetic(node: fx.Node) -> bool:
+    return (
+        node.op == "call_function"
+        and isinstance(fake_of(node), (*SYMBOLIC, int, float))
+        and (node.target in _SIZE_QUERIES or not isinstance(node.target, torch._ops.OperatorBase))
+        and node.target is not operator.getitem
+    )
+
+
+def is_size_query(node: fx.Node) -> bool:
+    return node.target in _SIZE_QUERIES
+
+
+def is_host_number(node: fx.Node) -> bool:
+    return isinstance(fake_of(node), torch.SymFloat | torch.SymBool | float)
+
+
+def _operation_of(node: fx.Node) -> object:
+    """Looks inside the wrappers that replay a generator's state or hide a mutation."""
+    wrapped = (each for each in node.args if isinstance(each, torch._ops.OpOverload))
+    return next(wrapped, node.target)
+
+
+def name_of(node: fx.Node) -> str:
+    operation = _operation_of(node)
+    is_aten = isinstance(operation, torch._ops.OpOverload)
+    return str(operation) if is_aten else getattr(operation, "__name__", str(operation))
+
+
+def is_users_own(node: fx.Node) -> bool:
+    operation = _operation_of(node)
+    return isinstance(operation, torch._ops.OpOverload) and operation.namespace not in (
+        "aten",
+        "prims",
+    )
+
+
+def is_attention(node: fx.Node) -> bool:
+    products = operations.products
+    return _operation_of(node) in products.ATTENTION + products.ATTENTION_BACKWARD
+
+
+def _is_plain_attention(node: fx.Node) -> bool:
+    given = operations.products.named_arguments(node.target, node.args, node.kwargs)
+    return not given.get("dropout_p") and all(u.args[1] == 0 for u in node.users if u.users)
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return (
+        tensor.dtype in _TYPES
+        and tensor.dim() <= _MOST_AXES
+        and tensor.layout == torch.strided
+        and tensor.device.type in ("cpu", "cuda")
+        and not tensor.is_neg()
+    )
+
+
+def is_host_scalar(tensor: torch.Tensor) -> bool:
+    return tensor.dim() == 0 and tensor.is_cpu
+
+
+def device_of(node: fx.Node) -> torch.device:
+    return next(tensors_in(fake_of(node))).device
+
+
+class _Partitioner:
+    def __init__(self, graph: fx.Graph, split_attention: bool) -> None:
+        self._split_attention = split_attention
+        self._uses_gpu = any(t.is_cuda for node in graph.nodes for t in tensors_in(fake_of(node)))
+        self._known_sizes: set[object] = set()
+
+        self.partition = Partition()
+        self._region: Region | None = None
+        self._in_region: set[fx.Node] = set()
+        # The calls that come after the open region, as an ordered set.
+        self._waiting: dict[fx.Node, None] = {}
+
+    def add(self, node: fx.Node) -> None:
+        is_call = node.op == "call_function"
+        fakes = [each for each in (fake_of(node), *tensors_in(fake_of(node))) if _has_sizes(each)]
+        new_sizes = free_unbacked_symbols(fakes) - self._known_sizes
+        if is_size_arithmetic(node):
+            return
+        self._known_sizes.update(new_sizes)
+        if not is_call:
+            return
+
+        kind = None if new_sizes else self._kind_of(node)
+        if kind is None:
+            self._add_call(node, urgent=bool(new_sizes) or isinstance(fake_of(node), SYMBOLIC))
+            return
+        self.partition.kinds[node] = kind
+        if kind is not Kind.view:
+            self._add_to_region(node)
+
+    def close(self) -> None:
+        if self._region is not None:
+            self.partition.steps.append(self._region)
+        self.partition.steps += self._waiting
+        self._region, self._in_region, self._waiting = None, set(), {}
+
+    def _kind_of(self, node: fx.Node) -> Kind | None:
+        if node.target is operator.getitem:
+            return self.partition.kinds.get(node.all_input_nodes[0])
+
+        lowering = LOWERINGS.get(node.target)
+        if lowering is None or self._is_host_work(node):
+            return None
+        if is_attention(node):
+            return Kind.work if self._split_attention and _is_plain_attention(node) else None
+
+        positional, named = fake_of(node.args), fake_of(node.kwargs)
+        operands, results = list(tensors_in((positional, named))), list(tensors_in(fake_of(node)))
+        accepted = (
+            len(results) > 0
+            and all(map(_is_plain, operands + results))
+            and all(x.device == results[0].device or is_host_scalar(x) for x in operands)
+            and not any(isinstance(x, complex) for x in (*positional, *named.values()))
+            and not named.get("pin_memory")
+            and lowering.accepts(*positional, **named)
+        )
+        return lowering.kind if accepted else None
+
+    def _is_host_work(self, node: fx.Node) -> bool:
+        """Beside a GPU, single numbers are not worth a program on the CPU."""
+        tensors = tensors_in(fake_of((node, node.args, node.kwargs)))
+        return self._uses_gpu and all(map(is_host_scalar, tensors))
+
+    def _roots(self, node: fx.Node) -> Iterator[fx.Node]:
+        return map(self.partition.root, self.partition.reads(node))
+
+    def _add_to_region(self, node: fx.Node) -> None:
+        needs_call = any(root in self._waiting for root in self._roots(node))
+        is_part = node.target is operator.getitem
+        if self._region and not is_part and (needs_call or self._region.device != device_of(node)):
+            self.close()
+        if is_part and node.args[0] not in self._in_region:
+            regions = reversed(self.partition.regions)
+            next(each for each in regions if node.args[0] in each.nodes).nodes.append(node)
+            return
+
+        self._region = self._region or Region(device_of(node))
+        self._region.nodes.append(node)
+        self._in_region.add(node)
+
+    def _add_call(self, node: fx.Node, *, urgent: bool) -> None:
+        """An urgent call gives numbers on which any later node may depend."""
+        is_work = node.target is not operator.getitem and node.target not in _BOOKKEEPING
+        if is_work and not self._is_host_work(node):
+            self.partition.fallbacks.append(node)
+
+        schema = getattr(node.target, "_schema", None)
+        mutates = schema is not None and schema.is_mutable
+        late = any(root in self._in_region or root in self._waiting for root in self._roots(node))
+        if late or mutates or (self._waiting and node.is_impure()):
+            self._waiting[node] = None
+            if urgent or mutates:
+                self.close()
+        else:
+            self.partition.steps.append(node)
+
+
+def _has_sizes(fake: object) -> bool:
+    return isinstance(fake, (torch.Tensor, *SYMBOLIC))
+
+
+def partition(graph: fx.Graph, *, split_attention: bool) -> Partition:
+    """PyTorch's fused attention is faster than its parts, so it is split only on request."""
+    partitioner = _Partitioner(graph, split_attention)
+    for node in graph.nodes:
+        partitioner.add(node)
+    partitioner.close()
+    return partitioner.partition

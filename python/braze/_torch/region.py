@@ -1,0 +1,215 @@
+"""Lowers a region of a PyTorch graph to a Braze program."""
+
+import functools
+import math
+import operator
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch.utils._sympy import functions as sympy_functions
+
+from .. import _core
+from .._core import DType
+from .._tracing import Size, Value, building, to_dims, to_dtype
+from .fakes import Order, expression_of, fake_of, is_dense, order_of, tensors_in
+from .partition import Partition, Region, is_host_number
+from .table import LOWERINGS, Call, Kind, arrange, convert, narrow, restore, stretch
+
+# The layers of a model are mostly the same program.
+_programs: weakref.WeakValueDictionary[tuple[object, ...], _core.Region]
+_programs = weakref.WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class Compiled:
+    program: _core.Region
+    # What a call passes: these nodes' values, then the seeds if there are any; and these numbers.
+    inputs: list[fx.Node]
+    takes_seeds: bool
+    sizes: list[sympy.Expr]
+
+
+def stored_order(tensor: torch.Tensor) -> Order:
+    """A result with gaps or overlaps is made contiguous, which every view of it accepts."""
+    return order_of(tensor) if is_dense(tensor) else tuple(range(tensor.dim()))
+
+
+class _Sizes:
+    """PyTorch's size expressions as Braze's. The host evaluates those that Braze cannot express."""
+
+    def __init__(self, graph: _core.Graph) -> None:
+        self._graph = graph
+        self._known: dict[sympy.Expr, Size] = {}
+        # Each is one of the graph's symbols.
+        self.symbols: dict[sympy.Expr, Size] = {}
+
+    def of(self, number: int | torch.SymInt) -> Size | int:
+        return number if isinstance(number, int) else self._convert(expression_of(number))
+
+    def shape(self, tensor: torch.Tensor) -> list[Size | int]:
+        return [self._size(expression_of(size)) for size in tensor.shape]
+
+    def symbol(self, expression: sympy.Expr) -> Size:
+        """For an expression that is never negative."""
+        if expression not in self.symbols:
+            self.symbols[expression] = Size(self._graph.dim(f"s{len(self.symbols)}"))
+        return self.symbols[expression]
+
+    def _size(self, expression: sympy.Expr) -> Size | int:
+        """A size is not negative, whatever its expression could be."""
+        if expression.is_Symbol:
+            self._known.setdefault(expression, self.symbol(expression))
+        return self._convert(expression)
+
+    def _convert(self, expression: sympy.Expr) -> Size | int:
+        if expression.is_Integer:
+            return int(expression)
+        if expression not in self._known:
+            self._known[expression] = self._build(expression)
+        return self._known[expression]
+
+    def _build(self, expression: sympy.Expr) -> Any:
+        formula = _formula_of(expression)
+        if formula is not None and all(each.is_integer for each in expression.args):
+            return functools.reduce(formula, map(self._convert, expression.args))
+        if expression.is_nonnegative:
+            return self.symbol(expression)
+        positive, negative = (sympy_functions.Max(part, 0) for part in (expression, -expression))
+        return self.symbol(positive) - self.symbol(negative)
+
+
+def _formula_of(expression: sympy.Expr) -> Callable[[Any, Any], Any] | None:
+    if expression.is_Pow or isinstance(expression, sympy_functions.PowByNatural):
+        exponent = expression.args[1]
+        return (lambda a, n: math.prod([a] * n)) if exponent.is_Integer and exponent > 0 else None
+    formulas: dict[Any, Callable[[Any, Any], Any]] = {
+        sympy.Add: operator.add,
+        sympy.Mul: operator.mul,
+        sympy_functions.FloorDiv: operator.floordiv,
+        sympy_functions.CleanDiv: operator.floordiv,
+        sympy_functions.Mod: operator.mod,
+        sympy_functions.PythonMod: operator.mod,
+    }
+    return formulas.get(type(expression))
+
+
+class _Lowerer:
+    def __init__(self, partition: Partition, seed_places: Mapping[fx.Node, sympy.Symbol]) -> None:
+        self._partition = partition
+        self._seed_places = seed_places
+        self._values: dict[fx.Node, Any] = {}
+
+        self.graph = _core.Graph()
+        self.sizes = _Sizes(self.graph)
+        self.seeds: Value | None = None
+        self.input_orders: list[Order] = []
+        self._bound: set[sympy.Expr] = set()
+
+    def add_input(self, node: fx.Node) -> None:
+        fake = fake_of(node)
+        if is_host_number(node):
+            dtype = DType.boolean if isinstance(fake, torch.SymBool) else DType.f64
+            self._values[node] = self._declare(dtype, [], ())
+            return
+
+        shape, order = self.sizes.shape(fake), order_of(fake)
+        arranged = self._declare(to_dtype(fake.dtype), [shape[axis] for axis in order], order)
+        self._values[node] = restore(arranged, order)
+        self._bound.update(map(expression_of, fake.shape))
+
+    def add_node(self, node: fx.Node) -> None:
+        if node.target is operator.getitem:
+            whole: Any = node.args[0]
+            value = self._values[whole][node.args[1]]
+        else:
+            positional, named = fx.node.map_arg((node.args, node.kwargs), self._argument)
+            seed = self._seed(node) if node in self._seed_places else None
+            call = Call(node, self.sizes.shape(next(tensors_in(fake_of(node)))), seed)
+            value = LOWERINGS[node.target].lower(call, *positional, **named)
+        self._values[node] = self._conform(value, fake_of(node))
+
+    def add_output(self, name: str, node: fx.Node) -> None:
+        self.graph.output(name, arrange(self._values[node], stored_order(fake_of(node)))._node)
+
+    def add_size_inputs(self) -> list[sympy.Expr]:
+        """A number that is no size of a tensor becomes the size of an input that nothing reads."""
+        unbound = [each for each in self.sizes.symbols if each not in self._bound]
+        for index, expression in enumerate(unbound):
+            self.graph.input(
+                f"size{index}", DType.boolean, to_dims([self.sizes.symbol(expression)])
+            )
+        return unbound
+
+    def _declare(self, dtype: DType, shape: Sequence[Size | int], order: Order) -> Value:
+        self.input_orders.append(order)
+        return Value(self.graph.input(f"input{len(self.input_orders) - 1}", dtype, to_dims(shape)))
+
+    def _argument(self, node: fx.Node) -> Any:
+        fake = fake_of(node)
+        # An operand that gives only its shape has no value.
+        return (
+            self.sizes.of(fake) if isinstance(fake, torch.SymInt | int) else self._values.get(node)
+        )
+
+    def _seed(self, node: fx.Node) -> Value:
+        if self.seeds is None:
+            self.seeds = self._declare(DType.i64, [len(self._seed_places)], (0,))
+        return narrow(self.seeds, 0, self.sizes.symbol(self._seed_places[node]), 1).reshape([])
+
+    def _conform(self, value: Any, fake: Any) -> Any:
+        """Gives a result PyTorch's type, and PyTorch's expressions for its sizes."""
+        if not isinstance(value, Value):
+            return value
+        shape, value = self.sizes.shape(fake), convert(value, to_dtype(fake.dtype))
+        return stretch(value, shape) if value.ndim == len(shape) else value.reshape(shape)
+
+
+def contents(
+    partition: Partition, region: Region, outputs: Sequence[fx.Node]
+) -> tuple[list[fx.Node], list[fx.Node]]:
+    """What the region must be given for these outputs, and what it must lower, each in order."""
+    members, reached = set(region.nodes), set(outputs)
+    inputs, lowered, unvisited = [], [], list(outputs)
+    while unvisited:
+        node = unvisited.pop()
+        is_foreign = (
+            not is_host_number(node) and next(tensors_in(fake_of(node))).device != region.device
+        )
+        is_repeated = partition.kinds.get(node) in (Kind.view, Kind.generated) and not is_foreign
+        if node in members or is_repeated:
+            lowered.append(node)
+            unvisited += (each for each in partition.reads(node) if each not in reached)
+            reached.update(partition.reads(node))
+        else:
+            inputs.append(node)
+    return sorted(inputs), sorted(lowered)
+
+
+def compile_region(
+    partition: Partition,
+    region: Region,
+    outputs: Sequence[fx.Node],
+    seed_places: Mapping[fx.Node, sympy.Symbol],
+) -> Compiled:
+    inputs, lowered = contents(partition, region, outputs)
+    lowerer = _Lowerer(partition, seed_places)
+    with building(lowerer.graph):
+        for node in inputs:
+            lowerer.add_input(node)
+        for node in lowered:
+            lowerer.add_node(node)
+        for index, node in enumerate(outputs):
+            lowerer.add_output(f"output{index}", node)
+        sizes = lowerer.add_size_inputs()
+
+    orders = (tuple(lowerer.input_orders), tuple(stored_order(fake_of(node)) for node in outputs))
+    key = (lowerer.graph.to_text(), str(region.device), orders)
+    if (program := _programs.get(key)) is None:
+        compiled = _core.compile(lowerer.graph, _core.Device(str(region.device)))
+        program = _programs[key] = _core.Region(compiled, *orders)
+    return Compiled(program, inputs, lowerer.seeds is not None, sizes)

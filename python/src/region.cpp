@@ -1,0 +1,65 @@
+// A call of one compiled part of a PyTorch graph, on PyTorch's stream and with its allocator.
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "braze/program.h"
+
+namespace braze::python {
+namespace {
+
+/// The program sees each tensor with its axes in this order, which is that of its memory.
+using Orders = std::vector<std::vector<int>>;
+
+struct Region {
+  Program program;
+  Orders input_orders;
+  Orders output_orders;
+};
+
+/// An input that nothing reads, and that gives the program a number as its size.
+Tensor stand_in(const Stream& stream, std::int64_t size) {
+  static bool unread = false;
+  return Tensor::wrap(stream, boolean, {size}, &unread, {0});
+}
+
+void run(const Region& region, const nb::tuple& inputs, const nb::tuple& sizes,
+         const nb::tuple& outputs) {
+  const ExchangeApi* api = protocols_of(outputs[0]).exchange;
+  if (api == nullptr) {
+    throw Error(ErrorKind::unsupported, "the back end needs PyTorch 2.10 or newer");
+  }
+  const Stream stream = current_stream(*api, region.program.device());
+
+  std::vector<Tensor> arguments;
+  arguments.reserve(inputs.size() + sizes.size());
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    arguments.push_back(view_exchanged(*api, inputs[index], stream, region.input_orders.at(index)));
+  }
+  for (const nb::handle size : sizes) {
+    arguments.push_back(stand_in(stream, nb::cast<std::int64_t>(size)));
+  }
+
+  std::vector<std::optional<Tensor>> results;
+  results.reserve(outputs.size());
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    results.emplace_back(
+        view_exchanged(*api, outputs[index], stream, region.output_orders.at(index)));
+  }
+
+  const auto allocate = [&](DType dtype, const Extents& shape) {
+    return allocate_exchanged(*api, stream, dtype, shape);
+  };
+  const nb::gil_scoped_release released;
+  region.program.call(arguments, {.stream = stream, .outputs = results, .allocate = allocate});
+}
+
+}  // namespace
+
+void bind_region(nb::module_& module) {
+  nb::class_<Region>(module, "Region", nb::is_weak_referenceable())
+      .def(nb::init<Program, Orders, Orders>(), "program"_a, "input_orders"_a, "output_orders"_a)
+      .def("run", &run);
+}
+
+}  // namespace braze::python

@@ -1,0 +1,38 @@
+"""Comparisons of compiled functions with eager PyTorch."""
+
+from contextlib import contextmanager
+
+import torch
+from torch._dynamo.utils import counters
+from torch.utils import _pytree
+
+
+def compiled(function, *, fallback=False):
+    options = {"fallback": fallback}
+    return torch.compile(function, backend="braze", dynamic=True, fullgraph=True, options=options)
+
+
+@contextmanager
+def count_traces():
+    before = counters["aot_autograd"]["total"]
+    yield lambda: counters["aot_autograd"]["total"] - before
+
+
+def assert_same_results(function, *arguments, fallback=False, **tolerances):
+    results = compiled(function, fallback=fallback)(*arguments)
+    torch.testing.assert_close(results, function(*arguments), equal_nan=True, **tolerances)
+
+
+def assert_same_gradients(function, *arguments, fallback=False, **tolerances):
+    """And results. Each is weighted at random, so that no error cancels."""
+    parameters = function.parameters() if isinstance(function, torch.nn.Module) else ()
+    leaves = [x for x in (*arguments, *parameters) if getattr(x, "requires_grad", False)]
+
+    def run(function):
+        results = _pytree.tree_leaves(function(*arguments))
+        torch.manual_seed(1)
+        weights = [torch.randn(y.shape, dtype=y.dtype, device=y.device) for y in results]
+        return results, torch.autograd.grad(results, leaves, weights, materialize_grads=True)
+
+    ours = run(compiled(function, fallback=fallback))
+    torch.testing.assert_close(ours, run(function), **tolerances)

@@ -1,0 +1,353 @@
+"""torch.compile(backend="braze") on small functions, beside eager PyTorch."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch._dynamo.exc import BackendCompilerFailed
+from torch.utils import _pytree
+from torch.utils.checkpoint import checkpoint
+
+import braze
+from braze._torch.operations.creation import philox
+from pytorch_support import assert_same_gradients, assert_same_results, compiled, count_traces
+from support import run_python
+
+
+def test_importing_braze_imports_no_framework():
+    frameworks = "{'torch', 'jax', 'cupy', 'onnx'}"
+    script = f"import sys, braze; print({frameworks} & set(sys.modules))"
+    assert run_python("-c", script).strip() == "set()"
+
+
+def test_new_sizes_need_no_trace_and_no_wait(on_device):
+    def function(x, w):
+        return F.rms_norm(x, x.shape[-1:], w).softmax(-1)
+
+    ours = compiled(function)
+    ours(torch.randn(5, 24), torch.randn(24))
+    waits = braze.stats().compile_waits
+    with count_traces() as traces:
+        for rows, width in [(2, 3), (33, 1000), (7, 7), (300, 17)]:
+            x, w = torch.randn(rows, width), torch.randn(width)
+            torch.testing.assert_close(ours(x, w), function(x, w))
+    assert (traces(), braze.stats().compile_waits) == (0, waits)
+
+
+def test_a_graph_with_products_is_one_program(on_device):
+    layers = [
+        torch.nn.Linear(8, 16),
+        torch.nn.GELU(),
+        torch.nn.Linear(16, 8),
+        torch.nn.LayerNorm(8),
+    ]
+    model, x = torch.nn.Sequential(*layers), torch.randn(3, 5, 8)
+    explanation = braze.explain(model, x)
+    assert (explanation.graphs, explanation.programs, explanation.fallbacks) == (2, 2, {})
+    assert_same_gradients(model, x)
+
+
+LAYOUTS = {
+    "contiguous": lambda x: x,
+    "channels last": lambda x: x.contiguous(memory_format=torch.channels_last),
+    "transposed": lambda x: x.transpose(0, 3),
+    "with gaps": lambda x: x[1:, ::2, :, 1:],
+    "broadcast": lambda x: x[:, :1].expand(x.shape),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_results_have_eagers_strides(on_device, layout):
+    def function(x):
+        y = (x * 2).tanh()
+        return y, y.sum(1), y.permute(2, 0, 1, 3)[1:], torch.cat([y, y], 1), y.flatten(1)
+
+    assert_same_results(function, LAYOUTS[layout](torch.randn(3, 4, 5, 6)), check_stride=True)
+
+
+def test_channels_last_costs_no_more_kernels(on_device):
+    def launches(x):
+        function = compiled(lambda x, w: (x * w[:, None, None]).relu().mean((2, 3)))
+        function(x, w)
+        before = braze.stats().launches
+        function(x, w)
+        return braze.stats().launches - before
+
+    x, w = torch.randn(3, 16, 5, 6), torch.randn(16)
+    assert launches(LAYOUTS["channels last"](x)) == launches(x) == 1
+
+
+def test_results_alias_as_in_eager(on_device):
+    def function(x):
+        y = x + 1
+        return x[1:], y, y.t(), x.clone()
+
+    x = torch.randn(3, 4)
+    part, y, turned, copy = compiled(function)(x)
+    assert (part.data_ptr(), turned.data_ptr()) == (x[1:].data_ptr(), y.data_ptr())
+    assert copy.data_ptr() != x.data_ptr() and torch.equal(copy, x)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda x, y: x.mul_(2).add_(y),
+        lambda x, y: x.copy_(x.t() + y),
+        lambda x, y: x[1:].sub_(x[:-1].clone()),
+        lambda x, y: x.div_(x.abs().sum(0)),
+        lambda x, y: (x @ y, x.zero_()),
+        lambda x, y: (old := x.clone(), x.copy_(y), y.copy_(old)),
+        lambda x, y: (x.add_(1), x.cumsum(0), y.add_(x.flip(0))),
+    ],
+)
+def test_inputs_are_updated_in_place(on_device, update):
+    ours = [torch.randn(70, 70), torch.randn(70, 70)]
+    theirs = [x.clone() for x in ours]
+    torch.testing.assert_close(compiled(update, fallback=True)(*ours), update(*theirs))
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_an_update_in_place_needs_no_second_tensor(on_device):
+    update, x = compiled(lambda x, y: x.mul_(y).add_(1)), torch.randn(1 << 16)
+    y = torch.randn_like(x)
+    update(x, y)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        update(x, y)
+    used = [max(e.cpu_memory_usage, e.device_memory_usage) for e in profile.events()]
+    assert max(used) < x.nbytes
+
+
+def test_numbers_are_arguments(on_device):
+    def function(x, scale, shift):
+        return x * scale + shift + x.shape[0], x.new_ones(int(1.5 * x.shape[0])) / x.shape[0] ** 0.5
+
+    ours = compiled(function)
+    ours(torch.randn(6), 0.25, 3)
+    waits = braze.stats().compile_waits
+    with count_traces() as traces:
+        for arguments in [(torch.randn(9), -1e-30, -7), (torch.randn(40), 2.5, 2**40)]:
+            torch.testing.assert_close(ours(*arguments), function(*arguments))
+    assert (traces(), braze.stats().compile_waits) == (0, waits)
+
+
+def test_sizes_of_0_and_1_reuse_the_kernels(on_device):
+    def function(x, y):
+        return (x * y).softmax(-1)
+
+    ours = compiled(function)
+    ours(torch.randn(5, 8), torch.randn(8))
+    waits = braze.stats().compile_waits
+    for rows, width in [(1, 8), (0, 8), (5, 1)]:
+        x, y = torch.randn(rows, width), torch.randn(width)
+        torch.testing.assert_close(ours(x, y), function(x, y))
+    assert braze.stats().compile_waits == waits
+
+
+def test_sizes_that_were_equal_by_chance_reuse_the_kernels(on_device):
+    def function(x, y):
+        return (x * y).softmax(-1)
+
+    ours = compiled(function)
+    ours(torch.randn(8, 8), torch.randn(8))
+    waits = braze.stats().compile_waits
+    x, y = torch.randn(5, 8), torch.randn(8)
+    torch.testing.assert_close(ours(x, y), function(x, y))
+    assert braze.stats().compile_waits == waits
+
+
+def test_backward_takes_expressions_and_sizes_that_depend_on_data(on_device):
+    def function(x, unused):
+        chosen = x[x[:, 0] > 0]
+        return torch.cat([x, x]).view(-1)[::3].sin().sum() + chosen.cos().sum() * x.shape[0]
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        for rows in (6, 9):
+            x, unused = (torch.randn(rows, 4, requires_grad=True) for _ in range(2))
+            assert_same_gradients(function, x, unused, fallback=True)
+
+
+def test_a_number_from_a_tensor_is_used_in_the_graph(on_device):
+    def function(x, count):
+        n = (count + 1).item()
+        torch._check(n >= 0)
+        return x.sum() * torch.arange(n) + x.max().item()
+
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        assert_same_results(function, torch.randn(5), torch.tensor(3))
+
+
+def test_autocast_picks_eagers_types(on_device):
+    def function(x, w):
+        with torch.autocast(on_device.type, torch.bfloat16):
+            y = F.linear(x, w).relu()
+            return y, F.mse_loss(y, x)
+
+    x, w = torch.randn(5, 8, requires_grad=True), torch.randn(8, 8, requires_grad=True)
+    assert_same_gradients(function, x, w, rtol=0.02, atol=0.02)
+
+
+def test_philox_gives_its_published_answers():
+    counters = torch.tensor([[0, 0, 0], [2**32 - 1] * 3, [0x243F6A88, 0x85A308D3, 0x13198A2E]])
+    words = braze.jit(philox)(*counters.T.to(torch.uint32))
+    answers = [[0xFF1DAE59, 0x2C3F628B, 0xDD7CE038], [0x6CD10DF2, 0xAB4FD7AD, 0xF62A4C12]]
+    assert [word.tolist() for word in words] == answers
+
+
+def test_dropout_follows_the_generator(on_device):
+    function = compiled(lambda x: (F.dropout(x, 0.25), F.dropout(x, 0.25)))
+    x = torch.ones(400, 250, requires_grad=True)
+    torch.manual_seed(1)
+    (first, second), (later, _) = function(x), function(x)
+    torch.manual_seed(1)
+    assert torch.equal(function(x)[0], first)
+
+    torch.testing.assert_close(first.unique(), torch.tensor([0, 4 / 3]))
+    torch.testing.assert_close(torch.autograd.grad(first.sum(), x)[0], first)
+    # Masks agree with each other, and with themselves one step on, as independent ones would.
+    assert (first == 0).float().mean().item() == pytest.approx(0.25, abs=0.01)
+    for other in (second, later, first.roll(1, 0), first.roll(1, 1)):
+        assert ((first == 0) & (other == 0)).float().mean() == pytest.approx(0.0625, abs=0.005)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+def test_random_numbers_have_their_distributions(on_device, dtype):
+    x = torch.empty(200_000, dtype=dtype)
+    uniform, normal = compiled(lambda x: (torch.rand_like(x), torch.randn_like(x)))(x)
+    assert uniform.min() >= 0 and uniform.max() < 1
+    figures = [*torch.var_mean(uniform.double()), *torch.var_mean(normal.double())]
+    assert [each.item() for each in figures] == pytest.approx([1 / 12, 0.5, 1, 0], abs=0.015)
+
+
+def test_checkpointed_dropout_repeats_its_mask(on_device):
+    def function(x):
+        return checkpoint(lambda x: F.dropout(x * x, 0.5), x, use_reentrant=False)
+
+    x = torch.ones(1000, requires_grad=True)
+    y = compiled(function, fallback=True)(x)
+    assert 400 < y.count_nonzero() < 600
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y)
+
+
+def test_adamw_steps_as_in_eager(on_device):
+    ours = [torch.randn(shape, requires_grad=True) for shape in [(5, 3), (7,)]]
+    theirs = [x.detach().clone().requires_grad_() for x in ours]
+    optimizers = [torch.optim.AdamW(each, lr=0.1, foreach=True) for each in (ours, theirs)]
+    step = torch.compile(optimizers[0].step, backend="braze", options={"fallback": False})
+
+    before = braze.stats().launches
+    for _ in range(3):
+        for mine, other in zip(ours, theirs, strict=True):
+            mine.grad = torch.randn_like(mine)
+            other.grad = mine.grad.clone()
+        step()
+        optimizers[1].step()
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
+    assert braze.stats().launches > before
+
+
+def rotate(x, angles):
+    pairs = torch.view_as_complex((x * 2).reshape(*x.shape[:-1], -1, 2))
+    return torch.view_as_real(pairs * torch.polar(torch.ones_like(angles), angles)).flatten(-2) + 1
+
+
+def test_complex_numbers_fall_back(on_device):
+    x, angles = torch.randn(3, 8, requires_grad=True), torch.randn(3, 4)
+    assert_same_gradients(rotate, x, angles, fallback=True)
+
+
+def test_what_falls_back_is_listed_or_refused():
+    def function(x):
+        return (x + 1).cumsum(0).sin().sort().values.cumsum(0)
+
+    explanation = braze.explain(function, torch.randn(5))
+    assert explanation.fallbacks == {"aten.cumsum.default": 2, "aten.sort.default": 1}
+    assert "2  aten.cumsum.default" in str(explanation)
+    assert braze.explain(function, torch.randn(5)) == explanation
+    with pytest.raises(BackendCompilerFailed, match=r"aten\.cumsum\.default, aten\.sort\.default"):
+        compiled(function)(torch.randn(5))
+
+
+@pytest.mark.parametrize("settings", [{"options": {"fallbak": False}}, {"mode": "max-autotune"}])
+def test_an_unknown_setting_is_named(settings):
+    with pytest.raises(BackendCompilerFailed, match=r"fallbak|max-autotune"):
+        torch.compile(lambda x: x + 1, backend="braze", **settings)(torch.ones(2))
+
+
+@torch.library.custom_op("braze_tests::triple", mutates_args=["calls"])
+def triple(x: torch.Tensor, calls: torch.Tensor) -> torch.Tensor:
+    calls += 1
+    return 3 * x
+
+
+triple.register_fake(lambda x, calls: torch.empty_like(x))
+
+
+def test_the_users_own_operations_always_run(on_device):
+    x, calls = torch.randn(5), torch.zeros(1)
+    torch.testing.assert_close(compiled(lambda x: triple(x + 1, calls).sin())(x), (3 * x + 3).sin())
+    assert calls.item() == 1
+
+
+def attend(query, key, value, mask):
+    return F.scaled_dot_product_attention(query * 2, key, value, mask).tanh()
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("fallback", [False, True])
+def test_attention_with_a_wholly_masked_row(on_device, training, fallback):
+    tensors = [torch.randn(2, 3, 16, 8, requires_grad=training) for _ in range(3)]
+    mask = torch.rand(16, 16) < 0.7
+    mask[2] = False
+    check = assert_same_gradients if training else assert_same_results
+    check(attend, *tensors, mask, fallback=fallback, rtol=1e-4, atol=1e-4)
+
+
+def test_causal_attention_with_shared_heads_is_compiled_on_request(on_device):
+    def function(*tensors):
+        return F.scaled_dot_product_attention(*tensors, is_causal=True, enable_gqa=True)
+
+    assert_same_results(function, torch.randn(2, 6, 5, 8), *torch.randn(2, 2, 3, 5, 8))
+
+
+def test_an_index_out_of_range_fails_by_the_next_call(on_device):
+    function, table = compiled(F.embedding), torch.randn(5, 3)
+    good = torch.tensor([0, 4, 2])
+    with pytest.raises(braze.Error, match="index 5 is out of range"):
+        function(torch.tensor([0, 5, 2]), table).cpu()
+        function(good, table)
+    assert torch.equal(function(good, table), table[good])
+
+
+def test_work_goes_on_the_current_stream(cuda):
+    function, x = compiled(lambda x: x * 2 + 1), torch.zeros(1000, device="cuda")
+    function(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        x += 1
+        assert function(x).sum().item() == 3000
+
+
+def test_a_call_is_captured_in_a_graph(cuda):
+    def function(x, w, scale):
+        return (x @ w).relu() @ w * scale, F.dropout(torch.ones_like(x))
+
+    ours, (x, w) = compiled(function), torch.randn(2, 64, 64, device="cuda")
+    ours(x, w, 0.5)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        results = ours(x, w, 0.5)
+
+    seen = []
+    for _ in range(2):
+        x.normal_()
+        graph.replay()
+        seen.append(_pytree.tree_map(torch.clone, results))
+        torch.testing.assert_close(results[0], function(x, w, 0.5)[0], rtol=1e-4, atol=1e-3)
+    assert not torch.equal(seen[0][1], seen[1][1])
+
+
+def test_a_graph_spans_the_host_and_a_gpu(cuda):
+    def function(x, y, scale):
+        return ((x + 1).cuda() * y * (scale * 2)).cpu().sin()
+
+    arguments = (torch.randn(5), torch.randn(5, device="cuda"), torch.tensor(1.5))
+    assert_same_results(function, *arguments, fallback=True)

@@ -22,7 +22,7 @@ CLIENT_FOLDERS = ("include", "python", "tools", "benchmarks", "examples")
 DEVICE_FREE_LAYERS = {"loops", "codegen", "schedule", "fusion", "compiler"}
 TARGET_HEADER = Path("src/device/target.h")
 # The other public headers declare the classes that the api layers build from all below them.
-BASIC_PUBLIC_HEADERS = {"error.h", "dtype.h", "options.h"}
+BASIC_PUBLIC_HEADERS = {"error.h", "dtype.h", "options.h", "opencl_facts.h"}
 
 
 def read_layers(path: Path) -> Layers:

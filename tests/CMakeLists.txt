@@ -34,6 +34,9 @@ file(GLOB llvm_folders /usr/lib/llvm-1[6-9] /usr/lib/llvm-2[0-9])
 find_path(BRAZE_LLVM_HEADERS llvm-c/Core.h HINTS ${llvm_folders} PATH_SUFFIXES include REQUIRED)
 target_include_directories(test_drivers_cpu SYSTEM PRIVATE ${BRAZE_LLVM_HEADERS})
 
+braze_test(drivers/opencl LINKS braze_api_jit)
+add_subdirectory(drivers/opencl/stand_in)
+
 braze_test(jit)
 braze_test(api/jit)
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
+#include <string_view>
 
 namespace braze {
 
@@ -25,6 +27,8 @@ struct Options {
   int threads = 0;                                    ///< BRAZE_THREADS; 0 is one for each core.
   bool log = false;                                   ///< BRAZE_LOG: report on standard error.
   std::string dump;                                   ///< BRAZE_DUMP: a folder for every stage.
+  /// If set, it gets each line of the log instead of standard error, on any thread, whatever `log`.
+  std::function<void(std::string_view line)> log_to;
 };
 
 /// The current settings. Throws if an environment variable holds a value that makes no sense.

@@ -10,7 +10,9 @@
 namespace braze {
 
 void log_line(std::string_view line) {
-  if (options().log) {
+  if (const Options settings = options(); settings.log_to) {
+    settings.log_to(line);
+  } else if (settings.log) {
     std::fputs(braze::format("braze: {}\n", line).c_str(), stderr);
   }
 }

@@ -6,7 +6,7 @@
 
 namespace braze {
 
-/// Writes one line to standard error, if logging is on.
+/// Writes one line to the caller's function, or else to standard error if logging is on.
 void log_line(std::string_view line);
 
 /// Whether there is a dump folder. Ask before making text that only a dump needs.

@@ -13,7 +13,7 @@ std::string emit(const loops::Kernel& kernel, const device::Target& target) {
     case device::Dialect::cuda:
       return c::emit(kernel, target, c::cuda());
     case device::Dialect::opencl:
-      return c::emit(kernel, target, c::opencl());
+      return c::emit(kernel, target, c::opencl(target.name));
   }
   unreachable();
 }

@@ -45,9 +45,9 @@ Target nvidia(int capability, int units, int unit_threads, int block_shared_kib,
   return target;
 }
 
-/// A modest OpenCL 1.2 GPU.
-Target opencl() {
-  return {.name = "opencl",
+/// A modest OpenCL 1.2 GPU, or one whose vendor's extensions give it sub-groups of a known size.
+Target opencl(const char* name, int warp_size) {
+  return {.name = name,
           .dialect = Dialect::opencl,
           .compute_units = 16,
           .max_unit_threads = 1024,
@@ -55,6 +55,7 @@ Target opencl() {
           .max_block_threads = 256,
           .max_block = {256, 256, 256},
           .max_grid = {INT32_MAX / 256, 65535, 65535},
+          .warp_size = warp_size,
           .block_shared_bytes = 32 * kib,
           .unit_shared_bytes = 32 * kib,
           .cache_bytes = kib * kib,
@@ -75,7 +76,9 @@ Target named_target(std::string_view name) {
       nvidia(89, 142, 1536, 99, 96),
       nvidia(90, 132, 2048, 227, 50),
       nvidia(100, 148, 2048, 227, 126),
-      opencl(),
+      opencl("opencl", 1),
+      opencl("opencl-intel", 16),
+      opencl("opencl-nvidia", 32),
   };
 
   for (const Target& target : targets) {

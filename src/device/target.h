@@ -27,6 +27,8 @@ struct Target {
 
   /// A CPU's blocks have one thread.
   int max_block_threads = 1;
+  /// For a launch that names no block. 256 divides every desktop GPU's threads per multiprocessor.
+  int usual_block_threads = 256;
   std::array<std::int64_t, 3> max_block = {1, 1, 1};
   std::array<std::int64_t, 3> max_grid = {INT64_MAX, 1, 1};
   int max_cluster_blocks = 1;

@@ -107,6 +107,15 @@ class Context::Modules {
     return slots_[key];
   }
 
+  void unload() {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [key, slot] : slots_) {
+      const std::scoped_lock slot_lock(slot.mutex);
+      slot.loaded.reset();
+      slot.kernels.clear();
+    }
+  }
+
  private:
   std::mutex mutex_;
   std::map<std::string, Slot> slots_;
@@ -116,6 +125,11 @@ Context::Context(std::unique_ptr<device::Device> device)
     : device_(std::move(device)), modules_(std::make_unique<Modules>()) {}
 
 Context::~Context() = default;
+
+void Context::unload() {
+  const ForkGuard guard;
+  modules_->unload();
+}
 
 Compiled Context::compile(const device::Source& source, const std::string& entry) {
   const ForkGuard guard;

@@ -34,6 +34,10 @@ class Context {
   }
   Compiled compile(const device::Source& source, const std::string& entry);
 
+  /// Forgets the modules in memory; kernels that are in use stay valid. Only for a device that
+  /// itself keeps what its queued work needs.
+  void unload();
+
  private:
   class Modules;
 

@@ -10,10 +10,11 @@
 #include <cstdio>
 #include <ctime>
 #include <filesystem>
+#include <map>
 #include <tuple>
 
+#include "base/error.h"
 #include "base/fork_guard.h"
-#include "base/format.h"
 #include "base/log.h"
 #include "braze/options.h"
 #include "jit/digest.h"
@@ -147,6 +148,21 @@ std::string folder_below(const std::string& root) {
   return root.empty() ? "" : braze::format("{}/v{}-user{}", root, format_version, geteuid());
 }
 
+/// An export is this line, and then one record in which each key is followed by its entry.
+std::string export_header() {
+  return braze::format("braze cache {}\n", format_version);
+}
+
+struct Imported {
+  std::mutex mutex;
+  std::map<std::string, std::string> entries;
+};
+
+Imported& imported() {
+  static auto* const instance = new Imported;
+  return *instance;
+}
+
 }  // namespace
 
 DiskCache::DiskCache(const std::string& root, std::uint64_t capacity)
@@ -174,6 +190,17 @@ std::string DiskCache::path(const std::string& key) const {
 }
 
 std::optional<DiskCache::Record> DiskCache::find(const std::string& key) const {
+  if (std::optional<Record> record = read_entry(key)) {
+    return record;
+  }
+
+  const ForkGuard guard;
+  const std::scoped_lock lock(imported().mutex);
+  const auto found = imported().entries.find(key);
+  return found != imported().entries.end() ? decode(key, found->second) : std::nullopt;
+}
+
+std::optional<DiskCache::Record> DiskCache::read_entry(const std::string& key) const {
   if (!enabled()) {
     return std::nullopt;
   }
@@ -249,6 +276,38 @@ DiskCache::Usage DiskCache::clear() const {
     }
   }
   return removed;
+}
+
+std::string DiskCache::exported() const {
+  std::vector<Entry> entries = list_entries(folder_);
+  std::ranges::sort(entries, {}, &Entry::path);
+
+  Record fields;
+  for (const Entry& entry : entries) {
+    const std::string key = entry.path.stem();
+    if (const std::optional<Record> record = read_entry(key)) {
+      fields.insert(fields.end(), {key, encode(key, *record)});
+    }
+  }
+  return export_header() + encode(export_header(), fields);
+}
+
+std::uint64_t DiskCache::import(std::string_view exported) {
+  const std::string header = export_header();
+  if (!exported.starts_with(header)) {
+    fail_argument("cannot import the cache: it is not an export in format {}", format_version);
+  }
+  std::optional<Record> fields = decode(header, exported.substr(header.size()));
+  if (!fields || fields->size() % 2 != 0) {
+    fail_argument("cannot import the cache: it is damaged or cut short");
+  }
+
+  const ForkGuard guard;
+  const std::scoped_lock lock(imported().mutex);
+  for (std::size_t i = 0; i < fields->size(); i += 2) {
+    imported().entries[(*fields)[i]] = std::move((*fields)[i + 1]);
+  }
+  return fields->size() / 2;
 }
 
 }  // namespace braze::jit

@@ -11,6 +11,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace braze::jit {
@@ -42,9 +43,15 @@ class DiskCache {
   /// Removes every entry, and no other file. Returns what it removed.
   Usage clear() const;
 
+  /// All that is in the folder, in one string.
+  std::string exported() const;
+  /// From now on, every cache finds these entries too. Unlike the rest, this throws on bad bytes.
+  static std::uint64_t import(std::string_view exported);
+
  private:
   bool enabled() const { return !folder_.empty() && capacity_ > 0; }
   std::string path(const std::string& key) const;
+  std::optional<Record> read_entry(const std::string& key) const;
   void make_room(std::uint64_t written);
 
   std::string folder_;

@@ -13,8 +13,6 @@ using std::int64_t;
 
 constexpr std::string_view axis_names = "xyz";
 
-/// Divides every GPU's threads per multiprocessor, and is the usual default of other runtimes.
-constexpr int64_t usual_block_threads = 256;
 /// 32 neighbouring threads with 4 bytes each fill a 128-byte line.
 constexpr int64_t coalesced_threads = 32;
 
@@ -66,7 +64,7 @@ Triple choose_block(const Target& target, const FunctionFacts& kernel, const Wor
     }
   }
 
-  const int64_t usual = std::min(usual_block_threads, limit);
+  const int64_t usual = std::min<int64_t>(target.usual_block_threads, limit);
   grow(0, std::min(threads[0], coalesced_threads), usual);
   grow(1, threads[1], usual);
   grow(2, threads[2], usual);

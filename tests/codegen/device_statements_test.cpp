@@ -143,7 +143,7 @@ TEST_P(Statements, ShuffleEveryTypeWhereThereAreWarps) {
   const std::vector<Elements> before = buffers;
   DeviceKernel(*device_, shuffle_kernel())(buffers);
   for (std::size_t i = 0; i < 64 * buffers.size(); ++i) {
-    EXPECT_EQ(buffers[i / 64][i % 64].bits(), before[i / 64][i % 64 ^ 17].bits()) << i;
+    EXPECT_EQ(buffers[i / 64][i % 64].bits(), before[i / 64][i % 64 ^ 13].bits()) << i;
   }
 }
 

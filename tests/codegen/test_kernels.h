@@ -112,7 +112,7 @@ inline loops::Kernel shuffle_kernel() {
   for (const DType type : all_dtypes) {
     head += format("global x_{0}: {0}\n", type);
     body += format(
-        "let a_{0}: {0} = load x_{0}[$thread] let b_{0}: {0} = shuffle(a_{0}, 17)\n"
+        "let a_{0}: {0} = load x_{0}[$thread] let b_{0}: {0} = shuffle(a_{0}, 13)\n"
         "store x_{0}[$thread] = b_{0}\n",
         type);
   }

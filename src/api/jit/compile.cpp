@@ -64,6 +64,8 @@ Kernels::iterator find_kernel(Kernels& kernels, const Device& device, const std:
   return found;
 }
 
+}  // namespace
+
 device::Source make_source(const Device& device, std::string name, const std::string& text,
                            const std::string& entry, const CompileOptions& options) {
   if (entry.empty() || entry.find_first_of(std::string_view("\0\r\n", 3)) != std::string::npos) {
@@ -88,8 +90,6 @@ device::Source make_source(const Device& device, std::string name, const std::st
   }
   return source;
 }
-
-}  // namespace
 
 std::string define_option(const std::string& macro, const std::string& value) {
   if (!is_identifier(macro)) {

@@ -25,6 +25,10 @@ struct Kernel::State {
 /// "-Dmacro=value". Throws if the macro is no identifier.
 std::string define_option(const std::string& macro, const std::string& value);
 
+/// The source that the user's text and options make on that device.
+device::Source make_source(const Device& device, std::string name, const std::string& text,
+                           const std::string& entry, const CompileOptions& options);
+
 Kernel compile_source(const Device& device, device::Source source, const std::string& entry);
 
 /// Throws if they do not fit the kernel's parameters, or a tensor is on another device.

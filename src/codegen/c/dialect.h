@@ -44,6 +44,7 @@ struct Dialect {
 };
 
 const Dialect& cuda();
-const Dialect& opencl();
+/// The name of the target says whose sub-groups it has, if any.
+const Dialect& opencl(std::string_view target);
 
 }  // namespace braze::codegen::c

@@ -1,11 +1,13 @@
-// OpenCL C 1.2, with no extension but cl_khr_fp64 where a kernel uses f64.
+// OpenCL C 1.2, with no extension but cl_khr_fp64 where a kernel uses f64, and a vendor's
+// sub-groups where the target has them.
 
 #include "codegen/c/dialect.h"
 
 namespace braze::codegen::c {
+namespace {
 
-const Dialect& opencl() {
-  static const Dialect dialect = {
+Dialect portable() {
+  return {
       .function_qualifiers = "static inline",
       .entry_point = "__kernel __attribute__((reqd_work_group_size($0, 1, 1))) void",
       .global_qualifier = "__global ",
@@ -39,7 +41,49 @@ const Dialect& opencl() {
   return y;
 })"},
       }};
+}
+
+Dialect intel() {
+  Dialect dialect = portable();
+  dialect.entry_point =
+      "__kernel __attribute__((reqd_work_group_size($0, 1, 1), intel_reqd_sub_group_size(16))) "
+      "void";
+  dialect.shuffle = "intel_sub_group_shuffle_xor($0, $1u)";
   return dialect;
+}
+
+/// NVIDIA's compiler has no sub-group functions, but takes PTX.
+Dialect nvidia() {
+  Dialect dialect = portable();
+  dialect.shuffle = "shuffle_$T($0, $1)";
+  const std::vector<Helper> shuffles = {
+      {"shuffle_word", R"(DEVICE u32 shuffle_word(u32 x, int mask) {
+  u32 y;
+  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(y) : "r"(x), "r"(mask));
+  return y;
+})"},
+      {"shuffle_f32",
+       "DEVICE f32 shuffle_f32(f32 x, int mask) { return as_float(shuffle_word(as_uint(x), mask)); "
+       "}"},
+      {"shuffle_u64", R"(DEVICE u64 shuffle_u64(u64 x, int mask) {
+  return upsample(shuffle_word(x >> 32, mask), shuffle_word(x, mask));
+})"},
+      {"shuffle_i64", "DEVICE i64 shuffle_i64(i64 x, int mask) { return shuffle_u64(x, mask); }"},
+      {"shuffle_f64",
+       "DEVICE f64 shuffle_f64(f64 x, int mask) { return as_double(shuffle_u64(as_ulong(x), "
+       "mask)); }"},
+      {"shuffle_T", "DEVICE u32 shuffle_$T(u32 x, int mask) { return shuffle_word(x, mask); }"}};
+  dialect.helpers.insert(dialect.helpers.end(), shuffles.begin(), shuffles.end());
+  return dialect;
+}
+
+}  // namespace
+
+const Dialect& opencl(std::string_view target) {
+  static const Dialect plain = portable();
+  static const Dialect with_intel = intel();
+  static const Dialect with_nvidia = nvidia();
+  return target == "opencl-intel" ? with_intel : target == "opencl-nvidia" ? with_nvidia : plain;
 }
 
 }  // namespace braze::codegen::c

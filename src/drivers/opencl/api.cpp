@@ -1,6 +1,5 @@
 #include "drivers/opencl/api.h"
 
-#include <CL/cl_ext.h>
 #include <pthread.h>
 
 #include <utility>
@@ -74,19 +73,41 @@ constexpr std::pair<cl_int, const char*> status_names[] = {
     BRAZE_STATUS(CL_INVALID_COMPILER_OPTIONS),
     BRAZE_STATUS(CL_INVALID_LINKER_OPTIONS),
     BRAZE_STATUS(CL_INVALID_DEVICE_PARTITION_COUNT),
+    BRAZE_STATUS(CL_INVALID_PIPE_SIZE),
+    BRAZE_STATUS(CL_INVALID_DEVICE_QUEUE),
+    BRAZE_STATUS(CL_INVALID_SPEC_ID),
+    BRAZE_STATUS(CL_MAX_SIZE_RESTRICTION_EXCEEDED),
     BRAZE_STATUS(CL_PLATFORM_NOT_FOUND_KHR)};
 #undef BRAZE_STATUS
 
 /// Set only while the child of a fork has a single thread.
 bool lost_to_fork = false;
 
+std::vector<std::string> loader_names() {
+  std::vector<std::string> names = {"libOpenCL.so.1", "libOpenCL.so"};
+#ifdef __ANDROID__
+  // Android has no loader of its own: each vendor puts the functions in a library of its choosing.
+  const char* lib = sizeof(void*) == 8 ? "lib64" : "lib";
+  names.insert(names.end(), {"libGLES_mali.so", "libmali.so"});
+  for (const char* root : {"/vendor", "/system/vendor", "/system"}) {
+    for (const char* file : {"libOpenCL.so", "egl/libGLES_mali.so", "libPVROCL.so"}) {
+      names.push_back(braze::format("{}/{}/{}", root, lib, file));
+    }
+  }
+#endif
+  return names;
+}
+
 Api open_loader() {
-  const SharedLibrary library("the OpenCL loader (Debian's ocl-icd-libopencl1)",
-                              {"libOpenCL.so.1", "libOpenCL.so"});
+  const SharedLibrary library("the OpenCL loader (Debian's ocl-icd-libopencl1)", loader_names());
   Api functions;
 #define BRAZE_BIND(name) library.bind(functions.name, #name);
   BRAZE_OPENCL_FUNCTIONS(BRAZE_BIND)
 #undef BRAZE_BIND
+#define BRAZE_FIND(name) \
+  functions.name = reinterpret_cast<decltype(Api::name)>(library.find(#name));
+  BRAZE_OPENCL_LATER_FUNCTIONS(BRAZE_FIND)
+#undef BRAZE_FIND
 
   pthread_atfork(nullptr, nullptr, [] { lost_to_fork = true; });
   return functions;
@@ -101,6 +122,9 @@ ErrorKind kind_of(cl_int status) {
     case CL_COMPILER_NOT_AVAILABLE:
     case CL_LINKER_NOT_AVAILABLE:
       return ErrorKind::unavailable;
+    case CL_PROFILING_INFO_NOT_AVAILABLE:
+    case CL_IMAGE_FORMAT_NOT_SUPPORTED:
+      return ErrorKind::unsupported;
     case CL_INVALID_VALUE:
     case CL_INVALID_MEM_OBJECT:
     case CL_INVALID_ARG_VALUE:
@@ -134,6 +158,10 @@ const Api& api() {
   return functions;
 }
 
+bool is_lost_to_fork() {
+  return lost_to_fork;
+}
+
 std::string status_name(cl_int status) {
   for (const auto& [code, name] : status_names) {
     if (code == status) {
@@ -147,6 +175,21 @@ void check(cl_int status, std::string_view call) {
   if (status != CL_SUCCESS) {
     fail(kind_of(status), "{} failed with {}", call, status_name(status));
   }
+}
+
+Owned<cl_context> retain(cl_context context) {
+  BRAZE_CL_CALL(clRetainContext, context);
+  return Owned<cl_context>(context);
+}
+
+Owned<cl_command_queue> retain(cl_command_queue queue) {
+  BRAZE_CL_CALL(clRetainCommandQueue, queue);
+  return Owned<cl_command_queue>(queue);
+}
+
+Owned<cl_mem> retain(cl_mem memory) {
+  BRAZE_CL_CALL(clRetainMemObject, memory);
+  return Owned<cl_mem>(memory);
 }
 
 void Release::operator()(cl_context context) const {

@@ -1,8 +1,10 @@
 // The OpenCL loader's functions, its errors, and ownership of its objects.
 #pragma once
 
-#define CL_TARGET_OPENCL_VERSION 120
+#define CL_TARGET_OPENCL_VERSION 300
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include <CL/cl.h>
+#include <CL/cl_ext.h>
 
 #include <memory>
 #include <string>
@@ -10,44 +12,7 @@
 #include <type_traits>
 #include <vector>
 
-#define BRAZE_OPENCL_FUNCTIONS(X) \
-  X(clGetPlatformIDs)             \
-  X(clGetPlatformInfo)            \
-  X(clGetDeviceIDs)               \
-  X(clGetDeviceInfo)              \
-  X(clCreateContext)              \
-  X(clReleaseContext)             \
-  X(clCreateCommandQueue)         \
-  X(clReleaseCommandQueue)        \
-  X(clFlush)                      \
-  X(clFinish)                     \
-  X(clCreateBuffer)               \
-  X(clCreateSubBuffer)            \
-  X(clReleaseMemObject)           \
-  X(clCreateProgramWithSource)    \
-  X(clCreateProgramWithBinary)    \
-  X(clBuildProgram)               \
-  X(clCompileProgram)             \
-  X(clLinkProgram)                \
-  X(clGetProgramInfo)             \
-  X(clGetProgramBuildInfo)        \
-  X(clReleaseProgram)             \
-  X(clCreateKernel)               \
-  X(clGetKernelInfo)              \
-  X(clGetKernelArgInfo)           \
-  X(clGetKernelWorkGroupInfo)     \
-  X(clSetKernelArg)               \
-  X(clReleaseKernel)              \
-  X(clEnqueueNDRangeKernel)       \
-  X(clEnqueueWriteBuffer)         \
-  X(clEnqueueReadBuffer)          \
-  X(clEnqueueCopyBuffer)          \
-  X(clEnqueueFillBuffer)          \
-  X(clEnqueueMarkerWithWaitList)  \
-  X(clEnqueueBarrierWithWaitList) \
-  X(clWaitForEvents)              \
-  X(clGetEventProfilingInfo)      \
-  X(clReleaseEvent)
+#include "drivers/opencl/functions.h"
 
 // These call the function `name`, and throw an error that names it if it fails.
 
@@ -63,12 +28,16 @@ namespace braze::opencl {
 struct Api {
 #define BRAZE_MEMBER(name) std::add_pointer_t<decltype(::name)> name = nullptr;
   BRAZE_OPENCL_FUNCTIONS(BRAZE_MEMBER)
+  BRAZE_OPENCL_LATER_FUNCTIONS(BRAZE_MEMBER)
 #undef BRAZE_MEMBER
 };
 
 /// Opens the loader. Throws `unavailable` if there is none, and in the child of a fork that came
 /// after its first use, where the vendors' threads are gone and a call would hang.
 const Api& api();
+
+/// Whether api() would throw because of a fork. Destructors must ask first.
+bool is_lost_to_fork();
 
 /// "CL_INVALID_VALUE".
 std::string status_name(cl_int status);
@@ -89,6 +58,11 @@ struct Release {
 /// OpenCL itself keeps an object for as long as other objects or queued work need it.
 template <typename Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Release>;
+
+/// One more reference to an object that someone else made.
+Owned<cl_context> retain(cl_context context);
+Owned<cl_command_queue> retain(cl_command_queue queue);
+Owned<cl_mem> retain(cl_mem memory);
 
 template <typename Handle, typename... Parameters, typename... Arguments>
 Owned<Handle> create(Handle (*function)(Parameters...), const char* call, Arguments... arguments) {

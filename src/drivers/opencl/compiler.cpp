@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "drivers/opencl/parameters.h"
 
 namespace braze::opencl {
 namespace {
@@ -67,20 +68,32 @@ Owned<cl_program> from_text(const Context& context, const std::string& text) {
   return BRAZE_CL_CREATE(clCreateProgramWithSource, context.handle(), 1, &start, nullptr);
 }
 
+Owned<cl_program> from_spirv(const Context& context, const device::Source& source) {
+  const Hardware& hardware = context.hardware();
+  if (!hardware.facts.has_spirv) {
+    fail(ErrorKind::unsupported, "{} does not take SPIR-V", hardware.name);
+  }
+
+  const auto function = hardware.facts.version >= 210 && api().clCreateProgramWithIL != nullptr
+                            ? api().clCreateProgramWithIL
+                            : hardware.extension_function<decltype(clCreateProgramWithIL)>(
+                                  "clCreateProgramWithILKHR");
+  cl_int status = CL_SUCCESS;
+  Owned<cl_program> program(
+      function(context.handle(), source.text.data(), source.text.size(), &status));
+  if (status != CL_SUCCESS) {
+    fail(ErrorKind::compile, "cannot compile {}: clCreateProgramWithIL failed with {}", source.name,
+         status_name(status));
+  }
+  return program;
+}
+
 std::string log_of(const Context& context, cl_program program) {
   if (program == nullptr) {
     return "";
   }
-  return BRAZE_CL_QUERY(std::string, clGetProgramBuildInfo, program, context.device(),
+  return BRAZE_CL_QUERY(std::string, clGetProgramBuildInfo, program, context.hardware().id,
                         CL_PROGRAM_BUILD_LOG);
-}
-
-std::string binary_of(cl_program program) {
-  std::string bytes(BRAZE_CL_QUERY(std::size_t, clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES),
-                    '\0');
-  char* start = bytes.data();
-  BRAZE_CL_CALL(clGetProgramInfo, program, CL_PROGRAM_BINARIES, sizeof start, &start, nullptr);
-  return bytes;
 }
 
 /// One source on its way to a binary.
@@ -90,7 +103,8 @@ class Build {
       : context_(context),
         source_(source),
         input_(source),
-        program_(from_text(context, input_.text)) {}
+        program_(is_spirv(source.text) ? from_spirv(context, source)
+                                       : from_text(context, input_.text)) {}
 
   device::Binary run() {
     // Only separate compilation takes headers from memory, and it is slower.
@@ -101,7 +115,7 @@ class Build {
       compile_with_headers();
       link();
     }
-    return {.bytes = binary_of(program_.get()), .log = log_};
+    return {.bytes = note_parameters(program_.get()) + binary_of(program_.get()), .log = log_};
   }
 
  private:
@@ -152,22 +166,33 @@ class Build {
 
 }  // namespace
 
-Compiler::Compiler(std::shared_ptr<const Context> context) : context_(std::move(context)) {
-  if (context_->fact<cl_bool>(CL_DEVICE_COMPILER_AVAILABLE) == CL_FALSE) {
-    fail(ErrorKind::unavailable, "the OpenCL driver of {} has no compiler", context_->name());
+Compiler::Compiler(SharedContext& context) : context_(context) {
+  const Hardware& hardware = context.hardware();
+  if (hardware.fact<cl_bool>(CL_DEVICE_COMPILER_AVAILABLE) == CL_FALSE) {
+    fail(ErrorKind::unavailable, "the OpenCL driver of {} has no compiler", hardware.name);
   }
-  identity_ = braze::format("{}; {}; {}; driver {}", describe(context_->platform()),
-                            context_->fact<std::string>(CL_DEVICE_NAME),
-                            context_->fact<std::string>(CL_DEVICE_VERSION),
-                            context_->fact<std::string>(CL_DRIVER_VERSION));
+  identity_ = braze::format("{}; {}; {}; driver {}", hardware.facts.platform, hardware.facts.name,
+                            hardware.fact<std::string>(CL_DEVICE_VERSION), hardware.facts.driver);
 }
 
 device::Binary Compiler::compile(const device::Source& source) {
-  return Build(*context_, source).run();
+  return Build(*context_.get(), source).run();
 }
 
-Owned<cl_program> load_program(const Context& context, const std::string& bytes) {
-  cl_device_id device = context.device();
+bool is_spirv(std::string_view bytes) {
+  return bytes.starts_with("\x03\x02\x23\x07");
+}
+
+std::string binary_of(cl_program program) {
+  std::string bytes(BRAZE_CL_QUERY(std::size_t, clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES),
+                    '\0');
+  char* start = bytes.data();
+  BRAZE_CL_CALL(clGetProgramInfo, program, CL_PROGRAM_BINARIES, sizeof start, &start, nullptr);
+  return bytes;
+}
+
+Owned<cl_program> load_program(const Context& context, std::string_view bytes) {
+  cl_device_id device = context.hardware().id;
   const std::size_t size = bytes.size();
   const auto* start = reinterpret_cast<const unsigned char*>(bytes.data());
 
@@ -176,13 +201,13 @@ Owned<cl_program> load_program(const Context& context, const std::string& bytes)
                                                             &start, nullptr, &status));
   if (status != CL_SUCCESS) {
     fail(ErrorKind::compile, "{} rejects the binary: clCreateProgramWithBinary failed with {}",
-         context.name(), status_name(status));
+         context.hardware().name, status_name(status));
   }
 
   status = api().clBuildProgram(program.get(), 0, nullptr, describe_parameters, nullptr, nullptr);
   if (status != CL_SUCCESS) {
     fail(ErrorKind::compile, "{} rejects the binary: clBuildProgram failed with {}:\n{}",
-         context.name(), status_name(status), log_of(context, program.get()));
+         context.hardware().name, status_name(status), log_of(context, program.get()));
   }
   return program;
 }

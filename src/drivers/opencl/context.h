@@ -1,46 +1,57 @@
-// Finding devices, and what there is to know about one.
+// A device's context, which lasts as long as anything uses it.
 #pragma once
 
-#include <string>
-#include <vector>
+#include <memory>
+#include <mutex>
 
-#include "device/target.h"
-#include "drivers/opencl/api.h"
+#include "drivers/opencl/hardware.h"
+#include "drivers/opencl/pool.h"
 
 namespace braze::opencl {
 
-/// Throws `unavailable` if there is none.
-std::vector<cl_platform_id> platforms();
-std::vector<cl_device_id> devices_of(cl_platform_id platform);
-
-/// Its name and version.
-std::string describe(cl_platform_id platform);
-
-/// One device, and the context that all its objects belong to. They each hold it by a shared_ptr.
+/// Memory, programs, events and queues each hold it by a shared_ptr.
 class Context {
  public:
-  /// `name` is Braze's: "opencl:0".
-  Context(cl_device_id device, std::string name);
+  Context(const Hardware& hardware, Owned<cl_context> handle);
 
+  const Hardware& hardware() const { return hardware_; }
   cl_context handle() const { return handle_.get(); }
-  cl_device_id device() const { return device_; }
-  const std::string& name() const { return name_; }
-  const device::Target& target() const { return target_; }
+  cl_command_queue default_queue() const { return default_queue_.get(); }
+  Pool& pool() const { return pool_; }
 
-  template <typename Answer>
-  Answer fact(cl_device_info which) const {
-    return BRAZE_CL_QUERY(Answer, clGetDeviceInfo, device_, which);
-  }
-
-  cl_platform_id platform() const { return fact<cl_platform_id>(CL_DEVICE_PLATFORM); }
+  /// In order, and able to time its work.
+  Owned<cl_command_queue> create_queue() const;
 
  private:
-  device::Target read_target() const;
-
-  cl_device_id device_;
-  std::string name_;
-  device::Target target_;
+  const Hardware& hardware_;
   Owned<cl_context> handle_;
+  Owned<cl_command_queue> default_queue_;
+  mutable Pool pool_;
+};
+
+/// Gives all who ask the same context. Any thread may use it.
+class SharedContext {
+ public:
+  explicit SharedContext(Hardware hardware) : hardware_(std::move(hardware)) {}
+
+  const Hardware& hardware() const { return hardware_; }
+
+  /// Makes one if there is none, and then keeps it until release(): a context takes some drivers
+  /// a large part of a second, so it must not end with every last tensor.
+  std::shared_ptr<const Context> get();
+  /// Null if there is none.
+  std::shared_ptr<const Context> find();
+  void release();
+
+  /// From now on get() gives this one, and never makes another.
+  void adopt(cl_context handle);
+
+ private:
+  Hardware hardware_;
+  std::mutex mutex_;
+  std::shared_ptr<const Context> kept_;
+  std::weak_ptr<const Context> current_;
+  bool adopts_ = false;
 };
 
 }  // namespace braze::opencl

@@ -1,62 +1,13 @@
 #include "drivers/opencl/driver.h"
 
 #include <algorithm>
-#include <mutex>
-#include <optional>
 
-#include "base/error.h"
-#include "base/fork_guard.h"
+#include "base/format.h"
 #include "device/try_library.h"
-#include "drivers/opencl/buffer.h"
-#include "drivers/opencl/compiler.h"
-#include "drivers/opencl/module.h"
-#include "drivers/opencl/stream.h"
+#include "drivers/opencl/accelerator.h"
 
 namespace braze::opencl {
 namespace {
-
-class Device final : public device::Device {
- public:
-  explicit Device(std::shared_ptr<const Context> context)
-      : context_(std::move(context)),
-        description_(context_->fact<std::string>(CL_DEVICE_NAME)),
-        default_stream_(make_stream(context_)) {}
-
-  const std::string& name() const override { return context_->name(); }
-  std::string description() const override { return description_; }
-  const device::Target& target() const override { return context_->target(); }
-
-  device::Compiler& compiler() override {
-    const ForkGuard guard;
-    const std::scoped_lock lock(mutex_);
-    return compiler_ ? *compiler_ : compiler_.emplace(context_);
-  }
-
-  std::shared_ptr<device::Module> load(const device::Binary& binary) override {
-    return load_module(context_, binary);
-  }
-
-  device::Stream& default_stream() override { return *default_stream_; }
-  std::shared_ptr<device::Stream> create_stream() override { return make_stream(context_); }
-
-  std::shared_ptr<device::Buffer> allocate(std::size_t bytes, device::Stream& /*stream*/) override {
-    return std::make_shared<Buffer>(context_, bytes);
-  }
-
-  std::shared_ptr<device::Buffer> wrap(void* /*address*/, std::size_t /*bytes*/,
-                                       std::shared_ptr<const void> /*owner*/) override {
-    fail(ErrorKind::unsupported, "{} cannot take memory by its address: its buffers have none",
-         name());
-  }
-
- private:
-  std::shared_ptr<const Context> context_;
-  std::string description_;
-  std::shared_ptr<device::Stream> default_stream_;
-
-  std::mutex mutex_;
-  std::optional<Compiler> compiler_;
-};
 
 std::vector<cl_device_id> all_devices() {
   std::vector<cl_device_id> devices;
@@ -77,8 +28,8 @@ class Driver final : public device::Driver {
   int device_count() override { return static_cast<int>(all_devices().size()); }
 
   std::unique_ptr<device::Device> open(int index) override {
-    return std::make_unique<Device>(
-        std::make_shared<Context>(all_devices().at(index), braze::format("opencl:{}", index)));
+    return std::make_unique<Accelerator>(
+        Hardware(all_devices().at(index), braze::format("opencl:{}", index)));
   }
 };
 

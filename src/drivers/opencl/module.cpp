@@ -4,8 +4,8 @@
 #include <array>
 
 #include "base/error.h"
-#include "drivers/opencl/buffer.h"
 #include "drivers/opencl/compiler.h"
+#include "drivers/opencl/memory.h"
 
 namespace braze::opencl {
 namespace {
@@ -14,8 +14,10 @@ using Extents = std::array<std::size_t, 3>;
 
 class Module final : public device::Module {
  public:
-  Module(std::shared_ptr<const Context> context, const std::string& bytes)
-      : context_(std::move(context)), program_(load_program(*context_, bytes)) {}
+  Module(std::shared_ptr<const Context> context, std::string_view bytes)
+      : context_(std::move(context)),
+        noted_(take_note(bytes)),
+        program_(load_program(*context_, bytes)) {}
 
   std::shared_ptr<device::Function> function(const std::string& name) override {
     cl_int status = CL_SUCCESS;
@@ -25,17 +27,19 @@ class Module final : public device::Module {
            BRAZE_CL_QUERY(std::string, clGetProgramInfo, program_.get(), CL_PROGRAM_KERNEL_NAMES));
     }
     check(status, "clCreateKernel");
-    return std::make_shared<Function>(context_, std::move(kernel), name);
+    auto parameters = noted_.contains(name) ? noted_.at(name) : read_parameters(kernel.get());
+    return std::make_shared<Function>(context_, std::move(kernel), name, std::move(parameters));
   }
 
  private:
   std::shared_ptr<const Context> context_;
+  NotedParameters noted_;
   Owned<cl_program> program_;
 };
 
 template <typename Answer>
 Answer group_fact(const Context& context, cl_kernel kernel, cl_kernel_work_group_info which) {
-  return BRAZE_CL_QUERY(Answer, clGetKernelWorkGroupInfo, kernel, context.device(), which);
+  return BRAZE_CL_QUERY(Answer, clGetKernelWorkGroupInfo, kernel, context.hardware().id, which);
 }
 
 std::string describe(const std::string& name, const device::LaunchShape& shape) {
@@ -51,29 +55,39 @@ std::shared_ptr<device::Module> load_module(std::shared_ptr<const Context> conte
 }
 
 Function::Function(std::shared_ptr<const Context> context, Owned<cl_kernel> kernel,
-                   std::string name)
+                   std::string name, std::vector<Parameter> parameters)
     : context_(std::move(context)),
       kernel_(std::move(kernel)),
       name_(std::move(name)),
-      parameters_(read_parameters()),
+      parameters_(std::move(parameters)),
       facts_(read_facts()) {}
 
-std::vector<Function::Parameter> Function::read_parameters() const {
-  std::vector<Parameter> parameters(
-      BRAZE_CL_QUERY(cl_uint, clGetKernelInfo, kernel_.get(), CL_KERNEL_NUM_ARGS),
-      Parameter::unknown);
+std::string Function::binary() const {
+  return binary_of(BRAZE_CL_QUERY(cl_program, clGetKernelInfo, kernel_.get(), CL_KERNEL_PROGRAM));
+}
 
-  // A driver need not tell them for a program that came from a binary.
-  for (cl_uint position = 0; position < parameters.size(); ++position) {
-    cl_kernel_arg_address_qualifier space = 0;
-    if (api().clGetKernelArgInfo(kernel_.get(), position, CL_KERNEL_ARG_ADDRESS_QUALIFIER,
-                                 sizeof space, &space, nullptr) == CL_SUCCESS) {
-      parameters[position] = space == CL_KERNEL_ARG_ADDRESS_PRIVATE ? Parameter::value
-                             : space == CL_KERNEL_ARG_ADDRESS_LOCAL ? Parameter::shared
-                                                                    : Parameter::buffer;
-    }
+int Function::sub_group_size(const std::array<std::int64_t, 3>& block) const {
+  const Hardware& hardware = context_->hardware();
+  if (hardware.target.name == "opencl-nvidia") {
+    return hardware.target.warp_size;
   }
-  return parameters;
+
+  auto function = api().clGetKernelSubGroupInfo;
+  if (function == nullptr || hardware.facts.version < 210 ||
+      hardware.fact<cl_uint>(CL_DEVICE_MAX_NUM_SUB_GROUPS) == 0) {
+    if (!hardware.facts.has_extension("cl_khr_subgroups") &&
+        !hardware.facts.has_extension("cl_intel_subgroups")) {
+      fail(ErrorKind::unsupported, "{} has no sub-groups", hardware.name);
+    }
+    function = hardware.extension_function<decltype(clGetKernelSubGroupInfo)>(
+        "clGetKernelSubGroupInfoKHR");
+  }
+
+  Extents group{};
+  std::ranges::copy(block, group.begin());
+  return static_cast<int>(query<std::size_t>(function, "clGetKernelSubGroupInfo", kernel_.get(),
+                                             hardware.id, CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE,
+                                             sizeof group, group.data()));
 }
 
 device::FunctionFacts Function::read_facts() const {
@@ -89,7 +103,8 @@ device::FunctionFacts Function::read_facts() const {
     threads = required[0] * required[1] * required[2];
     std::ranges::copy(required, facts.required_block.emplace().begin());
   }
-  facts.max_block_threads = std::min<std::size_t>(threads, context_->target().max_block_threads);
+  facts.max_block_threads =
+      std::min<std::size_t>(threads, context_->hardware().target.max_block_threads);
 
   // OpenCL tells the size of a value only by refusing a wrong one.
   if (std::ranges::count(parameters_, Parameter::unknown) == 0) {
@@ -105,7 +120,7 @@ bool Function::takes_shared(const device::LaunchShape& shape) const {
 }
 
 void Function::check_shape(const device::LaunchShape& shape) const {
-  const device::Target& target = context_->target();
+  const device::Target& target = context_->hardware().target;
   if (shape.cluster != device::LaunchShape().cluster) {
     fail(ErrorKind::unsupported, "cannot launch {}: OpenCL has no clusters", name_);
   }
@@ -114,14 +129,15 @@ void Function::check_shape(const device::LaunchShape& shape) const {
     if (shape.grid[axis] < 1 || shape.grid[axis] > target.max_grid[axis] || shape.block[axis] < 1 ||
         shape.block[axis] > target.max_block[axis]) {
       fail_argument("cannot launch {}: {} takes at most {} blocks of {}", describe(name_, shape),
-                    context_->name(), join(target.max_grid, "x"), join(target.max_block, "x"));
+                    context_->hardware().name, join(target.max_grid, "x"),
+                    join(target.max_block, "x"));
     }
   }
 
   // PoCL aborts rather than refusing this.
   if (shape.shared_bytes > target.block_shared_bytes - facts_.shared_bytes) {
     fail_argument("cannot launch {} with {} static and {} dynamic shared bytes: {} has {}", name_,
-                  facts_.shared_bytes, shape.shared_bytes, context_->name(),
+                  facts_.shared_bytes, shape.shared_bytes, context_->hardware().name,
                   target.block_shared_bytes);
   }
   if (takes_shared(shape) != (shape.shared_bytes > 0)) {
@@ -141,14 +157,18 @@ void Function::check_arguments(const device::LaunchShape& shape,
 
   // A driver would take a number for a buffer's handle, and follow it.
   for (std::size_t position = 0; position < wanted; ++position) {
-    const bool is_value = arguments[position].value != nullptr;
+    const auto& [place, value, size] = arguments[position];
+    const Parameter given = value != nullptr ? Parameter::value
+                            : place.buffer != nullptr && memory_of(place).is_image()
+                                ? Parameter::image
+                                : Parameter::buffer;
     if (parameters_[position] == Parameter::shared) {
       fail(ErrorKind::unsupported,
            "parameter {} of {} is a __local pointer, as only the last can be", position, name_);
     }
-    if (parameters_[position] == (is_value ? Parameter::buffer : Parameter::value)) {
-      fail_argument("argument {} of {} is a {}, but the parameter is a {}", position, name_,
-                    is_value ? "value" : "buffer", is_value ? "buffer" : "value");
+    if (parameters_[position] != Parameter::unknown && parameters_[position] != given) {
+      fail_argument("argument {} of {} is {}, but the parameter is {}", position, name_, given,
+                    parameters_[position]);
     }
   }
 }
@@ -161,29 +181,37 @@ void Function::set_argument(std::size_t position, std::size_t size, const void* 
   }
 }
 
+Owned<cl_mem> Function::set_memory(std::size_t position, device::Place place) const {
+  Owned<cl_mem> view;
+  cl_mem handle = nullptr;
+  if (place.buffer != nullptr && place.offset < place.buffer->size()) {
+    const Memory& memory = memory_of(place);
+    if (memory.storage() == Storage::svm) {
+      BRAZE_CL_CALL(clSetKernelArgSVMPointer, kernel_.get(), position,
+                    static_cast<char*>(memory.address()) + place.offset);
+      return nullptr;
+    }
+    view = place.offset > 0 ? memory.rest(place.offset) : nullptr;
+    handle = view ? view.get() : memory.handle();
+  }
+  set_argument(position, sizeof(cl_mem), &handle);
+  return view;
+}
+
 void Function::enqueue(cl_command_queue queue, const device::LaunchShape& shape,
-                       std::span<const device::Argument> arguments) const {
+                       std::span<const device::Argument> arguments, cl_event* done) const {
   // Before the lock, which the child of a fork may find taken.
   const Api& functions = api();
   check_shape(shape);
   check_arguments(shape, arguments);
 
   std::vector<Owned<cl_mem>> views;
-  const auto memory_at = [&](device::Place place) -> cl_mem {
-    if (place.buffer == nullptr || place.offset >= place.buffer->size()) {
-      return nullptr;
-    }
-    return place.offset == 0 ? buffer_of(place).handle()
-                             : views.emplace_back(buffer_of(place).rest(place.offset)).get();
-  };
-
   const std::scoped_lock lock(mutex_);
   for (std::size_t position = 0; position < arguments.size(); ++position) {
     if (const device::Argument& argument = arguments[position]; argument.value != nullptr) {
       set_argument(position, argument.size, argument.value);
-    } else {
-      cl_mem memory = memory_at(argument.place);
-      set_argument(position, sizeof(cl_mem), &memory);
+    } else if (Owned<cl_mem> view = set_memory(position, argument.place)) {
+      views.push_back(std::move(view));
     }
   }
   if (takes_shared(shape)) {
@@ -196,7 +224,7 @@ void Function::enqueue(cl_command_queue queue, const device::LaunchShape& shape,
   std::ranges::copy(shape.block, group.begin());
   if (const cl_int status =
           functions.clEnqueueNDRangeKernel(queue, kernel_.get(), items.size(), nullptr,
-                                           items.data(), group.data(), 0, nullptr, nullptr);
+                                           items.data(), group.data(), 0, nullptr, done);
       status != CL_SUCCESS) {
     check(status,
           braze::format("cannot launch {}: clEnqueueNDRangeKernel", describe(name_, shape)));

@@ -9,6 +9,7 @@
 
 #include "device/device.h"
 #include "drivers/opencl/context.h"
+#include "drivers/opencl/parameters.h"
 
 namespace braze::opencl {
 
@@ -19,23 +20,30 @@ std::shared_ptr<device::Module> load_module(std::shared_ptr<const Context> conte
 /// does not count among its arguments.
 class Function final : public device::Function {
  public:
-  Function(std::shared_ptr<const Context> context, Owned<cl_kernel> kernel, std::string name);
+  Function(std::shared_ptr<const Context> context, Owned<cl_kernel> kernel, std::string name,
+           std::vector<Parameter> parameters);
 
   device::FunctionFacts facts() const override { return facts_; }
 
+  const std::string& name() const { return name_; }
+  /// Of the whole program.
+  std::string binary() const;
+  /// Throws `unsupported` on a device without sub-groups.
+  int sub_group_size(const std::array<std::int64_t, 3>& block) const;
+
+  /// Sets `done` to a new event, unless it is null.
   void enqueue(cl_command_queue queue, const device::LaunchShape& shape,
-               std::span<const device::Argument> arguments) const;
+               std::span<const device::Argument> arguments, cl_event* done) const;
 
  private:
-  enum class Parameter : std::uint8_t { unknown, value, buffer, shared };
-
-  std::vector<Parameter> read_parameters() const;
   device::FunctionFacts read_facts() const;
   bool takes_shared(const device::LaunchShape& shape) const;
   void check_shape(const device::LaunchShape& shape) const;
   void check_arguments(const device::LaunchShape& shape,
                        std::span<const device::Argument> arguments) const;
   void set_argument(std::size_t position, std::size_t size, const void* value) const;
+  /// Gives any object that must last until the kernel is enqueued.
+  Owned<cl_mem> set_memory(std::size_t position, device::Place place) const;
 
   std::shared_ptr<const Context> context_;
   Owned<cl_kernel> kernel_;

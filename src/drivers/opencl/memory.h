@@ -1,0 +1,67 @@
+// Buffers, images and shared virtual memory, and the ways to come by them.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "device/device.h"
+#include "drivers/opencl/context.h"
+
+namespace braze::opencl {
+
+/// A queue, with the context that it belongs to.
+struct QueueRef {
+  std::shared_ptr<const Context> context;
+  cl_command_queue handle;
+};
+
+class Memory final : public device::Buffer {
+ public:
+  /// A pooled block goes back to its context's pool.
+  Memory(std::shared_ptr<const Context> context, std::unique_ptr<Block> block, std::size_t bytes,
+         bool pooled);
+  ~Memory() override;
+
+  std::size_t size() const override { return bytes_; }
+  void* address() const override { return block_->address; }
+
+  cl_mem handle() const { return block_->memory.get(); }
+  const Layout& layout() const { return block_->layout; }
+  Storage storage() const { return layout().storage; }
+  bool is_image() const { return storage() == Storage::image; }
+
+  /// All from `offset` on, which is how a kernel is given a place inside a buffer. Throws
+  /// `unsupported` unless the offset has the alignment that the device asks for.
+  Owned<cl_mem> rest(std::size_t offset) const;
+
+ private:
+  std::shared_ptr<const Context> context_;
+  std::unique_ptr<Block> block_;
+  std::size_t bytes_;
+  bool pooled_;
+};
+
+inline const Memory& memory_of(device::Place place) {
+  return static_cast<const Memory&>(*place.buffer);
+}
+
+/// Why the device cannot have such memory; empty if it can.
+std::string objection_to(const Hardware& hardware, const Layout& layout);
+
+// Each of these is for use on the queue, and throws `unsupported` if the device cannot do it.
+
+/// Throws `out_of_memory`; many drivers do so only when the memory is first used.
+std::shared_ptr<Memory> allocate_memory(const QueueRef& queue, const Layout& layout);
+
+/// An image over a buffer whose rows start `pitch` pixels apart.
+std::shared_ptr<Memory> view_as_image(const QueueRef& queue, std::shared_ptr<const Memory> buffer,
+                                      std::size_t offset, const Layout& image, std::size_t pitch);
+
+/// A buffer over host memory, which is not copied.
+std::shared_ptr<Memory> import_memory(const QueueRef& queue, void* data, std::size_t bytes,
+                                      std::shared_ptr<const void> owner);
+
+/// Someone else's buffer or image.
+std::shared_ptr<Memory> retain_memory(const QueueRef& queue, cl_mem memory);
+
+}  // namespace braze::opencl

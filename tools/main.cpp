@@ -7,6 +7,7 @@ void add_cache(Command& braze);
 void add_devices(Command& braze);
 void add_kernel(Command& braze);
 void add_run(Command& braze);
+void add_lower(Command& braze);
 
 }  // namespace braze::tools
 
@@ -17,6 +18,7 @@ int main(int count, char** arguments) {
   add_devices(braze);
   add_run(braze);
   add_kernel(braze);
+  add_lower(braze);
   add_cache(braze);
 
   return braze.main(count, arguments);

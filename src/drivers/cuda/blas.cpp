@@ -8,8 +8,8 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/shared_library.h"
-#include "drivers/cuda/stream.h"
 #include "drivers/cuda/toolkit.h"
+#include "drivers/gpu/folders.h"
 
 namespace braze::cuda {
 namespace {

@@ -9,17 +9,15 @@
 
 #include "device/device.h"
 #include "drivers/cuda/cublas_api.h"
-#include "drivers/cuda/gpu.h"
+#include "drivers/gpu/stream.h"
 
 namespace braze::cuda {
 
-class Stream;
-
-class Blas {
+class Blas final : public Multiplier {
  public:
   Blas(const Gpu& gpu, std::shared_ptr<const CublasApi> api) : gpu_(gpu), api_(std::move(api)) {}
 
-  void matmul(const device::Matmul& product, Stream& stream);
+  void matmul(const device::Matmul& product, Stream& stream) override;
 
  private:
   class Plan;

@@ -1,20 +1,12 @@
 #include "drivers/cuda/driver.h"
 
-#include <algorithm>
-#include <map>
-#include <mutex>
-#include <thread>
-
 #include "base/error.h"
 #include "device/try_library.h"
 #include "drivers/cuda/blas.h"
-#include "drivers/cuda/gpu.h"
-#include "drivers/cuda/memory.h"
-#include "drivers/cuda/module.h"
 #include "drivers/cuda/nvrtc_api.h"
 #include "drivers/cuda/nvrtc_compiler.h"
-#include "drivers/cuda/stream.h"
 #include "drivers/cuda/toolkit.h"
+#include "drivers/gpu/device.h"
 
 namespace braze::cuda {
 namespace {
@@ -52,108 +44,29 @@ device::Target read_target(const Gpu& gpu, bool has_blas) {
   return target;
 }
 
-std::unique_ptr<Blas> open_blas(const Gpu& gpu) {
+std::unique_ptr<Blas> open_blas(const Gpu& gpu, int driver_version) {
   try {
-    return std::make_unique<Blas>(gpu, std::make_shared<CublasApi>(gpu.api().version() / 1000));
+    return std::make_unique<Blas>(gpu, std::make_shared<CublasApi>(driver_version / 1000));
   } catch (const Error&) {
     return nullptr;
   }
 }
 
-class Device final : public device::Device {
+class Device final : public gpu::Device {
  public:
-  Device(std::shared_ptr<const CudaApi> api, int index)
-      : gpu_(std::move(api), index),
-        model_(gpu_.model()),
-        allocator_(gpu_),
-        blas_(open_blas(gpu_)),
-        target_(read_target(gpu_, blas_ != nullptr)),
-        services_{gpu_, allocator_, blas_.get()},
-        default_stream_(std::make_shared<Stream>(services_, nullptr)) {}
-
-  const std::string& name() const override { return gpu_.name(); }
-  std::string description() const override { return model_; }
-  const device::Target& target() const override { return target_; }
-
-  device::Compiler& compiler() override {
-    gpu_.api().check_not_forked();
-    const std::scoped_lock lock(compiler_mutex_);
-    if (!compiler_) {
-      compiler_ = make_nvrtc_compiler(target_, gpu_.api().version());
-    }
-    return *compiler_;
+  Device(const std::shared_ptr<const CudaApi>& api, int index)
+      : gpu::Device(api, index), driver_version_(api->version()) {
+    std::unique_ptr<Blas> blas = open_blas(gpu(), driver_version_);
+    device::Target target = read_target(gpu(), blas != nullptr);
+    equip(std::move(target), std::move(blas));
   }
-
-  std::shared_ptr<device::Module> load(const device::Binary& binary) override {
-    return load_module(gpu_, binary.bytes);
-  }
-
-  device::Stream& default_stream() override { return *default_stream_; }
-
-  std::shared_ptr<device::Stream> create_stream() override {
-    auto stream = std::make_shared<Stream>(services_);
-    const std::scoped_lock lock(streams_mutex_);
-    std::erase_if(created_, [](const auto& entry) { return entry.second.expired(); });
-    created_[stream->handle()] = stream;
-    return stream;
-  }
-
-  /// One handle always gives one Stream, and so one pool of memory.
-  std::shared_ptr<device::Stream> wrap_stream(void* handle) override {
-    const auto number = reinterpret_cast<std::uintptr_t>(handle);
-    if (number <= legacy_stream) {
-      return default_stream_;
-    }
-
-    gpu_.api().check_not_forked();
-    const std::scoped_lock lock(streams_mutex_);
-    if (const auto own = created_.find(handle); own != created_.end() && !own->second.expired()) {
-      return own->second.lock();
-    }
-    const auto thread =
-        number == per_thread_stream ? std::this_thread::get_id() : std::thread::id();
-    std::shared_ptr<Stream>& stream = wrapped_[{handle, thread}];
-    if (!stream) {
-      stream = std::make_shared<Stream>(services_, static_cast<StreamHandle>(handle));
-    }
-    return stream;
-  }
-
-  std::shared_ptr<device::Buffer> allocate(std::size_t bytes, device::Stream& stream) override {
-    return static_cast<Stream&>(stream).allocate(bytes);
-  }
-
-  std::shared_ptr<device::Buffer> wrap(void* address, std::size_t bytes,
-                                       std::shared_ptr<const void> owner) override {
-    return foreign_buffer(address, bytes, std::move(owner));
-  }
-
-  std::shared_ptr<void> allocate_pinned(std::size_t bytes) override {
-    const Gpu::OutsideCapture current(gpu_);
-    void* address = nullptr;
-    gpu_.check(
-        gpu_.api().host_allocate(&address, std::max<std::size_t>(bytes, 1), host_memory_portable),
-        braze::format("pin {} bytes of host memory", bytes));
-    return {address, [this](void* pinned) { gpu_.release([&] { gpu_.api().host_free(pinned); }); }};
-  }
-
-  void trim() override { allocator_.trim(); }
 
  private:
-  Gpu gpu_;
-  std::string model_;
-  Allocator allocator_;
-  std::unique_ptr<Blas> blas_;
-  device::Target target_;
-  Services services_;
-  std::shared_ptr<Stream> default_stream_;
+  std::unique_ptr<device::Compiler> make_compiler() const override {
+    return make_nvrtc_compiler(target(), driver_version_);
+  }
 
-  std::mutex compiler_mutex_;
-  std::unique_ptr<device::Compiler> compiler_;
-
-  std::mutex streams_mutex_;
-  std::map<void*, std::weak_ptr<Stream>> created_;
-  std::map<std::pair<void*, std::thread::id>, std::shared_ptr<Stream>> wrapped_;
+  int driver_version_;
 };
 
 class Driver final : public device::Driver {
@@ -187,13 +100,7 @@ class Driver final : public device::Driver {
              folders.empty() ? "set CUDA_HOME if your own kernels include them" : folders}};
   }
 
-  int device_count() override {
-    int count = 0;
-    if (const Result result = api()->device_get_count(&count); result != success) {
-      fail(ErrorKind::unavailable, "cannot count CUDA devices: {}", api()->explain(result));
-    }
-    return count;
-  }
+  int device_count() override { return api()->device_count(); }
 
   std::unique_ptr<device::Device> open(int index) override {
     return std::make_unique<Device>(api(), index);

@@ -6,12 +6,14 @@
 #include "base/format.h"
 #include "base/shared_library.h"
 #include "drivers/cuda/toolkit.h"
+#include "drivers/gpu/folders.h"
 
 namespace braze::cuda {
 
 NvrtcApi::NvrtcApi(int major) {
   const SharedLibrary library(braze::format("NVRTC for CUDA {}", std::min(major, newest_major)),
                               library_names("libnvrtc", major));
+  BRAZE_RTC_FUNCTIONS(BRAZE_BIND_FUNCTION)
   BRAZE_NVRTC_FUNCTIONS(BRAZE_BIND_FUNCTION)
   file = file_holding(reinterpret_cast<const void*>(get_version));
 

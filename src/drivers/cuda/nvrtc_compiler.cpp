@@ -1,13 +1,12 @@
 #include "drivers/cuda/nvrtc_compiler.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 
 #include "base/error.h"
 #include "drivers/cuda/nvrtc_api.h"
-#include "drivers/cuda/prelude.h"
 #include "drivers/cuda/toolkit.h"
+#include "drivers/gpu/folders.h"
+#include "drivers/gpu/prelude.h"
 
 namespace braze::cuda {
 namespace {
@@ -17,84 +16,6 @@ constexpr int oldest_capability_of_13 = 75;
 
 /// The file in which NVRTC reports a fault in an instantiation's name.
 constexpr std::string_view names_file = "__nv_name_map";
-
-std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
-  std::vector<const char*> pointers;
-  pointers.reserve(strings.size());
-  for (const std::string& text : strings) {
-    pointers.push_back(text.c_str());
-  }
-  return pointers;
-}
-
-class Program {
- public:
-  Program(const NvrtcApi& api, const device::Source& source) : api_(api) {
-    std::vector<const char*> names = {prelude_name};
-    std::vector<const char*> texts = {prelude_text};
-    for (const device::Header& header : source.headers) {
-      names.push_back(header.name.c_str());
-      texts.push_back(header.text.c_str());
-    }
-    check(api.create(&handle_, source.text.c_str(), source.name.c_str(), names.size(), texts.data(),
-                     names.data()));
-  }
-  Program(const Program&) = delete;
-  Program& operator=(const Program&) = delete;
-  ~Program() { api_.destroy(&handle_); }
-
-  void instantiate(const std::string& name) { check(api_.add_name(handle_, name.c_str())); }
-
-  Result compile(const std::vector<std::string>& options) {
-    return api_.compile(handle_, options.size(), c_strings(options).data());
-  }
-
-  std::string symbol(const std::string& name) const {
-    const char* lowered = nullptr;
-    check(api_.get_lowered_name(handle_, name.c_str(), &lowered));
-    return lowered;
-  }
-
-  std::string log() const {
-    std::string text = output(api_.get_log_size, api_.get_log);
-    text.erase(text.find_last_not_of(std::string_view("\0\n ", 3)) + 1);
-    return text;
-  }
-
-  /// There is no cubin for a virtual architecture.
-  std::string code() const {
-    std::string cubin = output(api_.get_cubin_size, api_.get_cubin);
-    return cubin.empty() ? output(api_.get_ptx_size, api_.get_ptx) : cubin;
-  }
-
- private:
-  void check(Result result) const {
-    if (result != success) {
-      fail(ErrorKind::compile, "NVRTC failed: {}", api_.get_error_string(result));
-    }
-  }
-
-  std::string output(Result (*get_size)(ProgramHandle, std::size_t*),
-                     Result (*get)(ProgramHandle, char*)) const {
-    std::size_t size = 0;
-    check(get_size(handle_, &size));
-    std::string bytes(size, '\0');
-    if (size > 0) {
-      check(get(handle_, bytes.data()));
-    }
-    return bytes;
-  }
-
-  const NvrtcApi& api_;
-  ProgramHandle handle_ = nullptr;
-};
-
-/// Tells one installation of a file from another, which NVRTC's two-part version does not.
-std::string stamp(const std::string& path) {
-  struct stat status{};
-  stat(path.c_str(), &status);
-  return braze::format("{} {} {}", path, status.st_size, status.st_mtime);
-}
 
 bool chooses_architecture(const std::string& option) {
   return option.starts_with("-arch") || option.starts_with("--gpu-architecture");
@@ -120,17 +41,15 @@ class NvrtcCompiler final : public device::Compiler {
   std::string identity() override { return identity_; }
 
   device::Binary compile(const device::Source& source) override {
-    Program program(api_, source);
-    for (const std::string& name : source.instantiations) {
-      program.instantiate(name);
-    }
-    if (const Result result = program.compile(options_for(source)); result != success) {
-      report_failure(source, result, program.log());
+    RtcProgram program(api_, source);
+    if (!program.compile(options_for(source))) {
+      report_failure(source, program.log());
     }
 
-    device::Binary binary{.bytes = program.code(), .log = program.log()};
-    for (const std::string& name : source.instantiations) {
-      binary.symbols.push_back(program.symbol(name));
+    device::Binary binary = program.binary();
+    // There is no cubin for a virtual architecture.
+    if (binary.bytes.empty()) {
+      binary.bytes = program.output(api_.get_ptx_size, api_.get_ptx);
     }
     return binary;
   }
@@ -165,8 +84,7 @@ class NvrtcCompiler final : public device::Compiler {
     return options;
   }
 
-  [[noreturn]] void report_failure(const device::Source& source, Result result,
-                                   const std::string& log) const {
+  [[noreturn]] void report_failure(const device::Source& source, const std::string& log) const {
     if (blames_name(log)) {
       fail(ErrorKind::not_found, "{} has no kernel '{}':\n{}", source.name,
            join(source.instantiations), log);
@@ -174,7 +92,7 @@ class NvrtcCompiler final : public device::Compiler {
     const bool lacks_toolkit =
         include_folders_.empty() && log.find("open source file") != std::string::npos;
     fail(ErrorKind::compile, "cannot compile {}:\n{}{}", source.name,
-         log.empty() ? api_.get_error_string(result) : log,
+         log,
          lacks_toolkit ? "\nThe CUDA toolkit's headers were not found: set CUDA_HOME." : "");
   }
 

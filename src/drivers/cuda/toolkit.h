@@ -11,15 +11,11 @@ namespace braze::cuda {
 inline constexpr int oldest_major = 12;
 inline constexpr int newest_major = 13;
 
-/// What to try for "libnvrtc" or the like, from the major version `major` down: for each, the bare
-/// name, which the system looks for, and then every such file that we know of.
+/// What to try for "libnvrtc" or the like, from the major version `major` down.
 std::vector<std::string> library_names(const std::string& stem, int major);
 
 /// The header folders of one toolkit: that of CUDA_HOME or CUDA_PATH, or else the one that holds
 /// `library_file`, or else the first found. Empty if there is none.
 std::vector<std::string> include_folders(const std::string& library_file);
-
-/// The path of the loaded file that holds an address.
-std::string file_holding(const void* address);
 
 }  // namespace braze::cuda

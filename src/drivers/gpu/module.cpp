@@ -1,15 +1,16 @@
-#include "drivers/cuda/module.h"
+#include "drivers/gpu/module.h"
 
 #include <elf.h>
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <cstring>
 #include <vector>
 
 #include "base/error.h"
 
-namespace braze::cuda {
+namespace braze::gpu {
 namespace {
 
 constexpr std::size_t log_capacity = 8192;
@@ -52,12 +53,12 @@ bool is_cut_short(const std::string& image) {
 /// The codes from the one to the other are all about what was loaded. The rest are the context's,
 /// such as an earlier kernel's fault.
 bool blames_image(Result result) {
-  return result >= error_invalid_image && result <= error_invalid_source;
+  return result >= error_invalid_image && result <= error_image_init_failed;
 }
 
 class Module final : public device::Module, public std::enable_shared_from_this<Module> {
  public:
-  Module(const Gpu& gpu, const std::string& image) : gpu_(gpu) {
+  Module(const Gpu& gpu, const std::string& image, int block_shared_bytes) : gpu_(gpu), block_shared_bytes_(block_shared_bytes) {
     const Gpu::OutsideCapture current(gpu);
     std::string log(log_capacity, '\0');
     std::array options = {jit_error_log, jit_error_log_size};
@@ -92,13 +93,13 @@ class Module final : public device::Module, public std::enable_shared_from_this<
            names.empty() ? "" : "; it has ", names);
     }
     gpu_.check(result, "load a kernel");
-    return std::make_shared<Function>(gpu_, shared_from_this(), function, name);
+    return std::make_shared<Function>(gpu_, shared_from_this(), function, name, block_shared_bytes_);
   }
 
  private:
   /// None if the driver does not tell.
   std::vector<std::string> function_names() const {
-    const CudaApi& api = gpu_.api();
+    const Api& api = gpu_.api();
     unsigned count = 0;
     if (api.module_count_functions == nullptr ||
         api.module_count_functions(&count, handle_) != success) {
@@ -118,18 +119,20 @@ class Module final : public device::Module, public std::enable_shared_from_this<
   }
 
   const Gpu& gpu_;
+  int block_shared_bytes_;
   ModuleHandle handle_ = nullptr;
 };
 
 }  // namespace
 
 Function::Function(const Gpu& gpu, std::shared_ptr<const device::Module> module,
-                   FunctionHandle handle, std::string name)
+                   FunctionHandle handle, std::string name, int block_shared_bytes)
     : gpu_(gpu),
       module_(std::move(module)),
       handle_(handle),
       name_(std::move(name)),
-      dynamic_shared_limit_(attribute(function_dynamic_shared_limit)) {}
+      block_shared_bytes_(block_shared_bytes),
+ dynamic_shared_limit_(gpu.api().function_set_attribute != nullptr ? attribute(function_dynamic_shared_limit) : INT_MAX) {}
 
 int Function::attribute(int which) const {
   int value = 0;
@@ -163,18 +166,18 @@ device::FunctionFacts Function::facts() const {
 }
 
 void Function::allow_all_shared() const {
-  const int limit = gpu_.attribute(device_block_shared) - attribute(function_shared_bytes);
+  const int limit = block_shared_bytes_ - attribute(function_shared_bytes);
   gpu_.check(gpu_.api().function_set_attribute(handle_, function_dynamic_shared_limit, limit),
              "raise a kernel's limit of shared memory");
   dynamic_shared_limit_ = limit;
 }
 
-std::shared_ptr<device::Module> load_module(const Gpu& gpu, const std::string& image) {
+std::shared_ptr<device::Module> load_module(const Gpu& gpu, const std::string& image, int block_shared_bytes) {
   if (is_cut_short(image)) {
     fail(ErrorKind::compile, "{} rejects the binary: it is cut short at {} bytes", gpu.name(),
          image.size());
   }
-  return std::make_shared<Module>(gpu, image);
+  return std::make_shared<Module>(gpu, image, block_shared_bytes);
 }
 
-}  // namespace braze::cuda
+}  // namespace braze::gpu

@@ -5,19 +5,27 @@
 #include <mutex>
 
 #include "device/device.h"
-#include "drivers/cuda/gpu.h"
-#include "drivers/cuda/memory.h"
+#include "drivers/gpu/gpu.h"
+#include "device/allocator.h"
 
-namespace braze::cuda {
+namespace braze::gpu {
 
-class Blas;
+class Stream;
+
+/// A vendor's library of matrix products.
+class Multiplier {
+ public:
+  virtual ~Multiplier() = default;
+
+  virtual void matmul(const device::Matmul& product, Stream& stream) = 0;
+};
 
 /// What the streams of one device share.
 struct Services {
   const Gpu& gpu;
-  Allocator& allocator;
-  /// Null without cuBLASLt.
-  Blas* blas;
+  device::Allocator& allocator;
+  /// Null if there is none.
+  Multiplier* multiplier;
 };
 
 class Stream final : public device::Stream {
@@ -62,19 +70,19 @@ class Stream final : public device::Stream {
   };
 
   Capture capture() const;
-  std::shared_ptr<Pool> pool_of(const Capture& capture);
+  std::shared_ptr<device::Pool> pool_of(const Capture& capture);
 
   const Gpu& gpu_;
-  const CudaApi& api_;
-  Allocator& allocator_;
-  Blas* blas_;
+  const Api& api_;
+  device::Allocator& allocator_;
+  Multiplier* multiplier_;
   StreamHandle handle_;
   bool owned_ = false;
-  std::shared_ptr<Pool> pool_;
+  std::shared_ptr<device::Pool> pool_;
 
   std::mutex capture_mutex_;
   std::uint64_t capture_id_ = 0;
-  std::weak_ptr<Pool> capture_pool_;
+  std::weak_ptr<device::Pool> capture_pool_;
 };
 
-}  // namespace braze::cuda
+}  // namespace braze::gpu

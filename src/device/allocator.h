@@ -13,12 +13,11 @@
 #include <vector>
 
 #include "device/device.h"
-#include "drivers/cuda/gpu.h"
 
-namespace braze::cuda {
+namespace braze::device {
 
 struct Block {
-  Address address;
+  void* address;
   std::size_t bytes;
 };
 
@@ -37,17 +36,28 @@ class Pool {
  private:
   std::shared_ptr<Pool> parent_;
   std::mutex mutex_;
-  std::map<std::size_t, std::vector<Address>> free_by_size_;
+  std::map<std::size_t, std::vector<void*>> free_by_size_;
+};
+
+/// Where blocks come from.
+class Heap {
+ public:
+  virtual ~Heap() = default;
+
+  /// Throws `out_of_memory` if there is no room.
+  virtual void* allocate(std::size_t bytes) = 0;
+  /// Waits for all the device's work, which may still use them.
+  virtual void free(const std::vector<Block>& blocks) = 0;
 };
 
 class Allocator {
  public:
-  explicit Allocator(const Gpu& gpu);
+  explicit Allocator(Heap& heap);
 
   /// When the pool ends, no work may be using its blocks.
   std::shared_ptr<Pool> make_stream_pool();
 
-  std::shared_ptr<device::Buffer> allocate(std::size_t bytes, std::shared_ptr<Pool> pool);
+  std::shared_ptr<Buffer> allocate(std::size_t bytes, std::shared_ptr<Pool> pool);
 
   /// Waits for the device, then frees the streams' free blocks. Graphs keep theirs.
   void trim();
@@ -55,13 +65,13 @@ class Allocator {
  private:
   Block fresh_block(std::size_t bytes);
 
-  const Gpu& gpu_;
+  Heap& heap_;
   std::shared_ptr<Pool> idle_;
   std::mutex mutex_;
   std::vector<std::weak_ptr<Pool>> pools_;
 };
 
-std::shared_ptr<device::Buffer> foreign_buffer(void* address, std::size_t bytes,
+std::shared_ptr<Buffer> foreign_buffer(void* address, std::size_t bytes,
                                                std::shared_ptr<const void> owner);
 
-}  // namespace braze::cuda
+}  // namespace braze::device

@@ -1,6 +1,6 @@
-#include "drivers/cuda/prelude.h"
+#include "drivers/gpu/prelude.h"
 
-namespace braze::cuda {
+namespace braze::gpu {
 
 const char* const prelude_text = R"cuda(#pragma once
 
@@ -15,15 +15,41 @@ using u16 = unsigned short;
 using u32 = unsigned;
 using u64 = unsigned long long;
 
+namespace detail {
+#ifdef __HIP__
+__device__ inline int warp_threads() { return warpSize; }
+__device__ inline u16 narrow(float x) { return __builtin_bit_cast(u16, (_Float16)x); }
+__device__ inline float widen(u16 x) { return __builtin_bit_cast(_Float16, x); }
+template <typename T>
+__device__ T from_lane(T value, int lane, int) { return __shfl(value, lane); }
+#else
+__device__ inline int warp_threads() { return 32; }
+__device__ inline u16 narrow(float x) {
+  u16 y;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x));
+  return y;
+}
+__device__ inline float widen(u16 x) {
+  float y;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x));
+  return y;
+}
+template <typename T>
+__device__ T from_lane(T value, int lane, int lanes) {
+  return __shfl_sync(0xffffffff >> (32 - lanes), value, lane);
+}
+#endif
+
+__device__ inline int thread() {
+  return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+}
+}  // namespace detail
+
 // The 16-bit floats are for storage: they convert to and from float, which does the arithmetic.
 struct half {
   half() = default;
-  __device__ half(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
-  __device__ operator float() const {
-    float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-    return value;
-  }
+  __device__ half(float value) : bits(detail::narrow(value)) {}
+  __device__ operator float() const { return detail::widen(bits); }
 
   u16 bits;
 };
@@ -63,11 +89,12 @@ struct Min {
   __device__ T operator()(T a, T b) const { return a < b || a != a ? a : b; }
 };
 
-// All 32 threads of a warp must call it, and each gets the result.
+// All threads of a warp or wavefront must call it, and each gets the result.
 template <typename T, typename Combine = Sum>
 __device__ T warp_reduce(T value, Combine combine = {}) {
-  for (int distance = 16; distance > 0; distance /= 2) {
-    value = combine(value, T(__shfl_xor_sync(0xffffffff, value, distance)));
+  const int warp = detail::warp_threads();
+  for (int distance = warp / 2; distance > 0; distance /= 2) {
+    value = combine(value, detail::from_lane(value, detail::thread() % warp ^ distance, warp));
   }
   return value;
 }
@@ -77,24 +104,25 @@ template <typename T, typename Combine = Sum>
 __device__ T block_reduce(T value, Combine combine = {}) {
   __shared__ T partials[32];
   const int threads = blockDim.x * blockDim.y * blockDim.z;
-  const int thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
-  const int lane = thread % 32;
-  const int lanes = min(32, threads - (thread - lane));
+  const int warp = detail::warp_threads();
+  const int thread = detail::thread();
+  const int lane = thread % warp;
+  const int lanes = threads - (thread - lane) < warp ? threads - (thread - lane) : warp;
 
-  for (int distance = 16; distance > 0; distance /= 2) {
-    const T other = __shfl_down_sync(0xffffffff >> (32 - lanes), value, distance);
+  for (int distance = warp / 2; distance > 0; distance /= 2) {
+    const T other = detail::from_lane(value, lane + distance, lanes);
     if (lane + distance < lanes) {
       value = combine(value, other);
     }
   }
   if (lane == 0) {
-    partials[thread / 32] = value;
+    partials[thread / warp] = value;
   }
   __syncthreads();
 
   value = partials[0];
-  for (int warp = 1; warp * 32 < threads; ++warp) {
-    value = combine(value, partials[warp]);
+  for (int index = 1; index * warp < threads; ++index) {
+    value = combine(value, partials[index]);
   }
   // The next call writes the same memory.
   __syncthreads();
@@ -104,4 +132,4 @@ __device__ T block_reduce(T value, Combine combine = {}) {
 }  // namespace braze
 )cuda";
 
-}  // namespace braze::cuda
+}  // namespace braze::gpu

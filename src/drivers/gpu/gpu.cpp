@@ -1,13 +1,13 @@
-#include "drivers/cuda/gpu.h"
+#include "drivers/gpu/gpu.h"
 
 #include <array>
 
 #include "base/error.h"
 
-namespace braze::cuda {
+namespace braze::gpu {
 
-Gpu::Gpu(std::shared_ptr<const CudaApi> api, int index)
-    : api_(std::move(api)), name_(braze::format("cuda:{}", index)) {
+Gpu::Gpu(std::shared_ptr<const Api> api, int index)
+    : api_(std::move(api)), name_(braze::format("{}:{}", api_->name(), index)) {
   api_->check_not_forked();
   check(api_->device_get(&handle_, index), "open the device");
 }
@@ -22,6 +22,29 @@ int Gpu::attribute(int which) const {
   int value = 0;
   check(api_->device_get_attribute(&value, which, handle_), "read the device's limits");
   return value;
+}
+
+void* Gpu::allocate(std::size_t bytes) {
+  const OutsideCapture current(*this);
+  Address address = 0;
+  const Result result = api_->memory_allocate(&address, bytes);
+  if (result == error_out_of_memory) {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    api_->memory_get_info(&free, &total);
+    fail(ErrorKind::out_of_memory, "{}: cannot allocate {} bytes: {} of {} are free", name_, bytes,
+         free, total);
+  }
+  check(result, "allocate memory");
+  return reinterpret_cast<void*>(address);
+}
+
+void Gpu::free(const std::vector<device::Block>& blocks) {
+  const OutsideCapture current(*this);
+  check(api_->context_synchronize(), "wait for the device");
+  for (const device::Block& block : blocks) {
+    check(api_->memory_free(reinterpret_cast<Address>(block.address)), "free memory");
+  }
 }
 
 void Gpu::report(Result result, std::string_view action) const {
@@ -63,4 +86,4 @@ Gpu::OutsideCapture::~OutsideCapture() {
   api_.exchange_capture_mode(&mode_);
 }
 
-}  // namespace braze::cuda
+}  // namespace braze::gpu

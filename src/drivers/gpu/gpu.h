@@ -1,4 +1,4 @@
-// One GPU's primary context, which the CUDA runtime, and so PyTorch, uses too.
+// One GPU's primary context, which the vendor's runtime, and so PyTorch, uses too.
 #pragma once
 
 #include <atomic>
@@ -6,21 +6,25 @@
 #include <string>
 #include <string_view>
 
-#include "device/device.h"
-#include "drivers/cuda/cuda_api.h"
+#include "device/allocator.h"
+#include "drivers/gpu/api.h"
 
-namespace braze::cuda {
+namespace braze::gpu {
 
-class Gpu {
+class Gpu final : public device::Heap {
  public:
   /// Makes no context yet: listing devices should not take memory on each.
-  Gpu(std::shared_ptr<const CudaApi> api, int index);
+  Gpu(std::shared_ptr<const Api> api, int index);
 
-  const CudaApi& api() const { return *api_; }
+  const Api& api() const { return *api_; }
   /// "cuda:0".
   const std::string& name() const { return name_; }
   std::string model() const;
+  /// `which` is the vendor's own number.
   int attribute(int which) const;
+
+  void* allocate(std::size_t bytes) override;
+  void free(const std::vector<device::Block>& blocks) override;
 
   /// Throws unless the result is success. `action` completes "cannot ...".
   void check(Result result, std::string_view action) const {
@@ -38,7 +42,7 @@ class Gpu {
     ~Current();
 
    private:
-    const CudaApi& api_;
+    const Api& api_;
     ContextHandle displaced_ = nullptr;
   };
 
@@ -51,7 +55,7 @@ class Gpu {
     ~OutsideCapture();
 
    private:
-    const CudaApi& api_;
+    const Api& api_;
     Current current_;
     int mode_ = capture_mode_relaxed;
   };
@@ -70,7 +74,7 @@ class Gpu {
   [[noreturn]] void report(Result result, std::string_view action) const;
   ContextHandle context() const;
 
-  std::shared_ptr<const CudaApi> api_;
+  std::shared_ptr<const Api> api_;
   std::string name_;
   int handle_ = 0;
   mutable std::atomic<ContextHandle> context_ = nullptr;
@@ -80,4 +84,4 @@ inline Address address_of(device::Place place) {
   return reinterpret_cast<Address>(place.buffer->address()) + place.offset;
 }
 
-}  // namespace braze::cuda
+}  // namespace braze::gpu

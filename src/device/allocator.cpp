@@ -1,11 +1,11 @@
-#include "drivers/cuda/memory.h"
+#include "device/allocator.h"
 
 #include <algorithm>
 #include <bit>
 
 #include "base/error.h"
 
-namespace braze::cuda {
+namespace braze::device {
 namespace {
 
 /// What cuMemAlloc rounds up to in any case.
@@ -24,7 +24,7 @@ std::size_t block_size(std::size_t bytes) {
   return (bytes + step - 1) & ~(step - 1);
 }
 
-class PooledBuffer final : public device::Buffer {
+class PooledBuffer final : public Buffer {
  public:
   PooledBuffer(Block block, std::size_t bytes, std::shared_ptr<Pool> pool)
       : block_(block), bytes_(bytes), pool_(std::move(pool)) {}
@@ -33,7 +33,7 @@ class PooledBuffer final : public device::Buffer {
   ~PooledBuffer() override { pool_->give(block_); }
 
   std::size_t size() const override { return bytes_; }
-  void* address() const override { return reinterpret_cast<void*>(block_.address); }
+  void* address() const override { return block_.address; }
 
  private:
   Block block_;
@@ -41,7 +41,7 @@ class PooledBuffer final : public device::Buffer {
   std::shared_ptr<Pool> pool_;
 };
 
-class ForeignBuffer final : public device::Buffer {
+class ForeignBuffer final : public Buffer {
  public:
   ForeignBuffer(void* address, std::size_t bytes, std::shared_ptr<const void> owner)
       : address_(address), bytes_(bytes), owner_(std::move(owner)) {}
@@ -88,7 +88,7 @@ std::vector<Block> Pool::take_all() {
   const std::scoped_lock lock(mutex_);
   std::vector<Block> blocks;
   for (const auto& [size, addresses] : free_by_size_) {
-    for (const Address address : addresses) {
+    for (void* const address : addresses) {
       blocks.push_back({address, size});
     }
   }
@@ -96,8 +96,8 @@ std::vector<Block> Pool::take_all() {
   return blocks;
 }
 
-Allocator::Allocator(const Gpu& gpu)
-    : gpu_(gpu), idle_(std::make_shared<Pool>(nullptr)), pools_{idle_} {}
+Allocator::Allocator(Heap& heap)
+    : heap_(heap), idle_(std::make_shared<Pool>(nullptr)), pools_{idle_} {}
 
 std::shared_ptr<Pool> Allocator::make_stream_pool() {
   auto pool = std::make_shared<Pool>(idle_);
@@ -107,37 +107,28 @@ std::shared_ptr<Pool> Allocator::make_stream_pool() {
   return pool;
 }
 
-std::shared_ptr<device::Buffer> Allocator::allocate(std::size_t bytes, std::shared_ptr<Pool> pool) {
-  gpu_.api().check_not_forked();
+std::shared_ptr<Buffer> Allocator::allocate(std::size_t bytes, std::shared_ptr<Pool> pool) {
   const std::optional<Block> cached = pool->take(block_size(bytes));
   return std::make_shared<PooledBuffer>(cached ? *cached : fresh_block(bytes), bytes,
                                         std::move(pool));
 }
 
 Block Allocator::fresh_block(std::size_t bytes) {
-  const Gpu::OutsideCapture current(gpu_);
-  Block block = {0, block_size(bytes)};
-  Result result = gpu_.api().memory_allocate(&block.address, block.bytes);
-  if (result == error_out_of_memory) {
-    trim();
-    // The rounding may be all that does not fit.
-    block.bytes = std::max(bytes, smallest_block);
-    result = gpu_.api().memory_allocate(&block.address, block.bytes);
+  try {
+    return {heap_.allocate(block_size(bytes)), block_size(bytes)};
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::out_of_memory) {
+      throw;
+    }
   }
 
-  if (result == error_out_of_memory) {
-    std::size_t free = 0;
-    std::size_t total = 0;
-    gpu_.api().memory_get_info(&free, &total);
-    fail(ErrorKind::out_of_memory, "{}: cannot allocate {} bytes: {} of {} are free", gpu_.name(),
-         bytes, free, total);
-  }
-  gpu_.check(result, "allocate memory");
-  return block;
+  trim();
+  // The rounding may be all that does not fit.
+  bytes = std::max(bytes, smallest_block);
+  return {heap_.allocate(bytes), bytes};
 }
 
 void Allocator::trim() {
-  const Gpu::OutsideCapture current(gpu_);
   std::vector<Block> blocks;
   {
     const std::scoped_lock lock(mutex_);
@@ -147,16 +138,12 @@ void Allocator::trim() {
       }
     }
   }
-
-  gpu_.check(gpu_.api().context_synchronize(), "wait for the device");
-  for (const Block& block : blocks) {
-    gpu_.check(gpu_.api().memory_free(block.address), "free memory");
-  }
+  heap_.free(blocks);
 }
 
-std::shared_ptr<device::Buffer> foreign_buffer(void* address, std::size_t bytes,
+std::shared_ptr<Buffer> foreign_buffer(void* address, std::size_t bytes,
                                                std::shared_ptr<const void> owner) {
   return std::make_shared<ForeignBuffer>(address, bytes, std::move(owner));
 }
 
-}  // namespace braze::cuda
+}  // namespace braze::device

@@ -1,14 +1,13 @@
-#include "drivers/cuda/stream.h"
+#include "drivers/gpu/stream.h"
 
 #include <array>
 #include <tuple>
 #include <vector>
 
 #include "base/error.h"
-#include "drivers/cuda/blas.h"
-#include "drivers/cuda/module.h"
+#include "drivers/gpu/module.h"
 
-namespace braze::cuda {
+namespace braze::gpu {
 namespace {
 
 class Event final : public device::Event {
@@ -81,8 +80,11 @@ unsigned narrow(std::int64_t number) {
   return number < 0 || number > UINT32_MAX ? UINT32_MAX : static_cast<unsigned>(number);
 }
 
-Result launch_in_clusters(const CudaApi& api, FunctionHandle function, LaunchConfig config,
+Result launch_in_clusters(const Api& api, FunctionHandle function, LaunchConfig config,
                           const std::array<std::int64_t, 3>& cluster, void** parameters) {
+  if (api.launch_with_attributes == nullptr) {
+    return error_invalid_value;
+  }
   LaunchAttribute attribute = {launch_cluster_extents,
                                {narrow(cluster[0]), narrow(cluster[1]), narrow(cluster[2])}};
   config.attributes = &attribute;
@@ -96,7 +98,7 @@ Stream::Stream(const Services& services, StreamHandle handle)
     : gpu_(services.gpu),
       api_(gpu_.api()),
       allocator_(services.allocator),
-      blas_(services.blas),
+      multiplier_(services.multiplier),
       handle_(handle),
       pool_(allocator_.make_stream_pool()) {}
 
@@ -128,16 +130,16 @@ Stream::Capture Stream::capture() const {
   return capture;
 }
 
-std::shared_ptr<Pool> Stream::pool_of(const Capture& capture) {
+std::shared_ptr<device::Pool> Stream::pool_of(const Capture& capture) {
   const std::scoped_lock lock(capture_mutex_);
-  if (std::shared_ptr<Pool> pool = capture_pool_.lock(); pool && capture_id_ == capture.id) {
+  if (std::shared_ptr<device::Pool> pool = capture_pool_.lock(); pool && capture_id_ == capture.id) {
     return pool;
   }
 
   // The driver drops the graph's reference when the graph and all its launches are gone.
-  using Reference = std::shared_ptr<Pool>;
+  using Reference = std::shared_ptr<device::Pool>;
   const Gpu::Current current(gpu_);
-  auto pool = std::make_shared<Pool>(pool_);
+  auto pool = std::make_shared<device::Pool>(pool_);
   auto reference = std::make_unique<Reference>(pool);
   const auto drop = [](void* held) { delete static_cast<Reference*>(held); };
   UserObjectHandle object = nullptr;
@@ -153,6 +155,7 @@ std::shared_ptr<Pool> Stream::pool_of(const Capture& capture) {
 }
 
 std::shared_ptr<device::Buffer> Stream::allocate(std::size_t bytes) {
+  api_.check_not_forked();
   const Capture now = capture();
   return allocator_.allocate(bytes, now.status == capture_status_active ? pool_of(now) : pool_);
 }
@@ -183,10 +186,10 @@ void Stream::launch(const device::Function& function, const device::LaunchShape&
 }
 
 void Stream::matmul(const device::Matmul& product) {
-  if (blas_ == nullptr) {
-    fail(ErrorKind::unavailable, "{}: cannot multiply matrices without cuBLASLt", gpu_.name());
+  if (multiplier_ == nullptr) {
+    fail(ErrorKind::unavailable, "{}: no library of matrix products is loaded", gpu_.name());
   }
-  blas_->matmul(product, *this);
+  multiplier_->matmul(product, *this);
 }
 
 void Stream::upload(device::Place destination, const void* source, std::size_t bytes) {
@@ -237,4 +240,4 @@ void Stream::synchronize() {
   gpu_.check(api_.stream_synchronize(handle_), "finish a stream's work");
 }
 
-}  // namespace braze::cuda
+}  // namespace braze::gpu

@@ -1,4 +1,4 @@
-// Cubins and PTX, loaded into a context.
+// Cubins, PTX and AMD code objects, loaded into a context.
 #pragma once
 
 #include <atomic>
@@ -6,21 +6,21 @@
 #include <string>
 
 #include "device/device.h"
-#include "drivers/cuda/gpu.h"
+#include "drivers/gpu/gpu.h"
 
-namespace braze::cuda {
+namespace braze::gpu {
 
 class Function final : public device::Function {
  public:
   Function(const Gpu& gpu, std::shared_ptr<const device::Module> module, FunctionHandle handle,
-           std::string name);
+           std::string name, int block_shared_bytes);
 
   device::FunctionFacts facts() const override;
 
   FunctionHandle handle() const { return handle_; }
   const std::string& name() const { return name_; }
 
-  /// A kernel has to opt in to more than 48 KB of shared memory. The context must be current.
+  /// On CUDA a kernel has to opt in to more than 48 KB of shared memory. The context must be current.
   void allow_dynamic_shared(std::int64_t bytes) const {
     if (bytes > dynamic_shared_limit_) {
       allow_all_shared();
@@ -35,9 +35,10 @@ class Function final : public device::Function {
   std::shared_ptr<const device::Module> module_;
   FunctionHandle handle_;
   std::string name_;
+  int block_shared_bytes_;
   mutable std::atomic<int> dynamic_shared_limit_;
 };
 
-std::shared_ptr<device::Module> load_module(const Gpu& gpu, const std::string& image);
+std::shared_ptr<device::Module> load_module(const Gpu& gpu, const std::string& image, int block_shared_bytes);
 
-}  // namespace braze::cuda
+}  // namespace braze::gpu

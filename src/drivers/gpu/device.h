@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "drivers/gpu/gpu.h"
+#include "drivers/gpu/stream.h"
+
+namespace braze::gpu {
+
+/// A vendor's subclass reads the limits and supplies the compiler and the libraries.
+class Device : public device::Device {
+ public:
+  const std::string& name() const override { return gpu_.name(); }
+  std::string description() const override { return model_; }
+  const device::Target& target() const override { return target_; }
+
+  device::Compiler& compiler() override;
+  std::shared_ptr<device::Module> load(const device::Binary& binary) override;
+
+  device::Stream& default_stream() override { return *default_stream_; }
+  std::shared_ptr<device::Stream> create_stream() override;
+  /// One handle always gives one Stream, and so one pool of memory.
+  std::shared_ptr<device::Stream> wrap_stream(void* handle) override;
+
+  std::shared_ptr<device::Buffer> allocate(std::size_t bytes, device::Stream& stream) override;
+  std::shared_ptr<device::Buffer> wrap(void* address, std::size_t bytes,
+                                       std::shared_ptr<const void> owner) override;
+  std::shared_ptr<void> allocate_pinned(std::size_t bytes) override;
+  void trim() override { allocator_.trim(); }
+
+ protected:
+  Device(std::shared_ptr<const Api> api, int index);
+
+  const Gpu& gpu() const { return gpu_; }
+  /// The subclass's constructor ends with this.
+  void equip(device::Target target, std::unique_ptr<Multiplier> multiplier = nullptr);
+
+ private:
+  virtual std::unique_ptr<device::Compiler> make_compiler() const = 0;
+
+  Services services() { return {gpu_, allocator_, multiplier_.get()}; }
+
+  Gpu gpu_;
+  std::string model_;
+  device::Allocator allocator_;
+  std::unique_ptr<Multiplier> multiplier_;
+  device::Target target_;
+  std::shared_ptr<Stream> default_stream_;
+
+  std::mutex compiler_mutex_;
+  std::unique_ptr<device::Compiler> compiler_;
+
+  std::mutex streams_mutex_;
+  std::map<void*, std::weak_ptr<Stream>> created_;
+  std::map<std::pair<void*, std::thread::id>, std::shared_ptr<Stream>> wrapped_;
+};
+
+}  // namespace braze::gpu

@@ -56,6 +56,7 @@ def objection(layer: str | None, header: Path, layers: Layers) -> str | None:
 
     if header.is_relative_to("include"):
         allowed = layer.startswith("api/") or header.name in BASIC_PUBLIC_HEADERS
+        allowed |= (layer, header.name) == ("drivers/plugin", "plugin.h")
         return None if allowed else "only the api layers may use this public header"
 
     owner = layer_of(header, layers)

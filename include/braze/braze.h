@@ -60,6 +60,8 @@ braze_status braze_cache_clear(void);
 
 /* Devices, which last as long as the process */
 
+/* Adds the devices of a shared library that implements braze/plugin.h. */
+braze_status braze_load_plugin(const char* path);
 braze_status braze_list_devices(braze_name_visitor visit, void* user);
 /* A NULL name opens the best device. */
 braze_status braze_device_open(const char* name, braze_device** device);

@@ -33,7 +33,7 @@ class Device {
   /// "cpu", "cuda:1", or "cuda" for "cuda:0". Throws `not_found`, listing what exists, or
   /// `unavailable`, saying why that back end cannot be used.
   static Device open(const std::string& name);
-  /// The device that the options name; or else the first CUDA device; or else the CPU.
+  /// The device that the options name; or else the first CUDA or HIP device; or else the CPU.
   static Device best();
 
   const std::string& name() const;
@@ -42,8 +42,8 @@ class Device {
   /// What its kernels are compiled for, such as "sm_90".
   const std::string& architecture() const;
 
-  /// Compiles source in the device's own language (CUDA C++, OpenCL C, LLVM IR), or finds it in
-  /// the cache. In C++, `entry` may be any kernel's name, such as "sum<float, 256>".
+  /// Compiles source in the device's own language (CUDA, HIP, OpenCL C, SYCL, LLVM IR), or finds it in
+  /// the cache. On CUDA and HIP, `entry` may be any kernel's name, such as "sum<float, 256>".
   Kernel compile(const std::string& source, const std::string& entry,
                  const CompileOptions& options = {}) const;
   /// The same for a file, whose folder `#include` searches first.
@@ -86,7 +86,7 @@ struct Backend {
     std::string detail;
   };
 
-  /// "cpu", "cuda", "opencl".
+  /// "cpu", "cuda", "hip", "opencl", a plug-in's name, or the file of one that was refused.
   std::string name;
   std::vector<Device> devices;
   /// Why there are no devices, or why some could not be opened.
@@ -95,5 +95,9 @@ struct Backend {
 };
 
 std::vector<Backend> backends();
+
+/// Adds the devices of a shared library that implements braze/plugin.h, and returns the name of
+/// their back end. Loading one twice does nothing. Throws `unavailable` if it is refused.
+std::string load_plugin(const std::string& path);
 
 }  // namespace braze

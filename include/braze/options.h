@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace braze {
 
@@ -29,6 +30,7 @@ struct Options {
   std::string dump;                                   ///< BRAZE_DUMP: a folder for every stage.
   /// If set, it gets each line of the log instead of standard error, on any thread, whatever `log`.
   std::function<void(std::string_view line)> log_to;
+  std::vector<std::string> plugins;  ///< BRAZE_PLUGINS: files, with ':' between them.
 };
 
 /// The current settings. Throws if an environment variable holds a value that makes no sense.

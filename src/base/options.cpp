@@ -7,6 +7,7 @@
 #include <limits>
 #include <mutex>
 #include <optional>
+#include <sstream>
 
 #include "base/error.h"
 
@@ -75,6 +76,12 @@ Options from_environment() {
   options.cache_dir = variable("BRAZE_CACHE_DIR");
   if (options.cache_dir.empty()) {
     options.cache_dir = default_cache_dir();
+  }
+  std::istringstream plugins(variable("BRAZE_PLUGINS"));
+  for (std::string path; std::getline(plugins, path, ':');) {
+    if (!path.empty()) {
+      options.plugins.push_back(path);
+    }
   }
 
   read_count("BRAZE_CACHE_SIZE", "KMG", options.cache_size);

@@ -14,6 +14,12 @@ std::string emit(const loops::Kernel& kernel, const device::Target& target) {
       return c::emit(kernel, target, c::cuda());
     case device::Dialect::opencl:
       return c::emit(kernel, target, c::opencl(target.name));
+    case device::Dialect::hip:
+      return c::emit(kernel, target, c::hip());
+    case device::Dialect::sycl:
+      return c::emit(kernel, target, c::sycl());
+    case device::Dialect::described:
+      return c::emit(kernel, target, c::described(target.syntax));
   }
   unreachable();
 }

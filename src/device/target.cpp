@@ -62,7 +62,32 @@ Target opencl(const char* name, int warp_size) {
           .buffers_have_addresses = false};
 }
 
+/// The same GPU through SYCL, where memory has addresses.
+Target sycl() {
+  Target target = opencl("sycl", 1);
+  target.dialect = Dialect::sycl;
+  target.buffers_have_addresses = true;
+  return target;
+}
+
 }  // namespace
+
+Target amd_target(std::string_view name, int wavefront, int units) {
+  // HIP counts the threads along each axis of a grid in 32 bits.
+  constexpr int threads = 1024;
+  return {.name = std::string(name),
+          .dialect = Dialect::hip,
+          .compute_units = units,
+          .max_unit_threads = 2048,
+          .max_unit_blocks = 16,
+          .max_block_threads = threads,
+          .max_block = {threads, threads, threads},
+          .max_grid = {UINT32_MAX / threads, 65535, 65535},
+          .warp_size = wavefront,
+          .block_shared_bytes = 64 * kib,
+          .unit_shared_bytes = 64 * kib,
+          .cache_bytes = 4 * kib * kib};
+}
 
 Target named_target(std::string_view name) {
   const char* x86 = "x86_64-unknown-linux-gnu";
@@ -70,6 +95,7 @@ Target named_target(std::string_view name) {
       cpu("x86-64", x86, "x86-64", "+sse2", 16),
       cpu("x86-64-v3", x86, "x86-64-v3", "+avx2,+fma,+f16c", 32),
       cpu("x86-64-v4", x86, "x86-64-v4", "+avx2,+fma,+f16c,+avx512f,+avx512bw,+avx512dq", 64),
+      cpu("aarch64", "aarch64-unknown-linux-gnu", "generic", "+neon", 16),
       nvidia(75, 40, 1024, 64, 4),
       nvidia(80, 108, 2048, 163, 40),
       nvidia(86, 72, 1536, 99, 6),
@@ -79,6 +105,13 @@ Target named_target(std::string_view name) {
       opencl("opencl", 1),
       opencl("opencl-intel", 16),
       opencl("opencl-nvidia", 32),
+      amd_target("gfx906", 64, 60),
+      amd_target("gfx908", 64, 120),
+      amd_target("gfx90a", 64, 104),
+      amd_target("gfx942", 64, 304),
+      amd_target("gfx1030", 32, 40),
+      amd_target("gfx1100", 32, 48),
+      sycl(),
   };
 
   for (const Target& target : targets) {

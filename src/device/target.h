@@ -12,7 +12,25 @@
 namespace braze::device {
 
 /// The language of a target's kernels.
-enum class Dialect : std::uint8_t { llvm, cuda, opencl };
+enum class Dialect : std::uint8_t { llvm, cuda, opencl, hip, sycl, described };
+
+/// A dialect as a plug-in describes it. braze/plugin.h says what each part is.
+struct Syntax {
+  std::string prelude;
+  std::string function_qualifiers;
+  std::string entry_point;
+  std::string parameters;
+  std::string unpack;
+  std::string global_qualifier;
+  std::string shared_qualifier;
+  std::string restrict_qualifier;
+  std::string shared_memory;
+  std::string thread;
+  std::string block;
+  std::string blocks;
+  std::string barrier;
+  std::string shuffle;
+};
 
 struct Target {
   /// "sm_90", "x86-64-v3", "opencl" and the like.
@@ -57,11 +75,17 @@ struct Target {
   /// The types that Device::matmul takes.
   std::vector<DType> matmul_types;
 
+  /// For Dialect::described.
+  Syntax syntax;
+
   bool is_cpu() const { return dialect == Dialect::llvm; }
 };
 
 /// A typical device of the named architecture, for compiling without one. An unknown name is a
 /// not-found error that lists those that exist.
 Target named_target(std::string_view name);
+
+/// Any of AMD's architectures, or Hygon's, with the limits that they all share.
+Target amd_target(std::string_view name, int wavefront, int units);
 
 }  // namespace braze::device

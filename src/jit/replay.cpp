@@ -34,6 +34,12 @@ const char* extension(const device::Device& device) {
       return ".cu";
     case device::Dialect::opencl:
       return ".cl";
+    case device::Dialect::hip:
+      return ".hip";
+    case device::Dialect::sycl:
+      return ".cpp";
+    case device::Dialect::described:
+      return ".c";
   }
   unreachable();
 }

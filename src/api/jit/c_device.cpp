@@ -93,6 +93,10 @@ braze_status braze_cache_clear() {
   return guarded(clear_cache);
 }
 
+braze_status braze_load_plugin(const char* path) {
+  return guarded([&] { load_plugin(required(path, "the path")); });
+}
+
 braze_status braze_list_devices(braze_name_visitor visit, void* user) {
   return guarded([&] {
     for (const Device& device : devices()) {

@@ -85,7 +85,8 @@ device::Source make_source(const Device& device, std::string name, const std::st
     source.headers.push_back({header, plain_text(header, contents)});
   }
 
-  if (Access::context(device).device().target().dialect == device::Dialect::cuda) {
+  if (const device::Dialect dialect = Access::context(device).device().target().dialect;
+      dialect == device::Dialect::cuda || dialect == device::Dialect::hip) {
     source.instantiations = {entry};
   }
   return source;

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
+#include <list>
 #include <mutex>
 
 #include "api/jit/access.h"
@@ -12,7 +14,9 @@
 #include "braze/stats.h"
 #include "drivers/cpu/driver.h"
 #include "drivers/cuda/driver.h"
+#include "drivers/hip/driver.h"
 #include "drivers/opencl/driver.h"
+#include "drivers/plugin/driver.h"
 #include "jit/counters.h"
 
 namespace braze {
@@ -54,14 +58,103 @@ class OpenDriver {
   std::map<int, std::unique_ptr<jit::Context>> contexts_;
 };
 
-/// Never destroyed: a user's static tensors, and the vendors' own exit handlers, may come later.
-std::span<OpenDriver> drivers() {
-  static auto* const list = new std::array{
-      OpenDriver(cpu::make_driver()),
-      OpenDriver(cuda::make_driver()),
-      OpenDriver(opencl::make_driver()),
-  };
-  return *list;
+/// Stands for a plug-in that could not be loaded, so that the list of back ends says why.
+class RefusedPlugin final : public device::Driver {
+ public:
+  RefusedPlugin(std::string path, Error cause) : path_(std::move(path)), cause_(std::move(cause)) {}
+
+  std::string name() const override { return path_; }
+  std::vector<device::LibraryReport> report() override { return {}; }
+  int device_count() override { throw Error(cause_); }
+  std::unique_ptr<device::Device> open(int /*index*/) override { throw Error(cause_); }
+
+ private:
+  std::string path_;
+  Error cause_;
+};
+
+class DriverList {
+ public:
+  /// Never destroyed: a user's static tensors, and the vendors' own exit handlers, may come later.
+  static DriverList& instance() {
+    const ForkGuard guard;
+    static DriverList& list = *new DriverList;
+    return list;
+  }
+
+  /// With the plug-ins that the options name now.
+  std::vector<OpenDriver*> all() {
+    const ForkGuard guard;
+    const std::vector<std::string> paths = options().plugins;
+    const std::scoped_lock lock(mutex_);
+    for (const std::string& path : paths) {
+      if (!refusals_.contains(path)) {
+        try {
+          add_plugin(path);
+        } catch (const Error& error) {
+          refusals_.emplace(path, error.what());
+          drivers_.emplace_back(std::make_unique<RefusedPlugin>(path, error));
+        }
+      }
+    }
+
+    std::vector<OpenDriver*> all;
+    for (OpenDriver& driver : drivers_) {
+      all.push_back(&driver);
+    }
+    return all;
+  }
+
+  std::string load_plugin(const std::string& path) {
+    const ForkGuard guard;
+    const std::scoped_lock lock(mutex_);
+    return add_plugin(path);
+  }
+
+  /// "; " and the cause, for each plug-in of the options that was refused.
+  std::string refusals() {
+    const ForkGuard guard;
+    const std::scoped_lock lock(mutex_);
+    return join(refusals_, "", [](const auto& entry) { return "; " + entry.second; });
+  }
+
+ private:
+  DriverList() {
+    drivers_.emplace_back(cpu::make_driver());
+    drivers_.emplace_back(cuda::make_driver());
+    drivers_.emplace_back(hip::make_driver());
+    drivers_.emplace_back(opencl::make_driver());
+  }
+
+  std::string add_plugin(const std::string& path) {
+    std::error_code ignored;
+    const std::string file = std::filesystem::canonical(path, ignored);
+    for (const std::string& known : {path, file}) {
+      if (plugins_.contains(known)) {
+        return plugins_.at(known);
+      }
+    }
+
+    std::unique_ptr<device::Driver> driver = plugin::load_driver(path);
+    if (std::ranges::count(drivers_, driver->name(), &OpenDriver::name) > 0) {
+      fail(ErrorKind::unavailable, "the plug-in {} is refused: there is already a back end '{}'",
+           path, driver->name());
+    }
+    return plugins_[path] = plugins_[file] = drivers_.emplace_back(std::move(driver)).name();
+  }
+
+  std::mutex mutex_;
+  std::list<OpenDriver> drivers_;
+  /// By path: the back end's name, and the cause.
+  std::map<std::string, std::string> plugins_;
+  std::map<std::string, std::string> refusals_;
+};
+
+/// Null if there is none.
+OpenDriver* find_driver(std::string_view name) {
+  const std::vector<OpenDriver*> all = DriverList::instance().all();
+  const auto found = std::ranges::find(all, name, &OpenDriver::name);
+  return found != all.end() ? *found : nullptr;
 }
 
 Backend open_all(OpenDriver& driver) {
@@ -96,11 +189,11 @@ int index_in(std::string_view name) {
   return std::from_chars(name.data() + colon + 1, last, index).ptr == last ? index : -1;
 }
 
-/// The first GPU, if there is one and a compiler for it.
-std::optional<Device> usable_gpu() {
+/// The back end's first GPU, if there is one and a compiler for it.
+std::optional<Device> usable_gpu(std::string_view backend) {
   try {
-    const auto driver = std::ranges::find(drivers(), "cuda", &OpenDriver::name);
-    if (driver->device_count() == 0) {
+    OpenDriver* const driver = find_driver(backend);
+    if (driver == nullptr || driver->device_count() == 0) {
       return std::nullopt;
     }
     const Device gpu = driver->open(0);
@@ -114,22 +207,25 @@ std::optional<Device> usable_gpu() {
 }  // namespace
 
 Device Device::open(const std::string& name) {
-  const auto driver =
-      std::ranges::find(drivers(), name.substr(0, name.find(':')), &OpenDriver::name);
+  OpenDriver* const driver = find_driver(name.substr(0, name.find(':')));
   const int index = index_in(name);
-  if (driver != drivers().end() && index >= 0 && index < driver->device_count()) {
+  if (driver != nullptr && index >= 0 && index < driver->device_count()) {
     return driver->open(index);
   }
-  fail(ErrorKind::not_found, "there is no device '{}'; there are: {}", name,
-       join(devices(), ", ", [](const Device& device) { return device.name(); }));
+  fail(ErrorKind::not_found, "there is no device '{}'; there are: {}{}", name,
+       join(devices(), ", ", [](const Device& device) { return device.name(); }), DriverList::instance().refusals());
 }
 
 Device Device::best() {
   if (const std::string name = options().device; !name.empty()) {
     return open(name);
   }
-  const std::optional<Device> gpu = usable_gpu();
-  return gpu ? *gpu : open("cpu");
+  for (const char* backend : {"cuda", "hip"}) {
+    if (const std::optional<Device> gpu = usable_gpu(backend)) {
+      return *gpu;
+    }
+  }
+  return open("cpu");
 }
 
 const std::string& Device::name() const {
@@ -159,21 +255,25 @@ void Device::trim() const {
 
 std::vector<Device> devices() {
   std::vector<Device> all;
-  for (OpenDriver& driver : drivers()) {
-    std::ranges::copy(open_all(driver).devices, std::back_inserter(all));
+  for (OpenDriver* driver : DriverList::instance().all()) {
+    std::ranges::copy(open_all(*driver).devices, std::back_inserter(all));
   }
   return all;
 }
 
 std::vector<Backend> backends() {
   std::vector<Backend> all;
-  for (OpenDriver& driver : drivers()) {
-    Backend& backend = all.emplace_back(open_all(driver));
-    for (const device::LibraryReport& library : driver.report()) {
+  for (OpenDriver* driver : DriverList::instance().all()) {
+    Backend& backend = all.emplace_back(open_all(*driver));
+    for (const device::LibraryReport& library : driver->report()) {
       backend.libraries.push_back({library.name, library.found, library.detail});
     }
   }
   return all;
+}
+
+std::string load_plugin(const std::string& path) {
+  return DriverList::instance().load_plugin(path);
 }
 
 Stats stats() {

@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "device/target.h"
+
 namespace braze::codegen::c {
 
 /// A type or function that goes before the kernel if the kernel, or another helper, mentions it.
@@ -19,9 +21,15 @@ struct Helper {
 };
 
 struct Dialect {
+  /// What every source starts with.
+  std::string_view preamble;
   std::string_view function_qualifiers;
   /// What comes before the entry point's name. $0 is its threads, and $1 the launch bounds.
   std::string_view entry_point;
+  /// If not empty, the parameters of every entry point. `unpack` then declares the variable $1 of
+  /// type $0 from argument $2.
+  std::string_view parameters;
+  std::string_view unpack;
 
   std::string_view global_qualifier;
   std::string_view shared_qualifier;
@@ -46,5 +54,12 @@ struct Dialect {
 const Dialect& cuda();
 /// The name of the target says whose sub-groups it has, if any.
 const Dialect& opencl(std::string_view target);
+const Dialect& hip();
+const Dialect& sycl();
+/// It refers to the syntax.
+Dialect described(const device::Syntax& syntax);
+
+/// A dialect's own helpers, followed by all that it must define, written in C with GNU attributes.
+std::vector<Helper> with_plain_helpers(std::vector<Helper> own);
 
 }  // namespace braze::codegen::c

@@ -29,12 +29,11 @@ class Emitter {
     const std::string threads = std::to_string(kernel_.threads);
     const std::string bounds =
         kernel_.resident_blocks == 0 ? threads : format("{}, {}", threads, kernel_.resident_blocks);
-    writer_.open(format("{} {}({})", fill(dialect_.entry_point, u32, {threads, bounds}),
-                        kernel_.name, join(parameters(), ",")));
+    open_function(fill(dialect_.entry_point, u32, {threads, bounds}) + " " + kernel_.name);
     emit_prologue();
     emit_block(kernel_.body);
     writer_.close();
-    return library_.prelude(writer_.text()) + "\n" + writer_.text();
+    return std::string(dialect_.preamble) + library_.prelude(writer_.text()) + "\n" + writer_.text();
   }
 
  private:
@@ -52,21 +51,41 @@ class Emitter {
     return memory_.pointer_type(id, storage_type(kernel_.buffers[id].element));
   }
 
-  std::vector<std::string> parameters() {
-    std::vector<std::string> list;
+  struct Parameter {
+    std::string type;
+    std::string name;
+  };
+
+  std::vector<Parameter> parameters() {
+    std::vector<Parameter> list;
     for (const BufferId id : buffers_in(Space::global)) {
-      list.push_back(
-          target_.buffers_have_addresses
-              ? format("\n    {} {} {}", pointer_to_elements(id), dialect_.restrict_qualifier,
-                       memory_.name(id))
-              : format("\n    {0} base{1}, u64 offset{1}", memory_.pointer_type(id, "u8"), id));
+      if (target_.buffers_have_addresses) {
+        list.push_back({format("{} {}", pointer_to_elements(id), dialect_.restrict_qualifier),
+                        memory_.name(id)});
+      } else {
+        list.push_back({memory_.pointer_type(id, "u8"), format("base{}", id)});
+        list.push_back({"u64", format("offset{}", id)});
+      }
     }
     for (std::size_t i = 0; i < kernel_.sizes.size(); ++i) {
       const SizeArgument& size = kernel_.sizes[i];
       indices_.define(size.symbol, format("p{}", i));
-      list.push_back(format("\n    {} p{}", size.type == i32 ? "u32" : "u64", i));
+      list.push_back({size.type == i32 ? "u32" : "u64", format("p{}", i)});
     }
     return list;
+  }
+
+  void open_function(const std::string& head) {
+    const std::vector<Parameter> list = parameters();
+    if (dialect_.parameters.empty()) {
+      const auto declare = [](const Parameter& one) { return "\n    " + one.type + " " + one.name; };
+      writer_.open(format("{}({})", head, join(list, ",", declare)));
+      return;
+    }
+    writer_.open(format("{}({})", head, dialect_.parameters));
+    for (std::size_t i = 0; i < list.size(); ++i) {
+      writer_.line(fill(dialect_.unpack, u32, {list[i].type, list[i].name, std::to_string(i)}));
+    }
   }
 
   void emit_prologue() {

@@ -13,7 +13,9 @@ braze_status toy_fail(braze_status status, const char* message) {
   return status;
 }
 
-static const char* last_error(void) { return error_message; }
+static const char* last_error(void) {
+  return error_message;
+}
 
 static braze_status count_devices(int32_t* count) {
   *count = 1;
@@ -42,7 +44,9 @@ static braze_status allocate(void*, size_t bytes, void** address) {
                                                  : toy_fail(BRAZE_OUT_OF_MEMORY, "no room");
 }
 
-static void release(void*, void* address) { free(address); }
+static void release(void*, void* address) {
+  free(address);
+}
 
 /* Every call finishes its work before it returns, so a stream holds nothing. */
 static braze_status create_stream(void*, void** stream) {
@@ -52,7 +56,9 @@ static braze_status create_stream(void*, void** stream) {
 
 static void destroy_stream(void*) {}
 
-static braze_status wait_for_nothing(void*) { return BRAZE_OK; }
+static braze_status wait_for_nothing(void*) {
+  return BRAZE_OK;
+}
 
 static braze_status copy(void*, void* destination, const void* source, size_t bytes) {
   memmove(destination, source, bytes);

@@ -109,9 +109,9 @@ static bool run_compiler(const path* folder, const braze_compile_options* option
   const path prefix = join(folder->text, "built_in.h");
   const path input = join(folder->text, "kernel.c");
   /* Braze's kernels count on a product being rounded before it is subtracted. */
-  const char* const fixed[] = {"cc",       "-O1",       "-ffp-contract=off", "-shared", "-fPIC",
-                               "-include", prefix.text, input.text,          "-o",      binary->text,
-                               "-lm"};
+  const char* const fixed[] = {
+      "cc",       "-O1", "-ffp-contract=off", "-shared", "-fPIC", "-include", prefix.text,
+      input.text, "-o",  binary->text,        "-lm"};
   const size_t count = sizeof fixed / sizeof *fixed;
   const char** words = calloc(count + options->flag_count + 1, sizeof *words);
   if (words == NULL) {
@@ -177,7 +177,9 @@ braze_status toy_load(void*, const void* binary, size_t bytes, void** module) {
   return status;
 }
 
-void toy_unload(void* module) { dlclose(module); }
+void toy_unload(void* module) {
+  dlclose(module);
+}
 
 braze_status toy_find_kernel(void* module, const char* name, braze_kernel_info*, void** kernel) {
   *kernel = dlsym(module, name);

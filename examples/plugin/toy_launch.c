@@ -26,7 +26,9 @@ struct block {
 
 static _Thread_local struct block* current;
 
-static void barrier(void) { swapcontext(&current->running->context, &current->scheduler); }
+static void barrier(void) {
+  swapcontext(&current->running->context, &current->scheduler);
+}
 
 static void run_fiber(void) {
   current->kernel(&current->running->self, current->arguments);

@@ -42,8 +42,8 @@ class Device {
   /// What its kernels are compiled for, such as "sm_90".
   const std::string& architecture() const;
 
-  /// Compiles source in the device's own language (CUDA, HIP, OpenCL C, SYCL, LLVM IR), or finds it in
-  /// the cache. On CUDA and HIP, `entry` may be any kernel's name, such as "sum<float, 256>".
+  /// Compiles source in the device's own language (CUDA, HIP, OpenCL C, SYCL, LLVM IR), or finds it
+  /// in the cache. On CUDA and HIP, `entry` may be any kernel's name, such as "sum<float, 256>".
   Kernel compile(const std::string& source, const std::string& entry,
                  const CompileOptions& options = {}) const;
   /// The same for a file, whose folder `#include` searches first.

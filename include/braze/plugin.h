@@ -107,6 +107,7 @@ typedef struct braze_launch_info {
   /* Each argument's bytes, valid only during the call. A buffer is its address. */
   const void* const* values;
   const size_t* sizes;
+  const uint8_t* is_buffer;
   size_t count;
 } braze_launch_info;
 

@@ -142,7 +142,7 @@ void Allocator::trim() {
 }
 
 std::shared_ptr<Buffer> foreign_buffer(void* address, std::size_t bytes,
-                                               std::shared_ptr<const void> owner) {
+                                       std::shared_ptr<const void> owner) {
   return std::make_shared<ForeignBuffer>(address, bytes, std::move(owner));
 }
 

@@ -72,6 +72,6 @@ class Allocator {
 };
 
 std::shared_ptr<Buffer> foreign_buffer(void* address, std::size_t bytes,
-                                               std::shared_ptr<const void> owner);
+                                       std::shared_ptr<const void> owner);
 
 }  // namespace braze::device

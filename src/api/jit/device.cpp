@@ -213,7 +213,8 @@ Device Device::open(const std::string& name) {
     return driver->open(index);
   }
   fail(ErrorKind::not_found, "there is no device '{}'; there are: {}{}", name,
-       join(devices(), ", ", [](const Device& device) { return device.name(); }), DriverList::instance().refusals());
+       join(devices(), ", ", [](const Device& device) { return device.name(); }),
+       DriverList::instance().refusals());
 }
 
 Device Device::best() {

@@ -5,7 +5,8 @@
 namespace braze::codegen::c {
 
 std::vector<Helper> with_plain_helpers(std::vector<Helper> own) {
-  const auto reinterpretation = [](const char* name, const std::string& to, const std::string& from) {
+  const auto reinterpretation = [](const char* name, const std::string& to,
+                                   const std::string& from) {
     return Helper{name, "DEVICE " + to + " " + name + "(" + from + " x) {\n  union { " + from +
                             " from; " + to + " to; } both = {x};\n  return both.to;\n}"};
   };

@@ -33,7 +33,8 @@ class Emitter {
     emit_prologue();
     emit_block(kernel_.body);
     writer_.close();
-    return std::string(dialect_.preamble) + library_.prelude(writer_.text()) + "\n" + writer_.text();
+    return std::string(dialect_.preamble) + library_.prelude(writer_.text()) + "\n" +
+           writer_.text();
   }
 
  private:
@@ -78,7 +79,9 @@ class Emitter {
   void open_function(const std::string& head) {
     const std::vector<Parameter> list = parameters();
     if (dialect_.parameters.empty()) {
-      const auto declare = [](const Parameter& one) { return "\n    " + one.type + " " + one.name; };
+      const auto declare = [](const Parameter& one) {
+        return "\n    " + one.type + " " + one.name;
+      };
       writer_.open(format("{}({})", head, join(list, ",", declare)));
       return;
     }

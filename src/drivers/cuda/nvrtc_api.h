@@ -10,9 +10,9 @@
 
 namespace braze::cuda {
 
-#define BRAZE_NVRTC_FUNCTIONS(X) \
-  X(count_architectures, nvrtcGetNumSupportedArchs, Result(int*)) \
-  X(list_architectures, nvrtcGetSupportedArchs, Result(int*)) \
+#define BRAZE_NVRTC_FUNCTIONS(X)                                        \
+  X(count_architectures, nvrtcGetNumSupportedArchs, Result(int*))       \
+  X(list_architectures, nvrtcGetSupportedArchs, Result(int*))           \
   X(get_ptx_size, nvrtcGetPTXSize, Result(ProgramHandle, std::size_t*)) \
   X(get_ptx, nvrtcGetPTX, Result(ProgramHandle, char*))
 

@@ -91,8 +91,7 @@ class NvrtcCompiler final : public device::Compiler {
     }
     const bool lacks_toolkit =
         include_folders_.empty() && log.find("open source file") != std::string::npos;
-    fail(ErrorKind::compile, "cannot compile {}:\n{}{}", source.name,
-         log,
+    fail(ErrorKind::compile, "cannot compile {}:\n{}{}", source.name, log,
          lacks_toolkit ? "\nThe CUDA toolkit's headers were not found: set CUDA_HOME." : "");
   }
 

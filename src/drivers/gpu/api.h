@@ -20,30 +20,35 @@ using StreamHandle = struct OpaqueStream*;
 using UserObjectHandle = struct OpaqueUserObject*;
 
 // X(our name, value, CUDA's name, HIP's name)
-#define BRAZE_GPU_CONSTANTS(X) \
-  X(success, 0, CUDA_SUCCESS, hipSuccess) \
-  X(error_invalid_value, 1, CUDA_ERROR_INVALID_VALUE, hipErrorInvalidValue) \
-  X(error_out_of_memory, 2, CUDA_ERROR_OUT_OF_MEMORY, hipErrorOutOfMemory) \
-  X(error_not_initialized, 3, CUDA_ERROR_NOT_INITIALIZED, hipErrorNotInitialized) \
-  X(error_invalid_image, 200, CUDA_ERROR_INVALID_IMAGE, hipErrorInvalidImage) \
-  X(error_image_init_failed, 303, CUDA_ERROR_SHARED_OBJECT_INIT_FAILED, hipErrorSharedObjectInitFailed) \
-  X(error_not_found, 500, CUDA_ERROR_NOT_FOUND, hipErrorNotFound) \
-  X(function_block_threads, 0, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) \
-  X(function_shared_bytes, 1, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES) \
-  X(function_local_bytes, 3, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES) \
-  X(function_registers, 4, CU_FUNC_ATTRIBUTE_NUM_REGS, HIP_FUNC_ATTRIBUTE_NUM_REGS) \
-  X(jit_error_log, 5, CU_JIT_ERROR_LOG_BUFFER, hipJitOptionErrorLogBuffer) \
-  X(jit_error_log_size, 6, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, hipJitOptionErrorLogBufferSizeBytes) \
-  X(stream_non_blocking, 1, CU_STREAM_NON_BLOCKING, hipStreamNonBlocking) \
-  X(capture_status_none, 0, CU_STREAM_CAPTURE_STATUS_NONE, hipStreamCaptureStatusNone) \
-  X(capture_status_active, 1, CU_STREAM_CAPTURE_STATUS_ACTIVE, hipStreamCaptureStatusActive) \
-  X(capture_mode_relaxed, 2, CU_STREAM_CAPTURE_MODE_RELAXED, hipStreamCaptureModeRelaxed) \
-  X(host_memory_portable, 1, CU_MEMHOSTALLOC_PORTABLE, hipHostMallocPortable) \
+#define BRAZE_GPU_CONSTANTS(X)                                                                \
+  X(success, 0, CUDA_SUCCESS, hipSuccess)                                                     \
+  X(error_invalid_value, 1, CUDA_ERROR_INVALID_VALUE, hipErrorInvalidValue)                   \
+  X(error_out_of_memory, 2, CUDA_ERROR_OUT_OF_MEMORY, hipErrorOutOfMemory)                    \
+  X(error_not_initialized, 3, CUDA_ERROR_NOT_INITIALIZED, hipErrorNotInitialized)             \
+  X(error_invalid_image, 200, CUDA_ERROR_INVALID_IMAGE, hipErrorInvalidImage)                 \
+  X(error_image_init_failed, 303, CUDA_ERROR_SHARED_OBJECT_INIT_FAILED,                       \
+    hipErrorSharedObjectInitFailed)                                                           \
+  X(error_not_found, 500, CUDA_ERROR_NOT_FOUND, hipErrorNotFound)                             \
+  X(function_block_threads, 0, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,                       \
+    HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)                                                 \
+  X(function_shared_bytes, 1, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,                            \
+    HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)                                                     \
+  X(function_local_bytes, 3, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES,                              \
+    HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)                                                      \
+  X(function_registers, 4, CU_FUNC_ATTRIBUTE_NUM_REGS, HIP_FUNC_ATTRIBUTE_NUM_REGS)           \
+  X(jit_error_log, 5, CU_JIT_ERROR_LOG_BUFFER, hipJitOptionErrorLogBuffer)                    \
+  X(jit_error_log_size, 6, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,                                \
+    hipJitOptionErrorLogBufferSizeBytes)                                                      \
+  X(stream_non_blocking, 1, CU_STREAM_NON_BLOCKING, hipStreamNonBlocking)                     \
+  X(capture_status_none, 0, CU_STREAM_CAPTURE_STATUS_NONE, hipStreamCaptureStatusNone)        \
+  X(capture_status_active, 1, CU_STREAM_CAPTURE_STATUS_ACTIVE, hipStreamCaptureStatusActive)  \
+  X(capture_mode_relaxed, 2, CU_STREAM_CAPTURE_MODE_RELAXED, hipStreamCaptureModeRelaxed)     \
+  X(host_memory_portable, 1, CU_MEMHOSTALLOC_PORTABLE, hipHostMallocPortable)                 \
   X(user_object_no_sync, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, hipUserObjectNoDestructorSync) \
   X(user_object_move, 1, CU_GRAPH_USER_OBJECT_MOVE, hipGraphUserObjectMove)
 
 // For the functions that only CUDA has.
-#define BRAZE_NVIDIA_CONSTANTS(X) \
+#define BRAZE_NVIDIA_CONSTANTS(X)                                                      \
   X(function_dynamic_shared_limit, 8, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) \
   X(launch_cluster_extents, 4, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
 
@@ -70,54 +75,73 @@ struct LaunchConfig {
 };
 
 // X(our name, CUDA's symbol, HIP's symbol, type). CUDA 12.0 and HIP 5.3 have them all.
-#define BRAZE_GPU_FUNCTIONS(X) \
-  X(init, cuInit, hipInit, Result(unsigned)) \
-  X(get_error_name, cuGetErrorName, hipDrvGetErrorName, Result(Result, const char**)) \
-  X(get_error_string, cuGetErrorString, hipDrvGetErrorString, Result(Result, const char**)) \
-  X(device_get_count, cuDeviceGetCount, hipGetDeviceCount, Result(int*)) \
-  X(device_get, cuDeviceGet, hipDeviceGet, Result(int*, int)) \
-  X(device_get_name, cuDeviceGetName, hipDeviceGetName, Result(char*, int, int)) \
-  X(device_get_attribute, cuDeviceGetAttribute, hipDeviceGetAttribute, Result(int*, int, int)) \
-  X(primary_context_retain, cuDevicePrimaryCtxRetain, hipDevicePrimaryCtxRetain, Result(ContextHandle*, int)) \
-  X(context_get_current, cuCtxGetCurrent, hipCtxGetCurrent, Result(ContextHandle*)) \
-  X(context_set_current, cuCtxSetCurrent, hipCtxSetCurrent, Result(ContextHandle)) \
-  X(context_synchronize, cuCtxSynchronize, hipDeviceSynchronize, Result()) \
-  X(module_load, cuModuleLoadDataEx, hipModuleLoadDataEx, Result(ModuleHandle*, const void*, unsigned, int*, void**)) \
-  X(module_unload, cuModuleUnload, hipModuleUnload, Result(ModuleHandle)) \
-  X(module_get_function, cuModuleGetFunction, hipModuleGetFunction, Result(FunctionHandle*, ModuleHandle, const char*)) \
-  X(function_get_attribute, cuFuncGetAttribute, hipFuncGetAttribute, Result(int*, int, FunctionHandle)) \
-  X(launch, cuLaunchKernel, hipModuleLaunchKernel, Result(FunctionHandle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, void**, void**)) \
-  X(memory_allocate, cuMemAlloc_v2, hipMalloc, Result(Address*, std::size_t)) \
-  X(memory_free, cuMemFree_v2, hipFree, Result(Address)) \
-  X(memory_get_info, cuMemGetInfo_v2, hipMemGetInfo, Result(std::size_t*, std::size_t*)) \
-  X(host_allocate, cuMemHostAlloc, hipHostMalloc, Result(void**, std::size_t, unsigned)) \
-  X(host_free, cuMemFreeHost, hipHostFree, Result(void*)) \
-  X(upload, cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync, Result(Address, const void*, std::size_t, StreamHandle)) \
-  X(download, cuMemcpyDtoHAsync_v2, hipMemcpyDtoHAsync, Result(void*, Address, std::size_t, StreamHandle)) \
-  X(copy, cuMemcpyDtoDAsync_v2, hipMemcpyDtoDAsync, Result(Address, Address, std::size_t, StreamHandle)) \
-  X(fill, cuMemsetD8Async, hipMemsetD8Async, Result(Address, unsigned char, std::size_t, StreamHandle)) \
-  X(stream_create, cuStreamCreate, hipStreamCreateWithFlags, Result(StreamHandle*, unsigned)) \
-  X(stream_destroy, cuStreamDestroy_v2, hipStreamDestroy, Result(StreamHandle)) \
-  X(stream_synchronize, cuStreamSynchronize, hipStreamSynchronize, Result(StreamHandle)) \
-  X(stream_wait_event, cuStreamWaitEvent, hipStreamWaitEvent, Result(StreamHandle, EventHandle, unsigned)) \
-  X(stream_get_capture_info, cuStreamGetCaptureInfo_v2, hipStreamGetCaptureInfo_v2, Result(StreamHandle, int*, std::uint64_t*, GraphHandle*, const void**, std::size_t*)) \
-  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode, Result(int*)) \
-  X(user_object_create, cuUserObjectCreate, hipUserObjectCreate, Result(UserObjectHandle*, void*, void (*)(void*), unsigned, unsigned)) \
-  X(graph_retain_user_object, cuGraphRetainUserObject, hipGraphRetainUserObject, Result(GraphHandle, UserObjectHandle, unsigned, unsigned)) \
-  X(event_create, cuEventCreate, hipEventCreateWithFlags, Result(EventHandle*, unsigned)) \
-  X(event_destroy, cuEventDestroy_v2, hipEventDestroy, Result(EventHandle)) \
-  X(event_record, cuEventRecord, hipEventRecord, Result(EventHandle, StreamHandle)) \
-  X(event_synchronize, cuEventSynchronize, hipEventSynchronize, Result(EventHandle)) \
-  X(event_elapsed_time, cuEventElapsedTime, hipEventElapsedTime, Result(float*, EventHandle, EventHandle))
+#define BRAZE_GPU_FUNCTIONS(X)                                                                    \
+  X(init, cuInit, hipInit, Result(unsigned))                                                      \
+  X(get_error_name, cuGetErrorName, hipDrvGetErrorName, Result(Result, const char**))             \
+  X(get_error_string, cuGetErrorString, hipDrvGetErrorString, Result(Result, const char**))       \
+  X(device_get_count, cuDeviceGetCount, hipGetDeviceCount, Result(int*))                          \
+  X(device_get, cuDeviceGet, hipDeviceGet, Result(int*, int))                                     \
+  X(device_get_name, cuDeviceGetName, hipDeviceGetName, Result(char*, int, int))                  \
+  X(device_get_attribute, cuDeviceGetAttribute, hipDeviceGetAttribute, Result(int*, int, int))    \
+  X(primary_context_retain, cuDevicePrimaryCtxRetain, hipDevicePrimaryCtxRetain,                  \
+    Result(ContextHandle*, int))                                                                  \
+  X(context_get_current, cuCtxGetCurrent, hipCtxGetCurrent, Result(ContextHandle*))               \
+  X(context_set_current, cuCtxSetCurrent, hipCtxSetCurrent, Result(ContextHandle))                \
+  X(context_synchronize, cuCtxSynchronize, hipDeviceSynchronize, Result())                        \
+  X(module_load, cuModuleLoadDataEx, hipModuleLoadDataEx,                                         \
+    Result(ModuleHandle*, const void*, unsigned, int*, void**))                                   \
+  X(module_unload, cuModuleUnload, hipModuleUnload, Result(ModuleHandle))                         \
+  X(module_get_function, cuModuleGetFunction, hipModuleGetFunction,                               \
+    Result(FunctionHandle*, ModuleHandle, const char*))                                           \
+  X(function_get_attribute, cuFuncGetAttribute, hipFuncGetAttribute,                              \
+    Result(int*, int, FunctionHandle))                                                            \
+  X(launch, cuLaunchKernel, hipModuleLaunchKernel,                                                \
+    Result(FunctionHandle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,  \
+           StreamHandle, void**, void**))                                                         \
+  X(memory_allocate, cuMemAlloc_v2, hipMalloc, Result(Address*, std::size_t))                     \
+  X(memory_free, cuMemFree_v2, hipFree, Result(Address))                                          \
+  X(memory_get_info, cuMemGetInfo_v2, hipMemGetInfo, Result(std::size_t*, std::size_t*))          \
+  X(host_allocate, cuMemHostAlloc, hipHostMalloc, Result(void**, std::size_t, unsigned))          \
+  X(host_free, cuMemFreeHost, hipHostFree, Result(void*))                                         \
+  X(upload, cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync,                                             \
+    Result(Address, const void*, std::size_t, StreamHandle))                                      \
+  X(download, cuMemcpyDtoHAsync_v2, hipMemcpyDtoHAsync,                                           \
+    Result(void*, Address, std::size_t, StreamHandle))                                            \
+  X(copy, cuMemcpyDtoDAsync_v2, hipMemcpyDtoDAsync,                                               \
+    Result(Address, Address, std::size_t, StreamHandle))                                          \
+  X(fill, cuMemsetD8Async, hipMemsetD8Async,                                                      \
+    Result(Address, unsigned char, std::size_t, StreamHandle))                                    \
+  X(stream_create, cuStreamCreate, hipStreamCreateWithFlags, Result(StreamHandle*, unsigned))     \
+  X(stream_destroy, cuStreamDestroy_v2, hipStreamDestroy, Result(StreamHandle))                   \
+  X(stream_synchronize, cuStreamSynchronize, hipStreamSynchronize, Result(StreamHandle))          \
+  X(stream_wait_event, cuStreamWaitEvent, hipStreamWaitEvent,                                     \
+    Result(StreamHandle, EventHandle, unsigned))                                                  \
+  X(stream_get_capture_info, cuStreamGetCaptureInfo_v2, hipStreamGetCaptureInfo_v2,               \
+    Result(StreamHandle, int*, std::uint64_t*, GraphHandle*, const void**, std::size_t*))         \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode, \
+    Result(int*))                                                                                 \
+  X(user_object_create, cuUserObjectCreate, hipUserObjectCreate,                                  \
+    Result(UserObjectHandle*, void*, void (*)(void*), unsigned, unsigned))                        \
+  X(graph_retain_user_object, cuGraphRetainUserObject, hipGraphRetainUserObject,                  \
+    Result(GraphHandle, UserObjectHandle, unsigned, unsigned))                                    \
+  X(event_create, cuEventCreate, hipEventCreateWithFlags, Result(EventHandle*, unsigned))         \
+  X(event_destroy, cuEventDestroy_v2, hipEventDestroy, Result(EventHandle))                       \
+  X(event_record, cuEventRecord, hipEventRecord, Result(EventHandle, StreamHandle))               \
+  X(event_synchronize, cuEventSynchronize, hipEventSynchronize, Result(EventHandle))              \
+  X(event_elapsed_time, cuEventElapsedTime, hipEventElapsedTime,                                  \
+    Result(float*, EventHandle, EventHandle))
 
 // X(our name, symbol, type). These are null on HIP, and the last four before CUDA 12.4.
-#define BRAZE_NVIDIA_FUNCTIONS(X) \
-  X(function_set_attribute, cuFuncSetAttribute, Result(FunctionHandle, int, int)) \
-  X(launch_with_attributes, cuLaunchKernelEx, Result(const LaunchConfig*, FunctionHandle, void**, void**)) \
-  X(function_get_parameter, cuFuncGetParamInfo, Result(FunctionHandle, std::size_t, std::size_t*, std::size_t*)) \
-  X(function_get_name, cuFuncGetName, Result(const char**, FunctionHandle)) \
+#define BRAZE_NVIDIA_FUNCTIONS(X)                                                      \
+  X(function_set_attribute, cuFuncSetAttribute, Result(FunctionHandle, int, int))      \
+  X(launch_with_attributes, cuLaunchKernelEx,                                          \
+    Result(const LaunchConfig*, FunctionHandle, void**, void**))                       \
+  X(function_get_parameter, cuFuncGetParamInfo,                                        \
+    Result(FunctionHandle, std::size_t, std::size_t*, std::size_t*))                   \
+  X(function_get_name, cuFuncGetName, Result(const char**, FunctionHandle))            \
   X(module_count_functions, cuModuleGetFunctionCount, Result(unsigned*, ModuleHandle)) \
-  X(module_list_functions, cuModuleEnumerateFunctions, Result(FunctionHandle*, unsigned, ModuleHandle))
+  X(module_list_functions, cuModuleEnumerateFunctions,                                 \
+    Result(FunctionHandle*, unsigned, ModuleHandle))
 
 #define BRAZE_DECLARE_FUNCTION(name, symbol, ...) std::add_pointer_t<__VA_ARGS__> name = nullptr;
 #define BRAZE_DECLARE_SHARED_FUNCTION(name, cuda, hip, ...) \

@@ -17,62 +17,61 @@ void Device::equip(device::Target target, std::unique_ptr<Multiplier> multiplier
 }
 
 device::Compiler& Device::compiler() {
-    gpu_.api().check_not_forked();
-    const std::scoped_lock lock(compiler_mutex_);
-    if (!compiler_) {
-      compiler_ = make_compiler();
-    }
-    return *compiler_;
+  gpu_.api().check_not_forked();
+  const std::scoped_lock lock(compiler_mutex_);
+  if (!compiler_) {
+    compiler_ = make_compiler();
   }
+  return *compiler_;
+}
 
 std::shared_ptr<device::Module> Device::load(const device::Binary& binary) {
-    return load_module(gpu_, binary.bytes, target_.block_shared_bytes);
-  }
+  return load_module(gpu_, binary.bytes, target_.block_shared_bytes);
+}
 
 std::shared_ptr<device::Stream> Device::create_stream() {
-    auto stream = std::make_shared<Stream>(services());
-    const std::scoped_lock lock(streams_mutex_);
-    std::erase_if(created_, [](const auto& entry) { return entry.second.expired(); });
-    created_[stream->handle()] = stream;
-    return stream;
-  }
+  auto stream = std::make_shared<Stream>(services());
+  const std::scoped_lock lock(streams_mutex_);
+  std::erase_if(created_, [](const auto& entry) { return entry.second.expired(); });
+  created_[stream->handle()] = stream;
+  return stream;
+}
 
 std::shared_ptr<device::Stream> Device::wrap_stream(void* handle) {
-    const auto number = reinterpret_cast<std::uintptr_t>(handle);
-    if (number <= legacy_stream) {
-      return default_stream_;
-    }
-
-    gpu_.api().check_not_forked();
-    const std::scoped_lock lock(streams_mutex_);
-    if (const auto own = created_.find(handle); own != created_.end() && !own->second.expired()) {
-      return own->second.lock();
-    }
-    const auto thread =
-        number == per_thread_stream ? std::this_thread::get_id() : std::thread::id();
-    std::shared_ptr<Stream>& stream = wrapped_[{handle, thread}];
-    if (!stream) {
-      stream = std::make_shared<Stream>(services(), static_cast<StreamHandle>(handle));
-    }
-    return stream;
+  const auto number = reinterpret_cast<std::uintptr_t>(handle);
+  if (number <= legacy_stream) {
+    return default_stream_;
   }
+
+  gpu_.api().check_not_forked();
+  const std::scoped_lock lock(streams_mutex_);
+  if (const auto own = created_.find(handle); own != created_.end() && !own->second.expired()) {
+    return own->second.lock();
+  }
+  const auto thread = number == per_thread_stream ? std::this_thread::get_id() : std::thread::id();
+  std::shared_ptr<Stream>& stream = wrapped_[{handle, thread}];
+  if (!stream) {
+    stream = std::make_shared<Stream>(services(), static_cast<StreamHandle>(handle));
+  }
+  return stream;
+}
 
 std::shared_ptr<device::Buffer> Device::allocate(std::size_t bytes, device::Stream& stream) {
-    return static_cast<Stream&>(stream).allocate(bytes);
-  }
+  return static_cast<Stream&>(stream).allocate(bytes);
+}
 
 std::shared_ptr<device::Buffer> Device::wrap(void* address, std::size_t bytes,
-                                       std::shared_ptr<const void> owner) {
-    return device::foreign_buffer(address, bytes, std::move(owner));
-  }
+                                             std::shared_ptr<const void> owner) {
+  return device::foreign_buffer(address, bytes, std::move(owner));
+}
 
 std::shared_ptr<void> Device::allocate_pinned(std::size_t bytes) {
-    const Gpu::OutsideCapture current(gpu_);
-    void* address = nullptr;
-    gpu_.check(
-        gpu_.api().host_allocate(&address, std::max<std::size_t>(bytes, 1), host_memory_portable),
-        braze::format("pin {} bytes of host memory", bytes));
-    return {address, [this](void* pinned) { gpu_.release([&] { gpu_.api().host_free(pinned); }); }};
-  }
+  const Gpu::OutsideCapture current(gpu_);
+  void* address = nullptr;
+  gpu_.check(
+      gpu_.api().host_allocate(&address, std::max<std::size_t>(bytes, 1), host_memory_portable),
+      braze::format("pin {} bytes of host memory", bytes));
+  return {address, [this](void* pinned) { gpu_.release([&] { gpu_.api().host_free(pinned); }); }};
+}
 
 }  // namespace braze::gpu

@@ -58,7 +58,8 @@ bool blames_image(Result result) {
 
 class Module final : public device::Module, public std::enable_shared_from_this<Module> {
  public:
-  Module(const Gpu& gpu, const std::string& image, int block_shared_bytes) : gpu_(gpu), block_shared_bytes_(block_shared_bytes) {
+  Module(const Gpu& gpu, const std::string& image, int block_shared_bytes)
+      : gpu_(gpu), block_shared_bytes_(block_shared_bytes) {
     const Gpu::OutsideCapture current(gpu);
     std::string log(log_capacity, '\0');
     std::array options = {jit_error_log, jit_error_log_size};
@@ -93,7 +94,8 @@ class Module final : public device::Module, public std::enable_shared_from_this<
            names.empty() ? "" : "; it has ", names);
     }
     gpu_.check(result, "load a kernel");
-    return std::make_shared<Function>(gpu_, shared_from_this(), function, name, block_shared_bytes_);
+    return std::make_shared<Function>(gpu_, shared_from_this(), function, name,
+                                      block_shared_bytes_);
   }
 
  private:
@@ -132,7 +134,9 @@ Function::Function(const Gpu& gpu, std::shared_ptr<const device::Module> module,
       handle_(handle),
       name_(std::move(name)),
       block_shared_bytes_(block_shared_bytes),
- dynamic_shared_limit_(gpu.api().function_set_attribute != nullptr ? attribute(function_dynamic_shared_limit) : INT_MAX) {}
+      dynamic_shared_limit_(gpu.api().function_set_attribute != nullptr
+                                ? attribute(function_dynamic_shared_limit)
+                                : INT_MAX) {}
 
 int Function::attribute(int which) const {
   int value = 0;
@@ -172,7 +176,8 @@ void Function::allow_all_shared() const {
   dynamic_shared_limit_ = limit;
 }
 
-std::shared_ptr<device::Module> load_module(const Gpu& gpu, const std::string& image, int block_shared_bytes) {
+std::shared_ptr<device::Module> load_module(const Gpu& gpu, const std::string& image,
+                                            int block_shared_bytes) {
   if (is_cut_short(image)) {
     fail(ErrorKind::compile, "{} rejects the binary: it is cut short at {} bytes", gpu.name(),
          image.size());

@@ -20,7 +20,8 @@ class Function final : public device::Function {
   FunctionHandle handle() const { return handle_; }
   const std::string& name() const { return name_; }
 
-  /// On CUDA a kernel has to opt in to more than 48 KB of shared memory. The context must be current.
+  /// On CUDA a kernel has to opt in to more than 48 KB of shared memory. The context must be
+  /// current.
   void allow_dynamic_shared(std::int64_t bytes) const {
     if (bytes > dynamic_shared_limit_) {
       allow_all_shared();
@@ -39,6 +40,7 @@ class Function final : public device::Function {
   mutable std::atomic<int> dynamic_shared_limit_;
 };
 
-std::shared_ptr<device::Module> load_module(const Gpu& gpu, const std::string& image, int block_shared_bytes);
+std::shared_ptr<device::Module> load_module(const Gpu& gpu, const std::string& image,
+                                            int block_shared_bytes);
 
 }  // namespace braze::gpu

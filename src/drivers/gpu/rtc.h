@@ -13,17 +13,21 @@ namespace braze::gpu {
 using ProgramHandle = struct OpaqueProgram*;
 
 // X(our name, NVRTC's symbol, hiprtc's symbol, type)
-#define BRAZE_RTC_FUNCTIONS(X) \
-  X(get_version, nvrtcVersion, hiprtcVersion, Result(int*, int*)) \
-  X(get_error_string, nvrtcGetErrorString, hiprtcGetErrorString, const char*(Result)) \
-  X(create, nvrtcCreateProgram, hiprtcCreateProgram, Result(ProgramHandle*, const char*, const char*, int, const char* const*, const char* const*)) \
-  X(destroy, nvrtcDestroyProgram, hiprtcDestroyProgram, Result(ProgramHandle*)) \
+#define BRAZE_RTC_FUNCTIONS(X)                                                                     \
+  X(get_version, nvrtcVersion, hiprtcVersion, Result(int*, int*))                                  \
+  X(get_error_string, nvrtcGetErrorString, hiprtcGetErrorString, const char*(Result))              \
+  X(create, nvrtcCreateProgram, hiprtcCreateProgram,                                               \
+    Result(ProgramHandle*, const char*, const char*, int, const char* const*, const char* const*)) \
+  X(destroy, nvrtcDestroyProgram, hiprtcDestroyProgram, Result(ProgramHandle*))                    \
   X(add_name, nvrtcAddNameExpression, hiprtcAddNameExpression, Result(ProgramHandle, const char*)) \
-  X(compile, nvrtcCompileProgram, hiprtcCompileProgram, Result(ProgramHandle, int, const char* const*)) \
-  X(get_lowered_name, nvrtcGetLoweredName, hiprtcGetLoweredName, Result(ProgramHandle, const char*, const char**)) \
-  X(get_log_size, nvrtcGetProgramLogSize, hiprtcGetProgramLogSize, Result(ProgramHandle, std::size_t*)) \
-  X(get_log, nvrtcGetProgramLog, hiprtcGetProgramLog, Result(ProgramHandle, char*)) \
-  X(get_code_size, nvrtcGetCUBINSize, hiprtcGetCodeSize, Result(ProgramHandle, std::size_t*)) \
+  X(compile, nvrtcCompileProgram, hiprtcCompileProgram,                                            \
+    Result(ProgramHandle, int, const char* const*))                                                \
+  X(get_lowered_name, nvrtcGetLoweredName, hiprtcGetLoweredName,                                   \
+    Result(ProgramHandle, const char*, const char**))                                              \
+  X(get_log_size, nvrtcGetProgramLogSize, hiprtcGetProgramLogSize,                                 \
+    Result(ProgramHandle, std::size_t*))                                                           \
+  X(get_log, nvrtcGetProgramLog, hiprtcGetProgramLog, Result(ProgramHandle, char*))                \
+  X(get_code_size, nvrtcGetCUBINSize, hiprtcGetCodeSize, Result(ProgramHandle, std::size_t*))      \
   X(get_code, nvrtcGetCUBIN, hiprtcGetCode, Result(ProgramHandle, char*))
 
 struct RtcApi {

@@ -132,7 +132,8 @@ Stream::Capture Stream::capture() const {
 
 std::shared_ptr<device::Pool> Stream::pool_of(const Capture& capture) {
   const std::scoped_lock lock(capture_mutex_);
-  if (std::shared_ptr<device::Pool> pool = capture_pool_.lock(); pool && capture_id_ == capture.id) {
+  if (std::shared_ptr<device::Pool> pool = capture_pool_.lock();
+      pool && capture_id_ == capture.id) {
     return pool;
   }
 

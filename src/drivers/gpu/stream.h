@@ -4,9 +4,9 @@
 #include <memory>
 #include <mutex>
 
+#include "device/allocator.h"
 #include "device/device.h"
 #include "drivers/gpu/gpu.h"
-#include "device/allocator.h"
 
 namespace braze::gpu {
 

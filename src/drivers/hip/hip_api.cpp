@@ -31,8 +31,8 @@ fs::path root_of(const fs::path& library_file) {
 }  // namespace
 
 HipApi::HipApi() {
-  const SharedLibrary library("the HIP runtime",
-                              library_candidates(roots(), "libamdhip64", newest_major, oldest_major));
+  const SharedLibrary library(
+      "the HIP runtime", library_candidates(roots(), "libamdhip64", newest_major, oldest_major));
   BRAZE_GPU_FUNCTIONS(BRAZE_BIND_HIP_FUNCTION)
   library.bind(get_properties, "hipGetDeviceProperties");
   Result (*get_version)(int*) = nullptr;
@@ -41,7 +41,8 @@ HipApi::HipApi() {
 
   int number = 0;
   get_version(&number);
-  version_ = braze::format("{}.{}.{}", number / 10'000'000, number / 100'000 % 100, number % 100'000);
+  version_ =
+      braze::format("{}.{}.{}", number / 10'000'000, number / 100'000 % 100, number % 100'000);
 }
 
 HiprtcApi::HiprtcApi(const std::string& runtime_file) {

@@ -13,15 +13,15 @@ namespace braze::hip {
 using namespace gpu;
 
 // X(our name, value, the vendor's name)
-#define BRAZE_HIP_ATTRIBUTES(X) \
-  X(device_cache_bytes, 19, hipDeviceAttributeL2CacheSize) \
-  X(device_block_x, 26, hipDeviceAttributeMaxBlockDimX) \
-  X(device_block_y, 27, hipDeviceAttributeMaxBlockDimY) \
-  X(device_block_z, 28, hipDeviceAttributeMaxBlockDimZ) \
-  X(device_block_threads, 56, hipDeviceAttributeMaxThreadsPerBlock) \
+#define BRAZE_HIP_ATTRIBUTES(X)                                             \
+  X(device_cache_bytes, 19, hipDeviceAttributeL2CacheSize)                  \
+  X(device_block_x, 26, hipDeviceAttributeMaxBlockDimX)                     \
+  X(device_block_y, 27, hipDeviceAttributeMaxBlockDimY)                     \
+  X(device_block_z, 28, hipDeviceAttributeMaxBlockDimZ)                     \
+  X(device_block_threads, 56, hipDeviceAttributeMaxThreadsPerBlock)         \
   X(device_unit_threads, 57, hipDeviceAttributeMaxThreadsPerMultiProcessor) \
-  X(device_units, 63, hipDeviceAttributeMultiprocessorCount) \
-  X(device_block_shared, 74, hipDeviceAttributeMaxSharedMemoryPerBlock) \
+  X(device_units, 63, hipDeviceAttributeMultiprocessorCount)                \
+  X(device_block_shared, 74, hipDeviceAttributeMaxSharedMemoryPerBlock)     \
   X(device_warp_size, 87, hipDeviceAttributeWarpSize)
 
 BRAZE_HIP_ATTRIBUTES(BRAZE_DECLARE_CONSTANT)

@@ -133,7 +133,8 @@ class Device final : public device::Device, private device::Heap {
 class Device::Module final : public device::Module, public std::enable_shared_from_this<Module> {
  public:
   Module(Device& device, const std::string& bytes) : device_(device), table_(device.table_) {
-    table_.check(table_.load(device.handle_, bytes.data(), bytes.size(), &handle_), "load a binary");
+    table_.check(table_.load(device.handle_, bytes.data(), bytes.size(), &handle_),
+                 "load a binary");
   }
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
@@ -142,7 +143,8 @@ class Device::Module final : public device::Module, public std::enable_shared_fr
     try {
       device_.finish_all_work();
       table_.unload(handle_);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a failed device may still be using it.
+    } catch (
+        const Error&) {  // NOLINT(bugprone-empty-catch): a failed device may still be using it.
     }
   }
 

@@ -29,8 +29,9 @@ class Event final : public device::Event {
 
   double seconds_since(const device::Event& start) override {
     double seconds = 0;
-    table_.check(table_.seconds_between(static_cast<const Event&>(start).handle_, handle_, &seconds),
-                 "time two events");
+    table_.check(
+        table_.seconds_between(static_cast<const Event&>(start).handle_, handle_, &seconds),
+        "time two events");
     return seconds;
   }
 
@@ -57,21 +58,25 @@ void Stream::launch(const device::Function& function, const device::LaunchShape&
   std::vector<void*> addresses(arguments.size());
   std::vector<const void*> values(arguments.size());
   std::vector<std::size_t> sizes(arguments.size());
+  std::vector<std::uint8_t> is_buffer(arguments.size());
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     const auto& [place, value, size] = arguments[index];
-    addresses[index] = place.buffer != nullptr ? address_of(place) : nullptr;
-    values[index] = place.buffer != nullptr ? &addresses[index] : value;
-    sizes[index] = place.buffer != nullptr ? sizeof(void*) : size;
+    is_buffer[index] = place.buffer != nullptr;
+    addresses[index] = is_buffer[index] ? address_of(place) : nullptr;
+    values[index] = is_buffer[index] ? &addresses[index] : value;
+    sizes[index] = is_buffer[index] ? sizeof(void*) : size;
   }
 
   braze_launch_info info{.shared_bytes = shape.shared_bytes,
                          .values = values.data(),
                          .sizes = sizes.data(),
+                         .is_buffer = is_buffer.data(),
                          .count = arguments.size()};
   std::ranges::copy(shape.grid, info.grid);
   std::ranges::copy(shape.block, info.block);
   const auto& kernel = static_cast<const Function&>(function);
-  if (const braze_status status = table_.launch(handle_, kernel.handle, &info); status != BRAZE_OK) {
+  if (const braze_status status = table_.launch(handle_, kernel.handle, &info);
+      status != BRAZE_OK) {
     table_.check(status, "launch " + kernel.name);
   }
 }

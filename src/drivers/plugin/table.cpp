@@ -45,18 +45,20 @@ Table::Table(const std::string& path) : braze_plugin{}, file_(path) {
   static_cast<braze_plugin&>(*this) = *given;
 
   const std::string word = text_of(name);
-  if (word.empty() || word.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != word.npos) {
+  if (word.empty() ||
+      word.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != word.npos) {
     refuse("its name '" + word + "' is not a word of lower-case letters, digits and '_'");
   }
 
 #define BRAZE_SLOT(slot) std::pair(#slot, (slot) != nullptr)
   for (const auto& [slot, filled] :
-       {BRAZE_SLOT(last_error), BRAZE_SLOT(count_devices), BRAZE_SLOT(open), BRAZE_SLOT(allocate),
-        BRAZE_SLOT(free), BRAZE_SLOT(compile), BRAZE_SLOT(load), BRAZE_SLOT(unload),
-        BRAZE_SLOT(find_kernel), BRAZE_SLOT(create_stream), BRAZE_SLOT(destroy_stream),
-        BRAZE_SLOT(launch), BRAZE_SLOT(upload), BRAZE_SLOT(download), BRAZE_SLOT(copy),
-        BRAZE_SLOT(zero), BRAZE_SLOT(synchronize), BRAZE_SLOT(record), BRAZE_SLOT(destroy_event),
-        BRAZE_SLOT(wait_for_event), BRAZE_SLOT(seconds_between)}) {
+       {BRAZE_SLOT(last_error),    BRAZE_SLOT(count_devices),  BRAZE_SLOT(open),
+        BRAZE_SLOT(allocate),      BRAZE_SLOT(free),           BRAZE_SLOT(compile),
+        BRAZE_SLOT(load),          BRAZE_SLOT(unload),         BRAZE_SLOT(find_kernel),
+        BRAZE_SLOT(create_stream), BRAZE_SLOT(destroy_stream), BRAZE_SLOT(launch),
+        BRAZE_SLOT(upload),        BRAZE_SLOT(download),       BRAZE_SLOT(copy),
+        BRAZE_SLOT(zero),          BRAZE_SLOT(synchronize),    BRAZE_SLOT(record),
+        BRAZE_SLOT(destroy_event), BRAZE_SLOT(wait_for_event), BRAZE_SLOT(seconds_between)}) {
     if (!filled) {
       refuse(braze::format("its table lacks the function {}", slot));
     }

@@ -88,8 +88,7 @@ Value Builder::input(const std::string& name, DType type, const Shape& shape,
   }
   if (!values.empty()) {
     const auto is_symbol = [](const sym::Expr& value) { return value.kind() == sym::Kind::symbol; };
-    if (!is_integer(type) || constant_count(shape) != values.size() ||
-        !std::ranges::all_of(values, is_symbol)) {
+    if (constant_count(shape) != values.size() || !std::ranges::all_of(values, is_symbol)) {
       fail_argument("input '{}': {}{} cannot bind the sizes {}", name, type, shape_text(shape),
                     shape_text(values));
     }

@@ -122,7 +122,7 @@ struct InputPort {
   /// The shape as the caller sees it. A size that is a symbol not yet bound binds it; any other
   /// must match. Under the guards, it equals the node's shape.
   Shape shape;
-  /// For a small integer tensor that holds sizes: a symbol that each element binds.
+  /// For a small tensor that decides sizes: a symbol that each element (a float's bits) binds.
   std::vector<sym::Expr> values;
 };
 

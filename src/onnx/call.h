@@ -33,6 +33,7 @@ class Call {
   /// The input, which must have this rank.
   Value input(std::size_t index, int rank) const;
   Values inputs(std::size_t first = 0) const;
+  std::size_t input_count() const { return node_.inputs.size(); }
   std::size_t output_count() const { return node_.outputs.size(); }
   bool wants_output(std::size_t index) const;
 

@@ -61,12 +61,15 @@ const graph::Graph& Model::signature() const {
   return state_->signature.ports;
 }
 
-std::vector<std::string> Model::output_names() const {
-  std::vector<std::string> names;
+std::vector<DeclaredOutput> Model::outputs() const {
+  std::vector<DeclaredOutput> outputs;
   for (const ValueInfo& output : state_->graph.outputs) {
-    names.push_back(output.name);
+    outputs.push_back({output.name, find_element_type(output.type).value_or(f32), {}});
+    for (const auto& [size, name] : output.shape.value_or(std::vector<Dimension>())) {
+      outputs.back().shape.push_back(size ? format("{}", *size) : name.empty() ? "?" : name);
+    }
   }
-  return names;
+  return outputs;
 }
 
 std::size_t Model::operation_count() const {

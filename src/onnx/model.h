@@ -10,6 +10,14 @@
 
 namespace braze::onnx {
 
+/// An output as the file describes it, which may be wrong.
+struct DeclaredOutput {
+  std::string name;
+  DType type;
+  /// Each size as a number, a name or "?". Empty if the rank is not given.
+  std::vector<std::string> shape;
+};
+
 /// A mapped and parsed file. Copies share it, as do the graphs' weights; any thread may import.
 class Model {
  public:
@@ -20,7 +28,7 @@ class Model {
 
   /// A graph with every import's input ports and nothing else. Each dynamic size is its own symbol.
   const graph::Graph& signature() const;
-  std::vector<std::string> output_names() const;
+  std::vector<DeclaredOutput> outputs() const;
   /// The nodes of the file's main graph, constants aside.
   std::size_t operation_count() const;
 

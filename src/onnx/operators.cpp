@@ -15,8 +15,12 @@ Values Operator::import(const Call& call) const {
 const Operator* find_operator(std::string_view name) {
   static const auto table = [] {
     std::unordered_map<std::string_view, Operator> by_name;
-    for (const auto family : {elementwise_operators, indexing_operators, matrix_operators,
-                              normalization_operators, reduction_operators, shape_operators}) {
+    for (const auto family :
+         {attention_operators, control_operators, convolution_operators, einsum_operators,
+          elementwise_operators, indexing_operators, loss_operators, matrix_operators,
+          microsoft_operators, normalization_operators, ordering_operators, quantization_operators,
+          recurrent_operators, reduction_operators, resample_operators, scatter_operators,
+          shape_operators, signal_operators}) {
       for (const Operator& op : family()) {
         by_name.emplace(op.name, op);
       }

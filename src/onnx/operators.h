@@ -10,7 +10,7 @@
 namespace braze::onnx {
 
 /// The newest version of the default domain whose operators are known.
-inline constexpr std::int64_t max_opset = 25;
+inline constexpr std::int64_t max_opset = 29;
 
 struct Operator {
   std::string_view name;
@@ -26,11 +26,23 @@ using Operators = std::vector<Operator>;
 /// Null if it is not supported.
 const Operator* find_operator(std::string_view name);
 
+Operators attention_operators();
+Operators control_operators();
+Operators convolution_operators();
+Operators einsum_operators();
 Operators elementwise_operators();
 Operators indexing_operators();
+Operators loss_operators();
 Operators matrix_operators();
+Operators microsoft_operators();
 Operators normalization_operators();
+Operators ordering_operators();
+Operators quantization_operators();
+Operators recurrent_operators();
 Operators reduction_operators();
+Operators resample_operators();
+Operators scatter_operators();
 Operators shape_operators();
+Operators signal_operators();
 
 }  // namespace braze::onnx

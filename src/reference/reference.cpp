@@ -70,7 +70,9 @@ graph::Sample bind_sizes(const std::vector<graph::InputPort>& ports, const Array
       bind_symbol(port.shape[axis], array.shape[axis], sample);
     }
     for (std::size_t i = 0; i < port.values.size(); ++i) {
-      bind_symbol(port.values[i], array.elements[i].integer(), sample);
+      const Element element = array.elements[i];
+      const auto bits = static_cast<std::int64_t>(element.to_scalar(array.type).bits());
+      bind_symbol(port.values[i], is_float(array.type) ? bits : element.integer(), sample);
     }
   }
 

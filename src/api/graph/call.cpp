@@ -6,6 +6,7 @@
 #include "api/jit/access.h"
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/scalar.h"
 
 namespace braze {
 namespace {
@@ -48,11 +49,16 @@ int alignment_of(const Tensor& tensor) {
 }
 
 std::vector<std::int64_t> sizes_in(const Tensor& tensor) {
-  if (tensor.dtype() == i32) {
-    const auto narrow = tensor.to_vector<std::int32_t>();
-    return {narrow.begin(), narrow.end()};
+  const std::size_t width = size_of(tensor.dtype());
+  std::string bytes(tensor.element_count() * width, 0);
+  tensor.read(bytes.data());
+
+  std::vector<std::int64_t> values;
+  for (std::size_t at = 0; at < bytes.size(); at += width) {
+    const Scalar value = Scalar::load(tensor.dtype(), &bytes[at]);
+    values.push_back(is_float(value.type()) ? static_cast<std::int64_t>(value.bits()) : value.as_integer());
   }
-  return tensor.dtype() == i64 ? tensor.to_vector<std::int64_t>() : std::vector<std::int64_t>();
+  return values;
 }
 
 void check_when_read(std::span<Tensor> outputs, const Tensor& status) {

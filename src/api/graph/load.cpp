@@ -11,8 +11,12 @@ Program load(const std::string& path, const Device& device) {
     return make_program(graph::parse_graph(map_file(path).bytes, path), device);
   }
   const onnx::Model model = onnx::Model::open(path);
+  std::vector<Port> outputs;
+  for (const auto& [name, type, shape] : model.outputs()) {
+    outputs.push_back({name, type, shape});
+  }
   return make_program(
-      model.signature(), model.output_names(), model.operation_count(),
+      model.signature(), outputs, model.operation_count(),
       [model](const graph::Sample* sample) { return model.import(sample); }, device);
 }
 

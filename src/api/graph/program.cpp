@@ -29,7 +29,7 @@ std::size_t typical_kernel_count(const plan::Plan& plan) {
 
 }  // namespace
 
-Program make_program(const graph::Graph& signature, const std::vector<std::string>& output_names,
+Program make_program(const graph::Graph& signature, const std::vector<Port>& declared_outputs,
                      std::size_t operation_count, const GraphSource& source, const Device& device) {
   jit::Context& context = Access::context(device);
   const auto plan_for = [&context](const graph::Graph& graph, const graph::Sample* sample) {
@@ -50,9 +50,7 @@ Program make_program(const graph::Graph& signature, const std::vector<std::strin
     state->kernel_count = typical_kernel_count(compiled.plan);
     state->dispatcher.adopt(std::move(compiled));
   } else {
-    for (const std::string& name : output_names) {
-      state->outputs.push_back({name, f32, {}});
-    }
+    state->outputs = declared_outputs;
   }
   return Program(state);
 }

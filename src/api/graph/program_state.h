@@ -12,7 +12,7 @@ struct Program::State {
   Device device;
   runtime::Dispatcher dispatcher;
   std::size_t operation_count;
-  /// A model whose shapes depend on an input's values may know only their names.
+  /// A model whose shapes depend on an input's values has them as its file declares them.
   std::vector<Port> outputs = {};
   std::atomic<std::size_t> kernel_count = 0;
 };
@@ -21,7 +21,7 @@ struct Program::State {
 using GraphSource = std::function<std::optional<graph::Graph>(const graph::Sample*)>;
 
 /// `signature` has the inputs of every graph that `source` gives.
-Program make_program(const graph::Graph& signature, const std::vector<std::string>& output_names,
+Program make_program(const graph::Graph& signature, const std::vector<Port>& declared_outputs,
                      std::size_t operation_count, const GraphSource& source, const Device& device);
 Program make_program(const graph::Graph& graph, const Device& device);
 

@@ -1,5 +1,7 @@
 #include "onnx/operators/common.h"
 
+#include <cmath>
+
 namespace braze::onnx {
 
 Value is_less(const Operand& a, const Operand& b) {
@@ -44,6 +46,12 @@ Value floor_div(const Operand& a, const Operand& b) {
 
 Value sum(Value x, const std::vector<int>& axes, bool keep_dims) {
   return reduce(ScalarOp::add, x, axes, keep_dims);
+}
+
+Value log_sum_exp(Value x, const std::vector<int>& axes) {
+  const Value greatest = reduce(ScalarOp::max, x, axes, true);
+  const Value shift = where(is_less(apply(ScalarOp::abs, {greatest}), HUGE_VAL), greatest, 0);
+  return apply(ScalarOp::log, {sum(apply(ScalarOp::exp, {x - shift}), axes)}) + shift;
 }
 
 Value filled(graph::Builder& builder, double value, DType type, const Shape& shape) {

@@ -28,6 +28,8 @@ Value maximum(const Operand& a, const Operand& b);
 Value minimum(const Operand& a, const Operand& b);
 Value floor_div(const Operand& a, const Operand& b);
 Value sum(Value x, const std::vector<int>& axes, bool keep_dims = true);
+/// Keeps the axes, and does not overflow.
+Value log_sum_exp(Value x, const std::vector<int>& axes);
 
 /// A tensor of this shape that is all `value`.
 Value filled(graph::Builder& builder, double value, DType type, const Shape& shape = {});

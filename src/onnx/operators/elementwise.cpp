@@ -49,6 +49,11 @@ Value widened(const Call& call) {
   return convert(function(widen(call[0]), call), call[0].type());
 }
 
+template <Value (*function)(Value, const Call&)>
+Value gated(const Call& call) {
+  return convert(function(widen(call[0]), call) * widen(call[1]), call[0].type());
+}
+
 Value of(ScalarOp op, Value x) {
   return apply(op, {x});
 }
@@ -134,6 +139,15 @@ Value clip(const Call& call) {
 
 Value cast_to(const Call& call) {
   return convert(call[0], element_type(call.integer("to")));
+}
+
+Value bit_cast(const Call& call) {
+  const DType from = call[0].type();
+  const DType to = element_type(call.integer("to"));
+  if (from != to && (is_float(from) || !is_integer(to) || size_of(from) != size_of(to))) {
+    fail(ErrorKind::unsupported, "reading {} as {} is not supported", from, to);
+  }
+  return convert(call[0], to);
 }
 
 Values dropout(const Call& call) {
@@ -251,9 +265,9 @@ Value shrink(const Call& call) {
                  call[0].type());
 }
 
-Value gelu(const Call& call) {
+Value gelu(Value x, const Call& call) {
   const bool exact = call.choice("approximate", {"none", "tanh"}) == "none";
-  return exact ? graph::gelu(call[0]) : gelu_tanh(call[0]);
+  return exact ? graph::gelu(x) : gelu_tanh(x);
 }
 
 }  // namespace
@@ -269,6 +283,7 @@ Operators elementwise_operators() {
       {"Asinh", widened<asinh>},
       {"Atan", widened<atan>},
       {"Atanh", widened<atanh>},
+      {"BitCast", bit_cast},
       {"BitShift", bit_shift},
       {"BitwiseAnd", binary<bit_and>},
       {"BitwiseNot", unary<bit_not>},
@@ -287,8 +302,10 @@ Operators elementwise_operators() {
       {"Equal", binary<equal>},
       {"Erf", unary<erf>},
       {"Exp", unary<exp>},
+      {"Expm1", unary<expm1>},
       {"Floor", unary<floor>},
-      {"Gelu", gelu},
+      {"GeGLU", gated<gelu>},
+      {"Gelu", widened<gelu>},
       {"Greater", swapped<less>},
       {"GreaterOrEqual", swapped<less_equal>},
       {"HardSigmoid", widened<hard_sigmoid>},
@@ -300,6 +317,7 @@ Operators elementwise_operators() {
       {"Less", binary<less>},
       {"LessOrEqual", binary<less_equal>},
       {"Log", unary<log>},
+      {"Log1p", unary<log1p>},
       {"Max", variadic<max>},
       {"Mean", [](const Call& call) { return variadic<add>(call) / std::ssize(call.inputs()); }},
       {"Min", variadic<min>},
@@ -326,6 +344,7 @@ Operators elementwise_operators() {
       {"Sqrt", unary<sqrt>},
       {"Sub", binary<sub>},
       {"Sum", variadic<add>},
+      {"SwiGLU", gated<swish>},
       {"Swish", widened<swish>},
       {"Tan", widened<tan>},
       {"Tanh", unary<tanh>},

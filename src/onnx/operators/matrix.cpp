@@ -12,10 +12,15 @@ Value scaled(Value x, double factor) {
   return is_float(x.type()) ? x * factor : convert(convert(x, f64) * factor, x.type());
 }
 
+/// With its last two axes swapped, if the attribute says so.
+Value oriented(const Call& call, std::string_view name, Value x) {
+  return call.flag(name) && x.rank() > 1 ? move_axis(x, -1, -2) : x;
+}
+
 Value gemm(const Call& call) {
-  const graph::Matmul layout = {call.flag("transA"), call.flag("transB")};
-  const Value product = scaled(call.builder().matmul(call.input(0, 2), call.input(1, 2), layout),
-                               call.real("alpha", 1));
+  const Value product =
+      scaled(matmul(oriented(call, "transA", call[0]), oriented(call, "transB", call.input(1, 2))),
+             call.real("alpha", 1));
   const double beta = call.real("beta", 1);
   if (!call.has_input(2) || beta == 0) {
     return product;
@@ -23,12 +28,33 @@ Value gemm(const Call& call) {
   return product + call.builder().broadcast(scaled(call[2], beta), product.shape());
 }
 
+Value fused_matmul(const Call& call) {
+  const Value a = call.flag("transBatchA") ? move_axis(call[0], 0, -2) : call[0];
+  const Value b = call.flag("transBatchB") ? move_axis(call[1], 0, -2) : call[1];
+  return scaled(matmul(oriented(call, "transA", a), oriented(call, "transB", b)),
+                call.real("alpha", 1));
+}
+
+/// The gather fuses into the sum, so no matrix is copied.
+Value grouped_matmul(const Call& call) {
+  graph::Builder& builder = call.builder();
+  const Value groups = call.input(2, 2);
+  const Value weights = builder.gather(oriented(call, "transB", call.input(1, 3)), groups, 0);
+  Value result = sum(expand_dims(widen(call.input(0, 2)), {1, 3}) * widen(weights), {2}, false);
+  if (call.has_input(3)) {
+    result = result + widen(builder.gather(call[3], groups, 0));
+  }
+  return convert(result, call[0].type());
+}
+
 }  // namespace
 
 Operators matrix_operators() {
   return {
       {"Gemm", gemm},
+      {"GroupedMatMul", grouped_matmul},
       {"MatMul", [](const Call& call) { return matmul(call[0], call[1]); }},
+      {"com.microsoft.FusedMatMul", fused_matmul},
   };
 }
 

@@ -96,7 +96,8 @@ Value mean_variance_normalization(const Call& call) {
   const Value x = widen(call[0]);
   const std::vector<int> axes = call.axes_from("axes", 1, x.rank()).value_or(std::vector{0, 2, 3});
   const Value deviation = apply(ScalarOp::sqrt, {variance(x, axes, true)});
-  return convert((x - mean(x, axes, true)) / (deviation + 1e-9), call[0].type());
+  return convert((x - mean(x, axes, true)) / (deviation + call.real("epsilon", 1e-9F)),
+                 call[0].type());
 }
 
 Value local_response_normalization(const Call& call) {

@@ -1,7 +1,5 @@
 // Operators that combine the elements along axes.
 
-#include <cmath>
-
 #include "onnx/operators/common.h"
 
 namespace braze::onnx {
@@ -51,11 +49,8 @@ Value log_sum(Value x, const Axes& axes) {
   return apply(ScalarOp::log, {sum(as_real(x), axes)});
 }
 
-Value log_sum_exp(Value x, const Axes& axes) {
-  x = as_real(x);
-  const Value greatest = combined<ScalarOp::max>(x, axes);
-  const Value shift = where(is_less(apply(ScalarOp::abs, {greatest}), HUGE_VAL), greatest, 0);
-  return log_sum(apply(ScalarOp::exp, {x - shift}), axes) + shift;
+Value any_log_sum_exp(Value x, const Axes& axes) {
+  return log_sum_exp(as_real(x), axes);
 }
 
 template <Value (*first)(Value, int, bool)>
@@ -94,7 +89,7 @@ Operators reduction_operators() {
       {"ReduceL1", reduction<l1>, {1}},
       {"ReduceL2", reduction<l2>, {1}},
       {"ReduceLogSum", reduction<log_sum>, {1}},
-      {"ReduceLogSumExp", reduction<log_sum_exp>, {1}},
+      {"ReduceLogSumExp", reduction<any_log_sum_exp>, {1}},
       {"ReduceMax", reduction<combined<ScalarOp::max>>, {1}},
       {"ReduceMean", reduction<average>, {1}},
       {"ReduceMin", reduction<combined<ScalarOp::min>>, {1}},

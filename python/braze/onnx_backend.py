@@ -1,0 +1,72 @@
+"""The onnx.backend interface. The device is BRAZE_DEVICE's, or else the best one."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+from ._core import Program, load
+
+__all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+
+class _Prepared(base.BackendRep):
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Takes arrays by name or in the model's order, and gives NumPy arrays in that order."""
+        if not isinstance(inputs, Mapping):
+            arrays = inputs if isinstance(inputs, Sequence) else [inputs]
+            inputs = dict(zip((port.name for port in self.program.inputs), arrays, strict=True))
+        results = self.program.run(inputs)
+        outputs = base.namedtupledict("Outputs", list(results))
+        return outputs(*(tensor.numpy() for tensor in results.values()))
+
+
+class _Backend(base.Backend):
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        """Arrays come and go as NumPy's, which onnx calls "CPU", wherever the model runs."""
+        return device == "CPU"
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> _Prepared:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "model.onnx"
+            path.write_bytes(model.SerializeToString())
+            return _Prepared(load(path))
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Any = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
+        ports = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in arrays.items()
+        ]
+        results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        version = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
+        model = helper.make_model(
+            helper.make_graph([node], node.op_type, ports, results),
+            opset_imports=[helper.make_opsetid(node.domain, version)],
+        )
+        return cls.prepare(model).run(arrays)
+
+
+is_compatible = _Backend.is_compatible
+prepare = _Backend.prepare
+run_model = _Backend.run_model
+run_node = _Backend.run_node
+supports_device = _Backend.supports_device

@@ -1,0 +1,240 @@
+#include "onnx/operators/attention.h"
+
+#include <cmath>
+
+namespace braze::onnx {
+namespace {
+
+Value as_heads(const Call& call, std::size_t index, std::string_view count) {
+  return call[index].rank() == 3 ? split_heads(call[index], call.count(count))
+                                 : call.input(index, 4);
+}
+
+Value inverse_root(const Call& call, const Expr& size, DType type) {
+  return apply(ScalarOp::rsqrt, {call.builder().size(size, type)});
+}
+
+/// What Attention adds to its scores: 0 or the mask's value, or -inf where it may not attend.
+std::optional<Value> attention_bias(const Call& call, Value scores) {
+  const Value zero = filled(call.builder(), 0, scores.type());
+  std::optional<Value> bias;
+  const auto allow = [&](Value allowed) { bias = where(allowed, bias.value_or(zero), -HUGE_VAL); };
+
+  if (call.has_input(3)) {
+    const Value mask = call[3];
+    bias = mask.type() == boolean ? where(mask, zero, -HUGE_VAL) : convert(mask, scores.type());
+    if (!call.decide(sym::equal(mask.size(-1), scores.size(3)))) {
+      bias = pad(*bias, -1, 0, scores.size(3) - mask.size(-1), -HUGE_VAL);
+    }
+  }
+
+  Operand offset = call.has_input(4) ? call[4].size(2) : 0;
+  if (call.has_input(6)) {
+    const Value lengths = along(call[6], 0, 4);
+    allow(is_less(positions(call.builder(), scores.size(3)), lengths));
+    offset = lengths - scores.size(2);
+  }
+
+  const Value ahead = distance_ahead(scores, offset);
+  if (call.flag("is_causal")) {
+    allow(is_at_most(ahead, 0));
+  }
+  if (const std::int64_t window = call.integer("left_window_size", -1); window >= 0) {
+    allow(is_at_most(-window, ahead));
+  }
+  if (const std::int64_t window = call.integer("right_window_size", -1); window >= 0) {
+    allow(is_at_most(ahead, window));
+  }
+  return bias;
+}
+
+Value softmax_input(const Call& call, Value scores) {
+  const bool doubles = element_type(call.integer("softmax_precision", 1)) == f64;
+  return doubles ? convert(scores, f64) : scores;
+}
+
+Values attention(const Call& call) {
+  const Value query = as_heads(call, 0, "q_num_heads");
+  const Value key = after_past(call, 4, as_heads(call, 1, "kv_num_heads"));
+  const Value value = after_past(call, 5, as_heads(call, 2, "kv_num_heads"));
+
+  const Value raw = attention_scores(call, query, key);
+  const Value limited = capped(call, raw);
+  const std::optional<Value> bias = attention_bias(call, raw);
+  const Value biased = bias ? limited + call.builder().broadcast(*bias, raw.shape()) : limited;
+  Value weights = softmax(softmax_input(call, biased), {3});
+  Value result = attend(weights, value);
+
+  // A query that may attend to nothing gives zeros. Causality alone always leaves it one key.
+  if (bias &&
+      (call.has_input(3) || call.has_input(6) || call.integer("left_window_size", -1) >= 0)) {
+    const Value is_blind = is_equal(reduce(ScalarOp::max, *bias, {-1}, true), -HUGE_VAL);
+    weights = where(is_blind, 0, weights);
+    result = where(is_blind, 0, result);
+  }
+
+  const Value stages[] = {raw, limited, biased, weights};
+  const Value stage = stages[call.axis(0, 4, "qk_matmul_output_mode")];
+  return {convert(call[0].rank() == 3 ? merge_heads(result) : result, query.type()), key, value,
+          convert(stage, query.type())};
+}
+
+Value flex_attention(const Call& call) {
+  const auto modified = [&](std::string_view name, Value x) {
+    const Values results = call.has(name) ? call.run_graph(name, {x}) : Values{x};
+    if (results.size() != 1) {
+      fail_argument("its graph '{}' has {} outputs, not one", name, results.size());
+    }
+    return results[0];
+  };
+
+  Value scores = attention_scores(call, call.input(0, 4), call.input(1, 4));
+  if (call.has("softmax_precision")) {
+    scores = convert(scores, element_type(call.integer("softmax_precision")));
+  }
+  const Value weights = modified("prob_mod", softmax(modified("score_mod", scores), {3}));
+  return convert(attend(weights, convert(call.input(2, 4), weights.type())), call[2].type());
+}
+
+Value rotary_embedding(const Call& call) {
+  const Value heads = as_heads(call, 0, "num_heads");
+  const std::int64_t turned = call.integer("rotary_embedding_dim", 0);
+  const auto table = [&](std::size_t index) {
+    const Value rows =
+        call.has_input(3) ? call.builder().gather(call[index], call[3], 0) : call[index];
+    return narrow(rows, -1, 0, (turned != 0 ? turned : heads.size(3)) / 2);
+  };
+  const Value result = rotated(heads, table(1), table(2), call.flag("interleaved"));
+  return call[0].rank() == 3 ? merge_heads(result) : result;
+}
+
+Values linear_attention(const Call& call) {
+  const std::string_view rule =
+      call.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  const Expr query_heads = call.count("q_num_heads");
+  const Expr key_heads = call.count("kv_num_heads");
+  const bool counts_values = call.integer("v_num_heads", 0) != 0;
+  const Expr heads = counts_values ? call.count("v_num_heads") : key_heads;
+  const Expr output_heads = counts_values ? heads : query_heads;
+
+  // At each step, a key is a column of the state and a value is a row.
+  const auto input = [&](std::size_t index, const Expr& count) {
+    return split_heads(widen(call.input(index, 3)), count);
+  };
+  const Value query = repeated(input(0, query_heads), 1, output_heads);
+  const Value key = repeated(input(1, key_heads), 1, heads);
+  const Value value = input(2, heads);
+  const auto row = [](Value x, std::int64_t step) { return narrow(x, 2, step, 1); };
+  const auto column = [&](Value x, std::int64_t step) { return move_axis(row(x, step), 2, 3); };
+
+  const DType state_type = call[call.has_input(3) ? 3 : 0].type();
+  const Shape state_shape = {query.size(0), heads, key.size(3), value.size(3)};
+  Value state = call.has_input(3) ? call.builder().broadcast(widen(call[3]), state_shape)
+                                  : filled(call.builder(), 0, key.type(), state_shape);
+  Values states = {narrow(expand_dims(state, {1}), 1, 0, 0)};
+  Values results = {
+      filled(call.builder(), 0, key.type(), {query.size(0), output_heads, 0, value.size(3)})};
+
+  for (std::int64_t step = 0; step < call.unrolled(query.size(2)); ++step) {
+    if (rule.starts_with("gated")) {
+      state = state * apply(ScalarOp::exp, {column(input(4, heads), step)});
+    }
+    Value update = row(value, step);
+    if (rule.ends_with("delta")) {
+      update =
+          row(input(5, call[5].size(2)), step) * (update - sum(state * column(key, step), {2}));
+    }
+    state = state + column(key, step) * update;
+    states.push_back(expand_dims(state, {1}));
+    results.push_back(sum(repeated(state, 1, output_heads) * column(query, step), {2}));
+  }
+
+  const double scale = call.real("scale", 0);
+  const Value result = call.builder().concat(results, 2) *
+                       (scale != 0 ? Operand(scale) : inverse_root(call, key.size(3), key.type()));
+  return {convert(merge_heads(result), call[0].type()), convert(state, state_type),
+          convert(call.builder().concat(states, 1), state_type)};
+}
+
+}  // namespace
+
+Value split_heads(Value x, const Expr& heads) {
+  return transpose(unflatten(x, 2, {heads, x.size(2) / heads}), {0, 2, 1, 3});
+}
+
+Value merge_heads(Value x) {
+  return flatten(transpose(x, {0, 2, 1, 3}), 2, 4);
+}
+
+Value repeated(Value x, int axis, const Expr& count) {
+  graph::Builder& builder = x.builder();
+  if (builder.conditions().decide(sym::equal(x.size(axis), count))) {
+    return x;
+  }
+  Shape copies = x.shape();
+  copies.insert(copies.begin() + axis + 1, count / x.size(axis));
+  Shape shape = x.shape();
+  shape[axis] = count;
+  return builder.reshape(builder.broadcast(expand_dims(x, {axis + 1}), copies), shape);
+}
+
+Value after_past(const Call& call, std::size_t past, Value x) {
+  return call.has_input(past) ? call.builder().concat({call[past], x}, 2) : x;
+}
+
+Value attention_scores(const Call& call, Value query, Value key) {
+  const double given = call.real("scale", 0);
+  const DType wide = compute_type(query.type());
+  const Value scale =
+      given != 0 ? filled(call.builder(), given, wide) : inverse_root(call, query.size(3), wide);
+  key = repeated(key, 1, query.size(1));
+
+  // An unscaled product could overflow f16.
+  if (query.type() == f16) {
+    return widen(call.builder().matmul(convert(widen(query) * scale, f16), key, {false, true}));
+  }
+  return widen(call.builder().matmul(query, key, {false, true})) * scale;
+}
+
+Value capped(const Call& call, Value scores) {
+  const double cap = call.real("softcap", 0);
+  return cap > 0 ? apply(ScalarOp::tanh, {scores / cap}) * cap : scores;
+}
+
+Value distance_ahead(Value scores, const Operand& offset) {
+  graph::Builder& builder = scores.builder();
+  return positions(builder, scores.size(3)) - (positions(builder, scores.size(2), 1) + offset);
+}
+
+Value attend(Value weights, Value value) {
+  return weights.builder().matmul(convert(weights, value.type()),
+                                  repeated(value, 1, weights.size(1)));
+}
+
+Value rotated(Value heads, Value cosines, Value sines, bool interleaved) {
+  graph::Builder& builder = heads.builder();
+  const Expr pairs = cosines.size(-1);
+  const Value x = widen(heads);
+  const Value first = narrow(x, 3, 0, pairs, interleaved ? 2 : 1);
+  const Value second = narrow(x, 3, interleaved ? 1 : pairs, pairs, interleaved ? 2 : 1);
+  cosines = expand_dims(convert(cosines, x.type()), {-3});
+  sines = expand_dims(convert(sines, x.type()), {-3});
+
+  const Values halves = {first * cosines - second * sines, first * sines + second * cosines};
+  Values parts = interleaved ? Values{flatten(stack(halves, 4), 3, 5)} : halves;
+  if (const Expr rest = x.size(3) - pairs * 2; rest != 0) {
+    parts.push_back(narrow(x, 3, pairs * 2, rest));
+  }
+  return convert(builder.concat(parts, 3), heads.type());
+}
+
+Operators attention_operators() {
+  return {
+      {"Attention", attention},
+      {"LinearAttention", linear_attention},
+      {"RotaryEmbedding", rotary_embedding},
+      {"ai.onnx.preview.FlexAttention", flex_attention},
+  };
+}
+
+}  // namespace braze::onnx

@@ -1,0 +1,98 @@
+// Operators that depend on the order along an axis. They compare every element with every other.
+
+#include <cmath>
+
+#include "onnx/operators/common.h"
+
+namespace braze::onnx {
+namespace {
+
+/// Up to this k, taking the best k times is cheaper than ranking a long axis.
+constexpr std::int64_t most_picked_in_turn = 16;
+
+/// x with a new axis after `axis` that holds each element's prefix, and then `neutral`.
+Value prefixes(const Call& call, Value x, int axis, const Operand& neutral) {
+  const int behind = x.rank() - axis;
+  Value own = positions(call.builder(), x.size(axis), behind);
+  Value other = positions(call.builder(), x.size(axis), behind - 1);
+  if (call.flag("reverse")) {
+    std::swap(own, other);
+  }
+  const Value counts = call.flag("exclusive") ? is_less(other, own) : is_at_most(other, own);
+  return where(counts, expand_dims(x, {axis}), neutral);
+}
+
+template <ScalarOp op>
+Value cumulative(const Call& call) {
+  const Value x = call[0];
+  const int axis = graph::checked_axis("axis", call.pin(call.input_size(1)), x.rank());
+  return reduce(op, prefixes(call, x, axis, identity_of(op, x.type())), {axis + 1}, false);
+}
+
+Value log_cum_sum_exp(const Call& call) {
+  const int axis = call.axis(0, call[0].rank());
+  const Value terms = prefixes(call, widen(call[0]), axis, -HUGE_VAL);
+  return convert(squeeze(log_sum_exp(terms, {axis + 1}), {axis + 1}), call[0].type());
+}
+
+/// Whether a goes before b. Of equal keys, the one with the lower index does.
+Value precedes(Value a, Value a_index, Value b, Value b_index, bool largest) {
+  return (largest ? is_less(b, a) : is_less(a, b)) | (is_equal(a, b) & is_less(a_index, b_index));
+}
+
+Value first_by_rank(Value keys, const Expr& count, bool largest) {
+  graph::Builder& builder = keys.builder();
+  const Value index = positions(builder, keys.size(-1));
+  const Value ahead = precedes(expand_dims(keys, {-2}), index, with_trailing(keys, 1),
+                               with_trailing(index, 1), largest);
+  const Value rank = expand_dims(sum(convert(ahead, i64), {-1}, false), {-2});
+  return sum(where(is_equal(rank, positions(builder, count, 1)), index, 0), {-1}, false);
+}
+
+Value first_in_turn(Value keys, std::int64_t count, bool largest) {
+  graph::Builder& builder = keys.builder();
+  const ScalarOp op = largest ? ScalarOp::max : ScalarOp::min;
+  const Value index = positions(builder, keys.size(-1));
+  Value remains = filled(builder, 1, boolean);
+
+  Values picked;
+  while (std::ssize(picked) < count) {
+    const Value best = reduce(op, where(remains, keys, identity_of(op, keys.type())), {-1}, true);
+    const Value candidates = where(remains & is_equal(keys, best), index, keys.size(-1) - 1);
+    picked.push_back(reduce(ScalarOp::min, candidates, {-1}, true));
+    remains = precedes(best, picked.back(), keys, index, largest);
+  }
+  return builder.concat(picked, -1);
+}
+
+Values top_k(const Call& call) {
+  const Value x = call[0];
+  const int axis = call.axis(-1, x.rank());
+  const Expr count = call.has("k") ? call.integer("k") : call.input_size(1);
+  call.require(sym::less_equal(count, x.size(axis)), "k is {}, more than the axis of {} has",
+               {{count}, x.shape()});
+
+  // Rounding first gives every kernel the same keys. NaN sorts with infinity.
+  Value keys = move_axis(widen(call.builder().cast(x, x.type())), axis, -1);
+  keys = is_float(x.type()) ? where(is_nan(keys), HUGE_VAL, keys) : keys;
+
+  const bool largest = call.flag("largest", true);
+  const std::int64_t few = count.constant().value_or(0);
+  const Value first = few > 0 && few <= most_picked_in_turn ? first_in_turn(keys, few, largest)
+                                                            : first_by_rank(keys, count, largest);
+  const Value indices = move_axis(first, -1, axis);
+  return {call.builder().gather_elements(x, indices, axis), indices};
+}
+
+}  // namespace
+
+Operators ordering_operators() {
+  return {
+      {"CumProd", cumulative<ScalarOp::mul>, {1}},
+      {"CumSum", cumulative<ScalarOp::add>, {1}},
+      {"LogCumSumExp", log_cum_sum_exp},
+      {"TopK", top_k, {1}},
+  };
+}
+
+}  // namespace braze::onnx

@@ -1,0 +1,117 @@
+// Operators that write at indices. Each element of the result searches the indices for its own, so
+// they take time in proportion to the indexed size times the number of indices.
+
+#include "onnx/operators/window.h"
+
+namespace braze::onnx {
+namespace {
+
+/// The indices have the data's rank, and broadcast with it off the axis. Negative ones are skipped.
+Value scatter(Value data, Value indices, Value updates, int axis, std::string_view reduction) {
+  graph::Builder& builder = data.builder();
+  if (!builder.conditions().decide(sym::less(0, indices.size(axis)))) {
+    return data;
+  }
+  const int behind = data.rank() - axis;
+  const Value hits =
+      is_equal(positions(builder, data.size(axis), behind), expand_dims(indices, {axis}));
+
+  if (reduction == "none") {
+    const Value order = positions(builder, indices.size(axis), behind - 1);
+    const Value last = reduce(ScalarOp::max, where(hits, order, -1), {axis + 1}, false);
+    return where(is_less(last, 0), data, take_along_axis(updates, maximum(last, 0), axis));
+  }
+
+  ScalarOp op = parse_scalar_op(reduction).value();
+  if (data.type() == boolean && (op == ScalarOp::add || op == ScalarOp::mul)) {
+    op = op == ScalarOp::add ? ScalarOp::max : ScalarOp::min;
+  }
+  const Value terms = where(hits, expand_dims(updates, {axis}), identity_of(op, data.type()));
+  return apply(op, {data, reduce(op, terms, {axis + 1}, false)});
+}
+
+std::string_view reduction(const Call& call) {
+  return call.choice("reduction", {"none", "add", "mul", "max", "min"});
+}
+
+/// The same indices, by way of a gather, which fails the run if one is out of range.
+Value checked(Value indices, const Expr& size) {
+  return indices.builder().gather(positions(indices.builder(), size), indices, 0);
+}
+
+Value scatter_elements(const Call& call) {
+  const Value data = call[0];
+  const int axis = call.axis(0, data.rank());
+  const Expr& size = data.size(axis);
+  Value indices = checked(wrapped(call, call.input(1, data.rank()), size), size);
+  Value updates = call.builder().broadcast(call[2], indices.shape());
+
+  for (int other = 0; other < data.rank(); ++other) {
+    if (other != axis && !call.decide(sym::equal(data.size(other), indices.size(other)))) {
+      const Expr missing = data.size(other) - indices.size(other);
+      indices = pad(indices, other, 0, missing, -1);
+      updates = pad(updates, other, 0, missing, 0);
+    }
+  }
+  return scatter(data, indices, updates, axis, reduction(call));
+}
+
+/// Writes whole slices of the data's first `depth` axes, taken as one.
+Value scatter_slices(Value data, int depth, Value offsets, Value updates,
+                     std::string_view reduction) {
+  graph::Builder& builder = data.builder();
+  const Value rows = flatten(flatten(data, 0, depth), 1, data.rank() - depth + 1);
+  const Expr count = sym::product(offsets.shape());
+  const Value result = scatter(rows, checked(builder.reshape(offsets, {count, 1}), rows.size(0)),
+                               builder.reshape(updates, {count, rows.size(1)}), 0, reduction);
+  return builder.reshape(result, data.shape());
+}
+
+Value scatter_nd(const Call& call) {
+  const auto depth = static_cast<int>(call.unrolled(call[1].size(-1)));
+  const Value offsets = flat_indices(call, call[1], sizes_of(call[0], 0, depth));
+  return scatter_slices(call[0], depth, offsets, call[2], reduction(call));
+}
+
+Value max_unpool(const Call& call) {
+  const Value x = call[0];
+  const Integers& kernel = call.integers("kernel_shape");
+  const Window window = Window::transposed(call, space_of(x), {kernel.begin(), kernel.end()});
+  const Shape shape =
+      call.has_input(2) ? call.input_sizes(2) : joined(sizes_of(x, 0, 2), window.output());
+  const Value zeros = filled(call.builder(), 0, x.type(), shape);
+  return scatter_slices(zeros, zeros.rank(), call[1], x, "none");
+}
+
+/// The places follow from the starts, so this one needs no search.
+Value tensor_scatter(const Call& call) {
+  const Value cache = call[0];
+  const Value update = call.input(1, cache.rank());
+  const int axis = call.axis(-2, cache.rank());
+  if (!call.decide(sym::less(0, update.size(axis)))) {
+    return cache;
+  }
+
+  const Expr& capacity = cache.size(axis);
+  Value source = along(positions(call.builder(), capacity), axis, cache.rank());
+  const bool wraps = call.choice("mode", {"linear", "circular"}) == "circular";
+  if (call.has_input(2)) {
+    const Value starts = along(call[2], 0, cache.rank());
+    source = wraps ? remainder(source - starts, capacity)
+                   : source - checked(starts, capacity - update.size(axis) + 1);
+  }
+  const Value is_new = is_within(source, update.size(axis));
+  return where(is_new, take_along_axis(update, where(is_new, source, 0), axis), cache);
+}
+
+}  // namespace
+
+Operators scatter_operators() {
+  return {
+      {"MaxUnpool", max_unpool, {2}},        {"Scatter", scatter_elements},
+      {"ScatterElements", scatter_elements}, {"ScatterND", scatter_nd},
+      {"TensorScatter", tensor_scatter},
+  };
+}
+
+}  // namespace braze::onnx

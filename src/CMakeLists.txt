@@ -6,6 +6,14 @@ braze_layer(symbolic USES base)
 braze_layer(device USES base)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 braze_layer(drivers/cpu USES device LINKS OpenMP::OpenMP_CXX)
+# The loops of matrix products are useless unoptimised, and each set has its own instructions.
+set_source_files_properties(
+  drivers/cpu/gemm/narrow_tiles.cpp drivers/cpu/gemm/avx2_tiles.cpp drivers/cpu/gemm/avx512_tiles.cpp
+  PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set_property(SOURCE drivers/cpu/gemm/avx2_tiles.cpp APPEND PROPERTY COMPILE_OPTIONS -march=x86-64-v3)
+  set_property(SOURCE drivers/cpu/gemm/avx512_tiles.cpp APPEND PROPERTY COMPILE_OPTIONS -march=x86-64-v4)
+endif()
 braze_layer(drivers/gpu USES device)
 braze_layer(drivers/cuda USES drivers/gpu)
 braze_layer(drivers/hip USES drivers/gpu)

@@ -17,7 +17,7 @@ Target cpu(const char* name, const char* triple, const char* processor, const ch
           .triple = triple,
           .processor = processor,
           .features = features,
-          .matmul_types = {f32}};
+          .matmul_types = {f32, f64}};
 }
 
 /// The limits are those of the CUDA programming guide's table of compute capabilities; the number

@@ -5,16 +5,14 @@
 #include <mutex>
 #include <optional>
 
-#include "base/error.h"
 #include "base/fork_guard.h"
-#include "base/log.h"
 #include "device/try_library.h"
 #include "drivers/cpu/fork.h"
+#include "drivers/cpu/gemm/gemm.h"
 #include "drivers/cpu/host.h"
 #include "drivers/cpu/llvm_compiler.h"
 #include "drivers/cpu/memory.h"
 #include "drivers/cpu/module.h"
-#include "drivers/cpu/onednn.h"
 
 namespace braze::cpu {
 namespace {
@@ -36,20 +34,14 @@ class Event final : public device::Event {
 /// Does its work before it returns, so it needs no queue.
 class Stream final : public device::Stream {
  public:
-  Stream(int threads, std::shared_ptr<OneDnn> onednn)
-      : threads_(threads), onednn_(std::move(onednn)) {}
+  Stream(int threads, const Gemm& gemm) : threads_(threads), gemm_(gemm) {}
 
   void launch(const device::Function& function, const device::LaunchShape& shape,
               std::span<const device::Argument> arguments) override {
     run(function, shape, arguments, threads_);
   }
 
-  void matmul(const device::Matmul& product) override {
-    if (!onednn_) {
-      fail(ErrorKind::unavailable, "the CPU has no library for matrix products: oneDNN is missing");
-    }
-    onednn_->multiply(product);
-  }
+  void matmul(const device::Matmul& product) override { gemm_.multiply(product); }
 
   void upload(Place destination, const void* source, std::size_t bytes) override {
     std::copy_n(static_cast<const std::byte*>(source), bytes, address_of(destination));
@@ -72,27 +64,11 @@ class Stream final : public device::Stream {
 
  private:
   int threads_;
-  std::shared_ptr<OneDnn> onednn_;
+  const Gemm& gemm_;
 };
-
-/// Null if oneDNN is missing: generated kernels then multiply matrices.
-std::shared_ptr<OneDnn> start_onednn(const std::shared_ptr<Allocator>& allocator, int threads) {
-  try {
-    return std::make_shared<OneDnn>(allocator, threads);
-  } catch (const Error& error) {
-    log_line(error.what());
-    return nullptr;
-  }
-}
 
 class Device final : public device::Device {
  public:
-  Device() {
-    if (onednn_) {
-      target_.matmul_types = {f32};
-    }
-  }
-
   const std::string& name() const override { return name_; }
   std::string description() const override { return processor_name(); }
   const device::Target& target() const override { return target_; }
@@ -110,7 +86,7 @@ class Device final : public device::Device {
   device::Stream& default_stream() override { return stream_; }
 
   std::shared_ptr<device::Stream> create_stream() override {
-    return std::make_shared<Stream>(target_.compute_units, onednn_);
+    return std::make_shared<Stream>(target_.compute_units, gemm_);
   }
 
   std::shared_ptr<device::Buffer> allocate(std::size_t bytes, device::Stream& /*stream*/) override {
@@ -126,15 +102,15 @@ class Device final : public device::Device {
 
   std::shared_ptr<device::Buffer> pack_weights(const device::Matmul& product,
                                                const void* b) override {
-    return onednn_ ? onednn_->pack_weights(product, b) : nullptr;
+    return gemm_.pack_weights(product, b);
   }
 
  private:
   std::string name_ = "cpu";
   device::Target target_ = host_target();
   std::shared_ptr<Allocator> allocator_ = std::make_shared<Allocator>();
-  std::shared_ptr<OneDnn> onednn_ = start_onednn(allocator_, target_.compute_units);
-  Stream stream_{target_.compute_units, onednn_};
+  Gemm gemm_{target_, allocator_};
+  Stream stream_{target_.compute_units, gemm_};
 
   std::mutex mutex_;
   std::optional<LlvmCompiler> compiler_;
@@ -145,8 +121,7 @@ class Driver final : public device::Driver {
   std::string name() const override { return "cpu"; }
 
   std::vector<device::LibraryReport> report() override {
-    return {device::try_library("LLVM", describe_llvm),
-            device::try_library("oneDNN", describe_onednn)};
+    return {device::try_library("LLVM", describe_llvm)};
   }
 
   int device_count() override { return 1; }

@@ -6,7 +6,7 @@
 
 namespace braze::cpu {
 
-/// The host's processor, through LLVM, OpenMP and oneDNN.
+/// The host's processor, through LLVM and OpenMP.
 std::unique_ptr<device::Driver> make_driver();
 
 }  // namespace braze::cpu

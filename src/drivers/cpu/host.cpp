@@ -81,7 +81,6 @@ std::optional<int> processor_quota(const std::string& root) {
 device::Target host_target() {
   device::Target target = device::named_target(host_class());
   target.compute_units = thread_count();
-  target.matmul_types.clear();
 
   if (const long bytes = std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE));
       bytes > 0) {

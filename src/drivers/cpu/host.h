@@ -9,7 +9,7 @@
 namespace braze::cpu {
 
 /// The best of the named targets that this processor runs, so that machines of one class share
-/// their compiled kernels, with this process's threads and no matmul types. Throws `unavailable` on
+/// their compiled kernels, with this process's threads. Throws `unavailable` on
 /// an architecture that has none.
 device::Target host_target();
 

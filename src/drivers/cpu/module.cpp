@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "base/error.h"
-#include "drivers/cpu/fork.h"
 #include "drivers/cpu/memory.h"
 #include "drivers/cpu/object.h"
+#include "drivers/cpu/team.h"
 
 namespace braze::cpu {
 namespace {
@@ -74,21 +74,6 @@ std::uint64_t slot_of(const device::Argument& argument) {
   return slot;
 }
 
-void run_blocks(Entry entry, const std::uint64_t* slots, std::int64_t blocks, int threads) {
-  if (blocks <= 1 || threads == 1 || !openmp_is_usable()) {
-    for (std::int64_t block = 0; block < blocks; ++block) {
-      entry(slots, block, blocks);
-    }
-    return;
-  }
-
-  // The whole team even for a few blocks: libgomp ends the threads that a smaller one leaves out.
-#pragma omp parallel for schedule(static) num_threads(threads)
-  for (std::int64_t block = 0; block < blocks; ++block) {
-    entry(slots, block, blocks);
-  }
-}
-
 }  // namespace
 
 std::shared_ptr<device::Module> load_module(const device::Binary& binary) {
@@ -106,7 +91,9 @@ void run(const device::Function& function, const device::LaunchShape& shape,
     slots[position] = slot_of(arguments[position]);
   }
 
-  run_blocks(static_cast<const Function&>(function).entry(), slots, shape.grid[0], threads);
+  const Entry entry = static_cast<const Function&>(function).entry();
+  const std::int64_t blocks = shape.grid[0];
+  for_each_task(blocks, threads, [&](std::int64_t block) { entry(slots, block, blocks); });
 }
 
 }  // namespace braze::cpu

@@ -73,22 +73,16 @@ class CpuThreads : public ::testing::Test {
     return result;
   }
 
-  /// Uses the compiler, the allocator, oneDNN and the whole team.
+  /// Uses the compiler, the allocator, a matrix product and the whole team.
   bool everything_works() const {
     constexpr std::int64_t size = 200;
     std::vector<float> values(size * size, 1);
     const auto ones = device_->wrap(values.data(), values.size() * sizeof(float), nullptr);
     const auto sums = device_->allocate(ones->size(), stream_);
-    if (!device_->target().matmul_types.empty()) {
-      stream_.matmul({.m = size,
-                      .n = size,
-                      .k = size,
-                      .a = {ones.get()},
-                      .b = {ones.get()},
-                      .c = {sums.get()}});
-      if (static_cast<const float*>(sums->address())[size * size - 1] != size) {
-        return false;
-      }
+    stream_.matmul(
+        {.m = size, .n = size, .k = size, .a = {ones.get()}, .b = {ones.get()}, .c = {sums.get()}});
+    if (static_cast<const float*>(sums->address())[size * size - 1] != size) {
+      return false;
     }
 
     const std::vector<std::uint64_t> all = frames(team);

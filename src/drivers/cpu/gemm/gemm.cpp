@@ -1,0 +1,235 @@
+// b is cut into panels, each one tile wide and one slice of k deep, and a into blocks of rows. A
+// block of one slice stays in the second-level cache while the panels pass by, each of which is
+// fetched during the one before.
+#include "drivers/cpu/gemm/gemm.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "drivers/cpu/team.h"
+
+namespace braze::cpu {
+namespace {
+
+using device::Matmul;
+using Index = std::int64_t;
+
+/// Deep enough that reading and writing c is a small part of a tile's time: on Zen 4, 768 is about
+/// 5% faster than 128. A block and two panels then fill two thirds of its second-level cache.
+constexpr Index max_depth = 768;
+constexpr Index max_block_bytes = Index{256} * 1024;
+
+/// How many rows ahead the packing of a panel prefetches. They are too far apart for the hardware.
+constexpr Index rows_ahead = 12;
+
+/// Multiplications that take about 5 microseconds, a few times what it costs to wake a thread.
+constexpr Index grain = 1 << 18;
+/// With this many strips for each thread, the last to finish is not far behind.
+constexpr Index strips_for_balance = 8;
+
+Index divide_up(Index count, Index divisor) {
+  return (count + divisor - 1) / divisor;
+}
+
+/// The length of the fewest equal parts of `total` that are at most `most` long.
+Index even_part(Index total, Index most) {
+  return divide_up(total, divide_up(total, most));
+}
+
+template <typename T>
+class Product {
+ public:
+  Product(const Matmul& product, const Tiles<T>& tiles)
+      : shape_(product),
+        tiles_(tiles),
+        panels_(divide_up(product.n, tiles.width)),
+        depth_(even_part(product.k, max_depth)) {}
+
+  std::shared_ptr<device::Buffer> pack(const char* b, Allocator& allocator, int threads) const {
+    auto packed = allocator.allocate(panels_ * tiles_.width * shape_.k * sizeof(T));
+    const Index slices = divide_up(shape_.k, depth_);
+    for_each_task(slices * panels_, threads, [&](Index task) {
+      const Index start = task / panels_ * depth_;
+      const Index panel = task % panels_;
+      pack_panel(static_cast<T*>(packed->address()) + packed_offset(start, panel), b, start, panel);
+    });
+    return packed;
+  }
+
+  void multiply(Allocator& allocator, int threads) {
+    // Reading an element of b costs as much as multiplying it by several rows.
+    const double work = static_cast<double>(shape_.batch * (shape_.m + tile_rows)) *
+                        static_cast<double>(shape_.n * shape_.k);
+    Index tasks = static_cast<Index>(std::clamp<double>(work / grain, 1, threads));
+    choose_blocks(tasks);
+    const Index strips = shape_.batch * blocks_ * panels_;
+    tasks = std::min(tasks, strips);
+
+    const Index scratch_each = panel_scratch() + (shape_.a_transposed ? block_rows_ * depth_ : 0);
+    const auto scratch =
+        scratch_each > 0 ? allocator.allocate(tasks * scratch_each * sizeof(T)) : nullptr;
+    T* const room = scratch ? static_cast<T*>(scratch->address()) : nullptr;
+
+    for_each_task(tasks, threads, [&](Index task) {
+      const Index end = strips * (task + 1) / tasks;
+      for (Index strip = strips * task / tasks; strip < end;) {
+        const Index first = strip % panels_;
+        const Index last = std::min(panels_, first + end - strip);
+        multiply_block(strip / panels_, first, last, room + task * scratch_each);
+        strip += last - first;
+      }
+    });
+  }
+
+ private:
+  /// As few blocks as fit the cache, unless more would let the threads finish together.
+  void choose_blocks(Index tasks) {
+    blocks_ = divide_up(shape_.m, max_block_bytes / (depth_ * sizeof(T)));
+    const auto is_balanced = [&](Index strips) {
+      return strips % tasks == 0 || strips >= strips_for_balance * tasks;
+    };
+    while (!is_balanced(shape_.batch * blocks_ * panels_) &&
+           shape_.m / (blocks_ + 1) >= 2 * tile_rows) {
+      ++blocks_;
+    }
+    block_rows_ = divide_up(shape_.m, blocks_);
+  }
+
+  Index depth_from(Index start) const { return std::min(depth_, shape_.k - start); }
+  Index columns_of(Index panel) const {
+    return std::min<Index>(tiles_.width, shape_.n - panel * tiles_.width);
+  }
+  Index panel_scratch() const { return shape_.b_packed ? 0 : depth_ * tiles_.width; }
+
+  /// Packed weights hold the panels in the order in which a block meets them.
+  Index packed_offset(Index start, Index panel) const {
+    return (start * panels_ + depth_from(start) * panel) * tiles_.width;
+  }
+
+  void pack_panel(T* to, const char* b, Index start, Index panel) const {
+    const Index width = tiles_.width;
+    const Index depth = depth_from(start);
+    const Index columns = columns_of(panel);
+    if (columns < width) {
+      // Whatever was there might be subnormal, and slow to multiply.
+      std::fill_n(to, depth * width, 0);
+    }
+
+    if (shape_.b_transposed) {
+      tiles_.transpose(to, width, b + (panel * width * shape_.k + start) * sizeof(T), shape_.k,
+                       columns, depth);
+      return;
+    }
+    for (Index p = 0; p < depth; ++p) {
+      const char* from = b + ((start + p) * shape_.n + panel * width) * sizeof(T);
+      for (Index byte = 0; byte < columns * sizeof(T); byte += line_bytes) {
+        __builtin_prefetch(from + rows_ahead * shape_.n * sizeof(T) + byte);
+      }
+      std::memcpy(to + p * width, from, columns * sizeof(T));
+    }
+  }
+
+  /// Points the strip at the panel: packed already, good as it lies, or packed now.
+  void find_panel(Strip<T>& strip, const T* b, Index start, Index panel, T* scratch) const {
+    constexpr Index vector_multiple = line_bytes / sizeof(T);
+    const bool is_read_once = strip.rows <= tile_rows || panels_ == 1;
+    strip.b_pitch = tiles_.width;
+    if (shape_.b_packed) {
+      strip.b = b + packed_offset(start, panel);
+    } else if (!shape_.b_transposed && is_read_once &&
+               (strip.columns == tiles_.width || strip.columns % vector_multiple == 0)) {
+      strip.b = b + start * shape_.n + panel * tiles_.width;
+      strip.b_pitch = shape_.n;
+    } else {
+      pack_panel(scratch, reinterpret_cast<const char*>(b), start, panel);
+      strip.b = scratch;
+    }
+  }
+
+  /// One of all the batch's blocks, by the panels from `first` up to `last`.
+  void multiply_block(Index block, Index first, Index last, T* scratch) const {
+    const Index m = shape_.m;
+    const Index n = shape_.n;
+    const Index k = shape_.k;
+    const Index matrix = block / blocks_;
+    const Index top = m * (block % blocks_) / blocks_;
+    const T* a = reinterpret_cast<const T*>(address_of(shape_.a)) + matrix * m * k;
+    const T* b = reinterpret_cast<const T*>(address_of(shape_.b)) + matrix * k * n;
+    T* c = reinterpret_cast<T*>(address_of(shape_.c)) + (matrix * m + top) * n;
+
+    Strip<T> strip{.c_pitch = n, .rows = m * (block % blocks_ + 1) / blocks_ - top};
+    for (Index start = 0; start < k; start += depth_) {
+      strip.depth = depth_from(start);
+      strip.adds = start > 0;
+      strip.a = a + top * k + start;
+      strip.a_pitch = k;
+      if (shape_.a_transposed) {
+        T* turned = scratch + panel_scratch();
+        tiles_.transpose(turned, depth_, reinterpret_cast<const char*>(a + start * m + top), m,
+                         strip.depth, strip.rows);
+        strip.a = turned;
+        strip.a_pitch = depth_;
+      }
+
+      for (Index panel = first; panel < last; ++panel) {
+        strip.c = c + panel * tiles_.width;
+        strip.columns = columns_of(panel);
+        find_panel(strip, b, start, panel, scratch);
+        if (shape_.b_packed) {
+          const Index next_start = start + depth_ < k ? start + depth_ : 0;
+          strip.next = b + (panel + 1 < last ? packed_offset(start, panel + 1)
+                                             : packed_offset(next_start, first));
+        }
+        tiles_.multiply(strip);
+      }
+    }
+  }
+
+  const Matmul& shape_;
+  const Tiles<T>& tiles_;
+  Index panels_;
+  Index depth_;
+  Index blocks_ = 1;
+  Index block_rows_ = 0;
+};
+
+const TileSet& tiles_for([[maybe_unused]] const device::Target& target) {
+#ifdef __x86_64__
+  if (target.vector_bytes > 16) {
+    return target.vector_bytes == 64 ? avx512_tiles : avx2_tiles;
+  }
+#endif
+  return narrow_tiles;
+}
+
+/// Calls `action` with the product of the right type.
+template <typename Action>
+auto with_product(const Matmul& product, const TileSet& tiles, Action action) {
+  if (product.type != f32 && product.type != f64) {
+    fail(ErrorKind::unsupported, "the CPU multiplies matrices of f32 or f64, not {}", product.type);
+  }
+  return product.type == f32 ? action(Product(product, tiles.singles))
+                             : action(Product(product, tiles.doubles));
+}
+
+}  // namespace
+
+Gemm::Gemm(const device::Target& target, std::shared_ptr<Allocator> allocator)
+    : tiles_(tiles_for(target)), threads_(target.compute_units), allocator_(std::move(allocator)) {}
+
+void Gemm::multiply(const Matmul& product) const {
+  with_product(product, tiles_, [&](auto typed) { typed.multiply(*allocator_, threads_); });
+}
+
+std::shared_ptr<device::Buffer> Gemm::pack_weights(const Matmul& product, const void* b) const {
+  if (product.batch != 1 || product.n <= 0 || product.k <= 0) {
+    return nullptr;
+  }
+  return with_product(product, tiles_, [&](auto typed) {
+    return typed.pack(static_cast<const char*>(b), *allocator_, threads_);
+  });
+}
+
+}  // namespace braze::cpu

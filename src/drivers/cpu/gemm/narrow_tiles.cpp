@@ -1,0 +1,11 @@
+#include "drivers/cpu/gemm/tile_loops.h"
+
+namespace braze::cpu {
+
+#ifdef __aarch64__
+const TileSet narrow_tiles = make_tiles<16, 4>();
+#else
+const TileSet narrow_tiles = make_tiles<16, 2>();
+#endif
+
+}  // namespace braze::cpu

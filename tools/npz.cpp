@@ -3,6 +3,7 @@
 #include <minizip/unzip.h>
 #include <minizip/zip.h>
 
+#include <filesystem>
 #include <memory>
 #include <string_view>
 
@@ -15,10 +16,16 @@ namespace {
 constexpr std::string_view member_suffix = ".npy";
 /// minizip counts the bytes of one call in 32 bits.
 constexpr std::size_t block_size = std::size_t{1} << 20;
+/// Beyond it NumPy writes 64-bit sizes and offsets, which minizip 1.1 misreads.
+constexpr std::uintmax_t largest_file = (std::uintmax_t{1} << 31) - 1;
 
 class Reader {
  public:
   explicit Reader(const std::string& path) : path_(path), archive_(unzOpen64(path.c_str())) {
+    if (std::error_code absent;
+        std::filesystem::file_size(path, absent) > largest_file && !absent) {
+      refuse("a .npz file must be under 2 GiB; pass the arrays as .npy files");
+    }
     if (!archive_) {
       refuse(read_file(path).starts_with("PK") ? "it is cut off or damaged"
                                                : "it is not a .npz file");

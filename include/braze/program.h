@@ -35,6 +35,9 @@ struct CallOptions {
   /// Makes the new outputs and the call's one workspace: dense, aligned to 16 bytes, and for use on
   /// the call's stream.
   std::function<Tensor(DType, const Extents&)> allocate = nullptr;
+  /// For a caller who never waits for the results on a GPU: an index out of range fails the first
+  /// such call of this program after the kernel has run, instead of the reading of a result.
+  bool fails_late = false;
 };
 
 /// A graph compiled for one device and for all shapes. Copies share one program, and any thread

@@ -156,7 +156,6 @@ void bind_graph(nb::module_& module) {
       .def("dim", [](Graph& self, const std::string& name) { return self.dim(name); })
       .def("input", &Graph::input)
       .def("output", &Graph::output)
-      .def("to_text", &Graph::to_text)
       .def("constant", &constant)
       .def("full", [](Graph& self, DType dtype, const std::vector<Dim>& shape,
                       nb::handle value) { return self.full(dtype, shape, to_operand(value)); })

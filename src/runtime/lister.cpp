@@ -189,9 +189,7 @@ Location Executable::Lister::locate(plan::BufferId id) {
 void Executable::Lister::list_launches(const Task& task, std::vector<Location> buffers) {
   if (plan_.kernels[task.kernel - executable_.kernels_.data()].checks_indices) {
     buffers.push_back({.base = workspace_ + 1});
-    if (!std::exchange(list_.needs_status, true)) {
-      list_.commands.emplace_back(Clearing{buffers.back(), sizeof(LaunchList::Status)});
-    }
+    list_.needs_status = true;
   }
 
   const Loaded& variant = task.chosen->loaded();

@@ -4,7 +4,6 @@ import json
 import resource
 import signal
 import subprocess
-import zipfile
 
 import ml_dtypes
 import numpy as np
@@ -114,11 +113,10 @@ def test_reads_each_version(tmp_path, version):
     assert_same(np.load("z.npy"), X + Y)
 
 
-def test_reads_zip64(monkeypatch):
-    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 1)
-    np.savez("all.npz", x=X, y=Y)
-    succeed("run add.onnx -i all.npz -o .")
-    assert_same(np.load("z.npy"), X + Y)
+def test_an_archive_past_the_limit_is_refused():
+    with open("all.npz", "wb") as sparse:
+        sparse.truncate(2**31)
+    assert_fails("run add.onnx -i all.npz -o .", "all.npz", "2 GiB", ".npy")
 
 
 def test_the_only_input_needs_no_name_and_names_may_hold_an_equals_sign(tmp_path):

@@ -22,23 +22,27 @@ from .._core import ErrorKind
 from .._error import Error
 from .._explain import Explanation
 from . import decompositions, host
+from .fakes import fill_in_fakes
 from .partition import Partition, is_attention, is_users_own, name_of, partition
 
 
 @dataclasses.dataclass(frozen=True)
-class _Compiler:
+class Compiler:
     fallback: bool = True
     observe: Callable[[Partition], None] = lambda parts: None
 
     def __call__(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         return aot_autograd(
-            fw_compiler=self._compile,
+            fw_compiler=self.compile_graph,
             decompositions=decompositions.table(),
             partition_fn=min_cut_rematerialization_partition,
             keep_inference_input_mutations=True,
         )(module, example_inputs)
 
-    def _compile(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    def compile_graph(
+        self, module: fx.GraphModule, example_inputs: Sequence[Any]
+    ) -> Callable[..., Any]:
+        fill_in_fakes(module.graph)
         parts = partition(module.graph, split_attention=not self.fallback)
         self.observe(parts)
 
@@ -61,7 +65,7 @@ def backend(
         raise Error(f"torch.compile: the mode '{mode}' is Inductor's, and Braze has none")
     if len(settings) > 1 or not isinstance(settings["fallback"], bool):
         raise Error(f"torch.compile: Braze's one option is 'fallback', True or False: {options}")
-    return _Compiler(**settings)(module, example_inputs)
+    return Compiler(**settings)(module, example_inputs)
 
 
 def explain(function: Callable[..., Any], *positional: Any, **named: Any) -> Explanation:
@@ -70,7 +74,7 @@ def explain(function: Callable[..., Any], *positional: Any, **named: Any) -> Exp
         torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
         torch.compiler.set_stance("default"),
     ):
-        compiler = _Compiler(observe=lambda parts: graphs.append(parts))
+        compiler = Compiler(observe=lambda parts: graphs.append(parts))
         torch.compile(function, backend=compiler)(*positional, **named)
 
     regions = [region for parts in graphs for region in parts.regions]

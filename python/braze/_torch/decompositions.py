@@ -18,7 +18,7 @@ aten = torch.ops.aten
 
 # PyTorch's own decompositions, each with all its overloads.
 _BORROWED = """
-    native_layer_norm native_layer_norm_backward native_group_norm native_group_norm_backward
+    native_layer_norm native_layer_norm_backward native_group_norm_backward
     native_batch_norm native_batch_norm_backward batch_norm_backward _native_batch_norm_legit
     _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
     _batch_norm_with_update _batch_norm_with_update_functional _batch_norm_no_update
@@ -63,6 +63,29 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     return x * kept * (0.0 if p == 1 else 1 / (1 - p)), kept
 
 
+def _group_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    batch: int,
+    channels: int,
+    area: int,
+    groups: int,
+    epsilon: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Stays in the shape of the groups to the end, so that it is one reduction along rows."""
+    per_channel = (groups, channels // groups, 1)
+    y = x.to(torch.promote_types(x.dtype, torch.float32)).reshape(batch, *per_channel[:2], area)
+    variance, mean = torch.var_mean(y, (2, 3), correction=0, keepdim=True)
+    scale = torch.rsqrt(variance + epsilon)
+
+    y = (y - mean) * scale
+    y = y if weight is None else y * weight.reshape(per_channel)
+    y = y if bias is None else y + bias.reshape(per_channel)
+    mean, scale = (each.reshape(batch, groups).to(x.dtype) for each in (mean, scale))
+    return y.reshape(x.shape).to(x.dtype), mean, scale
+
+
 def _for_each(name: str) -> Callable[..., list[Tensor]]:
     def one(*operands: Any, **named: Any) -> Any:
         if name in ("addcdiv", "addcmul") and len(operands) == 4:
@@ -87,6 +110,7 @@ def table() -> dict[Any, Callable[..., Any]]:
     borrowed = get_decompositions([getattr(aten, name) for name in _BORROWED.split()])
     decompositions: dict[Any, Callable[..., Any]] = {**borrowed}
     decompositions[aten.native_dropout.default] = _dropout
+    decompositions[aten.native_group_norm.default] = _group_norm
 
     # These take their factors as one tensor on the host.
     excluded = overloads("_foreach_addcdiv.Tensor _foreach_addcmul.Tensor")

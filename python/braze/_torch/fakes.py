@@ -6,6 +6,7 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
+from torch._guards import detect_fake_mode
 from torch.fx.experimental.symbolic_shapes import size_hint, statically_known_true
 from torch.utils import _pytree
 
@@ -16,11 +17,23 @@ Order = tuple[int, ...]
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # What a size that depends on data is taken to be, to compare strides. Any above 1 would do.
 _UNKNOWN_SIZE = 64
+# Which argument of each is the operation to replay.
+_REPLAYS = {"run_with_rng_state": 1, "graphsafe_run_with_rng_state": 0}
 
 
 def fake_of(argument: Any) -> Any:
     """With the stand-in of each node in its place."""
     return fx.node.map_arg(argument, lambda node: node.meta.get("val"))
+
+
+def fill_in_fakes(graph: fx.Graph) -> None:
+    """Where it replays a random operation for a checkpoint, PyTorch leaves its stand-in out."""
+    for node in graph.nodes:
+        if "val" not in node.meta and getattr(node.target, "__name__", "") in _REPLAYS:
+            operation, *arguments = node.args[_REPLAYS[node.target.__name__] :]
+            named = {name: given for name, given in node.kwargs.items() if name != "rng_state"}
+            with detect_fake_mode([each.meta.get("val") for each in graph.nodes]):
+                node.meta["val"] = operation(*fake_of(arguments), **fake_of(named))
 
 
 def tensors_in(fakes: Any) -> Iterator[torch.Tensor]:
@@ -35,8 +48,13 @@ def same(a: Integer, b: Integer) -> bool:
     return bool(statically_known_true(a == b))
 
 
+def example_of(number: Integer) -> int:
+    """Its value in the call that was traced."""
+    return size_hint(number, _UNKNOWN_SIZE)
+
+
 def _example(sizes: Sequence[Integer]) -> list[int]:
-    return [size_hint(size, _UNKNOWN_SIZE) for size in sizes]
+    return [example_of(size) for size in sizes]
 
 
 def order_of(tensor: torch.Tensor) -> Order:
@@ -56,3 +74,8 @@ def is_dense(tensor: torch.Tensor) -> bool:
             return 0 in sizes
         expected *= sizes[axis]
     return True
+
+
+def stored_order(tensor: torch.Tensor) -> Order:
+    """Of a result. One with gaps or overlaps is made contiguous, which every view of it accepts."""
+    return order_of(tensor) if is_dense(tensor) else tuple(range(tensor.dim()))

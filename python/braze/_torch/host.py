@@ -1,15 +1,15 @@
 """Writes the Python function that runs a partitioned graph, as an FX graph of its own."""
 
+import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import sympy
 import torch
 from torch import fx
 from torch._C._dynamo.guards import _reinterpret_tensor
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
+from torch.utils._sympy.printers import PythonPrinter
 
 from .fakes import SYMBOLIC, expression_of, fake_of, is_dense, tensors_in
 from .partition import Partition, Region, device_of, is_host_number, is_size_query
@@ -33,6 +33,13 @@ def _needed_outputs(graph: fx.Graph, partition: Partition) -> dict[Region, list[
     return outputs
 
 
+def _function_of(expression: sympy.Basic, symbols: list[sympy.Symbol]) -> Callable[..., Any]:
+    source = f"lambda {', '.join(map(str, symbols))}: {PythonPrinter().doprint(expression)}"
+    function: Callable[..., Any] = eval(source, {"math": math, "torch": torch})
+    function.__name__, function.__module__ = "evaluate", __name__
+    return function
+
+
 def _to_device(number: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """The number travels as a kernel's argument: nothing waits, and a CUDA graph can hold it."""
     value = number.item() if isinstance(number, torch.Tensor) else number
@@ -46,7 +53,6 @@ class _Writer:
 
         self.graph = fx.Graph()
         self.attributes: dict[str, Any] = {}
-        self._tracer = fx.proxy.GraphAppendingTracer(self.graph)
         # What stands in the new graph for a node of the old, or for a size.
         self._values: dict[fx.Node, Any] = {}
         self._numbers: dict[sympy.Basic, Any] = {}
@@ -105,12 +111,8 @@ class _Writer:
             tensor, method, arguments = self._askable[expression]
             return self.graph.call_method(method, (tensor, *arguments))
 
-        symbols: Mapping[Any, Any] = {
-            symbol: fx.Proxy(self._number(symbol), self._tracer)
-            for symbol in expression.free_symbols
-        }
-        value = sympy_interp(PythonReferenceAnalysis, dict(symbols), expression)
-        return value.node if isinstance(value, fx.Proxy) else value
+        symbols = sorted(expression.free_symbols, key=str)
+        return self._call(_function_of(expression, symbols), *map(self._number, symbols))
 
     def _numbers_of(self, sizes: Any) -> tuple[Any, ...]:
         return tuple(self._number(expression_of(size)) for size in sizes)

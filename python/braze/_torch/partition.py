@@ -183,7 +183,7 @@ class _Partitioner:
             and all(x.device == results[0].device or is_host_scalar(x) for x in operands)
             and not any(isinstance(x, complex) for x in (*positional, *named.values()))
             and not named.get("pin_memory")
-            and lowering.accepts(*positional, **named)
+            and lowering.accepts(fake_of(node), *positional, **named)
         )
         return lowering.kind if accepted else None
 

@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,27 +15,19 @@ from torch.utils._sympy import functions as sympy_functions
 from .. import _core
 from .._core import DType
 from .._tracing import Size, Value, building, to_dims, to_dtype
-from .fakes import Order, expression_of, fake_of, is_dense, order_of, tensors_in
-from .partition import Partition, Region, is_host_number
+from . import reuse
+from .fakes import Order, expression_of, fake_of, order_of, stored_order, tensors_in
+from .partition import Partition, Region, device_of, is_host_number
 from .table import LOWERINGS, Call, Kind, arrange, convert, narrow, restore, stretch
-
-# The layers of a model are mostly the same program.
-_programs: weakref.WeakValueDictionary[tuple[object, ...], _core.Region]
-_programs = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
 class Compiled:
     program: _core.Region
-    # What a call passes: these nodes' values, then the seeds if there are any; and these numbers.
+    # What a call passes: these numbers; and these nodes' values, then the seeds if there are any.
+    sizes: list[sympy.Expr]
     inputs: list[fx.Node]
     takes_seeds: bool
-    sizes: list[sympy.Expr]
-
-
-def stored_order(tensor: torch.Tensor) -> Order:
-    """A result with gaps or overlaps is made contiguous, which every view of it accepts."""
-    return order_of(tensor) if is_dense(tensor) else tuple(range(tensor.dim()))
 
 
 class _Sizes:
@@ -99,14 +90,13 @@ def _formula_of(expression: sympy.Expr) -> Callable[[Any, Any], Any] | None:
 
 
 class _Lowerer:
-    def __init__(self, partition: Partition, seed_places: Mapping[fx.Node, sympy.Symbol]) -> None:
-        self._partition = partition
+    def __init__(self, seed_places: Mapping[fx.Node, sympy.Symbol]) -> None:
         self._seed_places = seed_places
         self._values: dict[fx.Node, Any] = {}
 
         self.graph = _core.Graph()
         self.sizes = _Sizes(self.graph)
-        self.seeds: Value | None = None
+        self._seeds: Value | None = None
         self.input_orders: list[Order] = []
         self._bound: set[sympy.Expr] = set()
 
@@ -157,9 +147,9 @@ class _Lowerer:
         )
 
     def _seed(self, node: fx.Node) -> Value:
-        if self.seeds is None:
-            self.seeds = self._declare(DType.i64, [len(self._seed_places)], (0,))
-        return narrow(self.seeds, 0, self.sizes.symbol(self._seed_places[node]), 1).reshape([])
+        if self._seeds is None:
+            self._seeds = self._declare(DType.i64, [len(self._seed_places)], (0,))
+        return narrow(self._seeds, 0, self.sizes.symbol(self._seed_places[node]), 1).reshape([])
 
     def _conform(self, value: Any, fake: Any) -> Any:
         """Gives a result PyTorch's type, and PyTorch's expressions for its sizes."""
@@ -177,10 +167,8 @@ def contents(
     inputs, lowered, unvisited = [], [], list(outputs)
     while unvisited:
         node = unvisited.pop()
-        is_foreign = (
-            not is_host_number(node) and next(tensors_in(fake_of(node))).device != region.device
-        )
-        is_repeated = partition.kinds.get(node) in (Kind.view, Kind.generated) and not is_foreign
+        kind = partition.kinds.get(node)
+        is_repeated = kind in (Kind.view, Kind.generated) and device_of(node) == region.device
         if node in members or is_repeated:
             lowered.append(node)
             unvisited += (each for each in partition.reads(node) if each not in reached)
@@ -197,7 +185,12 @@ def compile_region(
     seed_places: Mapping[fx.Node, sympy.Symbol],
 ) -> Compiled:
     inputs, lowered = contents(partition, region, outputs)
-    lowerer = _Lowerer(partition, seed_places)
+    takes_seeds = any(node in seed_places for node in lowered)
+    signature = reuse.describe(inputs, lowered, outputs, seed_places)
+    if (found := reuse.find(signature)) is not None:
+        return Compiled(*found, inputs, takes_seeds)
+
+    lowerer = _Lowerer(seed_places)
     with building(lowerer.graph):
         for node in inputs:
             lowerer.add_input(node)
@@ -207,9 +200,10 @@ def compile_region(
             lowerer.add_output(f"output{index}", node)
         sizes = lowerer.add_size_inputs()
 
-    orders = (tuple(lowerer.input_orders), tuple(stored_order(fake_of(node)) for node in outputs))
-    key = (lowerer.graph.to_text(), str(region.device), orders)
-    if (program := _programs.get(key)) is None:
-        compiled = _core.compile(lowerer.graph, _core.Device(str(region.device)))
-        program = _programs[key] = _core.Region(compiled, *orders)
-    return Compiled(program, inputs, lowerer.seeds is not None, sizes)
+    program = _core.Region(
+        _core.compile(lowerer.graph, _core.Device(str(region.device))),
+        lowerer.input_orders,
+        [stored_order(fake_of(node)) for node in outputs],
+    )
+    reuse.remember(signature, program, sizes)
+    return Compiled(program, sizes, inputs, takes_seeds)

@@ -1,6 +1,7 @@
 // Running a program on tensors.
 #include <algorithm>
 #include <memory_resource>
+#include <utility>
 
 #include "api/graph/program_state.h"
 #include "api/jit/access.h"
@@ -71,6 +72,24 @@ void check_when_read(std::span<Tensor> outputs, const Tensor& status) {
   }
 }
 
+using Status = runtime::LaunchList::Status;
+
+Tensor pinned_status(const Device& device) {
+  const std::shared_ptr<void> memory = device.allocate_pinned(sizeof(Status));
+  return Tensor::wrap(device, u8, {sizeof(Status)}, new (memory.get()) Status{}, {}, memory);
+}
+
+void report_earlier_failure(const Tensor& status, const Stream& stream) {
+  auto& written = *static_cast<Status*>(status.data());
+  if (std::atomic_ref(written.failed).load() == 0 || Access::stream(stream).capturing()) {
+    return;
+  }
+  stream.synchronize();
+  const Status found = std::exchange(written, {});
+  fail_argument("in an earlier call, index {} is out of range for an axis of size {}", found.index,
+                found.limit);
+}
+
 /// One call, from its arguments to its results.
 class Call {
  public:
@@ -112,8 +131,8 @@ class Call {
       bases_.push_back(Access::state(outputs.back()).place());
     }
     const std::optional<Tensor> workspace = add_bytes(list->workspace_bytes);
-    const std::optional<Tensor> status =
-        add_bytes(list->needs_status ? sizeof(runtime::LaunchList::Status) : 0);
+    const bool fails_late = options_.fails_late && !device.target().is_cpu();
+    const std::optional<Tensor> status = add_status(list->needs_status, fails_late);
 
     list->run(device, stream, bases_);
     program_.kernel_count.store(list->kernel_count(), std::memory_order_relaxed);
@@ -122,7 +141,7 @@ class Call {
       runtime::check_status(stream, Access::state(*status).place());
     }
     deliver(outputs);
-    if (status && !device.target().is_cpu() && !is_captured) {
+    if (status && !device.target().is_cpu() && !is_captured && !fails_late) {
       check_when_read(outputs, *status);
     }
     return outputs;
@@ -225,6 +244,22 @@ class Call {
     Tensor tensor = allocate(u8, {static_cast<std::int64_t>(bytes)});
     bases_.push_back(Access::state(tensor).place());
     return tensor;
+  }
+
+  std::optional<Tensor> add_status(bool is_needed, bool fails_late) {
+    if (!is_needed || !fails_late) {
+      std::optional<Tensor> status = add_bytes(is_needed ? sizeof(Status) : 0);
+      if (status) {
+        Access::stream(stream_).zero(bases_.back(), sizeof(Status));
+      }
+      return status;
+    }
+
+    std::call_once(program_.late_status_made,
+                   [&] { program_.late_status = pinned_status(program_.device); });
+    report_earlier_failure(*program_.late_status, stream_);
+    bases_.push_back(Access::state(*program_.late_status).place());
+    return program_.late_status;
   }
 
   void deliver(std::span<Tensor> outputs) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 
 #include "braze/program.h"
 #include "graph/graph.h"
@@ -15,6 +16,10 @@ struct Program::State {
   /// A model whose shapes depend on an input's values has them as its file declares them.
   std::vector<Port> outputs = {};
   std::atomic<std::size_t> kernel_count = 0;
+
+  /// The status of all calls that fail late: pinned host memory, which kernels write directly.
+  std::once_flag late_status_made = {};
+  std::optional<Tensor> late_status = {};
 };
 
 /// The graph for calls like the sample, or with none, for the most likely call if there is one.

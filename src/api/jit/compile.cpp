@@ -40,18 +40,22 @@ Kernel make_kernel(const Device& device, const std::string& name, jit::Compiled 
 
 using Kernels = std::map<std::string, Kernel>;
 
+struct Pools {
+  std::mutex mutex;
+  std::map<const jit::Context*, Kernels> by_device;
+};
+
+Pools& pools() {
+  static Pools& pools = *new Pools;
+  return pools;
+}
+
 /// Calls `action` with the device's pool, which no other thread touches meanwhile.
 template <typename Action>
 auto with_pool(const Device& device, Action action) {
-  struct Pools {
-    std::mutex mutex;
-    std::map<const jit::Context*, Kernels> by_device;
-  };
-
   const ForkGuard guard;
-  static Pools& pools = *new Pools;
-  const std::scoped_lock lock(pools.mutex);
-  return action(pools.by_device[&Access::context(device)]);
+  const std::scoped_lock lock(pools().mutex);
+  return action(pools().by_device[&Access::context(device)]);
 }
 
 Kernels::iterator find_kernel(Kernels& kernels, const Device& device, const std::string& name) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "base/error.h"
 #include "drivers/opencl/compiler.h"
@@ -166,7 +167,10 @@ void Function::check_arguments(const device::LaunchShape& shape,
       fail(ErrorKind::unsupported,
            "parameter {} of {} is a __local pointer, as only the last can be", position, name_);
     }
-    if (parameters_[position] != Parameter::unknown && parameters_[position] != given) {
+    constexpr const void* null = nullptr;
+    const bool is_null = size == sizeof(null) && std::memcmp(value, &null, size) == 0;
+    if (parameters_[position] != Parameter::unknown && parameters_[position] != given &&
+        !(is_null && parameters_[position] == Parameter::buffer)) {
       fail_argument("argument {} of {} is {}, but the parameter is {}", position, name_, given,
                     parameters_[position]);
     }

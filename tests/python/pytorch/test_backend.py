@@ -3,13 +3,13 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from pytorch_support import assert_same_gradients, assert_same_results, compiled, count_traces
 from torch._dynamo.exc import BackendCompilerFailed
 from torch.utils import _pytree
 from torch.utils.checkpoint import checkpoint
 
 import braze
 from braze._torch.operations.creation import philox
-from pytorch_support import assert_same_gradients, assert_same_results, compiled, count_traces
 from support import run_python
 
 

@@ -38,7 +38,7 @@ def _gather(call: Call, x: Value, dim: int, index: Value, *, sparse_grad: bool =
     return bz.take_along_axis(x, index, dim)
 
 
-def _has_no_mask(x: torch.Tensor, indices: Sequence[torch.Tensor | None]) -> bool:
+def _has_no_mask(result: Any, x: Any, indices: Sequence[torch.Tensor | None]) -> bool:
     return all(index is None or index.dtype in (torch.int32, torch.int64) for index in indices)
 
 
@@ -66,7 +66,9 @@ def _index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
     return bz.take(x, merged if len(chosen) == 1 else bz.where(inside, merged, -1), place)
 
 
-def _writes_one_per_line(x: torch.Tensor, dim: int, index: torch.Tensor, source: Any) -> bool:
+def _writes_one_per_line(
+    result: Any, x: torch.Tensor, dim: int, index: torch.Tensor, source: Any
+) -> bool:
     """As in the gradient of a loss. Then each element can find its own value."""
     return (
         x.dim() == index.dim() > 0

@@ -118,7 +118,7 @@ _register(
         "sign sgn": _sign,
         "reciprocal": lambda x: 1 / x,
         "mul.Tensor mul.Scalar": multiply,
-        "div.Tensor div.Scalar": operator.truediv,
+        "div.Tensor div.Scalar true_divide.Tensor": operator.truediv,
         "fmod.Tensor fmod.Scalar": bz.fmod,
         "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": operator.mod,
         "atan2": bz.atan2,
@@ -187,10 +187,8 @@ def _whole_power(x: Value, exponent: int) -> Value:
     return multiply(multiply(half, half), x) if exponent % 2 else multiply(half, half)
 
 
-def _has_power(base: Any, exponent: Any) -> bool:
-    return _common_type(base, exponent).is_floating_point or (
-        isinstance(exponent, int) and exponent >= 0
-    )
+def _has_power(result: torch.Tensor, base: Any, exponent: Any) -> bool:
+    return result.is_floating_point() or (isinstance(exponent, int) and exponent >= 0)
 
 
 @lowers("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", when=_has_power)

@@ -8,8 +8,8 @@ from ..._tracing import Value
 from ..table import Call, arrange, convert, lowers, overloads, positions, stretch, wide
 
 
-def _on_floats(*positional: Any, **named: Any) -> bool:
-    return bool(positional[-1].is_floating_point())
+def _on_floats(result: Any, *positional: Any, **named: Any) -> bool:
+    return bool(result.is_floating_point())
 
 
 @lowers("mm bmm", when=_on_floats)

@@ -15,6 +15,12 @@ from ..table import Call, Kind, Shape, arrange, constant, convert, lowers, narro
 Integer = Size | int
 
 
+def _is_reshape(result: torch.Tensor, x: torch.Tensor, *positional: Any, **named: Any) -> bool:
+    offsets, counts = (result.storage_offset(), x.storage_offset()), (result.numel(), x.numel())
+    return is_dense(result) and is_dense(x) and same(*offsets) and same(*counts)
+
+
+@lowers("as_strided", Kind.view, when=_is_reshape)
 @lowers("view _unsafe_view _reshape_alias alias detach unsqueeze", Kind.view)
 @lowers("squeeze squeeze.dim squeeze.dims", Kind.view)
 def _reshape(call: Call, x: Value, *positional: Any) -> Value:
@@ -108,7 +114,7 @@ def _concatenate(call: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
     return _join(call, parts, dim) if parts else tensors[0]
 
 
-def _has_known_signs(x: torch.Tensor, pad: Sequence[Any], value: Any = 0) -> bool:
+def _has_known_signs(result: Any, x: Any, pad: Sequence[Any], value: Any = 0) -> bool:
     return all(statically_known_true(n >= 0) or statically_known_true(n <= 0) for n in pad)
 
 

@@ -20,6 +20,7 @@ include(cmake/toolchain.cmake)
 include(cmake/layers.cmake)
 
 add_subdirectory(src)
+install(DIRECTORY include/braze TYPE INCLUDE COMPONENT headers)
 
 if(BRAZE_BUILD_TOOLS)
   add_subdirectory(tools)

@@ -6,7 +6,7 @@ JOBS ?= $(shell nproc)
 VENV := $(CURDIR)/.venv/bin
 REPORTS := $(CURDIR)/build/reports
 
-.PHONY: build demo test test-pytorch lint format clean wheel-installed lint-tools
+.PHONY: build demo test test-pytorch test-threads lint format clean wheel-installed lint-tools
 .NOTPARALLEL:
 
 # The library, the command and the examples, in build/release.
@@ -32,6 +32,14 @@ test: wheel-installed
 test-pytorch: wheel-installed
 	$(VENV)/pip install --quiet torch
 	$(VENV)/pytest tests/python/pytorch
+
+# The kernel runtime's tests under ThreadSanitizer, which cannot cope with a randomised layout.
+test-threads:
+	@scripts/setup.sh build test
+	cmake --preset tsan
+	cmake --build build/tsan -j $(JOBS) --target test_jit test_drivers_gpu
+	setarch -R build/tsan/bin/test_jit
+	setarch -R build/tsan/bin/test_drivers_gpu --gtest_filter='*Threads*'
 
 wheel-installed:
 	@scripts/setup.sh build test

@@ -37,6 +37,13 @@ target_include_directories(test_drivers_cpu SYSTEM PRIVATE ${BRAZE_LLVM_HEADERS}
 braze_test(drivers/opencl LINKS braze_api_jit)
 add_subdirectory(drivers/opencl/stand_in)
 
+add_subdirectory(stand_in)
+braze_test(drivers/gpu LINKS braze_api_jit braze_codegen stand_in_cuda)
+find_path(BRAZE_CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+if(BRAZE_CUDA_HEADERS)
+  target_include_directories(test_drivers_gpu SYSTEM PRIVATE ${BRAZE_CUDA_HEADERS})
+endif()
+
 braze_test(jit)
 braze_test(api/jit)
 
@@ -55,6 +62,16 @@ braze_test(codegen LINKS braze_reference braze_api_jit)
 braze_test(fusion)
 braze_test(compiler LINKS braze_reference)
 braze_test(api/graph LINKS random_graph)
+
+add_subdirectory(conformance)
+
+add_library(faulty_plugin MODULE drivers/plugin/faulty.c)
+target_include_directories(faulty_plugin PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(faulty_plugin PRIVATE TOY_PLUGIN="${BRAZE_TOY_PLUGIN}")
+braze_test(drivers/plugin LINKS braze_api_jit)
+add_dependencies(test_drivers_plugin toy_plugin faulty_plugin stand_in_cuda)
+target_compile_definitions(test_drivers_plugin PRIVATE TOY_PLUGIN="${BRAZE_TOY_PLUGIN}"
+  FAULTY_PLUGIN="$<TARGET_FILE:faulty_plugin>" NOT_A_PLUGIN="$<TARGET_FILE:stand_in_cuda>")
 
 find_package(Python REQUIRED COMPONENTS Interpreter)
 add_test(NAME layers COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/scripts/check_layers.py

@@ -60,6 +60,7 @@ class Options:
     threads: int
     log: bool
     dump: str
+    plugins: list[str]
 
 def options() -> Options:
     """A copy of the current settings."""
@@ -209,6 +210,8 @@ class Backend:
     def libraries(self) -> list[Library]: ...
 
 def backends() -> list[Backend]: ...
+def load_plugin(path: _Path) -> str:
+    """Adds the devices of a plug-in, and returns the name of their back end."""
 
 class Launch:
     """How to launch a kernel. Each method gives a changed copy."""

@@ -46,6 +46,9 @@ void bind_backends(nb::module_& module) {
       .def_ro("libraries", &Backend::libraries);
 
   module.def("devices", &devices, WithoutGil()).def("backends", &backends, WithoutGil());
+  module.def(
+      "load_plugin", [](const std::filesystem::path& path) { return load_plugin(path); }, "path"_a,
+      WithoutGil());
 }
 
 Stream stream_on(const Device& device, const std::optional<Stream>& stream) {

@@ -1,4 +1,5 @@
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <cstring>
 
@@ -66,7 +67,8 @@ void bind_options(nb::module_& module) {
       .def_rw("tune", &Options::tune)
       .def_rw("threads", &Options::threads)
       .def_rw("log", &Options::log)
-      .def_rw("dump", &Options::dump);
+      .def_rw("dump", &Options::dump)
+      .def_rw("plugins", &Options::plugins);
   module.def("options", &options).def("set_options", &set_options, "options"_a);
 }
 

@@ -22,8 +22,10 @@ const char* host_class() {
     return "x86-64-v4";
   }
   return __builtin_cpu_supports("x86-64-v3") ? "x86-64-v3" : "x86-64";
+#elif defined(__aarch64__)
+  return "aarch64";
 #else
-  fail(ErrorKind::unavailable, "kernels can be made only for x86-64 processors");
+  fail(ErrorKind::unavailable, "kernels can be made only for x86-64 and AArch64 processors");
 #endif
 }
 

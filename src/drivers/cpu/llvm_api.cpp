@@ -16,12 +16,6 @@ namespace {
 constexpr std::array versions = {22, 21, 20, 19, 18, 17, 16, 23, 24, 25, 26};
 constexpr const char* wanted = "LLVM 16 or newer (Debian's libllvm19, for one)";
 
-#ifdef __aarch64__
-constexpr const char* host_back_end = "AArch64";
-#else
-constexpr const char* host_back_end = "X86";
-#endif
-
 std::vector<std::string> library_names() {
   std::vector<std::string> names;
   for (const int version : versions) {
@@ -76,10 +70,14 @@ Api open_library() {
   BRAZE_LLVM_FUNCTIONS(BRAZE_BIND)
 #undef BRAZE_BIND
 
-  for (const char* part : {"TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"}) {
-    void (*initialize)() = nullptr;
-    library.bind(initialize, braze::format("LLVMInitialize{}{}", host_back_end, part).c_str());
-    initialize();
+  // A library that was built without one of them fails only the compiles that need it.
+  for (const char* back_end : {"X86", "AArch64"}) {
+    for (const char* part : {"TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"}) {
+      if (void* initialize =
+              library.find(braze::format("LLVMInitialize{}{}", back_end, part).c_str())) {
+        reinterpret_cast<void (*)()>(initialize)();
+      }
+    }
   }
   return functions;
 }

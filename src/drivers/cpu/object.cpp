@@ -18,14 +18,25 @@
 namespace braze::cpu {
 namespace {
 
-/// Far more than any kernel, and small enough for 32-bit offsets to span it.
-constexpr std::uint64_t max_image_bytes = std::uint64_t{1} << 28;
+/// Far more than any kernel, and small enough for an AArch64 branch to span it.
+constexpr std::uint64_t max_image_bytes = std::uint64_t{1} << 27;
 constexpr std::uint64_t max_alignment = 4096;
+
+#ifdef __aarch64__
+constexpr int host_machine = EM_AARCH64;
+constexpr const char* host_name = "AArch64";
+/// ldr x16, .+8; br x16.
+constexpr std::uint64_t jump_through_next_word = 0xd61f0200'58000050;
+#else
+constexpr int host_machine = EM_X86_64;
+constexpr const char* host_name = "x86-64";
+/// jmp *2(%rip), and a trap.
+constexpr std::uint64_t jump_through_next_word = 0x0b0f0000'000225ff;
+#endif
 
 /// Each symbol has one of these in the image, since libm may lie beyond the reach of a call.
 struct Stub {
-  /// jmp *2(%rip), and a trap.
-  std::uint8_t jump[8] = {0xff, 0x25, 2, 0, 0, 0, 0x0f, 0x0b};
+  std::uint64_t jump = jump_through_next_word;
   std::uint64_t address = 0;
 };
 
@@ -68,6 +79,15 @@ void patch(std::span<std::byte> section, std::uint64_t offset, std::uint64_t val
     reject("the target of the relocation at {} is out of reach", offset);
   }
   std::memcpy(&section[offset], &value, sizeof(Field));
+}
+
+/// Sets `width` bits of an AArch64 instruction, from bit `first` on, to the low bits of `value`.
+void patch_bits(std::span<std::byte> section, std::uint64_t offset, int first, int width,
+                std::uint64_t value) {
+  const std::string_view bytes(reinterpret_cast<const char*>(section.data()), section.size());
+  const std::uint32_t instruction = records<std::uint32_t>(part(bytes, offset, 4)).front();
+  const std::uint32_t mask = ((1U << width) - 1) << first;
+  patch<std::uint32_t>(section, offset, (instruction & ~mask) | (value << first & mask));
 }
 
 /// The image is the stubs, and then every section that belongs in memory.
@@ -122,9 +142,9 @@ class Linker {
 
     const Elf64_Ehdr header = records<Elf64_Ehdr>(part(file_, 0, sizeof header)).front();
     if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_ident[EI_DATA] != ELFDATA2LSB ||
-        header.e_type != ET_REL || header.e_machine != EM_X86_64 ||
+        header.e_type != ET_REL || header.e_machine != host_machine ||
         header.e_shentsize != sizeof(Elf64_Shdr)) {
-      reject("it is not a relocatable object for x86-64");
+      reject("it is not a relocatable object for {}", host_name);
     }
     sections_ =
         records<Elf64_Shdr>(part(file_, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr)));
@@ -203,21 +223,55 @@ class Linker {
     const Stub* stub = new (image_ + number * sizeof(Stub)) Stub{.address = address};
 
     const std::uint64_t offset = relocation.r_offset;
-    const auto patch_distance = [&](std::uint64_t target) {
-      const std::uint64_t here = reinterpret_cast<std::uint64_t>(section.data()) + offset;
-      patch<std::int32_t>(section, offset, target + relocation.r_addend - here);
+    const std::uint64_t here = reinterpret_cast<std::uint64_t>(section.data()) + offset;
+    const std::uint64_t target =
+        (is_import ? reinterpret_cast<std::uint64_t>(stub) : address) + relocation.r_addend;
+    const std::uint64_t slot =
+        reinterpret_cast<std::uint64_t>(&stub->address) + relocation.r_addend;
+
+    // AArch64 finds an address in two steps: its 4 KB page, and then its place in units of a load.
+    const auto patch_page = [&](std::uint64_t to) {
+      const std::uint64_t pages = (to >> 12) - (here >> 12);
+      patch_bits(section, offset, 29, 2, pages);
+      patch_bits(section, offset, 5, 19, pages >> 2);
+    };
+    const auto patch_place = [&](std::uint64_t to, int unit_bytes) {
+      patch_bits(section, offset, 10, 12, (to & 0xfff) / unit_bytes);
     };
 
+    // The two processors' numbers do not overlap.
     switch (ELF64_R_TYPE(relocation.r_info)) {
       case R_X86_64_64:
+      case R_AARCH64_ABS64:
         return patch<std::int64_t>(section, offset, address + relocation.r_addend);
       case R_X86_64_PC32:
       case R_X86_64_PLT32:
-        return patch_distance(is_import ? reinterpret_cast<std::uint64_t>(stub) : address);
+      case R_AARCH64_PREL32:
+        return patch<std::int32_t>(section, offset, target - here);
       case R_X86_64_GOTPCREL:
       case R_X86_64_GOTPCRELX:
       case R_X86_64_REX_GOTPCRELX:
-        return patch_distance(reinterpret_cast<std::uint64_t>(&stub->address));
+        return patch<std::int32_t>(section, offset, slot - here);
+      case R_AARCH64_CALL26:
+      case R_AARCH64_JUMP26:
+        return patch_bits(section, offset, 0, 26, (target - here) >> 2);
+      case R_AARCH64_ADR_PREL_PG_HI21:
+        return patch_page(target);
+      case R_AARCH64_ADR_GOT_PAGE:
+        return patch_page(slot);
+      case R_AARCH64_LD64_GOT_LO12_NC:
+        return patch_place(slot, 8);
+      case R_AARCH64_ADD_ABS_LO12_NC:
+      case R_AARCH64_LDST8_ABS_LO12_NC:
+        return patch_place(target, 1);
+      case R_AARCH64_LDST16_ABS_LO12_NC:
+        return patch_place(target, 2);
+      case R_AARCH64_LDST32_ABS_LO12_NC:
+        return patch_place(target, 4);
+      case R_AARCH64_LDST64_ABS_LO12_NC:
+        return patch_place(target, 8);
+      case R_AARCH64_LDST128_ABS_LO12_NC:
+        return patch_place(target, 16);
       default:
         reject("it has a relocation of type {}", ELF64_R_TYPE(relocation.r_info));
     }
@@ -247,6 +301,7 @@ LoadedObject::LoadedObject(std::string_view bytes) {
 
   linker.link(static_cast<std::byte*>(image));
   functions_ = linker.functions();
+  __builtin___clear_cache(static_cast<char*>(image), static_cast<char*>(image) + size);
   if (mprotect(image, size, PROT_READ | PROT_EXEC) != 0) {
     fail(ErrorKind::device, "cannot make a CPU kernel executable: {}",
          std::generic_category().message(errno));

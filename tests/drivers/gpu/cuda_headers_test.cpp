@@ -1,0 +1,41 @@
+#include "drivers/cuda/cublas_api.h"
+#include "drivers/cuda/nvrtc_api.h"
+#include "drivers/gpu/declarations.h"
+#include "support/skip.h"
+
+#if __has_include(<cublasLt.h>) && __has_include(<nvrtc.h>)
+#include <cublasLt.h>
+#include <cuda.h>
+#include <nvrtc.h>
+
+// CUDA 13 still exports it, and its header names only the next version.
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*,
+                                              CUgraph*, const CUgraphNode**, size_t*);
+#define CHECK_CUDA_FUNCTION(name, cuda, hip, ...) CHECK_FUNCTION(name, cuda, __VA_ARGS__)
+
+namespace braze::cuda {
+
+TEST(Headers, CudaIsAsWeDeclareIt) {
+  BRAZE_GPU_FUNCTIONS(CHECK_CUDA_FUNCTION)
+  BRAZE_RTC_FUNCTIONS(CHECK_CUDA_FUNCTION)
+  BRAZE_NVIDIA_FUNCTIONS(CHECK_FUNCTION)
+  BRAZE_NVRTC_FUNCTIONS(CHECK_FUNCTION)
+  BRAZE_CUBLAS_FUNCTIONS(CHECK_FUNCTION)
+  BRAZE_GPU_CONSTANTS(CHECK_CONSTANT)
+  BRAZE_NVIDIA_CONSTANTS(CHECK_CONSTANT)
+  BRAZE_CUDA_ATTRIBUTES(CHECK_CONSTANT)
+  BRAZE_CUBLAS_CONSTANTS(CHECK_CONSTANT)
+
+  EXPECT_EQ(sizeof(LaunchAttribute), sizeof(CUlaunchAttribute));
+  EXPECT_EQ(offsetof(LaunchAttribute, value), offsetof(CUlaunchAttribute, value));
+  EXPECT_EQ(sizeof(LaunchConfig), sizeof(CUlaunchConfig));
+  EXPECT_EQ(offsetof(LaunchConfig, stream), offsetof(CUlaunchConfig, hStream));
+  EXPECT_EQ(sizeof(Heuristic), sizeof(cublasLtMatmulHeuristicResult_t));
+}
+
+}  // namespace braze::cuda
+#else
+TEST(Headers, CudaIsAsWeDeclareIt) {
+  BRAZE_SKIP_FOR_PACKAGE("the CUDA toolkit's headers");
+}
+#endif

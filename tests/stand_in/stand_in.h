@@ -1,0 +1,79 @@
+// Libraries that answer to the names of NVIDIA's driver and of the HIP runtime, with two devices.
+//
+// They refuse a handle outside its context, and put a stream's work off until something waits for
+// it, so that a missing wait gives a wrong result. The CUDA one reads real cubins and only notes
+// launches. The HIP one runs kernels on the host.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "drivers/gpu/api.h"
+
+/// Declares a function under our name for it, and exports it under the vendor's.
+#define STAND_IN_EXPORT(name, symbol, ...)                                                      \
+  extern "C" __attribute__((visibility("default"))) std::type_identity_t<__VA_ARGS__> name asm( \
+      #symbol);
+#define STAND_IN_EXPORT_HIP(name, cuda, hip, ...) STAND_IN_EXPORT(name, hip, __VA_ARGS__)
+
+namespace braze::stand_in {
+
+using namespace gpu;
+
+struct Launch {
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  std::array<unsigned, 3> cluster;
+  unsigned shared_bytes;
+  StreamHandle stream;
+  int device;
+  std::vector<std::string> arguments;
+};
+
+/// What a test sets, and what it reads back.
+struct Controls {
+  int driver_version = 13000;
+  int capability = 90;
+  Result init_result = success;
+  std::size_t memory_bytes = std::size_t{1} << 32;
+  int loads_to_reject = 0;
+  /// Once set, every call that needs a context returns it.
+  Result fault = success;
+
+  int inits = 0;
+  int allocations = 0;
+  int loads = 0;
+  std::size_t bytes_in_use = 0;
+  std::string last_image;
+  Launch last_launch{};
+};
+
+__attribute__((visibility("default"))) Controls& controls();
+
+// What differs between the two libraries.
+
+struct Kernel {
+  std::string name;
+  std::vector<std::size_t> parameter_sizes;
+  /// Returns whether it finished.
+  std::function<bool(const Launch&)> run;
+  int device = 0;
+  int dynamic_shared_limit = 48 << 10;
+};
+
+/// None if the image is not valid.
+std::vector<Kernel> kernels_in(const char* image);
+/// Negative if there is no such attribute.
+int attribute_of_device(int which);
+
+struct Module {
+  std::vector<Kernel> kernels;
+};
+
+Result queue_launch(FunctionHandle function, Launch launch, void** parameters);
+
+}  // namespace braze::stand_in

@@ -45,7 +45,7 @@ def expression_of(number: Any) -> sympy.Basic:
 
 
 def same(a: Integer, b: Integer) -> bool:
-    return bool(statically_known_true(a == b))
+    return expression_of(a) == expression_of(b) or bool(statically_known_true(a == b))
 
 
 def example_of(number: Integer) -> int:
@@ -60,7 +60,7 @@ def _example(sizes: Sequence[Integer]) -> list[int]:
 def order_of(tensor: torch.Tensor) -> Order:
     """Axes that do not move in memory keep their places."""
     sizes, strides = _example(tensor.shape), _example(tensor.stride())
-    moving = [i for i, size in enumerate(tensor.shape) if strides[i] != 0 and not same(size, 1)]
+    moving = [i for i, n in enumerate(tensor.shape) if strides[i] != 0 and expression_of(n) != 1]
     by_stride = iter(sorted(moving, key=lambda axis: (-strides[axis], -sizes[axis])))
     return tuple(next(by_stride) if axis in moving else axis for axis in range(tensor.dim()))
 

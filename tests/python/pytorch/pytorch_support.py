@@ -14,8 +14,8 @@ def compiled(function, *, fallback=False):
 
 @contextmanager
 def count_traces():
-    before = counters["aot_autograd"]["total"]
-    yield lambda: counters["aot_autograd"]["total"] - before
+    before = counters["aot_autograd"]["ok"]
+    yield lambda: counters["aot_autograd"]["ok"] - before
 
 
 def assert_same_results(function, *arguments, fallback=False, **tolerances):

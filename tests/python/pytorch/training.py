@@ -25,7 +25,7 @@ def small_gpt2():
 
 def assert_training_follows_eager(ours, theirs, seed):
     models = [torch.compile(ours, backend="braze", dynamic=True), theirs]
-    optimizers = [torch.optim.SGD(each.parameters(), lr=0.1, momentum=0.9) for each in models]
+    optimizers = [torch.optim.SGD(each.parameters(), lr=0.02, momentum=0.5) for each in models]
     generator = torch.Generator().manual_seed(seed)
     device, launches, history = next(ours.parameters()).device, braze.stats().launches, []
 

@@ -6,10 +6,33 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "jit/counters.h"
+#include "jit/replay.h"
 
 namespace braze::runtime {
 
 static_assert(std::endian::native == std::endian::little, "a narrow size is its low bytes");
+
+namespace {
+
+/// Each buffer is replayed as all that follows its place, which is enough for its strides.
+template <typename Locate>
+void dump_replay(const device::Device& device, const KernelLaunch& kernel, Locate locate) {
+  std::vector<std::string> arguments;
+  for (const Location& location : kernel.buffers) {
+    const auto [buffer, offset] = locate(location);
+    const std::int64_t count = (buffer->size() - offset) / size_of(location.type);
+    arguments.push_back(jit::buffer_argument(location.type, {&count, 1}));
+    if (!device.target().buffers_have_addresses) {
+      arguments.push_back(jit::scalar_argument(Scalar::from_integer(u64, 0)));
+    }
+  }
+  for (const auto& [value, bytes] : kernel.sizes) {
+    arguments.push_back(jit::scalar_argument(Scalar::from_integer(bytes == 4 ? i32 : i64, value)));
+  }
+  jit::dump_replay(device, kernel.code->source, kernel.code->entry, kernel.shape, arguments);
+}
+
+}  // namespace
 
 std::size_t LaunchList::kernel_count() const {
   return std::ranges::count_if(
@@ -43,6 +66,9 @@ void LaunchList::run(device::Device& device, device::Stream& stream,
     }
     for (const KernelLaunch::Size& size : kernel.sizes) {
       arguments.push_back({.value = &size.value, .size = size.bytes});
+    }
+    if (dumps) {
+      dump_replay(device, kernel, place);
     }
     stream.launch(*kernel.function, kernel.shape, arguments);
     jit::counters().launches.add();

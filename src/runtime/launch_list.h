@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/log.h"
 #include "device/device.h"
 #include "plan/plan.h"
 
@@ -18,6 +19,8 @@ struct Location {
   const device::Buffer* constant = nullptr;
   std::size_t base = 0;
   std::size_t offset = 0;
+  /// Only for the script that replays a launch.
+  DType type = u8;
 };
 
 struct KernelLaunch {
@@ -66,6 +69,8 @@ struct LaunchList {
 
   /// Whether a variant stands in for a better one that is still being compiled.
   bool is_provisional = false;
+  /// Whether each launch writes a script that replays it into the dump folder.
+  bool dumps = dumping();
   /// Keeps the functions and constants alive.
   std::shared_ptr<const void> owner;
 

@@ -152,6 +152,7 @@ void Executable::Lister::list_commands() {
     std::vector<Location> buffers;
     for (const plan::BufferId id : task.buffers) {
       buffers.push_back(locate(id));
+      buffers.back().type = plan_.buffers[id].type;
     }
     if (task.kernel != nullptr) {
       list_launches(task, std::move(buffers));

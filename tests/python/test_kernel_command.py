@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import braze
-from support import NUMPY_TYPES, ROOT, assert_same, run_python
+from support import NUMPY_TYPES, ROOT, add_model, assert_same, run_python
 
 SOURCE = """
 __kernel void saxpy(float a, __global const float* x, __global float* y, int n) {
@@ -181,6 +181,20 @@ class TestOnOpenCl:
         source.write_text(source.read_text().replace("+B", "-B"))
         subprocess.run(["sh", os.fspath(script), "--save", "1=out.npy"], check=True, timeout=300)
         assert np.load("out.npy").tolist() == [-86]
+
+
+@pytest.mark.parametrize("name", ["cpu", "opencl"])
+def test_a_generated_kernel_is_replayed(opencl, name, tmp_path):
+    np.save("x.npy", integers(2, 4))
+    line = f"braze run {add_model(tmp_path).name} -i x=x.npy -i y=x.npy --device {name}"
+    subprocess.run(line.split(), check=True, env=os.environ | {"BRAZE_DUMP": "dump"}, timeout=300)
+    (script,) = (tmp_path / "dump").glob("*.sh")
+
+    # Where buffers have no address, an offset follows each.
+    step = 1 if name == "cpu" else 2
+    saves = [f"--save={1 + step * index}={file}.npy" for index, file in enumerate("zxy")]
+    subprocess.run(["sh", os.fspath(script), *saves], check=True, timeout=300)
+    assert_same(np.load("z.npy"), np.load("x.npy") + np.load("y.npy"))
 
 
 def test_the_cache_is_shown_and_cleared(opencl, tmp_path, monkeypatch):

@@ -251,9 +251,44 @@ class Resources:
     @property
     def max_block_threads(self) -> int: ...
 
+class Trial:
+    @property
+    def parameters(self) -> dict[str, int]: ...
+    @property
+    def block(self) -> tuple[int, int, int]: ...
+    @property
+    def seconds(self) -> float: ...
+    @property
+    def problem(self) -> str:
+        """Why it was dropped; empty if it was not."""
+
+class Tuned:
+    """The winner: call kernel.launch(launch, ...)."""
+
+    @property
+    def kernel(self) -> Kernel: ...
+    @property
+    def launch(self) -> Launch: ...
+    @property
+    def parameters(self) -> dict[str, int]: ...
+    @property
+    def seconds(self) -> float: ...
+    @property
+    def trials(self) -> int: ...
+
 class Kernel:
     def launch(self, how: Launch, /, *arguments: object) -> None:
         """Queues the kernel. An array is passed as a pointer, and a NumPy scalar by value."""
+    def tune(
+        self,
+        how: Launch | Callable[[dict[str, int]], Launch],
+        *arguments: object,
+        parameters: Mapping[str, Sequence[int]] | None = None,
+        mode: Tune = ...,
+        tolerance: float | None = None,
+        progress: Callable[[Trial], object] | None = None,
+    ) -> Tuned:
+        """Finds the fastest block and values of macros, on copies of the arrays."""
     def configuration(self, how: Launch) -> Configuration: ...
     @property
     def name(self) -> str: ...

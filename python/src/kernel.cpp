@@ -1,6 +1,10 @@
 #include "braze/kernel.h"
 
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <memory>
@@ -8,6 +12,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "braze/tune.h"
 
 /// One extent, or a sequence of up to three.
 template <>
@@ -63,8 +68,8 @@ class HeldArgument {
   BufferView bytes_;
 };
 
-void launch(const Kernel& kernel, const Launch& how, const nb::args& objects) {
-  std::vector<HeldArgument> held(objects.size());
+std::vector<Argument> hold_all(const Kernel& kernel, const nb::args& objects,
+                               std::vector<HeldArgument>& held) {
   std::vector<Argument> arguments;
   arguments.reserve(held.size());
   for (std::size_t index = 0; index < held.size(); ++index) {
@@ -72,7 +77,46 @@ void launch(const Kernel& kernel, const Launch& how, const nb::args& objects) {
         concerning([&] { return "argument " + std::to_string(index + 1) + " of " + kernel.name(); },
                    [&] { return held[index].hold(objects[index]); }));
   }
+  return arguments;
+}
+
+void launch(const Kernel& kernel, const Launch& how, const nb::args& objects) {
+  std::vector<HeldArgument> held(objects.size());
+  const std::vector<Argument> arguments = hold_all(kernel, objects, held);
   without_gil([&] { kernel.launch_with(how, arguments); });
+}
+
+Tuned tune_kernel(const Kernel& kernel,
+                  const std::variant<Launch, std::function<Launch(Parameters)>>& how,
+                  const nb::args& objects,
+                  const std::optional<std::map<std::string, std::vector<std::int64_t>>>& parameters,
+                  Tune mode, std::optional<double> tolerance,
+                  const std::function<void(Trial)>& progress) {
+  std::vector<HeldArgument> held(objects.size());
+  const std::vector<Argument> arguments = hold_all(kernel, objects, held);
+  TuneOptions options{.mode = mode, .tolerance = tolerance, .progress = progress};
+  if (parameters) {
+    options.parameters = *parameters;
+  }
+  return without_gil([&] {
+    return std::visit([&](const auto& given) { return tune(kernel, given, arguments, options); },
+                      how);
+  });
+}
+
+void bind_tuning(nb::module_& module) {
+  nb::class_<Trial>(module, "Trial")
+      .def_ro("parameters", &Trial::parameters)
+      .def_ro("block", &Trial::block)
+      .def_ro("seconds", &Trial::seconds)
+      .def_ro("problem", &Trial::problem);
+
+  nb::class_<Tuned>(module, "Tuned")
+      .def_ro("kernel", &Tuned::kernel)
+      .def_ro("launch", &Tuned::launch)
+      .def_ro("parameters", &Tuned::parameters)
+      .def_ro("seconds", &Tuned::seconds)
+      .def_ro("trials", &Tuned::trials);
 }
 
 void bind_launch(nb::module_& module) {
@@ -97,6 +141,7 @@ void bind_launch(nb::module_& module) {
 
 void bind_kernel(nb::module_& module) {
   bind_launch(module);
+  bind_tuning(module);
 
   nb::class_<Resources>(module, "Resources")
       .def_ro("registers", &Resources::registers)
@@ -106,6 +151,8 @@ void bind_kernel(nb::module_& module) {
 
   nb::class_<Kernel>(module, "Kernel")
       .def("launch", &launch)
+      .def("tune", &tune_kernel, "how"_a, "arguments"_a, "parameters"_a = nb::none(),
+           "mode"_a = Tune::fast, "tolerance"_a = nb::none(), "progress"_a = nb::none())
       .def("configuration", &Kernel::configuration, "how"_a)
       .def_prop_ro("name", &Kernel::name)
       .def_prop_ro("device", &Kernel::device)

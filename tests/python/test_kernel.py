@@ -100,6 +100,21 @@ def test_streams_are_ordered_and_timed(device, saxpy):
         braze.Device("cpu").empty([1], braze.f32, stream=stream)
 
 
+def test_tunes_on_copies(device, saxpy):
+    x, y, trials = device.tensor(sample(99)), device.zeros([99], braze.f32), []
+    arguments = (np.float32(1), x, y, np.int32(99))
+    best = saxpy.tune(
+        lambda chosen: braze.elements(99).block(8).per_thread(chosen["STEP"]),
+        *arguments,
+        parameters={"STEP": [1, 4]},
+        progress=trials.append,
+    )
+    assert [trial.parameters for trial in trials] == [{"STEP": 1}, {"STEP": 4}]
+    best.kernel.launch(best.launch, *arguments)
+    assert_same(y.numpy(), sample(99))
+    assert saxpy.tune(braze.elements(99), *arguments).trials > 1
+
+
 def test_describes_itself(device, saxpy):
     configuration = saxpy.configuration(braze.elements(757).block(8))
     assert (configuration.grid, configuration.block) == ((95, 1, 1), (8, 1, 1))

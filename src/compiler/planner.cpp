@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/overloaded.h"
 #include "compiler/compile.h"
+#include "compiler/in_place.h"
 #include "fusion/copies.h"
 #include "schedule/matmul.h"
 #include "symbolic/facts.h"
@@ -60,6 +61,7 @@ class Planner {
           step, [&](const schedule::Group& group) { add_group(group); },
           [&](NodeId product) { add_product(product); });
     }
+    find_replacements(plan_);
     return {std::move(plan_), std::move(variants_)};
   }
 
@@ -163,6 +165,7 @@ class Planner {
       filled.push_back(less(0, product(graph_[output.node].shape)));
     }
     step.needed = any_of(filled);
+    step.overwritable = overwritable(dense);
     if (group.outputs.size() == 1 && nodes.size() == 2 && fusion::is_copy(graph_[nodes[0]]) &&
         fusion::source_of(graph_, graph_[nodes[0]].operands[0]) == nodes[1] &&
         plan_.buffers[step.buffers[0]].kind == plan::Buffer::Kind::temporary) {

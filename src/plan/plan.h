@@ -34,6 +34,8 @@ struct Output {
   std::string name;
   BufferId buffer;
   std::vector<Expr> shape;
+  /// For each input: whether the steps are right if it is dense and this has the same memory.
+  std::vector<bool> may_replace = {};
 };
 
 /// One way to run a kernel, and when it is right.
@@ -62,6 +64,8 @@ struct KernelStep {
   Expr needed = 1;
   /// The step copies its second buffer into its first. Where this holds, they can be one instead.
   Expr can_share = 0;
+  /// Positions in `buffers` of one that is written and one that is read, which can be one.
+  std::vector<std::pair<int, int>> overwritable = {};
 };
 
 /// A library's product, as device::Matmul describes it.

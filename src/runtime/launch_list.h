@@ -53,6 +53,8 @@ struct LaunchList {
   struct Output {
     DType type;
     std::vector<std::int64_t> shape;
+    /// The plan's.
+    const std::vector<bool>* may_replace;
   };
 
   /// What the status buffer of plan::Kernel holds.

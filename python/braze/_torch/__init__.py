@@ -9,6 +9,7 @@ AOTAutograd traces the forward and backward graphs with `decompositions`. Then, 
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -34,13 +35,14 @@ class Compiler:
     def __call__(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         return aot_autograd(
             fw_compiler=self.compile_graph,
+            inference_compiler=functools.partial(self.compile_graph, is_inference=True),
             decompositions=decompositions.table(),
             partition_fn=min_cut_rematerialization_partition,
             keep_inference_input_mutations=True,
         )(module, example_inputs)
 
     def compile_graph(
-        self, module: fx.GraphModule, example_inputs: Sequence[Any]
+        self, module: fx.GraphModule, example_inputs: Sequence[Any], *, is_inference: bool = False
     ) -> Callable[..., Any]:
         fill_in_fakes(module.graph)
         parts = partition(module.graph, split_attention=not self.fallback)
@@ -50,7 +52,7 @@ class Compiler:
         if lacking and not self.fallback:
             names = ", ".join(sorted(lacking))
             raise Error(f"fallback is off, and Braze cannot compile {names}", ErrorKind.unsupported)
-        return host.write(module, parts)
+        return host.write(module, parts, is_inference=is_inference)
 
 
 def backend(

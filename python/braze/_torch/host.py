@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import sympy
@@ -12,6 +12,7 @@ from torch._C._dynamo.guards import _reinterpret_tensor
 from torch.utils._sympy.printers import PythonPrinter
 
 from .fakes import SYMBOLIC, expression_of, fake_of, is_dense, tensors_in
+from .in_place import find_updates
 from .partition import Partition, Region, device_of, is_host_number, is_size_query
 from .region import compile_region, contents
 from .table import Kind
@@ -19,18 +20,20 @@ from .table import Kind
 _SEED_LIMIT = 2**63 - 1
 
 
-def _needed_outputs(graph: fx.Graph, partition: Partition) -> dict[Region, list[fx.Node]]:
-    """The tensors of each region that something outside it reads."""
-    needed = {partition.root(each) for each in partition.reads(graph.output_node())}
-    outputs = {}
+def _trace_uses(
+    results: set[fx.Node], partition: Partition
+) -> tuple[dict[Region, list[fx.Node]], dict[Region | fx.Node, list[fx.Node]]]:
+    """The tensors of each region that something outside it reads, and what each step reads."""
+    needed, outputs = set(results), {}
+    reads: dict[Region | fx.Node, list[fx.Node]] = {}
     for step in reversed(partition.steps):
         if isinstance(step, Region):
             outputs[step] = [node for node in step.nodes if node in needed]
-            reads = contents(partition, step, outputs[step])[0]
+            reads[step] = contents(partition, step, outputs[step])[0]
         else:
-            reads = partition.reads(step)
-        needed.update(map(partition.root, reads))
-    return outputs
+            reads[step] = partition.reads(step)
+        needed.update(map(partition.root, reads[step]))
+    return outputs, reads
 
 
 def _function_of(expression: sympy.Basic, symbols: list[sympy.Symbol]) -> Callable[..., Any]:
@@ -75,13 +78,18 @@ class _Writer:
         self._values[node] = copied
         return copied
 
-    def call_region(self, region: Region, outputs: list[fx.Node]) -> None:
+    def call_region(
+        self, region: Region, outputs: list[fx.Node], updates: Mapping[fx.Node, fx.Node]
+    ) -> None:
         compiled = compile_region(self._partition, region, outputs, self._seed_places)
         inputs = [self._input(node, region.device) for node in compiled.inputs]
         if compiled.takes_seeds:
             inputs.append(self._seeds_on(region.device))
         sizes = [self._number(size) for size in compiled.sizes]
-        results = [self._allocate(node) for node in outputs]
+        results = [
+            self._update(updates[node]) if node in updates else self._allocate(node)
+            for node in outputs
+        ]
 
         name = f"program_{len(self.attributes)}"
         self.attributes[name] = compiled.program
@@ -155,6 +163,11 @@ class _Writer:
             self._seeds[device] = self._call(torch.randint, _SEED_LIMIT, shape, device=device)
         return self._seeds[device]
 
+    def _update(self, copy: fx.Node) -> Any:
+        target, result = copy.all_input_nodes
+        self._values[result] = self._values[copy] = self._values[target]
+        return self._values[target]
+
     def _allocate(self, node: fx.Node) -> fx.Node:
         fake = next(tensors_in(fake_of(node)))
         shape, named = self._numbers_of(fake.shape), {"dtype": fake.dtype, "device": fake.device}
@@ -172,17 +185,26 @@ class _Writer:
         return self.graph.call_function(function, positional, named)
 
 
-def write(module: fx.GraphModule, partition: Partition) -> Callable[[list[Any]], Any]:
+def write(
+    module: fx.GraphModule, partition: Partition, *, is_inference: bool
+) -> Callable[[list[Any]], Any]:
     """The function empties the list of its arguments, so each is freed after its last use."""
-    writer, outputs = _Writer(module, partition), _needed_outputs(module.graph, partition)
+    results = set(map(partition.root, partition.reads(module.graph.output_node())))
+    outputs, reads = _trace_uses(results, partition)
+    # What is saved for the backward graph must not change with an input.
+    updates = find_updates(partition, reads, protected=set() if is_inference else results)
+    spared = set(updates.values())
+
+    writer = _Writer(module, partition)
     for node in module.graph.nodes:
         if node.op in ("placeholder", "get_attr"):
             writer.copy(node)
     for step in partition.steps:
-        if not isinstance(step, Region):
+        if isinstance(step, Region):
+            if outputs[step]:
+                writer.call_region(step, outputs[step], updates)
+        elif step not in spared:
             writer.copy(step)
-        elif outputs[step]:
-            writer.call_region(step, outputs[step])
     writer.copy(module.graph.output_node())
 
     writer.graph.set_codegen(fx.graph._BoxedCodeGen())

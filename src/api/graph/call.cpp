@@ -57,7 +57,8 @@ std::vector<std::int64_t> sizes_in(const Tensor& tensor) {
   std::vector<std::int64_t> values;
   for (std::size_t at = 0; at < bytes.size(); at += width) {
     const Scalar value = Scalar::load(tensor.dtype(), &bytes[at]);
-    values.push_back(is_float(value.type()) ? static_cast<std::int64_t>(value.bits()) : value.as_integer());
+    values.push_back(is_float(value.type()) ? static_cast<std::int64_t>(value.bits())
+                                            : value.as_integer());
   }
   return values;
 }
@@ -126,8 +127,8 @@ class Call {
 
     std::vector<Tensor> outputs;
     outputs.reserve(list->outputs.size());
-    for (const auto& [type, shape] : list->outputs) {
-      outputs.push_back(destination(outputs.size(), type, shape));
+    for (const auto& [type, shape, may_replace] : list->outputs) {
+      outputs.push_back(destination(outputs.size(), type, shape, *may_replace));
       bases_.push_back(Access::state(outputs.back()).place());
     }
     const std::optional<Tensor> workspace = add_bytes(list->workspace_bytes);
@@ -207,8 +208,9 @@ class Call {
     return alignment_of(output);
   }
 
-  /// Where the kernels write an output. One that replaces an input is written elsewhere first.
-  Tensor destination(std::size_t port, DType type, const Extents& shape) const {
+  /// Where the kernels write an output. That is elsewhere if it would spoil an input still needed.
+  Tensor destination(std::size_t port, DType type, const Extents& shape,
+                     const std::vector<bool>& may_replace) const {
     const Tensor* output = supplied(port);
     if (output == nullptr) {
       return allocate(type, shape);
@@ -218,8 +220,12 @@ class Call {
                     output->dtype(), to_string(output->shape()), type, to_string(shape));
     }
     order_after(stream_, output->stream());
-    const auto is_replaced = [&](const Tensor& input) { return overlap(*output, input); };
-    return std::ranges::any_of(inputs_, is_replaced) ? allocate(type, shape) : *output;
+    for (std::size_t input = 0; input < inputs_.size(); ++input) {
+      if (overlap(*output, inputs_[input]) && !(input < may_replace.size() && may_replace[input])) {
+        return allocate(type, shape);
+      }
+    }
+    return *output;
   }
 
   Tensor allocate(DType type, const Extents& shape) const {

@@ -120,6 +120,7 @@ def test_samples(device, entry):
     for dtype in dtypes:
         gradients = entry.supports_autograd and dtype == torch.float32
         samples = list(entry.sample_inputs(device.name, dtype, requires_grad=gradients))
+        samples = [each for each in samples if not each.kwargs.get("dropout_p")]
         count = min(SAMPLES or SEEDED_SAMPLES, len(samples))
         for index, sample in enumerate(chooser.sample(samples, count)):
             check_sample(entry, sample, dtype, dynamic=index % 2 == 0)

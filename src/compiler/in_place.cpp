@@ -1,0 +1,93 @@
+#include "compiler/in_place.h"
+
+#include <algorithm>
+
+#include "base/overloaded.h"
+
+namespace braze::compiler {
+namespace {
+
+using Kind = plan::Buffer::Kind;
+
+/// For each term, whether `last` is computed from it.
+std::vector<bool> sources_of(const schedule::Formula& formula, schedule::TermId last) {
+  std::vector<bool> sources(formula.terms.size());
+  sources[last] = true;
+  for (schedule::TermId id = last; id >= 0; --id) {
+    for (const schedule::TermId operand : formula[id].operands) {
+      sources[operand] = sources[operand] || sources[id];
+    }
+  }
+  return sources;
+}
+
+std::vector<plan::BufferId> buffers_of(const plan::Step& step) {
+  return match(
+      step, [](const plan::KernelStep& kernel) { return kernel.buffers; },
+      [](const plan::MatmulStep& product) { return std::vector{product.c, product.a, product.b}; });
+}
+
+}  // namespace
+
+std::vector<std::pair<int, int>> overwritable(const schedule::Formula& formula) {
+  std::vector<std::pair<int, int>> pairs;
+  if (formula.reduces()) {
+    return pairs;
+  }
+
+  for (const schedule::Write& write : formula.writes) {
+    const std::vector<bool> sources = sources_of(formula, write.value);
+    std::vector<int> reads(formula.buffers.size());
+    std::vector<bool> matches(formula.buffers.size());
+    for (std::size_t id = 0; id < formula.terms.size(); ++id) {
+      if (const auto* read = formula.terms[id].as<schedule::Read>()) {
+        ++reads[read->buffer];
+        matches[read->buffer] = sources[id] && read->offset == write.offset &&
+                                formula.buffers[read->buffer] == formula.buffers[write.buffer];
+      }
+    }
+    for (int buffer = 0; buffer < std::ssize(reads); ++buffer) {
+      if (reads[buffer] == 1 && matches[buffer]) {
+        pairs.emplace_back(write.buffer, buffer);
+      }
+    }
+  }
+  return pairs;
+}
+
+void find_replacements(plan::Plan& plan) {
+  std::vector<int> first(plan.buffers.size(), std::ssize(plan.steps));
+  std::vector<int> last(plan.buffers.size(), -1);
+  for (int step = 0; step < std::ssize(plan.steps); ++step) {
+    for (const plan::BufferId id : buffers_of(plan.steps[step])) {
+      first[id] = std::min(first[id], step);
+      last[id] = step;
+    }
+  }
+  // A copy that is skipped leaves its readers reading the original.
+  for (const plan::Step& step : plan.steps) {
+    if (const auto* copy = std::get_if<plan::KernelStep>(&step); copy && copy->can_share != 0) {
+      last[copy->buffers[1]] = std::max(last[copy->buffers[1]], last[copy->buffers[0]]);
+    }
+  }
+
+  const auto is_safe = [&](plan::BufferId output, plan::BufferId input) {
+    if (last[input] != first[output]) {
+      return last[input] < first[output];
+    }
+    const auto* kernel = std::get_if<plan::KernelStep>(&plan.steps[first[output]]);
+    return kernel != nullptr && std::ranges::any_of(kernel->overwritable, [&](const auto& pair) {
+             return kernel->buffers[pair.first] == output && kernel->buffers[pair.second] == input;
+           });
+  };
+  for (plan::Output& output : plan.outputs) {
+    output.may_replace.resize(plan.inputs.size());
+    for (plan::BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
+      if (plan.buffers[id].kind == Kind::input) {
+        output.may_replace[plan.buffers[id].port] = is_safe(output.buffer, id);
+      }
+    }
+  }
+}
+
+}  // namespace braze::compiler

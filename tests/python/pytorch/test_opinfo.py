@@ -74,6 +74,7 @@ def is_differentiable(x):
 
 
 def check_sample(entry, sample, dtype, *, dynamic):
+    """With symbolic sizes or else with gradients: only Dynamo gives a backward graph its sizes."""
     leaves, structure = _pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
     tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
@@ -85,7 +86,9 @@ def check_sample(entry, sample, dtype, *, dynamic):
         return [result for result in results if isinstance(result, torch.Tensor)]
 
     def run(function):
-        inputs = [x.detach().clone().requires_grad_(x.requires_grad) for x in tensors]
+        inputs = [
+            x.detach().clone().requires_grad_(x.requires_grad and not dynamic) for x in tensors
+        ]
         results = function(*inputs)
         outputs, sources = (list(filter(is_differentiable, each)) for each in (results, inputs))
         if not (outputs and sources):

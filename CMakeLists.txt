@@ -5,6 +5,7 @@ option(BRAZE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(BRAZE_BUILD_TOOLS "Build the braze command" ${PROJECT_IS_TOP_LEVEL})
 option(BRAZE_BUILD_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(BRAZE_BUILD_PYTHON "Build the Python module" OFF)
+option(BRAZE_OPENCL_ONLY "Build only braze::jit, with OpenCL as its one driver" OFF)
 option(BRAZE_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -21,6 +22,9 @@ include(cmake/layers.cmake)
 
 add_subdirectory(src)
 install(DIRECTORY include/braze TYPE INCLUDE COMPONENT headers)
+if(BRAZE_OPENCL_ONLY)
+  return()
+endif()
 
 if(BRAZE_BUILD_TOOLS)
   add_subdirectory(tools)

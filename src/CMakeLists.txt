@@ -1,9 +1,18 @@
 # The layers, lowest first. docs/architecture.md says what each is for.
 
 braze_layer(base LINKS Threads::Threads ${CMAKE_DL_LIBS})
-braze_layer(symbolic USES base)
-
 braze_layer(device USES base)
+braze_layer(jit USES device)
+braze_layer(drivers/opencl USES device)
+braze_layer(drivers/plugin USES device)
+
+if(BRAZE_OPENCL_ONLY)
+  braze_layer(api/jit USES jit drivers/opencl drivers/plugin)
+  target_compile_definitions(braze_api_jit PRIVATE BRAZE_OPENCL_ONLY)
+  add_library(braze::jit ALIAS braze_api_jit)
+  return()
+endif()
+
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 braze_layer(drivers/cpu USES device LINKS OpenMP::OpenMP_CXX)
 # The loops of matrix products are useless unoptimised, and each set has its own instructions.
@@ -17,11 +26,9 @@ endif()
 braze_layer(drivers/gpu USES device)
 braze_layer(drivers/cuda USES drivers/gpu)
 braze_layer(drivers/hip USES drivers/gpu)
-braze_layer(drivers/opencl USES device)
-braze_layer(drivers/plugin USES device)
-braze_layer(jit USES device)
 braze_layer(api/jit USES jit drivers/cpu drivers/cuda drivers/hip drivers/opencl drivers/plugin)
 
+braze_layer(symbolic USES base)
 braze_layer(graph USES symbolic)
 braze_layer(reference USES graph)
 # Tests spend most of their time here, so it is optimised in every build.

@@ -201,7 +201,7 @@ class Planner {
     const std::string key =
         braze::format("matmul {} {} {}\n", node.type, layout.a_transposed, layout.b_transposed);
     const int kernel = kernel_for(key, schedule::matmul_sizes(), false, [&] {
-      return std::vector{schedule::matmul_variant(node.type, layout, target_)};
+      return schedule::matmul_variants(node.type, layout, target_);
     });
     plan_.steps.emplace_back(
         plan::KernelStep{kernel, buffers, {batch, m, n, k}, less(0, batch * m * n)});

@@ -54,6 +54,8 @@ struct Buffer {
   Expr extent;
   /// Of a shared buffer: where bound_buffers put it in the block's shared memory, in bytes.
   std::int64_t offset = 0;
+  /// Of a global buffer: a hint that what is stored in it need not stay in the cache.
+  bool uncached = false;
 };
 
 /// Consecutive elements of a buffer, one for each lane, from `index` on.
@@ -102,6 +104,13 @@ struct Lane {
   int lane;
 };
 
+/// Lanes of two vectors of one type, numbered through the first and on through the second.
+struct Permute {
+  Value first;
+  Value second;
+  std::vector<int> lanes;
+};
+
 /// A vector's lanes combined by add, mul, max or min, as a tree: each half onto the other.
 struct Fold {
   ScalarOp op;
@@ -115,7 +124,8 @@ struct Shuffle {
   int mask;
 };
 
-using Definition = std::variant<Literal, FromIndex, Apply, Load, Pack, Lane, Fold, Shuffle>;
+using Definition =
+    std::variant<Literal, FromIndex, Apply, Load, Pack, Lane, Permute, Fold, Shuffle>;
 
 // Statements.
 
@@ -153,6 +163,12 @@ struct Store {
   Value value;
 };
 
+/// A hint that the element will soon be read. The index may lie outside the buffer.
+struct Prefetch {
+  BufferId buffer;
+  Expr index;
+};
+
 /// for (variable = begin; variable < end; variable += step), where begin >= 0 and step > 0.
 struct Loop {
   Expr variable;
@@ -179,7 +195,9 @@ struct Allocate {
 };
 
 struct Statement {
-  std::variant<Let, LetIndex, LetChecked, LetQuotient, Store, Loop, Branch, Barrier, Allocate> node;
+  std::variant<Let, LetIndex, LetChecked, LetQuotient, Store, Prefetch, Loop, Branch, Barrier,
+               Allocate>
+      node;
 };
 
 /// A size that the host computes and passes by value.

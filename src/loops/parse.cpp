@@ -130,6 +130,10 @@ class Parser {
       lexer_.expect("=");
       return {Store{std::move(target), value()}};
     }
+    if (lexer_.accept("prefetch")) {
+      const Access wanted = access();
+      return {Prefetch{wanted.buffer, wanted.index}};
+    }
     if (lexer_.accept("for")) {
       return {loop()};
     }
@@ -229,6 +233,15 @@ class Parser {
       const int number = small_integer();
       return name == "lane" ? Definition(Lane{operand, number}) : Shuffle{operand, number};
     }
+    if (name == "permute") {
+      Permute permute{value()};
+      lexer_.expect(",");
+      permute.second = value();
+      while (lexer_.accept(",")) {
+        permute.lanes.push_back(small_integer());
+      }
+      return permute;
+    }
     if (name == "fold") {
       const ScalarOp op = operation(lexer_.name());
       lexer_.expect(",");
@@ -269,6 +282,7 @@ class Parser {
     if (space == Space::shared && lexer_.accept("at")) {
       buffer.offset = lexer_.integer();
     }
+    buffer.uncached = space == Space::global && lexer_.accept("uncached");
     kernel_.buffers.push_back(std::move(buffer));
     return id;
   }

@@ -55,7 +55,8 @@ class Printer {
     print_sizes();
     for (BufferId id = 0; id < kernel_.buffers.size(); ++id) {
       if (kernel_.buffers[id].space == Space::global) {
-        line(1, format("global {}: {}", buffer_names_[id], kernel_.buffers[id].element));
+        line(1, format("global {}: {}{}", buffer_names_[id], kernel_.buffers[id].element,
+                       kernel_.buffers[id].uncached ? " uncached" : ""));
       }
     }
     print_settings();
@@ -89,6 +90,7 @@ class Printer {
         [&](const Store& store) {
           return format("store {} = {}", text(store.access), name(store.value));
         },
+        [&](const Prefetch& hint) { return "prefetch " + text(Access{hint.buffer, hint.index}); },
         [&](const Loop& loop) {
           return format("for {} = {} to {}{}{}", declaration(loop.variable), loop.begin, loop.end,
                         loop.step == 1 ? "" : format(" step {}", loop.step),
@@ -196,6 +198,10 @@ class Printer {
         [&](const Apply& apply) { return format("{}({})", apply.op, names(apply.operands)); },
         [&](const Load& load) { return "load " + text(load.access); },
         [&](const Pack& pack) { return format("pack({})", names(pack.lanes)); },
+        [&](const Permute& permute) {
+          return format("permute({}, {}, {})", name(permute.first), name(permute.second),
+                        join(permute.lanes));
+        },
         [&](const Lane& lane) { return format("lane({}, {})", name(lane.vector), lane.lane); },
         [&](const Fold& fold) { return format("fold({}, {})", fold.op, name(fold.vector)); },
         [&](const Shuffle& shuffle) {

@@ -22,8 +22,9 @@ void keep_only(Block& block, const std::unordered_set<const Statement*>& live) {
 Kernel remove_dead_code(Kernel kernel) {
   const auto has_effect = [&](const Statement& statement) {
     const Store* store = as<Store>(statement);
-    return store != nullptr ? kernel.buffers[store->access.buffer].space == Space::global
-                            : as<Barrier>(statement) != nullptr;
+    return store != nullptr
+               ? kernel.buffers[store->access.buffer].space == Space::global
+               : as<Barrier>(statement) != nullptr || as<Prefetch>(statement) != nullptr;
   };
   keep_only(kernel.body, backward_slice(kernel, has_effect));
   return kernel;

@@ -129,6 +129,11 @@ class Verifier {
     match(
         statement.node, [&](const Let& let) { check_let(let); },
         [&](const LetIndex& let) { define(let.symbol, varies); },
+        [&](const Prefetch& hint) {
+          require(buffers_.find(hint.buffer) != nullptr &&
+                      kernel_.buffers[hint.buffer].space == Space::global,
+                  "only a global buffer can be prefetched");
+        },
         [&](const LetChecked& let) {
           require(is_integer(let.value.type.element) && let.value.type.lanes == 1,
                   "an index is made from one integer, not from {}", let.value.type);
@@ -215,6 +220,15 @@ class Verifier {
           require(lane.lane >= 0 && lane.lane < lane.vector.type.lanes, "{} has no lane {}",
                   lane.vector.type, lane.lane);
           return Type{lane.vector.type.element};
+        },
+        [&](const Permute& permute) {
+          const Type type = permute.first.type;
+          require(type == permute.second.type && type.lanes > 1, "cannot permute {} and {}", type,
+                  permute.second.type);
+          for (const int lane : permute.lanes) {
+            require(lane >= 0 && lane < 2 * type.lanes, "two of {} have no lane {}", type, lane);
+          }
+          return Type{type.element, static_cast<int>(permute.lanes.size())};
         },
         [&](const Fold& fold) {
           require(fold.op == ScalarOp::add || fold.op == ScalarOp::mul ||

@@ -56,6 +56,8 @@ void for_each_index(S& statement, const Visit& visit) {
     }
   } else if (auto* from = as<FromIndex>(statement)) {
     visit(from->index);
+  } else if (auto* prefetch = as<Prefetch>(statement)) {
+    visit(prefetch->index);
   } else if (auto* let = as<LetIndex>(statement)) {
     visit(let->index);
   } else if (auto* checked = as<LetChecked>(statement)) {
@@ -85,6 +87,9 @@ void for_each_operand(S& statement, const Visit& visit) {
     }
   } else if (auto* lane = as<Lane>(statement)) {
     visit(lane->vector);
+  } else if (auto* permute = as<Permute>(statement)) {
+    visit(permute->first);
+    visit(permute->second);
   } else if (auto* fold = as<Fold>(statement)) {
     visit(fold->vector);
   } else if (auto* shuffle = as<Shuffle>(statement)) {

@@ -1,6 +1,7 @@
 #include "schedule/kernel_builder.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace braze::schedule {
@@ -66,6 +67,17 @@ Value KernelBuilder::lane(Value value, int lane) {
   return value.type.lanes == 1 ? value : let({value.type.element}, loops::Lane{value, lane});
 }
 
+Value KernelBuilder::permute(Value first, Value second, std::vector<int> lanes) {
+  const loops::Type type = {first.type.element, static_cast<int>(lanes.size())};
+  return let(type, loops::Permute{first, second, std::move(lanes)});
+}
+
+Value KernelBuilder::slice(Value value, int first, int count) {
+  std::vector<int> lanes(count);
+  std::iota(lanes.begin(), lanes.end(), first);
+  return count == value.type.lanes ? value : permute(value, value, std::move(lanes));
+}
+
 Value KernelBuilder::fold(ScalarOp op, Value value) {
   return value.type.lanes == 1 ? value : let({value.type.element}, loops::Fold{op, value});
 }
@@ -86,6 +98,19 @@ Value KernelBuilder::load(loops::Access access, int lanes) {
 
 void KernelBuilder::store(loops::Access access, Value value) {
   kernel_.body.push_back({loops::Store{std::move(access), value}});
+}
+
+void KernelBuilder::prefetch(loops::BufferId buffer, const Expr& index) {
+  kernel_.body.push_back({loops::Prefetch{buffer, index}});
+}
+
+Expr KernelBuilder::name(const Expr& index) {
+  if (index.constant()) {
+    return index;
+  }
+  Expr symbol = new_symbol("$named", index.bounds());
+  kernel_.body.push_back({loops::LetIndex{symbol, index}});
+  return symbol;
 }
 
 Expr KernelBuilder::checked(Value value, const Expr& limit) {

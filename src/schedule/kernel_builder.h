@@ -30,11 +30,17 @@ class KernelBuilder {
   Value widen(Value value, int lanes);
   /// A scalar stands for all of its lanes.
   Value lane(Value value, int lane);
+  Value permute(Value first, Value second, std::vector<int> lanes);
+  /// `count` lanes from `first` on.
+  Value slice(Value value, int first, int count);
   Value fold(ScalarOp op, Value value);
   Value shuffle(Value value, int mask);
 
   Value load(loops::Access access, int lanes = 1);
   void store(loops::Access access, Value value);
+  void prefetch(loops::BufferId buffer, const Expr& index);
+  /// A symbol for the index, which keeps the expressions that use it small.
+  Expr name(const Expr& index);
   /// The value as an index if it lies in [0, limit), and otherwise -1.
   Expr checked(Value value, const Expr& limit);
 

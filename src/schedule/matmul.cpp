@@ -5,8 +5,16 @@
 namespace braze::schedule {
 namespace {
 
-/// A GPU block is a square of threads, each with one element of the result.
-constexpr int tile = 16;
+/// A GPU block is a square of threads, each with a square of the result in registers.
+struct Square {
+  int threads;
+  int each;
+
+  int side() const { return threads * each; }
+};
+
+/// How much of k is in shared memory at a time.
+constexpr int slice_depth = 16;
 
 /// A CPU thread keeps this many rows of this many columns in registers: 8 of AVX2's 16.
 constexpr int cpu_rows = 4;
@@ -22,38 +30,15 @@ class Product {
         layout_(layout),
         builder_(kernel_taking("matmul", {type, type, type}, matmul_sizes())) {}
 
-  loops::Kernel on_gpu(const device::Target& target) && {
-    const Expr down = loops::thread_index() / tile;
-    const Expr across = loops::thread_index() % tile;
-
+  loops::Kernel on_gpu(const device::Target& target, Square square) && {
+    const int side = square.side();
     const Expr tiles =
-        for_each_tile(tile, tile, [&](const Expr& batch, const Expr& top, const Expr& left) {
-          const auto a_tile =
-              builder_.allocate("a", loops::Space::shared, compute_type(type_), tile * tile);
-          const auto b_tile =
-              builder_.allocate("b", loops::Space::shared, compute_type(type_), tile * tile);
-          Accumulator total(builder_, Summary::sum, compute_type(type_), 1);
-
-          builder_.loop(0, k_, tile, [&](const Expr& depth) {
-            builder_.store({a_tile, loops::thread_index()},
-                           read_a(batch, top + down, depth + across));
-            builder_.store({b_tile, loops::thread_index()},
-                           read_b(batch, depth + down, left + across, 1));
-            builder_.barrier();
-            builder_.loop(
-                0, tile, 1,
-                [&](const Expr& i) {
-                  total.add({times(builder_.load({a_tile, down * tile + i}),
-                                   builder_.load({b_tile, i * tile + across}))});
-                },
-                tile);
-            builder_.barrier();
-          });
-          write(batch, top + down, left + across, total);
+        for_each_tile(side, side, [&](const Expr& batch, const Expr& top, const Expr& left) {
+          multiply_square(square, batch, top, left);
         });
 
     loops::Kernel kernel = std::move(builder_).finish();
-    kernel.threads = tile * tile;
+    kernel.threads = square.threads * square.threads;
     kernel.blocks = min(tiles, target.max_grid[0]);
     return kernel;
   }
@@ -72,7 +57,7 @@ class Product {
             }
           });
           for (int row = 0; row < cpu_rows; ++row) {
-            write(batch, top + row, left, totals[row]);
+            write(batch, top + row, left, totals[row].partial().state[0]);
           }
         });
 
@@ -83,6 +68,63 @@ class Product {
 
  private:
   using TileBody = std::function<void(const Expr& batch, const Expr& top, const Expr& left)>;
+
+  /// Copies a slice of one factor to shared memory as [depth, side], with neighbouring threads
+  /// reading neighbouring elements.
+  loops::BufferId stage(Square square, bool runs_along_k,
+                        const std::function<Value(const Expr& across, const Expr& depth)>& read) {
+    const int side = square.side();
+    const auto slice = builder_.allocate("slice", loops::Space::shared, compute_type(type_),
+                                         slice_depth * pitch(square));
+    for (int done = 0; done < side * slice_depth; done += square.threads * square.threads) {
+      const Expr element = done + loops::thread_index();
+      const Expr across = runs_along_k ? element / slice_depth : element % side;
+      const Expr depth = runs_along_k ? element % slice_depth : element / side;
+      builder_.store({slice, depth * pitch(square) + across}, read(across, depth));
+    }
+    return slice;
+  }
+
+  /// One more vector than a side, so that the threads that store down a slice meet different banks.
+  static int pitch(Square square) { return square.side() + square.each; }
+
+  void multiply_square(Square square, const Expr& batch, const Expr& top, const Expr& left) {
+    const int each = square.each;
+    const Expr down = loops::thread_index() / square.threads * each;
+    const Expr across = loops::thread_index() % square.threads * each;
+    std::vector<Accumulator> totals;
+    while (totals.size() < each) {
+      totals.emplace_back(builder_, Summary::sum, compute_type(type_), each);
+    }
+
+    builder_.loop(0, k_, slice_depth, [&](const Expr& start) {
+      const auto a_slice = stage(square, !layout_.a_transposed, [&](const Expr& i, const Expr& p) {
+        return read_a(batch, top + i, start + p);
+      });
+      const auto b_slice = stage(square, layout_.b_transposed, [&](const Expr& j, const Expr& p) {
+        return read_b(batch, start + p, left + j, 1);
+      });
+      builder_.barrier();
+
+      const auto add_products = [&](const Expr& p) {
+        const Value column = builder_.load({a_slice, p * pitch(square) + down}, each);
+        const Value row = builder_.load({b_slice, p * pitch(square) + across}, each);
+        for (int i = 0; i < each; ++i) {
+          totals[i].add({times(builder_.lane(column, i), row)});
+        }
+      };
+      builder_.loop(0, slice_depth, 1, add_products, slice_depth / each);
+      builder_.barrier();
+    });
+
+    // The rows of c start at any address, so each element is stored by itself.
+    for (int i = 0; i < each; ++i) {
+      const Value sums = totals[i].partial().state[0];
+      for (int j = 0; j < each; ++j) {
+        write(batch, top + down + i, left + across + j, builder_.lane(sums, j));
+      }
+    }
+  }
 
   /// Gives the number of tiles.
   Expr for_each_tile(int rows, int columns, const TileBody& body) {
@@ -119,8 +161,8 @@ class Product {
     return builder_.cast(builder_.pack(values), compute_type(type_));
   }
 
-  void write(const Expr& batch, const Expr& i, const Expr& j, const Accumulator& total) {
-    const Value value = builder_.cast(total.partial().state[0], type_);
+  void write(const Expr& batch, const Expr& i, const Expr& j, Value sum) {
+    const Value value = builder_.cast(sum, type_);
     loops::Access access{c, (batch * m_ + i) * n_ + j, both(less(i, m_), less(j, n_))};
     if (value.type.lanes > 1) {
       access.count = n_ - j;
@@ -147,12 +189,26 @@ std::vector<Expr> matmul_sizes() {
   return {sym::symbol("batch"), sym::symbol("m"), sym::symbol("n"), sym::symbol("k")};
 }
 
-Variant matmul_variant(DType type, graph::Matmul layout, const device::Target& target) {
-  return {"general", 1, [=] {
-            Product product(type, layout);
-            return Kernels{{target.is_cpu() ? std::move(product).on_cpu(target)
-                                            : std::move(product).on_gpu(target)}};
-          }};
+std::vector<Variant> matmul_variants(DType type, graph::Matmul layout,
+                                     const device::Target& target) {
+  if (target.is_cpu()) {
+    return {{"general", 1, [=] { return Kernels{{Product(type, layout).on_cpu(target)}}; }}};
+  }
+
+  const int threads = target.max_block_threads >= 256 ? 16 : target.max_block_threads >= 64 ? 8 : 4;
+  const auto variant = [&](const char* name, Square square, const Expr& condition) {
+    return Variant{name, condition,
+                   [=] { return Kernels{{Product(type, layout).on_gpu(target, square)}}; }};
+  };
+
+  // Four by four reads a quarter as much for each product, if it leaves no compute unit idle.
+  const Square large{threads, 4};
+  const std::vector<Expr> sizes = matmul_sizes();
+  const Expr squares =
+      sizes[0] * ceil_div(sizes[1], large.side()) * ceil_div(sizes[2], large.side());
+  const Expr fills =
+      both(less_equal(target.compute_units, 2 * squares), less(threads, min(sizes[1], sizes[2])));
+  return {variant("large squares", large, fills), variant("general", {threads, 1}, 1)};
 }
 
 }  // namespace braze::schedule

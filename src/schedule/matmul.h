@@ -9,7 +9,8 @@ namespace braze::schedule {
 /// The sizes of the kernel below: batch, m, n and k.
 std::vector<Expr> matmul_sizes();
 
-/// A general variant for dense matrices, which takes the buffers c, a and b.
-Variant matmul_variant(DType type, graph::Matmul layout, const device::Target& target);
+/// The variants for dense matrices, best first, which take the buffers c, a and b.
+std::vector<Variant> matmul_variants(DType type, graph::Matmul layout,
+                                     const device::Target& target);
 
 }  // namespace braze::schedule

@@ -40,6 +40,9 @@ class Site {
   /// A column of that row. If the row has lanes, so does this.
   Site(Site& row, Place column);
 
+  /// Gives a value to an index other than the row's and the column's, here and in later columns.
+  void bind(const Expr& symbol, const Expr& index) { indices_[symbol] = index; }
+
   Value operator[](TermId id);
   /// Gives a term its value: a reduction's result, or what an earlier pass kept.
   void define(TermId id, Value value) { values_[id] = value; }
@@ -49,6 +52,8 @@ class Site {
   const Place& place() const { return place_; }
   /// Which lanes are inside the table, if some may not be.
   std::optional<Value> mask();
+  /// The index in one lane, with the checks among `operands` put in.
+  Expr at(const Expr& index, int lane, const std::vector<TermId>& operands = {}) const;
 
  private:
   Value compute(TermId id);
@@ -59,8 +64,6 @@ class Site {
   /// Whether the checked indices that the term uses are the same in every lane.
   bool has_uniform_checks(const Term& term);
   bool is_uniform(const Expr& index) const;
-  /// The index in one lane, with the checks among `operands` put in.
-  Expr at(const Expr& index, int lane, const std::vector<TermId>& operands = {}) const;
   Expr exists(int lane) const;
 
   Scope& scope_;

@@ -1,15 +1,18 @@
 #include "schedule/variant.h"
 
+#include "schedule/cpu/rules.h"
 #include "schedule/rules.h"
 
 namespace braze::schedule {
 
 std::vector<Variant> variants(const Formula& dense, const Formula& strided,
                               const device::Target& target) {
-  Offers offers(target);
   if (target.is_cpu()) {
-    offer_for_cpu(offers, dense, strided);
-  } else if (!dense.reduces()) {
+    return cpu::variants(dense, strided, target);
+  }
+
+  Offers offers(target);
+  if (!dense.reduces()) {
     offer_pointwise(offers, dense, strided);
   } else if (dense.axes.back().reduced) {
     offer_rows(offers, dense, strided);

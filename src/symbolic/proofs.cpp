@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "braze/error.h"
 #include "symbolic/node.h"
 #include "symbolic/simplifier.h"
 
@@ -15,6 +16,16 @@ constexpr int proof_effort = 32;
 /// Whether the difference of two expressions is sure not to overflow in its constant term.
 bool moderate(const Expr& expr) {
   return expr.value() > INT64_MIN / 2 && expr.value() < INT64_MAX / 2;
+}
+
+/// The result of a line of reasoning, or what is known without it if its coefficients overflow.
+template <typename Result, typename Reason>
+Result unless_too_large(const Result& otherwise, const Reason& reason) {
+  try {
+    return reason();
+  } catch (const Error&) {
+    return otherwise;
+  }
 }
 
 /// The sum with one factor of one term replaced.
@@ -41,7 +52,7 @@ Interval Simplifier::bounds(const Expr& expr) {
   Interval range = derive_bounds(expr, [&](const Expr& operand) { return bounds(operand); });
   range = intersection(range, known_bounds(expr));
   if (expr.kind() == Kind::sum) {
-    range = intersection(range, bounds_by_cases(expr));
+    range = intersection(range, unless_too_large(range, [&] { return bounds_by_cases(expr); }));
   }
   return bounds_[expr] = range;
 }
@@ -111,10 +122,12 @@ bool Simplifier::proves_at_most(const Expr& a, const Expr& b) {
     return false;
   }
 
-  Terms slack = multiply(terms_of(a), {{-1, {}}});
-  std::ranges::move(terms_of(b), std::back_inserter(slack));
-  int effort = proof_effort;
-  return proves_non_negative(collect(slack), effort);
+  return unless_too_large(false, [&] {
+    Terms slack = multiply(terms_of(a), {{-1, {}}});
+    std::ranges::move(terms_of(b), std::back_inserter(slack));
+    int effort = proof_effort;
+    return proves_non_negative(collect(slack), effort);
+  });
 }
 
 /// Expressions that an atom never exceeds, or never falls below.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
 #include <filesystem>
 #include <list>
 #include <mutex>
@@ -120,9 +121,11 @@ class DriverList {
 
  private:
   DriverList() {
+#ifndef BRAZE_OPENCL_ONLY
     drivers_.emplace_back(cpu::make_driver());
     drivers_.emplace_back(cuda::make_driver());
     drivers_.emplace_back(hip::make_driver());
+#endif
     drivers_.emplace_back(opencl::make_driver());
   }
 
@@ -221,6 +224,9 @@ Device Device::best() {
   if (const std::string name = options().device; !name.empty()) {
     return open(name);
   }
+#ifdef BRAZE_OPENCL_ONLY
+  return open("opencl");
+#endif
   for (const char* backend : {"cuda", "hip"}) {
     if (const std::optional<Device> gpu = usable_gpu(backend)) {
       return *gpu;
@@ -245,9 +251,12 @@ std::shared_ptr<void> Device::allocate_pinned(std::size_t bytes) const {
   if (std::shared_ptr<void> pinned = Access::context(*this).device().allocate_pinned(bytes)) {
     return pinned;
   }
-  // Where all host memory is alike, the CPU's allocator serves.
-  const Tensor tensor = Tensor::empty(open("cpu"), u8, {static_cast<std::int64_t>(bytes)});
-  return {Access::state(tensor).buffer, tensor.data()};
+  // Here all host memory is alike.
+  void* memory = nullptr;
+  if (posix_memalign(&memory, 64, std::max<std::size_t>(bytes, 1)) != 0) {
+    fail(ErrorKind::out_of_memory, "cannot allocate {} bytes of host memory", bytes);
+  }
+  return {memory, std::free};
 }
 
 void Device::trim() const {

@@ -128,7 +128,7 @@ class Emitter {
           [&](const Store& store) {
             memory_.store(store.access, store.value.type, parts(store.value));
           },
-          [&](const Loop& loop) { emit_loop(loop); },
+          [](const Prefetch&) {}, [&](const Loop& loop) { emit_loop(loop); },
           [&](const Branch& branch) { emit_branch(branch); },
           [&](const Barrier&) { writer_.line(std::string(dialect_.barrier)); },
           [&](const Allocate& allocate) { memory_.allocate(allocate.buffer); });
@@ -188,6 +188,14 @@ class Emitter {
           return is_packed(type) ? computed(from_lanes(type, lanes)) : lanes;
         },
         [&](const Lane& one) { return Parts{lane(one.vector, one.lane)}; },
+        [&](const Permute& permute) {
+          Parts lanes;
+          const int each = permute.first.type.lanes;
+          for (const int l : permute.lanes) {
+            lanes.push_back(lane(l < each ? permute.first : permute.second, l % each));
+          }
+          return is_packed(type) ? computed(from_lanes(type, lanes)) : lanes;
+        },
         [&](const FromIndex& from) { return computed(from_index(from, type)); },
         [&](const Apply& operation) { return computed(apply(operation, let.value)); },
         [&](const Load& load) { return computed(memory_.load(load.access, type)); },

@@ -1,6 +1,7 @@
 #include "codegen/llvm/builder.h"
 
 #include <bit>
+#include <numeric>
 
 namespace braze::codegen::llvm {
 namespace {
@@ -337,6 +338,25 @@ Operand multiply_add(const Operand& a, const Term& b, const Term& c) {
 
 Operand magnitude(const Operand& a) {
   return a.builder->intrinsic("fabs", {a});
+}
+
+Operand permute(const Operand& first, const Operand& second, const std::vector<int>& lanes) {
+  const Type type{first.type.element, static_cast<int>(lanes.size())};
+  if (type.lanes == 1) {
+    return first.builder->define(type, "extractelement {}, i32 {}",
+                                 lanes[0] < first.type.lanes ? first : second,
+                                 lanes[0] % first.type.lanes);
+  }
+  const std::string numbers =
+      join(lanes, ", ", [](int lane) { return braze::format("i32 {}", lane); });
+  return first.builder->define(type, "shufflevector {}, {}, <{} x i32> <{}>", first, second,
+                               type.lanes, numbers);
+}
+
+Operand slice(const Operand& vector, int first, int count) {
+  std::vector<int> lanes(count);
+  std::iota(lanes.begin(), lanes.end(), first);
+  return count == vector.type.lanes ? vector : permute(vector, vector, lanes);
 }
 
 Operand convert(std::string_view instruction, const Operand& a, DType element) {

@@ -165,6 +165,11 @@ Operand at_least(const Operand& a, const Term& limit);
 Operand multiply_add(const Operand& a, const Term& b, const Term& c);
 Operand magnitude(const Operand& a);
 
+/// Lanes of two vectors of one type, numbered through both.
+Operand permute(const Operand& first, const Operand& second, const std::vector<int>& lanes);
+/// `count` lanes from `first` on.
+Operand slice(const Operand& vector, int first, int count);
+
 /// `instruction` is one of LLVM's casts: "zext".
 Operand convert(std::string_view instruction, const Operand& a, DType element);
 /// The same bits as another type of the same size.

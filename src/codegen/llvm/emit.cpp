@@ -1,5 +1,6 @@
 #include "codegen/llvm/emit.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -17,25 +18,6 @@ namespace {
 /// Shared and local buffers lie on the stack of the caller's thread, which is 8 MiB by default on
 /// Linux but only 1 or 2 MiB in the threads of some run times.
 constexpr std::int64_t max_stack_bytes = std::int64_t{512} * 1024;
-
-/// `count` lanes from `first` on.
-Operand slice(const Operand& vector, int first, int count) {
-  Builder& builder = *vector.builder;
-  const Type type{vector.type.element, count};
-  if (count == vector.type.lanes) {
-    return vector;
-  }
-  if (count == 1) {
-    return builder.define(type, "extractelement {}, i32 {}", vector, first);
-  }
-
-  std::vector<std::string> lanes;
-  for (int lane = first; lane < first + count; ++lane) {
-    lanes.push_back(braze::format("i32 {}", lane));
-  }
-  return builder.define(type, "shufflevector {}, {} poison, <{} x i32> <{}>", vector,
-                        type_name(vector.type), count, join(lanes));
-}
 
 Operand fold(ScalarOp op, Operand vector) {
   for (int half = vector.type.lanes / 2; half > 0; half /= 2) {
@@ -92,6 +74,9 @@ class Emitter {
     bind_buffers();
     bind_indices();
     emit(kernel_.body);
+    if (std::ranges::any_of(kernel_.buffers, &loops::Buffer::uncached)) {
+      finish_uncached_stores(builder_);
+    }
 
     const device::Target& target = builder_.target();
     const auto typed = [](const std::string& pointer) { return "ptr " + pointer + ", "; };
@@ -191,6 +176,10 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
     store(operand(statement.value), reference(statement.access, statement.value.type.lanes));
   }
 
+  void emit(const loops::Prefetch& hint) {
+    prefetch(builder_, reference({hint.buffer, hint.index}, 1).pointer);
+  }
+
   void emit(const loops::Loop& loop) {
     const Operand begin = indices_.number(loop.begin);
     const Operand end = indices_.number(loop.end);
@@ -226,6 +215,9 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
         },
         [&](const loops::Pack& node) { return pack(operands(node.lanes), type); },
         [&](const loops::Lane& node) { return slice(operand(node.vector), node.lane, 1); },
+        [&](const loops::Permute& node) {
+          return permute(operand(node.first), operand(node.second), node.lanes);
+        },
         [&](const loops::Fold& node) { return fold(node.op, operand(node.vector)); },
         [&](const loops::Shuffle& /*node*/) -> Operand {
           fail(ErrorKind::unsupported, "kernel {} has a shuffle, but a CPU has no warps",
@@ -238,6 +230,7 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
     Reference result{
         builder_.offset(pointers_[access.buffer], element, indices_.number(access.index))};
 
+    result.uncached = kernel_.buffers[access.buffer].uncached;
     if (access.condition.bounds().lower < 1) {
       result.condition = indices_.condition(access.condition);
     }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <limits>
 #include <numbers>
+#include <numeric>
 #include <span>
 
 namespace braze::codegen::llvm {
@@ -23,6 +24,8 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double short_ln2 = 0x1.63p-1;
 /// Adding this rounds an f32 to an integer, and leaves that integer in the low bits.
 constexpr float rounder = 0x1.8p23F;
+
+constexpr int avx512_lanes = 16;
 
 constexpr int fraction_bits = 23;
 constexpr int exponent_bias = 127;
@@ -63,6 +66,8 @@ Operand power_of_two(const Operand& exponent) {
 struct Exponential {
   Operand exponent;
   Operand excess;
+  /// The exponent as a float.
+  Operand whole;
 };
 
 Exponential split_exponential(const Operand& x) {
@@ -72,12 +77,29 @@ Exponential split_exponential(const Operand& x) {
   const Operand rough = multiply_add(whole, -short_ln2, x);
   const Operand rest = multiply_add(whole, short_ln2 - std::numbers::ln2, rough);
   return {reinterpret(shifted, i32) - std::bit_cast<std::int32_t>(rounder),
-          near_identity(rest, expm1_terms)};
+          near_identity(rest, expm1_terms), whole};
+}
+
+/// x * 2^exponent, for a whole number in a float, and a multiple of 16 lanes.
+Operand scale_on_avx512(const Operand& x, const Operand& exponent) {
+  Builder& builder = *x.builder;
+  if (const int half = x.type.lanes / 2; half >= avx512_lanes) {
+    std::vector<int> all(x.type.lanes);
+    std::iota(all.begin(), all.end(), 0);
+    const Operand low = scale_on_avx512(slice(x, 0, half), slice(exponent, 0, half));
+    return permute(low, scale_on_avx512(slice(x, half, half), slice(exponent, half, half)), all);
+  }
+
+  // The last two operands ask for all lanes, and the current rounding.
+  const char* function = "<16 x float> @llvm.x86.avx512.mask.scalef.ps.512";
+  builder.declare(
+      braze::format("declare {}(<16 x float>, <16 x float>, <16 x float>, i16, i32)", function));
+  return builder.define(x.type, "call {}({}, {}, {}, i16 -1, i32 4)", function, x, exponent, x);
 }
 
 /// For |x| < 87. It loses the sign of a zero.
 Operand moderate_expm1(const Operand& x) {
-  const auto [exponent, excess] = split_exponential(x);
+  const auto [exponent, excess, whole] = split_exponential(x);
   const Operand scale = power_of_two(exponent);
   return multiply_add(scale, excess, scale - 1);
 }
@@ -107,7 +129,12 @@ Operand with_log_edges(const Operand& x, const Operand& finite) {
 Operand exp_f32(const Operand& x) {
   // Masked softmax asks for many of these zeros, and a product that underflows is slow.
   const Operand vanishes = x < exp_underflows;
-  const auto [exponent, excess] = split_exponential(select(vanishes, 0, at_most(x, exp_overflows)));
+  const auto [exponent, excess, whole] =
+      split_exponential(select(vanishes, 0, at_most(x, exp_overflows)));
+
+  if (x.builder->has("avx512f") && x.type.lanes >= avx512_lanes) {
+    return select(vanishes, 0, scale_on_avx512(excess + 1, whole));
+  }
 
   // Two factors reach the subnormals and infinity, which one could not.
   const Operand half = exponent >> 1;
@@ -116,7 +143,7 @@ Operand exp_f32(const Operand& x) {
 }
 
 Operand expm1_f32(const Operand& x) {
-  const auto [exponent, excess] =
+  const auto [exponent, excess, whole] =
       split_exponential(at_least(at_most(x, exp_overflows), expm1_saturates));
 
   // Half the result is computed first, since 2^128 is no f32.

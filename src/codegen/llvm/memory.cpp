@@ -1,5 +1,7 @@
 #include "codegen/llvm/memory.h"
 
+#include <algorithm>
+
 #include "codegen/llvm/cast.h"
 
 namespace braze::codegen::llvm {
@@ -11,6 +13,10 @@ enum class Masking : std::uint8_t {
   slow,  ///< A whole vector is worth a branch: AVX2's masked stores are microcoded on AMD.
   free,
 };
+
+bool is_x86(const Builder& builder) {
+  return builder.target().triple.starts_with("x86");
+}
 
 Masking masking(const Builder& builder, DType element) {
   if (builder.has("avx512bw")) {
@@ -77,7 +83,7 @@ void store_part(const Operand& value, const std::string& pointer, const Operand&
 
 /// The same access with at most one of a condition and a count, and no count on a scalar.
 Reference simplified(Reference reference, int lanes) {
-  auto& [pointer, condition, count] = reference;
+  auto& [pointer, condition, count, uncached] = reference;
   if (count && condition) {
     count = select(*condition, *count, 0);
     condition.reset();
@@ -104,6 +110,25 @@ Operand load_stored(Builder& builder, Type type, const Reference& source) {
              : builder.choose(*source.count >= type.lanes, whole, part);
 }
 
+/// x86 stores past the cache, without first reading the line, but only at an aligned address.
+void store_uncached(const Operand& value, const std::string& pointer) {
+  Builder& builder = *value.builder;
+  const int bytes = std::min(value.type.lanes * static_cast<int>(size_of(value.type.element)),
+                             builder.target().vector_bytes);
+  if (bytes < 16 || !is_x86(builder)) {
+    builder.store(value, pointer);
+    return;
+  }
+
+  const Operand address = builder.define({i64}, "ptrtoint ptr {} to i64", pointer);
+  builder.branch(
+      equal(address & (bytes - 1), 0),
+      [&] {
+        builder.write("store {}, ptr {}, align {}, !nontemporal !{{i32 1}}", value, pointer, bytes);
+      },
+      [&] { builder.store(value, pointer); });
+}
+
 void store_stored(const Operand& value, const Reference& destination) {
   Builder& builder = *value.builder;
   const auto whole = [&] { builder.store(value, destination.pointer); };
@@ -111,6 +136,8 @@ void store_stored(const Operand& value, const Reference& destination) {
 
   if (destination.condition) {
     builder.branch(*destination.condition, whole, [] {});
+  } else if (!destination.count && destination.uncached) {
+    store_uncached(value, destination.pointer);
   } else if (!destination.count) {
     whole();
   } else if (masking(builder, value.type.element) == Masking::free) {
@@ -130,6 +157,19 @@ Operand load(Builder& builder, Type type, const Reference& source) {
 void store(const Operand& value, const Reference& destination) {
   store_stored(cast(value, stored_type(value.type.element)),
                simplified(destination, value.type.lanes));
+}
+
+void finish_uncached_stores(Builder& builder) {
+  if (is_x86(builder)) {
+    builder.declare("declare void @llvm.x86.sse.sfence()");
+    builder.write("call void @llvm.x86.sse.sfence()");
+  }
+}
+
+void prefetch(Builder& builder, const std::string& pointer) {
+  // For reading, into the second-level cache, as data.
+  builder.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)");
+  builder.write("call void @llvm.prefetch.p0(ptr {}, i32 0, i32 2, i32 1)", pointer);
 }
 
 }  // namespace braze::codegen::llvm

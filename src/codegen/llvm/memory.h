@@ -13,6 +13,8 @@ struct Reference {
   std::string pointer;
   std::optional<Operand> condition;
   std::optional<Operand> count;
+  /// Whole vectors that are stored here need not stay in the cache.
+  bool uncached = false;
 };
 
 /// The type that holds an element in memory.
@@ -22,5 +24,10 @@ constexpr DType stored_type(DType element) {
 
 Operand load(Builder& builder, Type type, const Reference& source);
 void store(const Operand& value, const Reference& destination);
+
+/// Other threads may not see uncached stores before this.
+void finish_uncached_stores(Builder& builder);
+
+void prefetch(Builder& builder, const std::string& pointer);
 
 }  // namespace braze::codegen::llvm

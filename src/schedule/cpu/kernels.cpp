@@ -1,0 +1,74 @@
+#include "schedule/cpu/kernels.h"
+
+#include <algorithm>
+
+#include "base/dtype.h"
+
+namespace braze::schedule::cpu {
+namespace {
+
+/// Elements of a plain pass that take a few microseconds in the cache, which is what it costs to
+/// wake another thread and wait for it. A costly pass counts for several.
+constexpr int grain = 1 << 15;
+constexpr int costly_weight = 4;
+
+constexpr int line_bytes = 64;
+
+}  // namespace
+
+Expr useful_threads(const Nest& nest, const Style& style) {
+  int weight = 0;
+  for (const Pass& pass : nest.table.passes) {
+    weight += is_costly(nest.table, pass) || style.lanes == 1 ? costly_weight : 1;
+  }
+  const int least = std::max(grain / std::max(weight, 1), 1);
+  return min(max(nest.elements() / least, 1), style.threads);
+}
+
+loops::Kernel start_kernel(const char* name, const Nest& nest, const Style& style,
+                           const Expr& items, const std::vector<Kernels::Scratch>& scratch) {
+  const Formula& formula = nest.table.formula;
+  std::vector<DType> buffers = formula.buffers;
+  for (const auto& [type, count] : scratch) {
+    buffers.push_back(type);
+  }
+
+  loops::Kernel kernel = kernel_taking(name, buffers, formula.sizes);
+  kernel.condition = style.condition;
+  kernel.index_type = style.index_type;
+  kernel.blocks = min(items, useful_threads(nest, style));
+  for (const Write& write : formula.writes) {
+    kernel.buffers[write.buffer].uncached = style.streams && write.per_element;
+  }
+  return kernel;
+}
+
+Range share_of(const KernelBuilder& builder, const Expr& count) {
+  const Expr each = ceil_div(count, max(builder.kernel().blocks, 1));
+  const Expr begin = loops::block_index() * each;
+  return {min(begin, count), min(begin + each, count)};
+}
+
+bool is_costly(const Table& table, const Pass& pass) {
+  return std::ranges::any_of(pass.terms, [&](TermId id) {
+    const auto* apply = table.formula[id].as<Apply>();
+    return apply != nullptr && info(apply->op).costly;
+  });
+}
+
+DType summary_type(const Table& table, const Reduction& reduction, bool wide_sums) {
+  const DType type = table.formula[reduction.operand].type;
+  return wide_sums && type == f32 && reduction.summary == Summary::sum ? f64 : type;
+}
+
+void prefetch(Scope& scope, const Site& site, TermId stream, const sym::Substitution& further) {
+  const Term& term = scope.table.formula[stream];
+  const Read& read = *term.as<Read>();
+  const Expr first = site.at(substitute(read.offset, further), 0);
+  for (int lane = 0; lane < site.lanes();
+       lane += line_bytes / static_cast<int>(size_of(term.type))) {
+    scope.builder.prefetch(read.buffer, first + lane);
+  }
+}
+
+}  // namespace braze::schedule::cpu

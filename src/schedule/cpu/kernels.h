@@ -1,0 +1,73 @@
+// The kernel families of a CPU, and what they share. cpu/rules.cpp chooses among them.
+#pragma once
+
+#include "schedule/cpu/nest.h"
+#include "schedule/site.h"
+#include "schedule/variant.h"
+
+namespace braze::schedule::cpu {
+
+inline int knob(const char* n, int d) {
+  const char* v = getenv(n);
+  return v ? atoi(v) : d;
+}
+
+/// The choices that make a variant.
+struct Style {
+  /// What the kernels may assume.
+  Expr condition = 1;
+  DType index_type = i64;
+  /// Of a vector. Loops take several at a time where that helps.
+  int lanes = 1;
+  /// The most that the work may be shared among.
+  int threads = 1;
+  /// Add long sums of f32 up in f64.
+  bool wide_sums = false;
+  /// The data is far larger than the cache, so results go past it.
+  bool streams = false;
+  /// Threads share each reduction, rather than each taking its own.
+  bool splits = false;
+};
+
+/// For a nest along rows with no reduction. Each thread takes a run of elements.
+Kernels pointwise(const Nest& nest, const Style& style);
+
+/// For a nest along rows: each row is swept once for each pass, while it is in the cache.
+Kernels rows(const Nest& nest, const Style& style);
+
+/// For a nest across rows: the summaries of a strip of rows stay in the cache, and the columns pass
+/// by in the order of memory.
+Kernels columns(const Nest& nest, const Style& style);
+
+/// For a nest with no reduction, of which the `turned` reads are consecutive down the rows.
+Kernels transposed(const Nest& nest, const Style& style, const std::vector<TermId>& turned);
+
+/// A kernel with no body, and a block for each thread that the work is worth, up to `items`.
+loops::Kernel start_kernel(const char* name, const Nest& nest, const Style& style,
+                           const Expr& items, const std::vector<Kernels::Scratch>& scratch = {});
+
+/// The threads that the work is worth.
+Expr useful_threads(const Nest& nest, const Style& style);
+
+struct Range {
+  Expr begin;
+  Expr end;
+};
+
+/// This block's part of `count` things.
+Range share_of(const KernelBuilder& builder, const Expr& count);
+
+/// Whether the pass has an operation that takes many instructions.
+bool is_costly(const Table& table, const Pass& pass);
+
+/// The type in which a reduction's summary is kept.
+DType summary_type(const Table& table, const Reduction& reduction, bool wide_sums);
+
+inline Lanes lanes_along(const Expr& index, int count) {
+  return {.along = index, .count = count, .aligned_access = false};
+}
+
+/// Prefetches what a stream's read would touch at the site, were the indices further on.
+void prefetch(Scope& scope, const Site& site, TermId stream, const sym::Substitution& further);
+
+}  // namespace braze::schedule::cpu

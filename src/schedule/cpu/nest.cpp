@@ -1,0 +1,162 @@
+#include "schedule/cpu/nest.h"
+
+#include <algorithm>
+#include <array>
+
+#include "schedule/indexing.h"
+
+namespace braze::schedule::cpu {
+namespace {
+
+/// Finding a stretch takes a comparison for each pair of breaks.
+constexpr std::size_t max_breaks = 6;
+
+/// Whether the index stands anywhere but in sums and products.
+bool bends(const Expr& expr, const Expr& index) {
+  if (expr.kind() != sym::Kind::sum && expr.kind() != sym::Kind::product) {
+    return expr != index && mentions(expr, index);
+  }
+  return std::ranges::any_of(expr.operands(), [&](const Expr& part) { return bends(part, index); });
+}
+
+std::ptrdiff_t count_bent_terms(const Table& table, const Expr& index) {
+  return std::ranges::count_if(table.formula.terms, [&](const Term& term) {
+    return std::ranges::any_of(expressions_of(term),
+                               [&](const Expr& expr) { return bends(expr, index); });
+  });
+}
+
+/// Whether it is known before the first element of a segment is read.
+bool is_fixed_in_segment(const Expr& expr) {
+  return std::ranges::all_of(symbols_of(expr), [](const Expr& symbol) {
+    return !symbol.name().starts_with('$') || symbol == row_index() || symbol == segment_index();
+  });
+}
+
+/// Notes each comparison that changes once along a segment, and the column at which it does.
+void find_breaks(const Expr& expr, sym::Substitution& frozen, std::vector<Expr>& breaks) {
+  if (expr.kind() == sym::Kind::less_equal) {
+    const Expr slack = expr.operands()[1] - expr.operands()[0];
+    for (const Expr& column : {column_index() - slack, column_index() + slack + 1}) {
+      if (is_fixed_in_segment(column)) {
+        frozen[expr] = substitute(expr, {{column_index(), stretch_start()}});
+        if (std::ranges::count(breaks, column) == 0) {
+          breaks.push_back(column);
+        }
+        return;
+      }
+    }
+  }
+  for (const Expr& part : expr.operands()) {
+    find_breaks(part, frozen, breaks);
+  }
+}
+
+/// Stretches start anywhere, so this is done only if it leaves the table regular.
+Nest with_breaks(Nest nest) {
+  sym::Substitution frozen;
+  std::vector<Expr> breaks;
+  for (const Term& term : nest.table.formula.terms) {
+    for (const Expr& expr : expressions_of(term)) {
+      find_breaks(expr, frozen, breaks);
+    }
+  }
+  if (breaks.empty() || breaks.size() > max_breaks) {
+    return nest;
+  }
+
+  Nest cut = nest;
+  cut.breaks = std::move(breaks);
+  map_expressions(cut.table.formula, [&](const Expr& expr) { return substitute(expr, frozen); });
+  return is_regular(cut.table, column_index()) ? cut : nest;
+}
+
+/// Takes in more and more of the last axes that are alike, for as long as that bends no more terms.
+/// `nest_from` is handed the first axis to take in.
+Nest longest_run(const Formula& formula, const Expr& along,
+                 const std::function<Nest(std::size_t)>& nest_from) {
+  std::size_t first = std::max<std::size_t>(formula.axes.size(), 1) - 1;
+  Nest best = nest_from(first);
+  while (first-- > 0 && formula.axes[first].reduced == formula.axes.back().reduced) {
+    Nest longer = nest_from(first);
+    if (count_bent_terms(longer.table, along) > count_bent_terms(best.table, along)) {
+      break;
+    }
+    best = std::move(longer);
+  }
+  return best;
+}
+
+}  // namespace
+
+Nest make_nest(const Formula& formula, const std::function<Role(std::size_t)>& role_of) {
+  const std::array flat = {outer_index(), row_index(), segment_index(), column_index()};
+  std::array<Expr, flat.size()> totals;
+  sym::Substitution indices;
+  for (std::size_t role = 0; role < flat.size(); ++role) {
+    std::vector<Expr> symbols;
+    std::vector<Expr> extents;
+    for (std::size_t axis = 0; axis < formula.axes.size(); ++axis) {
+      if (role_of(axis) == static_cast<Role>(role)) {
+        symbols.push_back(formula.axes[axis].index);
+        extents.push_back(formula.axes[axis].extent);
+      }
+    }
+
+    const std::vector<Expr> parts = unflatten(flat[role], extents);
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      indices[symbols[i]] = parts[i];
+    }
+    totals[role] = product(extents);
+  }
+
+  Formula nested = formula;
+  map_expressions(nested, [&](const Expr& expr) { return substitute(expr, indices); });
+
+  // A table knows that a term varies along its row by the column that the term mentions.
+  Formula analysed = nested;
+  if (totals[2] != 1) {
+    const sym::Substitution as_column = {{segment_index(), column_index() * column_index()}};
+    map_expressions(analysed, [&](const Expr& expr) { return substitute(expr, as_column); });
+    analysed.writes = nested.writes;
+  }
+  Table table = make_table(std::move(analysed), totals[1], totals[3]);
+  table.formula = std::move(nested);
+  return {std::move(table), totals[0], totals[2]};
+}
+
+Nest along_rows(const Formula& formula) {
+  return longest_run(formula, column_index(), [&](std::size_t first) {
+    return with_breaks(make_nest(formula, [&](std::size_t axis) {
+      const bool reduced = formula.axes[axis].reduced;
+      const bool is_inner = axis >= first && reduced == formula.reduces();
+      return is_inner ? Role::column : reduced ? Role::segment : Role::row;
+    }));
+  });
+}
+
+Nest across_rows(const Formula& formula) {
+  return longest_run(formula, row_index(), [&](std::size_t first) {
+    return make_nest(formula, [&](std::size_t axis) {
+      return formula.axes[axis].reduced ? Role::column : axis >= first ? Role::row : Role::outer;
+    });
+  });
+}
+
+bool is_regular(const Table& table, const Expr& along) {
+  return count_bent_terms(table, along) == 0 &&
+         std::ranges::none_of(table.formula.writes,
+                              [&](const Write& write) { return bends(write.offset, along); });
+}
+
+bool is_stream(const Nest& nest, TermId id, const Expr& along) {
+  const Term& term = nest.table.formula[id];
+  const auto* read = term.as<Read>();
+  if (read == nullptr || !term.operands.empty() || mentions(read->offset - along, along)) {
+    return false;
+  }
+  const Expr other = along == row_index() ? column_index() : row_index();
+  return mentions(read->offset, other) || (along == column_index() && nest.table.rows == 1);
+}
+
+}  // namespace braze::schedule::cpu

@@ -1,0 +1,189 @@
+#include "schedule/cpu/row_sweeper.h"
+
+#include <algorithm>
+
+namespace braze::schedule::cpu {
+namespace {
+
+/// An addition takes three or four cycles, and one can start in each. A costly operation is a long
+/// chain: on Zen 4, GELU is a third faster with four side by side than with two, which is all that
+/// the registers of narrower instruction sets hold.
+constexpr int wide_vectors = 4;
+constexpr int roomy_lanes = 16;
+
+/// With wide sums, this many steps are added in f32 before their total joins the others.
+constexpr int narrow_steps = 64;
+
+/// Whether the term makes an access for each lane, which is slow to compile.
+bool is_gathered(const Table& table, TermId id) {
+  const auto* read = table.formula[id].as<Read>();
+  const Expr column = column_index();
+  return table.formula[id].as<Check>() != nullptr ||
+         (read != nullptr && mentions(read->offset, column) &&
+          mentions(read->offset - column, column));
+}
+
+}  // namespace
+
+struct RowSweeper::Sweep {
+  Site& row;
+  const Pass& pass;
+  const Hook& hook;
+  std::vector<Accumulator> totals;
+};
+
+RowSweeper::RowSweeper(Scope& scope, const Nest& nest, const Style& style)
+    : scope_(scope),
+      builder_(scope.builder),
+      nest_(nest),
+      style_(style),
+      is_regular_(is_regular(nest.table, column_index())) {}
+
+int RowSweeper::step_of(const Pass& pass) const {
+  const Table& table = nest_.table;
+  if (style_.lanes == 1 || !is_regular_ ||
+      std::ranges::any_of(pass.terms, [&](TermId id) { return is_gathered(table, id); })) {
+    return style_.lanes;
+  }
+
+  int vectors = pass.reductions.empty() ? 1 : wide_vectors;
+  if (is_costly(table, pass)) {
+    vectors = style_.lanes >= roomy_lanes ? wide_vectors : wide_vectors / 2;
+  }
+  while (vectors > 1 && style_.lanes * vectors > table.columns.bounds().upper) {
+    vectors /= 2;
+  }
+  return style_.lanes * vectors;
+}
+
+std::vector<Partial> RowSweeper::sweep(Site& row, const Pass& pass, const Range& columns,
+                                       const Hook& hook) {
+  for (const TermId id : pass.row_terms) {
+    row[id];
+  }
+  Sweep sweep{row, pass, hook};
+  for (const Reduction& reduction : pass.reductions) {
+    sweep.totals.emplace_back(builder_, reduction.summary,
+                              summary_type(nest_.table, reduction, style_.wide_sums), style_.lanes);
+  }
+
+  builder_.loop(0, nest_.segments, 1, [&](const Expr& segment) {
+    row.bind(segment_index(), segment);
+    for_each_stretch(row, columns, [&](const Range& stretch) { sweep_stretch(sweep, stretch); });
+  });
+
+  std::vector<Partial> partials = partials_of(sweep.totals);
+  for (auto& [summary, state] : partials) {
+    state[0] = builder_.fold(operation_of(summary), state[0]);
+  }
+  return partials;
+}
+
+/// The breaks come in no known order. Each starts a stretch that ends at the nearest one beyond it,
+/// and of equal breaks only the last has a stretch that is not empty.
+void RowSweeper::for_each_stretch(Site& row, const Range& columns,
+                                  const std::function<void(const Range&)>& body) {
+  if (nest_.breaks.empty()) {
+    body(columns);
+    return;
+  }
+
+  std::vector<Expr> breaks;
+  for (const Expr& column : nest_.breaks) {
+    breaks.push_back(builder_.name(min(max(row.at(column, 0), columns.begin), columns.end)));
+  }
+  builder_.loop(0, std::ssize(breaks) + 1, 1, [&](const Expr& number) {
+    Expr begin = columns.begin;
+    for (int i = 0; i < std::ssize(breaks); ++i) {
+      begin = select(equal(number, i + 1), breaks[i], begin);
+    }
+    begin = builder_.name(begin);
+
+    Expr end = columns.end;
+    for (int i = 0; i < std::ssize(breaks); ++i) {
+      end =
+          min(end, select(less(begin, breaks[i] + less_equal(number, i)), breaks[i], columns.end));
+    }
+    row.bind(stretch_start(), begin);
+    body({begin, builder_.name(end)});
+  });
+}
+
+void RowSweeper::sweep_stretch(Sweep& sweep, const Range& stretch) {
+  const int lanes = style_.lanes;
+  const int step = step_of(sweep.pass);
+  const Expr length = max(stretch.end - stretch.begin, 0);
+
+  // A store can go past the cache only if it is aligned, so the steps start where it is.
+  Expr head = 0;
+  if (style_.streams && is_regular_ && !sweep.pass.writes.empty()) {
+    const Site first(sweep.row, {stretch.begin});
+    head = min((lanes - first.at(sweep.pass.writes[0].offset, 0) % lanes) % lanes, length);
+    head = builder_.name(head);
+  }
+  const Expr start = stretch.begin + head;
+  const Expr stop = start + max(length - head, 0) / step * step;
+  sweep_steps(sweep, {start, stop}, step);
+
+  const Expr heads = less(0, head);
+  const Expr rest = max(length - head, 0) % step;
+  if (head == 0 && scope_.facts.proves(equal(rest, 0))) {
+    return;
+  }
+  builder_.loop(0, heads + ceil_div(rest, lanes), 1, [&](const Expr& number) {
+    const Expr is_head = less(number, heads);
+    const Expr done = (number - heads) * lanes;
+    visit(sweep,
+          {select(is_head, stretch.begin, stop + done), 1, lanes_along(column_index(), lanes),
+           select(is_head, head, rest - done)},
+          sweep.totals);
+  });
+}
+
+void RowSweeper::sweep_steps(Sweep& sweep, const Range& steps, int step) {
+  const auto sweep_run = [&](const Expr& begin, const Expr& end) {
+    std::vector<Accumulator> totals;
+    for (const Reduction& reduction : sweep.pass.reductions) {
+      totals.emplace_back(builder_, reduction.summary, summary_type(nest_.table, reduction, false),
+                          step);
+    }
+    builder_.loop(begin, end, step, [&](const Expr& column) {
+      visit(sweep, {column, 1, lanes_along(column_index(), step)}, totals);
+    });
+
+    for (std::size_t i = 0; i < totals.size(); ++i) {
+      const auto [summary, state] = totals[i].partial();
+      std::vector<Elements> vectors;
+      for (int first = 0; first < step; first += style_.lanes) {
+        vectors.push_back({builder_.slice(state[0], first, style_.lanes)});
+      }
+      sweep.totals[i].add(summarize(builder_, summary, vectors, false));
+    }
+  };
+
+  if (!style_.wide_sums || sweep.pass.reductions.empty()) {
+    sweep_run(steps.begin, steps.end);
+    return;
+  }
+  const int run = narrow_steps * step;
+  builder_.loop(steps.begin, steps.end, run,
+                [&](const Expr& begin) { sweep_run(begin, min(begin + run, steps.end)); });
+}
+
+void RowSweeper::visit(Sweep& sweep, const Place& place, std::vector<Accumulator>& totals) {
+  Site site(sweep.row, place);
+  if (sweep.hook) {
+    sweep.hook(site);
+  }
+
+  for (std::size_t i = 0; i < totals.size(); ++i) {
+    const Reduction& reduction = sweep.pass.reductions[i];
+    const Elements elements{builder_.widen(site[reduction.operand], site.lanes()), site.mask()};
+    totals[i].add(summarize(builder_, reduction.summary, {&elements, 1}, false));
+  }
+  for (const Write& write : sweep.pass.writes) {
+    site.write(write);
+  }
+}
+
+}  // namespace braze::schedule::cpu

@@ -1,0 +1,153 @@
+// The CPU's schedules, on a processor with so small a cache that little data reaches every style.
+#include "api/graph/graph_access.h"
+#include "api/graph/program_fixture.h"
+#include "base/format.h"
+#include "drivers/cpu/driver.h"
+#include "support/compare.h"
+
+namespace braze::testing {
+namespace {
+
+using Calls = std::vector<std::vector<reference::Sizes>>;
+
+/// The real CPU under another target.
+class SmallCpu final : public device::Device {
+ public:
+  explicit SmallCpu(device::Target target) : target_(std::move(target)) {
+    target_.compute_units = 3;
+    target_.cache_bytes = 64 * 1024;
+  }
+
+  const std::string& name() const override { return real_->name(); }
+  std::string description() const override { return real_->description(); }
+  const device::Target& target() const override { return target_; }
+  device::Compiler& compiler() override { return real_->compiler(); }
+  std::shared_ptr<device::Module> load(const device::Binary& binary) override {
+    return real_->load(binary);
+  }
+  device::Stream& default_stream() override { return real_->default_stream(); }
+  std::shared_ptr<device::Stream> create_stream() override { return real_->create_stream(); }
+
+  std::shared_ptr<device::Buffer> allocate(std::size_t bytes, device::Stream& stream) override {
+    return real_->allocate(bytes, stream);
+  }
+  std::shared_ptr<device::Buffer> wrap(void* address, std::size_t bytes,
+                                       std::shared_ptr<const void> owner) override {
+    return real_->wrap(address, bytes, std::move(owner));
+  }
+
+ private:
+  std::unique_ptr<device::Device> real_ = cpu::make_driver()->open(0);
+  device::Target target_;
+};
+
+/// The parameter is how many times narrower than the host's the vectors are, at least.
+class CpuSchedules : public ::testing::TestWithParam<int> {
+ protected:
+  void SetUp() override {
+    device::Target target = Access::context(Device::open("cpu")).device().target();
+    if (GetParam() > 1 && target.name == "x86-64-v4") {
+      target = device::named_target(GetParam() == 2 ? "x86-64-v3" : "x86-64");
+    } else if (GetParam() > 1) {
+      GTEST_SKIP() << "the processor has no AVX-512 to do without";
+    }
+    context_.emplace(std::make_unique<SmallCpu>(target));
+
+    Options changed = before_;
+    changed.variants = Variants::wait;
+    set_options(changed);
+  }
+  void TearDown() override { set_options(before_); }
+
+  void check(const Graph& graph, const Calls& calls, Lay lay = Lay::dense) {
+    const graph::Graph exact = GraphAccess::finish(graph);
+    const Program program = compile(graph, Access::device(*context_));
+    for (const auto& shapes : calls) {
+      reference::Arrays inputs;
+      for (const Port& port : program.inputs()) {
+        inputs[port.name] = noise(port.dtype, shapes[inputs.size()]);
+      }
+      EXPECT_EQ(support::explain_mismatch(exact, inputs, run(program, inputs, lay)), "")
+          << "first input [" << join(shapes[0]) << "]";
+    }
+  }
+
+  Graph g_;
+  const Dim b_ = g_.dim("b");
+  const Dim m_ = g_.dim("m");
+  const Dim n_ = g_.dim("n");
+
+ private:
+  Options before_ = options();
+  std::optional<jit::Context> context_;
+};
+
+TEST_P(CpuSchedules, ElementsAreSharedOutAcrossRowsOfAnyWidth) {
+  const Value x = g_.input("x", f32, {m_, n_});
+  g_.output("y", gelu(x + g_.input("b", f32, {n_})));
+  g_.output("narrow", cast(x, bf16));
+  Calls calls;
+  for (const auto& [m, n] :
+       {std::pair{1, 1}, {3, 17}, {1, 50001}, {5, 9999}, {701, 67}, {9000, 3}, {0, 4}, {4, 0}}) {
+    calls.push_back({{m, n}, {n}});
+  }
+  check(g_, calls);
+  check(g_, {calls[3]}, Lay::shifted);
+}
+
+TEST_P(CpuSchedules, RowsAreCutAtThePartsOfAConcatenation) {
+  const Value x = g_.input("x", f32, {m_, n_});
+  const Value y = g_.input("y", f32, {m_, b_});
+  g_.output("joined", concatenate({-x, y, x}, 1) * 2);
+  g_.output("shares", softmax(concatenate({y, x}, 1)));
+  check(g_, {{{3, 40}, {3, 7}},
+             {{2, 0}, {2, 33}},
+             {{2, 19}, {2, 0}},
+             {{301, 50}, {301, 81}},
+             {{1, 30001}, {1, 40002}}});
+}
+
+TEST_P(CpuSchedules, RowsAreShortLongStreamedOrSplit) {
+  const Value x = g_.input("x", f32, {m_, n_});
+  g_.output("y", softmax(layer_norm(x)));
+  g_.output("total", sum(x, -1));
+  check(g_, {{{5, 1}},
+             {{4, 63}},
+             {{3, 200}},
+             {{301, 197}},
+             {{1, 9001}},
+             {{4, 9001}},
+             {{2, 66001}},
+             {{3, 0}}});
+}
+
+TEST_P(CpuSchedules, RowsHaveSegmentsWithWeightsOfTheirOwn) {
+  const Value x = g_.input("x", f32, {b_, m_, n_});
+  const Value centred = x - mean(x, {1, 2}, keep_dims);
+  g_.output("y", sigmoid(centred * g_.input("w", f32, {m_, 1})));
+  check(g_, {{{2, 3, 49}, {3, 1}}, {{7, 5, 1001}, {5, 1}}, {{1, 2, 66001}, {2, 1}}});
+}
+
+TEST_P(CpuSchedules, ColumnsAreReducedInStripsOrSplit) {
+  const Value x = g_.input("x", f32, {b_, m_, n_});
+  g_.output("y", relu(layer_norm(x, 1)));
+  g_.output("peak", max(x, 1));
+  check(
+      g_,
+      {{{2, 7, 33}}, {{5, 9, 49}}, {{1, 1501, 50}}, {{2, 701, 72}}, {{1, 11, 4101}}, {{3, 0, 5}}});
+
+  Graph sums;
+  sums.output("total", sum(sums.input("x", f32, {sums.dim("m"), sums.dim("n")}), 0));
+  check(sums, {{{9001, 9}}, {{17, 4099}}});
+}
+
+TEST_P(CpuSchedules, TransposesGoThroughTiles) {
+  const Value x = g_.input("x", f32, {b_, m_, n_});
+  g_.output("z", x + cast(transpose(g_.input("y", f16, {n_, b_, m_}), {1, 2, 0}), f32));
+  check(g_, {{{2, 17, 33}, {33, 2, 17}}, {{2, 131, 301}, {301, 2, 131}}, {{3, 2, 50}, {50, 3, 2}}});
+}
+
+INSTANTIATE_TEST_SUITE_P(Narrower, CpuSchedules, ::testing::Values(1, 2, 4));
+
+}  // namespace
+}  // namespace braze::testing

@@ -135,7 +135,11 @@ def start(settings: Namespace) -> Ratios:
         environment = os.environ | {"BRAZE_CACHE_DIR": cache}
         return list(json.loads(subprocess.check_output(command, env=environment)))
 
-    runs: dict[str, list[list[float]]] = {"braze, empty cache": [], "braze, warm": [], "onnxruntime": []}
+    runs: dict[str, list[list[float]]] = {
+        "braze, empty cache": [],
+        "braze, warm": [],
+        "onnxruntime": [],
+    }
     for _ in range(settings.rounds):
         with tempfile.TemporaryDirectory() as cache:
             for name, figures in runs.items():

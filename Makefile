@@ -30,8 +30,8 @@ test: wheel-installed
 	@echo "The tests with PyTorch, a download of gigabytes, are left to 'make test-pytorch'."
 
 test-pytorch: wheel-installed
-	$(VENV)/pip install --quiet torch transformers onnxscript
-	$(VENV)/pytest tests/python/pytorch
+	$(VENV)/pip install --quiet --no-compile --requirement scripts/requirements-pytorch.txt
+	OMP_NUM_THREADS=1 BRAZE_THREADS=1 $(VENV)/pytest --numprocesses $(JOBS) tests/python/pytorch
 
 # The kernel runtime's tests under ThreadSanitizer, which cannot cope with a randomised layout.
 test-threads:
@@ -59,6 +59,7 @@ wheel-installed:
 	$(VENV)/pip install --quiet --requirement scripts/requirements-test.txt
 	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(VENV)/pip install . --config-settings build-dir=build/wheel
 
+OPENMP_HEADERS := /usr/lib/llvm-19/lib/clang/19/include
 C_FAMILY = git ls-files --cached --others --exclude-standard '*.h' '*.c' '*.cpp' '*.cu'
 
 lint: lint-tools
@@ -68,7 +69,8 @@ lint: lint-tools
 	$(C_FAMILY) | xargs clang-format-19 --dry-run --Werror
 	cmake --preset dev -B build/lint -DBRAZE_WERROR=OFF -DBRAZE_BUILD_PYTHON=ON \
 	  -DPython_EXECUTABLE=$(VENV)/python
-	run-clang-tidy-19 -p build/lint -j $(JOBS) -quiet \
+	run-clang-tidy-22 -p build/lint -j $(JOBS) -quiet \
+	  -extra-arg=-idirafter$(OPENMP_HEADERS) \
 	  '^$(CURDIR)/(src|tools|python|tests|examples|benchmarks)/.*\.(c|cpp)$$'
 
 format: lint-tools

@@ -1,7 +1,7 @@
 """What PyTorch's stand-in tensors and sizes tell. Nothing here adds a guard to the trace."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import sympy
 import torch
@@ -10,7 +10,7 @@ from torch._guards import detect_fake_mode
 from torch.fx.experimental.symbolic_shapes import size_hint, statically_known_true
 from torch.utils import _pytree
 
-Integer = int | torch.SymInt
+Integer: TypeAlias = int | torch.SymInt
 # A tensor's axes, from the one that moves farthest in memory to the one that moves least.
 Order = tuple[int, ...]
 
@@ -50,7 +50,7 @@ def same(a: Integer, b: Integer) -> bool:
 
 def example_of(number: Integer) -> int:
     """Its value in the call that was traced."""
-    return size_hint(number, _UNKNOWN_SIZE)
+    return int(size_hint(number, _UNKNOWN_SIZE))
 
 
 def _example(sizes: Sequence[Integer]) -> list[int]:

@@ -100,6 +100,7 @@ class _Writer:
         if isinstance(fake, SYMBOLIC):
             self._numbers.setdefault(expression_of(fake), value)
         elif isinstance(fake, torch.Tensor) and fake.layout == torch.strided:
+            questions: list[tuple[str, tuple[int, ...], Any]]
             questions = [("storage_offset", (), fake.storage_offset())]
             questions += (("size", (axis,), size) for axis, size in enumerate(fake.shape))
             questions += (("stride", (axis,), size) for axis, size in enumerate(fake.stride()))

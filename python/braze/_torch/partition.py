@@ -122,7 +122,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 
 def is_host_scalar(tensor: torch.Tensor) -> bool:
-    return tensor.dim() == 0 and tensor.is_cpu
+    return bool(tensor.dim() == 0 and tensor.is_cpu)
 
 
 def device_of(node: fx.Node) -> torch.device:

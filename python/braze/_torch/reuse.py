@@ -80,7 +80,7 @@ def describe(
         return (places.get(given),) if isinstance(given, fx.Node) else repr(given)
 
     def results(node: fx.Node) -> Iterator[Hashable]:
-        yield type(fake_of(node))
+        yield type(fake_of(node)).__name__
         for tensor in tensors_in(fake_of(node)):
             numbers.extend(_Number(expression_of(size), example_of(size)) for size in tensor.shape)
             yield tensor.dtype, tensor.dim(), tensor.device

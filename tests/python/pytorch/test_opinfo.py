@@ -126,4 +126,4 @@ def test_samples(device, entry):
         samples = [each for each in samples if not each.kwargs.get("dropout_p")]
         count = min(SAMPLES or SEEDED_SAMPLES, len(samples))
         for index, sample in enumerate(chooser.sample(samples, count)):
-            check_sample(entry, sample, dtype, dynamic=index % 2 == 0)
+            check_sample(entry, sample, dtype, dynamic=index % 2 == gradients)

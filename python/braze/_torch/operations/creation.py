@@ -78,7 +78,7 @@ def _random_words(call: Call) -> tuple[Value, Value]:
     assert call.seed is not None
     order = order_of(call.result)
     shape = [call.shape[axis] for axis in order]
-    counter = bz.arange(math.prod(shape), dtype=DType.u64).reshape(shape)  # type: ignore[type-var]
+    counter = bz.arange(math.prod(shape), dtype=DType.u64).reshape(shape)
     (low, high), (key, salt) = _halves(counter), _halves(call.seed.astype(DType.u64))
     first, second = philox(low, high ^ salt, key)
     return restore(first, order), restore(second, order)

@@ -61,7 +61,7 @@ def _index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
     assert merged is not None and inside is not None
 
     sizes: list[Any] = [x.shape[axis] for axis in others]
-    sizes.insert(place, math.prod(x.shape[axis] for axis in chosen))  # type: ignore[misc]
+    sizes.insert(place, math.prod(x.shape[axis] for axis in chosen))
     x = arrange(x, (*others[:place], *chosen, *others[place:])).reshape(sizes)
     return bz.take(x, merged if len(chosen) == 1 else bz.where(inside, merged, -1), place)
 

@@ -57,7 +57,7 @@ lowers("all all.dim all.dims")(_logical(_kept(bz.min)))
 def _position(search: Callable[..., Value]) -> Callable[..., Value]:
     def lower(call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
         if dim is None:
-            return search(x.reshape([math.prod(x.shape)]), 0)  # type: ignore[type-var]
+            return search(x.reshape([math.prod(x.shape)]), 0)
         return along(call, lambda x, axes: search(x, axes[0], keepdims=True), x, dim)
 
     return lower
@@ -85,7 +85,7 @@ def _variance(
         if isinstance(correction, int | float) and correction == 0:
             return variance
         sizes: list[Size] = [x.shape[axis] for axis in axes]
-        count = convert(math.prod(sizes), x.dtype)  # type: ignore[type-var]
+        count = convert(math.prod(sizes), x.dtype)
         freedom = count - convert(1 if correction is None else correction, x.dtype)
         return variance * (count / bz.maximum(freedom, 0))
 

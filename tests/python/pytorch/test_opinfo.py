@@ -49,11 +49,16 @@ def functional(operation):
     return getattr(packet, overload, operation)
 
 
+def samples_of(entry, device, dtype, gradients=False):
+    """OpInfo.sample_inputs gives the same, but inspects the whole stack each time."""
+    return iter(entry.sample_inputs_func(entry, device, dtype, gradients))
+
+
 def is_claimed(entry):
     dtypes = [each for each in (torch.float32, torch.int64) if each in entry.dtypes]
     if not dtypes or entry.full_name in EXCLUDED or entry.name.startswith("jiterator"):
         return False
-    sample = next(iter(entry.sample_inputs("cpu", dtypes[0])), None)
+    sample = next(samples_of(entry, "cpu", dtypes[0]), None)
     if sample is None or getattr(sample.input, "layout", torch.strided) != torch.strided:
         return False
     with Spy() as spy:
@@ -122,7 +127,7 @@ def test_samples(device, entry):
 
     for dtype in dtypes:
         gradients = entry.supports_autograd and dtype == torch.float32
-        samples = list(entry.sample_inputs(device.name, dtype, requires_grad=gradients))
+        samples = samples_of(entry, device.name, dtype, gradients)
         samples = [each for each in samples if not each.kwargs.get("dropout_p")]
         count = min(SAMPLES or SEEDED_SAMPLES, len(samples))
         for index, sample in enumerate(chooser.sample(samples, count)):

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/mapped_pages.h"
 
 namespace braze {
 namespace {
@@ -53,8 +54,7 @@ SharedBytes map_file(const std::string& path) {
   if (start == MAP_FAILED) {
     fail_on("map", path);
   }
-  return {std::shared_ptr<void>(start, [size](void* mapped) { munmap(mapped, size); }),
-          {static_cast<const char*>(start), size}};
+  return {std::shared_ptr<void>(start, Unmap{size}), {static_cast<const char*>(start), size}};
 }
 
 void write_file(const std::string& path, std::string_view bytes) {

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "base/mapped_pages.h"
+
 namespace braze::runtime {
 
 template <typename Make>
@@ -9,6 +11,9 @@ std::shared_ptr<device::Buffer> Constants::shared(const Key& key, const SharedBy
                                                   Make make) {
   std::shared_ptr<device::Buffer> buffer = buffers_[key].lock();
   if (!buffer && (buffer = make())) {
+    if (buffer->address() != data.bytes.data()) {
+      release_pages(data);
+    }
     // The buffer holds on to the data, whose address would otherwise be free to name other data.
     buffer = {std::make_shared<std::pair<decltype(buffer), SharedBytes>>(buffer, data),
               buffer.get()};

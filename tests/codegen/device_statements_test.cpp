@@ -128,6 +128,17 @@ TEST_P(Statements, FoldEachHalfOntoTheOther) {
             "5 -inf 1e+30 -1e+30");
 }
 
+TEST_P(Statements, PermuteLanesAndTakeHintsAboutTheCache) {
+  std::vector<Elements> buffers = {integers({0, 1, 2, 3, 4, 5, 6, 7}), Elements(i64, 9)};
+  DeviceKernel(*device_, kernel(R"(global x: i64 global y: i64 uncached {
+    prefetch x[-1000000000]
+    let a: i64x4 = load x[0] let b: i64x4 = load x[4]
+    let c: i64x8 = permute(a, b, 7, 0, 0, 5, 2, 4, 3, 1) store y[0] = c
+    let d: i64 = permute(a, b, 6) store y[8] = d
+  })"))(buffers);
+  EXPECT_TRUE(buffers[1].bytes() == integers({7, 0, 0, 5, 2, 4, 3, 1, 6}).bytes());
+}
+
 TEST_P(Statements, ShuffleEveryTypeWhereThereAreWarps) {
   if (target().warp_size == 1) {
     GTEST_SKIP() << "the device has no warps";

@@ -18,7 +18,7 @@ kernel everything
     p0 in [1, inf]: i32 = 2*"rows of x"
     p1: i64 = 4611686018427387904 / "rows of x" + 1
   }
-  global x: bf16
+  global x: bf16 uncached
   global positions: i32
   condition "rows of x" <= 64
   blocks "rows of x"
@@ -33,6 +33,7 @@ kernel everything
   index first = 8*$thread
   index back in [-inf, 5] = -p0
   quotient row = first by p1
+  prefetch positions[row + 16]
   let v0: i32 = load positions[row]
   checked at = v0 below p0
   for i multiple_of 8 = first to p0 step 512 unroll 4 {

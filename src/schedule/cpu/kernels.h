@@ -7,11 +7,6 @@
 
 namespace braze::schedule::cpu {
 
-inline int knob(const char* n, int d) {
-  const char* v = getenv(n);
-  return v ? atoi(v) : d;
-}
-
 /// The choices that make a variant.
 struct Style {
   /// What the kernels may assume.

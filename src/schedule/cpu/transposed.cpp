@@ -5,11 +5,13 @@
 namespace braze::schedule::cpu {
 namespace {
 
-/// Runs of 256 and 1024 bytes of f32 keep memory near its full rate in both directions.
-const int tile_rows = knob("tr", 64);
-const int tile_columns = knob("tc", 256);
+/// Runs of 256 and 1024 bytes of f32. From 32 by 512 to 256 by 128, Zen 4 is about equally fast.
+constexpr int tile_rows = 64;
+constexpr int tile_columns = 256;
 /// Rows a power of two apart would all fall on the same few sets of the cache.
-const int tile_pitch = tile_columns + 16;
+constexpr int tile_pitch = tile_columns + 16;
+/// A tile's rows are too short for the hardware's prefetcher.
+constexpr int rows_ahead = 4;
 
 /// Each round of interleaving moves one bit of the vector's number into the lane's.
 std::vector<Value> turn(KernelBuilder& builder, std::vector<Value> square) {
@@ -51,7 +53,7 @@ loops::BufferId fill_tile(Scope& scope, const Tile& tile, TermId id, int side) {
       for (int i = 0; i < side; ++i) {
         Site site(row, {min(left + i, tile.columns.end - 1)});
         square.push_back(builder.widen(site[id], side));
-        if (knob("tpf", 1)) {
+        {
           prefetch(scope, site, id, {{column_index(), column_index() + side}});
         }
       }
@@ -98,8 +100,8 @@ Kernels transposed(const Nest& nest, const Style& style, const std::vector<TermI
           site.define(turned[i], builder.load({buffers[i], slot}, site.lanes()));
         }
         for (const TermId id : table.passes[0].terms) {
-          if (is_stream(nest, id, column_index()) && knob("tpf", 1)) {
-            prefetch(scope, site, id, {{row_index(), row_index() + knob("tahead", 4)}});
+          if (is_stream(nest, id, column_index())) {
+            prefetch(scope, site, id, {{row_index(), row_index() + rows_ahead}});
           }
         }
       });

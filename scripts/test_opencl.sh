@@ -1,9 +1,10 @@
 #!/bin/sh
 # After `make test`: runs the OpenCL driver's tests on conda-forge's implementations, which have the
 # features that Debian's PoCL lacks, and checks the size of the library for phones.
-# Needs micromamba and g++-aarch64-linux-gnu.
+# Needs micromamba.
 set -eu
 cd "$(dirname "$0")/.."
+scripts/setup.sh phone
 export BRAZE_CACHE_DIR="$PWD/build/release/test-cache"
 
 for package in pocl-cpu=7.1 intel-opencl-rt=2025.3.2; do

@@ -63,6 +63,17 @@ braze_test(fusion)
 braze_test(compiler LINKS braze_reference)
 braze_test(api/graph LINKS random_graph)
 
+# Oclgrind reports races and stray accesses, but exits with 0 all the same.
+find_program(BRAZE_OCLGRIND oclgrind)
+if(BRAZE_OCLGRIND)
+  add_test(NAME oclgrind COMMAND ${BRAZE_OCLGRIND} --data-races $<TARGET_FILE:test_api_graph>
+    --gtest_filter=*Workloads*/opencl:*Squares*/opencl)
+  set_tests_properties(oclgrind PROPERTIES
+    ENVIRONMENT "BRAZE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache;BRAZE_TEST_STRICT=1"
+    FAIL_REGULAR_EXPRESSION "data race;Invalid (read|write|memory);divergence;Unaligned"
+    TIMEOUT 1200)
+endif()
+
 add_subdirectory(conformance)
 
 add_library(faulty_plugin MODULE drivers/plugin/faulty.c)

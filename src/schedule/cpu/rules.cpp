@@ -47,6 +47,7 @@ class Rules {
       offer_columns(across_rows(dense_));
     }
 
+    offer_strided();
     const Nest general =
         !reduces ? along_rows(strided_) : make_nest(strided_, [&](std::size_t axis) {
           return strided_.axes[axis].reduced ? Role::column : Role::row;
@@ -215,6 +216,37 @@ class Rules {
     Style any = vectors(table.rows);
     any.wide_sums = true;
     offer("any columns", columns, nest, any);
+  }
+
+  /// Slices and permutations of tensors mostly leave the last axis in order.
+  void offer_strided() {
+    if (strided_.axes.empty()) {
+      return;
+    }
+    const Axis& last = strided_.axes.back();
+    sym::Substitution ones;
+    Expr condition = 1;
+    for (const Term& term : strided_.terms) {
+      if (const auto* read = term.as<Read>()) {
+        const Expr step = substitute(read->offset, {{last.index, last.index + 1}}) - read->offset;
+        if (std::ranges::count(strided_.sizes, step) != 0 && step.bounds().lower < 0) {
+          ones[step] = 1;
+          condition = both(condition, equal(step, 1));
+        }
+      }
+    }
+    if (ones.empty()) {
+      return;
+    }
+
+    Formula formula = strided_;
+    map_expressions(formula, [&](const Expr& expr) { return substitute(expr, ones); });
+    const bool across = formula.reduces() && !last.reduced;
+    const Nest nest = across ? across_rows(formula) : along_rows(formula);
+    Style style = vectors(across ? nest.table.rows : nest.table.columns);
+    style.condition = condition;
+    style.wide_sums = true;
+    offer("strided vectors", across ? columns : formula.reduces() ? rows : pointwise, nest, style);
   }
 
   const Formula& dense_;

@@ -59,9 +59,11 @@ class CpuSchedules : public ::testing::TestWithParam<int> {
   }
   void TearDown() override { set_options(before_); }
 
+  Device device() { return Access::device(*context_); }
+
   void check(const Graph& graph, const Calls& calls, Lay lay = Lay::dense) {
     const graph::Graph exact = GraphAccess::finish(graph);
-    const Program program = compile(graph, Access::device(*context_));
+    const Program program = compile(graph, device());
     for (const auto& shapes : calls) {
       reference::Arrays inputs;
       for (const Port& port : program.inputs()) {
@@ -145,6 +147,22 @@ TEST_P(CpuSchedules, TransposesGoThroughTiles) {
   const Value x = g_.input("x", f32, {b_, m_, n_});
   g_.output("z", x + cast(transpose(g_.input("y", f16, {n_, b_, m_}), {1, 2, 0}), f32));
   check(g_, {{{2, 17, 33}, {33, 2, 17}}, {{2, 131, 301}, {301, 2, 131}}, {{3, 2, 50}, {50, 3, 2}}});
+}
+
+TEST_P(CpuSchedules, RowsWithGapsBetweenThemAreReadInVectors) {
+  const Value x = g_.input("x", f32, {m_, n_});
+  g_.output("twice", x + x);
+  g_.output("rows", sum(x, 1));
+  g_.output("columns", sum(x, 0));
+
+  // Each of five rows is 0 to 36, and is followed by 37 to 39.
+  std::vector<float> elements(std::size_t{5} * 40);
+  std::ranges::generate(elements, [i = 0]() mutable { return static_cast<float>(i++ % 40); });
+  const Tensor view = Tensor::wrap(device(), f32, {5, 37}, elements.data(), {40, 1});
+  const Tensors results = compile(g_, device()).run({{"x", view}});
+  EXPECT_EQ(results.at("twice").to_vector<float>()[4 * 37 + 36], 72);
+  EXPECT_EQ(results.at("rows").to_vector<float>(), std::vector<float>(5, 666));
+  EXPECT_EQ(results.at("columns").to_vector<float>()[36], 180);
 }
 
 INSTANTIATE_TEST_SUITE_P(Narrower, CpuSchedules, ::testing::Values(1, 2, 4));

@@ -8,7 +8,7 @@
 #include "codegen/emit.h"
 #include "compiler/planner.h"
 #include "fusion/copies.h"
-#include "fusion/partition.h"
+#include "fusion/neighbours.h"
 #include "graph/text.h"
 #include "loops/passes.h"
 #include "loops/text.h"
@@ -22,6 +22,7 @@ plan::Code::Launch launch_of(const loops::Kernel& kernel, const device::Target& 
       .entry = kernel.name,
       .blocks = kernel.blocks,
       .threads = kernel.threads,
+      .cluster = kernel.cluster,
       .shared_bytes = target.dialect == device::Dialect::cuda ? kernel.shared_bytes : 0,
       .buffer_count = static_cast<std::size_t>(
           std::ranges::count(kernel.buffers, loops::Space::global, &loops::Buffer::space))};
@@ -64,7 +65,8 @@ plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
   }
 
   rewritten = fusion::insert_copies(rewritten);
-  const fusion::Partition partition = fusion::partition(rewritten);
+  const fusion::Partition partition =
+      fusion::join_neighbours(rewritten, fusion::partition(rewritten));
 
   Planned planned = make_plan(rewritten, partition, target);
   return {std::move(planned.plan),

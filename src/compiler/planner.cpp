@@ -18,29 +18,29 @@ namespace {
 using graph::NodeId;
 using sym::Expr;
 
-/// Gives the graph's symbols in both formulas plain names, in order of appearance, so that equal
+/// Gives the graph's symbols in the formulas plain names, in order of appearance, so that equal
 /// groups get equal formulas and no user's name goes further. Returns the graph's symbols.
-std::vector<Expr> rename_sizes(schedule::Formula& dense, schedule::Formula& strided,
+std::vector<Expr> rename_sizes(std::span<schedule::Formula> formulas,
                                const std::unordered_map<Expr, Expr>& known) {
   std::vector<Expr> originals;
+  std::vector<Expr> sizes;
   sym::Substitution names;
   const auto rename = [&](const Expr& expr) {
     for (const Expr& symbol : symbols_of(expr)) {
       const auto found = known.find(symbol);
       if (found != known.end() && !names.contains(symbol)) {
         const Expr& like = found->second;
-        dense.sizes.push_back(
-            sym::symbol(braze::format("s{}", originals.size()), like.bounds(), like.divisor()));
-        names[symbol] = dense.sizes.back();
+        sizes.push_back(
+            sym::symbol(braze::format("s{}", sizes.size()), like.bounds(), like.divisor()));
+        names[symbol] = sizes.back();
         originals.push_back(symbol);
       }
     }
     return substitute(expr, names);
   };
 
-  map_expressions(dense, rename);
-  map_expressions(strided, rename);
-  strided.sizes = dense.sizes;
+  std::ranges::for_each(formulas, [&](auto& formula) { map_expressions(formula, rename); });
+  std::ranges::for_each(formulas, [&](auto& formula) { formula.sizes = sizes; });
   return originals;
 }
 
@@ -58,7 +58,7 @@ class Planner {
 
     for (const auto& step : partition_.steps) {
       match(
-          step, [&](const schedule::Group& group) { add_group(group); },
+          step, [&](const fusion::Party& party) { add_party(party); },
           [&](NodeId product) { add_product(product); });
     }
     find_replacements(plan_);
@@ -125,7 +125,7 @@ class Planner {
                  const std::function<std::vector<schedule::Variant>()>& make_variants) {
     const auto [entry, is_new] = kernels_.try_emplace(key, plan_.kernels.size());
     if (is_new) {
-      sizes.push_back(schedule::alignment());
+      sizes.insert(sizes.end(), {schedule::aligned_inputs(), schedule::aligned_outputs()});
       plan::Kernel& kernel = plan_.kernels.emplace_back(plan::Kernel{sizes, {}, checks_indices});
       for (const schedule::Variant& variant : variants_.emplace_back(make_variants())) {
         kernel.variants.push_back({variant.name, variant.condition});
@@ -140,17 +140,23 @@ class Planner {
     return entry->second;
   }
 
-  void add_group(const schedule::Group& group) {
+  /// Reads the caller's tensors as dense, or by their strides.
+  schedule::Inlined inline_group(const schedule::Group& group, bool strided,
+                                 const std::vector<NodeId>& buffers = {}) {
     const auto holds = [&](NodeId id) {
       return partition_.stored[id] &&
              std::ranges::count(group.outputs, id, &schedule::Group::Output::node) == 0;
     };
-    auto [dense, nodes] =
-        inline_group(graph_, group, {holds, [](NodeId) { return std::vector<Expr>(); }});
-    schedule::Formula strided =
-        inline_group(graph_, group, {holds, [&](NodeId id) { return strides_of(id); }}).formula;
+    const auto strides = [&](NodeId id) { return strided ? strides_of(id) : std::vector<Expr>(); };
+    return schedule::inline_group(graph_, group, {holds, strides}, buffers);
+  }
 
-    plan::KernelStep step{.sizes = rename_sizes(dense, strided, symbols_)};
+  /// A step that runs some formulas over these nodes. Its last size says whether they are all
+  /// dense.
+  plan::KernelStep step_for(const std::string& kind, std::span<schedule::Formula> formulas,
+                            const std::vector<NodeId>& nodes,
+                            const std::function<std::vector<schedule::Variant>()>& make_variants) {
+    plan::KernelStep step{.sizes = rename_sizes(formulas, symbols_)};
     std::vector<Expr> are_dense;
     for (const NodeId node : nodes) {
       step.buffers.push_back(buffer_of(node));
@@ -160,7 +166,45 @@ class Planner {
     }
     step.sizes.push_back(all_of(are_dense));
 
+    std::vector<Expr> sizes = formulas[0].sizes;
+    sizes.push_back(schedule::dense_flag());
+    step.kernel = kernel_for(kind + join(formulas, "\n"), sizes, formulas[0].status.has_value(),
+                             make_variants);
+    return step;
+  }
+
+  void add_party(const fusion::Party& party) {
+    if (party.size() > 1) {
+      std::vector<schedule::Formula> formulas;
+      std::vector<NodeId> nodes;
+      for (const schedule::Group& group : party) {
+        schedule::Inlined inlined = inline_group(group, false, nodes);
+        formulas.push_back(std::move(inlined.formula));
+        nodes = std::move(inlined.nodes);
+      }
+      std::ranges::for_each(formulas,
+                            [&](auto& formula) { formula.buffers = formulas.back().buffers; });
+
+      plan::KernelStep step = step_for("party\n", formulas, nodes,
+                                       [&] { return schedule::joint_variants(formulas, target_); });
+      step.replaces = static_cast<int>(party.size());
+      if (!plan_.kernels[step.kernel].variants.empty()) {
+        plan_.steps.emplace_back(std::move(step));
+      }
+    }
+    std::ranges::for_each(party, [&](const schedule::Group& group) { add_group(group); });
+  }
+
+  void add_group(const schedule::Group& group) {
+    const schedule::Inlined dense = inline_group(group, false);
+    const std::vector<NodeId>& nodes = dense.nodes;
+    std::array formulas = {dense.formula, inline_group(group, true).formula};
+    plan::KernelStep step = step_for("group\n", formulas, nodes, [&] {
+      return schedule::variants(formulas[0], formulas[1], target_);
+    });
+
     std::vector<Expr> filled;
+    filled.reserve(group.outputs.size());
     for (const schedule::Group::Output& output : group.outputs) {
       filled.push_back(less(0, product(graph_[output.node].shape)));
     }
@@ -169,14 +213,8 @@ class Planner {
     if (group.outputs.size() == 1 && nodes.size() == 2 && fusion::is_copy(graph_[nodes[0]]) &&
         fusion::source_of(graph_, graph_[nodes[0]].operands[0]) == nodes[1] &&
         plan_.buffers[step.buffers[0]].kind == plan::Buffer::Kind::temporary) {
-      step.can_share = all_of(are_dense);
+      step.can_share = step.sizes.back();
     }
-
-    std::vector<Expr> sizes = dense.sizes;
-    sizes.push_back(schedule::dense_flag());
-    step.kernel =
-        kernel_for(to_string(strided) + to_string(dense), sizes, dense.status.has_value(),
-                   [&, &dense = dense] { return schedule::variants(dense, strided, target_); });
     plan_.steps.emplace_back(std::move(step));
   }
 

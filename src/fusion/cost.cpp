@@ -62,4 +62,8 @@ bool is_worth_repeating(const graph::Node& node, const Cost& cost, int places) {
          (places - 1) * cost.bytes < places * static_cast<int>(size_of(node.type));
 }
 
+bool is_cheap(const Cost& cost) {
+  return cost.operations < costly_operations;
+}
+
 }  // namespace braze::fusion

@@ -24,4 +24,7 @@ bool is_worth_repeating(const graph::Node& node, const Cost& cost, int places);
 /// Whether it only rearranges the elements of one operand, or makes them from nothing.
 bool is_view(const graph::Node& node);
 
+/// Whether it costs less than one division.
+bool is_cheap(const Cost& cost);
+
 }  // namespace braze::fusion

@@ -45,6 +45,8 @@ struct Step {
   std::optional<int> row_place;
   /// Its first reduction, which gives it its domain.
   std::optional<NodeId> reduction;
+  /// The rows of that reduction, or until it has one, of one that its work is waiting for.
+  Pattern rows;
 
   std::vector<std::pair<NodeId, int>> outputs;
   int operands = 0;
@@ -57,11 +59,45 @@ struct Demand {
   std::optional<int> in_memory_by;
 };
 
+/// How many nodes a node looks through for a step that reads what it reads.
+constexpr std::size_t max_relatives = 16;
+
+bool keeps_positions(const graph::Node& node) {
+  return node.as<graph::Pointwise>() != nullptr || node.as<graph::Reshape>() != nullptr;
+}
+
+/// Users before operands, and mostly the graph's own order reversed. But pointwise work that leads
+/// only to outputs comes as late as it can, when the steps that it might join have been made.
+std::vector<NodeId> backward_order(const graph::Graph& graph) {
+  const auto count = static_cast<NodeId>(graph.nodes.size());
+  std::vector<bool> is_tail(count, true);
+  for (NodeId id = count; id-- > 0;) {
+    is_tail[id] =
+        is_tail[id] && (keeps_positions(graph[id]) || graph[id].as<graph::Broadcast>() != nullptr);
+    for (const NodeId operand : graph[id].operands) {
+      is_tail[operand] = is_tail[operand] && is_tail[id];
+    }
+  }
+
+  std::vector<NodeId> follows(count);
+  std::vector<NodeId> order(count);
+  for (NodeId id = 0; id < count; ++id) {
+    order[id] = id;
+    follows[id] = is_tail[id] ? -1 : id;
+    for (const NodeId operand : graph[id].operands) {
+      follows[id] = std::max(follows[id], follows[operand]);
+    }
+  }
+  std::ranges::sort(order, std::greater(), [&](NodeId id) { return std::pair(follows[id], id); });
+  return order;
+}
+
 class Partitioner {
  public:
   explicit Partitioner(const graph::Graph& graph)
       : graph_(graph),
         costs_(estimate_costs(graph)),
+        rows_(find_rows()),
         demands_(graph.nodes.size()),
         stored_(graph.nodes.size()) {}
 
@@ -69,7 +105,7 @@ class Partitioner {
     for (const graph::OutputPort& port : graph_.outputs) {
       require_in_memory(port.node, -1);
     }
-    for (auto id = static_cast<NodeId>(graph_.nodes.size()); id-- > 0;) {
+    for (const NodeId id : backward_order(graph_)) {
       place(id);
     }
 
@@ -78,7 +114,7 @@ class Partitioner {
       if (graph_[step->root].as<graph::Matmul>() != nullptr) {
         result.steps.emplace_back(step->root);
       } else {
-        result.steps.emplace_back(group_of(*step));
+        result.steps.emplace_back(Party{group_of(*step)});
       }
     }
     return result;
@@ -153,6 +189,25 @@ class Partitioner {
                : Pattern();
   }
 
+  /// For each node, the rows of a step in which it would be at home: those that it reduces, or
+  /// those along which a reduction's result is spread to compute it.
+  std::vector<Pattern> find_rows() const {
+    std::vector<Pattern> rows;
+    std::vector<Pattern> spread(graph_.nodes.size());
+    for (NodeId id = 0; id < std::ssize(graph_.nodes); ++id) {
+      const graph::Node& node = graph_[id];
+      for (const NodeId operand : node.operands) {
+        if (node.as<graph::Broadcast>() != nullptr && costs_[operand].follows_reduction) {
+          spread[id] = pattern_of(node.shape, graph_[operand].shape);
+        } else if (keeps_positions(node) && !spread[operand].empty()) {
+          spread[id] = spread[operand];
+        }
+      }
+      rows.push_back(spread[id].empty() ? reduced(id) : spread[id]);
+    }
+    return rows;
+  }
+
   /// Whether each step that wants the node should compute it for itself.
   bool can_inline(NodeId id) {
     const graph::Node& node = graph_[id];
@@ -177,7 +232,8 @@ class Partitioner {
       return false;
     }
     if (places.size() > 1) {
-      return !repeated && is_worth_repeating(node, costs_[id], static_cast<int>(places.size()));
+      return (!repeated || is_cheap(costs_[id])) &&
+             is_worth_repeating(node, costs_[id], static_cast<int>(places.size()));
     }
     const auto* pointwise = node.as<graph::Pointwise>();
     return !repeated || pointwise == nullptr || !info(pointwise->op).costly;
@@ -203,7 +259,19 @@ class Partitioner {
     return admit(id, *first) ? std::optional(*first) : std::nullopt;
   }
 
-  /// A place in a step that goes through one of the node's operands anyway, and runs early enough.
+  /// Nearest first, some tensors from which the node is computed element for element.
+  std::vector<NodeId> relatives_of(NodeId id) const {
+    std::vector<NodeId> found = graph_[id].operands;
+    for (std::size_t i = 0; i < found.size() && found.size() < max_relatives; ++i) {
+      if (keeps_positions(graph_[found[i]])) {
+        std::ranges::copy(graph_[found[i]].operands, std::back_inserter(found));
+      }
+    }
+    std::erase_if(found, [&](NodeId relative) { return costs_[relative].bytes == 0; });
+    return found;
+  }
+
+  /// A place in a step that goes through one of the node's relatives anyway, and runs early enough.
   std::optional<int> beside_siblings(NodeId id) {
     const graph::Node& node = graph_[id];
     const Pattern pattern = reduced(id);
@@ -212,12 +280,14 @@ class Partitioner {
     }
 
     const int needed = earliest_need(id);
-    for (const NodeId operand : node.operands) {
-      const std::vector<int>& places = demands_[operand].places;
+    for (const NodeId relative : relatives_of(id)) {
+      const std::vector<int>& places = demands_[relative].places;
       for (std::size_t i = 0; i < std::min(places.size(), max_uses); ++i) {
         const int place = places[places.size() - 1 - i];
         const bool fits = pattern.empty() || place == step_at(place).element_place;
-        if (fits && places_[place].step > needed) {
+        const Pattern& rows = step_at(place).rows;
+        const bool agrees = rows.empty() || rows_[id].empty() || rows == rows_[id];
+        if (fits && agrees && places_[place].step > needed) {
           const int home = narrow(place, pattern);
           if (admit(id, home)) {
             return home;
@@ -252,6 +322,7 @@ class Partitioner {
     }
     step.row_place = place;
     step.reduction = id;
+    step.rows = pattern;
     return true;
   }
 
@@ -278,8 +349,7 @@ class Partitioner {
     if (node.as<graph::Broadcast>() != nullptr) {
       return narrow(place, pattern_of(node.shape, graph_[node.operands[0]].shape));
     }
-    if (node.as<graph::Pointwise>() != nullptr || node.as<graph::Reshape>() != nullptr ||
-        is_copy(node)) {
+    if (keeps_positions(node) || is_copy(node)) {
       return place;
     }
     return new_place({places_[place].step, places_[place].depth + 1, places_[place].repeated});
@@ -287,6 +357,9 @@ class Partitioner {
 
   void compute_at(NodeId id, int place) {
     const graph::Node& node = graph_[id];
+    if (Step& step = step_at(place); step.rows.empty() && place == step.element_place) {
+      step.rows = rows_[id];
+    }
     step_at(place).operands += is_view(node) ? 0 : static_cast<int>(node.operands.size());
 
     for (const NodeId operand : node.operands) {
@@ -314,6 +387,7 @@ class Partitioner {
 
   const graph::Graph& graph_;
   const std::vector<Cost> costs_;
+  const std::vector<Pattern> rows_;
   std::vector<Demand> demands_;
   std::vector<bool> stored_;
   std::vector<Step> steps_;

@@ -9,9 +9,12 @@
 
 namespace braze::fusion {
 
+/// Groups that do not depend on each other, and that one kernel may be able to serve. Mostly, one.
+using Party = std::vector<schedule::Group>;
+
 struct Partition {
   /// In the order in which they run. A NodeId is a matrix product, whose operands are dense.
-  std::vector<std::variant<schedule::Group, graph::NodeId>> steps;
+  std::vector<std::variant<Party, graph::NodeId>> steps;
 
   /// For each node, whether it lies in memory: an input, a constant, or the result of a step. A
   /// reshape never does; it is its operand's memory.

@@ -292,7 +292,9 @@ class Hoister {
   std::optional<Placed> divide_by_multiplying(const Expr& index) {
     const Expr& dividend = index.operands()[0];
     const Expr& divisor = index.operands()[1];
-    if (kernel_.index_type != i32 || divisor.constant() || !on_host(divisor)) {
+    // A CPU has an instruction for it.
+    const bool is_wide = kernel_.index_type != i32;
+    if ((is_wide && kernel_.threads == 1) || divisor.constant() || !on_host(divisor)) {
       return std::nullopt;
     }
 
@@ -309,9 +311,15 @@ class Hoister {
     // A divisor of 0 gives a multiplier of 1 and so a quotient of 0, just as x / 0 is defined.
     const auto [quotient, is_new] = level->names.try_emplace(dividend / divisor);
     if (is_new) {
-      const Expr multiplier = argument((std::int64_t{1} << 62) / divisor + 1, i64);
-      const Expr symbol = fresh_symbol({0, top.expr.bounds().upper}, 1);
+      const Expr multiplier = argument((std::int64_t{1} << 62) / divisor + (is_wide ? 0 : 1), i64);
+      Expr symbol = fresh_symbol({0, top.expr.bounds().upper}, 1);
       level->statements.push_back({LetQuotient{symbol, top.expr, multiplier}});
+      if (is_wide) {
+        const Expr limit = argument(select(equal(divisor, 0), std::int64_t{1} << 62, divisor), i64);
+        const Expr corrected = symbol + less_equal(limit, top.expr - symbol * limit);
+        symbol = fresh_symbol({0, top.expr.bounds().upper}, 1);
+        level->statements.push_back({LetIndex{symbol, corrected}});
+      }
       quotient->second = {symbol, static_cast<int>(level - levels_.begin())};
     }
 

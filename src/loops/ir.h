@@ -69,6 +69,8 @@ struct Access {
   Expr condition = 1;
   /// Only lanes below this are touched; the others load as zero. It may exceed the lanes.
   std::optional<Expr> count;
+  /// Without it, a load from a global buffer needs only the element's alignment on a GPU too.
+  bool aligned = true;
 };
 
 // What a Let can define.
@@ -152,6 +154,9 @@ struct LetChecked {
 
 /// Names dividend / d, for both in [0, 2^31), as (dividend * multiplier) >> 62, where the host
 /// computes multiplier = 2^62 / d + 1 as a 64-bit size. hoist_indices makes these.
+///
+/// With 64-bit indices the dividend may be up to 2^62. The multiplier is then 2^62 / d, and the
+/// result may be one less than the quotient.
 struct LetQuotient {
   Expr symbol;
   Expr dividend;
@@ -161,6 +166,9 @@ struct LetQuotient {
 struct Store {
   Access access;
   Value value;
+  /// A scalar goes to this place in the shared buffer of every block of the cluster. A barrier of
+  /// the cluster must come before, and another before any block reads it.
+  bool to_cluster = false;
 };
 
 /// A hint that the element will soon be read. The index may lie outside the buffer.
@@ -187,7 +195,10 @@ struct Branch {
 };
 
 /// Waits for every thread of the block, and makes their shared stores visible.
-struct Barrier {};
+struct Barrier {
+  /// For every thread of the cluster instead.
+  bool of_cluster = false;
+};
 
 /// A shared or local buffer exists, uninitialised, from here to the end of the enclosing block.
 struct Allocate {
@@ -223,6 +234,8 @@ struct Kernel {
   /// The grid has one dimension. No blocks means no launch.
   Expr blocks = 1;
   int threads = 1;
+  /// Runs of this many blocks, which divides their number, are on the device at the same time.
+  int cluster = 1;
   /// If not 0, the compiler is to leave registers for this many blocks on one compute unit.
   int resident_blocks = 0;
 

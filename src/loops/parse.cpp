@@ -67,6 +67,8 @@ class Parser {
       kernel_.blocks = expr(host_);
     } else if (lexer_.accept("threads")) {
       kernel_.threads = small_integer();
+    } else if (lexer_.accept("cluster")) {
+      kernel_.cluster = small_integer();
     } else if (lexer_.accept("resident_blocks")) {
       kernel_.resident_blocks = small_integer();
     } else if (lexer_.accept("index_type")) {
@@ -128,7 +130,7 @@ class Parser {
     if (lexer_.accept("store")) {
       Access target = access();
       lexer_.expect("=");
-      return {Store{std::move(target), value()}};
+      return {Store{std::move(target), value(), lexer_.accept("to_cluster")}};
     }
     if (lexer_.accept("prefetch")) {
       const Access wanted = access();
@@ -141,7 +143,7 @@ class Parser {
       return {Branch{expr(indices_), block(), lexer_.accept("else") ? block() : Block()}};
     }
     if (lexer_.accept("barrier")) {
-      return {Barrier{}};
+      return {Barrier{lexer_.accept("of_cluster")}};
     }
     if (lexer_.accept("shared")) {
       return {Allocate{declare_buffer(Space::shared)}};
@@ -267,6 +269,7 @@ class Parser {
     if (lexer_.accept("count")) {
       result.count = expr(indices_);
     }
+    result.aligned = !lexer_.accept("unaligned");
     return result;
   }
 

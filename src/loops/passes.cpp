@@ -16,6 +16,7 @@ Kernel optimize(Kernel kernel) {
 
 bool fits(const Kernel& kernel, const device::Target& target) {
   return kernel.threads <= target.max_block_threads &&
+         kernel.cluster <= target.max_cluster_blocks &&
          kernel.shared_bytes <= target.block_shared_bytes;
 }
 
@@ -26,6 +27,11 @@ void require_fit(const Kernel& kernel, const device::Target& target) {
   if (kernel.threads > target.max_block_threads) {
     fail(ErrorKind::unsupported, "kernel {} has {} threads in a block, and {} allows {}",
          kernel.name, kernel.threads, target.name, target.max_block_threads);
+  }
+
+  if (kernel.cluster > target.max_cluster_blocks) {
+    fail(ErrorKind::unsupported, "kernel {} has {} blocks in a cluster, and {} allows {}",
+         kernel.name, kernel.cluster, target.name, target.max_cluster_blocks);
   }
 
   std::vector<std::string> buffers;

@@ -88,7 +88,8 @@ class Printer {
                         let.multiplier);
         },
         [&](const Store& store) {
-          return format("store {} = {}", text(store.access), name(store.value));
+          return format("store {} = {}{}", text(store.access), name(store.value),
+                        store.to_cluster ? " to_cluster" : "");
         },
         [&](const Prefetch& hint) { return "prefetch " + text(Access{hint.buffer, hint.index}); },
         [&](const Loop& loop) {
@@ -97,7 +98,9 @@ class Printer {
                         loop.unroll == 0 ? "" : format(" unroll {}", loop.unroll));
         },
         [&](const Branch& branch) { return format("if {}", branch.condition); },
-        [&](const Barrier&) { return std::string("barrier"); },
+        [&](const Barrier& barrier) {
+          return std::string(barrier.of_cluster ? "barrier of_cluster" : "barrier");
+        },
         [&](const Allocate& allocate) { return allocation(allocate.buffer); });
   }
 
@@ -132,6 +135,7 @@ class Printer {
     setting("condition", kernel_.condition, usual.condition);
     setting("blocks", kernel_.blocks, usual.blocks);
     setting("threads", kernel_.threads, usual.threads);
+    setting("cluster", kernel_.cluster, usual.cluster);
     setting("resident_blocks", kernel_.resident_blocks, usual.resident_blocks);
     setting("index_type", kernel_.index_type, usual.index_type);
     setting("shared_bytes", kernel_.shared_bytes, usual.shared_bytes);
@@ -183,9 +187,10 @@ class Printer {
   }
 
   std::string text(const Access& access) const {
-    return format("{}[{}]{}{}", exists(access.buffer) ? buffer_names_[access.buffer] : "?",
+    return format("{}[{}]{}{}{}", exists(access.buffer) ? buffer_names_[access.buffer] : "?",
                   access.index, access.condition == 1 ? "" : format(" when {}", access.condition),
-                  access.count ? format(" count {}", *access.count) : "");
+                  access.count ? format(" count {}", *access.count) : "",
+                  access.aligned ? "" : " unaligned");
   }
 
   std::string text(const Definition& definition) const {

@@ -71,6 +71,7 @@ class Verifier {
     require(is_identifier(kernel_.name), "its name is not an identifier");
     require(kernel_.threads >= 1 && kernel_.threads <= max_threads,
             "a block has from 1 to {} threads, not {}", max_threads, kernel_.threads);
+    require(kernel_.cluster >= 1, "a cluster has at least one block");
     require(kernel_.resident_blocks >= 0, "resident_blocks is negative");
     require(is_index_type(kernel_.index_type), "indices are i32 or i64, not {}",
             kernel_.index_type);
@@ -141,7 +142,7 @@ class Verifier {
           define(let.symbol, varies);
         },
         [&](const LetQuotient& let) { define(let.symbol, varies); },
-        [&](const Store& store) { check_access(store.access, store.value.type); },
+        [&](const Store& store) { check_store(store); },
         [&](const Loop& loop) { check_loop(loop, varies, divergent); },
         [&](const Branch& branch) {
           check_condition(branch.condition);
@@ -179,6 +180,16 @@ class Verifier {
     require(buffer.element == type.element, "{} holds {}, not {}", buffer.name, buffer.element,
             type.element);
     check_condition(access.condition);
+    require(access.aligned || buffer.space == Space::global,
+            "only a global buffer can be unaligned");
+  }
+
+  void check_store(const Store& store) const {
+    check_access(store.access, store.value.type);
+    require(store.access.aligned, "a store cannot be unaligned");
+    const bool is_shared = kernel_.buffers[store.access.buffer].space == Space::shared;
+    require(!store.to_cluster || (is_shared && store.value.type.lanes == 1 && !store.access.count),
+            "only a scalar in a shared buffer can go to the cluster");
   }
 
   void check_let(const Let& let) {

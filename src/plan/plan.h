@@ -46,10 +46,11 @@ struct Variant {
 
 /// What any number of equal steps run.
 struct Kernel {
-  /// What its conditions and launches are expressed in. A step gives a value to each but the last,
-  /// which is the greatest power of two, up to 16, that divides the address of each of its buffers.
+  /// What its conditions and launches are expressed in. A step gives a value to all but the last
+  /// two, which say whether the caller's inputs among its buffers, and the caller's outputs, all
+  /// lie at multiples of 16 bytes. Other buffers always do.
   std::vector<Expr> sizes;
-  /// Best first. The last always holds.
+  /// Best first. The last always holds, unless its steps replace others.
   std::vector<Variant> variants;
   /// Whether it takes, after the step's buffers, three i64 that are 0 unless an index is out of
   /// range. Then they are 1, the index and the size that it had to stay below.
@@ -66,6 +67,9 @@ struct KernelStep {
   Expr can_share = 0;
   /// Positions in `buffers` of one that is written and one that is read, which can be one.
   std::vector<std::pair<int, int>> overwritable = {};
+  /// If not 0, the step is a shortcut. Where a variant holds, it does the work of this many steps
+  /// that follow it, and elsewhere it is left out.
+  int replaces = 0;
 };
 
 /// A library's product, as device::Matmul describes it.
@@ -91,6 +95,7 @@ struct Code {
     std::string entry;
     Expr blocks;
     int threads;
+    int cluster;
     std::int64_t shared_bytes;
     /// Its arguments: this many of the step's buffers followed by the scratch, and then the sizes.
     std::size_t buffer_count;

@@ -64,6 +64,10 @@ void Executable::record_numbers() {
         [&](const plan::KernelStep& kernel) {
           record({kernel.needed, kernel.can_share});
           record(kernel.sizes);
+          if (Variant* last = kernels_[kernel.kernel].variants.back().get();
+              kernel.replaces == 0 && std::ranges::count(general_, last) == 0) {
+            general_.push_back(last);
+          }
         },
         [&](const plan::MatmulStep& product) {
           record({product.batch, product.m, product.n, product.k});

@@ -70,6 +70,8 @@ class Executable : public std::enable_shared_from_this<Executable> {
   sym::Tape numbers_;
 
   std::vector<Kernel> kernels_;
+  /// Those that no call can do without: the last of each kernel that is no shortcut.
+  std::vector<Variant*> general_;
   std::vector<Step> steps_;
   /// For each buffer: null unless it is a constant that some step reads as it is.
   std::vector<std::shared_ptr<device::Buffer>> constants_;

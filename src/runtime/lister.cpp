@@ -58,16 +58,19 @@ void Executable::Lister::add_task(std::size_t step, const plan::KernelStep& kern
     return;
   }
 
-  Task task{.step = step, .kernel = &executable_.kernels_[kernel.kernel]};
-  int alignment = full_alignment;
+  Task task{.step = step,
+            .kernel = &executable_.kernels_[kernel.kernel],
+            .replaces = static_cast<std::size_t>(kernel.replaces)};
   for (const plan::BufferId id : kernel.buffers) {
-    const plan::Buffer& buffer = plan_.buffers[task.buffers.emplace_back(shared_[id])];
-    if (buffer.kind == Kind::input || buffer.kind == Kind::output) {
-      alignment = std::min(alignment, alignments_[locate(shared_[id]).base]);
-    }
+    task.buffers.push_back(shared_[id]);
   }
   task.sizes.assign(numbers.begin() + 2, numbers.begin() + 2 + std::ssize(kernel.sizes));
-  task.sizes.push_back(alignment);
+  for (const Kind kind : {Kind::input, Kind::output}) {
+    const auto is_fine = [&](plan::BufferId id) {
+      return plan_.buffers[id].kind != kind || alignments_[locate(id).base] == full_alignment;
+    };
+    task.sizes.push_back(std::ranges::all_of(task.buffers, is_fine) ? 1 : 0);
+  }
 
   std::vector<std::int64_t> holds(task.kernel->variants.size());
   task.kernel->conditions.evaluate(task.sizes, holds);
@@ -86,58 +89,66 @@ void Executable::Lister::add_task(std::size_t step, const plan::MatmulStep& prod
 }
 
 void Executable::Lister::choose_variants(Variants policy) {
-  const bool may_stand_in = policy == Variants::background;
-  for (bool has_waited = false;; has_waited = true) {
-    std::vector<Variant*> missing;
-    const auto need = [&](Variant* variant) {
-      if (variant != nullptr && std::ranges::count(missing, variant) == 0) {
-        missing.push_back(variant);
-      }
-    };
+  // With each kernel's general variant at hand, no later call has to wait.
+  std::vector<Variant*> missing;
+  if (policy == Variants::background) {
+    std::ranges::copy_if(
+        executable_.general_, std::back_inserter(missing),
+        [](const Variant* variant) { return variant->state() != Variant::State::ready; });
+  }
 
-    // A call that has waited at all gets the best there is.
-    for (Task& task : tasks_) {
-      if (task.kernel != nullptr) {
-        need(choose(task, may_stand_in && !has_waited));
-      }
-    }
-    // With each kernel's most general variant at hand, no later call has to wait.
-    for (const Kernel& kernel : executable_.kernels_) {
-      if (may_stand_in && kernel.variants.back()->state() != Variant::State::ready) {
-        need(has_waited ? nullptr : kernel.variants.back().get());
-      }
-    }
-
-    if (missing.empty()) {
-      return;
-    }
-    if (!has_waited) {
-      jit::counters().compile_waits.add();
-    }
-    list_.is_provisional = false;
+  // A call that waits at all gets the best there is.
+  std::vector<Variant*> wanted = try_to_choose(policy == Variants::background && missing.empty());
+  missing.insert(missing.begin(), wanted.begin(), wanted.end());
+  if (!missing.empty()) {
+    jit::counters().compile_waits.add();
+  }
+  for (; !missing.empty(); missing = try_to_choose(false)) {
     build_all(missing);
   }
+  std::erase_if(tasks_, [](const Task& task) { return task.is_left_out; });
 }
 
-Variant* Executable::Lister::choose(Task& task, bool may_stand_in) {
+std::vector<Variant*> Executable::Lister::try_to_choose(bool may_stand_in) {
+  list_.is_provisional = false;
+  std::vector<Variant*> missing;
+  std::size_t next_step = 0;
+  for (Task& task : tasks_) {
+    task.is_left_out = task.step < next_step;
+    if (task.is_left_out || task.kernel == nullptr) {
+      continue;
+    }
+
+    choose(task, may_stand_in);
+    task.is_left_out = task.chosen == nullptr;
+    if (task.chosen != nullptr) {
+      next_step = task.step + 1 + task.replaces;
+      if (task.chosen->state() != Variant::State::ready &&
+          std::ranges::count(missing, task.chosen) == 0) {
+        missing.push_back(task.chosen);
+      }
+    }
+  }
+  return missing;
+}
+
+/// Only a shortcut may end up with no variant.
+void Executable::Lister::choose(Task& task, bool may_stand_in) {
   using enum Variant::State;
-  const auto best =
-      std::ranges::find_if(task.candidates, [](auto* v) { return v->state() != unfit; });
-  if (best == task.candidates.end()) {
+  std::erase_if(task.candidates, [](const Variant* variant) { return variant->state() == unfit; });
+  if (task.candidates.empty() && task.replaces == 0) {
     fail(ErrorKind::unsupported, "a kernel needs more than {} has",
          executable_.context_.device().name());
   }
 
-  const auto at_hand = std::ranges::find(best, task.candidates.end(), ready, &Variant::state);
-  if (at_hand != best) {
-    if (at_hand == task.candidates.end() || !may_stand_in || (*best)->state() == failed) {
-      return *best;
-    }
-    (*best)->request(jit::Priority::background);
+  Variant* const best = task.candidates.empty() ? nullptr : task.candidates[0];
+  task.chosen = best;
+  if (best != nullptr && may_stand_in && best->state() != ready && best->state() != failed) {
+    best->request(jit::Priority::background);
     list_.is_provisional = true;
+    const auto at_hand = std::ranges::find(task.candidates, ready, &Variant::state);
+    task.chosen = at_hand != task.candidates.end() ? *at_hand : nullptr;
   }
-  task.chosen = *at_hand;
-  return nullptr;
 }
 
 void Executable::Lister::list_commands() {
@@ -209,6 +220,7 @@ void Executable::Lister::list_launches(const Task& task, std::vector<Location> b
                         .function = variant.functions[i].get(),
                         .shape = {.grid = {*number++, 1, 1},
                                   .block = {code.threads, 1, 1},
+                                  .cluster = {code.cluster, 1, 1},
                                   .shared_bytes = code.shared_bytes},
                         .buffers = {buffers.begin(), buffers.begin() + static_cast<std::ptrdiff_t>(
                                                                            code.buffer_count)}};

@@ -24,6 +24,9 @@ class Executable::Lister {
     std::vector<std::int64_t> sizes;
     std::vector<Variant*> candidates;
     Variant* chosen = nullptr;
+    /// As in plan::KernelStep.
+    std::size_t replaces = 0;
+    bool is_left_out = false;
   };
 
   std::span<const std::int64_t> numbers_of(std::size_t step) const;
@@ -31,8 +34,9 @@ class Executable::Lister {
   void add_task(std::size_t step, const plan::MatmulStep& product);
 
   void choose_variants(Variants policy);
-  /// Returns the variant to wait for if it cannot choose yet.
-  Variant* choose(Task& task, bool may_stand_in);
+  /// Returns the variants that the choice is waiting for.
+  std::vector<Variant*> try_to_choose(bool may_stand_in);
+  void choose(Task& task, bool may_stand_in);
 
   void list_outputs();
   void list_commands();

@@ -19,12 +19,13 @@ Tiling shaped(Tiling tiling, int across, int team, int unroll) {
   tiling.threads = block_threads;
   tiling.team = team == 1 ? Team{} : Team{team, across};
   tiling.unroll = unroll;
+  tiling.resident_blocks = 4;
   return tiling;
 }
 
 void offer_split(Offers& offers, const std::string& name, const SharedTable& table,
                  const Tiling& tiling) {
-  const int blocks = resident_blocks(tiling, offers.target());
+  const int blocks = offers.target().compute_units * tiling.resident_blocks;
   const Expr tiles = tiling.tiles(*table);
   const Expr few = less_equal(tiles, blocks / 2);
   const Expr is_long = less(least_split_steps * tiling.step(), table->columns);
@@ -39,7 +40,17 @@ void offer_width(Offers& offers, const std::string& name, const SharedTable& tab
   offers.whole_rows(name + " short", table, where(alone, less_equal(table->columns, 4 * unroll)),
                     Kept::nothing);
 
-  const Expr is_narrow = less_equal(table->rows, 2 * narrow * base.lanes.count);
+  // A small table is done soonest by one kernel whose blocks are tall and slim.
+  const Tiling slim = shaped(filled, 2, block_threads / 2, 8);
+  const Expr is_small = both(less_equal(table->columns, 2 * slim.step()),
+                             less_equal(slim.tiles(*table), 2 * offers.target().compute_units));
+  offers.whole_rows(name + " slim", table, where(slim, is_small), Kept::nothing);
+
+  const Expr is_narrow = less_equal(table->rows, narrow * base.lanes.count);
+  offer_split(
+      offers, name, table,
+      where(shaped(filled, 2 * narrow, block_threads / narrow / 2, unroll),
+            both(negation(is_narrow), less_equal(table->rows, 2 * narrow * base.lanes.count))));
   offer_split(offers, name, table,
               where(shaped(filled, narrow, block_threads / narrow, unroll), is_narrow));
   const Tiling across = shaped(filled, wide, block_threads / wide, unroll);
@@ -64,7 +75,7 @@ void offer_columns(Offers& offers, const Formula& dense, const Formula& strided)
     }
   }
 
-  const SharedTable any = share(by_reduction(strided));
+  const SharedTable any = share(merge_passes(by_reduction(strided)));
   const Tiling general = shaped({.lanes = {row_index()}, .wide_sums = offers.target().has_f64},
                                 wide, block_threads / wide, 4);
   offer_split(offers, "general", any, general);

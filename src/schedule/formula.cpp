@@ -99,6 +99,11 @@ void map_expressions(Formula& formula, const std::function<Expr(const Expr&)>& r
   std::ranges::for_each(formula.spans, update);
 }
 
+bool has_narrow_results(const Formula& formula) {
+  return std::ranges::all_of(
+      formula.writes, [&](const Write& write) { return is_half(formula.buffers[write.buffer]); });
+}
+
 std::vector<Expr> expressions_of(const Term& term) {
   std::vector<Expr> found;
   visit_expressions(term, [&](const Expr& expr) { found.push_back(expr); });

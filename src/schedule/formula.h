@@ -128,6 +128,9 @@ class TermTable {
 /// Replaces each expression in the formula's terms, writes, extents and spans.
 void map_expressions(Formula& formula, const std::function<Expr(const Expr&)>& replace);
 
+/// Whether all that it writes is a 16-bit float.
+bool has_narrow_results(const Formula& formula);
+
 /// The expressions in one term.
 std::vector<Expr> expressions_of(const Term& term);
 

@@ -37,7 +37,8 @@ class Inliner {
   Inliner(const graph::Graph& graph, const Group& group, const Memory& memory)
       : graph_(graph), group_(group), memory_(memory) {}
 
-  Inlined run() && {
+  Inlined run(const std::vector<NodeId>& nodes) && {
+    std::ranges::for_each(nodes, [&](NodeId node) { buffer_of(node); });
     element_.shape = group_.domain;
     Position row = element_;
     for (int axis = 0; axis < group_.domain.size(); ++axis) {
@@ -281,8 +282,9 @@ class Inliner {
 
 }  // namespace
 
-Inlined inline_group(const graph::Graph& graph, const Group& group, const Memory& memory) {
-  return Inliner(graph, group, memory).run();
+Inlined inline_group(const graph::Graph& graph, const Group& group, const Memory& memory,
+                     const std::vector<NodeId>& nodes) {
+  return Inliner(graph, group, memory).run(nodes);
 }
 
 }  // namespace braze::schedule

@@ -39,7 +39,8 @@ struct Inlined {
   std::vector<graph::NodeId> nodes;
 };
 
-/// Writes out each output as a function of what is in memory.
-Inlined inline_group(const graph::Graph& graph, const Group& group, const Memory& memory);
+/// Writes out each output as a function of what is in memory. The buffers start with `nodes`.
+Inlined inline_group(const graph::Graph& graph, const Group& group, const Memory& memory,
+                     const std::vector<graph::NodeId>& nodes);
 
 }  // namespace braze::schedule

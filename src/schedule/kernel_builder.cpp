@@ -4,7 +4,14 @@
 #include <numeric>
 #include <utility>
 
+#include "loops/walk.h"
+
 namespace braze::schedule {
+
+KernelBuilder::KernelBuilder(loops::Kernel kernel) : kernel_(std::move(kernel)) {
+  // No statement defines more than one value or symbol.
+  for_each_statement(kernel_.body, [&](const loops::Statement&) { symbols_ = ++values_; });
+}
 
 Value KernelBuilder::let(loops::Type type, loops::Definition definition) {
   const Value value{values_++, type};
@@ -131,6 +138,16 @@ void KernelBuilder::barrier() {
   kernel_.body.push_back({loops::Barrier{}});
 }
 
+void KernelBuilder::exchange(const std::function<void()>& post) {
+  kernel_.body.push_back({loops::Barrier{.of_cluster = true}});
+  post();
+  kernel_.body.push_back({loops::Barrier{.of_cluster = true}});
+}
+
+void KernelBuilder::store_to_cluster(loops::Access access, Value value) {
+  kernel_.body.push_back({loops::Store{std::move(access), value, true}});
+}
+
 void KernelBuilder::loop(const Expr& begin, const Expr& end, const Expr& step,
                          const std::function<void(const Expr&)>& body, int unroll) {
   const Expr variable = new_symbol("$k", sym::non_negative);
@@ -140,9 +157,14 @@ void KernelBuilder::loop(const Expr& begin, const Expr& end, const Expr& step,
 
 void KernelBuilder::when(const Expr& condition, const std::function<void()>& body) {
   if (condition != 0) {
-    loops::Block block = nested(body);
-    kernel_.body.push_back({loops::Branch{condition, std::move(block), {}}});
+    branch(condition, body, [] {});
   }
+}
+
+void KernelBuilder::branch(const Expr& condition, const std::function<void()>& then,
+                           const std::function<void()>& otherwise) {
+  loops::Branch branch{condition, nested(then), nested(otherwise)};
+  kernel_.body.push_back({std::move(branch)});
 }
 
 }  // namespace braze::schedule

@@ -14,8 +14,8 @@ using sym::Expr;
 
 class KernelBuilder {
  public:
-  /// `kernel` has its name, global buffers, sizes and launch, but no body.
-  explicit KernelBuilder(loops::Kernel kernel) : kernel_(std::move(kernel)) {}
+  /// `kernel` has its name, global buffers, sizes and launch. Any body came from another builder.
+  explicit KernelBuilder(loops::Kernel kernel);
 
   const loops::Kernel& kernel() const { return kernel_; }
   loops::Kernel finish() && { return std::move(kernel_); }
@@ -47,10 +47,15 @@ class KernelBuilder {
   loops::BufferId allocate(const std::string& name, loops::Space space, DType type,
                            const Expr& extent);
   void barrier();
+  /// Between two barriers of the cluster, runs `post`, which may call store_to_cluster.
+  void exchange(const std::function<void()>& post);
+  void store_to_cluster(loops::Access access, Value value);
 
   void loop(const Expr& begin, const Expr& end, const Expr& step,
             const std::function<void(const Expr&)>& body, int unroll = 1);
   void when(const Expr& condition, const std::function<void()>& body);
+  void branch(const Expr& condition, const std::function<void()>& then,
+              const std::function<void()>& otherwise);
 
  private:
   Value let(loops::Type type, loops::Definition definition);

@@ -69,6 +69,7 @@ std::optional<Lanes::Step> Lanes::analyse_polynomial(const Expr& index) const {
       changes = changes || step->size != 0;
       total.size = total.size + step->size * term.without(i).expr();
       total.needs = both(total.needs, step->needs);
+      total.unbroken = both(total.unbroken, step->unbroken);
     }
   }
   return total;
@@ -88,7 +89,10 @@ std::optional<Lanes::Step> Lanes::analyse(const Expr& index) const {
     const Expr slack = operands[1] - operands[0];
     const std::optional<Step> step = analyse(slack);
     if (step && (step->size == 1 || step->size == -1)) {
-      return Step{0, both(step->needs, aligned(step->size == 1 ? slack : slack + 1))};
+      const Expr rising = step->size == 1 ? slack : -slack - 1;
+      return Step{0, both(step->needs, aligned(rising)),
+                  both(step->unbroken,
+                       sym::any_of({less_equal(0, rising), less_equal(rising + count, 0)}))};
     }
   }
   if ((index.kind() == sym::Kind::floor_div || index.kind() == sym::Kind::mod) &&
@@ -97,7 +101,8 @@ std::optional<Lanes::Step> Lanes::analyse(const Expr& index) const {
     const std::optional<Step> step = analyse(operands[0]);
     if (step && step->size == 1) {
       return Step{index.kind() == sym::Kind::mod ? 1 : 0,
-                  sym::all_of({step->needs, aligned(operands[0]), aligned(operands[1])})};
+                  sym::all_of({step->needs, aligned(operands[0]), aligned(operands[1])}),
+                  both(step->unbroken, less_equal(operands[0] % operands[1] + count, operands[1]))};
     }
   }
 
@@ -108,12 +113,17 @@ std::optional<Lanes::Step> Lanes::analyse(const Expr& index) const {
       return std::nullopt;
     }
     same.needs = both(same.needs, step->needs);
+    same.unbroken = both(same.unbroken, step->unbroken);
   }
   return same;
 }
 
 std::optional<Lanes::Step> Lanes::step_of(const Expr& index) const {
-  return analyse(substitute(index, {{along, along - shift}}));
+  std::optional<Step> step = analyse(substitute(index, {{along, along - shift}}));
+  if (step && is_unbroken) {
+    step->needs = 1;
+  }
+  return step;
 }
 
 Expr Lanes::uniform(const Expr& index) const {
@@ -121,13 +131,30 @@ Expr Lanes::uniform(const Expr& index) const {
   return step && step->size == 0 ? step->needs : 0;
 }
 
+Expr Lanes::consecutive(const Expr& index) const {
+  const std::optional<Step> step = step_of(index);
+  return step && step->size == 1 ? step->needs : 0;
+}
+
 Expr Lanes::contiguous(const Expr& offset) const {
-  const std::optional<Step> step = step_of(offset);
-  if (!step || step->size != 1) {
-    return 0;
+  const Expr needs = consecutive(offset);
+  if (needs == 0 || !aligned_access) {
+    return needs;
   }
-  return aligned_access ? both(step->needs, aligned(substitute(offset, {{along, along - shift}})))
-                        : step->needs;
+  return both(needs, aligned(substitute(offset, {{along, along - shift}})));
+}
+
+Expr Lanes::unbroken(const Table& table) const {
+  std::vector<Expr> conditions;
+  for (const Term& term : table.formula.terms) {
+    for (const Expr& index : expressions_of(term)) {
+      const std::optional<Step> step = step_of(index);
+      if (step && step->needs != 1) {
+        conditions.push_back(step->unbroken);
+      }
+    }
+  }
+  return all_of(conditions);
 }
 
 Expr Lanes::best_case(const Table& table) const {

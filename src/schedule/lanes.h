@@ -18,12 +18,19 @@ struct Lanes {
   Expr shift = 0;
   /// Whether a vector can only be loaded or stored at a multiple of the count.
   bool aligned_access = true;
+  /// Whether the buffers that are read start at such a multiple.
+  bool aligned_inputs = true;
+  /// Whether unbroken() is known to hold for this vector, whatever the sizes.
+  bool is_unbroken = false;
 
   struct Step {
     /// What each lane adds to the one before.
     Expr size;
     /// The condition on sizes under which that is so.
     Expr needs = 1;
+    /// A condition on the first lane's indices that is enough instead: that the vector does not
+    /// straddle the end of an axis or of a concatenation's part.
+    Expr unbroken = 1;
   };
 
   /// Nothing if the index does not change evenly. Checked indices are taken not to change.
@@ -31,11 +38,16 @@ struct Lanes {
 
   /// The condition on sizes under which the index is the same in every lane.
   Expr uniform(const Expr& index) const;
-  /// The condition on sizes under which one access serves all lanes at this offset.
+  /// The condition on sizes under which it rises by one from lane to lane.
+  Expr consecutive(const Expr& index) const;
+  /// The condition on sizes under which one aligned access serves all lanes at this offset.
   Expr contiguous(const Expr& offset) const;
 
   /// The condition under which every index in the table that can be uniform or contiguous is.
   Expr best_case(const Table& table) const;
+
+  /// For lanes with no shift: Step::unbroken, of every index in the table.
+  Expr unbroken(const Table& table) const;
 
  private:
   Expr aligned(const Expr& index) const;

@@ -19,6 +19,15 @@ void Accumulator::add(State state) {
   set(merge(builder_, summary_, partial().state, state));
 }
 
+void Accumulator::add_if(Value condition, State state) {
+  const std::vector<Scalar> empty = empty_summary(summary_, type_);
+  for (std::size_t i = 0; i < state.size(); ++i) {
+    state[i] = builder_.apply(
+        ScalarOp::select, {condition, builder_.cast(state[i], type_), builder_.literal(empty[i])});
+  }
+  add(std::move(state));
+}
+
 Partial Accumulator::partial() const {
   Partial partial{summary_};
   for (const loops::BufferId part : parts_) {

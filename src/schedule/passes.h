@@ -41,6 +41,7 @@ class Accumulator {
   Accumulator(KernelBuilder& builder, Summary summary, DType type, int lanes);
 
   void add(State state);
+  void add_if(Value condition, State state);
   Partial partial() const;
   /// The parts of its state.
   std::size_t size() const { return parts_.size(); }

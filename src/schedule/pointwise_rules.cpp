@@ -1,41 +1,127 @@
-// Groups with no reduction, on a GPU: the whole domain is one row, cut into a piece for each block.
+// Groups with no reduction, on a GPU. The whole domain is one row, cut into a piece for each block,
+// unless something is read transposed.
+#include <algorithm>
+
 #include "schedule/rules.h"
 
 namespace braze::schedule {
 namespace {
 
-/// 128 threads with one 16-byte access each is what nvFuser settled on. A second access keeps
-/// enough bytes in flight for a kernel that reads a single tensor.
-constexpr int block_threads = 128;
-constexpr int vectors_per_thread = 2;
+/// One 16-byte access a thread is enough for a full unit to keep memory busy.
+constexpr int block_threads = 256;
 
 /// Without vectors, it takes more accesses to do the same.
 constexpr int elements_per_thread = 8;
 
-Tiling in_blocks(Tiling tiling, int unroll) {
-  tiling.threads = block_threads;
-  tiling.team = {block_threads};
+/// A side of a transposed square is a 128-byte line of 16-bit elements.
+constexpr int square_side = 64;
+constexpr int square_threads = 512;
+/// A narrower tensor would leave most of each square empty. The cache turns it well enough.
+constexpr int least_turned_side = 12;
+
+Tiling in_blocks(Tiling tiling, int unroll, int threads = block_threads) {
+  tiling.threads = threads;
+  tiling.team = {threads};
   tiling.unroll = unroll;
   return tiling;
+}
+
+Lanes widest_lanes(const Table& table, const device::Target& target) {
+  return {column_index(), natural_lanes(table, column_index(), target.vector_bytes)};
+}
+
+/// The table whose rows end with the axis along which the most reads run, if any does.
+SharedTable turned_table(const Formula& formula) {
+  SharedTable best;
+  std::size_t most = 0;
+  for (std::size_t row_axes = 1; row_axes < formula.axes.size(); ++row_axes) {
+    const auto runs_down = [&](const Term& term) {
+      const auto* read = term.as<Read>();
+      return read != nullptr &&
+             Lanes{formula.axes[row_axes - 1].index, 2}.consecutive(read->offset) != 0 &&
+             mentions(read->offset, formula.axes.back().index);
+    };
+    if (std::ranges::any_of(formula.terms, runs_down)) {
+      const SharedTable table = share(by_position(formula, row_axes));
+      if (const std::size_t count = reads_down_rows(*table).size(); count > most) {
+        most = count;
+        best = table;
+      }
+    }
+  }
+  return best;
+}
+
+void offer_turned(Offers& offers, const SharedTable& table) {
+  const Lanes along = widest_lanes(*table, offers.target());
+  const Lanes down{row_index(), along.count};
+
+  std::vector<Expr> is_wide = {less_equal(least_turned_side, table->columns),
+                               less_equal(least_turned_side, table->rows)};
+  std::vector<Expr> is_whole = {along.best_case(*table), divisible(table->columns, along.count),
+                                divisible(table->rows, along.count)};
+  for (const TermId id : reads_down_rows(*table)) {
+    const Expr& offset = table->formula[id].as<Read>()->offset;
+    is_whole.push_back(down.contiguous(offset));
+    if (const auto step = along.step_of(offset)) {
+      is_wide.push_back(less_equal(least_turned_side, step->size));
+    }
+  }
+
+  for (const Tiling& tiling :
+       {where(tuned(*table, along), all_of(is_whole)), tuned(*table, {column_index()})}) {
+    offers.add("squares", table,
+               in_blocks(where(tiling, all_of(is_wide)), 1,
+                         std::min(square_threads, offers.target().max_block_threads)),
+               [](const Table& table, const Tiling& tiling, const auto&) {
+                 return turned_tiles(table, tiling, square_side);
+               });
+  }
 }
 
 }  // namespace
 
 void offer_pointwise(Offers& offers, const Formula& dense, const Formula& strided) {
-  const SharedTable flat = share(by_position(dense, 0));
-  const Lanes lanes{column_index(),
-                    natural_lanes(*flat, column_index(), offers.target().vector_bytes)};
-  const Tiling vectors = in_blocks(tuned(*flat, lanes), vectors_per_thread);
-
-  const Expr best_case = lanes.best_case(*flat);
-  offers.row_pieces("vectors", flat, where(vectors, best_case), 1);
-  if (best_case != 1) {
-    offers.row_pieces("some vectors", flat, in_blocks(vectors, 1), 1);
+  if (const SharedTable turned = turned_table(dense)) {
+    offer_turned(offers, turned);
   }
-  offers.row_pieces("unaligned", flat,
+
+  const device::Target& target = offers.target();
+  const SharedTable flat = share(by_position(dense, 0));
+  Lanes lanes = widest_lanes(*flat, target);
+  const Expr best_case = lanes.best_case(*flat);
+  const Tiling vectors = where(tuned(*flat, lanes), best_case);
+
+  offers.row_pieces("vectors", flat, in_blocks(vectors, 1), 1);
+
+  lanes.aligned_inputs = false;
+  Tiling uneven = in_blocks(tuned(*flat, lanes), 2, block_threads / 2);
+  uneven.finds_breaks = best_case != 1;
+  if (uneven.finds_breaks) {
+    Tiling aligned = where(uneven, equal(aligned_inputs(), 1));
+    aligned.lanes.aligned_inputs = true;
+    offers.row_pieces("broken vectors", flat, aligned, 1);
+  }
+  offers.row_pieces("shifted vectors", flat, uneven, 1);
+
+  offers.row_pieces("elements", flat,
                     in_blocks(tuned(*flat, {column_index()}), elements_per_thread), 1);
   offers.row_pieces("general", share(by_position(strided, 0)),
                     in_blocks({}, elements_per_thread / 2), 1);
+}
+
+Variant side_by_side_variant(const std::vector<Formula>& dense, const device::Target& target) {
+  auto tables = std::make_shared<std::vector<Table>>();
+  std::vector<Tiling> tilings;
+  Expr condition = 1;
+  for (const Formula& formula : dense) {
+    const Table& flat = tables->emplace_back(by_position(formula, 0));
+    const Lanes lanes = widest_lanes(flat, target);
+    tilings.push_back(in_blocks(tuned(flat, lanes), 1));
+    condition = sym::all_of({condition, tilings.back().condition, lanes.best_case(flat)});
+  }
+  tilings[0].condition = condition;
+  return {"side by side", condition, [=] { return side_by_side(*tables, tilings, target); }};
 }
 
 }  // namespace braze::schedule

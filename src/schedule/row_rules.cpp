@@ -1,9 +1,11 @@
 // Reductions along the innermost axis, on a GPU.
 //
-// A row that fits in a block's registers is read once and stays there. A longer one is read in each
-// pass, mostly from the cache, and few long rows are split among blocks.
+// Wherever it can, a row is read once and stays on the chip: in a team's registers, or in the
+// shared memory of a cluster. A longer one is read in each pass, and few long rows are split among
+// blocks.
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "schedule/merge_passes.h"
 #include "schedule/rules.h"
@@ -21,22 +23,24 @@ struct Shape {
 
 /// For rows that stay in registers, by length. Four 16-byte loads a thread keep memory busy at half
 /// occupancy, and with 16-bit elements fill 32 registers. The shapes with three halve the waste.
-constexpr std::array<Shape, 14> resident_shapes = {{
-    {4, 2},
-    {8, 2},
-    {16, 2},
-    {16, 4},
-    {32, 3},
-    {32, 4},
-    {64, 3},
-    {64, 4},
-    {128, 3},
-    {128, 4},
-    {256, 3},
-    {256, 4},
-    {512, 3},
-    {512, 4},
-}};
+constexpr auto narrow_shapes =
+    std::to_array<Shape>({{1, 1}, {1, 2}, {2, 2}, {4, 2}, {8, 2}, {16, 2}});
+constexpr auto resident_shapes = std::to_array<Shape>(
+    {{16, 4}, {32, 3}, {32, 4}, {64, 3}, {64, 4}, {128, 3}, {128, 4}, {256, 3}, {256, 4}});
+
+/// With few rows, what counts is how long one takes, so it gets as many threads as it can use.
+constexpr auto quick_shapes =
+    std::to_array<Shape>({{128, 1}, {256, 1}, {512, 1}, {512, 2}, {512, 4}});
+
+/// For short rows in a small table, an element at a time.
+constexpr auto small_shapes = std::to_array<Shape>({{8, 8}, {32, 8}});
+constexpr int small_table = 1 << 20;
+
+/// For short rows that go through shared memory, and what a block may have there.
+constexpr auto staged_shapes =
+    std::to_array<Shape>({{1, 2}, {1, 4}, {1, 8}, {1, 12}, {2, 8}, {2, 12}, {4, 8}, {4, 12}});
+constexpr int staged_threads = 128;
+constexpr int staged_block_bytes = 16 << 10;
 
 constexpr Shape streaming_shape = {256, 4};
 
@@ -46,24 +50,20 @@ constexpr int tiny_row = 8;
 /// Splitting costs two more launches a pass, about as long as a block takes over this many steps.
 constexpr int least_split_steps = 8;
 
-Tiling shaped(Tiling tiling, Shape shape) {
-  tiling.threads = std::max(shape.team, least_block_threads);
+Tiling shaped(Tiling tiling, Shape shape, int least_threads = least_block_threads) {
+  tiling.threads = std::max(shape.team, least_threads);
   tiling.team = {shape.team};
   tiling.unroll = shape.unroll;
   return tiling;
 }
 
-void offer_resident(Offers& offers, const std::string& name, const SharedTable& table,
-                    const Tiling& base) {
-  for (const Shape shape : resident_shapes) {
-    const Tiling tiling = shaped(base, shape);
-    const int lanes = tiling.lanes.count;
-    const Expr fits = less(table->columns, (tiling.step() + 1) * lanes);
-    offers.whole_rows(name, table, where(tiling, fits), Kept::registers);
-    if (fits == 1) {
-      return;
-    }
-  }
+/// Whether a row has no more whole vectors than this.
+Expr has_at_most(const Table& table, const Tiling& tiling, std::int64_t vectors) {
+  return less(table.columns, (vectors + 1) * tiling.lanes.count);
+}
+
+Tiling in_one_step(const Table& table, const Tiling& tiling) {
+  return where(tiling, has_at_most(table, tiling, tiling.step()));
 }
 
 /// Where there are too few rows to keep every compute unit's memory pipeline full.
@@ -75,38 +75,130 @@ void offer_split(Offers& offers, const std::string& name, const SharedTable& tab
   offers.split_rows(name, table, where(tiling, both(few, is_long)), blocks / max(table->rows, 1));
 }
 
-void offer_streaming(Offers& offers, const std::string& name, const SharedTable& merged,
-                     const Tiling& base) {
-  const Tiling tiling = where(shaped(base, streaming_shape), less(0, merged->columns));
-  offer_split(offers, name + " split", merged, tiling);
-  offers.whole_rows(name + " streaming", merged, tiling, Kept::nothing);
-}
+class RowRules {
+ public:
+  RowRules(Offers& offers, const Formula& dense)
+      : offers_(offers),
+        target_(offers.target()),
+        table_(share(by_reduction(dense))),
+        merged_(share(merge_passes(*table_))),
+        lanes_{column_index(), natural_lanes(*table_, column_index(), target_.vector_bytes)} {}
+
+  void offer() {
+    const Tiling scalars = tuned(*table_, {column_index()});
+    const Expr best_case =
+        both(lanes_.best_case(*table_), divisible(table_->columns, lanes_.count));
+    const Tiling aligned = where(tuned(*table_, lanes_), best_case);
+
+    const Tiling small = where(scalars, less_equal(table_->rows * table_->columns, small_table));
+    offer_resident("small", small, small_shapes, Kept::registers_at_once);
+    offer_quick(aligned);
+
+    offer_resident("aligned", aligned, narrow_shapes);
+    offer_staged();
+    offer_resident("tiny", scalars, std::array{Shape{1, tiny_row - 1}});
+    offer_resident("aligned", aligned, resident_shapes);
+    offer_long("aligned", aligned);
+
+    Lanes ragged = following_memory(*table_, lanes_.count);
+    for (const bool aligned_inputs : {true, false}) {
+      ragged.aligned_inputs = aligned_inputs;
+      if (best_case != 1 || !aligned_inputs) {
+        const std::string name = aligned_inputs ? "ragged" : "shifted";
+        offer_resident(name, tuned(*table_, ragged), std::span(narrow_shapes).last(3));
+        offer_resident(name, tuned(*table_, ragged), resident_shapes);
+        offer_long(name, tuned(*table_, ragged));
+      }
+    }
+  }
+
+ private:
+  void offer_resident(const std::string& name, const Tiling& base, std::span<const Shape> shapes,
+                      Kept kept = Kept::registers) {
+    for (Shape shape : shapes) {
+      Tiling tiling =
+          in_one_step(*table_, shaped(base, shape, shape.unroll == 1 ? 256 : least_block_threads));
+
+      offers_.whole_rows(name, table_, tiling, kept);
+    }
+  }
+
+  void offer_quick(const Tiling& aligned) {
+    const int threads = target_.compute_units * target_.max_unit_threads / 2;
+    const Expr is_long = less(
+        narrow_shapes.back().team * narrow_shapes.back().unroll * lanes_.count, table_->columns);
+    for (const Shape shape : quick_shapes) {
+      const Expr few = less_equal(table_->rows, threads / (shape.team * shape.unroll));
+      offer_resident("quick", where(aligned, both(few, is_long)), {&shape, 1},
+                     Kept::registers_at_once);
+    }
+  }
+
+  void offer_staged() {
+    const int bytes = staged_bytes(*table_);
+    Tiling base = where(tuned(*table_, lanes_), less(0, table_->columns));
+    base.lanes = {column_index()};
+    for (Shape shape : staged_shapes) {
+      Tiling tiling = in_one_step(*table_, shaped(base, shape, staged_threads));
+
+      const int rows_each =
+          std::max(staged_block_bytes / (tiling.threads * shape.unroll * std::max(bytes, 4)), 1);
+      if (bytes != 0) {
+        offers_.add("staged", table_, tiling,
+                    [rows_each, lanes = lanes_.count](const auto&... arguments) {
+                      return staged_rows(arguments..., lanes, rows_each);
+                    });
+      }
+    }
+  }
+
+  void offer_long(const std::string& name, const Tiling& base) {
+    const Tiling tiling = where(shaped(base, streaming_shape), less(0, merged_->columns));
+    const int largest = static_cast<int>(std::bit_floor<unsigned>(target_.max_cluster_blocks));
+    const int vector_bytes = kept_stream_bytes(*merged_) * lanes_.count;
+    const auto offer_kept = [&](int blocks, int bytes, Shape shape, int unit_threads,
+                                const Expr& condition) {
+      const int vectors = bytes / std::max(vector_bytes, target_.vector_bytes) / 8 * 8;
+      Tiling kept =
+          where(shaped(tiling, shape),
+                both(condition, has_at_most(*merged_, tiling, std::int64_t{vectors} * blocks)));
+      kept.cluster = blocks;
+      kept.resident_blocks = unit_threads / shape.team;
+      offers_.whole_rows(name + " shared", merged_, kept,
+                         vector_bytes != 0 ? Kept::streams : Kept::nothing);
+    };
+
+    for (int blocks = largest; blocks > 1 && blocks >= largest / 2; blocks /= 2) {
+      offer_kept(blocks, 64 << 10, {512, 4}, 0,
+                 less_equal(merged_->rows * blocks, target_.compute_units));
+    }
+    if (vector_bytes != 0) {
+      const int unroll = 2;
+      const int unit = 1536;
+      offer_kept(1, 32 << 10, {256, unroll}, unit, 1);
+      for (int blocks = 1; blocks <= largest; blocks *= 2) {
+        offer_kept(blocks, 72 << 10, {512, unroll}, unit, 1);
+      }
+      offer_kept(largest, 110 << 10, {512, 4}, 1024, 1);
+    }
+    offer_split(offers_, name + " split", merged_, tiling);
+    offers_.whole_rows(name + " streaming", merged_, tiling, Kept::nothing);
+  }
+
+  Offers& offers_;
+  const device::Target& target_;
+  const SharedTable table_;
+  /// With as few passes as it can have, for rows that are not in registers.
+  const SharedTable merged_;
+  const Lanes lanes_;
+};
 
 }  // namespace
 
 void offer_rows(Offers& offers, const Formula& dense, const Formula& strided) {
-  const SharedTable table = share(by_reduction(dense));
-  const SharedTable merged = share(merge_passes(*table));
-  const int count = natural_lanes(*table, column_index(), offers.target().vector_bytes);
+  RowRules(offers, dense).offer();
 
-  const Tiling scalars = tuned(*table, {column_index()});
-  offers.whole_rows("tiny", table,
-                    where(shaped(scalars, {1, tiny_row - 1}), less(table->columns, tiny_row)),
-                    Kept::registers);
-
-  const Lanes lanes{column_index(), count};
-  const Expr best_case = both(lanes.best_case(*table), divisible(table->columns, count));
-  const Tiling aligned = where(tuned(*table, lanes), best_case);
-  offer_resident(offers, "aligned", table, aligned);
-  offer_streaming(offers, "aligned", merged, aligned);
-
-  if (best_case != 1) {
-    const Tiling ragged = tuned(*table, following_memory(*table, count));
-    offer_resident(offers, "ragged", table, ragged);
-    offer_streaming(offers, "ragged", merged, ragged);
-  }
-
-  const SharedTable any = share(by_reduction(strided));
+  const SharedTable any = share(merge_passes(by_reduction(strided)));
   const Tiling general{.wide_sums = offers.target().has_f64};
   offer_split(offers, "general split", any, shaped(general, streaming_shape));
   for (const Shape shape : {Shape{4, 4}, Shape{32, 4}}) {
@@ -114,6 +206,47 @@ void offer_rows(Offers& offers, const Formula& dense, const Formula& strided) {
     offers.whole_rows("strided", any, where(shaped(general, shape), is_short), Kept::nothing);
   }
   offers.whole_rows("general", any, shaped(general, {least_block_threads, 4}), Kept::nothing);
+}
+
+void offer_both_ways(Offers& offers, const Formula& along, const Formula& across) {
+  constexpr auto shapes =
+      std::to_array<Shape>({{32, 1}, {32, 2}, {64, 2}, {128, 2}, {256, 2}, {512, 2}});
+  // A unit has registers for this many threads of 128, which the sums and the next row take.
+  const int unit_threads = 512;
+
+  const SharedTable rows = share(by_reduction(along));
+  const SharedTable columns = share(merge_passes(by_reduction(across)));
+  if (columns->passes.size() != 1 || !columns->passes[0].writes.empty()) {
+    return;
+  }
+
+  const device::Target& target = offers.target();
+  const Lanes lanes{column_index(), natural_lanes(*rows, column_index(), target.vector_bytes)};
+  const Tiling aligned = where(tuned(*rows, lanes),
+                               both(lanes.best_case(*rows), divisible(rows->columns, lanes.count)));
+  std::vector<Tiling> bases = {aligned};
+  // Rows that are a multiple of the lanes apart then start equally far from an aligned address.
+  if (const Lanes ragged = following_memory(*rows, lanes.count);
+      ragged.shift == row_index() * rows->columns) {
+    bases.push_back(tuned(*rows, ragged));
+  }
+
+  for (const Tiling& base : bases) {
+    for (Shape shape : shapes) {
+      Tiling tiling = in_one_step(*rows, shaped(base, shape, 256));
+      tiling = where(tiling, sym::all_of({less(8 * lanes.count, rows->columns), less(0, rows->rows),
+                                          tuned(*columns, lanes).condition}));
+      tiling.resident_blocks = std::max(unit_threads / tiling.threads, 1);
+      const Expr wanted = ceil_div(rows->rows, tiling.threads / shape.team * lanes.count);
+      const Expr blocks =
+          min(wanted, std::max(target.compute_units * tiling.resident_blocks / lanes.count, 1)) *
+          lanes.count;
+      offers.add("both ways", rows, tiling,
+                 [columns, blocks](const Table& rows, const Tiling& tiling, const auto& target) {
+                   return both_ways(rows, *columns, tiling, target, blocks);
+                 });
+    }
+  }
 }
 
 }  // namespace braze::schedule

@@ -16,12 +16,13 @@ constexpr std::int64_t max_narrow_span = (std::int64_t{1} << 31) - (1 << 27);
 void Offers::add(const std::string& name, const SharedTable& table, const Tiling& tiling,
                  Build build) {
   const bool complete = !variants_.empty() && variants_.back().condition == 1;
-  if (complete || tiling.condition == 0 || tiling.threads > target_->max_block_threads) {
+  if (complete || tiling.condition == 0 || tiling.threads > target_->max_block_threads ||
+      tiling.cluster > target_->max_cluster_blocks) {
     return;
   }
 
-  const std::string shape =
-      braze::format("{}x{}x{}", tiling.team.size, tiling.unroll, tiling.lanes.count);
+  const std::string shape = braze::format("{}x{}x{}x{}", tiling.cluster, tiling.team.size,
+                                          tiling.unroll, tiling.lanes.count);
   variants_.push_back({name + " " + shape, tiling.condition,
                        [table, tiling, target = target_, build = std::move(build)] {
                          return build(*table, tiling, *target);
@@ -57,7 +58,8 @@ Tiling tuned(const Table& table, const Lanes& lanes) {
     needs.push_back(less_equal(span, max_narrow_span));
   }
   if (lanes.count > 1) {
-    needs.push_back(equal(alignment(), alignment().bounds().upper));
+    needs.push_back(equal(aligned_outputs(), 1));
+    needs.push_back(lanes.aligned_inputs ? equal(aligned_inputs(), 1) : 1);
   }
   return {.lanes = lanes, .condition = all_of(needs), .index_type = i32};
 }

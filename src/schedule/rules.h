@@ -59,6 +59,8 @@ void offer_pointwise(Offers& offers, const Formula& dense, const Formula& stride
 /// For reductions along the innermost axis, and for those that keep it.
 void offer_rows(Offers& offers, const Formula& dense, const Formula& strided);
 void offer_columns(Offers& offers, const Formula& dense, const Formula& strided);
+void offer_both_ways(Offers& offers, const Formula& along, const Formula& across);
+Variant side_by_side_variant(const std::vector<Formula>& dense, const device::Target& target);
 void offer_for_cpu(Offers& offers, const Formula& dense, const Formula& strided);
 
 }  // namespace braze::schedule

@@ -123,8 +123,10 @@ Value Site::load(const Read& read, const Term& term) {
   if (together && is_uniform(read.offset)) {
     return builder.load(access(0));
   }
-  if (together && scope_.facts.proves(place_.lanes.contiguous(read.offset))) {
+  if (together && scope_.facts.proves(place_.lanes.consecutive(read.offset))) {
     loops::Access whole = access(0);
+    whole.aligned =
+        place_.lanes.aligned_inputs && scope_.facts.proves(place_.lanes.contiguous(read.offset));
     whole.count = place_.count;
     return builder.load(whole, lanes());
   }
@@ -164,17 +166,15 @@ Value Site::check(TermId id) {
   return index;
 }
 
-void Site::write(const Write& write) {
+void Site::store(int buffer, const Expr& offset, Value value) {
   KernelBuilder& builder = scope_.builder;
-  const Value value = (*this)[write.value];
-
-  if (lanes() == 1 || scope_.facts.proves(place_.lanes.contiguous(write.offset))) {
-    builder.store({write.buffer, at(write.offset, 0), place_.exists, place_.count},
+  if (lanes() == 1 || scope_.facts.proves(place_.lanes.contiguous(offset))) {
+    builder.store({buffer, at(offset, 0), place_.exists, place_.count},
                   builder.widen(value, lanes()));
     return;
   }
   for (int lane = 0; lane < lanes(); ++lane) {
-    builder.store({write.buffer, at(write.offset, lane), exists(lane)}, builder.lane(value, lane));
+    builder.store({buffer, at(offset, lane), exists(lane)}, builder.lane(value, lane));
   }
 }
 

@@ -29,6 +29,8 @@ struct Place {
   Lanes lanes;
   /// Only the lanes below this are inside the table.
   std::optional<Expr> count;
+  /// Which vector of its team's piece of the row it is. The ragged ends are none.
+  std::optional<Expr> slot;
 };
 
 /// Each term is computed once, where it is first asked for, so a site must not outlive the block in
@@ -46,7 +48,8 @@ class Site {
   Value operator[](TermId id);
   /// Gives a term its value: a reduction's result, or what an earlier pass kept.
   void define(TermId id, Value value) { values_[id] = value; }
-  void write(const Write& write);
+  void write(const Write& write) { store(write.buffer, write.offset, (*this)[write.value]); }
+  void store(int buffer, const Expr& offset, Value value);
 
   int lanes() const { return place_.lanes.count; }
   const Place& place() const { return place_; }

@@ -3,65 +3,36 @@
 #include <algorithm>
 #include <map>
 
-#include "schedule/tiling.h"
+#include "schedule/pieces.h"
 #include "schedule/walk.h"
 
 namespace braze::schedule {
 namespace {
 
-/// The team that merges a row's summaries. Where rows are neighbours in memory, eight of them fill
-/// a 32-byte sector.
-Team merging_team(const Tiling& tiling, const device::Target& target) {
-  if (target.is_cpu()) {
-    return {};
-  }
-  return tiling.lanes.along == row_index() ? Team{32, 8} : Team{256, 1};
-}
-
 class Splitter {
  public:
   Splitter(Table table, const Tiling& tiling, const device::Target& target, const Expr& splits)
       : table_(std::move(table)), tiling_(tiling), target_(target) {
-    const Expr steps = max(ceil_div(table_.columns, tiling.step() * tiling.column_lanes()), 1);
-    const Expr steps_each = max(ceil_div(steps, max(splits, 1)), 1);
-    length_ = steps_each * tiling.step();
-    pieces_ = ceil_div(steps, steps_each);
+    steps_ = max(ceil_div(table_.columns, tiling.step() * tiling.column_lanes()), 1);
+    pieces_ = ceil_div(steps_, max(ceil_div(steps_, max(splits, 1)), 1));
   }
 
   Kernels run() && {
     for (bool backwards = false; !table_.passes.empty(); backwards = !backwards) {
-      const std::vector<int> parts = add_partial_buffers();
-      result_.kernels.push_back(sweep_pieces(parts, backwards));
-      if (parts.empty()) {
+      const Pieces pieces(result_, table_, pieces_);
+      result_.kernels.push_back(sweep_pieces(pieces.parts, backwards));
+      if (pieces.parts.empty()) {
         break;
       }
 
       const std::map<TermId, int> carried = add_carried_buffers();
-      result_.kernels.push_back(merge_pieces(parts, carried));
+      result_.kernels.push_back(merge_pieces(table_, pieces, tiling_, target_, carried));
       table_ = remainder(carried);
     }
     return std::move(result_);
   }
 
  private:
-  int add_scratch(DType type, const Expr& count) {
-    result_.scratch.push_back({type, count});
-    table_.formula.buffers.push_back(type);
-    return static_cast<int>(table_.formula.buffers.size() - 1);
-  }
-
-  /// One for each part of each summary of the first pass, as [piece, row].
-  std::vector<int> add_partial_buffers() {
-    std::vector<int> buffers;
-    for (const Reduction& reduction : table_.passes[0].reductions) {
-      for (const Scalar& part :
-           empty_summary(reduction.summary, table_.formula[reduction.operand].type)) {
-        buffers.push_back(add_scratch(part.type(), pieces_ * table_.rows));
-      }
-    }
-    return buffers;
-  }
-
   /// One for each value of the row that the first pass yields and something later needs.
   std::map<TermId, int> add_carried_buffers() {
     std::map<TermId, int> carried;
@@ -71,7 +42,7 @@ class Splitter {
     };
     const auto carry = [&](TermId id) {
       if (is_yielded(id) && !carried.contains(id)) {
-        carried[id] = add_scratch(table_.formula[id].type, table_.rows);
+        carried[id] = add_scratch(result_, table_.formula, table_.formula[id].type, table_.rows);
       }
     };
 
@@ -89,12 +60,23 @@ class Splitter {
   }
 
   loops::Kernel sweep_pieces(const std::vector<int>& parts, bool backwards) {
-    Walk walk(table_, tiling_, target_, parts.empty() ? "spread" : "pieces", pieces_);
+    // On a GPU, the pieces that are summarised interleave, so that all blocks move through memory
+    // together. With nothing to merge, the pieces can be short.
+    const bool spreads = parts.empty();
+    const bool interleaves = !target_.is_cpu() && !spreads;
+    const int few_steps = tiling_.row_lanes() > 1 ? 4 : 1;
+    const Expr steps = interleaves        ? 1
+                       : target_.is_cpu() ? ceil_div(steps_, max(pieces_, 1))
+                                          : few_steps;
+    Walk walk(table_, tiling_, target_, spreads ? "spread" : "pieces",
+              spreads ? ceil_div(steps_, max(steps, 1)) : pieces_);
     KernelBuilder& builder = walk.scope().builder;
 
     walk.for_each_row(
         [&](Site& row, const Expr& piece) {
-          const Traversal traversal = walk.streaming(row, {piece, length_});
+          const Traversal traversal = walk.streaming(
+              row,
+              {piece, steps * tiling_.step(), interleaves ? std::optional(pieces_) : std::nullopt});
           std::vector<Partial> partials = sweep(walk.scope(), row, table_.passes[0], traversal);
           traversal.merge(partials);
 
@@ -109,72 +91,16 @@ class Splitter {
             }
           }
         },
-        backwards);
+        target_.is_cpu() ? Walk::Order::by_row
+        : backwards      ? Walk::Order::backwards
+                         : Walk::Order::by_piece);
     return std::move(walk).finish();
-  }
-
-  loops::Kernel merge_pieces(const std::vector<int>& parts, const std::map<TermId, int>& carried) {
-    const Team team = merging_team(tiling_, target_);
-    const Tiling tiling{.threads = team.size * team.stride,
-                        .team = team,
-                        .condition = tiling_.condition,
-                        .index_type = tiling_.index_type};
-    Table merging = table_;
-    merging.columns = pieces_;
-    Walk walk(merging, tiling, target_, "merge");
-
-    walk.for_each_row([&](Site& row, const Expr&) {
-      std::vector<Partial> partials = gather(walk.scope().builder, row.place(), team, parts);
-      team.merge(walk.scope().builder, target_, partials);
-      define_results(walk.scope(), row, table_.passes[0], partials);
-
-      walk.scope().builder.when(equal(team.member(), 0), [&] {
-        for (const auto& [id, buffer] : carried) {
-          row.write({buffer, row_index(), id, false});
-        }
-        for (const Write& write : table_.row_writes) {
-          if (is_done(write)) {
-            row.write(write);
-          }
-        }
-      });
-    });
-    return std::move(walk).finish();
-  }
-
-  /// Merges this member's share of the pieces' summaries.
-  std::vector<Partial> gather(KernelBuilder& builder, const Place& row, const Team& team,
-                              const std::vector<int>& parts) const {
-    std::vector<Accumulator> totals;
-    for (const Reduction& reduction : table_.passes[0].reductions) {
-      totals.emplace_back(builder, reduction.summary, table_.formula[reduction.operand].type, 1);
-    }
-
-    constexpr int loads_in_flight = 4;
-    builder.loop(
-        team.member(), pieces_, team.size,
-        [&](const Expr& piece) {
-          auto buffer = parts.begin();
-          for (Accumulator& total : totals) {
-            State state;
-            while (state.size() < total.size()) {
-              state.push_back(
-                  builder.load({*buffer++, piece * table_.rows + row.index, row.exists}));
-            }
-            total.add(state);
-          }
-        },
-        loads_in_flight);
-    return partials_of(totals);
-  }
-
-  bool is_done(const Write& write) const {
-    return table_.waits_for[write.value] <= (write.per_element ? 0 : 1);
   }
 
   Table remainder(const std::map<TermId, int>& carried) const {
     Formula formula = table_.formula;
-    std::erase_if(formula.writes, [&](const Write& write) { return is_done(write); });
+    std::erase_if(formula.writes,
+                  [&](const Write& write) { return is_written_by_merge(table_, write); });
     formula = rewrite_terms(formula, [&](TermId id, TermTable& terms, const Remake&) {
       const auto found = carried.find(id);
       return found == carried.end()
@@ -188,9 +114,9 @@ class Splitter {
   Table table_;
   const Tiling& tiling_;
   const device::Target& target_;
-  /// Each row is this many pieces, of this many vectors.
+  /// Of each row.
+  Expr steps_;
   Expr pieces_;
-  Expr length_;
   Kernels result_;
 };
 

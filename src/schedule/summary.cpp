@@ -115,6 +115,24 @@ State summarize(KernelBuilder& builder, Summary summary, std::span<const Element
   return {combine(operation_of(summary))};
 }
 
+State merge_all(KernelBuilder& builder, Summary summary, const State& own, const Combine& combine) {
+  const auto times = [&](Value x, Value y) { return builder.apply(mul, {x, y}); };
+
+  if (summary == Summary::exponentials) {
+    const Value maximum = combine(max, own[0]);
+    const Value scale = shifted_exp(builder, own[0], finite_shift(builder, maximum));
+    return {maximum, combine(add, times(own[1], scale))};
+  }
+  if (summary == Summary::moments) {
+    const Value count = combine(add, own[0]);
+    const Value mean = share(builder, combine(add, times(own[0], own[1])), count);
+    const Value gap = builder.apply(sub, {own[1], mean});
+    return {count, mean,
+            combine(add, builder.apply(add, {own[2], times(times(own[0], gap), gap)}))};
+  }
+  return {combine(operation_of(summary), own[0])};
+}
+
 State merge(KernelBuilder& builder, Summary summary, const State& a, const State& b) {
   const auto plus = [&](Value x, Value y) { return builder.apply(add, {x, y}); };
   const auto times = [&](Value x, Value y) { return builder.apply(mul, {x, y}); };

@@ -29,6 +29,10 @@ ScalarOp operation_of(Summary summary);
 State summarize(KernelBuilder& builder, Summary summary, std::span<const Elements> elements,
                 bool across_lanes);
 
+/// Merges the states of some threads, given a way to combine one value from each of them.
+using Combine = std::function<Value(ScalarOp, Value)>;
+State merge_all(KernelBuilder& builder, Summary summary, const State& own, const Combine& combine);
+
 State merge(KernelBuilder& builder, Summary summary, const State& a, const State& b);
 
 }  // namespace braze::schedule

@@ -124,6 +124,18 @@ bool is_streamed(const Table& table, TermId id) {
          (table.rows == 1 || !term.operands.empty() || mentions(read->offset, row_index()));
 }
 
+std::vector<TermId> reads_of_every_row(const Table& table) {
+  std::vector<TermId> reads;
+  for (TermId id = 0; id < table.formula.terms.size(); ++id) {
+    const auto* read = table.formula[id].as<Read>();
+    if (read != nullptr && table.varies[id] && table.formula[id].operands.empty() &&
+        !mentions(read->offset, row_index()) && !mentions(read->condition, row_index())) {
+      reads.push_back(id);
+    }
+  }
+  return reads;
+}
+
 Table by_reduction(const Formula& formula) {
   return tabulate(formula, [&](std::size_t axis) { return formula.axes[axis].reduced; });
 }

@@ -61,6 +61,9 @@ Table by_longest_rows(const Formula& formula);
 /// For a formula that is already over row_index() and column_index().
 Table make_table(Formula formula, const Expr& rows, const Expr& columns);
 
+/// The reads that are the same in every row.
+std::vector<TermId> reads_of_every_row(const Table& table);
+
 /// Whether the term reads other elements at each point of the table, and so from main memory,
 /// unlike a row of weights that stays in the cache.
 bool is_streamed(const Table& table, TermId id);

@@ -12,14 +12,14 @@ constexpr int max_radix = 16;
 /// Merges the threads whose numbers differ in the bits from `first` up to, but not, `last`.
 void merge_by_shuffles(KernelBuilder& builder, std::vector<Partial>& partials, int first,
                        int last) {
-  for (int mask = first; mask < last; mask *= 2) {
-    for (auto& [summary, state] : partials) {
-      State other;
-      for (const Value& part : state) {
-        other.push_back(builder.shuffle(part, mask));
-      }
-      state = merge(builder, summary, state, other);
+  const auto combine = [&](ScalarOp op, Value value) {
+    for (int mask = first; mask < last; mask *= 2) {
+      value = builder.apply(op, {value, builder.shuffle(value, mask)});
     }
+    return value;
+  };
+  for (auto& [summary, state] : partials) {
+    state = first < last ? merge_all(builder, summary, state, combine) : state;
   }
 }
 
@@ -40,12 +40,12 @@ class Board {
     builder.barrier();
   }
 
-  std::vector<Partial> read(const Expr& slot) const {
+  std::vector<Partial> read(const Expr& slot, const Expr& wanted = 1) const {
     std::vector<Partial> partials = shapes_;
     auto buffer = buffers_.begin();
     for (Partial& partial : partials) {
       for (Value& part : partial.state) {
-        part = builder_.load({*buffer++, slot * part.type.lanes}, part.type.lanes);
+        part = builder_.load({*buffer++, slot * part.type.lanes, wanted}, part.type.lanes);
       }
     }
     return partials;
@@ -59,14 +59,15 @@ class Board {
 
 /// Merges the `radix` threads that are `stride` apart, each reading what the others have.
 void merge_through_memory(KernelBuilder& builder, std::vector<Partial>& partials, int stride,
-                          int radix) {
+                          int radix, bool for_all) {
   const Expr thread = loops::thread_index();
   const Board board(builder, partials, builder.kernel().threads, thread, 1);
 
   const Expr first = thread / (stride * radix) * (stride * radix) + thread % stride;
-  partials = board.read(first);
+  const Expr wanted = for_all ? 1 : equal(thread / stride % radix, 0);
+  partials = board.read(first, wanted);
   for (int member = 1; member < radix; ++member) {
-    const std::vector<Partial> others = board.read(first + member * stride);
+    const std::vector<Partial> others = board.read(first + member * stride, wanted);
     for (std::size_t i = 0; i < partials.size(); ++i) {
       partials[i].state = merge(builder, partials[i].summary, partials[i].state, others[i].state);
     }
@@ -84,7 +85,7 @@ Expr Team::number() const {
 }
 
 void Team::merge(KernelBuilder& builder, const device::Target& target,
-                 std::vector<Partial>& partials) const {
+                 std::vector<Partial>& partials, bool for_all) const {
   if (partials.empty()) {
     return;
   }
@@ -104,8 +105,33 @@ void Team::merge(KernelBuilder& builder, const device::Target& target,
   }
 
   for (int apart = std::max(stride, warp); apart < span; apart *= max_radix) {
-    merge_through_memory(builder, partials, apart, std::min(max_radix, span / apart));
+    merge_through_memory(builder, partials, apart, std::min(max_radix, span / apart), for_all);
   }
+}
+
+void merge_cluster(KernelBuilder& builder, std::vector<Partial>& partials) {
+  const int blocks = builder.kernel().cluster;
+  if (blocks == 1 || partials.empty()) {
+    return;
+  }
+
+  std::vector<std::pair<Value*, loops::BufferId>> parts;
+  for (Partial& partial : partials) {
+    for (Value& part : partial.state) {
+      parts.emplace_back(
+          &part, builder.allocate("peers", loops::Space::shared, part.type.element, blocks));
+    }
+  }
+  const Expr thread = loops::thread_index();
+  builder.exchange([&] {
+    for (const auto& [part, buffer] : parts) {
+      builder.store_to_cluster({buffer, loops::block_index() % blocks, equal(thread, 0)}, *part);
+    }
+  });
+  for (const auto& [part, buffer] : parts) {
+    *part = builder.load({buffer, thread % blocks});
+  }
+  merge_by_shuffles(builder, partials, 1, blocks);
 }
 
 }  // namespace braze::schedule

@@ -23,14 +23,18 @@ struct Team {
   Expr number() const;
 
   /// Leaves every member with the merge of all members' partials, always in the same order. Every
-  /// thread of the block must get here. Before it does so again, it must pass a barrier.
-  void merge(KernelBuilder& builder, const device::Target& target,
-             std::vector<Partial>& partials) const;
+  /// thread of the block must get here. Before it does so again, it must pass a barrier. Unless it
+  /// is `for_all`, only the first member is sure to have the result.
+  void merge(KernelBuilder& builder, const device::Target& target, std::vector<Partial>& partials,
+             bool for_all) const;
 
   /// Whether merging has a barrier.
   bool needs_barrier(const device::Target& target) const {
     return size > 1 && size * stride > target.warp_size;
   }
 };
+
+/// Given each block's partials in all of its threads, leaves them all with the cluster's.
+void merge_cluster(KernelBuilder& builder, std::vector<Partial>& partials);
 
 }  // namespace braze::schedule

@@ -15,6 +15,8 @@ struct Tiling {
   Lanes lanes{column_index()};
   /// How many vectors a thread works on at once.
   int unroll = 1;
+  /// The blocks that share a row, each as one team.
+  int cluster = 1;
 
   /// What the kernels may assume.
   Expr condition = 1;
@@ -23,6 +25,8 @@ struct Tiling {
   int resident_blocks = 0;
   /// Sum f32 in f64, for threads that may add up millions of elements in turn.
   bool wide_sums = false;
+  /// Look at each vector as it comes, and read it whole unless it straddles the end of an axis.
+  bool finds_breaks = false;
 
   /// The vectors that a team covers in one step.
   int step() const { return team.size * unroll; }
@@ -37,6 +41,11 @@ enum class Kept : std::uint8_t {
   nothing,
   /// Everything, in registers. The row must fit in one step.
   registers,
+  /// The same, with all reads made at the start. It takes more registers, and less time for a row.
+  registers_at_once,
+  /// What it has read from main memory, in shared memory. The condition must bound the row's
+  /// length.
+  streams,
   /// The costly terms, in a buffer of the thread's. The condition must bound the row's length.
   costly_terms,
 };
@@ -53,5 +62,31 @@ Kernels row_pieces(const Table& table, const Tiling& tiling, const device::Targe
 /// that merges their summaries in a fixed order.
 Kernels split_rows(const Table& table, const Tiling& tiling, const device::Target& target,
                    const Expr& splits);
+
+/// The bytes that Kept::streams takes for each element of a row.
+int kept_stream_bytes(const Table& table);
+
+/// For short rows of any length: a block moves `rows_each` rows for each team between memory and
+/// shared memory as one span of `span_lanes`-element vectors. The tiling's own lanes are single.
+Kernels staged_rows(const Table& table, const Tiling& tiling, const device::Target& target,
+                    int span_lanes, int rows_each);
+/// The bytes that it stages for each element.
+int staged_bytes(const Table& table);
+
+/// For a table with no reduction: a block takes a square, through which the reads that run down the
+/// rows are turned in shared memory.
+Kernels turned_tiles(const Table& table, const Tiling& tiling, int side);
+std::vector<TermId> reads_down_rows(const Table& table);
+
+/// Two tables over the same elements, the rows of one being the columns of the other, in one read.
+/// Each of `blocks` takes rows of `along` in turn, which fit in one step, and keeps its share of
+/// the only pass of `across`. A second kernel merges the shares.
+Kernels both_ways(const Table& along, const Table& across, const Tiling& tiling,
+                  const device::Target& target, const Expr& blocks);
+
+/// One kernel for several tables of one row and no reduction, with the same buffers and sizes. Each
+/// has its own run of blocks, and its own lanes.
+Kernels side_by_side(std::span<const Table> tables, std::span<const Tiling> tilings,
+                     const device::Target& target);
 
 }  // namespace braze::schedule

@@ -22,6 +22,20 @@ std::vector<Variant> variants(const Formula& dense, const Formula& strided,
   return std::move(offers).take();
 }
 
+std::vector<Variant> joint_variants(const std::vector<Formula>& dense,
+                                    const device::Target& target) {
+  if (target.is_cpu()) {
+    return {};
+  }
+  if (!dense[0].reduces()) {
+    return {side_by_side_variant(dense, target)};
+  }
+  Offers offers(target);
+  const bool rows_first = dense[0].axes.back().reduced;
+  offer_both_ways(offers, dense[rows_first ? 0 : 1], dense[rows_first ? 1 : 0]);
+  return std::move(offers).take();
+}
+
 loops::Kernel kernel_taking(const std::string& name, const std::vector<DType>& buffers,
                             const std::vector<Expr>& sizes) {
   loops::Kernel kernel{.name = name};

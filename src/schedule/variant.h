@@ -12,13 +12,17 @@
 namespace braze::schedule {
 
 /// Sizes that every condition may use beside the formula's own: whether all that the group reads is
-/// dense, and a power of two, at most 16, that divides the address of every buffer.
+/// dense, and whether the inputs and outputs among its buffers start at multiples of 16 bytes.
 inline Expr dense_flag() {
   return sym::symbol("dense", {0, 1});
 }
 
-inline Expr alignment() {
-  return sym::symbol("alignment", {1, 16});
+inline Expr aligned_inputs() {
+  return sym::symbol("aligned_inputs", {0, 1});
+}
+
+inline Expr aligned_outputs() {
+  return sym::symbol("aligned_outputs", {0, 1});
 }
 
 /// Kernels that run one after another. Each takes the formula's buffers, and then as many of the
@@ -46,6 +50,11 @@ struct Variant {
 /// The two formulas have the same buffers and sizes. In `strided`, some sizes are strides.
 std::vector<Variant> variants(const Formula& dense, const Formula& strided,
                               const device::Target& target);
+
+/// Ways to compute several formulas at once, which have the same buffers and sizes and do not
+/// depend on each other. There may be none, and none is general.
+std::vector<Variant> joint_variants(const std::vector<Formula>& dense,
+                                    const device::Target& target);
 
 /// A kernel with no body and no launch, which takes these buffers and sizes.
 loops::Kernel kernel_taking(const std::string& name, const std::vector<DType>& buffers,

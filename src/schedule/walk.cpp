@@ -1,6 +1,7 @@
 #include "schedule/walk.h"
 
 #include <algorithm>
+#include <map>
 
 namespace braze::schedule {
 namespace {
@@ -26,21 +27,21 @@ Expr count_blocks(const Table& table, const Tiling& tiling, const device::Target
   return min(items, std::int64_t{target.compute_units} * resident * folded_waves);
 }
 
-loops::Kernel start_kernel(const Table& table, const Tiling& tiling, const device::Target& target,
-                           const std::string& name, const Expr& items) {
+}  // namespace
+
+loops::Kernel start_kernel(const Table& table, const Tiling& tiling, const std::string& name,
+                           const Expr& blocks) {
   const Formula& formula = table.formula;
   loops::Kernel kernel = kernel_taking(name, formula.buffers, formula.sizes);
   kernel.condition = tiling.condition;
-  kernel.blocks = count_blocks(table, tiling, target, items);
+  kernel.blocks = blocks;
+  kernel.cluster = tiling.cluster;
   kernel.threads = tiling.threads;
   kernel.resident_blocks = tiling.resident_blocks;
   kernel.index_type = tiling.index_type;
-  kernel.narrow_results = std::ranges::all_of(
-      formula.writes, [&](const Write& write) { return is_half(formula.buffers[write.buffer]); });
+  kernel.narrow_results = has_narrow_results(formula);
   return kernel;
 }
-
-}  // namespace
 
 Expr Tiling::tiles(const Table& table) const {
   return ceil_div(table.rows, threads / team.size * row_lanes());
@@ -53,7 +54,8 @@ Walk::Walk(const Table& table, const Tiling& tiling, const device::Target& targe
       target_(target),
       pieces_(pieces),
       items_(tiling.tiles(table) * pieces),
-      scope_(table, start_kernel(table, tiling, target, name, items_)) {}
+      scope_(table,
+             start_kernel(table, tiling, name, count_blocks(table, tiling, target, items_))) {}
 
 void Walk::for_each_item(const std::function<void(const Expr&)>& body) {
   KernelBuilder& builder = scope_.builder;
@@ -73,15 +75,15 @@ void Walk::for_each_item(const std::function<void(const Expr&)>& body) {
   }
 }
 
-void Walk::for_each_row(const std::function<void(Site&, const Expr&)>& body, bool backwards) {
+void Walk::for_each_row(const std::function<void(Site&, const Expr&)>& body, Order order) {
   const int teams = tiling_.threads / tiling_.team.size;
   const int lanes = tiling_.row_lanes();
   const Expr tiles = tiling_.tiles(table_);
 
   for_each_item([&](const Expr& forwards) {
     // Neighbouring blocks take neighbouring memory.
-    const Expr item = backwards ? max(items_ - 1 - forwards, 0) : forwards;
-    const bool across = tiling_.lanes.along == row_index();
+    const Expr item = order == Order::backwards ? max(items_ - 1 - forwards, 0) : forwards;
+    const bool across = tiling_.lanes.along == row_index() || order != Order::by_row;
     const Expr tile = pieces_ == 1 ? item : tiles == 1 ? 0 : across ? item % tiles : item / pieces_;
     const Expr piece = pieces_ == 1 ? 0
                        : tiles == 1 ? item
@@ -111,17 +113,60 @@ Walk::Cut Walk::cut(const Site& row) const {
   return {head, max(table_.columns - head, 0) / lanes};
 }
 
-std::vector<Site> Walk::step(Site& row, const Expr& first, const Expr& end, bool first_exists) {
+std::vector<Site> Walk::step(Site& row, const Expr& start, const Expr& first, const Expr& end,
+                             int spacing, bool first_exists) {
   const Expr head = cut(row).head;
   std::vector<Site> sites;
   for (int i = 0; i < tiling_.unroll; ++i) {
-    const Expr vector = first + i * tiling_.team.size;
+    const Expr vector = first + i * spacing;
     Place place{head + vector * tiling_.column_lanes()};
     place.exists = i == 0 && first_exists ? 1 : less(vector, end);
     place.lanes = tiling_.lanes;
+    place.slot = vector - start;
     sites.emplace_back(row, place);
   }
   return sites;
+}
+
+/// Only the reads and indices are made twice, once for whole vectors and once lane by lane.
+void Walk::read_around_breaks(Site& row, const Pass& pass, std::span<Site> sites) {
+  if (!tiling_.finds_breaks) {
+    return;
+  }
+  KernelBuilder& builder = scope_.builder;
+  const int lanes = tiling_.lanes.count;
+  const Expr unbroken = tiling_.lanes.unbroken(table_);
+  std::vector<Expr> are_unbroken;
+  for (const Site& site : sites) {
+    are_unbroken.push_back(site.at(unbroken, 0));
+  }
+
+  std::map<TermId, loops::BufferId> found;
+  for (const TermId id : pass.terms) {
+    const Term& term = table_.formula[id];
+    if (term.as<Read>() != nullptr || term.as<Index>() != nullptr) {
+      found[id] =
+          builder.allocate("found", loops::Space::local, term.type, std::ssize(sites) * lanes);
+    }
+  }
+
+  const auto read = [&](bool is_unbroken) {
+    for (int i = 0; i < std::ssize(sites); ++i) {
+      Place place = sites[i].place();
+      place.lanes.is_unbroken = is_unbroken;
+      Site site(row, place);
+      for (const auto& [id, buffer] : found) {
+        builder.store({buffer, i * lanes}, builder.widen(site[id], lanes));
+      }
+    }
+  };
+  builder.branch(all_of(are_unbroken), [&] { read(true); }, [&] { read(false); });
+
+  for (int i = 0; i < std::ssize(sites); ++i) {
+    for (const auto& [id, buffer] : found) {
+      sites[i].define(id, builder.load({buffer, i * lanes}, lanes));
+    }
+  }
 }
 
 std::vector<Site> Walk::ragged_ends(Site& row) {
@@ -148,7 +193,8 @@ std::vector<Site> Walk::ragged_ends(Site& row) {
 }
 
 std::vector<Site> Walk::whole_row(Site& row) {
-  std::vector<Site> sites = step(row, tiling_.team.member(), cut(row).vectors, false);
+  std::vector<Site> sites =
+      step(row, 0, tiling_.team.member(), cut(row).vectors, tiling_.team.size, false);
   for (Site& site : ragged_ends(row)) {
     sites.push_back(std::move(site));
   }
@@ -157,19 +203,29 @@ std::vector<Site> Walk::whole_row(Site& row) {
 
 Traversal Walk::streaming(Site& row, const Piece& piece) {
   Traversal traversal;
-  traversal.sweep = [this, &row, piece](const Pass&, const Visit& visit) {
+  traversal.sweep = [this, &row, piece](const Pass& pass, const Visit& visit) {
     KernelBuilder& builder = scope_.builder;
     const Expr vectors = cut(row).vectors;
     const Expr start = piece.number * piece.length.value_or(0);
-    const Expr first = start + tiling_.team.member();
 
-    if (piece.length == Expr(tiling_.step())) {
-      std::vector<Site> sites = step(row, first, vectors, false);
+    // Each warp's vectors are one run, so at the piece's end most warps have all or nothing to do.
+    const Team& team = tiling_.team;
+    const int spacing = team.stride == 1 && target_.warp_size > 1
+                            ? std::min(team.size, target_.warp_size)
+                            : team.size;
+    const Expr first =
+        start + team.member() / spacing * spacing * tiling_.unroll + team.member() % spacing;
+
+    if (piece.length == Expr(tiling_.step()) && !piece.period) {
+      std::vector<Site> sites = step(row, start, first, vectors, spacing, false);
+      read_around_breaks(row, pass, sites);
       visit(sites);
     } else {
-      const Expr end = piece.length ? min(start + *piece.length, vectors) : vectors;
-      builder.loop(first, end, tiling_.step(), [&](const Expr& vector) {
-        std::vector<Site> sites = step(row, vector, end, true);
+      const Expr end =
+          piece.length && !piece.period ? min(start + *piece.length, vectors) : vectors;
+      builder.loop(first, end, piece.period.value_or(1) * tiling_.step(), [&](const Expr& vector) {
+        std::vector<Site> sites = step(row, start, vector, end, spacing, true);
+        read_around_breaks(row, pass, sites);
         visit(sites);
       });
     }
@@ -188,7 +244,9 @@ Traversal Walk::streaming(Site& row, const Piece& piece) {
         state[0] = scope_.builder.fold(operation_of(summary), state[0]);
       }
     }
-    tiling_.team.merge(scope_.builder, target_, partials);
+    tiling_.team.merge(scope_.builder, target_, partials,
+                       table_.passes.size() > 1 || tiling_.cluster > 1);
+    merge_cluster(scope_.builder, partials);
   };
   traversal.wide_sums = tiling_.wide_sums;
   return traversal;

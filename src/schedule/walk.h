@@ -10,7 +10,13 @@ struct Piece {
   Expr number = 0;
   /// None for the whole row.
   std::optional<Expr> length;
+  /// If set, the length is one step, and the piece also has every run that is this many further on.
+  std::optional<Expr> period;
 };
+
+/// A kernel with the tiling's settings and no body, which takes the table's buffers and sizes.
+loops::Kernel start_kernel(const Table& table, const Tiling& tiling, const std::string& name,
+                           const Expr& blocks);
 
 class Walk {
  public:
@@ -18,12 +24,19 @@ class Walk {
   Walk(const Table& table, const Tiling& tiling, const device::Target& target,
        const std::string& name, const Expr& pieces = 1);
 
+  /// Goes on with a kernel whose blocks find their rows for themselves.
+  Walk(const Table& table, const Tiling& tiling, const device::Target& target, loops::Kernel kernel)
+      : table_(table), tiling_(tiling), target_(target), scope_(table, std::move(kernel)) {}
+
   Scope& scope() { return scope_; }
 
-  /// Calls `body` with the thread's row and its team's piece of it. Going `backwards`, the kernel
-  /// starts where the one before ended, and so finds some of its data in the cache.
+  /// In which blocks take their work: a row at a time, or the first piece of every row, then the
+  /// second. Going backwards, a kernel starts where the one before ended, with that in the cache.
+  enum class Order : std::uint8_t { by_row, by_piece, backwards };
+
+  /// Calls `body` with the thread's row and its team's piece of it.
   void for_each_row(const std::function<void(Site& row, const Expr& piece)>& body,
-                    bool backwards = false);
+                    Order order = Order::by_row);
 
   /// Goes along the piece in a loop, in each pass.
   Traversal streaming(Site& row, const Piece& piece);
@@ -40,7 +53,10 @@ class Walk {
   };
 
   Cut cut(const Site& row) const;
-  std::vector<Site> step(Site& row, const Expr& first, const Expr& end, bool first_exists);
+  /// The vectors from `first` on, of a piece that runs from `start` to `end`.
+  std::vector<Site> step(Site& row, const Expr& start, const Expr& first, const Expr& end,
+                         int spacing, bool first_exists);
+  void read_around_breaks(Site& row, const Pass& pass, std::span<Site> sites);
   std::vector<Site> ragged_ends(Site& row);
   void for_each_item(const std::function<void(const Expr&)>& body);
 

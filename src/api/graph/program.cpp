@@ -21,10 +21,13 @@ Port port(const std::string& name, DType type, const std::vector<sym::Expr>& sha
 
 /// For a call whose inputs are dense and not empty.
 std::size_t typical_kernel_count(const plan::Plan& plan) {
-  return std::ranges::count_if(plan.steps, [](const plan::Step& step) {
-    const auto* kernel = std::get_if<plan::KernelStep>(&step);
-    return kernel == nullptr || kernel->can_share.constant() == 0;
-  });
+  std::size_t count = 0;
+  for (std::size_t step = 0; step < plan.steps.size(); ++step) {
+    const auto* kernel = std::get_if<plan::KernelStep>(&plan.steps[step]);
+    count += kernel == nullptr || kernel->can_share == 0 ? 1 : 0;
+    step += kernel != nullptr ? kernel->replaces : 0;
+  }
+  return count;
 }
 
 }  // namespace

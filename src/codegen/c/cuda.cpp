@@ -1,5 +1,7 @@
 // CUDA C++ as NVRTC takes it with no header. What the toolkit's headers would give is inline PTX.
 
+#include <algorithm>
+
 #include "base/format.h"
 #include "codegen/c/dialect.h"
 
@@ -55,6 +57,7 @@ std::vector<Helper> exact_helpers() {
       {"bytes8", "typedef uint2 bytes8;"},
       {"bytes16", "typedef uint4 bytes16;"},
 
+      {"high_product", "DEVICE u64 high_product(u64 a, u64 b) { return __umul64hi(a, b); }"},
       {"as_f32", "DEVICE f32 as_f32(u32 x) { return __uint_as_float(x); }"},
       {"as_f64", "DEVICE f64 as_f64(u64 x) { return __longlong_as_double((i64)x); }"},
       {"bits_f32", "DEVICE u32 bits_f32(f32 x) { return __float_as_uint(x); }"},
@@ -128,11 +131,48 @@ std::vector<Helper> quick_helpers() {
   };
 }
 
+/// Cuts 16 bytes out of the two aligned vectors that hold them. It reads only vectors that hold a
+/// wanted byte, so it stays inside the buffer's pages.
+Helper unaligned_load() {
+  return {"load_unaligned_if",
+          R"(DEVICE bytes16 load_unaligned_if(const void* address, u32 unit, bool wanted) {
+  const u32 skip = (u32)(u64)address & (16 - unit);
+  const bytes16* const first = (const bytes16*)((u64)address & ~15ull);
+  const bytes16 a = load_constant_if_bytes16(first, wanted);
+  const bytes16 b = load_constant_if_bytes16(first + 1, wanted && skip != 0);
+  u32 w[8] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+#pragma unroll
+  for (int i = 0; i < 6; ++i) w[i] = skip & 8 ? w[i + 2] : w[i];
+#pragma unroll
+  for (int i = 0; i < 5; ++i) w[i] = skip & 4 ? w[i + 1] : w[i];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) w[i] = __funnelshift_r(w[i], w[i + 1], 8 * (skip & 3));
+  return {w[0], w[1], w[2], w[3]};
+})"};
+}
+
+std::vector<Helper> cluster_helpers() {
+  return {{"cluster_barrier", R"(DEVICE void cluster_barrier() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+})",
+           90},
+          {"store_to_cluster", R"(template <int blocks, typename Element, typename Given>
+__device__ void store_to_cluster(Element* place, Given value) {
+#pragma unroll
+  for (int block = 0; block < blocks; ++block) {
+    Element* there;
+    asm("mapa.u64 %0, %1, %2;" : "=l"(there) : "l"(place), "r"(block));
+    *there = value;
+  }
+})",
+           90}};
+}
+
 std::vector<Helper> helpers() {
   std::vector<Helper> all = exact_helpers();
-  for (Helper& helper : quick_helpers()) {
-    all.push_back(std::move(helper));
-  }
+  std::ranges::move(quick_helpers(), std::back_inserter(all));
+  std::ranges::move(cluster_helpers(), std::back_inserter(all));
+  all.push_back(unaligned_load());
   for (int bytes = 1; bytes <= 16; bytes *= 2) {
     all.push_back(predicated_load(bytes, false));
     all.push_back(predicated_load(bytes, true));

@@ -47,7 +47,8 @@ struct Dialect {
   /// Every dialect defines the element types, bytes1 to bytes16, as_f32, as_f64, bits_f32,
   /// bits_f64, toward_zero_{i64,u64,f64}, widen_f16 and narrow_f16. It may override a portable
   /// helper, give a `quick_` form of any f32 operation, and define load_if_bytesN and
-  /// load_constant_if_bytesN for global memory. Of two with one name, the first usable one counts.
+  /// load_constant_if_bytesN and load_unaligned_if for global memory. One with clusters defines
+  /// cluster_barrier and store_to_cluster. Of two with one name, the first usable one counts.
   std::vector<Helper> helpers;
 };
 

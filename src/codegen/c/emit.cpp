@@ -122,15 +122,23 @@ class Emitter {
                                 indices_.exact(max(let.limit, 0)), indices_.type_name()));
           },
           [&](const LetQuotient& let) {
-            define_index(let.symbol, format("quotient({}, {})", indices_.text(let.dividend),
-                                            indices_.exact(let.multiplier)));
+            define_index(let.symbol,
+                         format("{}quotient({}, {})", kernel_.index_type == i32 ? "" : "wide_",
+                                indices_.text(let.dividend), indices_.exact(let.multiplier)));
           },
           [&](const Store& store) {
-            memory_.store(store.access, store.value.type, parts(store.value));
+            if (store.to_cluster && kernel_.cluster > 1) {
+              memory_.store_to_cluster(store.access, parts(store.value)[0]);
+            } else {
+              memory_.store(store.access, store.value.type, parts(store.value));
+            }
           },
           [](const Prefetch&) {}, [&](const Loop& loop) { emit_loop(loop); },
           [&](const Branch& branch) { emit_branch(branch); },
-          [&](const Barrier&) { writer_.line(std::string(dialect_.barrier)); },
+          [&](const Barrier& barrier) {
+            const bool is_wide = barrier.of_cluster && kernel_.cluster > 1;
+            writer_.line(std::string(is_wide ? "cluster_barrier();" : dialect_.barrier));
+          },
           [&](const Allocate& allocate) { memory_.allocate(allocate.buffer); });
     }
   }

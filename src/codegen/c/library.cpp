@@ -60,6 +60,14 @@ const std::vector<Helper>& portable_helpers() {
 })"},
 
       // (x * multiplier) >> 62, from two products of 32 bits by 32.
+      {"high_product", R"(DEVICE u64 high_product(u64 a, u64 b) {
+  const u64 low = (a >> 32) * (u32)b + ((u64)(u32)a * (u32)b >> 32);
+  const u64 high = (b >> 32) * (u32)a + (u32)low;
+  return (a >> 32) * (b >> 32) + (low >> 32) + (high >> 32);
+})"},
+      {"wide_quotient",
+       "DEVICE u64 wide_quotient(u64 x, u64 multiplier) { return high_product(2 * x, 2 * "
+       "multiplier); }"},
       {"quotient", R"(DEVICE u32 quotient(u32 x, u64 multiplier) {
   const u32 carry = (u32)((u64)x * (u32)multiplier >> 32);
   return (u32)(((u64)x * (u32)(multiplier >> 32) + carry) >> 30);

@@ -157,8 +157,10 @@ std::string Memory::predicated_load(BufferId id, int bytes) const {
 
 Parts Memory::load(const Access& access, const Type& type) {
   const Chunk chunk(type);
+  const bool can_realign = chunk.bytes == max_chunk_bytes && !access.count &&
+                           !uses_[access.buffer].written && library_.has("load_unaligned_if");
   if (kernel_.buffers[access.buffer].space == Space::local ||
-      (type.lanes == 1 && reaches(access, 1) == 1)) {
+      (type.lanes == 1 ? reaches(access, 1) == 1 : !access.aligned && !can_realign)) {
     return load_elements(access, type);
   }
 
@@ -177,6 +179,12 @@ void Memory::store(const Access& access, const Type& type, const Parts& parts) {
   for (int first = 0; first < type.lanes; first += Chunk(type).lanes) {
     store_chunk(access, type, first, parts);
   }
+}
+
+void Memory::store_to_cluster(const Access& access, const std::string& value) {
+  writer_.guarded(guard(access.condition),
+                  format("store_to_cluster<{}>({}, {});", kernel_.cluster,
+                         indices_.address(name(access.buffer), access.index), value));
 }
 
 Parts Memory::load_elements(const Access& access, const Type& type) const {
@@ -229,7 +237,11 @@ void Memory::load_chunk(const Access& access, const Type& type, int first, Parts
   const std::string address = memory_at(access, first, chunk.bytes);
   const std::string whole = guard(reaches(access, first + chunk.lanes));
 
-  if (whole.empty()) {
+  if (!access.aligned && type.lanes > 1) {
+    writer_.line(format("const bytes16 {} = load_unaligned_if({}, {}, {});", variable,
+                        indices_.address(name(access.buffer), access.index + first),
+                        chunk.element_bytes, whole.empty() ? "true" : whole));
+  } else if (whole.empty()) {
     writer_.line(format("const bytes{} {} = *{};", chunk.bytes, variable, address));
   } else if (const std::string helper = predicated_load(access.buffer, chunk.bytes);
              !helper.empty()) {

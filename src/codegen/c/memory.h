@@ -23,6 +23,7 @@ class Memory {
   void allocate(loops::BufferId id);
   Parts load(const loops::Access& access, const Type& type);
   void store(const loops::Access& access, const Type& type, const Parts& parts);
+  void store_to_cluster(const loops::Access& access, const std::string& value);
 
  private:
   struct Use {

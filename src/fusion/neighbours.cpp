@@ -1,0 +1,194 @@
+// Each step in turn looks back for company, no further than the last step whose results it reads.
+#include "fusion/neighbours.h"
+
+#include <algorithm>
+#include <set>
+
+#include "fusion/copies.h"
+#include "fusion/pattern.h"
+
+namespace braze::fusion {
+namespace {
+
+using graph::NodeId;
+using schedule::Group;
+
+/// Looking further would take more time, and keep results alive for longer.
+constexpr int max_distance = 32;
+
+/// For one kernel. These bound compile time, and keep the arguments within CUDA's 4 KB.
+constexpr std::size_t max_nodes = 1024;
+constexpr std::size_t max_buffers = 128;
+constexpr std::size_t max_merged_nodes = 192;
+
+struct Member {
+  Group group;
+  /// The stored nodes that it reads, and all that it reads or computes.
+  std::set<NodeId> reads = {};
+  std::set<NodeId> nodes = {};
+  /// Whether it has no lookups and no transposes, and is more than a copy that may be left out.
+  bool is_plain = true;
+
+  Pattern pattern() const {
+    graph::Shape kept = group.domain;
+    std::ranges::for_each(group.reduced_axes, [&](int axis) { kept[axis] = 1; });
+    return pattern_of(group.domain, kept);
+  }
+};
+
+class Matchmaker {
+ public:
+  Matchmaker(const graph::Graph& graph, const std::vector<bool>& stored)
+      : graph_(graph), stored_(stored), written_by_(graph.nodes.size(), -1) {}
+
+  void add(NodeId product) {
+    written_by_[product] = static_cast<int>(slots_.size());
+    slots_.push_back({.product = product});
+  }
+
+  void add(const Party& party) {
+    Member member = describe(party[0]);
+    int earliest = std::max(static_cast<int>(slots_.size()) - max_distance, 0);
+    for (const NodeId read : member.reads) {
+      earliest = std::max(earliest, written_by_[read] + 1);
+    }
+
+    const int slot = settle(std::move(member), earliest);
+    for (const Group::Output& output : party[0].outputs) {
+      written_by_[output.node] = slot;
+    }
+  }
+
+  std::vector<std::variant<Party, NodeId>> steps() && {
+    std::vector<std::variant<Party, NodeId>> steps;
+    for (Slot& slot : slots_) {
+      if (slot.members.empty()) {
+        steps.emplace_back(slot.product);
+      } else {
+        auto& party = std::get<Party>(steps.emplace_back());
+        std::ranges::transform(slot.members, std::back_inserter(party), &Member::group);
+      }
+    }
+    return steps;
+  }
+
+ private:
+  struct Slot {
+    std::vector<Member> members = {};
+    NodeId product = 0;
+  };
+
+  Member describe(const Group& group) const {
+    Member member{group};
+    std::vector<NodeId> pending;
+    for (const Group::Output& output : group.outputs) {
+      member.nodes.insert(output.node);
+      pending.push_back(output.node);
+    }
+
+    while (!pending.empty()) {
+      const graph::Node& node = graph_[pending.back()];
+      pending.pop_back();
+      member.is_plain &= is_plain(node);
+      for (const NodeId operand : node.operands) {
+        if (!member.nodes.insert(operand).second) {
+          continue;
+        }
+        if (stored_[operand]) {
+          member.reads.insert(operand);
+        } else {
+          pending.push_back(operand);
+        }
+      }
+    }
+    return member;
+  }
+
+  static bool is_plain(const graph::Node& node) {
+    if (const auto* transpose = node.as<graph::Transpose>()) {
+      return !is_copy(node) && transpose->permutation.back() + 1 == std::ssize(node.shape);
+    }
+    return node.as<graph::Gather>() == nullptr && node.as<graph::GatherElements>() == nullptr;
+  }
+
+  /// Returns its slot.
+  int settle(Member member, int earliest) {
+    const int end = static_cast<int>(slots_.size());
+    for (int slot = end; slot-- > earliest;) {
+      for (Member& other : slots_[slot].members) {
+        if (can_merge(other, member)) {
+          std::ranges::copy(member.group.outputs, std::back_inserter(other.group.outputs));
+          other.reads.merge(member.reads);
+          other.nodes.merge(member.nodes);
+          return slot;
+        }
+      }
+    }
+
+    int slot = end - 1;
+    while (slot >= earliest && !can_join(slots_[slot].members, member)) {
+      --slot;
+    }
+    if (slot < earliest) {
+      slot = end;
+      slots_.emplace_back();
+    }
+    slots_[slot].members.push_back(std::move(member));
+    return slot;
+  }
+
+  bool share_a_stream(const Member& a, const Member& b) const {
+    const sym::Expr elements = product(a.group.domain);
+    return std::ranges::any_of(a.reads, [&](NodeId read) {
+      return b.reads.contains(read) && product(graph_[read].shape) == elements;
+    });
+  }
+
+  bool can_merge(const Member& a, const Member& b) const {
+    return a.is_plain && b.is_plain && a.group.domain == b.group.domain &&
+           a.group.reduced_axes == b.group.reduced_axes &&
+           a.nodes.size() + b.nodes.size() <= max_merged_nodes && share_a_stream(a, b);
+  }
+
+  bool can_join(const std::vector<Member>& party, const Member& member) const {
+    if (party.empty() || !party[0].is_plain || !member.is_plain) {
+      return false;
+    }
+    const Pattern first = party[0].pattern();
+    const Pattern second = member.pattern();
+    if (!first.empty() || !second.empty()) {
+      const auto cross = [](const Pattern& along, const Pattern& across) {
+        return along.size() == 2 && across == Pattern{1, along[0], along[1]};
+      };
+      return party.size() == 1 && (cross(first, second) || cross(second, first)) &&
+             share_a_stream(party[0], member);
+    }
+
+    std::size_t nodes = member.nodes.size();
+    std::size_t buffers = member.reads.size() + member.group.outputs.size();
+    for (const Member& other : party) {
+      nodes += other.nodes.size();
+      buffers += other.reads.size() + other.group.outputs.size();
+    }
+    return nodes <= max_nodes && buffers <= max_buffers;
+  }
+
+  const graph::Graph& graph_;
+  const std::vector<bool>& stored_;
+  std::vector<Slot> slots_;
+  /// For each node, the slot that stores it; -1 for inputs and constants.
+  std::vector<int> written_by_;
+};
+
+}  // namespace
+
+Partition join_neighbours(const graph::Graph& graph, Partition partition) {
+  Matchmaker matchmaker(graph, partition.stored);
+  for (const auto& step : partition.steps) {
+    std::visit([&](const auto& work) { matchmaker.add(work); }, step);
+  }
+  partition.steps = std::move(matchmaker).steps();
+  return partition;
+}
+
+}  // namespace braze::fusion

@@ -1,0 +1,73 @@
+// Each family of schedules compiles for NVIDIA GPUs old and new, with no GPU at hand.
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "api/graph/graph_access.h"
+#include "compiler/compile.h"
+#include "drivers/cuda/nvrtc_compiler.h"
+#include "reference/reference.h"
+#include "support/skip.h"
+
+namespace braze {
+namespace {
+
+Graph every_kind_of_kernel() {
+  Graph g;
+  const Dim m = g.dim("m");
+  const Dim n = g.dim("n");
+  const auto matrix = [&](const char* name) { return cast(g.input(name, bf16, {m, n}), f32); };
+  const auto output = [&](const char* name, const Value& value) {
+    g.output(name, cast(value, bf16));
+  };
+  const Value w = cast(g.input("w", bf16, {n}), f32);
+
+  output("softmax", softmax(matrix("a")));
+  output("gelu", gelu(matrix("b") + w));
+  output("turned", transpose(matrix("c"), {1, 0}));
+  const Value dy = matrix("dy");
+  output("dx", dy - mean(dy * w, -1, keep_dims));
+  output("db", sum(dy, 0));
+  return g;
+}
+
+class CudaTargets : public ::testing::TestWithParam<const char*> {};
+
+TEST_P(CudaTargets, EachFamilyCompiles) {
+  const device::Target target = device::named_target(GetParam());
+  std::unique_ptr<device::Compiler> nvrtc;
+  try {
+    nvrtc = cuda::make_nvrtc_compiler(target);
+  } catch (const Error& error) {
+    BRAZE_SKIP_FOR_PACKAGE(error.what());
+  }
+  const auto [plan, code] = compiler::compile(GraphAccess::finish(every_kind_of_kernel()), nullptr,
+                                              target, reference::evaluate);
+
+  std::set<std::string> families;
+  bool has_clusters = false;
+  for (int kernel = 0; kernel < std::ssize(plan.kernels); ++kernel) {
+    for (int variant = 0; variant < std::ssize(plan.kernels[kernel].variants); ++variant) {
+      const std::string& name = plan.kernels[kernel].variants[variant].name;
+      if (!families.insert(name.substr(0, name.rfind(' '))).second) {
+        continue;
+      }
+      for (const plan::Code::Launch& launch :
+           code(kernel, variant).value_or(plan::Code()).launches) {
+        EXPECT_FALSE(nvrtc->compile(launch.source).bytes.empty()) << name;
+        has_clusters |= launch.cluster > 1;
+      }
+    }
+  }
+  EXPECT_EQ(has_clusters, target.compute_capability >= 90);
+  for (const char* family :
+       {"staged", "squares", "both ways", "broken vectors", "ragged shared", "columns split"}) {
+    EXPECT_TRUE(families.contains(family)) << family;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Nvidia, CudaTargets,
+                         ::testing::Values("sm_75", "sm_80", "sm_89", "sm_90", "sm_100"));
+
+}  // namespace
+}  // namespace braze

@@ -1,0 +1,167 @@
+// Sizes that reach each family of schedules, and the edges between their variants.
+#include "api/graph/program_fixture.h"
+
+namespace braze::testing {
+namespace {
+
+using Calls = std::vector<std::vector<reference::Sizes>>;
+
+/// Some inputs of [m, n], and then some of [n].
+struct Rows : Graph {
+  Dim m = dim("m");
+  Dim n = dim("n");
+
+  Value matrix(const std::string& name, DType type = bf16) {
+    return cast(input(name, type, {m, n}), f32);
+  }
+  Value vector(const std::string& name) { return cast(input(name, bf16, {n}), f32); }
+  void narrow_output(const std::string& name, const Value& value) {
+    output(name, cast(value, bf16));
+  }
+
+  static Calls calls(const std::vector<reference::Sizes>& shapes, int matrices = 1) {
+    Calls calls;
+    for (const reference::Sizes& shape : shapes) {
+      calls.emplace_back(matrices, shape).push_back({shape[1]});
+    }
+    return calls;
+  }
+};
+
+/// A software OpenCL device compiles slowly, so it gets every `stride`th of a long list.
+std::vector<reference::Sizes> thinned(std::vector<reference::Sizes> shapes,
+                                      const std::string& backend, int stride) {
+  if (backend == "opencl" && std::getenv("BRAZE_TEST_ALL") == nullptr) {
+    std::erase_if(shapes, [&, seen = 0](const auto&) mutable { return seen++ % stride != 0; });
+  }
+  return shapes;
+}
+
+TEST_P(Programs, SoftmaxIsRightNearEachEdge) {
+  std::vector<reference::Sizes> shapes;
+  for (std::int64_t edge = 8; edge <= 1 << 19; edge *= 2) {
+    for (const std::int64_t width :
+         {edge - 1, edge, edge + 1, edge + 8, edge * 3 / 2, edge * 3 / 2 + 7}) {
+      shapes.push_back({edge < 4096 ? 9 : edge < 65536 ? 3 : 1, width});
+    }
+  }
+  Rows g;
+  g.narrow_output("y", softmax(g.matrix("x")));
+  check(g, Rows::calls(thinned(shapes, GetParam(), 13)));
+}
+
+TEST_P(Programs, ManyRowsAreNormalisedAtEveryWidth) {
+  std::vector<reference::Sizes> shapes;
+  const bool is_gpu = GetParam() != "cpu" && GetParam() != "opencl";
+  for (const std::int64_t width :
+       {197, 3, 16, 1001, 1, 7, 8, 13, 31, 33, 64, 100, 255, 768, 4096, 20001, 32768}) {
+    if (is_gpu || shapes.size() < 3) {
+      shapes.push_back({1'100'000 / width + 1, width});
+    }
+  }
+  Rows g;
+  const Value x = g.matrix("x");
+  g.narrow_output("y", layer_norm(x) * g.vector("w"));
+  g.output("largest", max(x, -1));
+  check(g, Rows::calls(shapes));
+}
+
+TEST_P(Programs, ViewsThatStartOneElementInGiveTheSameValues) {
+  Rows g;
+  const Value sum = g.matrix("x") + g.matrix("r");
+  const Value w = g.vector("w");
+  g.narrow_output("y", layer_norm(sum) * w);
+  check(g, Rows::calls({{5, 1024}, {3, 1001}, {2, 40000}}, 2), Lay::shifted);
+
+  Rows pointwise;
+  const Value x = pointwise.matrix("x");
+  pointwise.narrow_output("y", x + pointwise.vector("b"));
+  check(pointwise, Rows::calls({{5, 1024}, {7, 37}}), Lay::shifted);
+}
+
+TEST_P(Programs, VectorsMayStraddleRowsAndParts) {
+  Rows g;
+  const Value x = g.input("x", bf16, {g.m, g.n});
+  const Dim half = g.n / 2;
+  const Value turned = concatenate({-slice(x, 1, half, g.n), slice(x, 1, 0, half)}, 1);
+  g.output("y", gelu(turned + g.input("b", bf16, {g.n})));
+  g.output("gated", slice(x, 1, 0, half) * slice(x, 1, half, 2 * half));
+  check(g, Rows::calls({{37, 64}, {37, 3071}, {101, 50}, {300, 3}, {1, 1}}));
+}
+
+TEST_P(Programs, RowsAreGatheredAtOddWidths) {
+  Graph g;
+  const Value table = g.input("table", f16, {g.dim("v"), g.dim("n")});
+  g.output("rows", take(table, g.input("ids", i64, {g.dim("m")})));
+  check(g, {{{3, 101}, {50}}, {{3, 64}, {50}}, {{3, 5}, {50}}});
+}
+
+TEST_P(Programs, TransposesGoThroughSquares) {
+  for (const DType type : {bf16, f32}) {
+    Graph g;
+    const Dim b = g.dim("b");
+    const Dim m = g.dim("m");
+    const Dim n = g.dim("n");
+    const Value x = g.input("x", type, {b, m, n});
+    g.output("z", x + transpose(g.input("y", type, {b, n, m}), {0, 2, 1}));
+    check(g,
+          {{{3, 72, 136}, {3, 136, 72}}, {{2, 67, 131}, {2, 131, 67}}, {{2, 3, 100}, {2, 100, 3}}});
+  }
+}
+
+TEST_P(Programs, ColumnsAndMiddleAxesAreReduced) {
+  Graph g;
+  const Value x = cast(g.input("x", bf16, {g.dim("b"), g.dim("m"), g.dim("n")}), f32);
+  g.output("y", cast(relu(layer_norm(x, 1)), bf16));
+  for (const auto& shape : thinned({{1, 5000, 72},
+                                    {3, 100, 768},
+                                    {1, 9001, 50},
+                                    {2, 7, 33},
+                                    {1, 3000, 257},
+                                    {1, 2500, 512}},
+                                   GetParam(), 2)) {
+    check(g, {{shape}});
+  }
+}
+
+TEST_P(Programs, RowsAndColumnsAreReducedOverOneRead) {
+  Rows g;
+  const Value dy = g.matrix("dy");
+  const Value x = g.matrix("x");
+  const Value scaled = dy * g.vector("w");
+  g.narrow_output("dx", scaled - x * mean(scaled * x, -1, keep_dims));
+  g.narrow_output("dw", sum(dy * x, 0));
+  g.output("peak", max(dy, 0));
+  check(g,
+        Rows::calls(
+            thinned({{300, 768}, {5, 40}, {301, 1001}, {2500, 200}, {9, 4096}, {0, 128}, {3, 9000}},
+                    GetParam(), 2),
+            2));
+
+  const Program program = compile(g, device());
+  run(program,
+      {{"dy", noise(bf16, {300, 768})}, {"x", noise(bf16, {300, 768})}, {"w", noise(bf16, {768})}});
+  EXPECT_EQ(program.kernel_count(), 2);
+}
+
+TEST_P(Programs, IndependentTensorsShareALaunch) {
+  Graph g;
+  std::vector<reference::Sizes> shapes;
+  reference::Arrays inputs;
+  for (const std::int64_t size : {5000, 1, 0, 77, 4096}) {
+    const std::string name = std::to_string(size);
+    const Value x = g.input("x" + name, f32, {g.dim("n" + name)});
+    g.output("y" + name, x * 0.9 + sqrt(abs(x)));
+    shapes.push_back({size});
+    inputs["x" + name] = noise(f32, {size});
+  }
+  check(g, {shapes});
+  check(g, {shapes}, Lay::scattered);
+
+  const Program program = compile(g, device());
+  run(program, inputs);
+  EXPECT_EQ(program.kernel_count(), target().is_cpu() ? 4 : 1);
+}
+
+}  // namespace
+}  // namespace braze::testing

@@ -25,7 +25,7 @@ _BORROWED = """
     cudnn_batch_norm cudnn_batch_norm_backward _fused_rms_norm _fused_rms_norm_backward
     _weight_norm_interface renorm
 
-    _safe_softmax _softmax_backward_data _log_softmax_backward_data logsumexp
+    _softmax _log_softmax _safe_softmax _softmax_backward_data _log_softmax_backward_data logsumexp
     nll_loss_forward nll_loss_backward nll_loss2d_forward nll_loss2d_backward
     mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward huber_loss huber_loss_backward
     binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits

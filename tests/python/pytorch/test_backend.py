@@ -185,6 +185,12 @@ def test_autocast_picks_eagers_types(on_device):
     assert_same_gradients(function, x, w, rtol=0.02, atol=0.02)
 
 
+def test_a_large_product_with_odd_rows(on_device):
+    layer = torch.nn.Linear(259, 301, dtype=torch.float16)
+    x = torch.randn(270, 259, dtype=torch.float16, requires_grad=True)
+    assert_same_gradients(layer, x, rtol=0.01, atol=0.05)
+
+
 def test_philox_gives_its_published_answers():
     counters = torch.tensor([[0, 0, 0], [2**32 - 1] * 3, [0x243F6A88, 0x85A308D3, 0x13198A2E]])
     words = braze.jit(philox)(*counters.T.to(torch.uint32))

@@ -5,16 +5,51 @@ from typing import Any
 
 from ... import _functions as bz
 from ..._tracing import Value
-from ..table import Call, arrange, convert, lowers, overloads, positions, stretch, wide
+from ..fakes import Order, example_of
+from ..table import (
+    Call,
+    arrange,
+    constant,
+    convert,
+    lowers,
+    narrow,
+    overloads,
+    positions,
+    restore,
+    stretch,
+    wide,
+)
+
+# cuBLAS uses a GPU's newest matrix instructions only on rows that are whole multiples of 16 bytes.
+_ROW_MULTIPLE = 8
+# From about here on, a product takes longer than the copies that pad its operands.
+_SMALLEST_PADDED = 256
 
 
 def _on_floats(result: Any, *positional: Any, **named: Any) -> bool:
     return bool(result.is_floating_point())
 
 
-@lowers("mm bmm", when=_on_floats)
-def _product(call: Call, a: Value, b: Value) -> Value:
+def _product(a: Value, b: Value) -> Value:
     return a @ stretch(b, [*a.shape[:-2], a.shape[-1], b.shape[-1]])
+
+
+def _padded(x: Value, order: Order, extra: tuple[int, int]) -> Value:
+    return restore(bz.pad(arrange(x, order), [(0, extra[axis]) for axis in order]), order)
+
+
+@lowers("mm bmm", when=_on_floats)
+def _matrix_product(call: Call, a: Value, b: Value) -> Value:
+    """The operands are the operation's last two. Large ones with odd rows are padded for a GPU."""
+    sizes = (*call.fake(-2).shape[-2:], call.fake(-1).shape[-1])
+    is_large = a.ndim == 2 and min(map(example_of, sizes)) >= _SMALLEST_PADDED
+    if not (is_large and call.result.is_cuda and a.dtype.itemsize == 2):
+        return _product(a, b)
+
+    m, k, n = (-(constant(size) or 0) % _ROW_MULTIPLE for size in (*a.shape, b.shape[1]))
+    b = stretch(b, [a.shape[1], b.shape[1]])
+    product = _padded(a, call.order(-2), (m, k)) @ _padded(b, call.order(-1), (k, n))
+    return narrow(narrow(product, 0, 0, a.shape[0]), 1, 0, b.shape[1])
 
 
 @lowers("mv dot", when=_on_floats)
@@ -33,7 +68,7 @@ def _scaled(x: Value, factor: Any) -> Value:
 def _add_product(
     call: Call, x: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1
 ) -> Value:
-    product = (_product if b.ndim > 1 else _product_with_vector)(call, a, b)
+    product = (_matrix_product if b.ndim > 1 else _product_with_vector)(call, a, b)
     product = _scaled(stretch(product, call.shape), alpha)
     if isinstance(beta, int | float) and beta == 0:
         return product  # Even a NaN in x is ignored.
@@ -66,7 +101,7 @@ def _attention(call: Call, *positional: Any, **named: Any) -> list[Value]:
         return stretch(bz.expand_dims(x, 2), shape).reshape([batch, heads, *x.shape[2:]])
 
     key, value = (for_each_head(convert(given[name], dtype)) for name in ("key", "value"))
-    scores = _product(call, convert(query, dtype), arrange(key, (0, 1, 3, 2)))
+    scores = _product(convert(query, dtype), arrange(key, (0, 1, 3, 2)))
     scale = given.get("scale")
     scores *= bz.rsqrt(convert(width, dtype)) if scale is None else convert(scale, dtype)
 
@@ -77,7 +112,7 @@ def _attention(call: Call, *positional: Any, **named: Any) -> list[Value]:
         scores = bz.where(columns <= rows, scores, -math.inf)
 
     hidden = bz.max(scores, -1, keepdims=True) == -math.inf
-    return [_product(call, bz.where(hidden, 0, bz.softmax(scores)), value)]
+    return [_product(bz.where(hidden, 0, bz.softmax(scores)), value)]
 
 
 lowers(_ATTENTION_NAMES)(_attention)

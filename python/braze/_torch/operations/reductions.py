@@ -96,13 +96,3 @@ def _variance(
 def _variance_and_mean(call: Call, x: Value, dim: Axes = None, **named: Any) -> tuple[Value, Value]:
     mean = along(call, _kept(bz.mean), convert(x, wide(x.dtype)), dim)
     return _variance(call, x, dim, **named), mean
-
-
-def _normalisation(function: Callable[[Value, int], Value]) -> Callable[..., Value]:
-    return lambda call, x, dim, half_to_float: along(
-        call, lambda x, axes: function(x, axes[0]), convert(x, wide(call.dtype)), dim
-    )
-
-
-lowers("_softmax")(_normalisation(bz.softmax))
-lowers("_log_softmax")(_normalisation(bz.log_softmax))

@@ -11,6 +11,7 @@ from pytorch_support import compiled, count_traces
 from training import assert_training_follows_eager, small_gpt2
 
 import braze
+from cpu_models import build
 from measure import as_list, check
 from support import ROOT, run_python
 from workloads import SWEPT, UNTUNED, WORKLOADS
@@ -64,6 +65,25 @@ def padded_tokens(rows, length):
 def test_bert(device):
     model = transformers.BertModel(transformers.BertConfig(num_hidden_layers=2, vocab_size=100))
     assert_follows_eager(model, device, [padded_tokens(3, 17), padded_tokens(2, 40)], ["attention"])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_minilm_through_onnx_is_as_accurate_as_eager(tmp_path, cuda, dtype):
+    model = build("minilm").to(cuda.name, dtype)
+    exact = copy.deepcopy(model).double()
+    batches = [padded_tokens(*shape) for shape in [(3, 17), (1, 256), (32, 8)]]
+    batches = [{name: x.to(cuda.name) for name, x in batch.items()} for batch in batches]
+
+    names, axes = list(batches[0]), {0: "batch", 1: "length"}
+    settings = {"input_names": names, "dynamic_axes": dict.fromkeys(names, axes), "dynamo": False}
+    torch.onnx.export(model, tuple(batches[0].values()), tmp_path / "model.onnx", **settings)
+    program = braze.load(tmp_path / "model.onnx", cuda)
+
+    for batch in batches:
+        (ours,) = map(torch.from_dlpack, program.run(batch).values())
+        with torch.no_grad():
+            truth, eager = exact(*batch.values()), model(*batch.values())
+        assert (ours - truth).norm() <= 2 * (eager - truth).norm()
 
 
 def test_gpt2(device):

@@ -5,6 +5,7 @@ train   a training step of GPT-2 (124M, bf16 autocast, dropout, AdamW) at changi
 """
 
 import argparse
+import collections
 import json
 import os
 import statistics
@@ -12,7 +13,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,7 +28,8 @@ WORKLOAD = next(each for each in WORKLOADS if each.name == "add_layernorm")
 # Fewer than the driver queues, so that no call waits for the GPU.
 CALLS_PER_ROUND, ROUNDS = 300, 41
 BATCH, SHORTEST, LONGEST = 8, 64, 1024
-WARM_STEPS, STEPS = 20, 60
+WARM_STEPS, STEPS, PROFILED_STEPS = 20, 150, 10
+LISTED_KERNELS = 45
 CACHES = ["BRAZE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"]
 
 
@@ -35,7 +39,14 @@ def compiled(function: Callable[..., Any], way: str) -> Callable[..., Any]:
     return function if way == "eager" else torch.compile(function, backend=way, dynamic=True)
 
 
-def first_and_call(way: str) -> Figures:
+def wait_for_turn() -> None:
+    """What follows has the machine to itself."""
+    print("ready", flush=True)
+    sys.stdin.readline()
+
+
+def first_and_call(way: str, settings: Namespace) -> Figures:
+    wait_for_turn()
     with torch.device("cuda"):
         inputs = WORKLOAD.inputs(128, 768)
     torch.cuda.synchronize()
@@ -57,7 +68,21 @@ def first_and_call(way: str) -> Figures:
     return {"first result, s": first, "a call, us": 1e6 * statistics.median(rounds)}
 
 
-def train(way: str) -> Figures:
+def busy_seconds(work: Callable[[], object], settings: Namespace) -> float:
+    """The sum of its kernels' durations."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        work()
+    microseconds, launches = collections.Counter(), collections.Counter()
+    for event in profile.events():
+        if event.device_type == torch.autograd.DeviceType.CUDA:
+            microseconds[event.name] += event.device_time
+            launches[event.name] += 1
+    for name, total in microseconds.most_common(LISTED_KERNELS if settings.kernels else 0):
+        print(f"{total:10.0f} us {launches[name]:6} launches  {name[:110]}")
+    return 1e-6 * microseconds.total()
+
+
+def train(way: str, settings: Namespace) -> Figures:
     from transformers import GPT2Config, GPT2LMHeadModel
 
     # It plans each new length for tens of milliseconds, whichever compiler calls it.
@@ -86,38 +111,53 @@ def train(way: str) -> Figures:
         return time.perf_counter() - start, losses[-1].item()
 
     lengths = torch.randint(SHORTEST, LONGEST, (1 + WARM_STEPS + STEPS,)).tolist()
+    if not settings.together:
+        wait_for_turn()
     first, _ = run(lengths[:1])
-    run(lengths[1:-STEPS])
+    run(lengths[1 : 1 + WARM_STEPS])
+    if settings.together:
+        wait_for_turn()
+
     torch.cuda.reset_peak_memory_stats()
     seconds, loss = run(lengths[-STEPS:])
+    peak = torch.cuda.max_memory_allocated()
+    busy = busy_seconds(lambda: run(lengths[-PROFILED_STEPS:]), settings)
     return {
         "first step, s": first,
         "a step, ms": 1e3 * seconds / STEPS,
-        "peak memory, GiB": torch.cuda.max_memory_allocated() / 2**30,
+        "peak memory, GiB": peak / 2**30,
         "last loss": loss,
+        f"kernels of the last {PROFILED_STEPS} steps, ms": 1e3 * busy,
     }
 
 
-PARTS: dict[str, tuple[Callable[[str], Figures], list[str]]] = {
+PARTS: dict[str, tuple[Callable[[str, Namespace], Figures], list[str]]] = {
     "call": (first_and_call, ["jit", "braze", "inductor", "eager"]),
     "train": (train, ["braze", "inductor", "eager"]),
 }
 
 
-def measure_apart(part: str, way: str, timeout: float) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        caches = {name: f"{folder}/{name}" for name in CACHES}
-        command = [sys.executable, __file__, part, "--alone", way]
-        try:
-            result = subprocess.run(
-                command, env=os.environ | caches, capture_output=True, text=True, timeout=timeout
-            )
-        except subprocess.TimeoutExpired:
-            return f"not done after {timeout} s"
-    if result.returncode != 0:
-        return f"failed: {result.stderr[-1500:]}"
-    figures = json.loads(result.stdout.splitlines()[-1])
-    return "; ".join(f"{name}: {figure:.2f}" for name, figure in figures.items())
+def start(part: str, way: str, folder: Path, settings: Namespace) -> subprocess.Popen[str]:
+    command = ["timeout", str(settings.timeout), sys.executable, __file__, part, "--alone", way]
+    command += [f"--{flag}" for flag in ("together", "kernels") if getattr(settings, flag)]
+    caches = {name: str(folder / way / name) for name in CACHES}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen(command, env=os.environ | caches, text=True, **pipes)
+
+
+def measure_apart(part: str, ways: Sequence[str], settings: Namespace) -> None:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        processes = {way: start(part, way, Path(folder), settings) for way in ways}
+        for process in processes.values():
+            next((line for line in process.stdout if line == "ready\n"), None)
+
+        for way, process in processes.items():
+            lines = process.communicate("\n")[0].splitlines()
+            if process.returncode != 0:
+                print(f"{part:6}{way:9} failed with status {process.returncode}", flush=True)
+                continue
+            figures = (f"{name}: {figure:.2f}" for name, figure in json.loads(lines.pop()).items())
+            print(f"{part:6}{way:9} {'; '.join(figures)}", *lines, sep="\n", flush=True)
 
 
 def main() -> None:
@@ -125,17 +165,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
     parser.add_argument("part", nargs="?", choices=PARTS, help="by default, both")
     parser.add_argument("--ways", nargs="+", help="of jit, braze, inductor, eager")
-    parser.add_argument("--timeout", type=float, default=300, help="seconds for each process")
-    parser.add_argument("--alone", metavar="WAY", help="measures one in this process, as JSON")
-    arguments = parser.parse_args()
+    parser.add_argument("--timeout", type=float, default=900, help="seconds for each process")
+    parser.add_argument("--together", action="store_true", help="train: compiles all at once")
+    parser.add_argument("--kernels", action="store_true", help="train: lists the slowest")
+    parser.add_argument("--alone", metavar="WAY", help=argparse.SUPPRESS)
+    settings = parser.parse_args()
 
-    if arguments.alone:
-        print(json.dumps(PARTS[arguments.part][0](arguments.alone)))
+    if settings.alone:
+        print(json.dumps(PARTS[settings.part][0](settings.alone, settings)))
         return
-    for part in [arguments.part] if arguments.part else PARTS:
-        for way in PARTS[part][1]:
-            if way in (arguments.ways or [way]):
-                print(f"{part:6}{way:9}", measure_apart(part, way, arguments.timeout), flush=True)
+    for part in [settings.part] if settings.part else PARTS:
+        ways = [way for way in PARTS[part][1] if way in (settings.ways or [way])]
+        measure_apart(part, ways, settings)
 
 
 if __name__ == "__main__":

@@ -218,6 +218,12 @@ Value take(const Value& x, const Value& indices, int axis = 0);
 /// Off the axis, x and the indices broadcast.
 Value take_along_axis(const Value& x, const Value& indices, int axis);
 
+enum class Combine : std::uint8_t { replace, add, multiply, maximum, minimum };
+/// x, with each update at its own place, except that along the axis its index says where. Indices
+/// and updates broadcast together. Of several that replace one element, any may stay.
+Value scatter(const Value& x, const Value& indices, const Value& updates, int axis,
+              Combine combine = Combine::replace);
+
 Value sum(const Value& x, const Axes& axes = {}, KeepDims keep = KeepDims::no);
 Value prod(const Value& x, const Axes& axes = {}, KeepDims keep = KeepDims::no);
 Value max(const Value& x, const Axes& axes = {}, KeepDims keep = KeepDims::no);
@@ -228,6 +234,9 @@ Value var(const Value& x, const Axes& axes = {}, KeepDims keep = KeepDims::no);
 /// The first such index, as i64. A NaN wins.
 Value argmax(const Value& x, int axis, KeepDims keep = KeepDims::no);
 Value argmin(const Value& x, int axis, KeepDims keep = KeepDims::no);
+
+Value cumsum(const Value& x, int axis);
+Value cumprod(const Value& x, int axis);
 
 Value softmax(const Value& x, int axis = -1);
 Value log_softmax(const Value& x, int axis = -1);

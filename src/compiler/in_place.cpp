@@ -31,7 +31,7 @@ std::vector<plan::BufferId> buffers_of(const plan::Step& step) {
 
 std::vector<std::pair<int, int>> overwritable(const schedule::Formula& formula) {
   std::vector<std::pair<int, int>> pairs;
-  if (formula.reduces()) {
+  if (formula.reduces() || formula.scatter) {
     return pairs;
   }
 

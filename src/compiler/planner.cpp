@@ -208,7 +208,7 @@ class Planner {
     for (const schedule::Group::Output& output : group.outputs) {
       filled.push_back(less(0, product(graph_[output.node].shape)));
     }
-    step.needed = any_of(filled);
+    step.needed = group.scatters ? less(0, product(group.domain)) : any_of(filled);
     step.overwritable = overwritable(dense);
     if (group.outputs.size() == 1 && nodes.size() == 2 && fusion::is_copy(graph_[nodes[0]]) &&
         fusion::source_of(graph_, graph_[nodes[0]].operands[0]) == nodes[1] &&

@@ -18,7 +18,8 @@ constexpr int ceiling = 1 << 10;
 }  // namespace
 
 bool is_view(const graph::Node& node) {
-  if (node.as<graph::Reduce>() != nullptr || node.as<graph::Pointwise>() != nullptr) {
+  if (node.as<graph::Reduce>() != nullptr || node.as<graph::Pointwise>() != nullptr ||
+      node.as<graph::Scan>() != nullptr) {
     return false;
   }
   return node.operands.size() <= 1;
@@ -30,7 +31,8 @@ std::vector<Cost> estimate_costs(const graph::Graph& graph) {
   for (const graph::Node& node : graph.nodes) {
     const bool reduces = node.as<graph::Reduce>() != nullptr;
     if (reduces || node.as<graph::Input>() != nullptr || node.as<graph::Constant>() != nullptr ||
-        node.as<graph::Matmul>() != nullptr) {
+        node.as<graph::Matmul>() != nullptr || node.as<graph::Scan>() != nullptr ||
+        node.as<graph::Scatter>() != nullptr) {
       costs.push_back({0, static_cast<int>(size_of(node.type)), reduces});
       continue;
     }

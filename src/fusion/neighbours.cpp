@@ -26,7 +26,7 @@ struct Member {
   /// The stored nodes that it reads, and all that it reads or computes.
   std::set<NodeId> reads = {};
   std::set<NodeId> nodes = {};
-  /// Whether it has no lookups and no transposes, and is more than a copy that may be left out.
+  /// Whether it has no lookups, scans or transposes, and is more than a copy that may be left out.
   bool is_plain = true;
 
   Pattern pattern() const {
@@ -108,7 +108,8 @@ class Matchmaker {
     if (const auto* transpose = node.as<graph::Transpose>()) {
       return !is_copy(node) && transpose->permutation.back() + 1 == std::ssize(node.shape);
     }
-    return node.as<graph::Gather>() == nullptr && node.as<graph::GatherElements>() == nullptr;
+    return node.as<graph::Gather>() == nullptr && node.as<graph::GatherElements>() == nullptr &&
+           node.as<graph::Scan>() == nullptr && node.as<graph::Scatter>() == nullptr;
   }
 
   /// Returns its slot.

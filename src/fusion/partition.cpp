@@ -47,6 +47,9 @@ struct Step {
   std::optional<NodeId> reduction;
   /// The rows of that reduction, or until it has one, of one that its work is waiting for.
   Pattern rows;
+  /// Instead of a reduction, it may have one scan, or write the updates of its root.
+  std::optional<NodeId> scan;
+  bool scatters = false;
 
   std::vector<std::pair<NodeId, int>> outputs;
   int operands = 0;
@@ -141,6 +144,11 @@ class Partitioner {
       return;
     }
 
+    if (node.as<graph::Scatter>() != nullptr) {
+      place_scatter(id);
+      return;
+    }
+
     if (!demand.in_memory_by && can_inline(id)) {
       for (const int place : demand.places) {
         compute_at(id, place);
@@ -159,6 +167,21 @@ class Partitioner {
       steps_[places_[*home].step].outputs.emplace_back(id, *home);
     }
     compute_at(id, *home);
+  }
+
+  /// One step writes the data, and the next the updates.
+  void place_scatter(NodeId id) {
+    const std::vector<NodeId>& operands = graph_[id].operands;
+    stored_[id] = true;
+    const int updates = new_step(id);
+    step_at(updates).scatters = true;
+    step_at(updates).outputs.emplace_back(id, updates);
+    want(operands[1], updates);
+    want(operands[2], updates);
+
+    const int data = new_step(id);
+    step_at(data).outputs.emplace_back(id, data);
+    want(operands[0], data);
   }
 
   void require_in_memory(NodeId id, int step) {
@@ -215,7 +238,7 @@ class Partitioner {
     if (node.operands.empty() || node.as<graph::Reshape>() != nullptr) {
       return true;
     }
-    if (!reduced(id).empty() || places.size() > max_uses ||
+    if (!reduced(id).empty() || node.as<graph::Scan>() != nullptr || places.size() > max_uses ||
         std::ranges::any_of(places,
                             [&](int place) { return places_[place].depth > max_view_depth; })) {
       return false;
@@ -303,11 +326,19 @@ class Partitioner {
   bool admit(NodeId id, int place) {
     Step& step = step_at(place);
     const Pattern pattern = reduced(id);
-    if (!has_room(place)) {
+    if (!has_room(place) || step.scatters) {
       return false;
+    }
+    if (graph_[id].as<graph::Scan>() != nullptr) {
+      const bool fits = place == step.element_place && !step.reduction && !step.scan;
+      step.scan = fits ? id : step.scan;
+      return fits;
     }
     if (pattern.empty()) {
       return place == step.element_place || place == step.row_place;
+    }
+    if (step.scan) {
+      return false;
     }
     if (step.reduction) {
       return place == step.row_place && pattern == reduced(*step.reduction);
@@ -349,7 +380,7 @@ class Partitioner {
     if (node.as<graph::Broadcast>() != nullptr) {
       return narrow(place, pattern_of(node.shape, graph_[node.operands[0]].shape));
     }
-    if (keeps_positions(node) || is_copy(node)) {
+    if (keeps_positions(node) || is_copy(node) || node.as<graph::Scan>() != nullptr) {
       return place;
     }
     return new_place({places_[place].step, places_[place].depth + 1, places_[place].repeated});
@@ -363,12 +394,15 @@ class Partitioner {
     step_at(place).operands += is_view(node) ? 0 : static_cast<int>(node.operands.size());
 
     for (const NodeId operand : node.operands) {
-      const int wanted = operand_place(id, place);
-      std::vector<int>& places = demands_[operand].places;
-      // Past the limit, it is stored whatever else is wanted, and a repeat does no harm.
-      if (places.size() > max_uses || std::ranges::count(places, wanted) == 0) {
-        places.push_back(wanted);
-      }
+      want(operand, operand_place(id, place));
+    }
+  }
+
+  void want(NodeId id, int place) {
+    std::vector<int>& places = demands_[id].places;
+    // Past the limit, it is stored whatever else is wanted, and a repeat does no harm.
+    if (places.size() > max_uses || std::ranges::count(places, place) == 0) {
+      places.push_back(place);
     }
   }
 
@@ -378,6 +412,13 @@ class Partitioner {
       const graph::Node& reduction = graph_[*step.reduction];
       group.domain = graph_[reduction.operands[0]].shape;
       group.reduced_axes = reduction.as<graph::Reduce>()->axes;
+    } else if (step.scan) {
+      group.domain = graph_[*step.scan].shape;
+      group.reduced_axes = {graph_[*step.scan].as<graph::Scan>()->axis};
+    } else if (step.scatters) {
+      group.domain = graph_[graph_[step.root].operands[1]].shape;
+      group.reduced_axes = {graph_[step.root].as<graph::Scatter>()->axis};
+      group.scatters = true;
     }
     for (const auto& [node, place] : step.outputs) {
       group.outputs.push_back({node, place == step.element_place});

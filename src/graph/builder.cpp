@@ -71,6 +71,13 @@ sym::Expr slice_fits(const Conditions& conditions, const sym::Expr& size, const 
   return conditions.proves(inside) ? 1 : sym::any_of({sym::equal(count, 0), inside});
 }
 
+void check_combines(std::string_view operation, ScalarOp op, Value x) {
+  if (op != ScalarOp::add && op != ScalarOp::mul && op != ScalarOp::max && op != ScalarOp::min) {
+    fail_argument("{}: {} is not add, mul, max or min", operation, op);
+  }
+  check_accepted(op, x);
+}
+
 }  // namespace
 
 const Node& Value::node() const {
@@ -289,10 +296,7 @@ Value Builder::gather_elements(Value data, Value indices, int axis) {
 }
 
 Value Builder::reduce(ScalarOp op, Value x, const std::vector<int>& axes) {
-  if (op != ScalarOp::add && op != ScalarOp::mul && op != ScalarOp::max && op != ScalarOp::min) {
-    fail_argument("reduce: {} is not add, mul, max or min", op);
-  }
-  check_accepted(op, x);
+  check_combines("reduce", op, x);
 
   const Reduce reduction = {op, checked_axes("reduce", axes, x.rank())};
   Shape shape = x.shape();
@@ -300,6 +304,38 @@ Value Builder::reduce(ScalarOp op, Value x, const std::vector<int>& axes) {
     shape[axis] = 1;
   }
   return axes.empty() ? x : add(reduction, {x}, x.type(), shape);
+}
+
+Value Builder::scan(ScalarOp op, Value x, int axis) {
+  check_combines("scan", op, x);
+  return add(Scan{op, checked_axis("scan", axis, x.rank())}, {x}, x.type(), x.shape());
+}
+
+Value Builder::scatter(std::optional<ScalarOp> op, Value data, Value indices, Value updates,
+                       int axis) {
+  check_indices("scatter", indices);
+  check_same_type("scatter", data, updates);
+  axis = checked_axis("scatter", axis, data.rank());
+  if (op) {
+    check_combines("scatter", *op, data);
+  }
+  if (op && is_half(data.type())) {
+    return cast(scatter(op, cast(data, f32), indices, cast(updates, f32), axis), data.type());
+  }
+
+  const Shape shape = broadcast_shapes("scatter", indices.shape(), updates.shape());
+  if (std::ssize(shape) != data.rank()) {
+    fail_argument("scatter: the data {} and the updates {} differ in rank",
+                  shape_text(data.shape()), shape_text(shape));
+  }
+  for (int i = 0; i < data.rank(); ++i) {
+    conditions_.require(
+        {sym::less_equal(i == axis ? sym::min(shape[i], 1) : shape[i], data.size(i)),
+         "scatter: the updates {} do not fit in the data {}",
+         {shape, data.shape()}});
+  }
+  return add(Scatter{op, axis}, {data, broadcast(indices, shape), broadcast(updates, shape)},
+             data.type(), data.shape());
 }
 
 Value Builder::matmul(Value a, Value b, Matmul layout) {

@@ -72,6 +72,9 @@ class Builder {
 
   /// The axes stay, with size 1.
   Value reduce(ScalarOp op, Value x, const std::vector<int>& axes);
+  Value scan(ScalarOp op, Value x, int axis);
+  /// The indices and the updates broadcast together. 16-bit floats are combined in f32.
+  Value scatter(std::optional<ScalarOp> op, Value data, Value indices, Value updates, int axis);
   /// The operands have one rank, of 2 or more. Their batch sizes broadcast.
   Value matmul(Value a, Value b, Matmul layout = {});
 

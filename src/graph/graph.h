@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -94,6 +95,22 @@ struct Reduce {
   std::vector<int> axes;
 };
 
+/// Each element is the operand's, combined by add, mul, max or min with all before it on `axis`.
+struct Scan {
+  ScalarOp op;
+  int axis;
+};
+
+/// (data, indices, updates): the data, with each update at its own place, except that along `axis`
+/// its index says where. The last two have one shape, which off the axis is no larger than the
+/// data's. An index outside [0, size) fails the run.
+struct Scatter {
+  /// Add, mul, max or min, in any order, on no 16-bit float. Without one, an update replaces the
+  /// element, and of several for one element any may stay.
+  std::optional<ScalarOp> op;
+  int axis;
+};
+
 /// [..., m, k] by [..., k, n], with equal batch sizes. A transposed operand has its last two axes
 /// the other way round.
 struct Matmul {
@@ -101,8 +118,9 @@ struct Matmul {
   bool b_transposed = false;
 };
 
-using Operation = std::variant<Input, Constant, Fill, Size, Iota, Pointwise, Reshape, Transpose,
-                               Broadcast, Slice, Concat, Gather, GatherElements, Reduce, Matmul>;
+using Operation =
+    std::variant<Input, Constant, Fill, Size, Iota, Pointwise, Reshape, Transpose, Broadcast, Slice,
+                 Concat, Gather, GatherElements, Reduce, Scan, Scatter, Matmul>;
 
 struct Node {
   Operation operation;

@@ -159,6 +159,26 @@ Value read_take_along_axis(Parser& parser, Value x) {
   return take_along_axis(x, indices, parser.next().axis());
 }
 
+template <ScalarOp op>
+Value read_scan(Parser& parser, Value x) {
+  return parser.builder().scan(op, x, parser.next().axis());
+}
+
+Value read_scatter(Parser& parser, Value x) {
+  const Value indices = parser.next().tensor();
+  const Value updates = parser.next().tensor();
+  const int axis = parser.next().axis();
+  if (!parser.more()) {
+    return parser.builder().scatter(std::nullopt, x, indices, updates, axis);
+  }
+  for (const ScalarOp op : {ScalarOp::add, ScalarOp::mul, ScalarOp::max, ScalarOp::min}) {
+    if (parser.lexer().accept(reduction_name(op))) {
+      return parser.builder().scatter(op, x, indices, updates, axis);
+    }
+  }
+  fail_argument("scatter combines by sum, prod, max or min");
+}
+
 Value read_layer_norm(Parser& parser, Value x) {
   const std::vector<int> axes = optional_axes(parser);
   return layer_norm(x, axes, parser.more() ? parser.lexer().scalar(f64).as_double() : 1e-5);
@@ -197,6 +217,11 @@ const std::unordered_map<std::string_view, Value (*)(Parser&, Value)> methods = 
     {"pad", read_pad},
     {"take", read_take},
     {"take_along_axis", read_take_along_axis},
+    {"scatter", read_scatter},
+    {"cumsum", read_scan<ScalarOp::add>},
+    {"cumprod", read_scan<ScalarOp::mul>},
+    {"cummax", read_scan<ScalarOp::max>},
+    {"cummin", read_scan<ScalarOp::min>},
     {"softmax", [](Parser& p, Value x) { return softmax(x, optional_axes(p)); }},
     {"log_softmax", [](Parser& p, Value x) { return log_softmax(x, optional_axes(p)); }},
     {"layer_norm", read_layer_norm},

@@ -145,6 +145,14 @@ class Printer {
           return format("{}({}, [{}], keep_dims)", reduction_name(reduce.op), operands,
                         join(reduce.axes));
         },
+        [&](const Scan& scan) {
+          return format("cum{}({}, {})", reduction_name(scan.op), operands, scan.axis);
+        },
+        [&](const Scatter& scatter) {
+          return scatter.op ? format("scatter({}, {}, {})", operands, scatter.axis,
+                                     reduction_name(*scatter.op))
+                            : format("scatter({}, {})", operands, scatter.axis);
+        },
         [&](const Matmul& matmul) {
           return format("matmul({}{}{})", operands, matmul.a_transposed ? ", a_transposed" : "",
                         matmul.b_transposed ? ", b_transposed" : "");

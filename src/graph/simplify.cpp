@@ -52,6 +52,10 @@ struct Key {
           parts.emplace_back(static_cast<int>(reduce.op));
           append(reduce.axes);
         },
+        [&](const Scan& scan) { append(std::array{static_cast<int>(scan.op), scan.axis}); },
+        [&](const Scatter& scatter) {
+          append(std::array{scatter.op ? static_cast<int>(*scatter.op) : -1, scatter.axis});
+        },
         [&](const Matmul& matmul) {
           append(std::array{matmul.a_transposed, matmul.b_transposed});
         });
@@ -148,6 +152,9 @@ class Simplifier {
       return rewrite_concat(node, concat->axis);
     }
     if (node.as<Reduce>() != nullptr && node.shape == operand(node, 0).shape) {
+      return node.operands[0];
+    }
+    if (const auto* scan = node.as<Scan>(); scan != nullptr && node.shape[scan->axis] == 1) {
       return node.operands[0];
     }
     return node.as<Matmul>() != nullptr ? absorb_transposes(node) : std::nullopt;

@@ -169,6 +169,9 @@ struct Store {
   /// A scalar goes to this place in the shared buffer of every block of the cluster. A barrier of
   /// the cluster must come before, and another before any block reads it.
   bool to_cluster = false;
+  /// A scalar of 32 or 64 bits is added to an element of a global buffer, in one step that other
+  /// threads cannot come between. Only CUDA and HIP have it.
+  bool adds_atomically = false;
 };
 
 /// A hint that the element will soon be read. The index may lie outside the buffer.

@@ -130,7 +130,8 @@ class Parser {
     if (lexer_.accept("store")) {
       Access target = access();
       lexer_.expect("=");
-      return {Store{std::move(target), value(), lexer_.accept("to_cluster")}};
+      return {Store{std::move(target), value(), lexer_.accept("to_cluster"),
+                    lexer_.accept("atomic_add")}};
     }
     if (lexer_.accept("prefetch")) {
       const Access wanted = access();

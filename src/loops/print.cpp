@@ -89,7 +89,9 @@ class Printer {
         },
         [&](const Store& store) {
           return format("store {} = {}{}", text(store.access), name(store.value),
-                        store.to_cluster ? " to_cluster" : "");
+                        store.to_cluster        ? " to_cluster"
+                        : store.adds_atomically ? " atomic_add"
+                                                : "");
         },
         [&](const Prefetch& hint) { return "prefetch " + text(Access{hint.buffer, hint.index}); },
         [&](const Loop& loop) {

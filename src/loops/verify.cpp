@@ -190,6 +190,11 @@ class Verifier {
     const bool is_shared = kernel_.buffers[store.access.buffer].space == Space::shared;
     require(!store.to_cluster || (is_shared && store.value.type.lanes == 1 && !store.access.count),
             "only a scalar in a shared buffer can go to the cluster");
+    const auto [element, lanes] = store.value.type;
+    require(
+        !store.adds_atomically || (kernel_.buffers[store.access.buffer].space == Space::global &&
+                                   lanes == 1 && size_of(element) >= 4 && !store.access.count),
+        "only a scalar of 32 or 64 bits can be added atomically, and only to a global buffer");
   }
 
   void check_let(const Let& let) {

@@ -69,8 +69,8 @@ struct Interpreter {
   std::int64_t checked_index(std::int64_t position, int axis) const {
     const Element index = operand(1).elements[position];
     if (index.integer() < 0 || index.integer() >= operand().shape[axis]) {
-      fail_argument("gather: index {} is out of range for size {}",
-                    index.to_scalar(operand(1).type), operand().shape[axis]);
+      fail_argument("index {} is out of range for size {}", index.to_scalar(operand(1).type),
+                    operand().shape[axis]);
     }
     return index.integer();
   }
@@ -175,6 +175,28 @@ struct Interpreter {
                       const std::array pair = {result.elements[to], operand().elements[from]};
                       result.elements[to] = reference::apply(reduce.op, result.type, pair);
                     });
+  }
+
+  void operator()(const graph::Scan& scan) const {
+    const std::int64_t stride = dense_strides(result.shape)[scan.axis];
+    result.elements = operand().elements;
+    for (std::int64_t at = 0; at < result.elements.size(); ++at) {
+      if (at / stride % result.shape[scan.axis] != 0) {
+        const std::array pair = {result.elements[at - stride], result.elements[at]};
+        result.elements[at] = reference::apply(scan.op, result.type, pair);
+      }
+    }
+  }
+
+  void operator()(const graph::Scatter& scatter) const {
+    Sizes strides = dense_strides(result.shape);
+    const std::int64_t stride = std::exchange(strides[scatter.axis], 0);
+    result.elements = operand().elements;
+    for_each_offset(operand(1).shape, strides, 0, [&](std::int64_t from, std::int64_t to) {
+      Element& element = result.elements.at(to + checked_index(from, scatter.axis) * stride);
+      const std::array pair = {element, operand(2).elements[from]};
+      element = scatter.op ? reference::apply(*scatter.op, result.type, pair) : pair[1];
+    });
   }
 
   void operator()(const graph::Matmul& matmul) const {

@@ -41,6 +41,9 @@ std::string describe(const Term& term) {
       [&](const Reduce& reduce) {
         return braze::format("reduce {}.{}", summaries.at(static_cast<int>(reduce.summary)),
                              reduce.part);
+      },
+      [&](const Scan& scan) {
+        return braze::format("scan {}", summaries.at(static_cast<int>(scan.summary)));
       });
   return braze::format("{} = {}{}", term.type, operation, join(term.operands, "", [](TermId id) {
                          return " t" + std::to_string(id);
@@ -51,6 +54,12 @@ std::string describe(const Term& term) {
 
 bool Formula::reduces() const {
   return std::ranges::any_of(axes, &Axis::reduced);
+}
+
+std::optional<TermId> Formula::scan() const {
+  const auto found =
+      std::ranges::find_if(terms, [](const Term& term) { return term.as<Scan>() != nullptr; });
+  return found == terms.end() ? std::nullopt : std::optional<TermId>(found - terms.begin());
 }
 
 TermId TermTable::add(Term term) {
@@ -149,6 +158,10 @@ std::string to_string(const Formula& formula) {
   }
   for (const Write& write : formula.writes) {
     text += braze::format("  b{}[{}] = t{}\n", write.buffer, write.offset, write.value);
+  }
+  if (const auto& scatter = formula.scatter) {
+    text += braze::format("  at t{} by {}\n", scatter->check,
+                          scatter->op ? to_string(*scatter->op) : "replacing");
   }
   return text;
 }

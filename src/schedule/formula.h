@@ -66,8 +66,13 @@ struct Reduce {
   int part = 0;
 };
 
+/// The operand's summary along the reduced axis, up to and including this element.
+struct Scan {
+  Summary summary;
+};
+
 struct Term {
-  std::variant<Literal, Index, Read, Apply, Check, Reduce> operation;
+  std::variant<Literal, Index, Read, Apply, Check, Reduce, Scan> operation;
   std::vector<TermId> operands;
   DType type;
 
@@ -91,11 +96,20 @@ struct Axis {
   bool reduced = false;
 };
 
+/// Of a formula whose one write goes where a Check says. The reduced axis is the one along which
+/// two writes can meet.
+struct Scatter {
+  TermId check;
+  /// How a value joins the one that is there.
+  std::optional<ScalarOp> op;
+};
+
 struct Formula {
   std::vector<Axis> axes;
   /// Each after its operands.
   std::vector<Term> terms;
   std::vector<Write> writes;
+  std::optional<Scatter> scatter;
 
   std::vector<DType> buffers;
   /// Where a failed Check leaves three i64: a 1, the index and the limit.
@@ -108,6 +122,8 @@ struct Formula {
 
   const Term& operator[](TermId id) const { return terms[id]; }
   bool reduces() const;
+  /// A formula has at most one, and then no reduction.
+  std::optional<TermId> scan() const;
 };
 
 /// Appends terms to a formula, each distinct one once.

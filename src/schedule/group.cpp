@@ -52,6 +52,10 @@ class Inliner {
       buffer_of(output.node);
     }
     for (const auto& [node, per_element] : group_.outputs) {
+      if (group_.scatters) {
+        write_updates(node);
+        break;
+      }
       const Position& position = per_element ? element_ : row;
       const TermId stored = table_.cast(value(node, position), graph_[node].type);
       formula_.writes.push_back({buffer_of(node), position.flat(), stored, per_element});
@@ -65,6 +69,18 @@ class Inliner {
   }
 
  private:
+  void write_updates(NodeId id) {
+    const graph::Node& node = graph_[id];
+    const auto& [op, axis] = *node.as<graph::Scatter>();
+    std::vector<Expr> place = element_.indices;
+    place[axis] = checked(value(node.operands[1], element_), node.shape[axis], 1);
+    formula_.scatter = {checks_.at(place[axis]), op};
+
+    add_span(product(node.shape));
+    const TermId update = table_.cast(value(node.operands[2], element_), node.type);
+    formula_.writes.push_back({buffer_of(id), flatten(place, node.shape), update, true});
+  }
+
   Expr add_axis(const Expr& extent, bool reduced) {
     if (extent == 1) {
       return 0;
@@ -221,6 +237,11 @@ class Inliner {
           const TermId operand = value(node.operands[0], element_);
           return table_.add({Reduce{summary_of(reduce.op)}, {operand}, formula_[operand].type});
         },
+        [&](const graph::Scan& scan) {
+          const TermId operand = value(node.operands[0], element_);
+          return table_.add({Scan{summary_of(scan.op)}, {operand}, formula_[operand].type});
+        },
+        [&](const graph::Scatter&) { return value(node.operands[0], position); },
         [](const graph::Input&) -> TermId { fail_internal("an input is not in memory"); },
         [](const graph::Constant&) -> TermId { fail_internal("a constant is not in memory"); },
         [](const graph::Matmul&) -> TermId { fail_internal("a product is not in memory"); });
@@ -256,13 +277,15 @@ class Inliner {
     const NodeId indices = node.operands[1];
     const TermId index = value(indices, {graph_[indices].shape, std::move(where), exists});
 
-    const Expr symbol =
-        sym::symbol(braze::format("$g{}", checks_.size()), {-1, sym::no_upper_bound});
-    const TermId check = add_indexed({Check{symbol, shape[axis], exists}, {index}, i64});
-    checks_[symbol] = check;
+    source[axis] = checked(index, shape[axis], exists);
+    return value(node.operands[0], {shape, source, both(exists, less_equal(0, source[axis]))});
+  }
 
-    source[axis] = symbol;
-    return value(node.operands[0], {shape, source, both(exists, less_equal(0, symbol))});
+  Expr checked(TermId index, const Expr& limit, const Expr& exists) {
+    Expr symbol = sym::symbol(braze::format("$g{}", checks_.size()), {-1, sym::no_upper_bound});
+    const TermId check = add_indexed({Check{symbol, limit, exists}, {index}, i64});
+    checks_[symbol] = check;
+    return symbol;
   }
 
   const graph::Graph& graph_;

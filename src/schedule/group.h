@@ -18,10 +18,12 @@ struct Group {
   };
 
   graph::Shape domain;
-  /// Every reduction in the group runs along these axes of the domain, up to a reshape. Its result
-  /// is used only in the row that it came from.
+  /// Every reduction in the group runs along these axes of the domain, up to a reshape, as does its
+  /// scan or scatter. A reduction's result is used only in the row that it came from.
   std::vector<int> reduced_axes;
   std::vector<Output> outputs;
+  /// Its one output is a Scatter, which holds the data already. The domain is that of the updates.
+  bool scatters = false;
 };
 
 /// Where the nodes that a group reads lie.

@@ -107,6 +107,10 @@ void KernelBuilder::store(loops::Access access, Value value) {
   kernel_.body.push_back({loops::Store{std::move(access), value}});
 }
 
+void KernelBuilder::add_atomically(loops::Access access, Value value) {
+  kernel_.body.push_back({loops::Store{std::move(access), value, false, true}});
+}
+
 void KernelBuilder::prefetch(loops::BufferId buffer, const Expr& index) {
   kernel_.body.push_back({loops::Prefetch{buffer, index}});
 }

@@ -38,6 +38,7 @@ class KernelBuilder {
 
   Value load(loops::Access access, int lanes = 1);
   void store(loops::Access access, Value value);
+  void add_atomically(loops::Access access, Value value);
   void prefetch(loops::BufferId buffer, const Expr& index);
   /// A symbol for the index, which keeps the expressions that use it small.
   Expr name(const Expr& index);

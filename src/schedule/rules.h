@@ -61,6 +61,8 @@ void offer_rows(Offers& offers, const Formula& dense, const Formula& strided);
 void offer_columns(Offers& offers, const Formula& dense, const Formula& strided);
 void offer_both_ways(Offers& offers, const Formula& along, const Formula& across);
 Variant side_by_side_variant(const std::vector<Formula>& dense, const device::Target& target);
-void offer_for_cpu(Offers& offers, const Formula& dense, const Formula& strided);
+/// These two serve CPUs as well.
+void offer_scans(Offers& offers, const Formula& dense, const Formula& strided);
+void offer_scatters(Offers& offers, const Formula& dense, const Formula& strided);
 
 }  // namespace braze::schedule

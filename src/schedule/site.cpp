@@ -53,7 +53,8 @@ Value Site::compute(TermId id) {
                                           : builder.apply(apply.op, operands);
       },
       [&](const Check&) { return check(id); },
-      [](const Reduce&) -> Value { fail_internal("a reduction is used before its pass"); });
+      [](const Reduce&) -> Value { fail_internal("a reduction is used before its pass"); },
+      [](const Scan&) -> Value { fail_internal("a scan is used before its step"); });
 }
 
 bool Site::has_uniform_checks(const Term& term) {

@@ -104,7 +104,7 @@ Table make_table(Formula formula, const Expr& rows, const Expr& columns) {
       varies = false;
     }
     waits_for.push_back(passes);
-    table.varies.push_back(varies);
+    table.varies.push_back(varies || term.as<Scan>() != nullptr);
   }
 
   for (const Write& write : table.formula.writes) {

@@ -109,6 +109,48 @@ void Team::merge(KernelBuilder& builder, const device::Target& target,
   }
 }
 
+std::vector<Value> Team::scan(KernelBuilder& builder, const device::Target& target,
+                              std::vector<Partial>& partials) const {
+  std::vector<Value> before;
+  before.reserve(partials.size());
+  for (const auto& [summary, state] : partials) {
+    before.push_back(builder.literal(empty_summary(summary, state[0].type.element)[0]));
+  }
+  const auto take = [&](std::size_t i, Value total, const Expr& comes_first) {
+    const Value joined = builder.apply(operation_of(partials[i].summary), {total, before[i]});
+    before[i] =
+        builder.apply(ScalarOp::select, {builder.index(comes_first, boolean), joined, before[i]});
+  };
+
+  const Expr thread = loops::thread_index();
+  const int span = size * stride;
+  int apart = stride;
+  for (; apart < std::min(span, target.warp_size); apart *= 2) {
+    for (std::size_t i = 0; i < partials.size(); ++i) {
+      Value& total = partials[i].state[0];
+      const Value other = builder.shuffle(total, apart);
+      take(i, other, equal(thread / apart % 2, 1));
+      total = builder.apply(operation_of(partials[i].summary), {total, other});
+    }
+  }
+
+  for (; apart < span; apart *= max_radix) {
+    const int radix = std::min(max_radix, span / apart);
+    const Board board(builder, partials, builder.kernel().threads, thread, 1);
+    const Expr first = thread / (apart * radix) * (apart * radix) + thread % apart;
+    for (int member = 0; member < radix; ++member) {
+      const std::vector<Partial> others = board.read(first + member * apart);
+      for (std::size_t i = 0; i < partials.size(); ++i) {
+        take(i, others[i].state[0], less(member, thread / apart % radix));
+        partials[i].state = member == 0 ? others[i].state
+                                        : schedule::merge(builder, partials[i].summary,
+                                                          partials[i].state, others[i].state);
+      }
+    }
+  }
+  return before;
+}
+
 void merge_cluster(KernelBuilder& builder, std::vector<Partial>& partials) {
   const int blocks = builder.kernel().cluster;
   if (blocks == 1 || partials.empty()) {

@@ -28,6 +28,10 @@ struct Team {
   void merge(KernelBuilder& builder, const device::Target& target, std::vector<Partial>& partials,
              bool for_all) const;
 
+  /// As merge, for all, of summaries with one part. Gives each one's merge over the members before.
+  std::vector<Value> scan(KernelBuilder& builder, const device::Target& target,
+                          std::vector<Partial>& partials) const;
+
   /// Whether merging has a barrier.
   bool needs_barrier(const device::Target& target) const {
     return size > 1 && size * stride > target.warp_size;

@@ -7,12 +7,14 @@ namespace braze::schedule {
 
 std::vector<Variant> variants(const Formula& dense, const Formula& strided,
                               const device::Target& target) {
-  if (target.is_cpu()) {
-    return cpu::variants(dense, strided, target);
-  }
-
   Offers offers(target);
-  if (!dense.reduces()) {
+  if (dense.scatter) {
+    offer_scatters(offers, dense, strided);
+  } else if (dense.scan()) {
+    offer_scans(offers, dense, strided);
+  } else if (target.is_cpu()) {
+    return cpu::variants(dense, strided, target);
+  } else if (!dense.reduces()) {
     offer_pointwise(offers, dense, strided);
   } else if (dense.axes.back().reduced) {
     offer_rows(offers, dense, strided);

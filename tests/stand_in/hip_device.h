@@ -40,6 +40,12 @@ T __shfl_xor(T value, int mask) {
                 ((threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x) ^ mask);
 }
 
+// One thread runs at a time.
+template <typename T>
+void atomicAdd(T* place, T value) {
+  *place += value;
+}
+
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, x)
 #define __uint_as_float(x) __builtin_bit_cast(float, x)
 

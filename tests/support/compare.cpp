@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/format.h"
+#include "base/overloaded.h"
 
 namespace braze::support {
 namespace {
@@ -89,17 +90,46 @@ class ErrorBound {
       return counts && is_half(node_.type) ? rounded(none, 0) : none;
     }
 
-    const auto* reduce = node_.as<graph::Reduce>();
-    if (reduce == nullptr && node_.as<graph::Matmul>() == nullptr) {
+    const std::optional<ScalarOp> op = combination();
+    if (!op && node_.as<graph::Matmul>() == nullptr) {
       return of_movement();
     }
     if (!is_float(node_.type)) {
       return Reals(value_.elements.size(), any_uncertain(0) ? infinity : 0);
     }
-    return reduce != nullptr ? of_reduction(reduce->op) : of_matmul();
+    if (node_.as<graph::Scatter>() != nullptr && is_uncertain(1)) {
+      return Reals(value_.elements.size(), infinity);
+    }
+    return op ? of_reduction(*op) : of_matmul();
   }
 
  private:
+  std::optional<ScalarOp> combination() const {
+    return match(node_.operation, [](const auto& operation) -> std::optional<ScalarOp> {
+      if constexpr (requires { operation.op; }) {
+        return operation.op;
+      }
+      return std::nullopt;
+    });
+  }
+
+  /// Of every operand but the indices.
+  std::vector<Array> mix_all(double scale, double error_scale) const {
+    const bool has_indices = node_.as<graph::Gather>() != nullptr ||
+                             node_.as<graph::GatherElements>() != nullptr ||
+                             node_.as<graph::Scatter>() != nullptr;
+    std::vector<Array> arrays;
+    arrays.reserve(operands_.size());
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      arrays.push_back(has_indices && i == 1 ? operands_[i]->values : mix(i, scale, error_scale));
+    }
+    return arrays;
+  }
+
+  bool is_uncertain(std::size_t i) const {
+    return std::ranges::count(operands_[i]->tolerances, infinity) != 0;
+  }
+
   /// scale * |value| + error_scale * error, for an operand.
   Array mix(std::size_t i, double scale, double error_scale) const {
     const Expected& operand = *operands_[i];
@@ -176,38 +206,46 @@ class ErrorBound {
   }
 
   Reals of_movement() const {
-    if (node_.as<graph::Gather>() != nullptr || node_.as<graph::GatherElements>() != nullptr) {
-      return any_uncertain(1) ? Reals(value_.elements.size(), infinity)
-                              : rerun({mix(0, 0, 1), operands_[1]->values});
+    const bool is_lost =
+        node_.as<graph::Concat>() == nullptr && operands_.size() > 1 && is_uncertain(1);
+    return is_lost ? Reals(value_.elements.size(), infinity) : rerun(mix_all(0, 1));
+  }
+
+  /// The most elements that go into one result.
+  std::int64_t depth() const {
+    if (const auto* scan = node_.as<graph::Scan>()) {
+      return value_.shape[scan->axis];
     }
-    std::vector<Array> errors;
-    errors.reserve(operands_.size());
-    for (std::size_t i = 0; i < operands_.size(); ++i) {
-      errors.push_back(mix(i, 0, 1));
+    if (const auto* scatter = node_.as<graph::Scatter>()) {
+      return operands_[1]->values.shape[scatter->axis] + 1;
     }
-    return rerun(errors);
+    return std::ssize(operands_[0]->tolerances) /
+           std::max<std::int64_t>(std::ssize(value_.elements), 1);
   }
 
   Reals of_reduction(ScalarOp op) const {
-    const auto count = static_cast<std::int64_t>(operands_[0]->tolerances.size() /
-                                                 std::max<std::size_t>(value_.elements.size(), 1));
+    const std::int64_t count = depth();
     const double slack = summation_ulps(count) * Precision(compute_type(node_.type)).ulp;
     if (count == 0) {
       return Reals(value_.elements.size());
     }
     if (op == ScalarOp::add) {
-      return rounded(rerun({mix(0, slack, 1)}), 0);
+      return rounded(rerun(mix_all(slack, 1)), 0);
     }
     if (op == ScalarOp::mul) {
-      Reals errors = rerun({mix(0, 1, 1)});
-      std::ranges::transform(errors, rerun({mix(0, 1, 0)}), errors.begin(),
+      Reals errors = rerun(mix_all(1, 1));
+      std::ranges::transform(errors, rerun(mix_all(1, 0)), errors.begin(),
                              [](double a, double b) { return distance(a, b); });
       return rounded(std::move(errors), static_cast<double>(count) / 2);
     }
 
     graph::Node widest = node_;
-    std::get<graph::Reduce>(widest.operation).op = ScalarOp::max;
-    return ErrorBound(widest, value_, operands_, sizes_).rerun({mix(0, 0, 1)});
+    match(widest.operation, [](auto& operation) {
+      if constexpr (requires { operation.op; }) {
+        operation.op = ScalarOp::max;
+      }
+    });
+    return ErrorBound(widest, value_, operands_, sizes_).rerun(mix_all(0, 1));
   }
 
   Reals of_matmul() const {

@@ -77,10 +77,10 @@ class Generator {
   std::optional<Item> step(const Item& x) {
     const Step chosen = random_.pick<Step>(
         {&Generator::pointwise, &Generator::pointwise, &Generator::pointwise, &Generator::pointwise,
-         &Generator::pointwise, &Generator::choose, &Generator::cast, &Generator::transpose,
-         &Generator::reshape, &Generator::slice, &Generator::broadcast, &Generator::concat,
-         &Generator::gather, &Generator::reduce, &Generator::reduce, &Generator::normalise,
-         &Generator::normalise, &Generator::matmul});
+         &Generator::pointwise, &Generator::choose,    &Generator::cast,      &Generator::transpose,
+         &Generator::reshape,   &Generator::slice,     &Generator::broadcast, &Generator::concat,
+         &Generator::gather,    &Generator::reduce,    &Generator::reduce,    &Generator::normalise,
+         &Generator::normalise, &Generator::matmul,    &Generator::scan,      &Generator::scatter});
     const bool needs_axis = chosen != &Generator::pointwise && chosen != &Generator::broadcast &&
                             chosen != &Generator::choose && chosen != &Generator::cast;
     return needs_axis && x.value.rank() == 0 ? std::nullopt : (this->*chosen)(x);
@@ -407,6 +407,42 @@ class Generator {
     return op == ScalarOp::add
                ? Item{result / count, x.bound, false}
                : Item{clip(result, -largest_tame, largest_tame), largest_tame, x.exact};
+  }
+
+  std::optional<Item> scan(const Item& x) {
+    const int axis = random_.below(x.value.rank());
+    const ScalarOp op = random_.pick({ScalarOp::add, ScalarOp::add, ScalarOp::max, ScalarOp::min});
+    if (!accepts(op, x.value.type())) {
+      return std::nullopt;
+    }
+    const Value result = builder_.scan(op, x.value, axis);
+    return op == ScalarOp::add && is_float(result.type())
+               ? Item{result / count_of(result, {axis}), x.bound, false}
+               : moved(x, result);
+  }
+
+  std::optional<Item> scatter(const Item& x) {
+    const int axis = random_.below(x.value.rank());
+    const sym::Expr& size = x.value.size(axis);
+    const ScalarOp op = random_.pick({ScalarOp::add, ScalarOp::add, ScalarOp::max});
+    if (random_.one_in(4)) {
+      const Value backwards = size - 1 - builder_.iota(i64, x.value.shape(), axis);
+      return moved(x, builder_.scatter(std::nullopt, x.value, backwards, x.value, axis));
+    }
+    if (!accepts(op, x.value.type())) {
+      return std::nullopt;
+    }
+    builder_.conditions().require({sym::less(0, size), "there is nowhere to scatter"});
+
+    Shape shape = random_.one_in(2) ? x.value.shape() : Shape(x.value.rank(), 1);
+    shape[axis] = size;
+    const Value indices = remainder(input(random_.pick({i32, i64}), shape).value, size);
+    const Item data = partner(x.value.type(), x.value.shape());
+    const Value result = builder_.scatter(op, builder_.broadcast(data.value, x.value.shape()),
+                                          indices, x.value, axis);
+    return is_float(result.type())
+               ? Item{result / count_of(result, {axis}), x.bound + data.bound, false}
+               : Item{result};
   }
 
   /// A reduction whose result feeds back into its operand.

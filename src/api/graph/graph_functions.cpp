@@ -179,6 +179,22 @@ Value take_along_axis(const Value& x, const Value& indices, int axis) {
   return outer(graph::take_along_axis(inner(x), inner(indices), axis));
 }
 
+Value scatter(const Value& x, const Value& indices, const Value& updates, int axis,
+              Combine combine) {
+  constexpr auto operations = std::to_array<std::optional<ScalarOp>>(
+      {std::nullopt, ScalarOp::add, ScalarOp::mul, ScalarOp::max, ScalarOp::min});
+  return outer(builder_of(x).scatter(operations.at(static_cast<std::size_t>(combine)), inner(x),
+                                     inner(indices), inner(updates), axis));
+}
+
+Value cumsum(const Value& x, int axis) {
+  return outer(builder_of(x).scan(ScalarOp::add, inner(x), axis));
+}
+
+Value cumprod(const Value& x, int axis) {
+  return outer(builder_of(x).scan(ScalarOp::mul, inner(x), axis));
+}
+
 Value mean(const Value& x, const Axes& axes, KeepDims keep) {
   return outer(graph::mean(inner(x), inner(axes, x), keep == keep_dims));
 }

@@ -193,6 +193,7 @@ const Dialect& cuda() {
       .blocks = "gridDim.x",
       .barrier = "__syncthreads();",
       .shuffle = "__shfl_xor_sync(0xffffffff, $0, $1)",
+      .atomic_add = "atomicAdd",
       .helpers = helpers(),
   };
   return dialect;

@@ -129,6 +129,11 @@ class Emitter {
           [&](const Store& store) {
             if (store.to_cluster && kernel_.cluster > 1) {
               memory_.store_to_cluster(store.access, parts(store.value)[0]);
+            } else if (store.adds_atomically) {
+              if (dialect_.atomic_add.empty()) {
+                fail(ErrorKind::unsupported, "this target cannot add atomically");
+              }
+              memory_.add_atomically(dialect_.atomic_add, store.access, parts(store.value)[0]);
             } else {
               memory_.store(store.access, store.value.type, parts(store.value));
             }

@@ -16,6 +16,7 @@ const Dialect& hip() {
       .blocks = "gridDim.x",
       .barrier = "__syncthreads();",
       .shuffle = "__shfl_xor($0, $1)",
+      .atomic_add = "atomicAdd",
       .helpers = with_plain_helpers({
           {"widen_f16", "DEVICE f32 widen_f16(f16 x) { return __builtin_bit_cast(_Float16, x); }"},
           {"narrow_f16",

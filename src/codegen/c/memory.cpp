@@ -187,6 +187,17 @@ void Memory::store_to_cluster(const Access& access, const std::string& value) {
                          indices_.address(name(access.buffer), access.index), value));
 }
 
+void Memory::add_atomically(std::string_view function, const Access& access,
+                            const std::string& value) {
+  const DType element = kernel_.buffers[access.buffer].element;
+  const std::string type = is_float(element)       ? to_string(element)
+                           : size_of(element) == 4 ? "unsigned"
+                                                   : "unsigned long long";
+  writer_.guarded(guard(access.condition),
+                  format("{0}(({1}*)({2}), ({1}){3});", function, type,
+                         indices_.address(name(access.buffer), access.index), value));
+}
+
 Parts Memory::load_elements(const Access& access, const Type& type) const {
   const bool paired = uses_[access.buffer].paired;
   Parts parts;

@@ -24,6 +24,8 @@ class Memory {
   Parts load(const loops::Access& access, const Type& type);
   void store(const loops::Access& access, const Type& type, const Parts& parts);
   void store_to_cluster(const loops::Access& access, const std::string& value);
+  void add_atomically(std::string_view function, const loops::Access& access,
+                      const std::string& value);
 
  private:
   struct Use {

@@ -173,6 +173,9 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
   }
 
   void emit(const loops::Store& statement) {
+    if (statement.adds_atomically) {
+      fail(ErrorKind::unsupported, "this target cannot add atomically");
+    }
     store(operand(statement.value), reference(statement.access, statement.value.type.lanes));
   }
 

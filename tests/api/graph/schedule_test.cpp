@@ -144,6 +144,44 @@ TEST_P(Programs, RowsAndColumnsAreReducedOverOneRead) {
   EXPECT_EQ(program.kernel_count(), 2);
 }
 
+TEST_P(Programs, SumsRunAlongAnyAxisInOneKernel) {
+  for (const int axis : {1, 0}) {
+    Rows g;
+    const Value x = g.matrix("x");
+    g.output("y", cumsum(abs(x), axis) * g.vector("w") - x);
+    check(g, Rows::calls(thinned({{3, 70001},
+                                  {37, 64},
+                                  {5, 1000},
+                                  {9000, 8},
+                                  {2, 8192},
+                                  {9001, 3},
+                                  {1, 300000},
+                                  {300, 33},
+                                  {3, 70000},
+                                  {0, 5}},
+                                 GetParam(), 3)));
+    check(g, Rows::calls({{70, 45}}), Lay::scattered);
+
+    const Program program = compile(g, device());
+    run(program, {{"x", noise(bf16, {37, 64})}, {"w", noise(bf16, {64})}});
+    EXPECT_EQ(program.kernel_count(), 1);
+  }
+}
+
+TEST_P(Programs, UpdatesThatMeetAreCombined) {
+  for (const auto& [combine, type] :
+       {std::pair(Combine::add, bf16), {Combine::add, i64}, {Combine::maximum, f32}}) {
+    Graph g;
+    const Dim m = g.dim("m");
+    const Dim n = g.dim("n");
+    const Value table = g.input("table", type, {g.dim("v"), n});
+    const Value ids = g.input("ids", i64, {m, 1});
+    g.output("y", scatter(table, ids, -g.input("rows", type, {m, n}), 0, combine));
+    check(g,
+          {{{5, 64}, {300, 1}, {300, 64}}, {{3, 37}, {50, 1}, {50, 37}}, {{3, 5}, {0, 1}, {0, 5}}});
+  }
+}
+
 TEST_P(Programs, IndependentTensorsShareALaunch) {
   Graph g;
   std::vector<reference::Sizes> shapes;

@@ -82,6 +82,23 @@ def test_a_given_output_must_be_writable_and_fit(add, device):
         add.run({"x": X, "y": Y}, {"z": device.zeros((1, 4), braze.f32)})
 
 
+def test_a_given_output_may_be_an_input_but_overlaps_nothing_else(tmp_path):
+    memory = sample(12)
+    before, (a, b, c) = memory.copy(), memory.reshape(3, 4)
+    program = braze.load(copy_model(tmp_path, {"x": a, "y": b}), "cpu")
+    inputs = {"x": a, "y": b}
+
+    with fails("output 'y_out' overlaps output 'x_out'"):
+        program.run({"x": a.copy(), "y": b.copy()}, {"x_out": c, "y_out": memory[5:9]})
+    with fails("output 'x_out' overlaps input 'y'"):
+        program.run(inputs, {"x_out": memory[7:11]})
+    with fails("output 'x_out' overlaps input 'x'"):
+        program.run({"x": a[::-1], "y": b}, {"x_out": a})
+
+    program.run(inputs, {"x_out": b, "y_out": a})
+    assert_same(memory.reshape(3, 4), before.reshape(3, 4)[[1, 0, 2]])
+
+
 def test_outputs_keep_the_order_of_the_model(tmp_path):
     nodes = [helper.make_node("Neg", ["x"], ["b"]), helper.make_node("Abs", ["x"], ["a"])]
     outputs = [port("b", None), port("a", None)]

@@ -8,7 +8,7 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
-from torch._C._dynamo.guards import _reinterpret_tensor
+from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda, _reinterpret_tensor
 from torch.utils._sympy.printers import PythonPrinter
 
 from .fakes import SYMBOLIC, expression_of, fake_of, is_dense, tensors_in
@@ -49,6 +49,13 @@ def _to_device(number: Any, dtype: torch.dtype, device: torch.device) -> torch.T
     return torch.full((), value, dtype=dtype, device=device)
 
 
+def _gpu_allocator(index: int) -> Any:
+    """PyTorch's shortcut skips the dispatcher, but serves only the current GPU."""
+    if index == torch._C._cuda_getDevice():
+        return _empty_strided_cuda
+    return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=index)
+
+
 class _Writer:
     def __init__(self, module: fx.GraphModule, partition: Partition) -> None:
         self._module = module
@@ -63,6 +70,7 @@ class _Writer:
         self._allocated: set[fx.Node] = set()
         self._on_device: dict[tuple[fx.Node, torch.device], fx.Node] = {}
         self._seeds: dict[torch.device, fx.Node] = {}
+        self._allocators: dict[int, fx.Node] = {}
 
         random = [node for node, kind in partition.kinds.items() if kind is Kind.random]
         self._seed_places = {node: sympy.Dummy(integer=True, nonnegative=True) for node in random}
@@ -171,16 +179,21 @@ class _Writer:
 
     def _allocate(self, node: fx.Node) -> fx.Node:
         fake = next(tensors_in(fake_of(node)))
-        shape, named = self._numbers_of(fake.shape), {"dtype": fake.dtype, "device": fake.device}
+        shape = self._numbers_of(fake.shape)
         if is_dense(fake):
             self._allocated.add(node)
-            tensor = self._call(
-                torch.empty_strided, shape, self._numbers_of(fake.stride()), **named
-            )
+            tensor = self._empty(fake.device, shape, self._numbers_of(fake.stride()), fake.dtype)
         else:
-            tensor = self._call(torch.empty, shape, **named)
+            tensor = self._call(torch.empty, shape, dtype=fake.dtype, device=fake.device)
         self._values[node] = tensor
         return tensor
+
+    def _empty(self, device: torch.device, *layout: Any) -> fx.Node:
+        if device.type == "cpu":
+            return self._call(_empty_strided_cpu, *layout)
+        if device.index not in self._allocators:
+            self._allocators[device.index] = self._call(_gpu_allocator, device.index)
+        return self.graph.call_method("__call__", (self._allocators[device.index], *layout))
 
     def _call(self, function: Callable[..., Any], *positional: Any, **named: Any) -> fx.Node:
         return self.graph.call_function(function, positional, named)

@@ -14,9 +14,16 @@ namespace {
 
 /// The bytes of a tensor: addresses where the device has them, else offsets into one buffer.
 struct Span {
-  const device::Buffer* buffer;
+  std::uintptr_t buffer;
   std::intptr_t begin;
   std::intptr_t end;
+
+  bool operator==(const Span&) const = default;
+
+  bool is_empty() const { return begin == end; }
+  bool lies_before(const Span& other) const {
+    return std::pair(buffer, end) <= std::pair(other.buffer, other.begin);
+  }
 };
 
 std::intptr_t address_of(const Tensor::State& tensor) {
@@ -24,10 +31,11 @@ std::intptr_t address_of(const Tensor::State& tensor) {
          static_cast<std::intptr_t>(tensor.offset);
 }
 
-Span span_of(const Tensor::State& tensor) {
+Span span_of(const Tensor& given) {
+  const Tensor::State& tensor = Access::state(given);
   const auto element = static_cast<std::intptr_t>(size_of(tensor.dtype));
-  Span span{tensor.buffer->address() == nullptr ? tensor.buffer.get() : nullptr, address_of(tensor),
-            address_of(tensor) + element};
+  const device::Buffer* buffer = tensor.buffer->address() == nullptr ? tensor.buffer.get() : nullptr;
+  Span span{reinterpret_cast<std::uintptr_t>(buffer), address_of(tensor), address_of(tensor) + element};
   for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
     if (tensor.shape[axis] == 0) {
       return {};
@@ -36,12 +44,6 @@ Span span_of(const Tensor::State& tensor) {
     (reach < 0 ? span.begin : span.end) += reach;
   }
   return span;
-}
-
-bool overlap(const Tensor& first, const Tensor& second) {
-  const Span a = span_of(Access::state(first));
-  const Span b = span_of(Access::state(second));
-  return a.buffer == b.buffer && a.begin < b.end && b.begin < a.end;
 }
 
 int alignment_of(const Tensor& tensor) {
@@ -91,6 +93,12 @@ void report_earlier_failure(const Tensor& status, const Stream& stream) {
                 found.limit);
 }
 
+/// An output that is written to the very memory of an input.
+struct Replacement {
+  std::size_t port;
+  std::size_t input;
+};
+
 /// One call, from its arguments to its results.
 class Call {
  public:
@@ -117,6 +125,9 @@ class Call {
       alignments_.push_back(supplied(port) != nullptr ? check_output(port)
                                                       : runtime::full_alignment);
     }
+    if (!options.outputs.empty()) {
+      check_overlaps();
+    }
   }
 
   std::vector<Tensor> run() && {
@@ -125,10 +136,19 @@ class Call {
     const bool is_captured = stream.capturing();
     const auto list = program_.dispatcher.launches_for(layouts_, alignments_, is_captured);
 
+    std::pmr::vector<bool> spoils_input(list->outputs.size(), false, &memory_);
+    for (const auto [port, input] : replacements_) {
+      const std::vector<bool>& may_replace = *list->outputs[port].may_replace;
+      if (input >= may_replace.size() || !may_replace[input]) {
+        spoils_input[port] = true;
+      }
+    }
+
     std::vector<Tensor> outputs;
     outputs.reserve(list->outputs.size());
-    for (const auto& [type, shape, may_replace] : list->outputs) {
-      outputs.push_back(destination(outputs.size(), type, shape, *may_replace));
+    for (const auto& output : list->outputs) {
+      const std::size_t port = outputs.size();
+      outputs.push_back(destination(port, output.type, output.shape, spoils_input[port]));
       bases_.push_back(Access::state(outputs.back()).place());
     }
     const std::optional<Tensor> workspace = add_bytes(list->workspace_bytes);
@@ -191,26 +211,52 @@ class Call {
     if (!output.is_dense()) {
       fail_argument("output '{}' is not dense", name);
     }
-
-    for (std::size_t other = 0; other < port; ++other) {
-      if (supplied(other) != nullptr && overlap(output, *supplied(other))) {
-        fail_argument("output '{}' overlaps output '{}'", name, program_.outputs[other].name);
-      }
-    }
-    for (std::size_t other = 0; other < inputs_.size(); ++other) {
-      const Tensor& input = inputs_[other];
-      const bool is_same = address_of(Access::state(input)) == address_of(Access::state(output)) &&
-                           input.is_dense() && input.byte_count() == output.byte_count();
-      if (!is_same && overlap(output, input)) {
-        fail_argument("output '{}' overlaps input '{}'", name, signature_[other].name);
-      }
-    }
     return alignment_of(output);
   }
 
+  /// By sorting, since an optimiser's step has hundreds of inputs and outputs.
+  void check_overlaps() {
+    struct Written {
+      Span span;
+      std::size_t port;
+    };
+    std::pmr::vector<Written> written(&memory_);
+    written.reserve(options_.outputs.size());
+    for (std::size_t port = 0; port < options_.outputs.size(); ++port) {
+      if (const Span span = supplied(port) != nullptr ? span_of(*supplied(port)) : Span();
+          !span.is_empty()) {
+        written.push_back({span, port});
+      }
+    }
+    std::ranges::sort(written, {}, [](const Written& each) {
+      return std::pair(each.span.buffer, each.span.begin);
+    });
+
+    for (std::size_t index = 1; index < written.size(); ++index) {
+      if (!written[index - 1].span.lies_before(written[index].span)) {
+        const auto [first, second] = std::minmax(written[index - 1].port, written[index].port);
+        fail_argument("output '{}' overlaps output '{}'", program_.outputs[second].name,
+                      program_.outputs[first].name);
+      }
+    }
+
+    for (std::size_t input = 0; input < inputs_.size(); ++input) {
+      const Span read = span_of(inputs_[input]);
+      const auto found = std::ranges::partition_point(
+          written, [&](const Written& each) { return each.span.lies_before(read); });
+      if (read.is_empty() || found == written.end() || read.lies_before(found->span)) {
+        continue;
+      }
+      if (read != found->span || !inputs_[input].is_dense()) {
+        fail_argument("output '{}' overlaps input '{}'", program_.outputs[found->port].name,
+                      signature_[input].name);
+      }
+      replacements_.push_back({found->port, input});
+    }
+  }
+
   /// Where the kernels write an output. That is elsewhere if it would spoil an input still needed.
-  Tensor destination(std::size_t port, DType type, const Extents& shape,
-                     const std::vector<bool>& may_replace) const {
+  Tensor destination(std::size_t port, DType type, const Extents& shape, bool spoils_input) const {
     const Tensor* output = supplied(port);
     if (output == nullptr) {
       return allocate(type, shape);
@@ -220,12 +266,7 @@ class Call {
                     output->dtype(), to_string(output->shape()), type, to_string(shape));
     }
     order_after(stream_, output->stream());
-    for (std::size_t input = 0; input < inputs_.size(); ++input) {
-      if (overlap(*output, inputs_[input]) && !(input < may_replace.size() && may_replace[input])) {
-        return allocate(type, shape);
-      }
-    }
-    return *output;
+    return spoils_input ? allocate(type, shape) : *output;
   }
 
   Tensor allocate(DType type, const Extents& shape) const {
@@ -298,6 +339,7 @@ class Call {
   std::pmr::vector<runtime::Layout> layouts_{&memory_};
   std::pmr::vector<int> alignments_{&memory_};
   std::pmr::vector<device::Place> bases_{&memory_};
+  std::pmr::vector<Replacement> replacements_{&memory_};
   std::vector<std::vector<std::int64_t>> values_;
 };
 

@@ -240,10 +240,60 @@ braze_status braze_pool_remove(braze_device* device, const char* name);
 braze_status braze_program_load(braze_device* device, const char* path, braze_program** program);
 void braze_program_release(braze_program* program);
 
+/* A custom operation, as braze/operation.h describes it. A text that is NULL is empty. */
+typedef struct braze_operation_kernel {
+  const char* dialect;
+  const char* source;
+  const char* entry;
+  const char* launch;
+  const char* arguments;
+  const braze_compile_options* options;
+} braze_operation_kernel;
+
+typedef struct braze_operation {
+  const char* name;
+  const char* inputs;
+  const char* outputs;
+  const char* scratch;
+  const char* attributes;
+  const braze_operation_kernel* kernels;
+  size_t kernel_count;
+  const char* graph;
+} braze_operation;
+
+/* What every call promises about a size. A multiple_of of 0 promises nothing. */
+typedef struct braze_dim {
+  const char* name;
+  int64_t min;
+  int64_t max;
+  int64_t multiple_of;
+} braze_dim;
+
+typedef struct braze_load_options {
+  const braze_dim* dims;
+  size_t dim_count;
+  const braze_operation* operations;
+  size_t operation_count;
+} braze_load_options;
+
+/* `options` may be NULL. They and the bytes are copied. */
+braze_status braze_program_load_with(braze_device* device, const char* path,
+                                     const braze_load_options* options, braze_program** program);
+braze_status braze_program_load_from_memory(braze_device* device, const void* data, size_t bytes,
+                                            const braze_load_options* options,
+                                            braze_program** program);
+
+/* Each writes a bundle at `path`. The second needs no device. */
+braze_status braze_program_save(const braze_program* program, const char* path);
+braze_status braze_compile_bundle(const char* model, const char* target, const char* path,
+                                  const braze_load_options* options);
+
 typedef struct braze_port {
   const char* name;
   braze_dtype dtype;
   size_t rank;
+  /* Each size as a number, or as an expression over the inputs' sizes. */
+  const char* const* shape;
 } braze_port;
 
 /* The ports are valid as long as the program. */

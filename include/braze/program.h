@@ -11,6 +11,7 @@
 
 #include "braze/device.h"
 #include "braze/graph.h"
+#include "braze/operation.h"
 #include "braze/tensor.h"
 
 namespace braze {
@@ -40,6 +41,25 @@ struct CallOptions {
   bool fails_late = false;
 };
 
+/// What may be said of a model from outside its file.
+struct LoadOptions {
+  /// By the name of a size: what every call promises about it.
+  std::map<std::string, DimRange> dims = {};
+  /// Of those that share a name, the first that takes a node's types and ranks serves it.
+  std::vector<Operation> operations = {};
+};
+
+/// Told, on the calling thread, how many of a bundle's variants are done. It may throw to stop.
+using Progress = std::function<void(std::size_t done, std::size_t total)>;
+
+struct BundleSummary {
+  /// 0 if no plan can be made before a call gives the values of its inputs.
+  std::size_t plans = 0;
+  /// The kernels that it holds as machine code.
+  std::size_t binaries = 0;
+  std::uint64_t bytes = 0;
+};
+
 /// A graph compiled for one device and for all shapes. Copies share one program, and any thread
 /// may run it.
 class Program {
@@ -62,6 +82,10 @@ class Program {
   /// The launches and library calls of the latest run, or before the first, of a typical one.
   std::size_t kernel_count() const;
 
+  /// Writes a bundle: the graph, the weights, the plans that calls have needed or are likely to,
+  /// and all their variants, which it compiles.
+  BundleSummary save(const std::string& path, const Progress& progress = nullptr) const;
+
   struct State;
   explicit Program(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
@@ -71,7 +95,18 @@ class Program {
 
 Program compile(const Graph& graph, const Device& device = Device::best());
 
-/// Reads an ONNX model, or graph text if the name ends in ".braze".
-Program load(const std::string& path, const Device& device = Device::best());
+/// Reads an ONNX model, a bundle, or graph text if the name ends in ".braze". A bundle holds
+/// machine code: load only what you would run. The file must not change while the program exists.
+Program load(const std::string& path, const Device& device = Device::best(),
+             const LoadOptions& options = {});
+/// The same for a file's contents. An ONNX model cannot have external data.
+Program load_from_memory(std::string bytes, const Device& device = Device::best(),
+                         const LoadOptions& options = {});
+
+/// Writes a bundle of whatever `load` reads, for a target such as "sm_90", "gfx90a" or "aarch64".
+/// It needs that target's compiler, but no device.
+BundleSummary compile_bundle(const std::string& model, const std::string& target,
+                             const std::string& path, const LoadOptions& options = {},
+                             const Progress& progress = nullptr);
 
 }  // namespace braze

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "codegen/emit.h"
+#include "compiler/custom.h"
 #include "compiler/planner.h"
 #include "fusion/copies.h"
 #include "fusion/neighbours.h"
@@ -58,7 +59,7 @@ std::optional<plan::Code> lower(const schedule::Variant& variant, const device::
 
 plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
                        const device::Target& target, const graph::Evaluator& evaluate) {
-  graph::Graph rewritten = graph::specialize(graph, sample);
+  graph::Graph rewritten = graph::specialize(expand_unserved(graph, target), sample);
   rewritten = graph::simplify(rewritten, evaluate);
   if (dumping()) {
     dump_stage("graph", "braze", to_text(rewritten, /*max_elements=*/16));
@@ -70,8 +71,10 @@ plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
 
   Planned planned = make_plan(rewritten, partition, target);
   return {std::move(planned.plan),
-          [variants = std::move(planned.variants), target](int kernel, int variant) {
-            return lower(variants[kernel][variant], target);
+          [variants = std::move(planned.variants), written = std::move(planned.hand_written),
+           target](int kernel, int variant) {
+            return written.contains(kernel) ? written.at(kernel)
+                                            : lower(variants[kernel][variant], target);
           }};
 }
 

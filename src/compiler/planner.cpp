@@ -7,8 +7,10 @@
 #include "base/log.h"
 #include "base/overloaded.h"
 #include "compiler/compile.h"
+#include "compiler/custom.h"
 #include "compiler/in_place.h"
 #include "fusion/copies.h"
+#include "graph/custom.h"
 #include "schedule/matmul.h"
 #include "symbolic/facts.h"
 
@@ -59,10 +61,10 @@ class Planner {
     for (const auto& step : partition_.steps) {
       match(
           step, [&](const fusion::Party& party) { add_party(party); },
-          [&](NodeId product) { add_product(product); });
+          [&](NodeId id) { graph_[id].as<graph::Custom>() ? add_custom(id) : add_product(id); });
     }
     find_replacements(plan_);
-    return {std::move(plan_), std::move(variants_)};
+    return {std::move(plan_), std::move(variants_), std::move(hand_written_)};
   }
 
  private:
@@ -209,12 +211,53 @@ class Planner {
       filled.push_back(less(0, product(graph_[output.node].shape)));
     }
     step.needed = group.scatters ? less(0, product(group.domain)) : any_of(filled);
-    step.overwritable = overwritable(dense);
+    step.overwritable = overwritable(dense.formula);
     if (group.outputs.size() == 1 && nodes.size() == 2 && fusion::is_copy(graph_[nodes[0]]) &&
         fusion::source_of(graph_, graph_[nodes[0]].operands[0]) == nodes[1] &&
         plan_.buffers[step.buffers[0]].kind == plan::Buffer::Kind::temporary) {
       step.can_share = step.sizes.back();
     }
+    plan_.steps.emplace_back(std::move(step));
+  }
+
+  /// The first of a call's outputs to be reached makes them all.
+  void add_custom(NodeId id) {
+    const graph::Node& node = graph_[id];
+    const graph::Custom& call = *node.as<graph::Custom>();
+    if (!customs_made_.insert(id).second) {
+      return;
+    }
+
+    std::vector<plan::BufferId> outputs(call.operation->outputs.size(), -1);
+    for (NodeId other = 0; other < std::ssize(graph_.nodes); ++other) {
+      const auto* twin = graph_[other].as<graph::Custom>();
+      if (twin != nullptr && graph_[other].operands == node.operands && twin->sizes == call.sizes &&
+          twin->operation->text == call.operation->text) {
+        outputs[twin->output] = buffer_of(other);
+        customs_made_.insert(other);
+      }
+    }
+
+    plan::KernelStep step{.sizes = call.sizes, .needed = 0};
+    for (const NodeId operand : node.operands) {
+      step.buffers.push_back(buffer_of(operand));
+    }
+    for (std::size_t port = 0; port < outputs.size(); ++port) {
+      const auto& [name, type, shape] = call.operation->outputs[port];
+      if (outputs[port] < 0) {
+        outputs[port] = static_cast<plan::BufferId>(plan_.buffers.size());
+        plan_.buffers.push_back(
+            {plan::Buffer::Kind::temporary, type, substitute(product(shape), call.substitution())});
+      }
+      step.buffers.push_back(outputs[port]);
+      step.needed = sym::any_of({step.needed, less(0, plan_.buffers[outputs[port]].count)});
+    }
+
+    HandWritten written = hand_written(call, target_);
+    step.kernel = kernel_for(call.operation->text, written.sizes, false,
+                             [] { return std::vector<schedule::Variant>{{"hand-written", 1}}; });
+    hand_written_.emplace(step.kernel, std::move(written.code));
+    std::ranges::copy(written.requirements, std::back_inserter(plan_.requirements));
     plan_.steps.emplace_back(std::move(step));
   }
 
@@ -251,6 +294,8 @@ class Planner {
 
   plan::Plan plan_;
   std::vector<std::vector<schedule::Variant>> variants_;
+  std::map<int, plan::Code> hand_written_;
+  std::unordered_set<NodeId> customs_made_;
   std::unordered_map<NodeId, plan::BufferId> buffers_;
   std::unordered_map<std::string, int> kernels_;
   /// Each symbol that the inputs bind, and its twin with all that the guards say of it.

@@ -35,8 +35,7 @@ graph::Graph insert_copies(const graph::Graph& graph) {
   for (graph::Node node : graph.nodes) {
     for (NodeId& operand : node.operands) {
       operand = renumbered[operand];
-      if (node.as<graph::Matmul>() != nullptr &&
-          result[source_of(result, operand)].as<graph::Input>() != nullptr) {
+      if (node.stands_alone() && result[source_of(result, operand)].as<graph::Input>() != nullptr) {
         if (!dense_copies.contains(operand)) {
           dense_copies[operand] = append_copy(result, operand);
         }

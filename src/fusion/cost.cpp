@@ -31,7 +31,7 @@ std::vector<Cost> estimate_costs(const graph::Graph& graph) {
   for (const graph::Node& node : graph.nodes) {
     const bool reduces = node.as<graph::Reduce>() != nullptr;
     if (reduces || node.as<graph::Input>() != nullptr || node.as<graph::Constant>() != nullptr ||
-        node.as<graph::Matmul>() != nullptr || node.as<graph::Scan>() != nullptr ||
+        node.stands_alone() || node.as<graph::Scan>() != nullptr ||
         node.as<graph::Scatter>() != nullptr) {
       costs.push_back({0, static_cast<int>(size_of(node.type)), reduces});
       continue;

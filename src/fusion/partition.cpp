@@ -114,7 +114,7 @@ class Partitioner {
 
     Partition result{{}, std::move(stored_)};
     for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
-      if (graph_[step->root].as<graph::Matmul>() != nullptr) {
+      if (graph_[step->root].stands_alone()) {
         result.steps.emplace_back(step->root);
       } else {
         result.steps.emplace_back(Party{group_of(*step)});
@@ -135,7 +135,7 @@ class Partitioner {
       return;
     }
 
-    if (node.as<graph::Matmul>() != nullptr) {
+    if (node.stands_alone()) {
       stored_[id] = true;
       const int step = places_[new_step(id)].step;
       for (const NodeId operand : node.operands) {

@@ -13,7 +13,7 @@ namespace braze::fusion {
 using Party = std::vector<schedule::Group>;
 
 struct Partition {
-  /// In the order in which they run. A NodeId is a matrix product, whose operands are dense.
+  /// In the order in which they run. A NodeId is a node that stands alone.
   std::vector<std::variant<Party, graph::NodeId>> steps;
 
   /// For each node, whether it lies in memory: an input, a constant, or the result of a step. A

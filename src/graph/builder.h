@@ -78,6 +78,10 @@ class Builder {
   /// The operands have one rank, of 2 or more. Their batch sizes broadcast.
   Value matmul(Value a, Value b, Matmul layout = {});
 
+  /// The inputs have the operation's types and ranks, and there is a value for each attribute.
+  std::vector<Value> custom(const std::shared_ptr<const CustomOperation>& operation,
+                            std::vector<Value> inputs, std::vector<sym::Expr> attributes);
+
   /// The shape to which both broadcast. `operation` is for errors.
   Shape broadcast_shapes(std::string_view operation, const Shape& a, const Shape& b);
 

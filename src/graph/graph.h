@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -118,9 +119,22 @@ struct Matmul {
   bool b_transposed = false;
 };
 
+struct CustomOperation;
+
+/// One output of a hand-written operation, which graph/custom.h describes. Nodes that differ only
+/// in `output` are computed together.
+struct Custom {
+  std::shared_ptr<const CustomOperation> operation;
+  /// A value for each of the operation's symbols.
+  std::vector<sym::Expr> sizes;
+  int output = 0;
+
+  sym::Substitution substitution() const;
+};
+
 using Operation =
     std::variant<Input, Constant, Fill, Size, Iota, Pointwise, Reshape, Transpose, Broadcast, Slice,
-                 Concat, Gather, GatherElements, Reduce, Scan, Scatter, Matmul>;
+                 Concat, Gather, GatherElements, Reduce, Scan, Scatter, Matmul, Custom>;
 
 struct Node {
   Operation operation;
@@ -132,6 +146,9 @@ struct Node {
   const T* as() const {
     return std::get_if<T>(&operation);
   }
+
+  /// Whether it is a step of its own, which reads and writes dense memory.
+  bool stands_alone() const { return as<Matmul>() != nullptr || as<Custom>() != nullptr; }
 };
 
 struct InputPort {

@@ -1,6 +1,8 @@
 // The functions of graph text. Arguments are read in statements of their own, since C++ does not
 // say in which order it evaluates those of a call.
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "graph/parser.h"
 #include "graph/shape.h"
@@ -51,6 +53,40 @@ Value read_constant(Parser& parser) {
                   bytes.size() / size_of(tensor.type), shape_text(tensor.shape));
   }
   return parser.builder().constant(tensor.type, tensor.shape, SharedBytes::own(std::move(bytes)));
+}
+
+Value read_stored(Parser& parser) {
+  const TensorType tensor(parser);
+  const auto index = static_cast<std::size_t>(parser.next().lexer().integer());
+  if (index >= parser.weights().size()) {
+    fail_argument("stored: there are no weights numbered {}", index);
+  }
+  return parser.builder().constant(tensor.type, tensor.shape, parser.weights()[index]);
+}
+
+/// label, [inputs] [, output [, attribute = value]...]
+Value read_custom(Parser& parser) {
+  const std::vector<CustomPointer>& overloads = parser.operations();
+  std::vector<Value> inputs;
+  parser.next().list([&] { inputs.push_back(parser.tensor()); });
+  const auto output = static_cast<std::size_t>(parser.more() ? parser.lexer().integer() : 0);
+
+  const std::vector<CustomOperation::Attribute>& declared = choose(overloads, inputs)->attributes;
+  std::map<std::string, Operand> attributes;
+  while (parser.more()) {
+    const std::string name = parser.lexer().name();
+    parser.lexer().expect("=");
+    const auto known = std::ranges::find(declared, name, &CustomOperation::Attribute::name);
+    const DType type = known != declared.end() ? known->type : f64;
+    attributes.emplace(
+        name, is_float(type) ? Operand(parser.lexer().scalar(type)) : Operand(parser.size()));
+  }
+
+  const std::vector<Value> outputs = apply_custom(choose(overloads, inputs), inputs, attributes);
+  if (output >= outputs.size()) {
+    fail_argument("custom: the operation has no output {}", output);
+  }
+  return outputs[output];
 }
 
 Value read_fill(Parser& parser) {
@@ -105,6 +141,8 @@ Value read_extreme(Parser& parser) {
 
 const std::unordered_map<std::string_view, Value (*)(Parser&)> functions = {
     {"constant", read_constant},
+    {"stored", read_stored},
+    {"custom", read_custom},
     {"fill", read_fill},
     {"size", read_size},
     {"iota", read_iota},

@@ -1,6 +1,7 @@
 #include "graph/parser.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "graph/shape.h"
@@ -69,8 +70,13 @@ std::optional<Scalar> parse_number(const std::string& text) {
 
 }  // namespace
 
-Parser::Parser(Builder& builder, std::string_view text, const std::string& origin)
-    : builder_(builder), lexer_(text, origin), origin_(origin) {}
+Parser::Parser(Builder& builder, std::string_view text, const std::string& origin,
+               Settings settings)
+    : builder_(builder), lexer_(text, origin), origin_(origin), settings_(std::move(settings)) {
+  for (const CustomPointer& operation : settings_.operations) {
+    operations_[operation->name()].push_back(operation);
+  }
+}
 
 std::vector<sym::Expr> Parser::read() {
   if (!lexer_.accept("braze") || !lexer_.accept("graph")) {
@@ -108,6 +114,9 @@ void Parser::statement() {
     builder_.conditions().guard(size());
   } else if (lexer_.accept("require")) {
     declare_requirement();
+  } else if (settings_.may_define && lexer_.accept("operation")) {
+    const std::string label = lexer_.name();
+    operations_[label].push_back(parse_custom(lexer_));
   } else {
     const std::string name = lexer_.name();
     lexer_.expect("=");
@@ -134,6 +143,14 @@ void Parser::declare_size() {
     lexer_.expect(")");
   }
 
+  if (const auto given = settings_.ranges.find(name); given != settings_.ranges.end()) {
+    range = intersection(range, given->second.bounds());
+    const std::int64_t other = given->second.divisor();
+    if (divisor > 0 &&
+        __builtin_mul_overflow(divisor, other / std::gcd(divisor, other), &divisor)) {
+      lexer_.fail(format("the size '{}' cannot be a multiple of {} too", name, other));
+    }
+  }
   declared_.push_back(checked_symbol(name, range, divisor));
   if (!sizes_.emplace(name, declared_.back()).second) {
     lexer_.fail(format("the size '{}' is declared twice", name));
@@ -175,6 +192,14 @@ void Parser::define(const std::string& name, Value value) {
   if (!values_.emplace(name, value).second) {
     lexer_.fail(format("'{}' is defined twice", name));
   }
+}
+
+const std::vector<CustomPointer>& Parser::operations() {
+  const std::string label = lexer_.name();
+  if (!operations_.contains(label)) {
+    lexer_.fail(format("there is no operation '{}'", label));
+  }
+  return operations_.at(label);
 }
 
 Parser& Parser::next() {
@@ -279,9 +304,9 @@ std::vector<sym::Expr> parse_into(Builder& builder, std::string_view text,
   return Parser(builder, text, origin).read();
 }
 
-Graph parse_graph(std::string_view text, const std::string& origin) {
+Graph parse_graph(std::string_view text, const std::string& origin, const Settings& settings) {
   Builder builder;
-  parse_into(builder, text, origin);
+  Parser(builder, text, origin, settings).read();
   return builder.finish();
 }
 

@@ -7,19 +7,24 @@
 #include <vector>
 
 #include "base/lexer.h"
-#include "graph/composites.h"
+#include "graph/custom.h"
+#include "graph/text.h"
 
 namespace braze::graph {
 
 class Parser {
  public:
-  Parser(Builder& builder, std::string_view text, const std::string& origin);
+  Parser(Builder& builder, std::string_view text, const std::string& origin,
+         Settings settings = {});
 
   /// Reads the whole text, and returns the sizes that it declares.
   std::vector<sym::Expr> read();
 
   Builder& builder() { return builder_; }
   Lexer& lexer() { return lexer_; }
+  const std::vector<SharedBytes>& weights() const { return settings_.weights; }
+  /// Reads a label, and gives the operations that have it.
+  const std::vector<CustomPointer>& operations();
 
   /// Takes the comma between two arguments.
   Parser& next();
@@ -61,6 +66,8 @@ class Parser {
   Builder& builder_;
   Lexer lexer_;
   std::string origin_;
+  Settings settings_;
+  std::unordered_map<std::string, std::vector<CustomPointer>> operations_;
   std::unordered_map<std::string, Value> values_;
   std::unordered_map<std::string, sym::Expr> sizes_;
   std::vector<sym::Expr> declared_;

@@ -3,6 +3,7 @@
 #include "base/format.h"
 #include "base/lexer.h"
 #include "base/overloaded.h"
+#include "graph/custom.h"
 #include "graph/shape.h"
 #include "graph/syntax.h"
 #include "graph/text.h"
@@ -36,8 +37,8 @@ std::string declaration(const sym::Expr& symbol) {
 
 class Printer {
  public:
-  Printer(const Graph& graph, std::int64_t max_elements)
-      : graph_(graph), max_elements_(max_elements), names_(graph.nodes.size()) {
+  Printer(const Graph& graph, std::int64_t max_elements, std::vector<SharedBytes>* weights)
+      : graph_(graph), max_elements_(max_elements), weights_(weights), names_(graph.nodes.size()) {
     const auto clashes = [&](const InputPort& port) { return port.name.starts_with(prefix_); };
     while (std::ranges::any_of(graph.inputs, clashes)) {
       prefix_ += "$";
@@ -50,6 +51,7 @@ class Printer {
       text_ += declaration(symbol);
     }
     print_conditions();
+    print_operations();
     for (const InputPort& port : graph_.inputs) {
       print_input(port);
     }
@@ -77,6 +79,34 @@ class Printer {
       }
       text_ += "\n";
     }
+  }
+
+  /// Each is labelled with its name, or where two share one, something longer.
+  void print_operations() {
+    std::unordered_set<std::string> taken;
+    for (const Node& node : graph_.nodes) {
+      const auto* custom = node.as<Custom>();
+      if (custom != nullptr && !labels_.contains(custom->operation->text)) {
+        std::string label = custom->operation->name();
+        while (!taken.insert(label).second) {
+          label += "'";
+        }
+        labels_[custom->operation->text] = braze::quoted(label);
+        text_ += format("operation {} {}", braze::quoted(label), custom->operation->text);
+      }
+    }
+  }
+
+  std::string custom_call(const Custom& custom, const std::string& operands) const {
+    std::string text =
+        format("custom({}, [{}], {}", labels_.at(custom.operation->text), operands, custom.output);
+    auto size = custom.sizes.begin();
+    for (const auto& [name, type, otherwise] : custom.operation->attributes) {
+      text += format(", {} = {}", quoted_if_needed(name),
+                     is_float(type) ? to_string(float_attribute(type, *size)) : to_string(*size));
+      ++size;
+    }
+    return text + ")";
   }
 
   void print_input(const InputPort& port) {
@@ -115,6 +145,10 @@ class Printer {
     return match(
         node.operation, [](const Input&) { return std::string(); },
         [&](const Constant& constant) {
+          if (weights_ != nullptr) {
+            weights_->push_back(constant.data);
+            return format("stored({}, {})", type, weights_->size() - 1);
+          }
           return format("constant({}, [{}])", type, elements(node, constant.data.bytes));
         },
         [&](const Fill& fill) { return format("fill({}, {})", type, fill.value); },
@@ -153,6 +187,7 @@ class Printer {
                                      reduction_name(*scatter.op))
                             : format("scatter({}, {})", operands, scatter.axis);
         },
+        [&](const Custom& custom) { return custom_call(custom, operands); },
         [&](const Matmul& matmul) {
           return format("matmul({}{}{})", operands, matmul.a_transposed ? ", a_transposed" : "",
                         matmul.b_transposed ? ", b_transposed" : "");
@@ -161,7 +196,10 @@ class Printer {
 
   const Graph& graph_;
   std::int64_t max_elements_;
+  std::vector<SharedBytes>* weights_;
   std::vector<std::string> names_;
+  /// By the text of an operation.
+  std::map<std::string_view, std::string> labels_;
   std::string prefix_ = "$";
   int defined_ = 0;
   std::string text_;
@@ -170,7 +208,11 @@ class Printer {
 }  // namespace
 
 std::string to_text(const Graph& graph, std::int64_t max_elements) {
-  return Printer(graph, max_elements).print();
+  return Printer(graph, max_elements, nullptr).print();
+}
+
+std::string to_text(const Graph& graph, std::vector<SharedBytes>& weights) {
+  return Printer(graph, INT64_MAX, &weights).print();
 }
 
 }  // namespace braze::graph

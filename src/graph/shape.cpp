@@ -106,6 +106,8 @@ Node map_sizes(Node node, const std::function<sym::Expr(const sym::Expr&)>& map)
     size->value = map(size->value);
   } else if (auto* slice = std::get_if<Slice>(&node.operation)) {
     std::ranges::transform(slice->starts, slice->starts.begin(), map);
+  } else if (auto* custom = std::get_if<Custom>(&node.operation)) {
+    std::ranges::transform(custom->sizes, custom->sizes.begin(), map);
   }
   return node;
 }

@@ -4,6 +4,7 @@
 
 #include "base/overloaded.h"
 #include "braze/error.h"
+#include "graph/custom.h"
 #include "graph/rebuild.h"
 #include "graph/rewrites.h"
 #include "graph/shape.h"
@@ -55,6 +56,11 @@ struct Key {
         [&](const Scan& scan) { append(std::array{static_cast<int>(scan.op), scan.axis}); },
         [&](const Scatter& scatter) {
           append(std::array{scatter.op ? static_cast<int>(*scatter.op) : -1, scatter.axis});
+        },
+        [&](const Custom& custom) {
+          bytes = custom.operation->text;
+          append(custom.sizes);
+          parts.emplace_back(custom.output);
         },
         [&](const Matmul& matmul) {
           append(std::array{matmul.a_transposed, matmul.b_transposed});
@@ -174,7 +180,7 @@ class Simplifier {
   /// Evaluates a node whose operands are known, if the result takes no more room than they do.
   std::optional<NodeId> fold(const Node& node) {
     bool all_fills = node.as<Pointwise>() != nullptr;
-    bool all_small = !node.operands.empty() && is_small(node);
+    bool all_small = !node.operands.empty() && is_small(node) && node.as<Custom>() == nullptr;
     std::int64_t stored = 1;
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       const Node& known = operand(node, i);

@@ -8,8 +8,8 @@
 
 namespace braze::graph {
 
-inline constexpr std::array<std::string_view, 5> statement_words = {"dim", "input", "output",
-                                                                    "guard", "require"};
+inline constexpr std::array<std::string_view, 6> statement_words = {
+    "dim", "input", "output", "guard", "require", "operation"};
 
 /// As in NumPy, `max` and `min` are the reductions.
 constexpr std::string_view pointwise_name(ScalarOp op) {

@@ -56,30 +56,59 @@ std::optional<Loaded> load_from_disk(device::Device& device, const std::string& 
   }
 }
 
-device::Binary run_compiler(device::Device& device, const device::Source& source,
-                            const std::string& entry) {
+device::Binary run_compiler(device::Compiler& compiler, const device::Source& source,
+                            const std::string& entry, const std::string& purpose) {
   const auto start = std::chrono::steady_clock::now();
-  device::Binary binary = device.compiler().compile(source);
+  device::Binary binary = compiler.compile(source);
   const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
 
   counters().compiles.add();
-  log_line(braze::format("compiled {} for {} in {:.0f} ms", entry, device.name(), time.count()));
+  log_line(braze::format("compiled {} for {} in {:.0f} ms", entry, purpose, time.count()));
   return binary;
+}
+
+std::string disk_key_of(device::Compiler& compiler, const std::string& key) {
+  return Digest().add(compiler.identity()).add(key).hex();
+}
+
+void keep(device::Compiler& compiler, const device::Source& source, const std::string& key,
+          const device::Binary& binary) {
+  // If a header was saved meanwhile, there is no telling which version the compiler read.
+  if (source_key(source) == key) {
+    DiskCache::current()->store(disk_key_of(compiler, key), to_record(binary));
+  }
+}
+
+/// Gives nothing if the device rejects it and can compile another.
+std::optional<Loaded> load_built(device::Device& device, const device::Binary& binary) {
+  std::string rejection;
+  try {
+    return load(device, binary);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::compile) {
+      throw;
+    }
+    rejection = braze::format("a kernel of a bundle must be compiled again ({})", error.what());
+  }
+
+  log_line(rejection);
+  try {
+    device.compiler();
+  } catch (const Error& error) {
+    fail(error.kind(), "{}, but there is no compiler: {}", rejection, error.what());
+  }
+  return std::nullopt;
 }
 
 Loaded fetch(device::Device& device, const device::Source& source, const std::string& entry,
              const std::string& key) {
-  const std::string disk_key = Digest().add(device.compiler().identity()).add(key).hex();
-  if (std::optional<Loaded> loaded = load_from_disk(device, disk_key)) {
+  if (std::optional<Loaded> loaded = load_from_disk(device, disk_key_of(device.compiler(), key))) {
     return std::move(*loaded);
   }
 
-  const device::Binary binary = run_compiler(device, source, entry);
+  const device::Binary binary = run_compiler(device.compiler(), source, entry, device.name());
   Loaded loaded = load(device, binary);
-  // If a header was saved meanwhile, there is no telling which version the compiler read.
-  if (source_key(source) == key) {
-    DiskCache::current()->store(disk_key, to_record(binary));
-  }
+  keep(device.compiler(), source, key, binary);
   return loaded;
 }
 
@@ -100,6 +129,14 @@ class Context::Modules {
     std::mutex mutex;
     std::optional<Loaded> loaded;
     std::map<std::string, Compiled> kernels;
+
+    /// Once it is loaded.
+    Compiled kernel(const device::Source& source, const std::string& entry) {
+      if (!kernels.contains(entry)) {
+        kernels.emplace(entry, find_entry(*loaded, source, entry));
+      }
+      return kernels.at(entry);
+    }
   };
 
   Slot& slot(const std::string& key) {
@@ -131,16 +168,27 @@ void Context::unload() {
   modules_->unload();
 }
 
-Compiled Context::compile(const device::Source& source, const std::string& entry) {
+Compiled Context::compile(const device::Source& source, const std::string& entry,
+                          const device::Binary* built) {
   const ForkGuard guard;
   if (dumping()) {
     dump_source(*device_, source, entry);
   }
 
+  if (built != nullptr) {
+    // It has a key of its own, since the files that its source includes need not be here.
+    Modules::Slot& slot = modules_->slot(Digest().add(built->bytes).add(entry).hex());
+    const std::scoped_lock lock(slot.mutex);
+    if (slot.loaded || (slot.loaded = load_built(*device_, *built))) {
+      return slot.kernel(source, entry);
+    }
+  }
+
   const std::optional<std::string> key = source_key(source);
   if (!key) {
     log_line(braze::format("{} is not cached: it includes a file that a macro names", entry));
-    return find_entry(load(*device_, run_compiler(*device_, source, entry)), source, entry);
+    const device::Binary binary = run_compiler(device_->compiler(), source, entry, device_->name());
+    return find_entry(load(*device_, binary), source, entry);
   }
 
   Modules::Slot& slot = modules_->slot(*key);
@@ -148,10 +196,24 @@ Compiled Context::compile(const device::Source& source, const std::string& entry
   if (!slot.loaded) {
     slot.loaded = fetch(*device_, source, entry, *key);
   }
-  if (!slot.kernels.contains(entry)) {
-    slot.kernels.emplace(entry, find_entry(*slot.loaded, source, entry));
+  return slot.kernel(source, entry);
+}
+
+device::Binary binary_for(device::Compiler& compiler, const device::Source& source,
+                          const std::string& entry) {
+  const ForkGuard guard;
+  const std::optional<std::string> key = source_key(source);
+  auto record = key ? DiskCache::current()->find(disk_key_of(compiler, *key)) : std::nullopt;
+  if (record && record->size() >= 2) {
+    counters().cache_hits.add();
+    return from_record(std::move(*record));
   }
-  return slot.kernels.at(entry);
+
+  device::Binary binary = run_compiler(compiler, source, entry, "a bundle");
+  if (key) {
+    keep(compiler, source, *key, binary);
+  }
+  return binary;
 }
 
 }  // namespace braze::jit

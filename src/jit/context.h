@@ -27,12 +27,14 @@ class Context {
   /// The kernel whose symbol is `entry`, or which is that one of the source's instantiations: from
   /// memory, else from the disk cache, else from the compiler, on the calling thread. Threads that
   /// ask for one source share one compile; different sources compile in parallel. A compile is
-  /// logged, and the source is dumped.
-  std::shared_ptr<device::Function> function(const device::Source& source,
-                                             const std::string& entry) {
-    return compile(source, entry).function;
+  /// logged, and the source is dumped. `built` is the source compiled, and serves in place of the
+  /// cache and the compiler unless the device rejects it.
+  std::shared_ptr<device::Function> function(const device::Source& source, const std::string& entry,
+                                             const device::Binary* built = nullptr) {
+    return compile(source, entry, built).function;
   }
-  Compiled compile(const device::Source& source, const std::string& entry);
+  Compiled compile(const device::Source& source, const std::string& entry,
+                   const device::Binary* built = nullptr);
 
   /// Forgets the modules in memory; kernels that are in use stay valid. Only for a device that
   /// itself keeps what its queued work needs.
@@ -44,5 +46,9 @@ class Context {
   std::unique_ptr<device::Device> device_;
   std::unique_ptr<Modules> modules_;
 };
+
+/// From the disk cache, or else from the compiler, for a device that need not be here.
+device::Binary binary_for(device::Compiler& compiler, const device::Source& source,
+                          const std::string& entry);
 
 }  // namespace braze::jit

@@ -10,19 +10,24 @@ namespace braze::onnx {
 
 class ExternalData {
  public:
-  /// For a model in memory, which can have none.
-  ExternalData() = default;
+  using Files = std::map<std::string, SharedBytes>;
+
+  /// For a model in memory, which can have only these.
+  explicit ExternalData(Files files = {}) : files_(std::move(files)) {}
   explicit ExternalData(std::string model_path) : model_path_(std::move(model_path)) {}
 
   /// The `size` bytes that a tensor's entries ("location", "offset", "length") point to. The file
   /// must be in the model's folder or below it.
   SharedBytes read(const std::map<std::string, std::string>& entries, std::size_t size);
 
+  /// Those that have been read, by location.
+  const Files& files() const { return files_; }
+
  private:
   const SharedBytes& file(const std::string& location);
 
   std::string model_path_;
-  std::map<std::string, SharedBytes> files_;
+  Files files_;
 };
 
 }  // namespace braze::onnx

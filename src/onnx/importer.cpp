@@ -6,6 +6,7 @@
 #include "graph/rewrites.h"
 #include "onnx/call.h"
 #include "onnx/context.h"
+#include "onnx/custom.h"
 #include "onnx/operators.h"
 
 namespace braze::onnx {
@@ -87,7 +88,9 @@ void Importer::import_node(const NodeProto& node) {
   }
 
   Call call(*this, node);
-  const Values results = find_operator(node.op)->import(call);
+  const std::vector<graph::CustomPointer> custom = overloads_of(node.op, settings_);
+  const Values results =
+      custom.empty() ? find_operator(node.op)->import(call) : import_custom(call, custom);
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) {
       continue;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/builder.h"
+#include "graph/text.h"
 #include "onnx/known_values.h"
 #include "onnx/proto.h"
 #include "onnx/signature.h"
@@ -18,9 +19,9 @@ inline constexpr graph::NodeId max_primitives = 2'000'000;
 
 class Importer {
  public:
-  /// The sample, if there is one, must outlive this.
-  explicit Importer(const graph::Sample* sample)
-      : builder_(graph::Conditions(sample)), known_(builder_) {}
+  /// The sample, if there is one, and the settings must outlive this.
+  Importer(const graph::Sample* sample, const graph::Settings& settings)
+      : settings_(settings), builder_(graph::Conditions(sample)), known_(builder_) {}
 
   /// Call it once.
   graph::Graph import(const GraphProto& graph, const Signature& signature);
@@ -42,6 +43,7 @@ class Importer {
   std::vector<graph::Value> import_nodes(const GraphProto& graph, Scope scope);
   void import_node(const NodeProto& node);
 
+  const graph::Settings& settings_;
   graph::Builder builder_;
   KnownValues known_;
   std::vector<Scope> scopes_;

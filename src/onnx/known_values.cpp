@@ -191,7 +191,7 @@ KnownValues::Source KnownValues::source_of(NodeId id) const {
     return bound_.contains(id) ? Source::symbols : Source::data;
   }
 
-  Source source = Source::constants;
+  Source source = node.as<graph::Custom>() != nullptr ? Source::data : Source::constants;
   for (const NodeId operand : node.operands) {
     source = std::max(source, entries_[operand].source);
   }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "onnx/context.h"
+#include "onnx/custom.h"
 #include "onnx/external_data.h"
 #include "onnx/importer.h"
 #include "onnx/operators.h"
@@ -12,9 +13,10 @@
 namespace braze::onnx {
 namespace {
 
-void check_nodes(const GraphProto& graph, std::set<std::string>& unsupported) {
+void check_nodes(const GraphProto& graph, const graph::Settings& settings,
+                 std::set<std::string>& unsupported) {
   for (const NodeProto& node : graph.nodes) {
-    if (find_operator(node.op) == nullptr) {
+    if (find_operator(node.op) == nullptr && overloads_of(node.op, settings).empty()) {
       unsupported.insert(node.op);
     } else if (node.domain.empty() && (node.version < 1 || node.version > max_opset)) {
       fail(ErrorKind::unsupported, "it uses opset {}, and opsets 1 to {} are supported",
@@ -22,7 +24,7 @@ void check_nodes(const GraphProto& graph, std::set<std::string>& unsupported) {
     }
     for (const auto& [name, attribute] : node.attributes) {
       if (attribute.graph) {
-        check_nodes(*attribute.graph, unsupported);
+        check_nodes(*attribute.graph, settings, unsupported);
       }
     }
   }
@@ -31,30 +33,56 @@ void check_nodes(const GraphProto& graph, std::set<std::string>& unsupported) {
 }  // namespace
 
 struct Model::State {
-  State(const SharedBytes& bytes, ExternalData external, const std::string& origin) {
+  State(SharedBytes file, ExternalData data, const std::string& origin, graph::Settings given)
+      : bytes(std::move(file)), external(std::move(data)), settings(std::move(given)) {
     with_context(format("cannot load '{}': ", origin), [&] {
-      graph = inline_functions(parse_model(bytes, external));
+      ModelProto model = parse_model(bytes, external);
+      std::erase_if(model.functions, [&](const FunctionProto& function) {
+        return !overloads_of(function.op, settings).empty();
+      });
+      graph = inline_functions(model);
 
       std::set<std::string> unsupported;
-      check_nodes(graph, unsupported);
+      check_nodes(graph, settings, unsupported);
       if (!unsupported.empty()) {
         fail(ErrorKind::unsupported, "it uses operators that are not supported: {}",
              join(unsupported));
       }
-      signature = signature_of(graph);
+      signature = signature_of(graph, settings.ranges);
     });
   }
 
+  SharedBytes bytes;
+  ExternalData external;
+  graph::Settings settings;
   GraphProto graph;
   Signature signature;
 };
 
-Model Model::open(const std::string& path) {
-  return Model(std::make_shared<const State>(map_file(path), ExternalData(path), path));
+Model Model::open(const std::string& path, const graph::Settings& settings) {
+  return Model(std::make_shared<const State>(map_file(path), ExternalData(path), path, settings));
 }
 
-Model Model::from_bytes(const SharedBytes& bytes, const std::string& origin) {
-  return Model(std::make_shared<const State>(bytes, ExternalData(), origin));
+Model Model::from_bytes(const SharedBytes& bytes, const std::string& origin,
+                        const graph::Settings& settings,
+                        const std::map<std::string, SharedBytes>& files) {
+  return Model(std::make_shared<const State>(bytes, ExternalData(files), origin, settings));
+}
+
+const SharedBytes& Model::bytes() const {
+  return state_->bytes;
+}
+
+const graph::Settings& Model::settings() const {
+  return state_->settings;
+}
+
+const std::map<std::string, SharedBytes>& Model::files() const {
+  return state_->external.files();
+}
+
+const std::vector<std::pair<std::string, sym::Expr>>& Model::sizes() const {
+  return state_->signature.sizes;
 }
 
 const graph::Graph& Model::signature() const {
@@ -78,7 +106,7 @@ std::size_t Model::operation_count() const {
 }
 
 std::optional<graph::Graph> Model::import(const graph::Sample* sample) const {
-  Importer importer(sample);
+  Importer importer(sample, state_->settings);
   try {
     return importer.import(state_->graph, state_->signature);
   } catch (const NeedsSample&) {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/text.h"
 
 namespace braze::onnx {
 
@@ -22,12 +22,21 @@ struct DeclaredOutput {
 class Model {
  public:
   /// Names the cause if the file is no model, and lists every operator that is not supported.
-  static Model open(const std::string& path);
-  /// `origin` is what errors call the bytes. Such a model cannot have external data.
-  static Model from_bytes(const SharedBytes& bytes, const std::string& origin);
+  static Model open(const std::string& path, const graph::Settings& settings = {});
+  /// `origin` is what errors call the bytes. `files` are its external data, by location.
+  static Model from_bytes(const SharedBytes& bytes, const std::string& origin,
+                          const graph::Settings& settings = {},
+                          const std::map<std::string, SharedBytes>& files = {});
+
+  /// What from_bytes would make it from again.
+  const SharedBytes& bytes() const;
+  const graph::Settings& settings() const;
+  const std::map<std::string, SharedBytes>& files() const;
 
   /// A graph with every import's input ports and nothing else. Each dynamic size is its own symbol.
   const graph::Graph& signature() const;
+  /// Each dynamic size, under the name that Settings::ranges knows it by.
+  const std::vector<std::pair<std::string, sym::Expr>>& sizes() const;
   std::vector<DeclaredOutput> outputs() const;
   /// The nodes of the file's main graph, constants aside.
   std::size_t operation_count() const;

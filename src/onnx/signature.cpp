@@ -37,11 +37,11 @@ void trace_sizes(const GraphProto& graph, bool conditions, Names& traced) {
       }
     }
 
-    const Operator& op = *find_operator(node.op);
+    const Operator* op = find_operator(node.op);
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const bool gives_type = node.op == "CastLike" && i == 1;
-      const bool is_size =
-          std::ranges::count(op.size_inputs, i) != 0 || (conditions && node.op == "If");
+      const bool is_size = (op != nullptr && std::ranges::count(op->size_inputs, i) != 0) ||
+                           (conditions && node.op == "If");
       if (!node.inputs[i].empty() && (is_size || (passes_values && !gives_type))) {
         traced.insert(node.inputs[i]);
       }
@@ -51,7 +51,7 @@ void trace_sizes(const GraphProto& graph, bool conditions, Names& traced) {
 
 class Ports {
  public:
-  explicit Ports(const GraphProto& graph) {
+  Ports(const GraphProto& graph, const std::map<std::string, sym::Expr>& ranges) : ranges_(ranges) {
     trace_sizes(graph, false, sizes_);
     trace_sizes(graph, true, sizes_and_conditions_);
   }
@@ -85,21 +85,30 @@ class Ports {
     builder_.input(input.name, type, shape, values);
   }
 
-  Signature finish() const { return {builder_.finish(), hints_}; }
+  Signature finish() const { return {builder_.finish(), hints_, named_}; }
 
  private:
   sym::Expr size(const Dimension& dimension, const std::string& place) {
     if (dimension.size) {
       return *dimension.size;
     }
-    if (dimension.name.empty()) {
-      return new_symbol(place, sym::non_negative);
+
+    sym::Expr symbol =
+        new_symbol(dimension.name.empty() ? place : dimension.name, sym::non_negative);
+    const std::string name = dimension.name.empty() ? symbol.name() : dimension.name;
+    if (const auto range = ranges_.find(name); range != ranges_.end()) {
+      symbol = sym::symbol(symbol.name(), range->second.bounds(), range->second.divisor());
+    }
+    named_.emplace_back(name, symbol);
+    if (symbol.bounds().lower == symbol.bounds().upper) {
+      return symbol.bounds().lower;
     }
 
-    const sym::Expr symbol = new_symbol(dimension.name, sym::non_negative);
-    const auto [first, is_new] = by_name_.emplace(dimension.name, symbol);
-    if (!is_new) {
-      hints_.push_back(sym::equal(first->second, symbol));
+    if (!dimension.name.empty()) {
+      const auto [first, is_new] = by_name_.emplace(dimension.name, symbol);
+      if (!is_new) {
+        hints_.push_back(sym::equal(first->second, symbol));
+      }
     }
     return symbol;
   }
@@ -122,6 +131,8 @@ class Ports {
     return sym::symbol(name, range);
   }
 
+  const std::map<std::string, sym::Expr>& ranges_;
+  std::vector<std::pair<std::string, sym::Expr>> named_;
   Names sizes_;
   Names sizes_and_conditions_;
   graph::Builder builder_;
@@ -133,14 +144,14 @@ class Ports {
 
 }  // namespace
 
-Signature signature_of(const GraphProto& graph) {
+Signature signature_of(const GraphProto& graph, const std::map<std::string, sym::Expr>& ranges) {
   // Old exporters list the weights among the inputs.
   Names weights;
   for (const TensorProto& tensor : graph.initializers) {
     weights.insert(tensor.name);
   }
 
-  Ports ports(graph);
+  Ports ports(graph, ranges);
   for (const ValueInfo& input : graph.inputs) {
     if (!weights.contains(input.name)) {
       with_context(format("input '{}': ", input.name), [&] { ports.add(input); });

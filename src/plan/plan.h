@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -88,6 +89,15 @@ struct MatmulStep {
 
 using Step = std::variant<KernelStep, MatmulStep>;
 
+/// How a hand-written kernel is launched.
+struct LaunchRule {
+  /// "elements", "grid_stride" or "grid".
+  std::string coverage;
+  /// Three each of the extents, the block (0 for any), the work per thread and the cluster; then
+  /// the shared bytes.
+  std::vector<Expr> numbers;
+};
+
 /// A variant, ready for a compiler. Its expressions are over the kernel's sizes.
 struct Code {
   struct Launch {
@@ -100,6 +110,10 @@ struct Code {
     /// Its arguments: this many of the step's buffers followed by the scratch, and then the sizes.
     std::size_t buffer_count;
     std::vector<std::pair<Expr, DType>> sizes;
+    /// If there is one, it stands in for the blocks, threads, cluster and shared bytes.
+    std::optional<LaunchRule> rule = std::nullopt;
+    /// The source compiled, if it comes from a bundle.
+    std::shared_ptr<const device::Binary> binary = nullptr;
   };
 
   std::vector<Expr> scratch_bytes;
@@ -120,6 +134,9 @@ struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Kernel> kernels;
   std::vector<Step> steps;
+
+  /// Whether all its variants have binaries, so that none is worth standing in for.
+  bool is_built = false;
 };
 
 struct Compiled {

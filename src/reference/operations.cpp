@@ -199,6 +199,10 @@ struct Interpreter {
     });
   }
 
+  void operator()(const graph::Custom&) const {
+    fail(ErrorKind::unsupported, "the reference cannot run a hand-written kernel");
+  }
+
   void operator()(const graph::Matmul& matmul) const {
     const std::size_t rank = result.shape.size();
     const std::int64_t rows = result.shape[rank - 2];

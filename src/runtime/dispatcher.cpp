@@ -41,6 +41,15 @@ void Dispatcher::adopt(plan::Compiled compiled) {
   add(std::move(compiled));
 }
 
+std::vector<plan::Compiled> Dispatcher::plans() {
+  const std::lock_guard lock(planning_);
+  std::vector<plan::Compiled> plans;
+  for (const auto& executable : executables_) {
+    plans.push_back({executable->plan(), executable->code()});
+  }
+  return plans;
+}
+
 std::shared_ptr<const LaunchList> Dispatcher::launches_for(std::span<const Layout> inputs,
                                                            std::span<const int> alignments,
                                                            bool settled) {

@@ -23,6 +23,8 @@ class Dispatcher {
 
   /// Adds a plan before any call asks for it.
   void adopt(plan::Compiled compiled);
+  /// Those that it has now, the oldest first.
+  std::vector<plan::Compiled> plans();
 
   /// `alignments` are those of Sizes. With `settled`, the list is one that no compile will better.
   std::shared_ptr<const LaunchList> launches_for(std::span<const Layout> inputs,

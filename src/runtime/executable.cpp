@@ -27,18 +27,18 @@ std::vector<sym::Expr> each(const Items& items, Member member) {
 Executable::Executable(plan::Plan plan, const plan::CodeSource& code, const Binder& binder,
                        jit::Context& context, Constants& constants)
     : plan_(std::move(plan)),
+      code_(std::make_shared<const plan::CodeSource>(code)),
       symbols_(binder.symbols()),
       context_(context),
       guards_(symbols_, plan_.guards),
       requirements_(symbols_, each(plan_.requirements, &sym::Requirement::condition)) {
-  const auto source = std::make_shared<const plan::CodeSource>(code);
   for (int k = 0; k < std::ssize(plan_.kernels); ++k) {
     const plan::Kernel& planned = plan_.kernels[k];
     Kernel& kernel = kernels_.emplace_back();
     kernel.conditions = sym::Tape(planned.sizes, each(planned.variants, &plan::Variant::condition));
     for (int v = 0; v < std::ssize(planned.variants); ++v) {
       kernel.variants.push_back(std::make_shared<Variant>(
-          context, planned.sizes, [source, k, v] { return (*source)(k, v); }));
+          context, planned.sizes, [source = code_, k, v] { return (*source)(k, v); }));
     }
   }
   record_numbers();

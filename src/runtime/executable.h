@@ -31,6 +31,7 @@ class Executable : public std::enable_shared_from_this<Executable> {
              jit::Context& context, Constants& constants);
 
   const plan::Plan& plan() const { return plan_; }
+  const plan::CodeSource& code() const { return *code_; }
 
   /// Whether the plan's guards hold.
   bool serves(std::span<const std::int64_t> values) const;
@@ -61,6 +62,7 @@ class Executable : public std::enable_shared_from_this<Executable> {
   void check_requirements(std::span<const std::int64_t> values) const;
 
   plan::Plan plan_;
+  std::shared_ptr<const plan::CodeSource> code_;
   std::vector<sym::Expr> symbols_;
   jit::Context& context_;
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "jit/counters.h"
+#include "runtime/hand_written.h"
 
 namespace braze::runtime {
 
@@ -29,7 +30,7 @@ LaunchList Executable::Lister::run(Variants policy) && {
   for (std::size_t step = 0; step < plan_.steps.size(); ++step) {
     std::visit([&](const auto& planned) { add_task(step, planned); }, plan_.steps[step]);
   }
-  choose_variants(policy);
+  choose_variants(plan_.is_built ? Variants::wait : policy);
   list_commands();
   return std::move(list_);
 }
@@ -226,6 +227,11 @@ void Executable::Lister::list_launches(const Task& task, std::vector<Location> b
                                                                            code.buffer_count)}};
     for (const auto& [size, type] : code.sizes) {
       launch.sizes.push_back({*number++, size_of(type)});
+    }
+    if (code.rule) {
+      launch.shape = shape_by_rule(code, {number, code.rule->numbers.size()}, *launch.function,
+                                   executable_.context_.device().target());
+      number += std::ssize(code.rule->numbers);
     }
     if (launch.shape.grid[0] > 0) {
       list_.commands.emplace_back(std::move(launch));

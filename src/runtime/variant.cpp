@@ -1,5 +1,7 @@
 #include "runtime/variant.h"
 
+#include "runtime/hand_written.h"
+
 namespace braze::runtime {
 
 void Variant::request(jit::Priority priority) {
@@ -38,10 +40,14 @@ Variant::State Variant::load() {
   std::vector<std::shared_ptr<device::Function>> functions;
   std::vector<sym::Expr> numbers = code->scratch_bytes;
   for (const plan::Code::Launch& launch : code->launches) {
-    functions.push_back(context_.function(launch.source, launch.entry));
+    functions.push_back(context_.function(launch.source, launch.entry, launch.binary.get()));
     numbers.push_back(launch.blocks);
     for (const auto& [size, type] : launch.sizes) {
       numbers.push_back(size);
+    }
+    if (launch.rule) {
+      check_parameters(launch, *functions.back(), context_.device().target());
+      numbers.insert(numbers.end(), launch.rule->numbers.begin(), launch.rule->numbers.end());
     }
   }
   loaded_ = {std::move(*code), std::move(functions), sym::Tape(sizes_, numbers)};

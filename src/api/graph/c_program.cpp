@@ -1,4 +1,6 @@
 // The C API: loading and running programs.
+#include <deque>
+
 #include "api/jit/c_boundary.h"
 #include "braze/program.h"
 
@@ -12,8 +14,12 @@ class Ports {
  public:
   explicit Ports(std::vector<Port> ports) : ports_(std::move(ports)) {
     for (const Port& port : ports_) {
+      std::vector<const char*>& shape = shapes_.emplace_back();
+      for (const std::string& size : port.shape) {
+        shape.push_back(size.c_str());
+      }
       views_.push_back(
-          {port.name.c_str(), static_cast<braze_dtype>(port.dtype), port.shape.size()});
+          {port.name.c_str(), static_cast<braze_dtype>(port.dtype), shape.size(), shape.data()});
     }
   }
 
@@ -43,8 +49,40 @@ class Ports {
 
  private:
   std::vector<Port> ports_;
+  std::deque<std::vector<const char*>> shapes_;
   std::vector<braze_port> views_;
 };
+
+std::string text(const char* given) {
+  return given != nullptr ? given : "";
+}
+
+Operation operation_from(const braze_operation& given) {
+  Operation operation{text(given.name),    text(given.inputs),     text(given.outputs),
+                      text(given.scratch), text(given.attributes), {},
+                      text(given.graph)};
+  for (const auto& kernel : array(given.kernels, given.kernel_count, "the list of kernels")) {
+    operation.kernels.push_back({text(kernel.dialect), text(kernel.source), text(kernel.entry),
+                                 text(kernel.launch), text(kernel.arguments),
+                                 options_from(kernel.options)});
+  }
+  return operation;
+}
+
+LoadOptions load_options_from(const braze_load_options* given) {
+  LoadOptions options;
+  if (given != nullptr) {
+    for (const braze_dim& dim : array(given->dims, given->dim_count, "the list of dims")) {
+      options.dims[required(dim.name, "a dim's name")] = {
+          dim.min, dim.max, dim.multiple_of == 0 ? 1 : dim.multiple_of};
+    }
+    for (const braze_operation& operation :
+         array(given->operations, given->operation_count, "the list of operations")) {
+      options.operations.push_back(operation_from(operation));
+    }
+  }
+  return options;
+}
 
 }  // namespace
 
@@ -55,7 +93,36 @@ struct braze_program {
 };
 
 braze_status braze_program_load(braze_device* device, const char* path, braze_program** program) {
-  return create(program, [&] { return load(required(path, "the path"), unwrap(device)); });
+  return braze_program_load_with(device, path, nullptr, program);
+}
+
+braze_status braze_program_load_with(braze_device* device, const char* path,
+                                     const braze_load_options* options, braze_program** program) {
+  return create(program, [&] {
+    return load(required(path, "the path"), unwrap(device), load_options_from(options));
+  });
+}
+
+braze_status braze_program_load_from_memory(braze_device* device, const void* data, size_t bytes,
+                                            const braze_load_options* options,
+                                            braze_program** program) {
+  return create(program, [&] {
+    const std::span contents = array(static_cast<const char*>(data), bytes, "the data");
+    return load_from_memory({contents.begin(), contents.end()}, unwrap(device),
+                            load_options_from(options));
+  });
+}
+
+braze_status braze_program_save(const braze_program* program, const char* path) {
+  return guarded([&] { required(program, "the program")->value.save(required(path, "the path")); });
+}
+
+braze_status braze_compile_bundle(const char* model, const char* target, const char* path,
+                                  const braze_load_options* options) {
+  return guarded([&] {
+    compile_bundle(required(model, "the model"), required(target, "the target"),
+                   required(path, "the path"), load_options_from(options));
+  });
 }
 
 void braze_program_release(braze_program* program) {

@@ -34,8 +34,10 @@ std::intptr_t address_of(const Tensor::State& tensor) {
 Span span_of(const Tensor& given) {
   const Tensor::State& tensor = Access::state(given);
   const auto element = static_cast<std::intptr_t>(size_of(tensor.dtype));
-  const device::Buffer* buffer = tensor.buffer->address() == nullptr ? tensor.buffer.get() : nullptr;
-  Span span{reinterpret_cast<std::uintptr_t>(buffer), address_of(tensor), address_of(tensor) + element};
+  const device::Buffer* buffer =
+      tensor.buffer->address() == nullptr ? tensor.buffer.get() : nullptr;
+  Span span{reinterpret_cast<std::uintptr_t>(buffer), address_of(tensor),
+            address_of(tensor) + element};
   for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
     if (tensor.shape[axis] == 0) {
       return {};

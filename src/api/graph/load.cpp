@@ -1,23 +1,96 @@
-// Programs from files.
+// Programs from files and from memory.
 #include "api/graph/program_state.h"
-#include "base/file.h"
-#include "graph/text.h"
-#include "onnx/model.h"
+#include "api/jit/access.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "plan/codec.h"
 
 namespace braze {
+namespace {
 
-Program load(const std::string& path, const Device& device) {
-  if (path.ends_with(".braze")) {
-    return make_program(graph::parse_graph(map_file(path).bytes, path), device);
+Plans plans_of(plan::Stored stored) {
+  Plans result;
+  for (const auto& [name, type, shape] : stored.outputs) {
+    result.outputs.push_back({name, type, shape});
   }
-  const onnx::Model model = onnx::Model::open(path);
-  std::vector<Port> outputs;
-  for (const auto& [name, type, shape] : model.outputs()) {
-    outputs.push_back({name, type, shape});
+  for (plan::Built& built : stored.plans) {
+    const auto code = std::make_shared<const decltype(built.code)>(std::move(built.code));
+    result.plans.push_back({std::move(built.plan), [code](int kernel, int variant) {
+                              return code->at(kernel).at(variant);
+                            }});
   }
-  return make_program(
-      model.signature(), outputs, model.operation_count(),
-      [model](const graph::Sample* sample) { return model.import(sample); }, device);
+  return result;
+}
+
+/// The bundle's own plans, or else why they cannot be used.
+std::variant<Plans, std::string> stored_plans(const plan::Sections& sections,
+                                              device::Device& device, const LoadOptions& options) {
+  const SharedBytes* release = find_section(sections, "release");
+  const SharedBytes* plans = find_section(sections, "plans");
+  if (release == nullptr || plans == nullptr) {
+    return "it holds no plans";
+  }
+  if (release->bytes != plan::release()) {
+    return format("it was made by release {}, and this is {}", release->bytes, plan::release());
+  }
+  if (!options.dims.empty() || !options.operations.empty()) {
+    return "it is given ranges or operations";
+  }
+
+  plan::Stored stored = plan::decode(plans->bytes, sections);
+  if (std::string reason = misfit(stored, device.target()); !reason.empty()) {
+    return reason;
+  }
+  if (!stored.compiler.empty() && stored.compiler != device.compiler().identity()) {
+    return "it was compiled by another driver";
+  }
+  return plans_of(std::move(stored));
+}
+
+void require_compiler(device::Device& device, const std::string& name, const std::string& reason) {
+  try {
+    device.compiler();
+  } catch (const Error& error) {
+    fail(error.kind(), "'{}' must be compiled again, since {}, but there is no compiler: {}", name,
+         reason, error.what());
+  }
+}
+
+Program load_bundle(const Opened& bundle, const Device& on, const LoadOptions& options) {
+  device::Device& device = Access::context(on).device();
+  auto stored = stored_plans(bundle.sections, device, options);
+  if (const auto* reason = std::get_if<std::string>(&stored)) {
+    require_compiler(device, bundle.name, *reason);
+    log_line(format("'{}' is compiled again, since {}", bundle.name, *reason));
+    return make_program(bundle.origin, on);
+  }
+
+  // An illegal call has a plan too, which refuses it before any kernel is asked for.
+  const auto plan_anew = [&device, origin = bundle.origin,
+                          name = bundle.name](const graph::Sample& sample) {
+    plan::Compiled compiled = plan_for(*origin, sample, device.target());
+    compiled.code = [&device, name, code = std::move(compiled.code)](int kernel, int variant) {
+      require_compiler(device, name, "none of its plans serves this call");
+      return code(kernel, variant);
+    };
+    return compiled;
+  };
+  return make_program(bundle.origin, on, std::get<Plans>(std::move(stored)), plan_anew);
+}
+
+Program load(const Opened& opened, const Device& device, const LoadOptions& options) {
+  return opened.sections.empty() ? make_program(opened.origin, device)
+                                 : load_bundle(opened, device, options);
+}
+
+}  // namespace
+
+Program load(const std::string& path, const Device& device, const LoadOptions& options) {
+  return load(open_file(path, options), device, options);
+}
+
+Program load_from_memory(std::string bytes, const Device& device, const LoadOptions& options) {
+  return load(open_memory(std::move(bytes), options), device, options);
 }
 
 }  // namespace braze

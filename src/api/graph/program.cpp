@@ -32,38 +32,48 @@ std::size_t typical_kernel_count(const plan::Plan& plan) {
 
 }  // namespace
 
-Program make_program(const graph::Graph& signature, const std::vector<Port>& declared_outputs,
-                     std::size_t operation_count, const GraphSource& source, const Device& device) {
-  jit::Context& context = Access::context(device);
-  const auto plan_for = [&context](const graph::Graph& graph, const graph::Sample* sample) {
-    return compiler::compile(graph, sample, context.device().target(), reference::evaluate);
-  };
-  const auto planner = [=](const graph::Sample& sample) {
-    return plan_for(*source(&sample), &sample);
-  };
+Plans likely_plans(const Origin& origin, const device::Target& target) {
+  const std::optional<graph::Graph> likely = origin.graph_for(nullptr);
+  if (!likely) {
+    return {origin.declared_outputs(), {}};
+  }
 
+  Plans result;
+  for (const auto& [name, node] : likely->outputs) {
+    result.outputs.push_back(port(name, (*likely)[node].type, (*likely)[node].shape));
+  }
+  result.plans.push_back(compiler::compile(*likely, nullptr, target, reference::evaluate));
+  return result;
+}
+
+plan::Compiled plan_for(const Origin& origin, const graph::Sample& sample,
+                        const device::Target& target) {
+  return compiler::compile(*origin.graph_for(&sample), &sample, target, reference::evaluate);
+}
+
+Program make_program(const std::shared_ptr<const Origin>& origin, const Device& device, Plans plans,
+                     const runtime::Dispatcher::Planner& planner) {
   const std::shared_ptr<Program::State> state(new Program::State{
-      device, {compiler::signature_of(signature), planner, context}, operation_count});
-
-  if (const std::optional<graph::Graph> likely = source(nullptr)) {
-    for (const auto& [name, node] : likely->outputs) {
-      state->outputs.push_back(port(name, (*likely)[node].type, (*likely)[node].shape));
-    }
-    plan::Compiled compiled = plan_for(*likely, nullptr);
-    state->kernel_count = typical_kernel_count(compiled.plan);
+      device,
+      {compiler::signature_of(origin->signature()), planner, Access::context(device)},
+      origin,
+      std::move(plans.outputs)});
+  state->kernel_count = plans.plans.empty() ? 0 : typical_kernel_count(plans.plans[0].plan);
+  for (plan::Compiled& compiled : plans.plans) {
     state->dispatcher.adopt(std::move(compiled));
-  } else {
-    state->outputs = declared_outputs;
   }
   return Program(state);
 }
 
-Program make_program(const graph::Graph& graph, const Device& device) {
-  const auto operations = std::ranges::count_if(graph.nodes, [](const graph::Node& node) {
-    return node.as<graph::Input>() == nullptr && node.as<graph::Constant>() == nullptr;
-  });
+Program make_program(const std::shared_ptr<const Origin>& origin, const Device& device) {
+  const device::Target& target = Access::context(device).device().target();
   return make_program(
-      graph, {}, operations, [graph](const graph::Sample*) { return graph; }, device);
+      origin, device, likely_plans(*origin, target),
+      [origin, &target](const graph::Sample& sample) { return plan_for(*origin, sample, target); });
+}
+
+Program make_program(const graph::Graph& graph, const Device& device) {
+  return make_program(origin_of(graph), device);
 }
 
 Program compile(const Graph& graph, const Device& device) {
@@ -87,7 +97,7 @@ Device Program::device() const {
 }
 
 std::size_t Program::operation_count() const {
-  return state_->operation_count;
+  return state_->origin->operation_count();
 }
 
 std::size_t Program::kernel_count() const {

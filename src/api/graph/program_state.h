@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "api/graph/origin.h"
 #include "braze/program.h"
 #include "graph/graph.h"
 #include "runtime/dispatcher.h"
@@ -12,7 +13,7 @@ namespace braze {
 struct Program::State {
   Device device;
   runtime::Dispatcher dispatcher;
-  std::size_t operation_count;
+  std::shared_ptr<const Origin> origin;
   /// A model whose shapes depend on an input's values has them as its file declares them.
   std::vector<Port> outputs = {};
   std::atomic<std::size_t> kernel_count = 0;
@@ -22,12 +23,21 @@ struct Program::State {
   std::optional<Tensor> late_status = {};
 };
 
-/// The graph for calls like the sample, or with none, for the most likely call if there is one.
-using GraphSource = std::function<std::optional<graph::Graph>(const graph::Sample*)>;
+/// What a program starts with.
+struct Plans {
+  std::vector<Port> outputs;
+  std::vector<plan::Compiled> plans;
+};
 
-/// `signature` has the inputs of every graph that `source` gives.
-Program make_program(const graph::Graph& signature, const std::vector<Port>& declared_outputs,
-                     std::size_t operation_count, const GraphSource& source, const Device& device);
+/// The plan for the most likely call, if there is one.
+Plans likely_plans(const Origin& origin, const device::Target& target);
+plan::Compiled plan_for(const Origin& origin, const graph::Sample& sample,
+                        const device::Target& target);
+
+/// `planner` serves the calls that the plans do not.
+Program make_program(const std::shared_ptr<const Origin>& origin, const Device& device, Plans plans,
+                     const runtime::Dispatcher::Planner& planner);
+Program make_program(const std::shared_ptr<const Origin>& origin, const Device& device);
 Program make_program(const graph::Graph& graph, const Device& device);
 
 }  // namespace braze

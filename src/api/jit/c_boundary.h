@@ -62,6 +62,9 @@ braze_status create(Handle** result, Make make) noexcept {
   });
 }
 
+/// Null gives none.
+CompileOptions options_from(const braze_compile_options* given);
+
 inline Device unwrap(const braze_device* device) {
   auto* context = reinterpret_cast<jit::Context*>(const_cast<braze_device*>(device));
   return Access::device(*required(context, "the device"));

@@ -8,9 +8,7 @@
 using namespace braze;
 using namespace braze::c;
 
-namespace {
-
-CompileOptions options_from(const braze_compile_options* given) {
+CompileOptions braze::c::options_from(const braze_compile_options* given) {
   CompileOptions options;
   if (given != nullptr) {
     for (const char* flag : array(given->flags, given->flag_count, "the list of flags")) {
@@ -23,6 +21,8 @@ CompileOptions options_from(const braze_compile_options* given) {
   }
   return options;
 }
+
+namespace {
 
 Dim3 dim3(const int64_t (&extents)[3]) {
   return {extents[0], extents[1], extents[2]};

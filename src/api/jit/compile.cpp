@@ -70,8 +70,8 @@ Kernels::iterator find_kernel(Kernels& kernels, const Device& device, const std:
 
 }  // namespace
 
-device::Source make_source(const Device& device, std::string name, const std::string& text,
-                           const std::string& entry, const CompileOptions& options) {
+device::Source make_source(std::string name, const std::string& text, const std::string& entry,
+                           const CompileOptions& options) {
   if (entry.empty() || entry.find_first_of(std::string_view("\0\r\n", 3)) != std::string::npos) {
     fail_argument("'{}' is not the name of a kernel", entry);
   }
@@ -88,7 +88,12 @@ device::Source make_source(const Device& device, std::string name, const std::st
   for (const auto& [header, contents] : options.headers) {
     source.headers.push_back({header, plain_text(header, contents)});
   }
+  return source;
+}
 
+device::Source make_source(const Device& device, std::string name, const std::string& text,
+                           const std::string& entry, const CompileOptions& options) {
+  device::Source source = make_source(std::move(name), text, entry, options);
   if (const device::Dialect dialect = Access::context(device).device().target().dialect;
       dialect == device::Dialect::cuda || dialect == device::Dialect::hip) {
     source.instantiations = {entry};

@@ -25,7 +25,10 @@ struct Kernel::State {
 /// "-Dmacro=value". Throws if the macro is no identifier.
 std::string define_option(const std::string& macro, const std::string& value);
 
-/// The source that the user's text and options make on that device.
+/// The source that the user's text and options make.
+device::Source make_source(std::string name, const std::string& text, const std::string& entry,
+                           const CompileOptions& options);
+/// The same, naming its kernel if that device's compiler must be told.
 device::Source make_source(const Device& device, std::string name, const std::string& text,
                            const std::string& entry, const CompileOptions& options);
 

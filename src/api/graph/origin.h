@@ -1,0 +1,46 @@
+// What a program is compiled from, and so what its bundle carries: a graph or an ONNX model.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "braze/program.h"
+#include "graph/graph.h"
+#include "plan/bundle.h"
+
+namespace braze {
+
+/// Any thread may use it.
+class Origin {
+ public:
+  virtual ~Origin() = default;
+
+  /// Has the inputs of every graph that graph_for gives.
+  virtual const graph::Graph& signature() const = 0;
+  /// The inputs' symbolic sizes, each under the name that LoadOptions knows it by.
+  virtual std::vector<std::pair<std::string, sym::Expr>> sizes() const = 0;
+  /// For when there is no likely call.
+  virtual std::vector<Port> declared_outputs() const = 0;
+  virtual std::size_t operation_count() const = 0;
+
+  /// The graph for calls like the sample, or with none, for the most likely call if there is one.
+  virtual std::optional<graph::Graph> graph_for(const graph::Sample* sample) const = 0;
+
+  virtual plan::Sections sections() const = 0;
+};
+
+std::shared_ptr<const Origin> origin_of(graph::Graph graph);
+
+/// A file's contents, or bytes from memory.
+struct Opened {
+  /// What errors call it.
+  std::string name;
+  std::shared_ptr<const Origin> origin;
+  /// Empty unless it is a bundle.
+  plan::Sections sections = {};
+};
+
+Opened open_file(const std::string& path, const LoadOptions& options);
+Opened open_memory(std::string bytes, const LoadOptions& options);
+
+}  // namespace braze

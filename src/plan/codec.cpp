@@ -1,0 +1,284 @@
+#include "plan/codec.h"
+
+#include <algorithm>
+#include <cstring>
+#include <tuple>
+#include <unordered_map>
+#include <utility>
+
+#include "base/error.h"
+#include "symbolic/restore.h"
+
+namespace braze::plan {
+namespace {
+
+template <typename T, typename Record>
+concept Is = std::same_as<std::remove_const_t<T>, Record>;
+
+// The members of each record. This stops compiling when one is added, until it is named here.
+#define BRAZE_FIELDS(Record, ...)        \
+  auto fields(Is<Record> auto& record) { \
+    auto& [__VA_ARGS__] = record;        \
+    return std::tie(__VA_ARGS__);        \
+  }
+BRAZE_FIELDS(device::Header, name, text)
+BRAZE_FIELDS(device::Source, name, text, options, headers, instantiations)
+BRAZE_FIELDS(device::Binary, bytes, symbols, log)
+BRAZE_FIELDS(sym::Requirement, condition, message, shapes)
+BRAZE_FIELDS(Input, name, type, shape, values)
+BRAZE_FIELDS(Buffer, kind, type, count, port, data)
+BRAZE_FIELDS(Output, name, buffer, shape, may_replace)
+BRAZE_FIELDS(Variant, name, condition)
+BRAZE_FIELDS(Kernel, sizes, variants, checks_indices)
+BRAZE_FIELDS(KernelStep, kernel, buffers, sizes, needed, can_share, overwritable, replaces)
+BRAZE_FIELDS(MatmulStep, type, c, a, b, batch, m, n, k, a_transposed, b_transposed)
+BRAZE_FIELDS(LaunchRule, coverage, numbers)
+BRAZE_FIELDS(Code::Launch, source, entry, blocks, threads, cluster, shared_bytes, buffer_count,
+             sizes, rule, binary)
+BRAZE_FIELDS(Code, scratch_bytes, launches)
+BRAZE_FIELDS(Plan, inputs, outputs, guards, requirements, buffers, kernels, steps, is_built)
+BRAZE_FIELDS(Built, plan, code)
+BRAZE_FIELDS(Stored::Port, name, type, shape)
+BRAZE_FIELDS(Stored, target, compiler, outputs, plans)
+
+template <typename Pair>
+  requires requires(Pair pair) { pair.second; }
+auto fields(Pair& pair) {
+  return std::tie(pair.first, pair.second);
+}
+
+auto fields(Is<device::Target> auto& target) {
+  return std::tie(target.name, target.dialect, target.triple, target.max_block_threads,
+                  target.max_grid[0], target.max_cluster_blocks, target.warp_size,
+                  target.block_shared_bytes, target.has_f64);
+}
+
+template <typename T>
+concept Number = std::integral<T> || std::is_enum_v<T>;
+
+/// What comes in place of an earlier string's or expression's position.
+constexpr std::int64_t first_time = -1;
+
+class Writer {
+ public:
+  explicit Writer(Sections& sections) : sections_(sections) {}
+
+  std::string bytes() && { return std::move(bytes_); }
+
+  /// Seven bits to a byte, with the sign in the lowest.
+  template <Number T>
+  void put(const T& number) {
+    const auto value = static_cast<std::int64_t>(number);
+    auto bits = static_cast<std::uint64_t>(value) << 1 ^ static_cast<std::uint64_t>(value >> 63);
+    for (; bits >= 128; bits >>= 7) {
+      bytes_ += static_cast<char>(bits | 128);
+    }
+    bytes_ += static_cast<char>(bits);
+  }
+
+  void put(const std::string& text) {
+    const auto [entry, is_new] = strings_.try_emplace(text, strings_.size());
+    put(is_new ? first_time : entry->second);
+    if (is_new) {
+      put(text.size());
+      bytes_ += text;
+    }
+  }
+
+  /// Expressions are told apart by address, since two symbols of one name may differ in range.
+  void put(const Expr& expr) {
+    put(expr.kind());
+    if (expr.constant()) {
+      return put(expr.value());
+    }
+    const bool is_symbol = expr.kind() == sym::Kind::symbol;
+    const void* node = is_symbol ? static_cast<const void*>(&expr.name()) : expr.operands().data();
+    if (const auto known = exprs_.find(node); known != exprs_.end()) {
+      return put(known->second);
+    }
+
+    put(first_time);
+    if (is_symbol) {
+      put_each(expr.name(), expr.bounds().lower, expr.bounds().upper, expr.divisor());
+    } else {
+      put_each(expr.operands(), expr.coefficients(), expr.value());
+    }
+    exprs_.emplace(node, exprs_.size());
+  }
+
+  void put(const SharedBytes& data) {
+    put(data.bytes.size());
+    if (data.bytes.empty()) {
+      return;
+    }
+    const auto holds = [&](const Section& section) {
+      const std::less_equal<const char*> up_to;
+      const std::string_view whole = section.data.bytes;
+      return up_to(whole.data(), data.bytes.data()) &&
+             up_to(data.bytes.data() + data.bytes.size(), whole.data() + whole.size());
+    };
+    const std::size_t index = std::ranges::find_if(sections_, holds) - sections_.begin();
+    if (index == sections_.size()) {
+      sections_.push_back({"constant", data});
+    }
+    put_each(index, data.bytes.data() - sections_[index].data.bytes.data());
+  }
+
+  template <typename T>
+  void put(const T& value) {
+    if constexpr (requires { fields(value); }) {
+      std::apply([&](const auto&... members) { put_each(members...); }, fields(value));
+    } else if constexpr (requires { value.index(); }) {
+      put(value.index());
+      std::visit([&](const auto& chosen) { put(chosen); }, value);
+    } else if constexpr (requires { *value; }) {
+      put(static_cast<bool>(value));
+      if (value) {
+        put(*value);
+      }
+    } else {
+      put(value.size());
+      for (const auto& item : value) {
+        put(item);
+      }
+    }
+  }
+
+ private:
+  void put_each(const auto&... values) { (put(values), ...); }
+
+  Sections& sections_;
+  std::string bytes_;
+  std::unordered_map<std::string_view, std::int64_t> strings_;
+  std::unordered_map<const void*, std::int64_t> exprs_;
+};
+
+class Reader {
+ public:
+  Reader(std::string_view bytes, const Sections& sections) : rest_(bytes), sections_(sections) {}
+
+  template <typename T>
+  T read() {
+    T value{};
+    get(value);
+    return value;
+  }
+
+ private:
+  static void check(bool is_sound) {
+    if (!is_sound) {
+      fail_argument("the bundle is damaged: its plans make no sense");
+    }
+  }
+
+  std::string_view take(std::size_t count) {
+    check(count <= rest_.size());
+    return std::exchange(rest_, rest_.substr(count)).substr(0, count);
+  }
+
+  template <typename Items>
+  static const auto& at(const Items& items, std::size_t index) {
+    check(index < items.size());
+    return items[index];
+  }
+
+  template <Number T>
+  void get(T& number) {
+    std::uint64_t bits = 0;
+    for (int shift = 0;; shift += 7) {
+      check(shift < 64);
+      const std::uint64_t byte = static_cast<unsigned char>(take(1)[0]);
+      bits |= (byte & 127) << shift;
+      if (byte < 128) {
+        break;
+      }
+    }
+    number = static_cast<T>(static_cast<std::int64_t>(bits >> 1 ^ -(bits & 1)));
+  }
+
+  void get(std::string& text) {
+    const auto index = read<std::int64_t>();
+    text = index == first_time ? strings_.emplace_back(take(read<std::size_t>()))
+                               : at(strings_, index);
+  }
+
+  void get(Expr& expr) {
+    const auto kind = read<sym::Kind>();
+    const auto number = read<std::int64_t>();
+    if (kind == sym::Kind::constant || number != first_time) {
+      expr = kind == sym::Kind::constant ? number : at(exprs_, number);
+    } else if (kind == sym::Kind::symbol) {
+      const auto name = read<std::string>();
+      const sym::Interval range{read<std::int64_t>(), read<std::int64_t>()};
+      expr = exprs_.emplace_back(sym::symbol(name, range, read<std::int64_t>()));
+    } else {
+      const auto operands = read<std::vector<Expr>>();
+      const auto coefficients = read<std::vector<std::int64_t>>();
+      expr = exprs_.emplace_back(restore(kind, operands, coefficients, read<std::int64_t>()));
+    }
+  }
+
+  void get(SharedBytes& data) {
+    if (const auto size = read<std::size_t>(); size != 0) {
+      const SharedBytes& whole = at(sections_, read<std::size_t>()).data;
+      const auto offset = read<std::size_t>();
+      check(offset <= whole.bytes.size() && size <= whole.bytes.size() - offset);
+      data = {whole.owner, whole.bytes.substr(offset, size)};
+    }
+  }
+
+  template <typename T>
+  void get(std::vector<T>& items) {
+    for (auto count = read<std::size_t>(); count > 0; --count) {
+      items.push_back(read<T>());
+    }
+  }
+
+  template <typename T>
+  void get(std::optional<T>& value) {
+    if (read<bool>()) {
+      value = read<T>();
+    }
+  }
+
+  template <typename T>
+  void get(std::shared_ptr<const T>& value) {
+    if (read<bool>()) {
+      value = std::make_shared<const T>(read<T>());
+    }
+  }
+
+  template <typename... Choices>
+  void get(std::variant<Choices...>& value) {
+    auto index = read<std::size_t>();
+    check(((index-- == 0 && (value = read<Choices>(), true)) || ...));
+  }
+
+  template <typename Record>
+  void get(Record& record) {
+    std::apply([&](auto&... members) { (get(members), ...); }, fields(record));
+  }
+
+  std::string_view rest_;
+  const Sections& sections_;
+  std::vector<std::string_view> strings_;
+  std::vector<Expr> exprs_;
+};
+
+}  // namespace
+
+std::string_view release() {
+  return BRAZE_PLAN_RELEASE;
+}
+
+std::string encode(const Stored& stored, Sections& sections) {
+  Writer writer(sections);
+  writer.put(stored);
+  return std::move(writer).bytes();
+}
+
+Stored decode(std::string_view bytes, const Sections& sections) {
+  return Reader(bytes, sections).read<Stored>();
+}
+
+}  // namespace braze::plan

@@ -1,0 +1,43 @@
+// Plans as bytes. Only the release that wrote them reads them; any other compiles the graph again.
+#pragma once
+
+#include "device/target.h"
+#include "plan/bundle.h"
+#include "plan/plan.h"
+
+namespace braze::plan {
+
+/// A plan with every variant written.
+struct Built {
+  Plan plan;
+  /// By kernel and variant.
+  std::vector<std::vector<std::optional<Code>>> code;
+};
+
+/// All that a bundle holds besides its graph.
+struct Stored {
+  struct Port {
+    std::string name;
+    DType type;
+    std::vector<std::string> shape;
+  };
+
+  /// Only what `misfit` compares is stored.
+  device::Target target;
+  /// Where binaries suit only the driver that made them, its compiler's identity.
+  std::string compiler;
+  std::vector<Port> outputs;
+  std::vector<Built> plans;
+};
+
+/// The version, and a digest of the files that say what a plan is.
+std::string_view release();
+
+/// Constants that lie in one of the sections are referred to, and the others become sections.
+std::string encode(const Stored& stored, Sections& sections);
+Stored decode(std::string_view bytes, const Sections& sections);
+
+/// Why a device with this target cannot run the plans; empty if it can.
+std::string misfit(const Stored& stored, const device::Target& target);
+
+}  // namespace braze::plan

@@ -1,0 +1,60 @@
+// Whether a device can run plans that were made for a target.
+#include <algorithm>
+
+#include "base/format.h"
+#include "base/overloaded.h"
+#include "plan/codec.h"
+
+namespace braze::plan {
+namespace {
+
+using device::Target;
+
+/// A processor runs the code of lower levels, whose names come first: "x86-64", "x86-64-v3".
+bool runs_code_of(const Target& device, const Target& planned) {
+  return device.dialect == planned.dialect && device.triple == planned.triple &&
+         (device.is_cpu() ? planned.name <= device.name : planned.name == device.name);
+}
+
+/// Empty if the device has the library that the step calls.
+std::string missing_library(const Step& step, const Target& device) {
+  return match(
+      step, [](const KernelStep&) { return std::string(); },
+      [&](const MatmulStep& product) {
+        return std::ranges::count(device.matmul_types, product.type) != 0
+                   ? ""
+                   : format("a library for {} matrix products", product.type);
+      });
+}
+
+}  // namespace
+
+std::string misfit(const Stored& stored, const Target& target) {
+  const Target& planned = stored.target;
+  if (!runs_code_of(target, planned)) {
+    return format("it was compiled for {}, and the device is {}", planned.name, target.name);
+  }
+
+  const std::pair<bool, const char*> needs[] = {
+      {planned.block_shared_bytes <= target.block_shared_bytes, "more shared memory"},
+      {planned.max_block_threads <= target.max_block_threads, "larger blocks"},
+      {planned.max_grid[0] <= target.max_grid[0], "larger grids"},
+      {planned.max_cluster_blocks <= target.max_cluster_blocks, "larger clusters"},
+      {planned.warp_size == target.warp_size, "another width of warp"},
+      {!planned.has_f64 || target.has_f64, "f64"}};
+  for (const auto& [is_met, need] : needs) {
+    if (!is_met) {
+      return format("it was compiled for a device with {}", need);
+    }
+  }
+  for (const Built& built : stored.plans) {
+    for (const Step& step : built.plan.steps) {
+      if (const std::string library = missing_library(step, target); !library.empty()) {
+        return format("it calls {}, which the device lacks", library);
+      }
+    }
+  }
+  return "";
+}
+
+}  // namespace braze::plan

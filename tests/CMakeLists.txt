@@ -62,6 +62,7 @@ braze_test(codegen LINKS braze_reference braze_api_jit)
 braze_test(fusion)
 braze_test(compiler LINKS braze_reference)
 braze_test(api/graph LINKS random_graph)
+braze_test(api/bundles LINKS braze_api_graph stand_in_cuda)
 
 # Oclgrind reports races and stray accesses, but exits with 0 all the same.
 find_program(BRAZE_OCLGRIND oclgrind)

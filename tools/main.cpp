@@ -4,6 +4,7 @@ namespace braze::tools {
 
 // Each subcommand is declared here, as `void add_name(Command& braze);`, and defined in name.cpp.
 void add_cache(Command& braze);
+void add_compile(Command& braze);
 void add_devices(Command& braze);
 void add_kernel(Command& braze);
 void add_run(Command& braze);
@@ -17,6 +18,7 @@ int main(int count, char** arguments) {
   Command braze("braze", "A fusion compiler and kernel runtime", BRAZE_VERSION);
   add_devices(braze);
   add_run(braze);
+  add_compile(braze);
   add_kernel(braze);
   add_lower(braze);
   add_cache(braze);

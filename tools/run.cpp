@@ -222,7 +222,7 @@ void run(const Settings& settings) {
 void add_run(Command& braze) {
   Command command = braze.subcommand("run", "Run a model on arrays from .npy and .npz files");
   auto& settings = command.keep<Settings>();
-  command.argument("model", settings.model, "An ONNX file, or graph text in a .braze file");
+  command.argument("model", settings.model, "An ONNX file, a .braze graph, or a bundle");
   command.option("-i,--input", settings.inputs, "NAME=FILE.npy, or FILE.npz; may be repeated");
   command.option("-o,--output", settings.output, "A folder for a .npy file each, or FILE.npz");
   command.option("-d,--device", settings.device, "Such as cpu or cuda:0; by default, the best");

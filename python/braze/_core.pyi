@@ -10,6 +10,9 @@ __version__: str
 _Path: TypeAlias = str | PathLike[str]
 # Anything with DLPack or the buffer protocol.
 _Array: TypeAlias = object
+# By a size's name: its value, (min, max) or (min, max, multiple_of).
+_Dims: TypeAlias = Mapping[str, int | tuple[int, int] | tuple[int, int, int]]
+_Progress: TypeAlias = Callable[[int, int], object]
 _Dim3: TypeAlias = int | Sequence[int]
 
 class ErrorKind(enum.Enum):
@@ -318,6 +321,50 @@ class Port:
     def shape(self) -> list[str]:
         """Each size as a number, or as an expression over the inputs' sizes."""
 
+class OperationKernel:
+    """One hand-written kernel of an Operation."""
+
+    def __init__(
+        self,
+        dialect: str,
+        source: str,
+        entry: str,
+        launch: str,
+        arguments: str = "",
+        *,
+        defines: Mapping[str, str | float] = ...,
+        headers: Mapping[str, str] = ...,
+        include_dirs: Sequence[_Path] = (),
+        flags: Sequence[str] = (),
+    ) -> None: ...
+
+class Operation:
+    """Puts hand-written kernels into a model or a function. docs/operations.md has the language."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        inputs: str,
+        outputs: str,
+        scratch: str = "",
+        attributes: str = "",
+        kernels: Sequence[OperationKernel] = (),
+        graph: str = "",
+    ) -> None: ...
+    @property
+    def name(self) -> str: ...
+
+class BundleSummary:
+    @property
+    def plans(self) -> int:
+        """0 if no plan can be made before a call gives the values of its inputs."""
+    @property
+    def binaries(self) -> int:
+        """The kernels that it holds as machine code."""
+    @property
+    def bytes(self) -> int: ...
+
 class Program:
     """A model compiled for one device and for all shapes. Any thread may run it."""
 
@@ -325,6 +372,8 @@ class Program:
         self, inputs: Mapping[str, _Array], outputs: Mapping[str, _Array] | None = None
     ) -> dict[str, Tensor]:
         """Returns every output. `outputs` may supply dense arrays to write some of them into."""
+    def save(self, path: _Path, *, progress: _Progress | None = None) -> BundleSummary:
+        """Writes a bundle, compiling every variant. `progress` gets those done, and their total."""
     @property
     def inputs(self) -> list[Port]: ...
     @property
@@ -337,8 +386,25 @@ class Program:
     def kernel_count(self) -> int:
         """The launches and library calls of the latest run, or before the first, a typical one."""
 
-def load(path: _Path, device: Device | str | None = None) -> Program:
-    """Reads an ONNX model, or graph text if the name ends in ".braze"."""
+def load(
+    model: _Path | bytes | bytearray | memoryview,
+    device: Device | str | None = None,
+    *,
+    dims: _Dims = ...,
+    operations: Sequence[Operation] = (),
+) -> Program:
+    """Reads an ONNX model, a bundle or graph text (".braze"), from a file or from its contents."""
+
+def compile_bundle(
+    model: _Path,
+    target: str,
+    path: _Path,
+    *,
+    dims: _Dims = ...,
+    operations: Sequence[Operation] = (),
+    progress: _Progress | None = None,
+) -> BundleSummary:
+    """Writes a bundle for a target such as "sm_90". It needs that compiler, but no device."""
 
 # The rest serves @braze.jit and torch.compile, and is not public.
 
@@ -377,6 +443,9 @@ class Node:
     def matmul(self, other: Node, /) -> Node: ...
 
 def binary(name: str, a: _Operand, b: _Operand, /) -> Node: ...
+def custom(
+    operation: Operation, inputs: Sequence[Node], attributes: dict[str, _Operand], /
+) -> list[Node]: ...
 def concatenate(parts: Sequence[Node], axis: int, /) -> Node: ...
 
 class Graph:

@@ -150,3 +150,12 @@ def take(x: Value, indices: Value, axis: int) -> Value:
 def take_along_axis(x: Value, indices: Value, axis: int) -> Value:
     """An index outside [0, size) fails the call."""
     return Value(to_node(x).take_along_axis(to_node(indices), axis))
+
+
+def custom(
+    operation: _core.Operation, /, *inputs: Value, **attributes: Size | float
+) -> Value | tuple[Value, ...]:
+    """Applies a custom operation. One that has several outputs gives a tuple."""
+    values = {name: to_operand(value) for name, value in attributes.items()}
+    outputs = [Value(node) for node in _core.custom(operation, list(map(to_node, inputs)), values)]
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)

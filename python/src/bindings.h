@@ -43,6 +43,7 @@ void bind_tensor(nb::module_& module);
 void bind_device(nb::module_& module);
 void bind_kernel(nb::module_& module);
 void bind_graph(nb::module_& module);
+void bind_operation(nb::module_& module);
 void bind_program(nb::module_& module);
 void bind_dispatch(nb::module_& module);
 void bind_region(nb::module_& module);

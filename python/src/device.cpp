@@ -9,6 +9,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "braze/kernel.h"
+#include "compile_options.h"
 
 namespace braze::python {
 namespace {
@@ -75,18 +76,9 @@ void def_compile(nb::class_<Device>& device, const char* name, const char* sourc
   device.def(
       name,
       [](const Device& self, const Source& source, const std::string& entry,
-         const std::map<std::string, nb::object>& defines,
-         const std::map<std::string, std::string>& headers, const std::vector<Path>& include_dirs,
-         const std::vector<std::string>& flags) {
-        CompileOptions options{.headers = headers,
-                               .include_dirs = {include_dirs.begin(), include_dirs.end()},
-                               .flags = flags};
-        for (const auto& [macro, value] : defines) {
-          // The preprocessor would take "True" for an unknown name, which is 0.
-          const nb::object shown =
-              nb::isinstance<nb::bool_>(value) ? nb::int_(value.is(Py_True) ? 1 : 0) : value;
-          options.defines[macro] = nb::str(shown).c_str();
-        }
+         const Defines& defines, const Headers& headers, const Folders& include_dirs,
+         const Flags& flags) {
+        const CompileOptions options = compile_options(defines, headers, include_dirs, flags);
         return without_gil([&] { return (self.*compile)(source, entry, options); });
       },
       nb::arg(source_name), "entry"_a, nb::kw_only(), "defines"_a = nb::dict(),

@@ -10,6 +10,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "braze/operation.h"
 
 namespace braze::python {
 namespace {
@@ -105,6 +106,15 @@ Value reduce(const Value& x, const std::string& name, const std::optional<std::v
   return functions.at(name)(x, to_axes(axes), KeepDims{keep});
 }
 
+std::vector<Value> apply_operation(const Operation& operation, const std::vector<Value>& inputs,
+                                   const nb::dict& attributes) {
+  std::map<std::string, Operand> values;
+  for (const auto [name, value] : attributes) {
+    values.emplace(nb::cast<std::string>(name), to_operand(value));
+  }
+  return custom(operation, inputs, values);
+}
+
 Value constant(Graph& graph, nb::handle array) {
   const Tensor tensor = borrow(array, Use::input);
   std::vector<std::byte> bytes(tensor.byte_count());
@@ -150,6 +160,8 @@ void bind_graph(nb::module_& module) {
                             double epsilon) { return layer_norm(x, axes, epsilon); })
       .def("matmul", &matmul);
   module.def("binary", &binary).def("concatenate", &concatenate);
+
+  module.def("custom", &apply_operation);
 
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<>())

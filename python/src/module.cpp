@@ -103,6 +103,7 @@ NB_MODULE(_core, module) {
   bind_device(module);
   bind_kernel(module);
   bind_graph(module);
+  bind_operation(module);
   bind_program(module);
   bind_dispatch(module);
   bind_region(module);

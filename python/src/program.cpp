@@ -1,7 +1,9 @@
 #include "braze/program.h"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
@@ -47,6 +49,64 @@ Device choose_device(nb::handle device) {
   return without_gil([&] { return best ? Device::best() : Device::open(name); });
 }
 
+using Path = std::filesystem::path;
+using Dims = std::map<std::string, std::variant<std::int64_t, std::vector<std::int64_t>>>;
+
+LoadOptions load_options(const Dims& dims, const std::vector<Operation>& operations) {
+  LoadOptions options{.operations = operations};
+  for (const auto& [name, given] : dims) {
+    const auto* size = std::get_if<std::int64_t>(&given);
+    const std::vector range = size != nullptr ? std::vector{*size, *size} : std::get<1>(given);
+    if (range.size() != 2 && range.size() != 3) {
+      refuse("the size '" + name + "' must be a number, (min, max) or (min, max, multiple_of)");
+    }
+    options.dims[name] = {range[0], range[1], range.size() == 3 ? range[2] : 1};
+  }
+  return options;
+}
+
+Program load_model(nb::handle model, nb::handle device, const Dims& dims,
+                   const std::vector<Operation>& operations) {
+  const LoadOptions options = load_options(dims, operations);
+  const Device chosen = choose_device(device);
+  if (PyObject_CheckBuffer(model.ptr()) != 0) {
+    const nb::bytes bytes(model);
+    std::string contents(bytes.c_str(), bytes.size());
+    return without_gil([&] { return load_from_memory(std::move(contents), chosen, options); });
+  }
+
+  Path path;
+  if (!nb::try_cast(model, path)) {
+    refuse("a model is a path or bytes, not " + kind_of(model));
+  }
+  return without_gil([&] { return load(path, chosen, options); });
+}
+
+/// For work without the GIL, which Ctrl-C can then stop.
+Progress reporting_to(nb::handle callback) {
+  return [callback](std::size_t done, std::size_t total) {
+    const nb::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) {
+      throw nb::python_error();
+    }
+    if (!callback.is_none()) {
+      callback(done, total);
+    }
+  };
+}
+
+BundleSummary save(const Program& program, const Path& path, nb::handle progress) {
+  return without_gil([&] { return program.save(path, reporting_to(progress)); });
+}
+
+BundleSummary bundle_model(const Path& model, const std::string& target, const Path& path,
+                           const Dims& dims, const std::vector<Operation>& operations,
+                           nb::handle progress) {
+  const LoadOptions options = load_options(dims, operations);
+  return without_gil(
+      [&] { return compile_bundle(model, target, path, options, reporting_to(progress)); });
+}
+
 }  // namespace
 
 void bind_program(nb::module_& module) {
@@ -59,7 +119,17 @@ void bind_program(nb::module_& module) {
             .format(self.name, self.dtype, nb::str(", ").attr("join")(self.shape));
       });
 
+  nb::class_<BundleSummary>(module, "BundleSummary")
+      .def_ro("plans", &BundleSummary::plans)
+      .def_ro("binaries", &BundleSummary::binaries)
+      .def_ro("bytes", &BundleSummary::bytes)
+      .def("__repr__", [](const BundleSummary& self) {
+        return nb::str("BundleSummary(plans={}, binaries={}, bytes={})")
+            .format(self.plans, self.binaries, self.bytes);
+      });
+
   nb::class_<Program>(module, "Program")
+      .def("save", &save, "path"_a, nb::kw_only(), "progress"_a = nb::none())
       .def("run", &run, "inputs"_a, "outputs"_a = nb::none())
       .def_prop_ro("inputs", &Program::inputs)
       .def_prop_ro("outputs", &Program::outputs)
@@ -68,13 +138,10 @@ void bind_program(nb::module_& module) {
       .def_prop_ro("kernel_count", &Program::kernel_count, WithoutGil());
 
   module.def("compile", &compile, "graph"_a, "device"_a, WithoutGil());
-  module.def(
-      "load",
-      [](const std::filesystem::path& path, nb::handle device) {
-        const Device chosen = choose_device(device);
-        return without_gil([&] { return load(path, chosen); });
-      },
-      "path"_a, "device"_a = nb::none());
+  module.def("load", &load_model, "model"_a, "device"_a = nb::none(), nb::kw_only(),
+             "dims"_a = nb::dict(), "operations"_a = nb::tuple());
+  module.def("compile_bundle", &bundle_model, "model"_a, "target"_a, "path"_a, nb::kw_only(),
+             "dims"_a = nb::dict(), "operations"_a = nb::tuple(), "progress"_a = nb::none());
 }
 
 }  // namespace braze::python

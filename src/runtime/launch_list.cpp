@@ -26,8 +26,9 @@ void dump_replay(const device::Device& device, const KernelLaunch& kernel, Locat
       arguments.push_back(jit::scalar_argument(Scalar::from_integer(u64, 0)));
     }
   }
-  for (const auto& [value, bytes] : kernel.sizes) {
-    arguments.push_back(jit::scalar_argument(Scalar::from_integer(bytes == 4 ? i32 : i64, value)));
+  for (std::size_t index = 0; index < kernel.sizes.size(); ++index) {
+    const DType type = kernel.code->sizes[index].second;
+    arguments.push_back(jit::scalar_argument(Scalar::load(type, &kernel.sizes[index].value)));
   }
   jit::dump_replay(device, kernel.code->source, kernel.code->entry, kernel.shape, arguments);
 }

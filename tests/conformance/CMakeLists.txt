@@ -18,7 +18,7 @@ add_custom_command(OUTPUT ${toy}/libtoy.so
 add_custom_target(toy_plugin ALL DEPENDS ${toy}/libtoy.so)
 
 # The host compiles each kernel of these, so they leave out the tests that make hundreds.
-set(tests --gtest_filter=Conformance.*:Operations.*:Statements.*:*Workloads*)
+set(tests --gtest_filter=Conformance.*:Operations.*:Statements.*:*Workloads*:*CustomKernels*)
 add_test(NAME conformance/plugin COMMAND braze_conformance ${toy}/libtoy.so ${tests})
 add_test(NAME conformance/hip COMMAND braze_conformance hip ${tests})
 set(cache BRAZE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)

@@ -165,13 +165,13 @@ void Function::check_arguments(const device::LaunchShape& shape,
                                 : Parameter::buffer;
     if (parameters_[position] == Parameter::shared) {
       fail(ErrorKind::unsupported,
-           "parameter {} of {} is a __local pointer, as only the last can be", position, name_);
+           "parameter {} of {} is a __local pointer, as only the last can be", position + 1, name_);
     }
     constexpr const void* null = nullptr;
     const bool is_null = size == sizeof(null) && std::memcmp(value, &null, size) == 0;
     if (parameters_[position] != Parameter::unknown && parameters_[position] != given &&
         !(is_null && parameters_[position] == Parameter::buffer)) {
-      fail_argument("argument {} of {} is {}, but the parameter is {}", position, name_, given,
+      fail_argument("argument {} of {} is {}, but the parameter is {}", position + 1, name_, given,
                     parameters_[position]);
     }
   }
@@ -181,7 +181,7 @@ void Function::set_argument(std::size_t position, std::size_t size, const void* 
   if (const cl_int status = api().clSetKernelArg(kernel_.get(), position, size, value);
       status != CL_SUCCESS) {
     check(status,
-          braze::format("argument {} of {} has {} bytes: clSetKernelArg", position, name_, size));
+          braze::format("argument {} of {} has {} bytes: clSetKernelArg", position + 1, name_, size));
   }
 }
 

@@ -1,0 +1,151 @@
+// braze compile: a bundle of a model, for a target that need not be here or for a device that is.
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "braze/program.h"
+#include "command.h"
+
+namespace braze::tools {
+namespace {
+
+struct Settings {
+  std::string model;
+  std::string output;
+  std::string target;
+  std::string device;
+  std::vector<std::string> dims;
+  bool json = false;
+};
+
+[[noreturn]] void refuse(const std::string& message) {
+  throw Error(ErrorKind::invalid_argument, message);
+}
+
+/// "N", or "MIN..MAX" where either may be left out; then perhaps ":MULTIPLE".
+std::optional<DimRange> parse_range(std::string_view text) {
+  const auto take = [&](std::string_view mark) {
+    const bool is_next = text.starts_with(mark);
+    text.remove_prefix(is_next ? mark.size() : 0);
+    return is_next;
+  };
+  const auto take_number = [&](std::int64_t& number) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    return error == std::errc() && take(text.substr(0, end - text.data()));
+  };
+
+  DimRange range;
+  const bool has_min = take_number(range.min);
+  if (take("..")) {
+    take_number(range.max);
+  } else if (has_min) {
+    range.max = range.min;
+  } else {
+    return std::nullopt;
+  }
+  const bool is_whole = (!take(":") || take_number(range.multiple_of)) && text.empty();
+  return is_whole ? std::optional(range) : std::nullopt;
+}
+
+LoadOptions read_options(const std::vector<std::string>& dims) {
+  LoadOptions options;
+  for (const std::string& dim : dims) {
+    // A model may have '=' in the name of a size.
+    const std::size_t equals = dim.rfind('=');
+    const auto range =
+        equals != std::string::npos ? parse_range(dim.substr(equals + 1)) : std::nullopt;
+    if (!range) {
+      refuse("--dim '" + dim + "' is not NAME=SIZE, NAME=MIN..MAX or NAME=MIN..MAX:MULTIPLE");
+    }
+    if (!options.dims.emplace(dim.substr(0, equals), *range).second) {
+      refuse("the size '" + dim.substr(0, equals) + "' is given twice");
+    }
+  }
+  return options;
+}
+
+/// A line on standard error, if that is a terminal, which is gone before anything else is printed.
+class ProgressBar {
+ public:
+  ProgressBar() = default;
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() {
+    if (is_shown_) {
+      std::fputs("\r\033[K", stderr);
+    }
+  }
+
+  void show(std::size_t done, std::size_t total) {
+    constexpr std::size_t width = 40;
+    if (total > 0 && isatty(STDERR_FILENO) != 0) {
+      is_shown_ = true;
+      fmt::print(stderr, "\r[{:{}}] {}/{} variants", std::string(width * done / total, '#'), width,
+                 done, total);
+    }
+  }
+
+ private:
+  bool is_shown_ = false;
+};
+
+/// The bundle's summary, and the target that it is for.
+std::pair<BundleSummary, std::string> write_bundle(const Settings& settings) {
+  if (!settings.target.empty() && !settings.device.empty()) {
+    refuse("give --target or --device, not both");
+  }
+  if (std::error_code ignored; !settings.model.ends_with(".brz") &&
+      std::filesystem::equivalent(settings.model, settings.output, ignored)) {
+    refuse("cannot write '" + settings.output + "': it is the model itself");
+  }
+  const LoadOptions options = read_options(settings.dims);
+  ProgressBar bar;
+  const Progress progress = [&](std::size_t done, std::size_t total) { bar.show(done, total); };
+
+  if (!settings.target.empty()) {
+    return {compile_bundle(settings.model, settings.target, settings.output, options, progress),
+            settings.target};
+  }
+  const Device device = settings.device.empty() ? Device::best() : Device::open(settings.device);
+  return {load(settings.model, device, options).save(settings.output, progress),
+          device.architecture()};
+}
+
+void run(const Settings& settings) {
+  const auto [summary, target] = write_bundle(settings);
+  if (settings.json) {
+    const nlohmann::ordered_json report = {{"file", settings.output},
+                                           {"target", target},
+                                           {"plans", summary.plans},
+                                           {"binaries", summary.binaries},
+                                           {"bytes", summary.bytes}};
+    fmt::print("{}\n", report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+    return;
+  }
+
+  fmt::print("{}: {} plans and {} compiled kernels for {}, {} bytes\n", settings.output,
+             summary.plans, summary.binaries, target, summary.bytes);
+  if (summary.plans == 0) {
+    fmt::print("Its shapes depend on values, so it will need a compiler to run.\n");
+  }
+}
+
+}  // namespace
+
+void add_compile(Command& braze) {
+  Command command = braze.subcommand("compile", "Make a bundle, which runs without compiling");
+  auto& settings = command.keep<Settings>();
+  command.argument("model", settings.model, "An ONNX file, a .braze graph, or another bundle");
+  command.argument("-o,--output", settings.output, "The bundle to write, such as model.brz");
+  command.option("--target", settings.target, "sm_90, gfx90a, x86-64-v3, aarch64 or the like");
+  command.option("-d,--device", settings.device, "Or a device that is here; by default, the best");
+  command.option("--dim", settings.dims, "NAME=SIZE or NAME=MIN..MAX[:MULTIPLE]; may be repeated");
+  command.json_flag(settings.json);
+  command.footer("Example: braze compile model.onnx --target sm_90 --dim batch=1..64 -o model.brz");
+  command.action([&settings] { run(settings); });
+}
+
+}  // namespace braze::tools

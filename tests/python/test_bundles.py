@@ -137,7 +137,7 @@ def test_a_bundle_for_another_target_is_compiled_again_from_its_graph():
 def test_external_weights_go_into_the_bundle_once():
     onnx.save(onnx.load(layer()), "m.onnx", save_as_external_data=True, size_threshold=0)
     braze.load("m.onnx", "cpu").save("m.brz")
-    with fails("memory", "external"):
+    with fails("memory", "by its path"):
         braze.load(Path("m.onnx").read_bytes(), "cpu")
 
     contents = Path("m.brz").read_bytes()
@@ -173,7 +173,10 @@ def test_a_damaged_bundle_is_refused():
     braze.compile_bundle("twice.braze", "x86-64", "a.brz", dims={"n": 1})
     whole = Path("a.brz").read_bytes()
     spots = [*range(40), *range(40, len(whole), 97), len(whole) - 1]
-    damaged = [whole[:at] for at in spots if at > 0] + [whole + b"\0", whole.replace(b"\r\n", b"\n")]
+    damaged = [whole[:at] for at in spots if at > 0] + [
+        whole + b"\0",
+        whole.replace(b"\r\n", b"\n"),
+    ]
     damaged += [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in spots]
     for contents in damaged:
         Path("b.brz").write_bytes(contents)
@@ -192,7 +195,7 @@ def test_bundles_of_format_1_still_open():
     # x @ w, with w in external data, and then an operation that scales by an attribute of 3.
     model = braze.load(folder / "format1_onnx.brz", "cpu")
     assert model.run({"x": x})["y"].numpy().tolist() == [[15, 27], [33, 57]]
-    with fails("batch", "3"):
+    with fails("[3, 2]", "takes [2, 2]"):
         model.run({"x": np.ones((3, 2), "f")})
 
     # The same operation on x + [10, 20].

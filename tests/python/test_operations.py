@@ -93,7 +93,7 @@ def test_a_kernel_gets_its_options_and_its_parameters_are_checked(opencl):
         return program.run({"x": np.arange(3, dtype=np.float32)})["y"].numpy().tolist()
 
     assert run("by") == [1, 3, 5]
-    with fails("my.Scale", "5 parameters", "2 values"):
+    with fails("scale takes 5 arguments, but was given 6"):
         run("by, i32(n)")
 
 
@@ -106,7 +106,7 @@ def kernel(launch="elements(n)", arguments="", dialect="cuda"):
     [
         ({"inputs": "x: f33[n]"}, "f33"),
         ({"inputs": "x: f32[2 * n]"}, "nothing gives it a value"),
-        ({"inputs": ""}, "'n'"),
+        ({"outputs": ""}, "needs an input and an output"),
         ({"outputs": "y: f32[m]"}, "'m'"),
         ({"outputs": "x: f32[n]"}, "two things are named 'x'"),
         ({"graph": ""}, "a kernel or a graph"),

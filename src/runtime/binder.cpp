@@ -5,7 +5,6 @@
 #include "base/error.h"
 
 namespace braze::runtime {
-namespace {
 
 bool is_dense(const Layout& input) {
   if (std::ranges::count(input.shape, 0) != 0) {
@@ -19,6 +18,8 @@ bool is_dense(const Layout& input) {
   }
   return true;
 }
+
+namespace {
 
 void check_form(const plan::Input& wanted, const Layout& given) {
   if (given.type != wanted.type) {

@@ -19,6 +19,8 @@ struct Layout {
   std::span<const std::int64_t> values;
 };
 
+bool is_dense(const Layout& input);
+
 class Binder {
  public:
   explicit Binder(plan::Signature signature);

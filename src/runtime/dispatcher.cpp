@@ -33,7 +33,7 @@ Dispatcher::Dispatcher(plan::Signature signature, Planner planner, jit::Context&
     : binder_(std::move(signature)),
       planner_(std::move(planner)),
       context_(context),
-      policy_(options().variants),
+      policy_(options().variants), tune_(options().tune),
       constants_(context.device()) {}
 
 void Dispatcher::adopt(plan::Compiled compiled) {
@@ -63,8 +63,10 @@ std::shared_ptr<const LaunchList> Dispatcher::launches_for(std::span<const Layou
   }
 
   const std::vector<std::int64_t> values = binder_.bind(inputs);
+  // A stream that is being captured allows no timing.
+  const bool may_tune = !settled && std::ranges::all_of(inputs, is_dense);
   auto list = std::make_shared<const LaunchList>(executable_for(values)->list_launches(
-      {values, alignments}, settled ? Variants::wait : policy_));
+      {values, alignments}, settled ? Variants::wait : policy_, may_tune ? tune_ : Tune::off));
 
   if (!list->is_provisional) {
     const std::lock_guard lock(remembering_);

@@ -38,6 +38,7 @@ class Dispatcher {
   const Planner planner_;
   jit::Context& context_;
   const Variants policy_;
+  const Tune tune_;
 
   std::mutex planning_;
   Constants constants_;

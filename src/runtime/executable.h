@@ -1,7 +1,9 @@
 // A plan on a device, with its constants and the variants that calls have needed so far.
 #pragma once
 
+#include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -37,7 +39,8 @@ class Executable : public std::enable_shared_from_this<Executable> {
   bool serves(std::span<const std::int64_t> values) const;
 
   /// Throws if the call is illegal. Compiles, and if it must, waits for, the variants it needs.
-  LaunchList list_launches(const Sizes& sizes, Variants policy) const;
+  /// It may only tune if the inputs are dense.
+  LaunchList list_launches(const Sizes& sizes, Variants policy, Tune tune) const;
 
   /// Compiles every variant.
   void build_ahead() const;
@@ -56,6 +59,9 @@ class Executable : public std::enable_shared_from_this<Executable> {
     std::size_t first_number;
     std::shared_ptr<device::Buffer> packed;
   };
+
+  /// The variants that hold, and the bits of each size.
+  using SizeClass = std::pair<std::vector<Variant*>, std::vector<int>>;
 
   void record_numbers();
   void place_constants(Constants& constants);
@@ -77,6 +83,9 @@ class Executable : public std::enable_shared_from_this<Executable> {
   std::vector<Step> steps_;
   /// For each buffer: null unless it is a constant that some step reads as it is.
   std::vector<std::shared_ptr<device::Buffer>> constants_;
+
+  mutable std::mutex tuning_;
+  mutable std::map<SizeClass, Variant*> winners_;
 };
 
 }  // namespace braze::runtime

@@ -25,11 +25,14 @@ Executable::Lister::Lister(const Executable& executable, std::vector<std::int64_
   std::iota(shared_.begin(), shared_.end(), 0);
 }
 
-LaunchList Executable::Lister::run(Variants policy) && {
+LaunchList Executable::Lister::run(Variants policy, Tune tune) && {
   list_outputs();
   for (std::size_t step = 0; step < plan_.steps.size(); ++step) {
     std::visit([&](const auto& planned) { add_task(step, planned); }, plan_.steps[step]);
   }
+  if (tune != Tune::off) {
+ put_fastest_first(tune);
+ }
   choose_variants(plan_.is_built ? Variants::wait : policy);
   list_commands();
   return std::move(list_);

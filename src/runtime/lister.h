@@ -11,7 +11,7 @@ class Executable::Lister {
   Lister(const Executable& executable, std::vector<std::int64_t> numbers,
          std::span<const int> alignments);
 
-  LaunchList run(Variants policy) &&;
+  LaunchList run(Variants policy, Tune tune) &&;
 
  private:
   /// A step that has work to do in this call.
@@ -37,6 +37,12 @@ class Executable::Lister {
   /// Returns the variants that the choice is waiting for.
   std::vector<Variant*> try_to_choose(bool may_stand_in);
   void choose(Task& task, bool may_stand_in);
+
+  void put_fastest_first(Tune mode);
+  /// Null if none of its candidates fits the device.
+  Variant* fastest(Task task, Tune mode) const;
+  /// Of its chosen variant, on memory of its own.
+  double seconds_of(Task task) const;
 
   void list_outputs();
   void list_commands();

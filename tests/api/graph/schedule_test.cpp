@@ -1,4 +1,6 @@
 // Sizes that reach each family of schedules, and the edges between their variants.
+#include <atomic>
+
 #include "api/graph/program_fixture.h"
 
 namespace braze::testing {
@@ -180,6 +182,23 @@ TEST_P(Programs, UpdatesThatMeetAreCombined) {
     check(g,
           {{{5, 64}, {300, 1}, {300, 64}}, {{3, 37}, {50, 1}, {50, 37}}, {{3, 5}, {0, 1}, {0, 5}}});
   }
+}
+
+TEST_P(Programs, TheTunerTimesVariantsOnceForEachClassOfSizes) {
+  const auto timed = std::make_shared<std::atomic<int>>();
+  Options tuning = options();
+  tuning.tune = Tune::fast;
+  tuning.log_to = [timed](std::string_view line) { *timed += line.starts_with("tuning variant"); };
+  set_options(tuning);
+
+  Rows g;
+  g.narrow_output("y", softmax(g.matrix("x")));
+  check(g, Rows::calls({{40, 640}}));
+  const int once = *timed;
+  EXPECT_GE(once, 2);
+
+  check(g, Rows::calls({{40, 640}, {41, 640}, {42, 648}}));
+  EXPECT_EQ(*timed, 2 * once);
 }
 
 TEST_P(Programs, IndependentTensorsShareALaunch) {

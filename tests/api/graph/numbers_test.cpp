@@ -1,0 +1,117 @@
+// Values on which compilers are known to go wrong. The expected ones are written out, so that a fault
+// shared with the reference shows.
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "api/graph/program_fixture.h"
+
+namespace braze::testing {
+namespace {
+
+using Numbers = std::vector<double>;
+
+constexpr double infinity = INFINITY;
+
+/// A program of one vector.
+struct Function {
+  template <typename Body>
+  Function(const Device& device, DType type, Body body)
+      : type(type), program([&] {
+          Graph g;
+          g.output("y", body(g.input("x", type, {g.dim("n")})));
+          return compile(g, device);
+        }()) {}
+
+  Numbers operator()(const Numbers& x) const {
+    const auto input = reference::Array::from_doubles(type, {std::ssize(x)}, x);
+    return run(program, {{"x", input}}).at("y").to_doubles();
+  }
+
+  DType type;
+  Program program;
+};
+
+TEST_P(Programs, ExtremesPassNanOn) {
+  const Function largest(device(), f32, [](const Value& x) { return max(x); });
+  const Function smallest(device(), f32, [](const Value& x) { return min(x); });
+  for (const Numbers& x : {Numbers{NAN, 1, 3}, {1, NAN, 3}, {1, 3, NAN}}) {
+    EXPECT_TRUE(std::isnan(largest(x)[0]));
+    EXPECT_TRUE(std::isnan(smallest(x)[0]));
+  }
+  EXPECT_EQ(largest({-infinity, -infinity})[0], -infinity);
+  EXPECT_EQ(smallest({infinity, infinity})[0], infinity);
+
+  const Function clipped(device(), f32, [](const Value& x) { return clip(x, 0, 6); });
+  EXPECT_TRUE(std::isnan(clipped({NAN})[0]));
+}
+
+TEST_P(Programs, SoftmaxCopesWithMaskedRows) {
+  const Function function(device(), f32, [](const Value& x) { return softmax(x); });
+  for (const std::size_t length : {5, 300'000}) {
+    Numbers row(length, -infinity);
+    EXPECT_TRUE(std::ranges::all_of(function(row), [](double y) { return std::isnan(y); }));
+
+    Numbers expected(length, 0);
+    row.back() = 0;
+    expected.back() = 1;
+    EXPECT_TRUE(function(row) == expected) << length;
+  }
+}
+
+TEST_P(Programs, ALargeMeanDoesNotSpoilTheVariance) {
+  const Function function(device(), f32, [](const Value& x) { return layer_norm(x); });
+  const Numbers expected = {-1.3416, -0.4472, 0.4472, 1.3416};
+  for (const std::size_t length : {4, 400'000}) {
+    Numbers row(length);
+    for (std::size_t i = 0; i < length; ++i) {
+      row[i] = 40000 + i % 4;
+    }
+    const Numbers result = function(row);
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      EXPECT_NEAR(result[i], expected[i], 1e-4) << length;
+    }
+  }
+}
+
+TEST_P(Programs, HalvesAreComputedAsFloats) {
+  const Function average(device(), f16, [](const Value& x) { return mean(x); });
+  EXPECT_EQ(average(Numbers(100'000, 1))[0], 1);
+
+  const Function beyond(device(), f16, [](const Value& x) { return cast(x, f32) * 70; });
+  EXPECT_EQ(beyond({1000})[0], 70000);
+
+  const Function masked(device(), f16, [](const Value& x) { return where(x > 0, x, -infinity); });
+  EXPECT_EQ(masked({2, -2}), (Numbers{2, -infinity}));
+}
+
+TEST_P(Programs, IntegerDivisionRoundsDown) {
+  const Function halved(device(), i32, [](const Value& x) { return floor_divide(x, -2); });
+  Numbers counting(16);
+  std::iota(counting.begin(), counting.end(), 0);
+  EXPECT_EQ(halved(counting),
+            (Numbers{0, -1, -1, -2, -2, -3, -3, -4, -4, -5, -5, -6, -6, -7, -7, -8}));
+
+  const Function remainder(device(), i32, [](const Value& x) { return x % 3; });
+  EXPECT_EQ(remainder({-7})[0], 2);
+}
+
+TEST_P(Programs, ArgmaxGivesTheFirstOfEqualValues) {
+  const Function function(device(), f32, [](const Value& x) { return argmax(x, 0); });
+  EXPECT_EQ(function({2, 4, 3, 4, 4})[0], 1);
+
+  Numbers far_apart(1'000'000, 0);
+  far_apart[333'333] = far_apart[500'001] = far_apart[999'999] = 4;
+  EXPECT_EQ(function(far_apart)[0], 333'333);
+}
+
+TEST_P(Programs, ConstantsKeepAllTheirBits) {
+  if (!target().has_f64) {
+    GTEST_SKIP() << "no hardware for f64";
+  }
+  const Function function(device(), f64, [](const Value& x) { return sin(x * std::numbers::pi); });
+  EXPECT_NEAR(function({1})[0], 1.2246e-16, 1e-20);
+}
+
+}  // namespace
+}  // namespace braze::testing

@@ -1,0 +1,108 @@
+// Shapes on which compilers are known to go wrong.
+#include <cstring>
+
+#include "api/graph/program_fixture.h"
+#include "braze/stats.h"
+#include "support/errors.h"
+
+namespace braze::testing {
+namespace {
+
+bool is_software(const std::string& backend, const device::Target& target) {
+  return !target.is_cpu() && backend != "cuda";
+}
+
+TEST_P(Programs, ElementsPastTwoToThe31AreReached) {
+  if (is_software(GetParam(), target())) {
+    GTEST_SKIP() << "no hardware that is quick enough";
+  }
+  Graph g;
+  g.output("y", g.input("x", i8, {g.dim("n")}) + 1);
+
+  constexpr std::int64_t count = (std::int64_t{1} << 31) + 16;
+  const Tensor x = Tensor::zeros(device(), i8, {count});
+  compile(g, device()).run({{"x", x}}, {{"y", x}});
+
+  // Not a vector, which an unoptimised test would fill and compare a byte at a time.
+  const auto y = std::make_unique_for_overwrite<char[]>(count);
+  x.read(y.get());
+  EXPECT_EQ(y[0], 1);
+  EXPECT_EQ(std::memcmp(&y[0], &y[1], count - 1), 0);
+}
+
+TEST_P(Programs, MoreWorkThanAGridHoldsIsDone) {
+  if (is_software(GetParam(), target())) {
+    GTEST_SKIP() << "no hardware that is quick enough";
+  }
+  Graph g;
+  const Value x = g.input("x", i32, {g.dim("m"), 1});
+  g.output("y", sum(x ^ g.input("z", i32, {g.dim("n")}), 1));
+
+  constexpr std::int64_t rows = 1 << 20;
+  constexpr std::int64_t columns = 1 << 13;
+  const Tensors inputs = {{"x", Tensor::from_host(device(), {rows, 1}, std::vector<int>(rows, 1))},
+                          {"z", Tensor::zeros(device(), i32, {columns})}};
+  const std::vector<int> y = compile(g, device()).run(inputs).at("y").to_vector<int>();
+  EXPECT_EQ(std::ranges::count(y, columns), rows);
+}
+
+TEST_P(Programs, AnEmptyAxisGivesNothingOrZeros) {
+  Graph g;
+  const Value x = g.input("x", f32, {g.dim("a"), g.dim("b"), g.dim("c"), g.dim("d")});
+  g.output("beside", sum(x, 1));
+  g.output("along", sum(x, 2));
+
+  const auto outputs = run(compile(g, device()), {{"x", noise(f32, {3, 4, 0, 5})}});
+  EXPECT_EQ(outputs.at("beside").shape, (reference::Sizes{3, 0, 5}));
+  EXPECT_EQ(outputs.at("along").shape, (reference::Sizes{3, 4, 5}));
+  EXPECT_EQ(outputs.at("along").to_doubles(), std::vector<double>(60, 0));
+}
+
+TEST_P(Programs, ASizeBroadcastsMatchesOrFails) {
+  Graph g;
+  const Value x = g.input("x", f32, {g.dim("n"), 4});
+  g.output("z", x + g.input("y", f32, {2, 4}));
+  check(g, {{{1, 4}, {2, 4}}, {{2, 4}, {2, 4}}});
+
+  const auto illegal = [&] {
+    run(compile(g, device()), {{"x", noise(f32, {3, 4})}, {"y", noise(f32, {2, 4})}});
+  };
+  EXPECT_TRUE(fails_with(ErrorKind::invalid_argument, "[3, 4]", illegal));
+  EXPECT_TRUE(fails_with(ErrorKind::invalid_argument, "[2, 4]", illegal));
+}
+
+TEST_P(Programs, ChainsOfViewsKeepVectorsAligned) {
+  Graph g;
+  const Dim m = g.dim("m");
+  const Dim n = g.dim("n");
+  const Value wide = broadcast_to(g.input("x", f16, {m, 1, n}), {m, 6, n});
+  g.output("y", -reshape(transpose(reshape(wide, {2 * m, 3, n}), {1, 0, 2}), {6, m * n}));
+  check(g, {{{4, 1, 8}}, {{5, 1, 7}}, {{8, 1, 33}}});
+}
+
+TEST_P(Programs, AnIndexOutOfRangeFailsOnlyItsOwnRun) {
+  Graph g;
+  const Value table = g.input("table", f32, {g.dim("v"), 2});
+  g.output("y", take(table, g.input("ids", i64, {g.dim("m")})));
+  const Program program = compile(g, device());
+  const auto look_up = [&](double id) {
+    return run(program, {{"table", reference::Array::from_doubles(f32, {2, 2}, {1, 2, 3, 4})},
+                         {"ids", reference::Array::from_doubles(i64, {1}, {id})}});
+  };
+
+  EXPECT_TRUE(fails_with(ErrorKind::invalid_argument, "1000000000", [&] { look_up(1e9); }));
+  EXPECT_EQ(look_up(1).at("y").to_doubles(), (std::vector<double>{3, 4}));
+}
+
+TEST_P(Programs, ANewShapeRunsOnTheGeneralVariantWhileItsOwnCompiles) {
+  set_variants(Variants::background);
+  Graph g;
+  g.output("y", log_softmax(g.input("x", f32, {g.dim("m"), g.dim("n")})));
+
+  const std::uint64_t before = stats().compile_waits;
+  check(g, {{{4, 64}}, {{3, 1001}}, {{0, 7}}, {{1, 70000}}, {{900, 1}}});
+  EXPECT_LE(stats().compile_waits - before, 1);
+}
+
+}  // namespace
+}  // namespace braze::testing

@@ -1,0 +1,68 @@
+#include "fusion/partition.h"
+
+#include <gtest/gtest.h>
+
+#include "base/format.h"
+#include "fusion/copies.h"
+#include "fusion/neighbours.h"
+#include "graph/rewrites.h"
+#include "graph/text.h"
+
+namespace braze::fusion {
+namespace {
+
+struct Fused {
+  /// Over x and r of [m, n], and w and b of [n].
+  explicit Fused(const std::string& statements) {
+    const graph::Graph given = graph::parse_graph(R"(braze graph 1
+        dim m, n
+        input x: f32[m, n]  input r: f32[m, n]  input w: f32[n]  input b: f32[n]
+        )" + statements);
+    const graph::Graph graph = insert_copies(graph::specialize(given, nullptr));
+    for (const auto& step : join_neighbours(graph, partition(graph)).steps) {
+      ++(std::holds_alternative<Party>(step) ? kernels : products);
+    }
+  }
+
+  int kernels = 0;
+  int products = 0;
+};
+
+TEST(Partition, BiasAndGeluAreOneKernel) {
+  EXPECT_EQ(Fused("output y = gelu(x + b)").kernels, 1);
+}
+
+TEST(Partition, BiasResidualAndLayerNormAreOneKernelWithTwoOutputs) {
+  EXPECT_EQ(Fused("output h = x + b + r  output y = layer_norm(h) * w + b").kernels, 1);
+}
+
+TEST(Partition, ViewsAndGathersCostNoKernel) {
+  EXPECT_EQ(Fused(R"(dim k  input ids: i64[k]
+                     output y = softmax(transpose(take(x, ids, 1), [1, 0])))")
+                .kernels,
+            1);
+}
+
+TEST(Partition, AProductStandsBetweenKernels) {
+  const Fused fused("input v: f32[n, 64]  output y = relu(matmul(softmax(x), v))");
+  EXPECT_EQ(fused.products, 1);
+  EXPECT_EQ(fused.kernels, 2);
+}
+
+TEST(Partition, AReductionThatWaitsForOneAcrossItIsAnotherKernel) {
+  EXPECT_EQ(Fused("output y = sum(x - mean(x, 0, keep_dims), 1)").kernels, 2);
+}
+
+TEST(Partition, AVeryLongChainIsCutIntoKernelsOfBoundedSize) {
+  constexpr int links = 5000;
+  std::string statements = "v0 = x ";
+  for (int link = 0; link < links; ++link) {
+    statements += format("v{} = tanh(v{}) * v{} ", link + 1, link, link);
+  }
+  const int kernels = Fused(statements + format("output y = v{}", links)).kernels;
+  EXPECT_GT(kernels, 1);
+  EXPECT_LT(kernels, links / 10);
+}
+
+}  // namespace
+}  // namespace braze::fusion

@@ -44,7 +44,7 @@ TEST(Partition, ViewsAndGathersCostNoKernel) {
 }
 
 TEST(Partition, AProductStandsBetweenKernels) {
-  const Fused fused("input v: f32[n, 64]  output y = relu(matmul(softmax(x), v))");
+  const Fused fused("p = softmax(x)  output y = relu(matmul(p, p, b_transposed))");
   EXPECT_EQ(fused.products, 1);
   EXPECT_EQ(fused.kernels, 2);
 }

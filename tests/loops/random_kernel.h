@@ -230,7 +230,7 @@ class Interpreter {
             }
           },
           [&](const Branch& branch) { run(of(branch.condition) ? branch.then : branch.otherwise); },
-          [](const Barrier&) {}, [](const Allocate&) {});
+          [](const Barrier&) {}, [](const Prefetch&) {}, [](const Allocate&) {});
     }
   }
 

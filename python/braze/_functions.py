@@ -1,7 +1,7 @@
 """NumPy's functions, and a few of neural networks, for use inside a @braze.jit function."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Literal, Protocol, TypeAlias
 
 from . import _core
 from ._core import DType
@@ -22,6 +22,8 @@ from ._tracing import (
     to_node,
     to_operand,
 )
+
+Combine: TypeAlias = Literal["replace", "add", "multiply", "maximum", "minimum"]
 
 
 class _Reduction(Protocol):
@@ -91,6 +93,14 @@ def argmin(x: Value, axis: int, *, keepdims: bool = False) -> Value:
     return Value(to_node(x).argmin(axis, keepdims))
 
 
+def cumsum(x: Value, axis: int) -> Value:
+    return Value(to_node(x).cumsum(axis))
+
+
+def cumprod(x: Value, axis: int) -> Value:
+    return Value(to_node(x).cumprod(axis))
+
+
 def softmax(x: Value, axis: int = -1) -> Value:
     return Value(to_node(x).softmax(axis))
 
@@ -150,6 +160,23 @@ def take(x: Value, indices: Value, axis: int) -> Value:
 def take_along_axis(x: Value, indices: Value, axis: int) -> Value:
     """An index outside [0, size) fails the call."""
     return Value(to_node(x).take_along_axis(to_node(indices), axis))
+
+
+def scatter(
+    x: Value, indices: Value, updates: Operand, axis: int, *, combine: Combine = "replace"
+) -> Value:
+    """x, with each update at its own place, except that along the axis its index says where.
+
+    Indices and updates broadcast together. Of several that replace one element, any may stay. An
+    index outside [0, size) fails the call.
+    """
+    ways = _core.Combine.__members__
+    if combine not in ways:
+        raise Error(f"scatter: combine is {combine!r}, but must be one of {', '.join(ways)}")
+    node, given = to_node(x), to_operand(updates)
+    if not isinstance(given, _core.Node):
+        given = current_graph().full(node.dtype, [], given)
+    return Value(node.scatter(to_node(indices), given, axis, ways[combine]))
 
 
 def custom(

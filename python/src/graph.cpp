@@ -125,6 +125,13 @@ Value constant(Graph& graph, nb::handle array) {
 }  // namespace
 
 void bind_graph(nb::module_& module) {
+  nb::enum_<Combine>(module, "Combine")
+      .value("replace", Combine::replace)
+      .value("add", Combine::add)
+      .value("multiply", Combine::multiply)
+      .value("maximum", Combine::maximum)
+      .value("minimum", Combine::minimum);
+
   nb::class_<Dim>(module, "Dim")
       .def(nb::init<std::int64_t>())
       .def_prop_ro("constant", &Dim::constant)
@@ -147,6 +154,9 @@ void bind_graph(nb::module_& module) {
                      nb::handle value) { return pad(x, axis, before, after, to_operand(value)); })
       .def("take", &take)
       .def("take_along_axis", &take_along_axis)
+      .def("scatter", &scatter)
+      .def("cumsum", &cumsum)
+      .def("cumprod", &cumprod)
       .def("where", [](const Value& condition, nb::handle a,
                        nb::handle b) { return where(condition, to_operand(a), to_operand(b)); })
       .def("reduce", &reduce, "name"_a, "axes"_a.none(), "keep"_a)

@@ -119,6 +119,7 @@ def reductions(xp, x, n):
     return [
         *(getattr(xp, name)(x, axis=-1) for name in ("sum", "prod", "max", "min", "mean", "var")),
         *(x.sum(), x.mean((0, 2), keepdims=True), xp.argmax(x, 1), xp.argmin(n, 0, keepdims=True)),
+        *(xp.cumsum(x, -1), xp.cumsum(n, 0), xp.cumprod(x, 1)),
         *(x @ x.transpose(0, 2, 1), x[0] @ x[1].T),
     ]
 
@@ -171,6 +172,22 @@ def test_the_functions_of_neural_networks_follow_their_formulas(device):
         np.testing.assert_allclose(actual.numpy(), expected[name], 1e-5, 1e-6, err_msg=name)
 
 
+@pytest.mark.parametrize("combine", ["add", "multiply", "maximum", "minimum"])
+def test_scatter_combines_the_updates_of_an_element(device, combine):
+    x, updates, rows = sample(4, 3), sample(5, 3), np.array([3, 0, 3, 3, 1])
+    scatter = braze.jit(lambda x, i, y: braze.scatter(x, i[:, None], y, 0, combine=combine))
+    result = scatter(device.tensor(x), rows, updates).numpy()
+    getattr(np, combine).at(x, rows, updates)
+    np.testing.assert_allclose(result, x, atol=1e-6)
+
+
+def test_scatter_replaces_elements_with_a_number():
+    mark = braze.jit(lambda x, i: braze.scatter(x, i, 7, -1))
+    assert mark(np.zeros((2, 3)), np.array([[2], [0]])).tolist() == [[0, 0, 7], [7, 0, 0]]
+    with fails("index 3 is out of range"):
+        mark(np.zeros(3), np.array([3]))
+
+
 def test_a_size_enters_arithmetic_as_a_tensor():
     scale = braze.jit(lambda x: x * x.shape[0].astype(x.dtype) ** -0.5)
     for count in (4, 9):
@@ -190,6 +207,7 @@ def test_a_size_enters_arithmetic_as_a_tensor():
         (lambda x: x.sum(axis=2), "2"),
         (lambda x: x[0, 0], "too many indices"),
         (lambda x: x + 2**70, "64 bits"),
+        (lambda x: braze.scatter(x, braze.arange(1), 1, 0, combine="mean"), "'mean'"),
         (lambda x: None, "must return"),
     ],
 )

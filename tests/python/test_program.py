@@ -9,7 +9,7 @@ from onnx import helper
 
 import braze
 from braze import ErrorKind
-from support import add_model, assert_same, fails, port, run_python, sample, save_model
+from support import add_model, assert_same, copy_model, fails, port, run_python, sample, save_model
 
 X, Y = sample(2, 4), sample(2, 4, seed=1)
 

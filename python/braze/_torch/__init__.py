@@ -45,7 +45,7 @@ class Compiler:
         self, module: fx.GraphModule, example_inputs: Sequence[Any], *, is_inference: bool = False
     ) -> Callable[..., Any]:
         fill_in_fakes(module.graph)
-        parts = partition(module.graph, split_attention=not self.fallback)
+        parts = partition(module.graph, takes_all=not self.fallback)
         self.observe(parts)
 
         lacking = {name_of(n) for n in parts.fallbacks if not (is_users_own(n) or is_attention(n))}

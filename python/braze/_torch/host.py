@@ -11,7 +11,7 @@ from torch import fx
 from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda, _reinterpret_tensor
 from torch.utils._sympy.printers import PythonPrinter
 
-from .fakes import SYMBOLIC, expression_of, fake_of, is_dense, tensors_in
+from .fakes import SYMBOLIC, expression_of, fake_of, is_dense, same, tensors_in
 from .in_place import find_updates
 from .partition import Partition, Region, device_of, is_host_number, is_size_query
 from .region import compile_region, contents
@@ -53,7 +53,9 @@ def _gpu_allocator(index: int) -> Any:
     """PyTorch's shortcut skips the dispatcher, but serves only the current GPU."""
     if index == torch._C._cuda_getDevice():
         return _empty_strided_cuda
-    return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=index)
+    return lambda shape, strides, dtype: torch.empty_strided(
+        shape, strides, dtype=dtype, device=index
+    )
 
 
 class _Writer:
@@ -89,15 +91,16 @@ class _Writer:
     def call_region(
         self, region: Region, outputs: list[fx.Node], updates: Mapping[fx.Node, fx.Node]
     ) -> None:
+        if all(same(fake_of(node).numel(), 0) for node in outputs):
+            self._destinations(outputs, updates)
+            return
+
         compiled = compile_region(self._partition, region, outputs, self._seed_places)
         inputs = [self._input(node, region.device) for node in compiled.inputs]
         if compiled.takes_seeds:
             inputs.append(self._seeds_on(region.device))
         sizes = [self._number(size) for size in compiled.sizes]
-        results = [
-            self._update(updates[node]) if node in updates else self._allocate(node)
-            for node in outputs
-        ]
+        results = self._destinations(outputs, updates)
 
         name = f"program_{len(self.attributes)}"
         self.attributes[name] = compiled.program
@@ -172,6 +175,14 @@ class _Writer:
             self._seeds[device] = self._call(torch.randint, _SEED_LIMIT, shape, device=device)
         return self._seeds[device]
 
+    def _destinations(
+        self, outputs: list[fx.Node], updates: Mapping[fx.Node, fx.Node]
+    ) -> list[Any]:
+        return [
+            self._update(updates[node]) if node in updates else self._allocate(node)
+            for node in outputs
+        ]
+
     def _update(self, copy: fx.Node) -> Any:
         target, result = copy.all_input_nodes
         self._values[result] = self._values[copy] = self._values[target]
@@ -215,8 +226,7 @@ def write(
             writer.copy(node)
     for step in partition.steps:
         if isinstance(step, Region):
-            if outputs[step]:
-                writer.call_region(step, outputs[step], updates)
+            writer.call_region(step, outputs[step], updates)
         elif step not in spared:
             writer.copy(step)
     writer.copy(module.graph.output_node())

@@ -130,8 +130,8 @@ def device_of(node: fx.Node) -> torch.device:
 
 
 class _Partitioner:
-    def __init__(self, graph: fx.Graph, split_attention: bool) -> None:
-        self._split_attention = split_attention
+    def __init__(self, graph: fx.Graph, takes_all: bool) -> None:
+        self._takes_all = takes_all
         self._uses_gpu = any(t.is_cuda for node in graph.nodes for t in tensors_in(fake_of(node)))
         self._known_sizes: set[object] = set()
 
@@ -173,7 +173,9 @@ class _Partitioner:
         if lowering is None or self._is_host_work(node):
             return None
         if is_attention(node):
-            return Kind.work if self._split_attention and _is_plain_attention(node) else None
+            return Kind.work if self._takes_all and _is_plain_attention(node) else None
+        if operations.products.may_use_tf32(node) and not self._takes_all:
+            return None
 
         positional, named = fake_of(node.args), fake_of(node.kwargs)
         operands, results = list(tensors_in((positional, named))), list(tensors_in(fake_of(node)))
@@ -230,9 +232,9 @@ def _has_sizes(fake: object) -> bool:
     return isinstance(fake, (torch.Tensor, *SYMBOLIC))
 
 
-def partition(graph: fx.Graph, *, split_attention: bool) -> Partition:
-    """PyTorch's fused attention is faster than its parts, so it is split only on request."""
-    partitioner = _Partitioner(graph, split_attention)
+def partition(graph: fx.Graph, *, takes_all: bool) -> Partition:
+    """PyTorch's fused attention and its products in TF32 are faster: we take them on request."""
+    partitioner = _Partitioner(graph, takes_all)
     for node in graph.nodes:
         partitioner.add(node)
     partitioner.close()

@@ -96,7 +96,9 @@ def test_results_alias_as_in_eager(on_device):
         lambda x, y: x.div_(x.abs().sum(0)),
         lambda x, y: (x @ y, x.zero_()),
         lambda x, y: (old := x.clone(), x.copy_(y), y.copy_(old)),
-        lambda x, y: (x.add_(1), x.cumsum(0), y.add_(x.flip(0))),
+        lambda x, y: (x.add_(1), x.sort(0).values, y.add_(x.flip(0))),
+        lambda x, y: x.index_copy_(0, torch.arange(5, 15), x[:10] + y[:10]),
+        lambda x, y: x.copy_(x.cumsum(0) / 64),
     ],
 )
 def test_inputs_are_updated_in_place(on_device, update):
@@ -175,6 +177,33 @@ def test_a_number_from_a_tensor_is_used_in_the_graph(on_device):
         assert_same_results(function, torch.randn(5), torch.tensor(3))
 
 
+WRITES = {
+    "embedding": lambda x, i: F.embedding(i, x, padding_idx=1),
+    "two indices": lambda x, i: x[i - 2, i[0]],
+    "gather": lambda x, i: x.gather(0, i),
+    "index_select": lambda x, i: x.index_select(1, i.flatten()).cumsum(1),
+    "mask": lambda x, i: x.index_put((x > 0,), torch.tensor(2.0)),
+    "rows": lambda x, i: x.index_put((torch.arange(i.shape[1]).flip(0),), x[0].sin()),
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_writes_at_indices_are_compiled(on_device, name):
+    for shape in [(6, 5), (40, 9)]:
+        x, indices = torch.randn(shape, requires_grad=True), torch.randint(5, (shape[0] + 1, 4))
+        assert_same_gradients(WRITES[name], x, indices, rtol=1e-4, atol=1e-4)
+
+
+def test_a_gpu_leaves_scatters_to_pytorch_when_asked_for_determinism(cuda):
+    x, indices = torch.randn(5, device="cuda"), torch.randint(5, (5,), device="cuda")
+    torch.use_deterministic_algorithms(True)
+    try:
+        fallbacks = braze.explain(lambda x: x.scatter_add(0, indices, x), x).fallbacks
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert fallbacks == {"aten.scatter_add.default": 1}
+
+
 def test_autocast_picks_eagers_types(on_device):
     def function(x, w):
         with torch.autocast(on_device.type, torch.bfloat16):
@@ -189,6 +218,16 @@ def test_a_large_product_with_odd_rows(on_device):
     layer = torch.nn.Linear(259, 301, dtype=torch.float16)
     x = torch.randn(270, 259, dtype=torch.float16, requires_grad=True)
     assert_same_gradients(layer, x, rtol=0.01, atol=0.05)
+
+
+def test_products_that_may_use_tf32_are_left_to_pytorch(cuda):
+    x = torch.randn(8, 8, device="cuda")
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert braze.explain(lambda x: (x @ x).relu(), x).fallbacks == {"aten.mm.default": 1}
+        assert_same_results(lambda x: (x @ x).relu(), x, rtol=0.01, atol=0.02)
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
 def test_philox_gives_its_published_answers():
@@ -262,13 +301,13 @@ def test_complex_numbers_fall_back(on_device):
 
 def test_what_falls_back_is_listed_or_refused():
     def function(x):
-        return (x + 1).cumsum(0).sin().sort().values.cumsum(0)
+        return (x + 1).lgamma().sin().sort().values.lgamma()
 
     explanation = braze.explain(function, torch.randn(5))
-    assert explanation.fallbacks == {"aten.cumsum.default": 2, "aten.sort.default": 1}
-    assert "2  aten.cumsum.default" in str(explanation)
+    assert explanation.fallbacks == {"aten.lgamma.default": 2, "aten.sort.default": 1}
+    assert "2  aten.lgamma.default" in str(explanation)
     assert braze.explain(function, torch.randn(5)) == explanation
-    with pytest.raises(BackendCompilerFailed, match=r"aten\.cumsum\.default, aten\.sort\.default"):
+    with pytest.raises(BackendCompilerFailed, match=r"aten\.lgamma\.default, aten\.sort\.default"):
         compiled(function)(torch.randn(5))
 
 

@@ -30,6 +30,8 @@ EXCLUDED = {
     **dict.fromkeys(["empty", "empty_like", "empty_permuted", "new_empty"], UNDEFINED),
     **dict.fromkeys(["rand_like", "randn", "randn_like"], RANDOM),
 }
+# A size in their gradients depends on data, which only Dynamo can trace.
+FORWARD_ONLY = {"index_fill", "index_put"}
 
 
 class Spy(TorchDispatchMode):
@@ -127,6 +129,7 @@ def test_samples(device, entry):
 
     for dtype in dtypes:
         gradients = entry.supports_autograd and dtype == torch.float32
+        gradients &= entry.full_name not in FORWARD_ONLY
         samples = samples_of(entry, device.name, dtype, gradients)
         samples = [each for each in samples if not each.kwargs.get("dropout_p")]
         count = min(SAMPLES or SEEDED_SAMPLES, len(samples))

@@ -3,9 +3,12 @@
 import math
 from typing import Any
 
+import torch
+from torch import fx
+
 from ... import _functions as bz
 from ..._tracing import Value
-from ..fakes import Order, example_of
+from ..fakes import Order, example_of, fake_of
 from ..table import (
     Call,
     arrange,
@@ -24,6 +27,19 @@ from ..table import (
 _ROW_MULTIPLE = 8
 # From about here on, a product takes longer than the copies that pad its operands.
 _SMALLEST_PADDED = 256
+
+_MATRIX_PRODUCTS = overloads("mm bmm addmm baddbmm")
+
+
+def may_use_tf32(node: fx.Node) -> bool:
+    """Braze's own products never do."""
+    result = fake_of(node)
+    return bool(
+        node.target in _MATRIX_PRODUCTS
+        and result.is_cuda
+        and result.dtype == torch.float32
+        and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    )
 
 
 def _on_floats(result: Any, *positional: Any, **named: Any) -> bool:

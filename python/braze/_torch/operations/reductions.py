@@ -29,6 +29,18 @@ def _kept(reduction: Callable[..., Value]) -> Formula:
     return lambda x, axes: reduction(x, axes, keepdims=True)
 
 
+def _running(total: Callable[[Value, int], Value]) -> Formula:
+    return lambda x, axes: total(x, axes[0])
+
+
+def _any_so_far(x: Value, axis: int) -> Value:
+    return bz.cumsum(x.astype(DType.i64), axis) > 0
+
+
+def _all_so_far(x: Value, axis: int) -> Value:
+    return ~_any_so_far(~x, axis)
+
+
 def _accumulation(formula: Formula, on_bool: Formula) -> Callable[..., Value]:
     def lower(call: Call, x: Value, dim: Axes = None, keepdim: bool = False, **named: Any) -> Value:
         x = convert(convert(x, call.dtype), wide(call.dtype))
@@ -42,6 +54,8 @@ lowers("prod prod.dim_int")(_accumulation(_kept(bz.prod), _kept(bz.min)))
 lowers("mean mean.dim")(_accumulation(_kept(bz.mean), _kept(bz.mean)))
 lowers("amax max")(_accumulation(_kept(bz.max), _kept(bz.max)))
 lowers("amin min")(_accumulation(_kept(bz.min), _kept(bz.min)))
+lowers("cumsum")(_accumulation(_running(bz.cumsum), _running(_any_so_far)))
+lowers("cumprod")(_accumulation(_running(bz.cumprod), _running(_all_so_far)))
 
 
 def _logical(formula: Formula) -> Callable[..., Value]:

@@ -22,7 +22,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from .._core import ErrorKind
 from .._error import Error
 from .._explain import Explanation
-from . import decompositions, host
+from . import constant_results, decompositions, host
 from .fakes import fill_in_fakes
 from .partition import Partition, is_attention, is_users_own, name_of, partition
 
@@ -33,13 +33,14 @@ class Compiler:
     observe: Callable[[Partition], None] = lambda parts: None
 
     def __call__(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
-        return aot_autograd(
+        trace = aot_autograd(
             fw_compiler=self.compile_graph,
             inference_compiler=functools.partial(self.compile_graph, is_inference=True),
             decompositions=decompositions.table(),
             partition_fn=min_cut_rematerialization_partition,
             keep_inference_input_mutations=True,
-        )(module, example_inputs)
+        )
+        return constant_results.compile_without_them(module, lambda m: trace(m, example_inputs))
 
     def compile_graph(
         self, module: fx.GraphModule, example_inputs: Sequence[Any], *, is_inference: bool = False

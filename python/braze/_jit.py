@@ -58,6 +58,8 @@ def _trace(
 
     results: list[Value] = []
     assemble = _take_apart(returned, results)
+    if type(returned) in (tuple, list) and all(isinstance(item, Value) for item in returned):
+        assemble = type(returned)  # The same, with no Python in it.
     for index, result in enumerate(results):
         graph.output(f"result_{index}", result._node)
 
@@ -95,8 +97,8 @@ def _take_apart(returned: Any, results: list[Value]) -> Callable[[list[Any]], An
         fields = {key: _take_apart(item, results) for key, item in returned.items()}
         return lambda arrays: {key: field(arrays) for key, field in fields.items()}
     if isinstance(returned, tuple | list):
-        items = [_take_apart(item, results) for item in returned]
         make = getattr(type(returned), "_make", type(returned))
+        items = [_take_apart(item, results) for item in returned]
         return lambda arrays: make([item(arrays) for item in items])
     raise Error(f"a @braze.jit function must return traced arrays, not {returned!r}")
 

@@ -63,10 +63,10 @@ std::optional<Borrowed> borrow_buffer(nb::handle array) {
                   view->readonly != 0};
 }
 
-Borrowed borrow_foreign(nb::handle array, const Protocols& protocols) {
+Borrowed borrow_foreign(nb::handle array, const Protocols& protocols, bool glances) {
   try {
     if (protocols.exchange != nullptr) {
-      return borrow_exchanged(*protocols.exchange, array);
+      return (glances ? glance_exchanged : borrow_exchanged)(*protocols.exchange, array);
     }
     if (auto borrowed = protocols.buffer ? borrow_buffer(array) : std::nullopt) {
       return *std::move(borrowed);
@@ -107,7 +107,7 @@ const Protocols& protocols_of(nb::handle object) {
   return known.emplace(type.inc_ref().ptr(), protocols).first->second;
 }
 
-Tensor borrow(nb::handle array, Use use) {
+Tensor borrow(nb::handle array, Use use, Held held) {
   const Protocols& protocols = protocols_of(array);
   if (protocols.native) {
     return nb::cast<const Tensor&>(array);
@@ -116,7 +116,7 @@ Tensor borrow(nb::handle array, Use use) {
     refuse("it requires a gradient, which would be lost; pass its detach()");
   }
 
-  Borrowed borrowed = borrow_foreign(array, protocols);
+  Borrowed borrowed = borrow_foreign(array, protocols, held == Held::yes && use != Use::output);
   if (use == Use::output && borrowed.read_only) {
     refuse("it is read-only");
   }

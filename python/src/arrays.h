@@ -27,7 +27,10 @@ enum class Use {
   memory,  ///< Only its elements matter.
 };
 
-Tensor borrow(nb::handle array, Use use);
+/// Whether the caller holds the array for as long as the tensor, which makes borrowing cheaper.
+enum class Held : bool { no, yes };
+
+Tensor borrow(nb::handle array, Use use, Held held = Held::no);
 
 /// Holds an object's Py_buffer, and may be destroyed without the GIL.
 class BufferView {

@@ -28,43 +28,53 @@ class Call {
   Call(const nb::tuple& positional, const nb::dict& named) {
     tensors_.reserve(positional.size() + named.size());
     arrays_.reserve(tensors_.capacity());
+    forms_.reserve(tensors_.capacity());
     for (std::size_t index = 0; index < positional.size(); ++index) {
       concerning([&] { return "argument " + std::to_string(index + 1); },
                  [&] { add(positional[index]); });
     }
     for (const auto& item : named) {
-      key_.append(item.first);
+      constants_.append(item.first);
       concerning([&] { return "argument '" + nb::cast<std::string>(item.first) + "'"; },
                  [&] { add(item.second); });
     }
   }
 
-  nb::tuple key() const { return nb::tuple(key_); }
+  nb::object key() const {
+    nb::bytes forms(forms_.data(), forms_.size() * sizeof(Form));
+    return constants_.size() == 0 ? nb::object(std::move(forms))
+                                  : nb::make_tuple(forms, nb::tuple(constants_));
+  }
   const std::vector<Tensor>& tensors() const { return tensors_; }
   nb::handle array(std::size_t index) const { return arrays_[index]; }
 
  private:
+  /// Arrays' types and devices' names last as long as the process, so addresses stand for them.
+  struct Form {
+    const void* type = nullptr;
+    const void* device = nullptr;
+    std::size_t rank_and_dtype = 0;
+  };
+
   void add(nb::handle argument) {
     if (!protocols_of(argument).is_array()) {
+      forms_.emplace_back();
       add_constant(argument);
       return;
     }
-    const Tensor& tensor = tensors_.emplace_back(borrow(argument, Use::input));
+    const Tensor& tensor = tensors_.emplace_back(borrow(argument, Use::input, Held::yes));
     arrays_.push_back(argument);
-
-    // A device's name lasts as long as the process, so its address stands for the device.
-    key_.append(argument.type());
-    key_.append(reinterpret_cast<std::uintptr_t>(&tensor.device().name()));
-    key_.append(tensor.shape().size() << 8 | static_cast<std::size_t>(tensor.dtype()));
+    forms_.push_back({argument.type().ptr(), &tensor.device().name(),
+                      tensor.shape().size() << 8 | static_cast<std::size_t>(tensor.dtype())});
   }
 
   /// Equality would not tell 1 from 1.0 or 0.0 from -0.0, and would never find a NaN again.
   void add_constant(nb::handle value) {
-    key_.append(value.type());
+    constants_.append(value.type());
     if (nb::isinstance<nb::float_>(value)) {
-      key_.append(std::bit_cast<std::int64_t>(nb::cast<double>(value)));
+      constants_.append(std::bit_cast<std::int64_t>(nb::cast<double>(value)));
     } else if (PyTuple_CheckExact(value.ptr())) {
-      key_.append(nb::len(value));
+      constants_.append(nb::len(value));
       for (const nb::handle item : value) {
         add_constant(item);
       }
@@ -73,11 +83,13 @@ class Call {
       refuse("expected an array, or a hashable value with no array in it, but found " +
              kind_of(value));
     } else {
-      key_.append(value);
+      constants_.append(value);
     }
   }
 
-  nb::list key_;
+  std::vector<Form> forms_;
+  /// The names of the named arguments, and the values of those that are not arrays.
+  nb::list constants_;
   std::vector<Tensor> tensors_;
   std::vector<nb::handle> arrays_;
 };
@@ -106,7 +118,7 @@ nb::object run(const Traced& traced, const Call& call) {
 nb::object dispatch(const nb::dict& cache, nb::handle trace, const nb::tuple& positional,
                     const nb::dict& named) {
   const Call call(positional, named);
-  const nb::tuple key = call.key();
+  const nb::object key = call.key();
 
   nb::object traced = cache.get(key, nb::none());
   if (traced.is_none()) {

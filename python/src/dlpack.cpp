@@ -139,6 +139,20 @@ std::shared_ptr<Managed> own(Managed* managed) {
           }};
 }
 
+template <typename ChooseStream>
+Tensor wrap(const DLTensor& array, ChooseStream choose_stream, std::shared_ptr<const void> owner) {
+  const Device device = decode_device(array.device.device_type, array.device.device_id);
+  const Extents shape(std::span(array.shape, array.ndim));
+  const Extents strides(std::span(array.strides, array.strides != nullptr ? array.ndim : 0));
+  return Tensor::wrap(choose_stream(device, array.device.device_id), decode_dtype(array.dtype),
+                      shape, static_cast<char*>(array.data) + array.byte_offset, strides,
+                      std::move(owner));
+}
+
+auto current_streams(const ExchangeApi& api) {
+  return [&api](const Device& device, int index) { return current_stream(api, device, index); };
+}
+
 /// Takes ownership. `choose_stream` is given the device and its index.
 template <typename Managed, typename ChooseStream>
 Borrowed adopt(Managed* managed, ChooseStream choose_stream) {
@@ -152,14 +166,7 @@ Borrowed adopt(Managed* managed, ChooseStream choose_stream) {
     read_only = (managed->flags & read_only_flag) != 0;
   }
 
-  const DLTensor& array = managed->dl_tensor;
-  const Device device = decode_device(array.device.device_type, array.device.device_id);
-  const Extents shape(std::span(array.shape, array.ndim));
-  const Extents strides(std::span(array.strides, array.strides != nullptr ? array.ndim : 0));
-  return {
-      Tensor::wrap(choose_stream(device, array.device.device_id), decode_dtype(array.dtype), shape,
-                   static_cast<char*>(array.data) + array.byte_offset, strides, std::move(owner)),
-      read_only};
+  return {wrap(managed->dl_tensor, choose_stream, std::move(owner)), read_only};
 }
 
 template <typename Managed>
@@ -269,9 +276,18 @@ Borrowed borrow_exchanged(const ExchangeApi& api, nb::handle array) {
   if (api.from_python(array.ptr(), &managed) != 0) {
     nb::raise_python_error();
   }
-  return adopt(managed, [&api](const Device& device, int index) {
-    return current_stream(api, device, index);
-  });
+  return adopt(managed, current_streams(api));
+}
+
+Borrowed glance_exchanged(const ExchangeApi& api, nb::handle array) {
+  if (api.view_python == nullptr) {
+    return borrow_exchanged(api, array);
+  }
+  DLTensor view{};
+  if (api.view_python(array.ptr(), &view) != 0) {
+    nb::raise_python_error();
+  }
+  return {wrap(view, current_streams(api), nullptr)};
 }
 
 Stream current_stream(const ExchangeApi& api, const Device& device) {

@@ -25,6 +25,8 @@ const ExchangeApi* exchange_api_of(nb::handle type);
 
 /// The tensor belongs to the framework's current stream.
 Borrowed borrow_exchanged(const ExchangeApi& api, nb::handle array);
+/// The same, but it need not keep the array alive.
+Borrowed glance_exchanged(const ExchangeApi& api, nb::handle array);
 Stream current_stream(const ExchangeApi& api, const Device& device);
 /// Does not keep the array alive. Axis i of the tensor is axis order[i] of the array.
 Tensor view_exchanged(const ExchangeApi& api, nb::handle array, const Stream& stream,

@@ -49,7 +49,7 @@ class HeldArgument {
       return *nb::inst_ptr<Tensor>(object);
     }
     if (protocols.dlpack) {
-      return tensor_.emplace(borrow(object, Use::memory));
+      return tensor_.emplace(borrow(object, Use::memory, Held::yes));
     }
     // NumPy's scalars and records, ctypes' values and structures, bytes.
     if (protocols.buffer && bytes_.open(object, PyBUF_SIMPLE)) {

@@ -49,6 +49,10 @@ _BORROWED = """
     alias_copy expand_copy permute_copy squeeze_copy t_copy transpose_copy unsqueeze_copy view_copy
 """
 
+# PyTorch would rather save a tensor for the backward graph than compute it again through one of
+# these, which it does not know to be mere views. They become views that it knows.
+_VIEWS = "detach transpose.int _unsafe_view"
+
 # Each _foreach_ operation of these names becomes the plain one on each tensor in turn.
 _FOR_EACH = """
     abs add addcdiv addcmul clamp_max clamp_min copy div exp lerp log maximum minimum mul neg pow
@@ -108,6 +112,7 @@ def _is_functional(operation: Any) -> bool:
 @functools.cache
 def table() -> dict[Any, Callable[..., Any]]:
     borrowed = get_decompositions([getattr(aten, name) for name in _BORROWED.split()])
+    borrowed |= get_decompositions(overloads(_VIEWS))
     decompositions: dict[Any, Callable[..., Any]] = {**borrowed}
     decompositions[aten.native_dropout.default] = _dropout
     decompositions[aten.native_group_norm.default] = _group_norm

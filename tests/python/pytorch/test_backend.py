@@ -204,6 +204,14 @@ def test_a_gpu_leaves_scatters_to_pytorch_when_asked_for_determinism(cuda):
     assert fallbacks == {"aten.scatter_add.default": 1}
 
 
+def test_what_is_cheap_to_compute_again_is_not_saved(on_device):
+    logits = torch.randn(50, 300, dtype=torch.bfloat16, requires_grad=True)
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        compiled(lambda x, y: F.cross_entropy(x.float(), y))(logits, torch.randint(300, (50,)))
+    assert [x.data_ptr() for x in saved if x.numel() >= logits.numel()] == [logits.data_ptr()]
+
+
 def test_autocast_picks_eagers_types(on_device):
     def function(x, w):
         with torch.autocast(on_device.type, torch.bfloat16):

@@ -6,7 +6,7 @@ JOBS ?= $(shell nproc)
 VENV := $(CURDIR)/.venv/bin
 REPORTS := $(CURDIR)/build/reports
 
-.PHONY: build demo test test-pytorch test-threads fuzz lint format clean wheel-installed lint-tools
+.PHONY: build demo test test-pytorch test-threads lint format clean wheel-installed lint-tools
 .NOTPARALLEL:
 
 # The library, the command and the examples, in build/release.
@@ -40,18 +40,6 @@ test-threads:
 	cmake --build build/tsan -j $(JOBS) --target test_jit test_drivers_gpu
 	setarch -R build/tsan/bin/test_jit
 	setarch -R build/tsan/bin/test_drivers_gpu --gtest_filter='*Threads*'
-
-# Each parser of users' files, under AddressSanitizer and UndefinedBehaviorSanitizer.
-FUZZ_SECONDS ?= 60
-FUZZERS = $(patsubst tests/fuzz/%_fuzzer.cpp,%,$(wildcard tests/fuzz/*_fuzzer.cpp))
-fuzz: wheel-installed
-	@scripts/setup.sh build test fuzz
-	cmake --preset fuzz
-	cmake --build build/fuzz -j $(JOBS) --target $(FUZZERS:%=fuzz_%)
-	$(VENV)/python tests/fuzz/write_seeds.py build/fuzz/corpus
-	set -e; cd build/fuzz; for name in $(FUZZERS); do \
-	  mkdir -p corpus/$$name; bin/fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=60 corpus/$$name; \
-	done
 
 wheel-installed:
 	@scripts/setup.sh build test

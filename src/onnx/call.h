@@ -92,7 +92,7 @@ class Call {
   const NodeProto& node_;
 };
 
-/// The most steps of a loop or a recurrent layer, which are unrolled.
+/// The most steps of an operator that is unrolled.
 inline constexpr std::int64_t max_unrolled_steps = 4096;
 
 }  // namespace braze::onnx

@@ -1,5 +1,6 @@
 #include "onnx/importer.h"
 
+#include <algorithm>
 #include <ranges>
 
 #include "base/error.h"
@@ -67,9 +68,7 @@ Values Importer::import_nodes(const GraphProto& graph, Scope scope) {
   scopes_.push_back(std::move(scope));
 
   for (const NodeProto& node : graph.nodes) {
-    const std::string& name =
-        node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
-    const std::string context = format("node '{}' ({}): ", name, node.op);
+    const std::string context = context_of(node);
     builder_.conditions().set_context(context);
     with_context(context, [&] { import_node(node); });
   }
@@ -103,6 +102,9 @@ void Importer::import_node(const NodeProto& node) {
     }
 
     const Shape shape = builder_.conditions().simplify(results[i].shape());
+    if (!std::ranges::all_of(shape, is_short)) {
+      fail(ErrorKind::unsupported, "a size takes more than {} operations", max_size_operations);
+    }
     scopes_.back().insert_or_assign(node.outputs[i],
                                     known_.fold(builder_.reshape(results[i], shape)));
   }

@@ -14,7 +14,7 @@
 
 namespace braze::onnx {
 
-/// The most primitives in an imported graph, which unrolled loops can reach.
+/// The most primitives in an imported graph, which unrolled operators can reach.
 inline constexpr graph::NodeId max_primitives = 2'000'000;
 
 class Importer {

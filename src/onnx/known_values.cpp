@@ -92,7 +92,18 @@ std::optional<sym::Expr> on_booleans(ScalarOp op, const Expressions& x) {
   }
 }
 
+bool spend_on(const sym::Expr& size, int& budget) {
+  return --budget >= 0 && std::ranges::all_of(size.operands(), [&](const sym::Expr& operand) {
+    return spend_on(operand, budget);
+  });
+}
+
 }  // namespace
+
+bool is_short(const sym::Expr& size) {
+  int budget = max_size_operations;
+  return spend_on(size, budget);
+}
 
 void KnownValues::bind(Value input, const Expressions& symbols) {
   if (graph::constant_count(input.shape()) == symbols.size()) {
@@ -123,8 +134,8 @@ bool KnownValues::is_determined(Value x) {
 
 Array KnownValues::evaluate(Value x) {
   if (!is_determined(x)) {
-    fail(ErrorKind::unsupported,
-         "sizes and settings that depend on the data of a tensor are not supported");
+    fail(ErrorKind::unsupported, "sizes and settings must come from tensors of at most {} elements",
+         max_known_elements);
   }
 
   std::unordered_map<NodeId, Array> arrays;
@@ -206,7 +217,8 @@ std::optional<Expressions> KnownValues::follow(const Node& node) {
 
   const auto is_known = [&](NodeId id) { return entries_[id].elements.has_value(); };
   if (mentions_symbols(node) || !std::ranges::all_of(node.operands, is_known) ||
-      node.as<graph::Matmul>() != nullptr) {
+      node.as<graph::Matmul>() != nullptr || node.as<graph::Scan>() != nullptr ||
+      node.as<graph::Scatter>() != nullptr) {
     return std::nullopt;
   }
 
@@ -278,7 +290,7 @@ std::optional<Expressions> KnownValues::pointwise(const Node& node) {
       operands.push_back(builder_.conditions().simplify(entries_[id].elements.value()[i]));
     }
     const auto value = element(node.as<graph::Pointwise>()->op, from, node.type, operands);
-    if (!value || !fits(*value, node.type)) {
+    if (!value || !is_short(*value) || !fits(*value, node.type)) {
       return std::nullopt;
     }
     result.push_back(*value);

@@ -18,6 +18,11 @@ inline constexpr std::int64_t max_known_elements = 64;
 /// The most elements that are computed to find one tensor's values.
 inline constexpr std::int64_t max_evaluated_elements = 1 << 22;
 
+/// The most operations in a size, written out. Passes recurse over sizes, and messages print them.
+inline constexpr int max_size_operations = 1000;
+
+bool is_short(const sym::Expr& size);
+
 /// Thrown when there is no sample and the import cannot go on without one.
 struct NeedsSample {};
 

@@ -7,6 +7,7 @@
 #include "onnx/context.h"
 #include "onnx/custom.h"
 #include "onnx/external_data.h"
+#include "onnx/flow.h"
 #include "onnx/importer.h"
 #include "onnx/operators.h"
 
@@ -16,7 +17,8 @@ namespace {
 void check_nodes(const GraphProto& graph, const graph::Settings& settings,
                  std::set<std::string>& unsupported) {
   for (const NodeProto& node : graph.nodes) {
-    if (find_operator(node.op) == nullptr && overloads_of(node.op, settings).empty()) {
+    const bool is_built_in = find_operator(node.op) != nullptr && !is_part(node.op);
+    if (!is_built_in && overloads_of(node.op, settings).empty()) {
       unsupported.insert(node.op);
     } else if (node.domain.empty() && (node.version < 1 || node.version > max_opset)) {
       fail(ErrorKind::unsupported, "it uses opset {}, and opsets 1 to {} are supported",
@@ -48,14 +50,22 @@ struct Model::State {
         fail(ErrorKind::unsupported, "it uses operators that are not supported: {}",
              join(unsupported));
       }
-      signature = signature_of(graph, settings.ranges);
+      flow = split_into_stages(graph, settings);
+      signature = signature_of(flow ? GraphProto{{}, graph.initializers, graph.inputs} : graph,
+                               settings.ranges);
     });
   }
+
+  State(GraphProto stage, const graph::Settings& whole)
+      : settings{.operations = whole.operations},
+        graph(std::move(stage)),
+        signature(signature_of(graph, {})) {}
 
   SharedBytes bytes;
   ExternalData external;
   graph::Settings settings;
   GraphProto graph;
+  std::optional<Flow> flow;
   Signature signature;
 };
 
@@ -105,7 +115,25 @@ std::size_t Model::operation_count() const {
                                [](const NodeProto& node) { return node.op != "Constant"; });
 }
 
+const Flow* Model::flow() const {
+  return state_->flow ? &*state_->flow : nullptr;
+}
+
+Model Model::stage(const Stage& stage, const std::vector<ValueInfo>& inputs) const {
+  GraphProto graph = stage.graph;
+  graph.inputs = inputs;
+  return Model(std::make_shared<const State>(std::move(graph), state_->settings));
+}
+
 std::optional<graph::Graph> Model::import(const graph::Sample* sample) const {
+  if (state_->flow) {
+    if (sample == nullptr) {
+      return std::nullopt;
+    }
+    fail(ErrorKind::unsupported,
+         "the model is not one graph: it has a loop, or sizes or branches that depend on data");
+  }
+
   Importer importer(sample, state_->settings);
   try {
     return importer.import(state_->graph, state_->signature);

@@ -1,35 +1,66 @@
 #include "onnx/operators.h"
 
+#include <algorithm>
 #include <unordered_map>
 
+#include "base/error.h"
 #include "base/overloaded.h"
 
 namespace braze::onnx {
+namespace {
 
-Values Operator::import(const Call& call) const {
-  return match(
-      rule, [&](Value (*one)(const Call&)) { return Values{one(call)}; },
-      [&](Values (*many)(const Call&)) { return many(call); });
-}
-
-const Operator* find_operator(std::string_view name) {
-  static const auto table = [] {
+const std::unordered_map<std::string_view, Operator>& table() {
+  static const auto operators = [] {
     std::unordered_map<std::string_view, Operator> by_name;
     for (const auto family :
-         {attention_operators, control_operators, convolution_operators, einsum_operators,
-          elementwise_operators, indexing_operators, loss_operators, matrix_operators,
-          microsoft_operators, normalization_operators, ordering_operators, quantization_operators,
-          recurrent_operators, reduction_operators, resample_operators, scatter_operators,
-          shape_operators, signal_operators}) {
+         {attention_operators,    control_operators,       convolution_operators,
+          detection_operators,    einsum_operators,        elementwise_operators,
+          indexing_operators,     loss_operators,          matrix_operators,
+          microsoft_operators,    normalization_operators, ordering_operators,
+          quantization_operators, recurrent_operators,     reduction_operators,
+          resample_operators,     scatter_operators,       selection_operators,
+          shape_operators,        signal_operators}) {
       for (const Operator& op : family()) {
         by_name.emplace(op.name, op);
       }
     }
     return by_name;
   }();
+  return operators;
+}
 
-  const auto found = table.find(name);
-  return found == table.end() ? nullptr : &found->second;
+}  // namespace
+
+Values Operator::import(const Call& call) const {
+  return match(
+      rule, [&](Value (*one)(const Call&)) { return Values{one(call)}; },
+      [&](Values (*many)(const Call&)) { return many(call); },
+      [&](Expander) { return refuse_nested(call); });
+}
+
+bool passes_values(std::string_view op, std::size_t input) {
+  return op != "Shape" && op != "Size" && op != "EyeLike" && op != "OptionalHasElement" &&
+         (op != "CastLike" || input == 0);
+}
+
+Values refuse_nested(const Call& /*call*/) {
+  fail(ErrorKind::unsupported, "it is supported only in the graphs of a model, If, Loop and Scan");
+}
+
+const Operator* find_operator(std::string_view name) {
+  const auto found = table().find(name);
+  return found == table().end() ? nullptr : &found->second;
+}
+
+std::vector<std::string_view> operator_names() {
+  std::vector<std::string_view> names;
+  for (const auto& [name, op] : table()) {
+    if (!is_part(name)) {
+      names.push_back(name);
+    }
+  }
+  std::ranges::sort(names);
+  return names;
 }
 
 }  // namespace braze::onnx

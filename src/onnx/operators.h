@@ -6,15 +6,19 @@
 #include <vector>
 
 #include "onnx/call.h"
+#include "onnx/expansion.h"
 
 namespace braze::onnx {
 
 /// The newest version of the default domain whose operators are known.
 inline constexpr std::int64_t max_opset = 29;
 
+/// Writes a node as parts that go into several stages.
+using Expander = void (*)(Expansion&);
+
 struct Operator {
   std::string_view name;
-  std::variant<Value (*)(const Call&), Values (*)(const Call&)> rule;
+  std::variant<Value (*)(const Call&), Values (*)(const Call&), Expander> rule;
   /// The inputs whose values it reads while importing.
   std::vector<std::size_t> size_inputs = {};
 
@@ -26,9 +30,19 @@ using Operators = std::vector<Operator>;
 /// Null if it is not supported.
 const Operator* find_operator(std::string_view name);
 
+/// Of all that a file may use, sorted.
+std::vector<std::string_view> operator_names();
+
+/// Whether an input's values, and not only its type and shape, reach the operator's outputs.
+bool passes_values(std::string_view op, std::size_t input);
+
+/// The rule of an operator that needs stages, in a graph that cannot have them.
+Values refuse_nested(const Call& call);
+
 Operators attention_operators();
 Operators control_operators();
 Operators convolution_operators();
+Operators detection_operators();
 Operators einsum_operators();
 Operators elementwise_operators();
 Operators indexing_operators();
@@ -42,6 +56,7 @@ Operators recurrent_operators();
 Operators reduction_operators();
 Operators resample_operators();
 Operators scatter_operators();
+Operators selection_operators();
 Operators shape_operators();
 Operators signal_operators();
 

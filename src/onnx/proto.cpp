@@ -444,6 +444,10 @@ std::optional<DType> find_element_type(std::int64_t code) {
   return code >= 0 && code < std::ssize(types) ? types[code].type : std::nullopt;
 }
 
+std::int64_t element_code(DType type) {
+  return std::ranges::find(types, std::optional(type), &TypeRow::type) - std::begin(types);
+}
+
 DType element_type(std::int64_t code) {
   if (const std::optional<DType> type = find_element_type(code)) {
     return *type;

@@ -21,6 +21,7 @@ inline constexpr int max_nesting = 32;
 /// The element type for a TensorProto.DataType. One that Braze lacks is an error that names it.
 DType element_type(std::int64_t code);
 std::optional<DType> find_element_type(std::int64_t code);
+std::int64_t element_code(DType type);
 
 struct TensorProto {
   std::string name;
@@ -58,6 +59,11 @@ struct NodeProto {
   std::vector<std::string> outputs;
   Attributes attributes;
 };
+
+/// What messages call it.
+inline const std::string& name_of(const NodeProto& node) {
+  return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+}
 
 struct Dimension {
   std::optional<std::int64_t> size;
@@ -105,5 +111,9 @@ ModelProto parse_model(const SharedBytes& file, ExternalData& external);
 
 /// The main graph with each call of a function of the model replaced by that function's body.
 GraphProto inline_functions(const ModelProto& model);
+
+/// The graph with a name of its own for each tensor in it and in the graphs inside it. Throws if
+/// one is used before it is defined.
+GraphProto with_unique_names(const GraphProto& graph);
 
 }  // namespace braze::onnx

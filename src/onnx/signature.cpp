@@ -15,34 +15,28 @@
 namespace braze::onnx {
 namespace {
 
-using Names = std::unordered_set<std::string>;
+using NameSet = std::unordered_set<std::string>;
 
-/// Adds the tensors whose values may reach a size. With `conditions`, that of an If counts as one.
-void trace_sizes(const GraphProto& graph, bool conditions, Names& traced) {
+/// Adds the tensors whose values may reach a size or a condition.
+void trace_sizes(const GraphProto& graph, NameSet& traced) {
   const auto is_traced = [&](const std::string& name) { return traced.contains(name); };
   for (const NodeProto& node : std::views::reverse(graph.nodes)) {
-    const bool gives_sizes = std::ranges::any_of(node.outputs, is_traced);
-    bool passes_values = gives_sizes && node.op != "Shape" && node.op != "Size";
-
     for (const auto& [name, attribute] : node.attributes) {
       if (const GraphProto* body = attribute.graph.get()) {
-        // A loop's first output is its condition.
-        const std::size_t count = gives_sizes ? body->outputs.size() : node.op == "Loop" ? 1 : 0;
-        for (const ValueInfo& output : body->outputs | std::views::take(count)) {
-          traced.insert(output.name);
+        for (std::size_t i = 0; i < std::min(body->outputs.size(), node.outputs.size()); ++i) {
+          if (is_traced(node.outputs[i])) {
+            traced.insert(body->outputs[i].name);
+          }
         }
-        trace_sizes(*body, conditions, traced);
-        passes_values |=
-            std::ranges::any_of(body->inputs | std::views::drop(2), is_traced, &ValueInfo::name);
+        trace_sizes(*body, traced);
       }
     }
 
+    const bool gives_sizes = std::ranges::any_of(node.outputs, is_traced);
     const Operator* op = find_operator(node.op);
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      const bool gives_type = node.op == "CastLike" && i == 1;
-      const bool is_size = (op != nullptr && std::ranges::count(op->size_inputs, i) != 0) ||
-                           (conditions && node.op == "If");
-      if (!node.inputs[i].empty() && (is_size || (passes_values && !gives_type))) {
+    for (std::size_t i = 0; op != nullptr && i < node.inputs.size(); ++i) {
+      const bool is_size = std::ranges::count(op->size_inputs, i) != 0;
+      if (!node.inputs[i].empty() && (is_size || (gives_sizes && passes_values(node.op, i)))) {
         traced.insert(node.inputs[i]);
       }
     }
@@ -52,8 +46,7 @@ void trace_sizes(const GraphProto& graph, bool conditions, Names& traced) {
 class Ports {
  public:
   Ports(const GraphProto& graph, const std::map<std::string, sym::Expr>& ranges) : ranges_(ranges) {
-    trace_sizes(graph, false, sizes_);
-    trace_sizes(graph, true, sizes_and_conditions_);
+    trace_sizes(graph, sizes_);
   }
 
   void add(const ValueInfo& input) {
@@ -71,11 +64,9 @@ class Ports {
       shape.push_back(size(dimension, format("{}_{}", input.name, shape.size())));
     }
 
-    // Floats that reach a condition are data: they would need a plan for every call.
     std::vector<sym::Expr> values;
-    const Names& traced = is_float(type) ? sizes_ : sizes_and_conditions_;
     const std::int64_t count = graph::constant_count(shape).value_or(0);
-    if (traced.contains(input.name) && count <= max_known_elements) {
+    if (sizes_.contains(input.name) && count <= max_known_elements) {
       for (std::int64_t i = 0; i < count; ++i) {
         const sym::Interval range = {type == boolean ? 0 : INT64_MIN,
                                      type == boolean ? 1 : INT64_MAX};
@@ -121,7 +112,7 @@ class Ports {
     std::ranges::replace_if(
         stem, [&](char c) { return !is_digit(c) && ((c | ' ') < 'a' || (c | ' ') > 'z'); }, '_');
     if (is_digit(stem.front())) {
-      stem.insert(0, "_");
+      stem.insert(stem.begin(), '_');
     }
 
     std::string name = stem;
@@ -133,10 +124,9 @@ class Ports {
 
   const std::map<std::string, sym::Expr>& ranges_;
   std::vector<std::pair<std::string, sym::Expr>> named_;
-  Names sizes_;
-  Names sizes_and_conditions_;
+  NameSet sizes_;
   graph::Builder builder_;
-  Names symbols_;
+  NameSet symbols_;
   std::unordered_map<std::string, int> repeats_;
   std::unordered_map<std::string, sym::Expr> by_name_;
   std::vector<sym::Expr> hints_;
@@ -146,7 +136,7 @@ class Ports {
 
 Signature signature_of(const GraphProto& graph, const std::map<std::string, sym::Expr>& ranges) {
   // Old exporters list the weights among the inputs.
-  Names weights;
+  NameSet weights;
   for (const TensorProto& tensor : graph.initializers) {
     weights.insert(tensor.name);
   }

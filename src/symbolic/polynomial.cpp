@@ -11,6 +11,8 @@ namespace {
 
 /// Multiplying out eight padded sizes gives 256 terms; far more than that is no tensor's size.
 constexpr std::size_t max_terms = 1 << 14;
+/// Squaring again and again would double the factors each time. Of 2 or more, this many overflow.
+constexpr std::size_t max_factors = 64;
 
 std::vector<Expr> factors_of(const Expr& monomial) {
   if (monomial.kind() == Kind::product) {
@@ -54,6 +56,9 @@ Terms multiply(const Terms& a, const Terms& b) {
   Terms product;
   for (const Term& x : a) {
     for (const Term& y : b) {
+      if (x.factors.size() + y.factors.size() > max_factors) {
+        fail(ErrorKind::unsupported, "a size expression has more than {} factors", max_factors);
+      }
       Term& term = product.emplace_back();
       term.coefficient = checked_multiply(x.coefficient, y.coefficient);
       std::ranges::merge(x.factors, y.factors, std::back_inserter(term.factors), precedes);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "api/graph/program_state.h"
+#include "api/graph/stages.h"
 #include "api/jit/access.h"
 #include "base/dtype.h"
 #include "base/error.h"
@@ -360,7 +361,8 @@ void check_names(const Tensors& tensors, const Ports& ports, std::string_view wh
 
 std::vector<Tensor> Program::call(std::span<const Tensor> inputs,
                                   const CallOptions& options) const {
-  return Call(*state_, inputs, options).run();
+  return state_->stages ? call_in_stages(*state_, inputs, options)
+                        : Call(*state_, inputs, options).run();
 }
 
 Tensors Program::run(const Tensors& inputs, const Tensors& outputs) const {

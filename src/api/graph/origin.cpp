@@ -86,6 +86,10 @@ class ModelOrigin final : public Origin {
     return sections;
   }
 
+  const onnx::Model* staged_model() const override {
+    return model_.flow() != nullptr ? &model_ : nullptr;
+  }
+
  private:
   onnx::Model model_;
 };
@@ -171,6 +175,10 @@ Opened open(const SharedBytes& data, const std::string& name, bool is_file,
 
 std::shared_ptr<const Origin> origin_of(graph::Graph graph) {
   return std::make_shared<GraphOrigin>(std::move(graph));
+}
+
+std::shared_ptr<const Origin> origin_of(onnx::Model model) {
+  return std::make_shared<ModelOrigin>(std::move(model));
 }
 
 Opened open_file(const std::string& path, const LoadOptions& options) {

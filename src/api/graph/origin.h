@@ -10,6 +10,10 @@
 
 namespace braze {
 
+namespace onnx {
+class Model;
+}
+
 /// Any thread may use it.
 class Origin {
  public:
@@ -27,9 +31,13 @@ class Origin {
   virtual std::optional<graph::Graph> graph_for(const graph::Sample* sample) const = 0;
 
   virtual plan::Sections sections() const = 0;
+
+  /// Null unless it is a model that runs in stages, for which graph_for gives no graph.
+  virtual const onnx::Model* staged_model() const { return nullptr; }
 };
 
 std::shared_ptr<const Origin> origin_of(graph::Graph graph);
+std::shared_ptr<const Origin> origin_of(onnx::Model model);
 
 /// A file's contents, or bytes from memory.
 struct Opened {

@@ -3,6 +3,7 @@
 
 #include "api/graph/graph_access.h"
 #include "api/graph/program_state.h"
+#include "api/graph/stages.h"
 #include "api/jit/access.h"
 #include "compiler/compile.h"
 #include "reference/reference.h"
@@ -61,6 +62,9 @@ Program make_program(const std::shared_ptr<const Origin>& origin, const Device& 
   state->kernel_count = plans.plans.empty() ? 0 : typical_kernel_count(plans.plans[0].plan);
   for (plan::Compiled& compiled : plans.plans) {
     state->dispatcher.adopt(std::move(compiled));
+  }
+  if (const onnx::Model* model = origin->staged_model()) {
+    state->stages = stages_of(*model, device);
   }
   return Program(state);
 }

@@ -10,6 +10,8 @@
 
 namespace braze {
 
+class Stages;
+
 struct Program::State {
   Device device;
   runtime::Dispatcher dispatcher;
@@ -21,6 +23,9 @@ struct Program::State {
   /// The status of all calls that fail late: pinned host memory, which kernels write directly.
   std::once_flag late_status_made = {};
   std::optional<Tensor> late_status = {};
+
+  /// If set, it serves every call in the dispatcher's place.
+  std::shared_ptr<Stages> stages = nullptr;
 };
 
 /// What a program starts with.

@@ -54,6 +54,15 @@ Value log_sum_exp(Value x, const std::vector<int>& axes) {
   return apply(ScalarOp::log, {sum(apply(ScalarOp::exp, {x - shift}), axes)}) + shift;
 }
 
+Value log_probabilities(Value x, const std::vector<int>& axes) {
+  const Value wide = widen(x);
+  const Value shifted = wide - reduce(ScalarOp::max, wide, axes, true);
+  const Value is_greatest = is_equal(shifted, 0);
+  const Value others = sum(where(is_greatest, 0, apply(ScalarOp::exp, {shifted})), axes);
+  const Value ties = sum(convert(is_greatest, wide.type()), axes) - 1;
+  return convert(shifted - apply(ScalarOp::log1p, {others + ties}), x.type());
+}
+
 Value filled(graph::Builder& builder, double value, DType type, const Shape& shape) {
   return builder.fill(Scalar::from_double(type, value), shape);
 }

@@ -31,6 +31,9 @@ Value sum(Value x, const std::vector<int>& axes, bool keep_dims = true);
 /// Keeps the axes, and does not overflow.
 Value log_sum_exp(Value x, const std::vector<int>& axes);
 
+/// As log_softmax, but right in all its digits for a probability near 1, at the cost of a sum.
+Value log_probabilities(Value x, const std::vector<int>& axes);
+
 /// A tensor of this shape that is all `value`.
 Value filled(graph::Builder& builder, double value, DType type, const Shape& shape = {});
 /// 0 to size - 1 as i64, with `trailing` axes of size 1 behind.
@@ -61,6 +64,9 @@ Value wrapped(const Call& call, Value indices, const Expr& size);
 /// The row-major offset of each index along the last axis of `indices`, or -1 if it is out of
 /// range.
 Value flat_indices(const Call& call, Value indices, const Shape& sizes);
+
+/// In the last part of Expansion::finish_with_mask: the positions at which the mask is true.
+Value kept_positions(const Call& call);
 
 /// Over the axes, and in f32 for 16-bit floats: x / sqrt(mean(x²) + epsilon).
 Value rms_normalized(Value x, const std::vector<int>& axes, double epsilon);

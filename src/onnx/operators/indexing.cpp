@@ -109,24 +109,24 @@ Value gather_nd(const Call& call) {
 }
 
 Value pad_axis(const Call& call, Value x, int axis, Expr before, Expr after) {
-  // A negative amount crops.
-  if (!call.decide(sym::less_equal(0, before))) {
-    x = narrow(x, axis, -before, x.size(axis) + before);
-    before = 0;
-  }
-  if (!call.decide(sym::less_equal(0, after))) {
-    x = narrow(x, axis, 0, x.size(axis) + after);
-    after = 0;
-  }
-  if (before == 0 && after == 0) {
-    return x;
-  }
-
   const std::string_view mode = call.choice("mode", {"constant", "edge", "reflect", "wrap"});
-  if (mode == "constant") {
-    return graph::pad(x, axis, before, after,
-                      call.has_input(2) ? Operand(as_scalar(call[2])) : call.real("value", 0));
+  const auto constant = [&] {
+    return call.has_input(2) ? Operand(as_scalar(call[2])) : call.real("value", 0);
+  };
+
+  // A negative amount crops, and may reach into the constants at the other end.
+  const bool crops_front = !call.decide(sym::less_equal(0, before));
+  const bool crops_back = !call.decide(sym::less_equal(0, after));
+  const Expr length = before + x.size(axis) + after;
+  const Expr first = crops_front ? -before : 0;
+  before = crops_front ? 0 : before;
+  after = crops_back ? 0 : after;
+  const bool pads = before != 0 || after != 0;
+  if (mode == "constant" || !pads) {
+    x = pads ? graph::pad(x, axis, before, after, constant()) : x;
+    return crops_front || crops_back ? narrow(x, axis, first, length) : x;
   }
+  x = crops_front || crops_back ? narrow(x, axis, first, length - before - after) : x;
 
   const Expr size = x.size(axis);
   Value source = positions(call.builder(), before + size + after) - before;

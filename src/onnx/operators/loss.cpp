@@ -38,8 +38,8 @@ Value negative_log_likelihood_loss(const Call& call) {
 }
 
 Values softmax_cross_entropy_loss(const Call& call) {
-  const Value log_probabilities = log_softmax(widen(call[0]), {1});
-  return {likelihood_loss(call, log_probabilities), convert(log_probabilities, call[0].type())};
+  const Value logarithms = log_probabilities(widen(call[0]), {1});
+  return {likelihood_loss(call, logarithms), convert(logarithms, call[0].type())};
 }
 
 }  // namespace

@@ -47,10 +47,35 @@ Value grouped_matmul(const Call& call) {
   return convert(result, call[0].type());
 }
 
+/// Gaussian elimination with the greatest pivot of each column. Rows are marked as used, not
+/// swapped, and the sign comes from how many unused ones each pivot passes over.
+Value determinant(const Call& call) {
+  graph::Builder& builder = call.builder();
+  Value x = widen(call[0]);
+  call.require(sym::equal(x.size(-2), x.size(-1)), "the matrices {} are not square", {x.shape()});
+  const Value row = positions(builder, x.size(-2), 1);
+  Value is_unused = filled(builder, 1, boolean, row.shape());
+  Value result = filled(builder, 1, x.type(), joined(sizes_of(x, 0, x.rank() - 2), {1, 1}));
+
+  for (std::int64_t left = call.unrolled(x.size(-1)); left > 0; --left) {
+    const Value column = narrow(x, -1, 0, 1);
+    const Value chosen = argmax(where(is_unused, apply(ScalarOp::abs, {column}), -1), -2, true);
+    const Value pivot = take_along_axis(column, chosen, -2);
+    const Value passed = sum(convert(is_unused & is_less(row, chosen), i64), {-2});
+    result = result * where(is_equal(remainder(passed, 2), 0), pivot, -pivot);
+
+    is_unused = is_unused & !is_equal(row, chosen);
+    const Value rest = narrow(x, -1, 1, left - 1);
+    x = rest - where(is_equal(pivot, 0), 0, column / pivot) * take_along_axis(rest, chosen, -2);
+  }
+  return convert(squeeze(result, {-2, -1}), call[0].type());
+}
+
 }  // namespace
 
 Operators matrix_operators() {
   return {
+      {"Det", determinant},
       {"Gemm", gemm},
       {"GroupedMatMul", grouped_matmul},
       {"MatMul", [](const Call& call) { return matmul(call[0], call[1]); }},

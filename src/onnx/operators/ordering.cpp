@@ -1,4 +1,4 @@
-// Operators that depend on the order along an axis. They compare every element with every other.
+// Operators that depend on the order along an axis.
 
 #include <cmath>
 
@@ -10,28 +10,30 @@ namespace {
 /// Up to this k, taking the best k times is cheaper than ranking a long axis.
 constexpr std::int64_t most_picked_in_turn = 16;
 
-/// x with a new axis after `axis` that holds each element's prefix, and then `neutral`.
-Value prefixes(const Call& call, Value x, int axis, const Operand& neutral) {
-  const int behind = x.rank() - axis;
-  Value own = positions(call.builder(), x.size(axis), behind);
-  Value other = positions(call.builder(), x.size(axis), behind - 1);
+template <ScalarOp op>
+Value cumulative(const Call& call) {
+  Value x = widen(call[0]);
+  const int axis = graph::checked_axis("axis", call.pin(call.input_size(1)), x.rank());
+  const auto in_order = [&](Value y) { return call.flag("reverse") ? reversed(y, axis) : y; };
+
+  x = in_order(x);
+  if (call.flag("exclusive")) {
+    x = narrow(pad(x, axis, 1, 0, identity_of(op, x.type())), axis, 0, x.size(axis));
+  }
+  return convert(in_order(call.builder().scan(op, x, axis)), call[0].type());
+}
+
+/// Each prefix needs a shift of its own to stay finite, so this is no scan.
+Value log_cum_sum_exp(const Call& call) {
+  const Value x = widen(call[0]);
+  const int axis = call.axis(0, x.rank());
+  Value own = positions(call.builder(), x.size(axis), x.rank() - axis);
+  Value other = positions(call.builder(), x.size(axis), x.rank() - axis - 1);
   if (call.flag("reverse")) {
     std::swap(own, other);
   }
   const Value counts = call.flag("exclusive") ? is_less(other, own) : is_at_most(other, own);
-  return where(counts, expand_dims(x, {axis}), neutral);
-}
-
-template <ScalarOp op>
-Value cumulative(const Call& call) {
-  const Value x = call[0];
-  const int axis = graph::checked_axis("axis", call.pin(call.input_size(1)), x.rank());
-  return reduce(op, prefixes(call, x, axis, identity_of(op, x.type())), {axis + 1}, false);
-}
-
-Value log_cum_sum_exp(const Call& call) {
-  const int axis = call.axis(0, call[0].rank());
-  const Value terms = prefixes(call, widen(call[0]), axis, -HUGE_VAL);
+  const Value terms = where(counts, expand_dims(x, {axis}), -HUGE_VAL);
   return convert(squeeze(log_sum_exp(terms, {axis + 1}), {axis + 1}), call[0].type());
 }
 
@@ -45,8 +47,9 @@ Value first_by_rank(Value keys, const Expr& count, bool largest) {
   const Value index = positions(builder, keys.size(-1));
   const Value ahead = precedes(expand_dims(keys, {-2}), index, with_trailing(keys, 1),
                                with_trailing(index, 1), largest);
-  const Value rank = expand_dims(sum(convert(ahead, i64), {-1}, false), {-2});
-  return sum(where(is_equal(rank, positions(builder, count, 1)), index, 0), {-1}, false);
+  const Value rank = sum(convert(ahead, i64), {-1}, false);
+  const Value order = builder.scatter({}, filled(builder, 0, i64, keys.shape()), rank, index, -1);
+  return narrow(order, -1, 0, count);
 }
 
 Value first_in_turn(Value keys, std::int64_t count, bool largest) {

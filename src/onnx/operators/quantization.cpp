@@ -75,8 +75,9 @@ Value centred(const Call& call, std::size_t index, std::size_t zero, int trailin
     return x;
   }
   const Value offset = convert(call[zero], i32);
-  return x -
-         (offset.rank() == 1 ? with_trailing(offset, std::min(trailing, x.rank() - 1)) : offset);
+  return x - (offset.rank() == 1
+                  ? with_trailing(offset, std::min(trailing, std::max(x.rank() - 1, 0)))
+                  : offset);
 }
 
 Value as_f32(Value x) {

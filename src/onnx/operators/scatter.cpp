@@ -1,37 +1,30 @@
-// Operators that write at indices. Each element of the result searches the indices for its own, so
-// they take time in proportion to the indexed size times the number of indices.
+// Operators that write at indices.
 
 #include "onnx/operators/window.h"
 
 namespace braze::onnx {
 namespace {
 
-/// The indices have the data's rank, and broadcast with it off the axis. Negative ones are skipped.
 Value scatter(Value data, Value indices, Value updates, int axis, std::string_view reduction) {
-  graph::Builder& builder = data.builder();
-  if (!builder.conditions().decide(sym::less(0, indices.size(axis)))) {
-    return data;
-  }
-  const int behind = data.rank() - axis;
-  const Value hits =
-      is_equal(positions(builder, data.size(axis), behind), expand_dims(indices, {axis}));
-
-  if (reduction == "none") {
-    const Value order = positions(builder, indices.size(axis), behind - 1);
-    const Value last = reduce(ScalarOp::max, where(hits, order, -1), {axis + 1}, false);
-    return where(is_less(last, 0), data, take_along_axis(updates, maximum(last, 0), axis));
+  if (reduction == "mean") {
+    const Value wide =
+        is_float(data.type()) || data.type() == u64 ? widen(data) : convert(data, i64);
+    const Value total = scatter(wide, indices, convert(updates, wide.type()), axis, "add");
+    const auto ones = [&](Value like) { return filled(data.builder(), 1, i64, like.shape()); };
+    const Value count =
+        convert(scatter(ones(data), indices, ones(updates), axis, "add"), wide.type());
+    return convert(is_float(data.type()) ? total / count : floor_div(total, count), data.type());
   }
 
-  ScalarOp op = parse_scalar_op(reduction).value();
+  std::optional<ScalarOp> op = reduction == "none" ? std::nullopt : parse_scalar_op(reduction);
   if (data.type() == boolean && (op == ScalarOp::add || op == ScalarOp::mul)) {
     op = op == ScalarOp::add ? ScalarOp::max : ScalarOp::min;
   }
-  const Value terms = where(hits, expand_dims(updates, {axis}), identity_of(op, data.type()));
-  return apply(op, {data, reduce(op, terms, {axis + 1}, false)});
+  return data.builder().scatter(op, data, indices, updates, axis);
 }
 
 std::string_view reduction(const Call& call) {
-  return call.choice("reduction", {"none", "add", "mul", "max", "min"});
+  return call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
 }
 
 /// The same indices, by way of a gather, which fails the run if one is out of range.
@@ -42,18 +35,9 @@ Value checked(Value indices, const Expr& size) {
 Value scatter_elements(const Call& call) {
   const Value data = call[0];
   const int axis = call.axis(0, data.rank());
-  const Expr& size = data.size(axis);
-  Value indices = checked(wrapped(call, call.input(1, data.rank()), size), size);
-  Value updates = call.builder().broadcast(call[2], indices.shape());
-
-  for (int other = 0; other < data.rank(); ++other) {
-    if (other != axis && !call.decide(sym::equal(data.size(other), indices.size(other)))) {
-      const Expr missing = data.size(other) - indices.size(other);
-      indices = pad(indices, other, 0, missing, -1);
-      updates = pad(updates, other, 0, missing, 0);
-    }
-  }
-  return scatter(data, indices, updates, axis, reduction(call));
+  const Value indices = wrapped(call, call.input(1, data.rank()), data.size(axis));
+  return scatter(data, indices, call.builder().broadcast(call[2], indices.shape()), axis,
+                 reduction(call));
 }
 
 /// Writes whole slices of the data's first `depth` axes, taken as one.
@@ -62,7 +46,7 @@ Value scatter_slices(Value data, int depth, Value offsets, Value updates,
   graph::Builder& builder = data.builder();
   const Value rows = flatten(flatten(data, 0, depth), 1, data.rank() - depth + 1);
   const Expr count = sym::product(offsets.shape());
-  const Value result = scatter(rows, checked(builder.reshape(offsets, {count, 1}), rows.size(0)),
+  const Value result = scatter(rows, builder.reshape(offsets, {count, 1}),
                                builder.reshape(updates, {count, rows.size(1)}), 0, reduction);
   return builder.reshape(result, data.shape());
 }
@@ -83,7 +67,7 @@ Value max_unpool(const Call& call) {
   return scatter_slices(zeros, zeros.rank(), call[1], x, "none");
 }
 
-/// The places follow from the starts, so this one needs no search.
+/// The places follow from the starts, so this one is a gather, which fuses.
 Value tensor_scatter(const Call& call) {
   const Value cache = call[0];
   const Value update = call.input(1, cache.rank());

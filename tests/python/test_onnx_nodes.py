@@ -1,0 +1,17 @@
+"""A sample of the onnx package's node tests. onnx_nodes.py runs them all."""
+
+from onnx_nodes import cases, outcome
+
+
+def test_one_case_of_each_operator_passes_or_is_refused_by_name():
+    sample = {}
+    for name, case in cases().items():
+        if len(case.model.graph.node) == 1:
+            sample.setdefault(case.model.graph.node[0].op_type, name)
+
+    results = {op: outcome(name) for op, name in sample.items()}
+    others = {op: result for op, result in results.items() if result[0] != "passed"}
+    assert {
+        op: why for op, (kind, why) in others.items() if kind != "refused" or op not in why
+    } == {}
+    assert len(others) <= len(results) / 10, others

@@ -1,0 +1,158 @@
+"""What the onnx package's node tests leave out: long axes, bad indices and com.microsoft."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import braze
+from onnx_support import assert_agrees, run
+from support import assert_same, fails, port, sample
+
+
+def save_node(folder, op, inputs, output_count=1, **attributes):
+    """An input is None, an array for a constant, or a name and an array for one of the call."""
+    ports, weights, names = [], [], []
+    for index, each in enumerate(inputs):
+        if isinstance(each, tuple):
+            name, array = each[0], np.asarray(each[1])
+            ports.append(port(name, [None] * array.ndim, array.dtype))
+        elif name := "" if each is None else f"constant{index}":
+            weights.append(onnx.numpy_helper.from_array(np.asarray(each), name))
+        names.append(name)
+
+    domain, _, op = op.rpartition(".")
+    node = helper.make_node(op, names, [f"y{i}" for i in range(output_count)], **attributes)
+    node.domain = domain
+    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    graph = helper.make_graph([node], "test", ports, outputs, weights)
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), folder / "node.onnx")
+    return folder / "node.onnx"
+
+
+@pytest.fixture
+def agree(tmp_path, device):
+    def check(op, inputs, output_count=1, error=1e-4, **attributes):
+        path = save_node(tmp_path, op, inputs, output_count, **attributes)
+        call = dict(each for each in inputs if isinstance(each, tuple))
+        return assert_agrees(path, device, call, error=error)
+
+    return check
+
+
+@pytest.mark.parametrize(("exclusive", "reverse"), [(0, 0), (1, 0), (1, 1)])
+def test_cum_sum_of_a_long_axis(agree, exclusive, reverse):
+    x = sample(2, 1_000_003, dtype=np.int64)
+    program = agree("CumSum", [("x", x), -1], exclusive=exclusive, reverse=reverse)
+    assert run(program, x=x[:, :0])[0].shape == (2, 0)
+
+
+def test_cum_sum_of_f16_accumulates_in_f32(tmp_path, device):
+    x = np.ones(4096, np.float16)
+    program = braze.load(save_node(tmp_path, "CumSum", [("x", x), 0]), device)
+    assert_same(run(program, x=x)[0], np.arange(1, 4097).astype(np.float16))
+
+
+@pytest.mark.parametrize("reduction", ["add", "mul", "max"])
+def test_scatter_elements_of_many_indices(agree, reduction):
+    generator = np.random.default_rng(0)
+    at = generator.integers(-200_000, 200_000, (300_000, 2))
+    inputs = [("x", sample(200_000, 3)), ("at", at), ("updates", sample(300_000, 2))]
+    agree("ScatterElements", inputs, reduction=reduction)
+
+
+def test_scatter_nd_fails_on_an_index_out_of_range(agree):
+    x, updates = sample(4, 5, 6), sample(2, 6)
+    program = agree("ScatterND", [("x", x), ("at", [[3, -1], [0, 2]]), ("updates", updates)])
+    with fails("out of range"):
+        run(program, x=x, at=[[0, 5], [0, 2]], updates=updates)
+
+
+@pytest.mark.parametrize("k", [3, 40])
+def test_top_k_takes_the_first_of_equal_values(agree, k):
+    agree("TopK", [("x", sample(3, 200).round()), [k]], 2)
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge"])
+def test_pad_crops_one_end_and_pads_the_other(agree, mode):
+    agree("Pad", [("x", sample(4, 5)), [-1, 2, 3, -2]], mode=mode)
+
+
+def test_average_pool_never_counts_taps_beyond_the_padding(agree):
+    window = {"kernel_shape": [5, 5], "dilations": [2, 2], "strides": [3, 3]}
+    agree("AveragePool", [("x", sample(1, 1, 32, 32))], ceil_mode=1, count_include_pad=1, **window)
+
+
+def test_log_softmax_of_ties_infinities_and_a_near_certainty(tmp_path, device):
+    x = np.float32([[1, 1, -np.inf], [0, -30, -30], [-np.inf] * 3, [0, np.nan, 1]])
+    expected = [
+        [-np.log(2), -np.log(2), -np.inf],
+        [-2 * np.exp(-30), -30, -30],
+        *[[np.nan] * 3] * 2,
+    ]
+    program = braze.load(save_node(tmp_path, "LogSoftmax", [("x", x)]), device)
+    np.testing.assert_allclose(run(program, x=x)[0], expected, 1e-6)
+
+
+def test_determinants_need_pivots_and_may_be_zero(agree):
+    singular = np.ones((1, 5, 5), np.float32)
+    agree(
+        "Det", [("x", np.concatenate([sample(20, 5, 5), singular, 1 - np.eye(5)[None]], dtype="f"))]
+    )
+
+
+X, SKIP, GAIN, BIAS = sample(2, 5, 32), sample(2, 5, 32, seed=1), sample(32), sample(32, seed=1)
+MASK = np.int32([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]])
+ANGLES = np.arange(20, dtype=np.float32)[:, None] * np.geomspace(1, 0.01, 8, dtype=np.float32)
+
+
+@pytest.mark.parametrize("op", ["BiasGelu", "FastGelu", "Gelu", "QuickGelu"])
+def test_fused_activations(agree, op):
+    agree(f"com.microsoft.{op}", [("x", X), *([BIAS] if op in ("BiasGelu", "FastGelu") else [])])
+
+
+def test_fused_normalisations(agree):
+    given = [("x", X), ("skip", SKIP), GAIN]
+    agree("com.microsoft.SkipLayerNormalization", [*given, BIAS, BIAS], epsilon=1e-5)
+    agree("com.microsoft.SkipSimplifiedLayerNormalization", given, epsilon=1e-5)
+    ids = np.int32([[1, 5, 2, 8, 3], [4, 4, 0, 0, 0]])
+    tables = [sample(9, 32), sample(7, 32), sample(2, 32), GAIN, BIAS]
+    inputs = [("ids", ids), ("types", ids % 2), *tables, ("mask", MASK)]
+    agree("com.microsoft.EmbedLayerNormalization", inputs, 2, epsilon=1e-5)
+
+
+@pytest.mark.parametrize("mask", [MASK, np.int32([5, 3])], ids=["flags", "lengths"])
+def test_fused_attention(agree, mask):
+    inputs = [("x", X), sample(32, 96) / 6, sample(96), ("mask", mask)]
+    agree("com.microsoft.Attention", inputs, num_heads=2)
+    inputs = [("q", X), ("k", SKIP), ("v", -X), sample(96), ("mask", mask)]
+    agree("com.microsoft.MultiHeadAttention", inputs, num_heads=2)
+
+
+@pytest.mark.parametrize(("length", "past"), [(5, 0), (1, 6)])
+def test_group_query_attention(agree, length, past):
+    inputs = [("q", sample(2, length, 32))]
+    inputs += [(name, sample(2, length, 16, seed=seed)) for seed, name in enumerate("kv")]
+    inputs += [(name, sample(2, 1, past, 16, seed=seed)) for seed, name in enumerate("KV")]
+    inputs += [("last", np.int32([past + length - 1] * 2)), ("total", np.int32(past + length))]
+    inputs += [np.cos(ANGLES), np.sin(ANGLES)]
+    agree("com.microsoft.GroupQueryAttention", inputs, 3, num_heads=2, kv_num_heads=1, do_rotary=1)
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_rotary_embedding(agree, interleaved):
+    inputs = [("x", X), ("at", np.arange(10).reshape(2, 5)), np.cos(ANGLES), np.sin(ANGLES)]
+    agree("com.microsoft.RotaryEmbedding", inputs, interleaved=interleaved)
+
+
+def test_fused_and_quantised_products(agree):
+    agree("com.microsoft.FusedMatMul", [("a", X), ("b", SKIP)], alpha=0.5, transB=1)
+    codes = np.random.default_rng(0).integers(256, size=(6, 2, 8), dtype=np.uint8)
+    sizes = {"K": 32, "N": 6, "bits": 4, "block_size": 16}
+    agree("com.microsoft.MatMulNBits", [("x", X), codes, sample(12)], **sizes)
+
+    weights, scale = sample(32, 6, dtype=np.int8) // 2, np.float32(0.01)
+    agree("com.microsoft.DynamicQuantizeMatMul", [("x", X), weights, scale])
+    inputs = [("x", sample(5, 32, dtype=np.uint8)), weights, scale, scale, np.uint8(9)]
+    agree("com.microsoft.MatMulIntegerToFloat", inputs)

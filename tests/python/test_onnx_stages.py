@@ -1,0 +1,257 @@
+"""Models with loops, or with sizes and branches that depend on data."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import braze
+from onnx_support import assert_agrees, run, save_text
+from support import assert_same, fails, sample
+
+POSITIVE = """
+g (float[n, 3] x) => (float[?] y, int64[2, ?] at) {
+  zero = Constant<value_float = 0.0>()
+  mask = Greater(x, zero)
+  at = NonZero(mask)
+  rows = Transpose(at)
+  kept = GatherND(x, rows)
+  y = Sqrt(kept)
+}
+"""
+
+HALVING = """
+g (float[n] x, int64 most) => (float[n] y, float[?] peaks) {
+  one = Constant<value_float = 1.0>()
+  half = Constant<value_float = 0.5>()
+  first = ReduceMax<keepdims = 0>(x)
+  start = Greater(first, one)
+  y, peaks = Loop(most, start, x) <body = b (int64 i, bool c, float[n] v)
+      => (bool again, float[n] next, float peak) {
+    next = Mul(v, half)
+    peak = ReduceMax<keepdims = 0>(next)
+    again = Greater(peak, one)
+  }>
+}
+"""
+
+
+@pytest.fixture
+def settled():
+    """So that no compile of one call is counted in a later one."""
+    options = braze.options()
+    before, options.variants = options.variants, braze.Variants.wait
+    braze.set_options(options)
+    yield
+    options.variants = before
+    braze.set_options(options)
+
+
+def test_non_zero_decides_the_sizes_that_follow(tmp_path, device):
+    calls = [sample(5, 3), sample(700, 3), -np.ones((2, 3), np.float32), sample(0, 3)]
+    assert_agrees(save_text(tmp_path, POSITIVE), device, *({"x": x} for x in calls))
+
+
+def test_new_counts_need_no_new_kernels(tmp_path, device, settled):
+    program = braze.load(save_text(tmp_path, POSITIVE), device)
+    for count in (40, 41):
+        run(program, x=np.where(np.arange(120).reshape(40, 3) < count, 1, 0).astype(np.float32))
+
+    before = braze.stats().compiles
+    for count in range(42, 100):
+        x = np.where(np.arange(120).reshape(40, 3) < count, 4, 0).astype(np.float32)
+        assert_same(run(program, x=x)[0], np.full(count, 2, np.float32))
+    assert braze.stats().compiles == before
+
+
+def test_a_range_may_end_at_a_computed_maximum(tmp_path, device):
+    text = """
+    g (int64[n] lengths) => (bool[n, ?] mask) {
+      most = ReduceMax<keepdims = 0>(lengths)
+      steps = Range(zero, most, one)
+      column = Unsqueeze(lengths, axes)
+      mask = Less(steps, column)
+    }"""
+    path = save_text(tmp_path, text, zero=0, one=1, axes=[1])
+    assert_agrees(path, device, {"lengths": [2, 5, 3]}, {"lengths": [9]}, {"lengths": [0, 0]})
+
+
+def test_a_loop_stops_on_its_data_or_its_count(tmp_path, device):
+    x = np.float32([3, 100, -7])
+    calls = [{"x": x, "most": most} for most in (1000, 3, 1, 0)] + [{"x": x / 200, "most": 5}]
+    assert_agrees(save_text(tmp_path, HALVING), device, *calls)
+
+
+def test_a_loop_of_no_steps_gives_a_copy_of_its_input(tmp_path):
+    x = np.float32([3, 100])
+    y = braze.load(save_text(tmp_path, HALVING), "cpu").run({"x": x, "most": np.array(0)})["y"]
+    x[:] = 0
+    assert_same(y.numpy(), np.float32([3, 100]))
+
+
+def test_a_carried_value_may_grow_and_the_counter_be_a_size(tmp_path, device):
+    text = """
+    g (float[n] x, int64 count) => (float[?] y) {
+      y = Loop(count, yes, nothing) <body = b (int64 i, bool c, float[?] v)
+          => (bool again, float[?] next) {
+        again = Identity(c)
+        end = Unsqueeze(i, zero)
+        front = Slice(x, zero, end)
+        next = Concat<axis = 0>(v, front)
+      }>
+    }"""
+    path = save_text(tmp_path, text, yes=True, nothing=np.float32([]), zero=[0])
+    before = braze.stats().compiles
+    assert_agrees(path, device, {"x": sample(200), "count": 150})
+    assert braze.stats().compiles - before < 30
+
+
+def test_only_the_branch_that_data_chooses_is_run(tmp_path, device):
+    text = """
+    g (float[n] x, int64[k] at) => (float[?] y) {
+      total = ReduceSum<keepdims = 0>(x)
+      positive = Greater(total, zero)
+      y = If(positive) <
+        then_branch = t () => (float[?] picked) { picked = Gather(x, at) },
+        else_branch = e () => (float[?] twice) { twice = Concat<axis = 0>(x, x) }>
+    }"""
+    path, x = save_text(tmp_path, text, zero=np.float32(0)), np.float32([1, 2, 3])
+    program = assert_agrees(path, device, {"x": x, "at": [2]}, {"x": -x, "at": [70]})
+    with fails("(If)", "70", "out of range"):
+        run(program, x=x, at=[70])
+
+
+def test_loops_and_branches_nest_and_see_the_names_around_them(tmp_path, device):
+    text = """
+    g (float[n, 2] x) => (float[2] y, float[n, 2] all) {
+      y, all = Scan(start, x) <num_scan_inputs = 1, body = s (float[2] state, float[2] row)
+          => (float[2] next, float[2] copy) {
+        next = Loop(three, yes, state) <body = b (int64 i, bool c, float[2] v)
+            => (bool again, float[2] w) {
+          again = Identity(c)
+          total = ReduceSum<keepdims = 0>(v)
+          positive = Greater(total, zero)
+          w = If(positive) <
+            then_branch = t () => (float[2] less) { less = Sub(v, row) },
+            else_branch = e () => (float[2] more) { more = Add(v, start) }>
+        }>
+        copy = Identity(next)
+      }>
+    }"""
+    weights = {"start": np.float32([1, 2]), "three": 3, "yes": True, "zero": np.float32(0)}
+    calls = {"x": sample(7, 2) + 2}, {"x": sample(2, 9).T + 2}
+    assert_agrees(save_text(tmp_path, text, **weights), device, *calls)
+
+
+@pytest.mark.parametrize(
+    ("op", "gates", "options"),
+    [
+        ("RNN", 1, 'activations = ["LeakyRelu", "Tanh"], activation_alpha = [0.3]'),
+        ("GRU", 3, "linear_before_reset = 0"),
+        ("GRU", 3, "linear_before_reset = 1"),
+        ("LSTM", 4, "clip = 2.0"),
+    ],
+)
+def test_recurrent_layers_take_any_length(tmp_path, device, op, gates, options):
+    text = f"""
+    g (float[t, n, 3] x, int32[n] lengths) => (float[t, 2, n, 5] y, float[2, n, 5] last) {{
+      y, last = {op}<hidden_size = 5, direction = "bidirectional", {options}>(x, w, r, b, lengths)
+    }}"""
+    shapes = {"w": (2, gates * 5, 3), "r": (2, gates * 5, 5), "b": (2, gates * 10)}
+    path = save_text(tmp_path, text, **{name: sample(*each) / 4 for name, each in shapes.items()})
+    calls = [{"x": sample(t, 2, 3), "lengths": np.int32([t, (t + 1) // 2])} for t in (1, 6, 5000)]
+    program = assert_agrees(path, device, *calls, error=1e-4)
+    assert run(program, x=sample(0, 2, 3), lengths=np.int32([0, 0]))[0].shape == (0, 2, 2, 5)
+
+
+def test_non_max_suppression(tmp_path, device):
+    text = """
+    g (float[b, n, 4] boxes, float[b, c, n] scores) => (int64[?, 3] kept) {
+      kept = NonMaxSuppression(boxes, scores, most, overlap, least)
+    }"""
+    limits = {"most": [2**63 - 1], "overlap": np.float32([0.1]), "least": np.float32([0.2])}
+    calls = [{"boxes": sample(2, n, 4), "scores": sample(2, 3, n)} for n in (90, 1, 0)]
+    assert_agrees(save_text(tmp_path, text, **limits), device, *calls)
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["sampling_ratio = 0", "sampling_ratio = 2", 'mode = "max", sampling_ratio = 1'],
+)
+def test_roi_align(tmp_path, device, options):
+    text = f"""
+    g (float[2, 3, h, w] x, float[n, 4] regions, int64[n] images) => (float[n, 3, 2, 3] y) {{
+      y = RoiAlign<output_height = 2, output_width = 3, spatial_scale = 0.5, {options}>
+          (x, regions, images)
+    }}"""
+    regions = np.float32([[0, 0, 17, 13], [3, 2, 4, 3], [-6, 5, 30, 21], [5, 5, 5, 5]])
+    call = {"x": sample(2, 3, 7, 9), "regions": regions, "images": [1, 0, 1, 0]}
+    none = {**call, "regions": regions[:0], "images": np.int64([])}
+    assert_agrees(save_text(tmp_path, text), device, call, none)
+
+
+def test_unique_takes_nans_for_equal_and_sorts_them_last(tmp_path, device):
+    text = """
+    g (float[n] x) => (float[?] y, int64[?] first, int64[n] inverse, int64[?] counts) {
+      y, first, inverse, counts = Unique(x)
+    }"""
+    program = braze.load(save_text(tmp_path, text), device)
+    for x in np.float32([2, np.nan, -1, 2, np.nan, np.inf]), sample(300).round(1), sample(0):
+        for actual, expected in zip(run(program, x=x), np.unique(x, True, True, True), strict=True):
+            assert_same(actual, expected)
+
+
+def test_a_bundle_carries_the_model(tmp_path, device):
+    braze.load(save_text(tmp_path, HALVING), device).save(tmp_path / "model.brz")
+    (tmp_path / "model.onnx").unlink()
+    y, peaks = run(braze.load(tmp_path / "model.brz", device), x=np.float32([4, 2]), most=9)
+    assert (y.tolist(), peaks.tolist()) == ([1, 0.5], [2, 1])
+
+
+def test_inputs_are_checked_against_the_model_before_any_stage(tmp_path):
+    program = braze.load(save_text(tmp_path, POSITIVE), "cpu")
+    with fails("'x'", "f64", "f32"):
+        run(program, x=np.zeros((2, 3)))
+    with fails("'x'", "[2, 4]", "[n, 3]"):
+        run(program, x=sample(2, 4))
+    with fails("'x'", "missing"):
+        run(program)
+
+
+def test_the_caller_may_supply_outputs(tmp_path):
+    program = braze.load(save_text(tmp_path, HALVING), "cpu")
+    x = np.float32([8, 2])
+    program.run({"x": x, "most": np.array(2)}, {"y": x})
+    assert_same(x, np.float32([2, 0.5]))
+    with fails("output 'peaks'", "[5]", "[1]"):
+        program.run({"x": x, "most": np.array(2)}, {"peaks": sample(5)})
+
+
+def test_threads_share_a_program(tmp_path, device):
+    program = braze.load(save_text(tmp_path, POSITIVE), device)
+    arrays = [sample(rows, 3) for rows in range(2, 40)]
+    with ThreadPoolExecutor(4) as pool:
+        for x, (y, _) in zip(arrays, pool.map(lambda x: run(program, x=x), arrays), strict=True):
+            np.testing.assert_allclose(y, np.sqrt(x[x > 0]), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("node", "cause"),
+    [
+        ('y = Loop("", "", x) <body = BODY>', "would never end"),
+        ("y = Loop(x, yes, x) <body = BODY>", "trip count is f32 [3]"),
+        ("y = Loop(three, yes) <body = BODY>", "3 inputs"),
+        ("y = Loop(three, yes, x)", "'body'"),
+        ("y = Loop(three, yes, later) <body = BODY>", "'later' is used before"),
+        ("y = Scan(x) <num_scan_inputs = 2, body = BODY>", "scans [2] inputs of 1"),
+        ("y = Scan(x, x, two) <num_scan_inputs = 2, body = BODY>", "differ in length"),
+        ("y = If(x) <then_branch = SIDE, else_branch = SIDE>", "condition is f32 [3]"),
+    ],
+)
+def test_a_malformed_node_is_an_error_that_names_it(tmp_path, node, cause):
+    body = "b (int64 i, bool c, float[n] v) => (bool d, float[n] w) { d = Not(c) w = Neg(v) }"
+    node = node.replace("BODY", body).replace("SIDE", "s () => (float[n] w) { w = Neg(x) }")
+    text = f"g (float[n] x) => (float[n] y) {{ {node} }}"
+    with fails("node 'y'", cause):
+        path = save_text(tmp_path, text, yes=True, three=3, two=sample(2))
+        run(braze.load(path, "cpu"), x=sample(3))

@@ -22,11 +22,15 @@ def run(program, **inputs):
     return [tensor.numpy() for tensor in results.values()]
 
 
-def assert_agrees(path, device, *calls, error=1e-5):
-    """Each call is a dict of arrays. Returns the program."""
+def open_session(path):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
-    program, session = braze.load(path, device), onnxruntime.InferenceSession(path, options)
+    return onnxruntime.InferenceSession(path, options)
+
+
+def assert_agrees(path, device, *calls, error=1e-5):
+    """Each call is a dict of arrays. Returns the program."""
+    program, session = braze.load(path, device), open_session(path)
     for call in calls:
         inputs = {name: np.asarray(value) for name, value in call.items()}
         for actual, expected in zip(run(program, **inputs), session.run(None, inputs), strict=True):

@@ -67,8 +67,9 @@ braze_test(api/bundles LINKS braze_api_graph stand_in_cuda)
 # Oclgrind reports races and stray accesses, but exits with 0 all the same.
 find_program(BRAZE_OCLGRIND oclgrind)
 if(BRAZE_OCLGRIND)
-  add_test(NAME oclgrind COMMAND ${BRAZE_OCLGRIND} --data-races $<TARGET_FILE:test_api_graph>
-    --gtest_filter=*Workloads*/opencl:*Squares*/opencl)
+  add_test(NAME oclgrind COMMAND ${BRAZE_OCLGRIND} --data-races --local-mem-size 49152
+    $<TARGET_FILE:test_api_graph>
+    --gtest_filter=*Workloads*/opencl:*Squares*/opencl:*EveryFamily*/opencl:*CustomKernels*/opencl)
   set_tests_properties(oclgrind PROPERTIES
     ENVIRONMENT "BRAZE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache;BRAZE_TEST_STRICT=1"
     FAIL_REGULAR_EXPRESSION "data race;Invalid (read|write|memory);divergence;Unaligned"

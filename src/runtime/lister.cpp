@@ -104,7 +104,7 @@ void Executable::Lister::choose_variants(Variants policy) {
   // A call that waits at all gets the best there is.
   std::vector<Variant*> wanted = try_to_choose(policy == Variants::background && missing.empty());
   missing.insert(missing.begin(), wanted.begin(), wanted.end());
-  if (!missing.empty()) {
+  if (!missing.empty() && !plan_.is_built) {
     jit::counters().compile_waits.add();
   }
   for (; !missing.empty(); missing = try_to_choose(false)) {

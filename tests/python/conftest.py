@@ -3,8 +3,7 @@ import os
 import pytest
 
 import braze
-
-NO_GPU = "needs an NVIDIA GPU"
+from support import NO_GPU, open_or_skip
 
 
 @pytest.hookimpl(wrapper=True)
@@ -31,14 +30,6 @@ def private_cache(tmp_path_factory):
     options = braze.options()
     options.cache_dir = os.environ["BRAZE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     braze.set_options(options)
-
-
-def open_or_skip(name):
-    backend = next(each for each in braze.backends() if each.name == name)
-    if not backend.devices and name != "cpu":
-        lack = NO_GPU if name == "cuda" else "needs an OpenCL platform"
-        pytest.skip(f"{lack}: {backend.problem}")
-    return braze.Device(name)
 
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])

@@ -33,7 +33,7 @@ results = [program.run({k: numpy.ones(s, "f") for k, s in call.items()}) for cal
 maps = open("/proc/self/maps").read()
 print(json.dumps({
     "sums": [float(next(iter(result.values())).numpy().sum()) for result in results],
-    "compiles": braze.stats().compiles,
+    "compiles": braze.stats().compiles + braze.stats().compile_waits,
     "compilers": [name for name in ("libLLVM", "libnvrtc") if name in maps],
 }))
 """

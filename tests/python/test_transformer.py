@@ -2,10 +2,11 @@ import json
 
 import numpy as np
 import onnxruntime
+import pytest
 
 import braze
 from bert import INPUTS, VOCABULARY, save_bert
-from support import ROOT, run_python
+from support import ROOT, open_or_skip, run_python
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 SENTENCES = [
@@ -25,7 +26,8 @@ def assert_agrees_with_onnxruntime(path, device, batches):
         np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4, strict=True)
 
 
-def test_minilm_embeds_sentences_as_onnxruntime_does():
+@pytest.mark.parametrize("backend", ["cpu", "opencl"])
+def test_minilm_embeds_sentences_as_onnxruntime_does(backend):
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
@@ -41,7 +43,8 @@ def test_minilm_embeds_sentences_as_onnxruntime_does():
 
     batches = [encode(SENTENCES), encode(SENTENCES[:1]), encode(SENTENCES[:3])]
     assert batches[0][1].min() == 0, "the short sentences are padded"
-    assert_agrees_with_onnxruntime(hf_hub_download(MINILM, "onnx/model.onnx"), "cpu", batches)
+    path = hf_hub_download(MINILM, "onnx/model.onnx")
+    assert_agrees_with_onnxruntime(path, open_or_skip(backend), batches)
 
 
 def test_the_minilm_example_ranks_a_paraphrase_first():

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Cross-builds Braze for AArch64 on Debian, and runs its tests of programs on the CPU under
-# qemu-user. Arguments go to the test program. Needs g++-aarch64-linux-gnu and qemu-user.
+# qemu-user, with bundles that were compiled on this machine. Run it after `make test`. Arguments go
+# to the test program. Needs g++-aarch64-linux-gnu and qemu-user.
 set -eu
 cd "$(dirname "$0")/.."
 folder=$PWD/build/aarch64
@@ -28,6 +29,11 @@ cmake --preset dev -B "$folder" -DCMAKE_TOOLCHAIN_FILE="$PWD/cmake/aarch64.cmake
   -DGTest_DIR="$root/usr/lib/aarch64-linux-gnu/cmake/GTest"
 cmake --build "$folder" -j "${JOBS:-$(nproc)}" --target test_api_graph
 
+export BRAZE_TEST_AARCH64_BUNDLES="$folder/bundles"
+rm -rf "$BRAZE_TEST_AARCH64_BUNDLES"
+mkdir "$BRAZE_TEST_AARCH64_BUNDLES"
+build/release/bin/test_api_graph --gtest_filter='Bundles.*'
+
 BRAZE_CACHE_DIR=$folder/cache qemu-aarch64 -cpu cortex-a72 -L "$root" \
   -E LD_LIBRARY_PATH="$root/lib/aarch64-linux-gnu:$root/usr/lib/aarch64-linux-gnu" \
-  "$folder/bin/test_api_graph" --gtest_filter='*Workloads*/cpu' "$@"
+  "$folder/bin/test_api_graph" --gtest_filter='*Workloads*/cpu:Bundles.*' "$@"

@@ -3,7 +3,8 @@ import os
 import pytest
 
 import braze
-from support import NO_GPU, open_or_skip
+
+NO_GPU = "needs an NVIDIA GPU"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -32,6 +33,14 @@ def private_cache(tmp_path_factory):
     braze.set_options(options)
 
 
+def open_or_skip(name):
+    backend = next(each for each in braze.backends() if each.name == name)
+    if not backend.devices and name != "cpu":
+        lack = NO_GPU if name == "cuda" else "needs an OpenCL platform"
+        pytest.skip(f"{lack}: {backend.problem}")
+    return braze.Device(name)
+
+
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
 def device(request):
     return open_or_skip(request.param)
@@ -45,3 +54,13 @@ def cuda():
 @pytest.fixture(scope="session")
 def opencl():
     return open_or_skip("opencl")
+
+
+@pytest.fixture
+def no_spare_variants():
+    """For a device that compiles slowly: programs get only the variants that their calls need."""
+    before, options = braze.options(), braze.options()
+    options.variants = braze.Variants.wait
+    braze.set_options(options)
+    yield
+    braze.set_options(before)

@@ -13,17 +13,8 @@ from onnx import helper
 import braze
 
 ROOT = Path(__file__).parents[2]
-NO_GPU = "needs an NVIDIA GPU"
 NUMPY_TYPES = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 NUMPY_TYPES += ["float16", "float32", "float64"]
-
-
-def open_or_skip(name):
-    backend = next(each for each in braze.backends() if each.name == name)
-    if not backend.devices and name != "cpu":
-        lack = NO_GPU if name == "cuda" else "needs an OpenCL platform"
-        pytest.skip(f"{lack}: {backend.problem}")
-    return braze.Device(name)
 
 
 def port(name, shape, dtype=np.float32):

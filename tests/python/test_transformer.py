@@ -6,7 +6,7 @@ import pytest
 
 import braze
 from bert import INPUTS, VOCABULARY, save_bert
-from support import ROOT, open_or_skip, run_python
+from support import ROOT, run_python
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 SENTENCES = [
@@ -26,8 +26,8 @@ def assert_agrees_with_onnxruntime(path, device, batches):
         np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4, strict=True)
 
 
-@pytest.mark.parametrize("backend", ["cpu", "opencl"])
-def test_minilm_embeds_sentences_as_onnxruntime_does(backend):
+def minilm(*batches):
+    """The model's path, and its inputs for each batch of sentences."""
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
@@ -41,10 +41,19 @@ def test_minilm_embeds_sentences_as_onnxruntime_does(backend):
         ]
         return np.array(rows).transpose(1, 0, 2)
 
-    batches = [encode(SENTENCES), encode(SENTENCES[:1]), encode(SENTENCES[:3])]
+    return hf_hub_download(MINILM, "onnx/model.onnx"), list(map(encode, batches))
+
+
+def test_minilm_embeds_sentences_as_onnxruntime_does():
+    path, batches = minilm(SENTENCES, SENTENCES[:1], SENTENCES[:3])
     assert batches[0][1].min() == 0, "the short sentences are padded"
-    path = hf_hub_download(MINILM, "onnx/model.onnx")
-    assert_agrees_with_onnxruntime(path, open_or_skip(backend), batches)
+    assert_agrees_with_onnxruntime(path, "cpu", batches)
+
+
+@pytest.mark.usefixtures("no_spare_variants")
+def test_minilm_runs_on_opencl(opencl):
+    path, batches = minilm(SENTENCES[:2])
+    assert_agrees_with_onnxruntime(path, opencl, batches)
 
 
 def test_the_minilm_example_ranks_a_paraphrase_first():

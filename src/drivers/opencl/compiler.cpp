@@ -176,7 +176,15 @@ Compiler::Compiler(SharedContext& context) : context_(context) {
 }
 
 device::Binary Compiler::compile(const device::Source& source) {
-  return Build(*context_.get(), source).run();
+  const auto context = context_.get();
+  const auto turn = turn_to_build(*context);
+  return Build(*context, source).run();
+}
+
+std::unique_lock<std::mutex> turn_to_build(const Context& context) {
+  static std::mutex& mutex = *new std::mutex;
+  return context.hardware().facts.platform.starts_with("Oclgrind") ? std::unique_lock(mutex)
+                                                                   : std::unique_lock<std::mutex>();
 }
 
 bool is_spirv(std::string_view bytes) {
@@ -192,6 +200,7 @@ std::string binary_of(cl_program program) {
 }
 
 Owned<cl_program> load_program(const Context& context, std::string_view bytes) {
+  const auto turn = turn_to_build(context);
   cl_device_id device = context.hardware().id;
   const std::size_t size = bytes.size();
   const auto* start = reinterpret_cast<const unsigned char*>(bytes.data());

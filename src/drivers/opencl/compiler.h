@@ -1,6 +1,7 @@
 // From OpenCL C or SPIR-V to the device's own binary, and from that to a program.
 #pragma once
 
+#include <mutex>
 #include <string>
 
 #include "device/compiler.h"
@@ -28,5 +29,9 @@ std::string binary_of(cl_program program);
 
 /// Throws `compile` if the driver rejects the bytes.
 Owned<cl_program> load_program(const Context& context, std::string_view bytes);
+
+/// To hold while building a program or making a kernel. Oclgrind corrupts its memory if two threads
+/// do so at once; for other drivers nothing is locked.
+std::unique_lock<std::mutex> turn_to_build(const Context& context);
 
 }  // namespace braze::opencl

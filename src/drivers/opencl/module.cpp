@@ -21,6 +21,7 @@ class Module final : public device::Module {
         program_(load_program(*context_, bytes)) {}
 
   std::shared_ptr<device::Function> function(const std::string& name) override {
+    const auto turn = turn_to_build(*context_);
     cl_int status = CL_SUCCESS;
     Owned<cl_kernel> kernel(api().clCreateKernel(program_.get(), name.c_str(), &status));
     if (status == CL_INVALID_KERNEL_NAME) {
@@ -180,8 +181,8 @@ void Function::check_arguments(const device::LaunchShape& shape,
 void Function::set_argument(std::size_t position, std::size_t size, const void* value) const {
   if (const cl_int status = api().clSetKernelArg(kernel_.get(), position, size, value);
       status != CL_SUCCESS) {
-    check(status,
-          braze::format("argument {} of {} has {} bytes: clSetKernelArg", position + 1, name_, size));
+    check(status, braze::format("argument {} of {} has {} bytes: clSetKernelArg", position + 1,
+                                name_, size));
   }
 }
 

@@ -80,8 +80,12 @@ void Programs::set_variants(Variants variants) {
 
 void Programs::check(const Graph& graph, const std::vector<std::vector<reference::Sizes>>& calls,
                      Lay lay) const {
+  expect_reference_results(compile(graph, device()), graph, calls, lay);
+}
+
+void expect_reference_results(const Program& program, const Graph& graph,
+                              const std::vector<std::vector<reference::Sizes>>& calls, Lay lay) {
   const graph::Graph exact = GraphAccess::finish(graph);
-  const Program program = compile(graph, device());
   for (const auto& shapes : calls) {
     reference::Arrays inputs;
     for (const Port& port : program.inputs()) {

@@ -27,6 +27,11 @@ reference::Arrays run(const Program& program, const reference::Arrays& inputs,
 /// Floats in [-2, 2], or small integers that are not negative.
 reference::Array noise(DType type, const reference::Sizes& shape);
 
+/// For each call, which is a shape for each input.
+void expect_reference_results(const Program& program, const Graph& graph,
+                              const std::vector<std::vector<reference::Sizes>>& calls,
+                              Lay lay = Lay::dense);
+
 /// Each test gets the best variant for each call, unless it sets other options.
 class Programs : public OnDevice {
  protected:

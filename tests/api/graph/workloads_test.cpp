@@ -5,8 +5,10 @@
 
 #include "api/graph/graph_access.h"
 #include "api/graph/program_fixture.h"
+#include "braze/stats.h"
 #include "compiler/compile.h"
 #include "drivers/hip/hiprtc_compiler.h"
+#include "support/temporary_cache.h"
 
 namespace braze::testing {
 namespace {
@@ -15,6 +17,28 @@ TEST_P(Programs, TheWorkloadsMatchTheReference) {
   for (const auto& [name, graph, calls] : workloads()) {
     SCOPED_TRACE(name);
     check(graph, calls);
+  }
+}
+
+/// scripts/test_aarch64.sh names a folder, which a run on x86 fills and a run on AArch64 reads.
+TEST(Bundles, HoldEveryVariantOfEachWorkload) {
+  const TemporaryCache scratch;
+  const Device cpu = Device::open("cpu");
+  const char* const shared = std::getenv("BRAZE_TEST_AARCH64_BUNDLES");
+  const std::string target = shared != nullptr ? "aarch64" : cpu.architecture();
+
+  for (const auto& [name, graph, calls] : workloads()) {
+    const std::string bundle =
+        (shared != nullptr ? shared : scratch.path(".")) + ("/" + name + ".brz");
+    if (!std::filesystem::exists(bundle)) {
+      EXPECT_GT(compile_bundle(scratch.write("a.braze", graph.to_text()), target, bundle).binaries,
+                0);
+    }
+    if (target == cpu.architecture()) {
+      const Stats before = stats();
+      expect_reference_results(load(bundle, cpu), graph, calls);
+      EXPECT_EQ(stats().compiles + stats().cache_hits, before.compiles + before.cache_hits) << name;
+    }
   }
 }
 

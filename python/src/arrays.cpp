@@ -4,6 +4,8 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "cupy.h"
+
 namespace braze::python {
 namespace {
 
@@ -63,10 +65,24 @@ std::optional<Borrowed> borrow_buffer(nb::handle array) {
                   view->readonly != 0};
 }
 
+/// It may be dropped without the GIL.
+std::shared_ptr<const void> keep_alive(nb::handle object) {
+  const auto release = [](PyObject* kept) {
+    if (nb::is_alive()) {
+      const nb::gil_scoped_acquire gil;
+      Py_DECREF(kept);
+    }
+  };
+  return {object.inc_ref().ptr(), release};
+}
+
 Borrowed borrow_foreign(nb::handle array, const Protocols& protocols, bool glances) {
   try {
     if (protocols.exchange != nullptr) {
       return (glances ? glance_exchanged : borrow_exchanged)(*protocols.exchange, array);
+    }
+    if (protocols.cupy) {
+      return {wrap_cupy(array, glances ? nullptr : keep_alive(array))};
     }
     if (auto borrowed = protocols.buffer ? borrow_buffer(array) : std::nullopt) {
       return *std::move(borrowed);
@@ -102,6 +118,7 @@ const Protocols& protocols_of(nb::handle object) {
   const Protocols protocols{.native = nb::isinstance<Tensor>(object),
                             .buffer = PyObject_CheckBuffer(object.ptr()) != 0,
                             .dlpack = nb::hasattr(type, "__dlpack__"),
+                            .cupy = is_cupy_array(object),
                             .exchange = exchange_api_of(type),
                             .differentiable = nb::hasattr(type, "requires_grad")};
   return known.emplace(type.inc_ref().ptr(), protocols).first->second;

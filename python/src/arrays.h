@@ -12,6 +12,7 @@ struct Protocols {
   bool native = false;
   bool buffer = false;
   bool dlpack = false;
+  bool cupy = false;
   const ExchangeApi* exchange = nullptr;
   /// It has `requires_grad`.
   bool differentiable = false;
@@ -31,6 +32,10 @@ enum class Use {
 enum class Held : bool { no, yes };
 
 Tensor borrow(nb::handle array, Use use, Held held = Held::no);
+
+nb::tuple to_tuple(const Extents& extents);
+/// Waits for the tensor, and copies it unless it is on the CPU.
+nb::object to_numpy(const Tensor& tensor);
 
 /// Holds an object's Py_buffer, and may be destroyed without the GIL.
 class BufferView {

@@ -7,6 +7,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "braze/program.h"
+#include "cupy.h"
 
 namespace braze::python {
 namespace {
@@ -97,10 +98,13 @@ class Call {
 nb::object run(const Traced& traced, const Call& call) {
   const auto outputs = without_gil([&] { return traced.program.call(call.tensors()); });
 
-  const ExchangeApi* exchange = protocols_of(call.array(traced.exemplar)).exchange;
+  const Protocols& protocols = protocols_of(call.array(traced.exemplar));
   const auto result = [&](const Tensor& tensor) {
-    if (exchange != nullptr) {
-      return lend_exchanged(*exchange, tensor);
+    if (protocols.exchange != nullptr) {
+      return lend_exchanged(*protocols.exchange, tensor);
+    }
+    if (protocols.cupy) {
+      return lend_to_cupy(tensor);  // A call makes the stream of each input wait for it.
     }
     return traced.convert.is_none() ? nb::cast(tensor) : traced.convert(tensor);
   };

@@ -99,29 +99,6 @@ DLDevice encode_device(const Device& device) {
           index};
 }
 
-Device decode_device(int type, int index) {
-  if (type == kDLCPU || type == kDLCUDAHost) {
-    return host();
-  }
-  if (type != kDLCUDA && type != kDLCUDAManaged) {
-    throw Error(ErrorKind::unsupported, "it is on a device of DLPack type " + std::to_string(type) +
-                                            ", and only CPU and CUDA memory can be shared");
-  }
-
-  static std::map<int, Device> opened;  // Guarded by the GIL.
-  auto found = opened.find(index);
-  if (found == opened.end()) {
-    found = opened.emplace(index, Device::open("cuda:" + std::to_string(index))).first;
-  }
-  return found->second;
-}
-
-Stream decode_stream(const Device& device, std::intptr_t handle) {
-  return handle == 0 || handle == legacy_stream
-             ? device.default_stream()
-             : device.wrap_stream(reinterpret_cast<void*>(handle));
-}
-
 Stream current_stream(const ExchangeApi& api, const Device& device, int index) {
   void* handle = nullptr;
   if (device != host() && api.current_stream(kDLCUDA, index, &handle) != 0) {
@@ -246,6 +223,29 @@ void hand_over(const Tensor& tensor, const Stream& consumer) {
 }
 
 }  // namespace
+
+Device decode_device(int type, int index) {
+  if (type == kDLCPU || type == kDLCUDAHost) {
+    return host();
+  }
+  if (type != kDLCUDA && type != kDLCUDAManaged) {
+    throw Error(ErrorKind::unsupported, "it is on a device of DLPack type " + std::to_string(type) +
+                                            ", and only CPU and CUDA memory can be shared");
+  }
+
+  static std::map<int, Device> opened;  // Guarded by the GIL.
+  auto found = opened.find(index);
+  if (found == opened.end()) {
+    found = opened.emplace(index, Device::open("cuda:" + std::to_string(index))).first;
+  }
+  return found->second;
+}
+
+Stream decode_stream(const Device& device, std::intptr_t handle) {
+  return handle == 0 || handle == legacy_stream
+             ? device.default_stream()
+             : device.wrap_stream(reinterpret_cast<void*>(handle));
+}
 
 DLDataType encode_dtype(DType dtype) {
   return {std::ranges::find(type_codes, dtype, &TypeCode::dtype)->code,

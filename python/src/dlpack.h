@@ -46,6 +46,8 @@ nb::object to_dlpack(const Tensor& tensor, nb::handle stream, nb::handle max_ver
                      nb::handle dl_device, nb::handle copy);
 
 DLDataType encode_dtype(DType dtype);
+Device decode_device(int type, int index);
+Stream decode_stream(const Device& device, std::intptr_t handle);
 
 /// The CPU, without a search by name.
 const Device& host();

@@ -5,15 +5,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "arrays.h"
 #include "bindings.h"
 #include "dlpack.h"
 
 namespace braze::python {
 namespace {
-
-nb::tuple to_tuple(const Extents& extents) {
-  return nb::tuple(nb::cast(std::vector(extents.begin(), extents.end())));
-}
 
 nb::object import_bfloat16() {
   try {
@@ -24,6 +21,20 @@ nb::object import_bfloat16() {
     }
     throw Error(ErrorKind::unavailable, "NumPy has no bf16 without the package ml_dtypes");
   }
+}
+
+nb::object to_array(const Tensor& tensor, nb::handle dtype, nb::handle copy) {
+  if (copy.is(Py_False) && tensor.device() != host()) {
+    refuse("a tensor on " + tensor.device().name() + " needs a copy to be a NumPy array");
+  }
+  const char* convert = copy.is(Py_True) ? "array" : "asarray";
+  return nb::module_::import_("numpy").attr(convert)(to_numpy(tensor), dtype);
+}
+
+}  // namespace
+
+nb::tuple to_tuple(const Extents& extents) {
+  return nb::tuple(nb::cast(std::vector(extents.begin(), extents.end())));
 }
 
 nb::object to_numpy(const Tensor& tensor) {
@@ -40,16 +51,6 @@ nb::object to_numpy(const Tensor& tensor) {
           .cast();
   return local.dtype() == bf16 ? array.attr("view")(import_bfloat16()) : array;
 }
-
-nb::object to_array(const Tensor& tensor, nb::handle dtype, nb::handle copy) {
-  if (copy.is(Py_False) && tensor.device() != host()) {
-    refuse("a tensor on " + tensor.device().name() + " needs a copy to be a NumPy array");
-  }
-  const char* convert = copy.is(Py_True) ? "array" : "asarray";
-  return nb::module_::import_("numpy").attr(convert)(to_numpy(tensor), dtype);
-}
-
-}  // namespace
 
 void bind_tensor(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")

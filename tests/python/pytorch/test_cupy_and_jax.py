@@ -40,6 +40,15 @@ def test_cupys_arrays_go_in_and_come_back(cupy):
         assert_same(result.get(), 3 * view.get())
 
 
+def test_a_result_for_cupy_has_any_type_and_outlives_the_call(cupy):
+    x = cupy.arange(6, dtype=np.int16)
+    results = braze.jit(lambda x: (x > 2, x.astype(braze.f64).sum(), x.astype(braze.u8)))(x)
+    for _ in range(3):
+        axpy(x, x)
+    for result, expected in zip(results, (x > 2, x.sum(dtype=float), x.astype("u1")), strict=True):
+        assert_same(result.get(), expected.get())
+
+
 def test_cupys_memory_is_shared_both_ways(tmp_path, cuda, cupy):
     x, z = cupy.asarray(sample(2, 2, 4))
     result = braze.load(add_model(tmp_path), cuda).run({"x": x, "y": x}, {"z": z})["z"]
@@ -59,6 +68,9 @@ def test_cupys_streams_are_waited_for_and_made_to_wait(cuda, cupy, kind):
         axpy(x, x)
         theirs((1,), (32,), (x,))
         assert axpy(x, x).get().sum() == 96
+
+        ours.launch(braze.grid(1, 32), x)
+        assert x.get().sum() == 64
 
         y = cuda.zeros((32,), braze.f32)
         ours.launch(braze.grid(1, 32), y)

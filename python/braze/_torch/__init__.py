@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 import torch._functorch.config
+import torch.fx.experimental._config
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -25,6 +26,11 @@ from .._explain import Explanation
 from . import constant_results, decompositions, host
 from .fakes import fill_in_fakes
 from .partition import Partition, is_attention, is_users_own, name_of, partition
+
+# Otherwise sizes that are equal by chance in the first call become one symbol, and the first call
+# in which they differ waits for a new trace and new kernels. PyTorch reads this before it calls a
+# back end, so it cannot be set for our traces alone.
+torch.fx.experimental._config.use_duck_shape = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -146,7 +146,7 @@ def test_sizes_of_0_and_1_reuse_the_kernels(on_device):
 
 def test_sizes_that_were_equal_by_chance_reuse_the_kernels(on_device):
     def function(x, y):
-        return (x * y).softmax(-1)
+        return (x - y).log_softmax(-1)
 
     ours = compiled(function)
     ours(torch.randn(8, 8), torch.randn(8))
@@ -171,7 +171,7 @@ def test_a_number_from_a_tensor_is_used_in_the_graph(on_device):
     def function(x, count):
         n = (count + 1).item()
         torch._check(n >= 0)
-        return x.sum() * torch.arange(n) + x.max().item()
+        return x.sum() * torch.arange(n, device=x.device) + x.max().item()
 
     with torch._dynamo.config.patch(capture_scalar_outputs=True):
         assert_same_results(function, torch.randn(5), torch.tensor(3))
@@ -202,6 +202,16 @@ def test_a_gpu_leaves_scatters_to_pytorch_when_asked_for_determinism(cuda):
     finally:
         torch.use_deterministic_algorithms(False)
     assert fallbacks == {"aten.scatter_add.default": 1}
+
+
+def test_batch_norm_updates_its_statistics_at_any_size(on_device):
+    ours, theirs = torch.nn.BatchNorm2d(3), torch.nn.BatchNorm2d(3)
+    function = compiled(ours)
+    for shape in [(4, 3, 5, 6), (2, 3, 9, 7)]:
+        x = torch.randn(shape) + 2
+        torch.testing.assert_close(function(x), theirs(x))
+        torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    assert_same_gradients(ours, x.requires_grad_(), rtol=1e-4, atol=1e-4)
 
 
 def test_what_is_cheap_to_compute_again_is_not_saved(on_device):
@@ -258,7 +268,8 @@ def test_dropout_follows_the_generator(on_device):
     # Masks agree with each other, and with themselves one step on, as independent ones would.
     assert (first == 0).float().mean().item() == pytest.approx(0.25, abs=0.01)
     for other in (second, later, first.roll(1, 0), first.roll(1, 1)):
-        assert ((first == 0) & (other == 0)).float().mean() == pytest.approx(0.0625, abs=0.005)
+        both = (first == 0) & (other == 0)
+        assert both.float().mean().item() == pytest.approx(0.0625, abs=0.005)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])

@@ -5,6 +5,7 @@ BRAZE_TEST_SAMPLES=N tests every claimed entry, on up to N samples of each type;
 seeded part of them is tested.
 """
 
+import itertools
 import os
 import random
 
@@ -29,7 +30,26 @@ RANDOM = "it is random: test_backend.py checks the distributions"
 EXCLUDED = {
     **dict.fromkeys(["empty", "empty_like", "empty_permuted", "new_empty"], UNDEFINED),
     **dict.fromkeys(["rand_like", "randn", "randn_like"], RANDOM),
+    **dict.fromkeys([f"nn.functional.dropout{rank}" for rank in ("", "2d", "3d")], RANDOM),
+    "as_strided.partial_views": "it reads memory outside its input",
 }
+# Some samples of these cannot be compared. Each function says which.
+LEFT_OUT = {
+    # A size comes from a tensor, which only Dynamo can trace.
+    "narrow": lambda sample: any(map(torch.is_tensor, sample.args)),
+    "tensor_split": lambda sample: any(map(torch.is_tensor, sample.args)),
+    # It has dropout.
+    "nn.functional.multi_head_attention_forward": lambda sample: sample.args[9] > 0,
+    "nn.functional.scaled_dot_product_attention": lambda sample: sample.kwargs.get("dropout_p"),
+    # An integer is divided by zero.
+    "__rmod__": lambda sample: not (sample.input.is_floating_point() or sample.input.all()),
+}
+# Without Dynamo, PyTorch itself fails to trace these with symbolic sizes.
+FIXED_SIZES = {"native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update"}
+FIXED_SIZES |= {f"nn.functional.{name}" for name in ("batch_norm", "instance_norm")}
+FIXED_SIZES |= {"nn.functional.cross_entropy", "nn.functional.binary_cross_entropy"}
+# Eager PyTorch loses digits in 16 bits that Braze keeps, so the comparison is with eager in f32.
+ROUND_EACH_STEP = {"cross", "linalg.cross"}
 # A size in their gradients depends on data, which only Dynamo can trace.
 FORWARD_ONLY = {"index_fill", "index_put"}
 
@@ -92,7 +112,7 @@ def check_sample(entry, sample, dtype, *, dynamic):
         results = _pytree.tree_leaves(entry(first, *positional, **named))
         return [result for result in results if isinstance(result, torch.Tensor)]
 
-    def run(function):
+    def run(function, tensors=tensors):
         inputs = [
             x.detach().clone().requires_grad_(x.requires_grad and not dynamic) for x in tensors
         ]
@@ -113,6 +133,8 @@ def check_sample(entry, sample, dtype, *, dynamic):
         dynamic=dynamic,
     )
     expected, actual = map(_pytree.tree_leaves, (run(function), run(ours)))
+    if entry.name in ROUND_EACH_STEP and dtype.is_floating_point and dtype.itemsize == 2:
+        expected = [y.to(dtype) for y in run(function, [x.float() for x in tensors])]
     for mine, theirs in zip(actual, expected, strict=True):
         tolerance = max(TOLERANCES.get(each, 0) for each in (dtype, theirs.dtype))
         tolerance *= theirs.is_floating_point() or theirs.is_complex()
@@ -131,7 +153,8 @@ def test_samples(device, entry):
         gradients = entry.supports_autograd and dtype == torch.float32
         gradients &= entry.full_name not in FORWARD_ONLY
         samples = samples_of(entry, device.name, dtype, gradients)
-        samples = [each for each in samples if not each.kwargs.get("dropout_p")]
+        samples = list(itertools.filterfalse(LEFT_OUT.get(entry.name, lambda _: False), samples))
         count = min(SAMPLES or SEEDED_SAMPLES, len(samples))
         for index, sample in enumerate(chooser.sample(samples, count)):
-            check_sample(entry, sample, dtype, dynamic=index % 2 == gradients)
+            dynamic = index % 2 == gradients and entry.name not in FIXED_SIZES
+            check_sample(entry, sample, dtype, dynamic=dynamic)

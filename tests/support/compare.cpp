@@ -200,6 +200,16 @@ class ErrorBound {
     for (std::size_t at = 0; at < errors.size(); ++at) {
       errors[at] = spread(op, at);
     }
+    // Such a result is promised to within one ulp of the 16 bits that it is stored in.
+    if (op == ScalarOp::cast && is_half(node_.type) && operands_[0]->is_approximate) {
+      for (std::size_t at = 0; at < errors.size(); ++at) {
+        const double value = value_.elements[at].real();
+        if (std::isnormal(value)) {
+          errors[at] =
+              std::max(errors[at], std::ldexp(Precision(node_.type).ulp, std::ilogb(value)));
+        }
+      }
+    }
     return is_float(node_.type) && !is_exact(op)
                ? rounded(std::move(errors), info(op).costly ? function_ulps : 0.5)
                : errors;
@@ -320,6 +330,10 @@ std::map<std::string, Expected> expected_outputs(const graph::Graph& graph,
     if (node.as<graph::Input>() == nullptr) {
       nodes[id].values = reference::run_node(node, values, sizes);
     }
+    const auto* pointwise = node.as<graph::Pointwise>();
+    nodes[id].is_approximate =
+        is_float(node.type) && ((pointwise != nullptr && info(pointwise->op).costly) ||
+                                std::ranges::any_of(operands, &Expected::is_approximate));
     nodes[id].tolerances = ErrorBound(node, nodes[id].values, operands, sizes).compute();
   }
 

@@ -18,6 +18,8 @@ struct Expected {
   reference::Array values;
   /// Infinite where rounding could decide a comparison, or overflow.
   std::vector<double> tolerances;
+  /// Whether a function that may be approximated has gone into it.
+  bool is_approximate = false;
 };
 
 std::map<std::string, Expected> expected_outputs(const graph::Graph& graph,

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "codegen/c/emit.h"
+#include "codegen/c/library.h"
 #include "codegen/llvm/emit.h"
 
 namespace braze::codegen {
@@ -22,6 +23,10 @@ std::string emit(const loops::Kernel& kernel, const device::Target& target) {
       return c::emit(kernel, target, c::described(target.syntax));
   }
   unreachable();
+}
+
+bool waits_for_earlier_kernels(const device::Target& target) {
+  return target.dialect == device::Dialect::cuda && c::Library(c::cuda(), target).has("await_turn");
 }
 
 }  // namespace braze::codegen

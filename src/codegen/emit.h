@@ -14,4 +14,7 @@ namespace braze::codegen {
 /// declare their own.
 std::string emit(const loops::Kernel& kernel, const device::Target& target);
 
+/// Whether that source waits for the stream's earlier kernels itself, and so may be started early.
+bool waits_for_earlier_kernels(const device::Target& target);
+
 }  // namespace braze::codegen

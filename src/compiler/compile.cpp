@@ -26,7 +26,8 @@ plan::Code::Launch launch_of(const loops::Kernel& kernel, const device::Target& 
       .cluster = kernel.cluster,
       .shared_bytes = target.dialect == device::Dialect::cuda ? kernel.shared_bytes : 0,
       .buffer_count = static_cast<std::size_t>(
-          std::ranges::count(kernel.buffers, loops::Space::global, &loops::Buffer::space))};
+          std::ranges::count(kernel.buffers, loops::Space::global, &loops::Buffer::space)),
+      .starts_early = codegen::waits_for_earlier_kernels(target)};
   for (const loops::SizeArgument& size : kernel.sizes) {
     launch.sizes.emplace_back(size.value, size.type);
   }

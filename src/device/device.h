@@ -54,6 +54,8 @@ struct LaunchShape {
   std::array<std::int64_t, 3> cluster = {1, 1, 1};
   /// Dynamic shared memory.
   std::int64_t shared_bytes = 0;
+  /// Whether it may start while the kernel before it still runs, since it waits for that itself.
+  bool starts_early = false;
 };
 
 /// What a driver knows about a loaded kernel. A number that it does not know is 0.

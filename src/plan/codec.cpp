@@ -34,7 +34,7 @@ BRAZE_FIELDS(KernelStep, kernel, buffers, sizes, needed, can_share, overwritable
 BRAZE_FIELDS(MatmulStep, type, c, a, b, batch, m, n, k, a_transposed, b_transposed)
 BRAZE_FIELDS(LaunchRule, coverage, numbers)
 BRAZE_FIELDS(Code::Launch, source, entry, blocks, threads, cluster, shared_bytes, buffer_count,
-             sizes, rule, binary)
+             sizes, rule, binary, starts_early)
 BRAZE_FIELDS(Code, scratch_bytes, launches)
 BRAZE_FIELDS(Plan, inputs, outputs, guards, requirements, buffers, kernels, steps, is_built)
 BRAZE_FIELDS(Built, plan, code)

@@ -114,6 +114,8 @@ struct Code {
     std::optional<LaunchRule> rule = std::nullopt;
     /// The source compiled, if it comes from a bundle.
     std::shared_ptr<const device::Binary> binary = nullptr;
+    /// As in device::LaunchShape.
+    bool starts_early = false;
   };
 
   std::vector<Expr> scratch_bytes;

@@ -31,8 +31,8 @@ LaunchList Executable::Lister::run(Variants policy, Tune tune) && {
     std::visit([&](const auto& planned) { add_task(step, planned); }, plan_.steps[step]);
   }
   if (tune != Tune::off) {
- put_fastest_first(tune);
- }
+    put_fastest_first(tune);
+  }
   choose_variants(plan_.is_built ? Variants::wait : policy);
   list_commands();
   return std::move(list_);
@@ -225,7 +225,8 @@ void Executable::Lister::list_launches(const Task& task, std::vector<Location> b
                         .shape = {.grid = {*number++, 1, 1},
                                   .block = {code.threads, 1, 1},
                                   .cluster = {code.cluster, 1, 1},
-                                  .shared_bytes = code.shared_bytes},
+                                  .shared_bytes = code.shared_bytes,
+                                  .starts_early = code.starts_early},
                         .buffers = {buffers.begin(), buffers.begin() + static_cast<std::ptrdiff_t>(
                                                                            code.buffer_count)}};
     for (const auto& [size, type] : code.sizes) {

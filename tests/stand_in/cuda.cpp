@@ -125,16 +125,17 @@ Result function_set_attribute(FunctionHandle function, int which, int value) {
 
 Result launch_with_attributes(const LaunchConfig* config, FunctionHandle function,
                               void** parameters, void** /*extra*/) {
-  if (config->attribute_count != 1 || config->attributes->id != launch_cluster_extents) {
-    return error_invalid_value;
+  std::array<unsigned, 3> cluster = {1, 1, 1};
+  for (const LaunchAttribute& attribute : std::span(config->attributes, config->attribute_count)) {
+    if (attribute.id == launch_cluster_extents) {
+      cluster = {attribute.value[0], attribute.value[1], attribute.value[2]};
+    } else if (attribute.id != launch_early) {
+      return error_invalid_value;
+    }
   }
-  const unsigned* const cluster = config->attributes->value;
   return queue_launch(function,
-                      {std::to_array(config->grid),
-                       std::to_array(config->block),
-                       {cluster[0], cluster[1], cluster[2]},
-                       config->shared_bytes,
-                       config->stream},
+                      {std::to_array(config->grid), std::to_array(config->block), cluster,
+                       config->shared_bytes, config->stream},
                       parameters);
 }
 

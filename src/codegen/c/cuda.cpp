@@ -168,11 +168,25 @@ __device__ void store_to_cluster(Element* place, Given value) {
            90}};
 }
 
+/// Waits for the kernel before, and lets the next be scheduled meanwhile, which hides most of the
+/// gap between launches. The result is always true, but no compiler can know that. Without a branch
+/// on it, a load through the read-only cache could move above the wait.
+Helper await_turn() {
+  return {"await_turn", R"(DEVICE bool await_turn() {
+  u32 opaque;
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;"
+               "mov.u32 %0, %%dynamic_smem_size;" : "=r"(opaque) :: "memory");
+  return opaque != 0xffffffff;
+})",
+          90};
+}
+
 std::vector<Helper> helpers() {
   std::vector<Helper> all = exact_helpers();
   std::ranges::move(quick_helpers(), std::back_inserter(all));
   std::ranges::move(cluster_helpers(), std::back_inserter(all));
   all.push_back(unaligned_load());
+  all.push_back(await_turn());
   for (int bytes = 1; bytes <= 16; bytes *= 2) {
     all.push_back(predicated_load(bytes, false));
     all.push_back(predicated_load(bytes, true));

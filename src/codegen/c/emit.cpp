@@ -92,6 +92,9 @@ class Emitter {
   }
 
   void emit_prologue() {
+    if (library_.has("await_turn")) {
+      writer_.line("if (!await_turn()) return;");
+    }
     if (!target_.buffers_have_addresses) {
       for (const BufferId id : buffers_in(Space::global)) {
         writer_.line(format("{0} {1} {2} = ({0})(base{3} + offset{3});", pointer_to_elements(id),

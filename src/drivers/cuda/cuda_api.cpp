@@ -21,6 +21,8 @@ CudaApi::CudaApi() {
   name = reinterpret_cast<decltype(name)>(library.find(#symbol));
   BRAZE_NVIDIA_FUNCTIONS(BRAZE_FIND)
 #undef BRAZE_FIND
+  // Graphs have had edges for such launches since 12.3.
+  launches_early = version_ >= 12030;
   start("cuda");
 }
 

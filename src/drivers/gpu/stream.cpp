@@ -80,16 +80,20 @@ unsigned narrow(std::int64_t number) {
   return number < 0 || number > UINT32_MAX ? UINT32_MAX : static_cast<unsigned>(number);
 }
 
-Result launch_in_clusters(const Api& api, FunctionHandle function, LaunchConfig config,
-                          const std::array<std::int64_t, 3>& cluster, void** parameters) {
-  if (api.launch_with_attributes == nullptr) {
-    return error_invalid_value;
+Result launch_with_attributes(const Api& api, FunctionHandle function, LaunchConfig config,
+                              const device::LaunchShape& shape, void** parameters) {
+  std::array<LaunchAttribute, 2> attributes;
+  config.attributes = attributes.data();
+  if (const auto [x, y, z] = shape.cluster; x * y * z > 1) {
+    attributes[config.attribute_count++] = {launch_cluster_extents,
+                                            {narrow(x), narrow(y), narrow(z)}};
   }
-  LaunchAttribute attribute = {launch_cluster_extents,
-                               {narrow(cluster[0]), narrow(cluster[1]), narrow(cluster[2])}};
-  config.attributes = &attribute;
-  config.attribute_count = 1;
-  return api.launch_with_attributes(&config, function, parameters, nullptr);
+  if (shape.starts_early && api.launches_early) {
+    attributes[config.attribute_count++] = {launch_early, {1}};
+  }
+  return api.launch_with_attributes != nullptr
+             ? api.launch_with_attributes(&config, function, parameters, nullptr)
+             : error_invalid_value;
 }
 
 }  // namespace
@@ -174,8 +178,8 @@ void Stream::launch(const device::Function& function, const device::LaunchShape&
       .shared_bytes = narrow(shape.shared_bytes),
       .stream = handle_};
   const Result result =
-      shape.cluster[0] * shape.cluster[1] * shape.cluster[2] > 1
-          ? launch_in_clusters(api_, kernel.handle(), config, shape.cluster, parameters.data())
+      shape.starts_early || shape.cluster[0] * shape.cluster[1] * shape.cluster[2] > 1
+          ? launch_with_attributes(api_, kernel.handle(), config, shape, parameters.data())
           : api_.launch(kernel.handle(), config.grid[0], config.grid[1], config.grid[2],
                         config.block[0], config.block[1], config.block[2], config.shared_bytes,
                         handle_, parameters.data(), nullptr);

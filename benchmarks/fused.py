@@ -1,8 +1,9 @@
 """Times fused programs on an NVIDIA GPU beside the copy rate and other compilers.
 
 Columns: braze is @braze.jit and backend is torch.compile(backend="braze"), both with every size
-symbolic; eager is PyTorch; dynamic and static are Inductor; xla is JAX. Every result is checked
-against float64 before it is timed.
+symbolic; general is @braze.jit on inputs with gaps, which only its general variants take; eager is
+PyTorch; dynamic and static are Inductor; xla is JAX. Every result is checked against float64 before
+it is timed.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from pathlib import Path
 import torch
 
 from measure import Case, WrongResultError, copy_rate, wait_for_best_variants
-from peers import OURS, PEERS
+from peers import OURS, PEERS, NoRowsError
 from workloads import UNTUNED, WORKLOADS, Shape
 
 COLUMNS = OURS | PEERS
@@ -31,6 +32,8 @@ LARGE_MICROSECONDS = 20
 MOST_WARMING_PROCESSES = 12
 
 Selection = dict[str, list[Shape]]
+# The microseconds, or what went wrong, or None if the column does not apply.
+Outcome = float | str | None
 
 
 @dataclass
@@ -60,14 +63,15 @@ def select(pattern: str) -> Selection:
     return {name: shapes for name, shapes in chosen.items() if shapes}
 
 
-def measure(column: str, name: str, shapes: list[Shape]) -> list[float | str]:
-    """For each shape, the microseconds or what went wrong."""
+def measure(column: str, name: str, shapes: list[Shape]) -> list[Outcome]:
     torch.manual_seed(0)
     microseconds = COLUMNS[column](BY_NAME[name])
-    outcomes: list[float | str] = []
+    outcomes: list[Outcome] = []
     for shape in shapes:
         try:
             outcomes.append(microseconds(Case.draw(BY_NAME[name], shape)))
+        except NoRowsError:
+            outcomes.append(None)
         except WrongResultError as error:
             outcomes.append(f"wrong: {error}")
         except Exception as error:
@@ -101,7 +105,7 @@ def compile_side_by_side(columns: list[str], selection: Selection, timeout: floa
             pool.starmap_async(fill_cache, jobs, chunksize=1).wait(timeout)
 
 
-def measure_apart(column: str, selection: Selection, timeout: float) -> Iterator[list[float | str]]:
+def measure_apart(column: str, selection: Selection, timeout: float) -> Iterator[list[Outcome]]:
     """In a process of its own, which is given up when the column's time is over."""
     deadline = time.monotonic() + timeout
     with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -111,8 +115,8 @@ def measure_apart(column: str, selection: Selection, timeout: float) -> Iterator
             yield result.get() if result.ready() else [f"timeout: after {timeout} s"] * len(shapes)
 
 
-def measure_column(column: str, selection: Selection, timeout: float) -> list[float | str]:
-    if column in ("braze", "eager"):
+def measure_column(column: str, selection: Selection, timeout: float) -> list[Outcome]:
+    if column in ("braze", "general", "eager"):
         parts = [measure(column, *item) for item in selection.items()]
     else:
         torch.cuda.empty_cache()
@@ -124,6 +128,8 @@ def print_table(rows: list[Row], columns: list[str]) -> None:
     def cell(row: Row, column: str) -> str:
         if column in row.failures:
             return row.failures[column].partition(":")[0]
+        if column not in row.microseconds:
+            return "-"
         return f"{row.microseconds[column]:.1f} {row.floor / row.microseconds[column]:4.0%}"
 
     print(f"{'':32}{'floor':>7}", *(f"{column:>12}" for column in columns), "  best peer / braze")
@@ -175,13 +181,13 @@ def draw(rows: list[Row], columns: list[str], path: Path) -> None:
         "static": "Inductor, each shape",
         "xla": "XLA, each shape",
     }
-    for column in columns:
+    for column in (column for column in columns if column in names):
         places = [place for place, row in enumerate(large) if column in row.microseconds]
         shares = [100 * large[place].floor / large[place].microseconds[column] for place in places]
         if column == "braze":
             axes.barh(places, shares, 0.7, color="#e9b872", label=names[column])
         else:
-            marker = "*xvos"[list(COLUMNS).index(column) - 1]
+            marker = "*xvos"[list(names).index(column) - 1]
             axes.plot(shares, places, marker, markersize=5, label=names[column])
 
     axes.set_yticks(range(len(large)), [label(row.workload, row.shape) for row in large], size=8)
@@ -222,7 +228,8 @@ def main() -> None:
         start = time.monotonic()
         outcomes = measure_column(column, selection, arguments.timeout)
         for row, outcome in zip(rows, outcomes, strict=True):
-            (row.failures if isinstance(outcome, str) else row.microseconds)[column] = outcome
+            if outcome is not None:
+                (row.failures if isinstance(outcome, str) else row.microseconds)[column] = outcome
         print(f"{column}: {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
         if arguments.json:
             arguments.json.write_text(json.dumps([asdict(row) for row in rows], indent=1))

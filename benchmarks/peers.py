@@ -16,8 +16,30 @@ Measure = Callable[[Case], float]
 PROFILED_CALLS = 20
 
 
+class NoRowsError(Exception):
+    pass
+
+
 def replayed(function: Callable[..., Any]) -> Measure:
     return lambda case: case.microseconds(function)
+
+
+def with_gaps(x: torch.Tensor) -> torch.Tensor:
+    strides = (x.stride(0) + 1, *x.stride()[1:])
+    return x.new_empty_strided(x.shape, strides).copy_(x) if x.dim() > 1 else x
+
+
+def strided(workload: Workload) -> Measure:
+    """A gap after each row leaves Braze only its general variants, for any sizes and strides."""
+    function = workload.jit()
+
+    def measure(case: Case) -> float:
+        sets = [[with_gaps(x) for x in inputs] for inputs in case.input_sets]
+        if all(x.is_contiguous() for x in sets[0]):
+            raise NoRowsError
+        return Case(workload, sets).microseconds(function)
+
+    return measure
 
 
 def torch_compile(workload: Workload, **settings: Any) -> Measure:
@@ -25,6 +47,7 @@ def torch_compile(workload: Workload, **settings: Any) -> Measure:
     from torch._inductor import config
 
     config.autotune_local_cache = False
+    config.triton.enable_pdl = True
     torch.compiler.reset()
     return replayed(torch.compile(workload.pytorch, fullgraph=True, **settings))
 
@@ -65,6 +88,7 @@ def xla(workload: Workload) -> Measure:
 
 OURS: dict[str, Callable[[Workload], Measure]] = {
     "braze": lambda workload: replayed(workload.jit()),
+    "general": strided,
     "backend": functools.partial(
         torch_compile, backend="braze", dynamic=True, options={"fallback": False}
     ),

@@ -15,11 +15,25 @@ constexpr int narrow = 8;
 /// Splitting costs two more launches a pass, about as long as a block takes over this many steps.
 constexpr int least_split_steps = 8;
 
+/// A thread's running summaries decide how many blocks a unit has registers for. The fewer blocks
+/// there are, or the narrower the loads, the more loads each thread must have in flight.
+Tiling with_room(Tiling tiling, const Table& table, bool has_whole_vectors) {
+  std::size_t numbers = 0;
+  for (const Reduction& reduction : table.passes[0].reductions) {
+    const DType type = table.formula[reduction.operand].type;
+    numbers += empty_summary(reduction.summary, type).size() * tiling.lanes.count;
+  }
+  // On an H100 these leave a thread 32, 64 and 128 registers.
+  tiling.resident_blocks = numbers <= 2 ? 8 : numbers <= 16 ? 4 : 2;
+  tiling.unroll = has_whole_vectors && tiling.resident_blocks > 2 ? 4 : 8;
+  return tiling;
+}
+
 Tiling shaped(Tiling tiling, int across, int team, int unroll) {
   tiling.threads = block_threads;
   tiling.team = team == 1 ? Team{} : Team{team, across};
   tiling.unroll = unroll;
-  tiling.resident_blocks = 4;
+
   return tiling;
 }
 
@@ -34,14 +48,16 @@ void offer_split(Offers& offers, const std::string& name, const SharedTable& tab
 }
 
 void offer_width(Offers& offers, const std::string& name, const SharedTable& table,
-                 const Tiling& base, int unroll) {
+                 const Tiling& base) {
+  const int unroll = base.unroll;
   const Tiling filled = where(base, less(0, table->columns));
   const Tiling alone = shaped(filled, block_threads, 1, unroll);
   offers.whole_rows(name + " short", table, where(alone, less_equal(table->columns, 4 * unroll)),
                     Kept::nothing);
 
   // A small table is done soonest by one kernel whose blocks are tall and slim.
-  const Tiling slim = shaped(filled, 2, block_threads / 2, 8);
+  Tiling slim = shaped(filled, 2, block_threads / 2, 8);
+  slim.resident_blocks = 2;
   const Expr is_small = both(less_equal(table->columns, 2 * slim.step()),
                              less_equal(slim.tiles(*table), 2 * offers.target().compute_units));
   offers.whole_rows(name + " slim", table, where(slim, is_small), Kept::nothing);
@@ -64,20 +80,20 @@ void offer_columns(Offers& offers, const Formula& dense, const Formula& strided)
   const SharedTable table = share(merge_passes(by_reduction(dense)));
   const int natural = natural_lanes(*table, row_index(), offers.target().vector_bytes);
 
-  // Narrower loads take more of them to keep as many bytes in flight.
   for (const int count : {natural, 2, 1}) {
     const Lanes lanes{row_index(), count};
     const Expr best_case =
         count == 1 ? 1 : both(lanes.best_case(*table), divisible(table->rows, count));
     if (count != 2 || natural > 2) {
-      offer_width(offers, "columns", table, where(tuned(*table, lanes), best_case),
-                  count == natural ? 4 : 8);
+      offer_width(offers, "columns", table,
+                  with_room(where(tuned(*table, lanes), best_case), *table, count == natural));
     }
   }
 
   const SharedTable any = share(merge_passes(by_reduction(strided)));
-  const Tiling general = shaped({.lanes = {row_index()}, .wide_sums = offers.target().has_f64},
-                                wide, block_threads / wide, 4);
+  const Tiling general =
+      shaped({.lanes = {row_index()}, .resident_blocks = 4, .wide_sums = offers.target().has_f64},
+             wide, block_threads / wide, 4);
   offer_split(offers, "general", any, general);
   offers.whole_rows("general", any, general, Kept::nothing);
 }

@@ -38,11 +38,16 @@ constexpr int small_table = 1 << 20;
 
 /// For short rows that go through shared memory, and what a block may have there.
 constexpr auto staged_shapes =
-    std::to_array<Shape>({{1, 2}, {1, 4}, {1, 8}, {1, 12}, {2, 8}, {2, 12}, {4, 8}, {4, 12}});
+    std::to_array<Shape>({{1, 2}, {1, 4}, {1, 8}, {2, 6}, {2, 8}, {4, 6}, {4, 8}, {8, 6}});
 constexpr int staged_threads = 128;
 constexpr int staged_block_bytes = 16 << 10;
 
 constexpr Shape streaming_shape = {256, 4};
+
+/// Beside its piece of a row, a block needs a kilobyte for the driver and less for its summaries.
+constexpr std::int64_t reserved_shared_bytes = 2 << 10;
+/// An OpenCL device that is a CPU offers megabytes, which are not worth filling.
+constexpr std::int64_t most_piece_bytes = 128 << 10;
 
 /// A row shorter than this is left to one thread.
 constexpr int tiny_row = 8;
@@ -116,10 +121,9 @@ class RowRules {
   void offer_resident(const std::string& name, const Tiling& base, std::span<const Shape> shapes,
                       Kept kept = Kept::registers) {
     for (Shape shape : shapes) {
-      Tiling tiling =
-          in_one_step(*table_, shaped(base, shape, shape.unroll == 1 ? 256 : least_block_threads));
-
-      offers_.whole_rows(name, table_, tiling, kept);
+      // With one load a thread, the smallest blocks would be limited by the rate of their starts.
+      const int threads = least_block_threads * (shape.unroll == 1 ? 2 : 1);
+      offers_.whole_rows(name, table_, in_one_step(*table_, shaped(base, shape, threads)), kept);
     }
   }
 
@@ -139,8 +143,7 @@ class RowRules {
     Tiling base = where(tuned(*table_, lanes_), less(0, table_->columns));
     base.lanes = {column_index()};
     for (Shape shape : staged_shapes) {
-      Tiling tiling = in_one_step(*table_, shaped(base, shape, staged_threads));
-
+      const Tiling tiling = in_one_step(*table_, shaped(base, shape, staged_threads));
       const int rows_each =
           std::max(staged_block_bytes / (tiling.threads * shape.unroll * std::max(bytes, 4)), 1);
       if (bytes != 0) {
@@ -155,34 +158,60 @@ class RowRules {
   void offer_long(const std::string& name, const Tiling& base) {
     const Tiling tiling = where(shaped(base, streaming_shape), less(0, merged_->columns));
     const int largest = static_cast<int>(std::bit_floor<unsigned>(target_.max_cluster_blocks));
-    const int vector_bytes = kept_stream_bytes(*merged_) * lanes_.count;
-    const auto offer_kept = [&](int blocks, int bytes, Shape shape, int unit_threads,
-                                const Expr& condition) {
-      const int vectors = bytes / std::max(vector_bytes, target_.vector_bytes) / 8 * 8;
-      Tiling kept =
-          where(shaped(tiling, shape),
-                both(condition, has_at_most(*merged_, tiling, std::int64_t{vectors} * blocks)));
-      kept.cluster = blocks;
-      kept.resident_blocks = unit_threads / shape.team;
-      offers_.whole_rows(name + " shared", merged_, kept,
-                         vector_bytes != 0 ? Kept::streams : Kept::nothing);
-    };
 
+    // Few rows are spread over as many units as they can be.
     for (int blocks = largest; blocks > 1 && blocks >= largest / 2; blocks /= 2) {
-      offer_kept(blocks, 64 << 10, {512, 4}, 0,
-                 less_equal(merged_->rows * blocks, target_.compute_units));
+      const Expr few = less_equal(merged_->rows * blocks, 2 * target_.compute_units);
+      offer_shared(name, where(tiling, few), blocks, 3);
     }
-    if (vector_bytes != 0) {
-      const int unroll = 2;
-      const int unit = 1536;
-      offer_kept(1, 32 << 10, {256, unroll}, unit, 1);
+
+    // A unit is busy only if its shared memory is nearly full of pieces. Aligned rows take less
+    // arithmetic, and in a cluster do well enough without the smaller size.
+    if (kept_stream_bytes(*merged_) != 0) {
       for (int blocks = 1; blocks <= largest; blocks *= 2) {
-        offer_kept(blocks, 72 << 10, {512, unroll}, unit, 1);
+        if (blocks == 1 || base.lanes.shift != 0) {
+          offer_shared(name, tiling, blocks, 4);
+        }
+        offer_shared(name, tiling, blocks, 3);
       }
-      offer_kept(largest, 110 << 10, {512, 4}, 1024, 1);
+      offer_partly_shared(name, tiling, largest);
     }
     offer_split(offers_, name + " split", merged_, tiling);
     offers_.whole_rows(name + " streaming", merged_, tiling, Kept::nothing);
+  }
+
+  /// The vectors of a row that a block can keep, in whole 128-byte lines.
+  int piece_vectors(int blocks_in_unit) const {
+    const std::int64_t unit = std::max(target_.unit_shared_bytes, target_.block_shared_bytes);
+    const std::int64_t bytes =
+        std::min({unit / blocks_in_unit, target_.block_shared_bytes, most_piece_bytes}) -
+        reserved_shared_bytes;
+    const int each = std::max(kept_stream_bytes(*merged_) * lanes_.count, target_.vector_bytes);
+    return static_cast<int>(std::max<std::int64_t>(bytes / each / 8, 1) * 8);
+  }
+
+  void offer_shared(const std::string& name, Tiling tiling, int cluster, int blocks_in_unit) {
+    tiling.cluster = cluster;
+    tiling.resident_blocks = blocks_in_unit;
+    const Expr fits =
+        has_at_most(*merged_, tiling, std::int64_t{cluster} * piece_vectors(blocks_in_unit));
+    offers_.whole_rows(name + " shared", merged_, where(tiling, fits),
+                       kept_stream_bytes(*merged_) != 0 ? Kept::streams : Kept::nothing);
+  }
+
+  /// Two blocks fill a unit, so that one loads while the other stores. Splitting does better once
+  /// less than a third of the row stays, or if the rows would leave half of the units idle.
+  void offer_partly_shared(const std::string& name, const Tiling& base, int cluster) {
+    Tiling tiling = shaped(base, {2 * streaming_shape.team, streaming_shape.unroll});
+    tiling.cluster = cluster;
+    tiling.resident_blocks = 2;
+    tiling.kept_vectors = piece_vectors(2);
+
+    const Expr is_worthwhile =
+        both(has_at_most(*merged_, tiling, std::int64_t{3} * cluster * tiling.kept_vectors),
+             less_equal(target_.compute_units / 2, merged_->rows * cluster));
+    offers_.whole_rows(name + " partly shared", merged_, where(tiling, is_worthwhile),
+                       Kept::streams);
   }
 
   Offers& offers_;
@@ -233,7 +262,7 @@ void offer_both_ways(Offers& offers, const Formula& along, const Formula& across
 
   for (const Tiling& base : bases) {
     for (Shape shape : shapes) {
-      Tiling tiling = in_one_step(*rows, shaped(base, shape, 256));
+      Tiling tiling = in_one_step(*rows, shaped(base, shape, unit_threads / 2));
       tiling = where(tiling, sym::all_of({less(8 * lanes.count, rows->columns), less(0, rows->rows),
                                           tuned(*columns, lanes).condition}));
       tiling.resident_blocks = std::max(unit_threads / tiling.threads, 1);

@@ -64,10 +64,7 @@ class Splitter {
     // together. With nothing to merge, the pieces can be short.
     const bool spreads = parts.empty();
     const bool interleaves = !target_.is_cpu() && !spreads;
-    const int few_steps = tiling_.row_lanes() > 1 ? 4 : 1;
-    const Expr steps = interleaves        ? 1
-                       : target_.is_cpu() ? ceil_div(steps_, max(pieces_, 1))
-                                          : few_steps;
+    const Expr steps = target_.is_cpu() ? ceil_div(steps_, max(pieces_, 1)) : 1;
     Walk walk(table_, tiling_, target_, spreads ? "spread" : "pieces",
               spreads ? ceil_div(steps_, max(steps, 1)) : pieces_);
     KernelBuilder& builder = walk.scope().builder;

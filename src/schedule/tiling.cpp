@@ -75,6 +75,16 @@ void keep(Scope& scope, Traversal& traversal, const std::map<TermId, const Pass*
   };
 }
 
+/// The rest is read last in the first pass and first in the others, while it is in the cache.
+void add_rest(const Table& table, Traversal& traversal, const Traversal& rest) {
+  traversal.sweep = [&table, kept = traversal.sweep, rest = rest.sweep](const Pass& pass,
+                                                                        const Visit& visit) {
+    const bool is_first = &pass == table.passes.data();
+    (is_first ? kept : rest)(pass, visit);
+    (is_first ? rest : kept)(pass, visit);
+  };
+}
+
 /// Starts the loads that the row makes once, so that they have arrived when a pass is over.
 void read_for_row(const Table& table, Site& row) {
   for (TermId id = 0; id < table.formula.terms.size() && row.lanes() == 1; ++id) {
@@ -113,9 +123,14 @@ Kernels whole_rows(const Table& table, const Tiling& tiling, const device::Targe
   Scope& scope = walk.scope();
 
   // A piece is a whole number of 128-byte lines.
-  const Expr share = ceil_div(table.columns / lanes, 8 * tiling.cluster) * 8;
+  const auto share_of = [&](const Expr& vectors) {
+    return ceil_div(vectors, 8 * tiling.cluster) * 8;
+  };
+  const Expr even = share_of(table.columns / lanes);
+  const Expr share = tiling.kept_vectors != 0 ? min(even, tiling.kept_vectors) : even;
   walk.for_each_row([&](Site& row, const Expr& piece) {
-    Traversal traversal = walk.streaming(row, tiling.cluster == 1 ? Piece() : Piece{piece, share});
+    Traversal traversal = walk.streaming(
+        row, tiling.cluster == 1 && tiling.kept_vectors == 0 ? Piece() : Piece{piece, share});
     read_for_row(table, row);
     std::vector<Site> sites;
     if (kept == Kept::registers || kept == Kept::registers_at_once) {
@@ -132,6 +147,11 @@ Kernels whole_rows(const Table& table, const Tiling& tiling, const device::Targe
            [&](const Place& place) {
              return place.slot ? std::optional(*place.slot * lanes) : std::nullopt;
            });
+    }
+    if (tiling.kept_vectors != 0) {
+      const Expr after = share * tiling.cluster;
+      const Expr length = share_of(max(table.columns / lanes - after, 0));
+      add_rest(table, traversal, walk.streaming(row, {piece, length, std::nullopt, after}));
     }
     compute_row(scope, row, traversal, both(equal(tiling.team.member(), 0), equal(piece, 0)));
   });

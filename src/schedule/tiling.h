@@ -17,6 +17,9 @@ struct Tiling {
   int unroll = 1;
   /// The blocks that share a row, each as one team.
   int cluster = 1;
+  /// For Kept::streams, if not 0: a block keeps at most this many vectors, and reads the rest in
+  /// each pass.
+  int kept_vectors = 0;
 
   /// What the kernels may assume.
   Expr condition = 1;
@@ -43,8 +46,7 @@ enum class Kept : std::uint8_t {
   registers,
   /// The same, with all reads made at the start. It takes more registers, and less time for a row.
   registers_at_once,
-  /// What it has read from main memory, in shared memory. The condition must bound the row's
-  /// length.
+  /// What it has read from main memory, in shared memory. The tiling must bound how much.
   streams,
   /// The costly terms, in a buffer of the thread's. The condition must bound the row's length.
   costly_terms,

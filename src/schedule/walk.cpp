@@ -80,15 +80,18 @@ void Walk::for_each_row(const std::function<void(Site&, const Expr&)>& body, Ord
   const int lanes = tiling_.row_lanes();
   const Expr tiles = tiling_.tiles(table_);
 
-  for_each_item([&](const Expr& forwards) {
+  for_each_item([&](const Expr& item) {
     // Neighbouring blocks take neighbouring memory.
-    const Expr item = order == Order::backwards ? max(items_ - 1 - forwards, 0) : forwards;
+
     const bool across = tiling_.lanes.along == row_index() || order != Order::by_row;
-    const Expr tile = pieces_ == 1 ? item : tiles == 1 ? 0 : across ? item % tiles : item / pieces_;
-    const Expr piece = pieces_ == 1 ? 0
-                       : tiles == 1 ? item
-                       : across     ? item / tiles
-                                    : item % pieces_;
+    Expr tile = pieces_ == 1 ? item : tiles == 1 ? 0 : across ? item % tiles : item / pieces_;
+    Expr piece = pieces_ == 1 ? 0 : tiles == 1 ? item : across ? item / tiles : item % pieces_;
+
+    if (order == Order::backwards) {
+      // With these known not to be negative, what divides them can multiply instead.
+      tile = max(tiles - 1 - tile, 0);
+      piece = max(pieces_ - 1 - piece, 0);
+    }
 
     Place place{(tile * teams + (teams == 1 ? 0 : tiling_.team.number())) * lanes};
     if (teams > 1) {
@@ -206,7 +209,7 @@ Traversal Walk::streaming(Site& row, const Piece& piece) {
   traversal.sweep = [this, &row, piece](const Pass& pass, const Visit& visit) {
     KernelBuilder& builder = scope_.builder;
     const Expr vectors = cut(row).vectors;
-    const Expr start = piece.number * piece.length.value_or(0);
+    const Expr start = piece.after + piece.number * piece.length.value_or(0);
 
     // Each warp's vectors are one run, so at the piece's end most warps have all or nothing to do.
     const Team& team = tiling_.team;
@@ -230,7 +233,7 @@ Traversal Walk::streaming(Site& row, const Piece& piece) {
       });
     }
 
-    if (std::vector<Site> ends = ragged_ends(row); !ends.empty()) {
+    if (std::vector<Site> ends = ragged_ends(row); !ends.empty() && piece.after == 0) {
       const Expr some_left = less(vectors * tiling_.column_lanes(), table_.columns);
       builder.when(both(equal(piece.number, 0), some_left), [&] { visit(ends); });
     }

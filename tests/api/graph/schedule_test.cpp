@@ -68,6 +68,15 @@ TEST_P(Programs, ManyRowsAreNormalisedAtEveryWidth) {
   check(g, Rows::calls(shapes));
 }
 
+TEST_P(Programs, RowsThatSharedMemoryCannotHoldArePartlyReadAgain) {
+  const std::int64_t held = std::min<std::int64_t>(target().block_shared_bytes, 128 << 10) / 8 *
+                            target().max_cluster_blocks;
+  const std::int64_t rows = target().compute_units / 2 / target().max_cluster_blocks + 1;
+  Rows g;
+  g.output("y", layer_norm(g.input("x", target().has_f64 ? f64 : f32, {g.m, g.n})));
+  check(g, Rows::calls({{rows, held * 3 / 2 + 8}, {rows, held + 3}}));
+}
+
 TEST_P(Programs, ViewsThatStartOneElementInGiveTheSameValues) {
   Rows g;
   const Value sum = g.matrix("x") + g.matrix("r");

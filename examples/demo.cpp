@@ -111,7 +111,8 @@ int main() try {
   std::printf("%s\n", graph.to_text().c_str());
   std::printf("%zu operations on %s (%s)\n\n", program.operation_count(), device.name().c_str(),
               device.description().c_str());
-  std::printf("%7s x %-6s %8s %9s %7s %6s %12s %11s %8s\n", "rows", "width", "kernels", "compiles", "cached", "waits", "first (ms)", "then (us)", "GB/s");
+  std::printf("%7s x %-6s %8s %9s %7s %6s %12s %11s %8s\n", "rows", "width", "kernels", "compiles",
+              "cached", "waits", "first (ms)", "then (us)", "GB/s");
 
   for (const auto& [rows, width] :
        {std::pair(8192, 1024), {4099, 1001}, {65536, 128}, {512, 16384}, {7, 768}}) {

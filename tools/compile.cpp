@@ -97,7 +97,8 @@ std::pair<BundleSummary, std::string> write_bundle(const Settings& settings) {
   if (!settings.target.empty() && !settings.device.empty()) {
     refuse("give --target or --device, not both");
   }
-  if (std::error_code ignored; !settings.model.ends_with(".brz") &&
+  if (std::error_code ignored;
+      !settings.model.ends_with(".brz") &&
       std::filesystem::equivalent(settings.model, settings.output, ignored)) {
     refuse("cannot write '" + settings.output + "': it is the model itself");
   }

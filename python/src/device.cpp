@@ -75,9 +75,8 @@ template <typename Source, auto compile>
 void def_compile(nb::class_<Device>& device, const char* name, const char* source_name) {
   device.def(
       name,
-      [](const Device& self, const Source& source, const std::string& entry,
-         const Defines& defines, const Headers& headers, const Folders& include_dirs,
-         const Flags& flags) {
+      [](const Device& self, const Source& source, const std::string& entry, const Defines& defines,
+         const Headers& headers, const Folders& include_dirs, const Flags& flags) {
         const CompileOptions options = compile_options(defines, headers, include_dirs, flags);
         return without_gil([&] { return (self.*compile)(source, entry, options); });
       },

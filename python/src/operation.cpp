@@ -19,8 +19,9 @@ void bind_operation(nb::module_& module) {
           [](OperationKernel* self, Text dialect, Text source, Text entry, Text launch,
              Text arguments, const Defines& defines, const Headers& headers,
              const Folders& include_dirs, const Flags& flags) {
-            new (self) OperationKernel{dialect, source,    entry,
-                                       launch,  arguments, compile_options(defines, headers, include_dirs, flags)};
+            new (self) OperationKernel{
+                dialect, source,    entry,
+                launch,  arguments, compile_options(defines, headers, include_dirs, flags)};
           },
           "dialect"_a, "source"_a, "entry"_a, "launch"_a, "arguments"_a = "", nb::kw_only(),
           "defines"_a = nb::dict(), "headers"_a = nb::dict(), "include_dirs"_a = nb::tuple(),

@@ -33,7 +33,8 @@ Dispatcher::Dispatcher(plan::Signature signature, Planner planner, jit::Context&
     : binder_(std::move(signature)),
       planner_(std::move(planner)),
       context_(context),
-      policy_(options().variants), tune_(options().tune),
+      policy_(options().variants),
+      tune_(options().tune),
       constants_(context.device()) {}
 
 void Dispatcher::adopt(plan::Compiled compiled) {

@@ -133,7 +133,8 @@ void Executable::check_requirements(std::span<const std::int64_t> values) const 
 
 LaunchList Executable::list_launches(const Sizes& sizes, Variants policy, Tune tune) const {
   check_requirements(sizes.values);
-  LaunchList list = Lister(*this, results_of(numbers_, sizes.values), sizes.alignments).run(policy, tune);
+  LaunchList list =
+      Lister(*this, results_of(numbers_, sizes.values), sizes.alignments).run(policy, tune);
   list.owner = shared_from_this();
   return list;
 }

@@ -199,7 +199,8 @@ void Kernel::launch_with(const Launch& how, std::span<const Argument> arguments)
 }
 
 Configuration Kernel::configuration(const Launch& how) const {
-  const auto [grid, block, cluster, shared_bytes, starts_early] = shape_of(*state_, Access::work(how));
+  const auto [grid, block, cluster, shared_bytes, starts_early] =
+      shape_of(*state_, Access::work(how));
   const device::Target& target = Access::context(state_->device).device().target();
   const std::int64_t threads = block[0] * block[1] * block[2];
   const std::int64_t resident = jit::resident_blocks(target, state_->facts, threads, shared_bytes);

@@ -23,8 +23,8 @@ Family family_of(const plan::Plan& plan, int kernel, int variant) {
 struct OtherFamily : std::exception {};
 
 /// Whether the family serves this call, with the reference's results, when its rivals stand aside.
-bool serves(const Family& family, const graph::Graph& graph, Plans plans,
-            const Device& device, const reference::Arrays& inputs, Lay lay) {
+bool serves(const Family& family, const graph::Graph& graph, Plans plans, const Device& device,
+            const reference::Arrays& inputs, Lay lay) {
   plan::Compiled& compiled = plans.plans[0];
   std::vector<plan::Variant>& variants = compiled.plan.kernels[family.first].variants;
   for (int variant = 0; variant + 1 < std::ssize(variants); ++variant) {
@@ -45,7 +45,8 @@ bool serves(const Family& family, const graph::Graph& graph, Plans plans,
 
   try {
     const Program program = make_program(origin_of(graph), device, plans, nullptr);
-    EXPECT_EQ(support::explain_mismatch(graph, inputs, run(program, inputs, lay)), "") << family.second;
+    EXPECT_EQ(support::explain_mismatch(graph, inputs, run(program, inputs, lay)), "")
+        << family.second;
   } catch (const OtherFamily&) {
     return false;
   }
@@ -64,9 +65,18 @@ constexpr std::array statements = {
     "dim k input v: f32[k] output y = -x output z = -v",
 };
 
-constexpr std::array<std::array<std::int64_t, 2>, 12> sizes = {
-    {{3, 5}, {9, 40}, {40, 64}, {37, 45}, {1, 400}, {3, 1001}, {300, 8}, {300, 64},
-     {2, 6000}, {3000, 8}, {1, 40000}, {1, 40001}}};
+constexpr std::array<std::array<std::int64_t, 2>, 12> sizes = {{{3, 5},
+                                                                {9, 40},
+                                                                {40, 64},
+                                                                {37, 45},
+                                                                {1, 400},
+                                                                {3, 1001},
+                                                                {300, 8},
+                                                                {300, 64},
+                                                                {2, 6000},
+                                                                {3000, 8},
+                                                                {1, 40000},
+                                                                {1, 40001}}};
 
 TEST_P(Programs, EveryFamilyOfSchedulesRuns) {
   if (!device().description().starts_with("Oclgrind")) {
@@ -76,16 +86,18 @@ TEST_P(Programs, EveryFamilyOfSchedulesRuns) {
   std::set<std::string> seen;
   for (const std::string text : statements) {
     SCOPED_TRACE(text);
-    const graph::Graph graph = GraphAccess::finish(
-        Graph::from_text("braze graph 1 dim m, n input x: f32[m, n] " + text));
+    const graph::Graph graph =
+        GraphAccess::finish(Graph::from_text("braze graph 1 dim m, n input x: f32[m, n] " + text));
     const Plans plans = likely_plans(*origin_of(graph), target());
     const plan::Compiled& compiled = plans.plans.at(0);
     std::set<Family> left;
     for (int kernel = 0; kernel < std::ssize(compiled.plan.kernels); ++kernel) {
-      for (int variant = 0; variant < std::ssize(compiled.plan.kernels[kernel].variants); ++variant) {
+      for (int variant = 0; variant < std::ssize(compiled.plan.kernels[kernel].variants);
+           ++variant) {
         // Each kind of group has a general family of its own.
         const Family family = family_of(compiled.plan, kernel, variant);
-        if (seen.insert(family.second).second || (kernel == 0 && family.second.starts_with("general"))) {
+        if (seen.insert(family.second).second ||
+            (kernel == 0 && family.second.starts_with("general"))) {
           left.insert(family);
         }
       }
@@ -93,8 +105,8 @@ TEST_P(Programs, EveryFamilyOfSchedulesRuns) {
 
     for (const auto [m, n] : sizes) {
       if (left.empty()) {
- break;
-}
+        break;
+      }
       reference::Arrays inputs;
       for (const graph::InputPort& port : graph.inputs) {
         reference::Sizes shape;

@@ -1,5 +1,5 @@
-// Values on which compilers are known to go wrong. The expected ones are written out, so that a fault
-// shared with the reference shows.
+// Values on which compilers are known to go wrong. The expected ones are written out, so that a
+// fault shared with the reference shows.
 #include <cmath>
 #include <numbers>
 #include <numeric>

@@ -103,7 +103,8 @@ TEST_P(Programs, CustomKernelsGetDenseInputsAndScratchAndGoIntoBundles) {
   compile(Graph::from_text(both_ways().to_text()), device()).save(folder.path("a.brz"));
 
   const Stats before = stats();
-  const Program program = load_from_memory(std::string(map_file(folder.path("a.brz")).bytes), device());
+  const Program program =
+      load_from_memory(std::string(map_file(folder.path("a.brz")).bytes), device());
   for (const Lay lay : {Lay::dense, Lay::shifted, Lay::scattered}) {
     for (const std::int64_t count : {0, 1, 757}) {
       expect_mirrored(program, count, lay);
@@ -136,8 +137,8 @@ TEST(Operation, GoesIntoABundleForAnAmdGpu) {
 
   const TemporaryCache folder;
   const std::string bundle = folder.path("a.brz");
-  EXPECT_GT(compile_bundle(folder.write("a.braze", both_ways().to_text()), "gfx90a", bundle).binaries,
-            2);
+  EXPECT_GT(
+      compile_bundle(folder.write("a.braze", both_ways().to_text()), "gfx90a", bundle).binaries, 2);
   EXPECT_NE(map_file(bundle).bytes.find("amdgcn-amd-amdhsa--gfx90a"), std::string_view::npos);
   expect_mirrored(load(bundle, Device::open("cpu")), 5, Lay::dense);
 }

@@ -25,6 +25,7 @@ from .._error import Error
 from .._explain import Explanation
 from . import constant_results, decompositions, host
 from .fakes import fill_in_fakes
+from .operations.windows import merge_assignments
 from .partition import Partition, is_attention, is_users_own, name_of, partition
 
 # Otherwise sizes that are equal by chance in the first call become one symbol, and the first call
@@ -52,6 +53,7 @@ class Compiler:
         self, module: fx.GraphModule, example_inputs: Sequence[Any], *, is_inference: bool = False
     ) -> Callable[..., Any]:
         fill_in_fakes(module.graph)
+        merge_assignments(module.graph)
         parts = partition(module.graph, takes_all=not self.fallback)
         self.observe(parts)
 

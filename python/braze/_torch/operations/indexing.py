@@ -114,7 +114,7 @@ def _write(x: Value, index: Value, source: Any, axis: int, *, adds: bool) -> Val
     return bz.scatter(x, index, source, axis, combine="add" if adds else "replace")
 
 
-def _write_slices(x: Value, index: Value, source: Any, axis: int, *, adds: bool) -> Value:
+def write_slices(x: Value, index: Value, source: Any, axis: int, *, adds: bool) -> Value:
     """The source has a slice for each element of the index, in order."""
     x = _at_least_1d(x)
     axis, count = axis % x.ndim, math.prod(index.shape)
@@ -149,7 +149,7 @@ def _index_put(
     selection = _Selection(x, indices)
     shape = selection.positions.shape
     values = stretch(values, selection.around(shape)).reshape(selection.around([math.prod(shape)]))
-    written = _write_slices(
+    written = write_slices(
         selection.data, selection.positions, values, selection.axis, adds=accumulate
     )
     return restore(written.reshape([x.shape[axis] for axis in selection.order]), selection.order)
@@ -158,12 +158,12 @@ def _index_put(
 @lowers("index_fill.int_Scalar index_fill.int_Tensor")
 def _index_fill(call: Call, x: Value, dim: int, index: Value, value: Any) -> Value:
     index = bz.where(index < 0, index + _at_least_1d(x).shape[dim], index)
-    return _write_slices(x, index, value, dim, adds=False)
+    return write_slices(x, index, value, dim, adds=False)
 
 
 @lowers("index_copy", when=_may_race)
 def _index_copy(call: Call, x: Value, dim: int, index: Value, source: Value) -> Value:
-    return _write_slices(x, index, source, dim, adds=False)
+    return write_slices(x, index, source, dim, adds=False)
 
 
 @lowers("index_add", when=_may_race)
@@ -172,7 +172,7 @@ def _index_add(
 ) -> Value:
     if not (isinstance(alpha, int | float) and alpha == 1):
         source = multiply(source, convert(alpha, source.dtype))
-    return _write_slices(x, index, source, dim, adds=True)
+    return write_slices(x, index, source, dim, adds=True)
 
 
 def _is_plain_sum(result: Any, *positional: Any) -> bool:
@@ -189,7 +189,7 @@ def _embedding_backward(
     if constant(padding) != -1:
         gradient = bz.where(bz.expand_dims(indices != padding, -1), gradient, 0)
     rows = gradient.reshape([math.prod(indices.shape), width])
-    return _write_slices(bz.full(call.shape, 0, dtype), indices, rows, 0, adds=True)
+    return write_slices(bz.full(call.shape, 0, dtype), indices, rows, 0, adds=True)
 
 
 def _writes_one_per_line(x: torch.Tensor, dim: int, index: torch.Tensor) -> bool:

@@ -1,6 +1,7 @@
 """PyTorch's own samples of its operators, forward and backward, beside eager PyTorch.
 
 An entry of OpInfo is claimed if all that its first sample dispatches is lowered or decomposed.
+A sample counts only if Braze runs its whole forward graph, and every claimed entry must have one.
 BRAZE_TEST_SAMPLES=N tests every claimed entry, on up to N samples of each type; without it, a
 seeded part of them is tested.
 """
@@ -12,15 +13,19 @@ import random
 import pytest
 import torch
 from functorch.compile import aot_function, min_cut_rematerialization_partition
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal import common_methods_invocations as opinfo
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from braze._torch import Compiler, decompositions
+from braze._torch.partition import is_attention
 from braze._torch.table import LOWERINGS
 
 SAMPLES = int(os.environ.get("BRAZE_TEST_SAMPLES", 0))
-SEEDED_ENTRIES, SEEDED_SAMPLES = 40, 2
+SEEDED_ENTRIES, SEEDED_FOR_EACH, SEEDED_SAMPLES = 36, 4, 2
+FOR_EACH = [*opinfo.foreach_unary_op_db, *opinfo.foreach_binary_op_db]
+FOR_EACH += [*opinfo.foreach_pointwise_op_db, *opinfo.foreach_reduce_op_db]
+FOR_EACH += opinfo.foreach_other_op_db
 OTHER_TYPES = [torch.bool, torch.uint8, torch.int32, torch.int64]
 OTHER_TYPES += [torch.float16, torch.bfloat16, torch.float64]
 TOLERANCES = {torch.bfloat16: 3e-2, torch.float16: 4e-3, torch.float32: 1e-4, torch.float64: 1e-9}
@@ -31,6 +36,11 @@ EXCLUDED = {
     **dict.fromkeys(["empty", "empty_like", "empty_permuted", "new_empty"], UNDEFINED),
     **dict.fromkeys(["rand_like", "randn", "randn_like"], RANDOM),
     **dict.fromkeys([f"nn.functional.dropout{rank}" for rank in ("", "2d", "3d")], RANDOM),
+    **dict.fromkeys(["cdouble", "cfloat", "chalf"], "its result is complex"),
+    **dict.fromkeys(
+        [f"signal.windows.{name}" for name in ("cosine", "exponential", "gaussian")],
+        "unless it is empty, it needs linspace",
+    ),
     "as_strided.partial_views": "it reads memory outside its input",
 }
 # Some samples of these cannot be compared. Each function says which.
@@ -38,9 +48,25 @@ LEFT_OUT = {
     # A size comes from a tensor, which only Dynamo can trace.
     "narrow": lambda sample: any(map(torch.is_tensor, sample.args)),
     "tensor_split": lambda sample: any(map(torch.is_tensor, sample.args)),
+    # So does a number.
+    "_foreach_add": lambda sample: torch.is_tensor(sample.args[0]) and not sample.kwargs,
+    # Likewise, or eager PyTorch refuses to subtract True.
+    "_foreach_sub": lambda sample: isinstance(sample.args[0], torch.Tensor | bool),
+    # The factors are a tensor on the host, for which there is no decomposition.
+    **dict.fromkeys(
+        ["_foreach_addcdiv", "_foreach_addcmul"],
+        lambda sample: torch.is_tensor(sample.kwargs.get("scalars")),
+    ),
+    # Eager PyTorch fails to differentiate it by one tensor that serves the whole list.
+    **dict.fromkeys(
+        ["_foreach_div", "_foreach_mul"], lambda sample: is_differentiable(sample.args[0])
+    ),
     # It has dropout.
-    "nn.functional.multi_head_attention_forward": lambda sample: sample.args[9] > 0,
     "nn.functional.scaled_dot_product_attention": lambda sample: sample.kwargs.get("dropout_p"),
+    # Likewise, or it is in 16 bits, where eager's own error can be larger than the result.
+    "nn.functional.multi_head_attention_forward": lambda sample: (
+        sample.args[9] > 0 or sample.input.itemsize == 2
+    ),
     # An integer is divided by zero.
     "__rmod__": lambda sample: not (sample.input.is_floating_point() or sample.input.all()),
 }
@@ -52,6 +78,15 @@ FIXED_SIZES |= {"nn.functional.cross_entropy", "nn.functional.binary_cross_entro
 ROUND_EACH_STEP = {"cross", "linalg.cross"}
 # A size in their gradients depends on data, which only Dynamo can trace.
 FORWARD_ONLY = {"index_fill", "index_put"}
+# All its samples for gradients have dropout.
+FORWARD_ONLY |= {"nn.functional.multi_head_attention_forward"}
+# Eager PyTorch fails on its gradient.
+FORWARD_ONLY |= {"_foreach_addcdiv"}
+IN_PLACE_ONLY = {"_foreach_copy", "_foreach_zero"}
+
+
+class NotCompiledError(Exception):
+    pass
 
 
 class Spy(TorchDispatchMode):
@@ -73,7 +108,18 @@ def functional(operation):
 
 def samples_of(entry, device, dtype, gradients=False):
     """OpInfo.sample_inputs gives the same, but inspects the whole stack each time."""
-    return iter(entry.sample_inputs_func(entry, device, dtype, gradients))
+    random.seed(0)
+    lengths = {"num_input_tensors": [2]} if entry.name.startswith("_foreach_") else {}
+    samples = entry.sample_inputs_func(entry, device, dtype, gradients, **lengths)
+    return itertools.filterfalse(LEFT_OUT.get(entry.name, lambda _: False), samples)
+
+
+def apply(entry, first, positional, named):
+    if entry.name not in IN_PLACE_ONLY:
+        return entry(first, *positional, **named)
+    copies = [x.clone() for x in first]
+    entry.inplace_variant(copies, *positional, **named)
+    return copies
 
 
 def is_claimed(entry):
@@ -84,16 +130,15 @@ def is_claimed(entry):
     if sample is None or getattr(sample.input, "layout", torch.strided) != torch.strided:
         return False
     with Spy() as spy:
-        entry(sample.input, *sample.args, **sample.kwargs)
+        apply(entry, sample.input, sample.args, sample.kwargs)
     known = LOWERINGS.keys() | decompositions.table().keys()
     seen = {each if each in known else functional(each) for each in spy.seen}
     return bool(seen) and seen <= known
 
 
-def choose_entries():
-    entries = random.Random(0).sample(op_db, len(op_db))
-    claimed = filter(is_claimed, entries)
-    return list(claimed) if SAMPLES else [next(claimed) for _ in range(SEEDED_ENTRIES)]
+def choose(entries, seeded_count):
+    claimed = filter(is_claimed, random.Random(0).sample(entries, len(entries)))
+    return list(claimed) if SAMPLES else [next(claimed) for _ in range(seeded_count)]
 
 
 def is_differentiable(x):
@@ -101,7 +146,10 @@ def is_differentiable(x):
 
 
 def check_sample(entry, sample, dtype, *, dynamic):
-    """With symbolic sizes or else with gradients: only Dynamo gives a backward graph its sizes."""
+    """With symbolic sizes or else with gradients: only Dynamo gives a backward graph its sizes.
+
+    Returns the nodes of the forward graph that Braze ran: none if it left any work to PyTorch.
+    """
     leaves, structure = _pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
     tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
@@ -109,8 +157,9 @@ def check_sample(entry, sample, dtype, *, dynamic):
         remaining = iter(tensors)
         filled = [next(remaining) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
         first, positional, named = _pytree.tree_unflatten(filled, structure)
-        results = _pytree.tree_leaves(entry(first, *positional, **named))
-        return [result for result in results if isinstance(result, torch.Tensor)]
+        results = _pytree.tree_leaves(apply(entry, first, positional, named))
+        # A view is lowered only where something reads it.
+        return [result.clone() for result in results if isinstance(result, torch.Tensor)]
 
     def run(function, tensors=tensors):
         inputs = [
@@ -124,37 +173,75 @@ def check_sample(entry, sample, dtype, *, dynamic):
         weights = [torch.randn(y.shape, dtype=y.dtype, device=y.device) for y in outputs]
         return results, torch.autograd.grad(outputs, sources, weights, materialize_grads=True)
 
+    compiled = []
+
+    def observe(parts):
+        if parts.fallbacks:
+            raise NotCompiledError
+        compiled.extend(node for region in parts.regions for node in region.nodes)
+
     ours = aot_function(
         function,
+        Compiler(fallback=False, observe=observe).compile_graph,
         Compiler().compile_graph,
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions.table(),
         keep_inference_input_mutations=True,
         dynamic=dynamic,
     )
-    expected, actual = map(_pytree.tree_leaves, (run(function), run(ours)))
+    try:
+        expected, actual = map(_pytree.tree_leaves, (run(function), run(ours)))
+    except NotCompiledError:
+        return []
+
     if entry.name in ROUND_EACH_STEP and dtype.is_floating_point and dtype.itemsize == 2:
         expected = [y.to(dtype) for y in run(function, [x.float() for x in tensors])]
     for mine, theirs in zip(actual, expected, strict=True):
         tolerance = max(TOLERANCES.get(each, 0) for each in (dtype, theirs.dtype))
         tolerance *= theirs.is_floating_point() or theirs.is_complex()
         torch.testing.assert_close(mine, theirs, rtol=tolerance, atol=tolerance, equal_nan=True)
+    return compiled if any(y.numel() for y in actual) else []
 
 
-@pytest.mark.parametrize("entry", choose_entries(), ids=lambda entry: entry.full_name)
+ENTRIES = choose(opinfo.op_db, SEEDED_ENTRIES) + choose(FOR_EACH, SEEDED_FOR_EACH)
+
+
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.full_name)
 def test_samples(device, entry):
     """In f32 with gradients, and in one other type."""
     chooser = random.Random(entry.full_name)
     supported = entry.supported_dtypes(device.name.partition(":")[0])
     others = [each for each in OTHER_TYPES if each in supported]
+    if entry.name.startswith("_foreach_"):
+        # They list other types that eager PyTorch refuses.
+        others = [each for each in others if each.is_floating_point]
     dtypes = [torch.float32] * (torch.float32 in supported) + chooser.sample(others, bool(others))
+    wanted, counts = SAMPLES or SEEDED_SAMPLES, dict.fromkeys(dtypes, 0)
 
     for dtype in dtypes:
         gradients = entry.supports_autograd and dtype == torch.float32
         gradients &= entry.full_name not in FORWARD_ONLY
-        samples = samples_of(entry, device.name, dtype, gradients)
-        samples = list(itertools.filterfalse(LEFT_OUT.get(entry.name, lambda _: False), samples))
-        count = min(SAMPLES or SEEDED_SAMPLES, len(samples))
-        for index, sample in enumerate(chooser.sample(samples, count)):
-            dynamic = index % 2 == gradients and entry.name not in FIXED_SIZES
-            check_sample(entry, sample, dtype, dynamic=dynamic)
+        samples = list(samples_of(entry, device.name, dtype, gradients))
+        chooser.shuffle(samples)
+        # The other type may be PyTorch's in every sample, as integers are in a matrix product.
+        for sample in samples if dtype == dtypes[0] else samples[: 2 * wanted]:
+            dynamic = counts[dtype] % 2 == gradients and entry.name not in FIXED_SIZES
+            counts[dtype] += bool(check_sample(entry, sample, dtype, dynamic=dynamic))
+            if counts[dtype] == wanted:
+                break
+    assert counts[dtypes[0]] > 0, f"Braze compiled no sample in {dtypes[0]}"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_attention_samples_reach_its_lowering(device, dtype):
+    """PyTorch itself takes the attention of other ranks apart."""
+    (entry,) = (each for each in opinfo.op_db if each.name.endswith("scaled_dot_product_attention"))
+    kinds = {
+        (sample.kwargs["is_causal"], "attn_mask" in sample.kwargs): sample
+        for sample in samples_of(entry, device.name, dtype)
+        if sample.input.dim() == 4
+    }
+    assert len(kinds) == 3
+    for sample in kinds.values():
+        compiled = check_sample(entry, sample, dtype, dynamic=dtype == torch.float32)
+        assert any(map(is_attention, compiled))

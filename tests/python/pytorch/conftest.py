@@ -1,5 +1,10 @@
+import os
+
 import pytest
 import torch
+
+# Otherwise JAX takes most of a GPU for itself, in every process that runs these tests.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture(autouse=True)

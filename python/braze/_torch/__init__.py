@@ -23,10 +23,10 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from .._core import ErrorKind
 from .._error import Error
 from .._explain import Explanation
-from . import constant_results, decompositions, host
+from . import constant_results, decompositions, host, traces
 from .fakes import fill_in_fakes
 from .operations.windows import merge_assignments
-from .partition import Partition, is_attention, is_users_own, name_of, partition
+from .partition import Partition, describe, is_attention, is_users_own, name_of, partition
 
 # Otherwise sizes that are equal by chance in the first call become one symbol, and the first call
 # in which they differ waits for a new trace and new kernels. PyTorch reads this before it calls a
@@ -57,7 +57,7 @@ class Compiler:
         parts = partition(module.graph, takes_all=not self.fallback)
         self.observe(parts)
 
-        lacking = {name_of(n) for n in parts.fallbacks if not (is_users_own(n) or is_attention(n))}
+        lacking = {describe(n) for n in parts.fallbacks if not (is_users_own(n) or is_attention(n))}
         if lacking and not self.fallback:
             names = ", ".join(sorted(lacking))
             raise Error(f"fallback is off, and Braze cannot compile {names}", ErrorKind.unsupported)
@@ -84,6 +84,7 @@ def explain(function: Callable[..., Any], *positional: Any, **named: Any) -> Exp
     with (
         torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
         torch.compiler.set_stance("default"),
+        traces.forgotten_afterwards(function),
     ):
         compiler = Compiler(observe=lambda parts: graphs.append(parts))
         torch.compile(function, backend=compiler)(*positional, **named)

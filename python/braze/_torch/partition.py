@@ -90,7 +90,29 @@ def _operation_of(node: fx.Node) -> object:
 def name_of(node: fx.Node) -> str:
     operation = _operation_of(node)
     is_aten = isinstance(operation, torch._ops.OpOverload)
-    return str(operation) if is_aten else getattr(operation, "__name__", str(operation))
+    name = str(operation) if is_aten else getattr(operation, "__name__", str(operation))
+    return f"{name} in a checkpoint" if _is_replayed(node) else name
+
+
+def _is_replayed(node: fx.Node) -> bool:
+    return getattr(node.target, "__name__", "").endswith("_rng_state")
+
+
+def describe(node: fx.Node) -> str:
+    """Of a call that is left to PyTorch: its name, and the cause if Braze has the operation."""
+    name = name_of(node)
+    if _is_replayed(node):
+        return f"{name} (the backward pass repeats its random numbers from PyTorch's generator)"
+    if node.target not in LOWERINGS:
+        return name
+
+    tensors = list(tensors_in(fake_of((node.args, node.kwargs, node))))
+    if oddity := next(filter(None, map(_oddity_of, tensors)), None):
+        return f"{name} ({oddity})"
+    if len({tensor.device for tensor in tensors if not is_host_scalar(tensor)}) > 1:
+        return f"{name} (between devices)"
+    mode = ", or in deterministic mode" if torch.are_deterministic_algorithms_enabled() else ""
+    return f"{name} (with these types or arguments{mode})"
 
 
 def is_users_own(node: fx.Node) -> bool:
@@ -111,14 +133,17 @@ def _is_plain_attention(node: fx.Node) -> bool:
     return not given.get("dropout_p") and all(u.args[1] == 0 for u in node.users if u.users)
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
-    return (
-        tensor.dtype in _TYPES
-        and tensor.dim() <= _MOST_AXES
-        and tensor.layout == torch.strided
-        and tensor.device.type in ("cpu", "cuda")
-        and not tensor.is_neg()
-    )
+def _oddity_of(tensor: torch.Tensor) -> str | None:
+    """What keeps Braze from taking it."""
+    if tensor.dtype not in _TYPES:
+        return f"of {tensor.dtype}"
+    if tensor.dim() > _MOST_AXES:
+        return f"with more than {_MOST_AXES} axes"
+    if tensor.layout != torch.strided:
+        return f"of {tensor.layout}"
+    if tensor.device.type not in ("cpu", "cuda"):
+        return f"on {tensor.device.type}"
+    return "of a negated view" if tensor.is_neg() else None
 
 
 def is_host_scalar(tensor: torch.Tensor) -> bool:
@@ -181,7 +206,7 @@ class _Partitioner:
         operands, results = list(tensors_in((positional, named))), list(tensors_in(fake_of(node)))
         accepted = (
             len(results) > 0
-            and all(map(_is_plain, operands + results))
+            and not any(map(_oddity_of, operands + results))
             and all(x.device == results[0].device or is_host_scalar(x) for x in operands)
             and not any(isinstance(x, complex) for x in (*positional, *named.values()))
             and not named.get("pin_memory")

@@ -9,6 +9,7 @@ from torch.utils import _pytree
 from torch.utils.checkpoint import checkpoint
 
 import braze
+from braze._torch import Compiler
 from braze._torch.operations.creation import philox
 from support import run_python
 
@@ -167,6 +168,34 @@ def test_backward_takes_expressions_and_sizes_that_depend_on_data(on_device):
             assert_same_gradients(function, x, unused, fallback=True)
 
 
+@pytest.mark.parametrize(
+    "condition",
+    [lambda x, flag: x.shape[0] > 4, lambda x, flag: flag.item()],
+    ids=["from a size", "from data"],
+)
+def test_backward_takes_a_symbolic_bool(on_device, condition):
+    inputs = []
+
+    class Recorder(Compiler):
+        def compile_graph(self, module, *positional, **named):
+            inputs.append([type(n.meta["val"]) for n in module.graph.find_nodes(op="placeholder")])
+            return super().compile_graph(module, *positional, **named)
+
+    ours = torch.compile(
+        lambda x, flag: x.sin() * condition(x, flag),
+        backend=Recorder(fallback=False),
+        dynamic=True,
+        fullgraph=True,
+    )
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        for size, holds in [(6, True), (3, False)]:
+            x = torch.randn(size, requires_grad=True)
+            ours(x, torch.tensor(holds)).sum().backward()
+            torch.testing.assert_close(x.grad, x.cos() * holds)
+    _, backward = inputs
+    assert torch.SymBool in backward
+
+
 def test_a_number_from_a_tensor_is_used_in_the_graph(on_device):
     def function(x, count):
         n = (count + 1).item()
@@ -291,6 +320,16 @@ def test_checkpointed_dropout_repeats_its_mask(on_device):
     torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y)
 
 
+def test_a_checkpoint_is_named_as_what_keeps_dropout_from_compiling(on_device):
+    def function(x):
+        return checkpoint(lambda x: F.dropout(x * x, 0.5), x, use_reentrant=False)
+
+    x = torch.ones(9, requires_grad=True)
+    assert braze.explain(function, x).fallbacks == {"aten.rand_like.default in a checkpoint": 2}
+    with pytest.raises(BackendCompilerFailed, match=r"in a checkpoint .* PyTorch's generator"):
+        compiled(function)(x)
+
+
 def test_adamw_steps_as_in_eager(on_device):
     ours = [torch.randn(shape, requires_grad=True) for shape in [(5, 3), (7,)]]
     theirs = [x.detach().clone().requires_grad_() for x in ours]
@@ -328,6 +367,55 @@ def test_what_falls_back_is_listed_or_refused():
     assert braze.explain(function, torch.randn(5)) == explanation
     with pytest.raises(BackendCompilerFailed, match=r"aten\.lgamma\.default, aten\.sort\.default"):
         compiled(function)(torch.randn(5))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "cause"),
+    [
+        ((2, 2), torch.complex64, "of torch.complex64"),
+        ((2, 2), torch.int64, "with these types or arguments"),
+        ((2,) * 9, torch.float32, "with more than 8 axes"),
+    ],
+)
+def test_refusing_an_operation_that_braze_has_gives_the_cause(shape, dtype, cause):
+    with pytest.raises(BackendCompilerFailed, match=rf"aten\.[\w.]+ \({cause}\)"):
+        compiled(lambda x: x @ x * x)(torch.ones(shape, dtype=dtype))
+
+
+@pytest.mark.parametrize("as_module", [False, True])
+def test_explaining_uses_up_no_traces(as_module):
+    def inner(x):
+        y = x + 1
+        torch._dynamo.graph_break()
+        return y.sin()
+
+    function = torch.nn.Tanh() if as_module else lambda x: inner(x) * 2
+    x, graphs = torch.randn(5), 1 if as_module else 3
+    for _ in range(2 * torch._dynamo.config.recompile_limit + 1):
+        assert braze.explain(function, x).graphs == graphs
+
+    before = braze.stats().launches
+    torch.testing.assert_close(torch.compile(function, backend="braze")(x), function(x))
+    assert braze.stats().launches - before == graphs
+
+
+def test_explaining_keeps_the_traces_of_other_functions():
+    other, x = compiled(lambda x: x.cos()), torch.randn(5)
+    other(x)
+    assert braze.explain(lambda x: x.sin(), x).graphs == 1
+    with count_traces() as traces:
+        other(x)
+    assert traces() == 0
+
+
+def test_a_function_that_has_used_up_its_traces_is_explained():
+    def function(x):
+        return x.sin()
+
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for rank in (1, 2):
+            torch.compile(function, backend="braze")(torch.ones([2] * rank))
+        assert braze.explain(function, torch.ones(2)).graphs == 1
 
 
 @pytest.mark.parametrize("settings", [{"options": {"fallbak": False}}, {"mode": "max-autotune"}])

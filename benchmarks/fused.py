@@ -1,9 +1,9 @@
 """Times fused programs on an NVIDIA GPU beside the copy rate and other compilers.
 
 Columns: braze is @braze.jit and backend is torch.compile(backend="braze"), both with every size
-symbolic; general is @braze.jit on inputs with gaps, which only its general variants take; eager is
-PyTorch; dynamic and static are Inductor; xla is JAX. Every result is checked against float64 before
-it is timed.
+symbolic; sliced is @braze.jit on inputs with gaps, and general on gaps that only its general
+variants take; eager is PyTorch; dynamic and static are Inductor; xla is JAX. Every result is
+checked against float64 before it is timed.
 """
 
 import argparse
@@ -116,7 +116,7 @@ def measure_apart(column: str, selection: Selection, timeout: float) -> Iterator
 
 
 def measure_column(column: str, selection: Selection, timeout: float) -> list[Outcome]:
-    if column in ("braze", "general", "eager"):
+    if column in ("braze", "sliced", "general", "eager"):
         parts = [measure(column, *item) for item in selection.items()]
     else:
         torch.cuda.empty_cache()

@@ -24,17 +24,17 @@ def replayed(function: Callable[..., Any]) -> Measure:
     return lambda case: case.microseconds(function)
 
 
-def with_gaps(x: torch.Tensor) -> torch.Tensor:
-    strides = (x.stride(0) + 1, *x.stride()[1:])
+def with_gaps(x: torch.Tensor, gap: int) -> torch.Tensor:
+    strides = (x.stride(0) + gap, *x.stride()[1:])
     return x.new_empty_strided(x.shape, strides).copy_(x) if x.dim() > 1 else x
 
 
-def strided(workload: Workload) -> Measure:
-    """A gap after each row leaves Braze only its general variants, for any sizes and strides."""
+def strided(workload: Workload, gap: int) -> Measure:
+    """An odd gap after each row leaves Braze only its general variants, for any strides."""
     function = workload.jit()
 
     def measure(case: Case) -> float:
-        sets = [[with_gaps(x) for x in inputs] for inputs in case.input_sets]
+        sets = [[with_gaps(x, gap) for x in inputs] for inputs in case.input_sets]
         if all(x.is_contiguous() for x in sets[0]):
             raise NoRowsError
         return Case(workload, sets).microseconds(function)
@@ -88,7 +88,8 @@ def xla(workload: Workload) -> Measure:
 
 OURS: dict[str, Callable[[Workload], Measure]] = {
     "braze": lambda workload: replayed(workload.jit()),
-    "general": strided,
+    "sliced": functools.partial(strided, gap=64),
+    "general": functools.partial(strided, gap=1),
     "backend": functools.partial(
         torch_compile, backend="braze", dynamic=True, options={"fallback": False}
     ),

@@ -90,6 +90,16 @@ void offer_columns(Offers& offers, const Formula& dense, const Formula& strided)
     }
   }
 
+  if (const std::optional<Sliced> sliced = as_sliced(strided)) {
+    const SharedTable gapped = share(merge_passes(by_reduction(sliced->formula)));
+    const Tiling base =
+        with_room(in_whole_vectors(*gapped, row_index(), *sliced, offers.target()), *gapped, true);
+    const Tiling across =
+        shaped(where(base, less(0, gapped->columns)), wide, block_threads / wide, base.unroll);
+    offer_split(offers, "sliced columns", gapped, across);
+    offers.whole_rows("sliced columns", gapped, across, Kept::nothing);
+  }
+
   const SharedTable any = share(merge_passes(by_reduction(strided)));
   const Tiling general =
       shaped({.lanes = {row_index()}, .resident_blocks = 4, .wide_sums = offers.target().has_f64},

@@ -162,9 +162,12 @@ class Inliner {
     if (const std::vector<Expr> strides = memory_.strides(id); !strides.empty()) {
       const std::vector<Expr> indices = indices_in(position, node.shape);
       offset = 0;
+      Expr span = 0;
       for (std::size_t axis = 0; axis < strides.size(); ++axis) {
         offset = offset + indices[axis] * strides[axis];
+        span = span + node.shape[axis] * max(strides[axis], -strides[axis]);
       }
+      add_span(span);
     }
     const TermId stored =
         add_indexed({Read{buffer_of(id), offset, position.exists}, {}, node.type});

@@ -106,6 +106,11 @@ void offer_pointwise(Offers& offers, const Formula& dense, const Formula& stride
 
   offers.row_pieces("elements", flat,
                     in_blocks(tuned(*flat, {column_index()}), elements_per_thread), 1);
+  if (const std::optional<Sliced> sliced = as_sliced(strided)) {
+    const SharedTable table = share(by_position(sliced->formula, 0));
+    offers.row_pieces("sliced vectors", table,
+                      in_blocks(in_whole_vectors(*table, column_index(), *sliced, target), 1), 1);
+  }
   offers.row_pieces("general", share(by_position(strided, 0)),
                     in_blocks({}, elements_per_thread / 2), 1);
 }

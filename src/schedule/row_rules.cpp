@@ -42,6 +42,10 @@ constexpr auto staged_shapes =
 constexpr int staged_threads = 128;
 constexpr int staged_block_bytes = 16 << 10;
 
+/// For rows with gaps between them, which are rare enough to make do with fewer shapes.
+constexpr auto sliced_shapes =
+    std::to_array<Shape>({{4, 2}, {8, 2}, {16, 4}, {32, 4}, {128, 4}, {256, 4}});
+
 constexpr Shape streaming_shape = {256, 4};
 
 /// Beside its piece of a row, a block needs a kilobyte for the driver and less for its summaries.
@@ -222,10 +226,26 @@ class RowRules {
   const Lanes lanes_;
 };
 
+void offer_sliced(Offers& offers, const Sliced& sliced) {
+  const SharedTable table = share(by_reduction(sliced.formula));
+  const Tiling base = in_whole_vectors(*table, column_index(), sliced, offers.target());
+  for (const Shape shape : sliced_shapes) {
+    offers.whole_rows("sliced", table, in_one_step(*table, shaped(base, shape)), Kept::registers);
+  }
+
+  const SharedTable merged = share(merge_passes(*table));
+  const Tiling tiling = where(shaped(base, streaming_shape), less(0, merged->columns));
+  offer_split(offers, "sliced split", merged, tiling);
+  offers.whole_rows("sliced streaming", merged, tiling, Kept::nothing);
+}
+
 }  // namespace
 
 void offer_rows(Offers& offers, const Formula& dense, const Formula& strided) {
   RowRules(offers, dense).offer();
+  if (const std::optional<Sliced> sliced = as_sliced(strided)) {
+    offer_sliced(offers, *sliced);
+  }
 
   const SharedTable any = share(merge_passes(by_reduction(strided)));
   const Tiling general{.wide_sums = offers.target().has_f64};

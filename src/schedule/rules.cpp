@@ -52,8 +52,32 @@ Tiling where(Tiling tiling, const Expr& condition) {
   return tiling;
 }
 
-Tiling tuned(const Table& table, const Lanes& lanes) {
-  std::vector<Expr> needs = {equal(dense_flag(), 1)};
+std::optional<Sliced> as_sliced(const Formula& strided) {
+  if (strided.axes.empty()) {
+    return std::nullopt;
+  }
+  const Expr& last = strided.axes.back().index;
+  Sliced sliced{strided, 1};
+  sym::Substitution ones;
+  for (const Term& term : strided.terms) {
+    if (const auto* read = term.as<Read>()) {
+      // Of all sizes, only strides can be negative.
+      const Expr step = substitute(read->offset, {{last, last + 1}}) - read->offset;
+      if (std::ranges::count(strided.sizes, step) != 0 && step.bounds().lower < 0) {
+        ones[step] = 1;
+        sliced.condition = both(sliced.condition, equal(step, 1));
+      }
+    }
+  }
+  if (ones.empty()) {
+    return std::nullopt;
+  }
+  map_expressions(sliced.formula, [&](const Expr& expr) { return substitute(expr, ones); });
+  return sliced;
+}
+
+Tiling tuned(const Table& table, const Lanes& lanes, const Expr& layout) {
+  std::vector<Expr> needs = {layout};
   for (const Expr& span : table.formula.spans) {
     needs.push_back(less_equal(span, max_narrow_span));
   }
@@ -62,6 +86,14 @@ Tiling tuned(const Table& table, const Lanes& lanes) {
     needs.push_back(lanes.aligned_inputs ? equal(aligned_inputs(), 1) : 1);
   }
   return {.lanes = lanes, .condition = all_of(needs), .index_type = i32};
+}
+
+Tiling in_whole_vectors(const Table& table, const Expr& along, const Sliced& sliced,
+                        const device::Target& target) {
+  const Lanes lanes{along, natural_lanes(table, along, target.vector_bytes)};
+  const Expr& extent = along == row_index() ? table.rows : table.columns;
+  return where(tuned(table, lanes, sliced.condition),
+               both(lanes.best_case(table), divisible(extent, lanes.count)));
 }
 
 Lanes following_memory(const Table& table, int count) {

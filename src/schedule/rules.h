@@ -45,9 +45,23 @@ class Offers {
 /// The tiling, where the condition holds as well.
 Tiling where(Tiling tiling, const Expr& condition);
 
-/// Where every tuned GPU variant starts: dense data, 32-bit indices, and addresses that are aligned
-/// for these lanes.
-Tiling tuned(const Table& table, const Lanes& lanes);
+/// Slices and permutations of tensors mostly leave the last axis in order.
+struct Sliced {
+  /// With a stride of 1 along the domain's last axis, and the others still free.
+  Formula formula;
+  Expr condition;
+};
+
+/// Nothing if no stride of the caller's runs along that axis.
+std::optional<Sliced> as_sliced(const Formula& strided);
+
+/// Where every tuned GPU variant starts: the layout that the table was made for, 32-bit indices,
+/// and addresses that are aligned for these lanes.
+Tiling tuned(const Table& table, const Lanes& lanes, const Expr& layout = equal(dense_flag(), 1));
+
+/// The same, where one aligned access serves all the lanes of a sliced formula's table.
+Tiling in_whole_vectors(const Table& table, const Expr& along, const Sliced& sliced,
+                        const device::Target& target);
 
 /// Lanes along the columns that start wherever the row's main stream of memory is aligned.
 Lanes following_memory(const Table& table, int count);

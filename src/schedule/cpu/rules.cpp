@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "schedule/cpu/kernels.h"
 #include "schedule/merge_passes.h"
+#include "schedule/rules.h"
 
 namespace braze::schedule::cpu {
 namespace {
@@ -218,33 +219,17 @@ class Rules {
     offer("any columns", columns, nest, any);
   }
 
-  /// Slices and permutations of tensors mostly leave the last axis in order.
   void offer_strided() {
-    if (strided_.axes.empty()) {
-      return;
-    }
-    const Axis& last = strided_.axes.back();
-    sym::Substitution ones;
-    Expr condition = 1;
-    for (const Term& term : strided_.terms) {
-      if (const auto* read = term.as<Read>()) {
-        const Expr step = substitute(read->offset, {{last.index, last.index + 1}}) - read->offset;
-        if (std::ranges::count(strided_.sizes, step) != 0 && step.bounds().lower < 0) {
-          ones[step] = 1;
-          condition = both(condition, equal(step, 1));
-        }
-      }
-    }
-    if (ones.empty()) {
+    const std::optional<Sliced> sliced = as_sliced(strided_);
+    if (!sliced) {
       return;
     }
 
-    Formula formula = strided_;
-    map_expressions(formula, [&](const Expr& expr) { return substitute(expr, ones); });
-    const bool across = formula.reduces() && !last.reduced;
+    const Formula& formula = sliced->formula;
+    const bool across = formula.reduces() && !formula.axes.back().reduced;
     const Nest nest = across ? across_rows(formula) : along_rows(formula);
     Style style = vectors(across ? nest.table.rows : nest.table.columns);
-    style.condition = condition;
+    style.condition = sliced->condition;
     style.wide_sums = true;
     offer("strided vectors", across ? columns : formula.reduces() ? rows : pointwise, nest, style);
   }

@@ -115,7 +115,7 @@ TEST_P(Programs, EveryFamilyOfSchedulesRuns) {
         }
         inputs[port.name] = noise(graph[port.node].type, shape);
       }
-      for (const Lay lay : {Lay::dense, Lay::shifted}) {
+      for (const Lay lay : {Lay::dense, Lay::shifted, Lay::sliced}) {
         std::erase_if(left, [&](const Family& family) {
           return serves(family, graph, plans, device(), inputs, lay);
         });

@@ -10,19 +10,44 @@
 
 namespace braze::testing {
 
-Tensor to_tensor(const Device& device, const reference::Array& array, Lay lay) {
-  const std::string dense = array.to_bytes();
-  const std::size_t size = size_of(array.type);
-  const std::size_t first = lay == Lay::dense ? 0 : size;
+namespace {
 
-  Extents strides = dense_strides(array.shape);
-  std::string stored = std::string(first, '\x7f') + dense;
+Extents strides_of(reference::Sizes shape, Lay lay) {
+  if (lay == Lay::sliced && shape.size() > 1) {
+    shape.back() += 8;
+  }
+  Extents strides = dense_strides(shape);
+  if (lay == Lay::sliced && shape.size() > 1 && shape[0] % 2 == 1) {
+    strides[0] = -strides[0];
+  }
   if (lay == Lay::scattered) {
     std::int64_t stride = 2;
-    for (std::size_t axis = 0; axis < strides.size(); stride *= array.shape[axis++]) {
+    for (std::size_t axis = 0; axis < strides.size(); stride *= shape[axis++]) {
       strides[axis] = stride;
     }
-    stored.assign(first + 2 * dense.size(), '\x7f');
+  }
+  return strides;
+}
+
+}  // namespace
+
+Tensor to_tensor(const Device& device, const reference::Array& array, Lay lay) {
+  const std::string dense = array.to_bytes();
+  const std::int64_t size = size_of(array.type);
+  const Extents strides = strides_of(array.shape, lay);
+
+  std::int64_t first = lay == Lay::shifted || lay == Lay::scattered ? size : 0;
+  std::int64_t length = first + (dense.empty() ? 0 : size);
+  for (std::size_t axis = 0; axis < strides.size() && !dense.empty(); ++axis) {
+    const std::int64_t reach = (array.shape[axis] - 1) * strides[axis] * size;
+    first -= std::min<std::int64_t>(reach, 0);
+    length += std::abs(reach);
+  }
+
+  std::string stored(length, '\x7f');
+  if (lay == Lay::dense || lay == Lay::shifted) {
+    stored.replace(first, dense.size(), dense);
+  } else {
     for (std::int64_t i = 0; i < std::ssize(array.elements); ++i) {
       std::int64_t offset = 0;
       for (auto [axis, rest] = std::pair(strides.size(), i); axis-- > 0;

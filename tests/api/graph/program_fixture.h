@@ -17,6 +17,8 @@ enum class Lay : std::uint8_t {
   shifted,
   /// With its axes in reverse order, and a gap after each element.
   scattered,
+  /// With a gap of eight elements after each row. An odd number of rows runs backwards.
+  sliced,
 };
 
 Tensor to_tensor(const Device& device, const reference::Array& array, Lay lay = Lay::dense);

@@ -25,8 +25,8 @@ TEST_P(Programs, RandomProgramsMatchTheReference) {
     std::string mismatch;
     try {
       const Program program = make_program(random.graph(), device());
-      for (const Lay lay :
-           {Lay::dense, Lay::dense, Lay::dense, seed % 2 == 0 ? Lay::shifted : Lay::scattered}) {
+      for (const Lay lay : {Lay::dense, Lay::dense, Lay::dense,
+                            std::array{Lay::shifted, Lay::scattered, Lay::sliced}[seed % 3]}) {
         const reference::Arrays inputs = random.inputs(call);
         mismatch = support::explain_mismatch(random.graph(), inputs, run(program, inputs, lay));
         if (!mismatch.empty()) {

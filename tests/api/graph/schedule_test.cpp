@@ -90,6 +90,23 @@ TEST_P(Programs, ViewsThatStartOneElementInGiveTheSameValues) {
   check(pointwise, Rows::calls({{5, 1024}, {7, 37}}), Lay::shifted);
 }
 
+TEST_P(Programs, RowsWithGapsBetweenThemGiveTheSameValues) {
+  Rows g;
+  g.narrow_output("y", layer_norm(g.matrix("x")) * g.vector("w"));
+  const std::vector<reference::Sizes> shapes = {{5, 64},   {6, 128},  {9, 504},    {4, 1024},
+                                                {3, 4096}, {2, 8192}, {3, 20'000}, {2, 80'000}};
+  check(g, Rows::calls(thinned(shapes, GetParam(), 3)), Lay::sliced);
+
+  Rows pointwise;
+  const Value x = pointwise.matrix("x");
+  pointwise.narrow_output("y", x + pointwise.vector("b"));
+  check(pointwise, Rows::calls({{5, 1024}, {8, 40}, {7, 37}}), Lay::sliced);
+
+  Rows columns;
+  columns.output("sums", sum(abs(columns.matrix("x")), 0));
+  check(columns, {{{33, 264}}, {{4000, 16}}}, Lay::sliced);
+}
+
 TEST_P(Programs, VectorsMayStraddleRowsAndParts) {
   Rows g;
   const Value x = g.input("x", bf16, {g.m, g.n});

@@ -21,7 +21,7 @@ include(cmake/toolchain.cmake)
 include(cmake/layers.cmake)
 
 add_subdirectory(src)
-install(DIRECTORY include/braze TYPE INCLUDE COMPONENT headers)
+include(cmake/package.cmake)
 if(BRAZE_OPENCL_ONLY)
   return()
 endif()

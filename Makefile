@@ -19,7 +19,8 @@ demo: TARGET = demo
 demo: build
 	build/release/bin/demo
 
-# ccache serves the C++ that `pip install .` has just compiled to the build of the tests.
+# ccache serves the C++ that `pip install .` has just compiled to the build of the tests, as long as
+# both call the compiler by one name.
 test: wheel-installed
 	cmake --preset release -DBRAZE_BUILD_TESTS=ON
 	cmake --build --preset release -j $(JOBS)
@@ -45,7 +46,8 @@ wheel-installed:
 	@scripts/setup.sh build test
 	$(PYTHON) -m venv .venv
 	$(VENV)/pip install --quiet --requirement scripts/requirements-test.txt
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(VENV)/pip install . --config-settings build-dir=build/wheel
+	CXX=$${CXX:-c++} CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+	  $(VENV)/pip install . --config-settings build-dir=build/wheel
 
 OPENMP_HEADERS := /usr/lib/llvm-19/lib/clang/19/include
 C_FAMILY = git ls-files --cached --others --exclude-standard '*.h' '*.c' '*.cpp' '*.cu'

@@ -52,6 +52,7 @@ def check(workload: Workload, inputs: Sequence[Tensor], results: Sequence[Tensor
     Since that can be exact by chance, one rounding is allowed on top: an f32's to the norm, and the
     result's own to the worst element.
     """
+    inputs = [x.contiguous() for x in inputs]
     eager = as_list(workload.pytorch(*inputs))
     exact = as_list(workload.pytorch(*(x.double() if x.is_floating_point() else x for x in inputs)))
 

@@ -15,15 +15,11 @@ function(braze_layer folder)
   list(JOIN layer_USES " " names)
   file(APPEND ${PROJECT_BINARY_DIR}/layers.txt "${folder} ${names}\n")
 
-  if(NOT sources)
-    add_library(${target} INTERFACE)
-    target_link_libraries(${target} INTERFACE ${used})
-    return()
-  endif()
-
   add_library(${target} STATIC ${sources})
   target_include_directories(${target}
-    PUBLIC ${PROJECT_SOURCE_DIR}/include
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
     PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${target} PUBLIC ${used} PRIVATE ${layer_LINKS})
+  target_compile_features(${target} INTERFACE cxx_std_20)
+  install(TARGETS ${target} EXPORT braze ARCHIVE DESTINATION lib/braze COMPONENT library)
 endfunction()

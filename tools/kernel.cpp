@@ -120,7 +120,8 @@ class Bench {
   Bench(const Settings& settings, const Device& device) : settings_(settings) {
     std::mt19937_64 random(settings.seed);
     for (const std::string& text : settings.arguments) {
-      about("--arg '" + text + "'", [&] { held_.emplace_back(text, device, random); });
+      about("--arg '" + text + "'",
+            [&] { held_.emplace_back(text, held_.size(), device, random); });
     }
     for (const KernelArgument& argument : held_) {
       arguments_.push_back(argument.argument());
@@ -130,16 +131,21 @@ class Bench {
   const std::vector<Argument>& arguments() const { return arguments_; }
 
   Launch launch(const Parameters& parameters) const {
-    const auto extents = [&](const char* option, const std::string& text) {
+    const auto parsed = [&](const char* option, const std::string& text) {
       return parse_extents(option, text, parameters);
     };
     Launch how = coverage(parameters)
-                     .per_thread(extents("--per-thread", settings_.per_thread))
-                     .cluster(extents("--cluster", settings_.cluster));
+                     .per_thread(parsed("--per-thread", settings_.per_thread))
+                     .cluster(parsed("--cluster", settings_.cluster));
     if (!settings_.shared.empty()) {
-      how = how.shared_bytes(extents("--shared", settings_.shared).x);
+      how = how.shared_bytes(parsed("--shared", settings_.shared).x);
     }
-    return settings_.block.empty() ? how : how.block(extents("--block", settings_.block));
+    return settings_.block.empty() ? how : how.block(parsed("--block", settings_.block));
+  }
+
+  bool has_work(const Parameters& parameters) const {
+    const auto [x, y, z] = extents(parameters);
+    return x != 0 && y != 0 && z != 0;
   }
 
   void reset() const { std::ranges::for_each(held_, &KernelArgument::reset); }
@@ -186,24 +192,28 @@ class Bench {
   }
 
  private:
-  Launch coverage(const Parameters& parameters) const {
+  Dim3 extents(const Parameters& parameters) const {
     const Settings& given = settings_;
     if (!given.elements.empty() + !given.grid_stride.empty() + !given.grid.empty() > 1) {
       throw std::invalid_argument("give only one of --elements, --grid-stride and --grid");
     }
-    if (!given.grid.empty()) {
-      return grid(parse_extents("--grid", given.grid, parameters), 1);
-    }
-    if (!given.grid_stride.empty()) {
-      const auto [x, y, z] = parse_extents("--grid-stride", given.grid_stride, parameters);
-      return grid_stride(x, y, z);
-    }
-    if (!given.elements.empty()) {
-      const auto [x, y, z] = parse_extents("--elements", given.elements, parameters);
-      return elements(x, y, z);
+    for (const auto& [option, text] :
+         {std::pair("--grid", given.grid), std::pair("--grid-stride", given.grid_stride),
+          std::pair("--elements", given.elements)}) {
+      if (!text.empty()) {
+        return parse_extents(option, text, parameters);
+      }
     }
     const auto first = std::ranges::find_if(held_, &KernelArgument::is_buffer);
-    return elements(first == held_.end() ? 1 : first->element_count());
+    return first == held_.end() ? 1 : first->element_count();
+  }
+
+  Launch coverage(const Parameters& parameters) const {
+    const auto [x, y, z] = extents(parameters);
+    if (!settings_.grid.empty()) {
+      return grid({x, y, z}, 1);
+    }
+    return settings_.grid_stride.empty() ? elements(x, y, z) : grid_stride(x, y, z);
   }
 
   const KernelArgument& buffer(const std::string& position) const {
@@ -265,10 +275,12 @@ Json run(const Settings& settings, const Kernel& kernel, const Parameters& first
   bench.save_and_compare();
 
   Json report = describe(chosen.kernel);
-  const auto [grid, block, occupancy] = chosen.kernel.configuration(chosen.launch);
-  report["grid"] = {grid.x, grid.y, grid.z};
-  report["block"] = {block.x, block.y, block.z};
-  report["occupancy"] = occupancy;
+  if (bench.has_work(chosen.parameters)) {
+    const auto [grid, block, occupancy] = chosen.kernel.configuration(chosen.launch);
+    report["grid"] = {grid.x, grid.y, grid.z};
+    report["block"] = {block.x, block.y, block.z};
+    report["occupancy"] = occupancy;
+  }
   report["compared"] = settings.expected.size();
   if (tuned) {
     report["parameters"] = chosen.parameters;
@@ -290,6 +302,19 @@ void print_text(const Json& report) {
   }
 }
 
+/// Unless a device is named, the file's extension says whose language it is in.
+Device device_for(const Settings& settings) {
+  if (!settings.device.empty()) {
+    return Device::open(settings.device);
+  }
+  const std::map<std::string, std::string> backends = {
+      {".cu", "cuda"}, {".ptx", "cuda"},  {".cubin", "cuda"}, {".fatbin", "cuda"},
+      {".hip", "hip"}, {".cl", "opencl"}, {".ll", "cpu"}};
+  const auto found = backends.find(std::filesystem::path(settings.file).extension());
+  return found != backends.end() && options().device.empty() ? Device::open(found->second)
+                                                             : Device::best();
+}
+
 void kernel_command(const Settings& settings) {
   if (!settings.grid.empty() && settings.block.empty()) {
     throw std::invalid_argument("--grid needs --block");
@@ -300,7 +325,7 @@ void kernel_command(const Settings& settings) {
     first[name] = values.front();
   }
 
-  const Device device = settings.device.empty() ? Device::best() : Device::open(settings.device);
+  const Device device = device_for(settings);
   const Kernel kernel = compile(settings, device, first);
   if (!kernel.log().empty()) {
     fmt::print(stderr, "{}\n", kernel.log());
@@ -324,7 +349,7 @@ void add_kernel(Command& braze) {
   auto& settings = command.keep<Settings>();
   command.argument("file", settings.file, "Source in the device's language, PTX or a binary");
   command.argument("--name", settings.name, "The kernel, such as 'sum<float, 256>'");
-  command.option("-d,--device", settings.device, "By default, the best one");
+  command.option("-d,--device", settings.device, "By default, one that suits the file's extension");
 
   command.option("-D,--define", settings.defines, "MACRO or MACRO=VALUE");
   command.option("-I,--include", settings.include_dirs, "A folder that #include searches");

@@ -13,10 +13,6 @@ namespace {
 
 /// A block of 1024 threads that each write 16 bytes stays inside it, and it keeps any alignment.
 constexpr std::size_t guard_bytes = std::size_t{16} << 10;
-/// Floats made of these are NaN, so that reading a guard shows in the results too.
-constexpr char guard_byte(std::size_t position) {
-  return position % 4 == 0 ? '\xfb' : '\xff';
-}
 
 [[noreturn]] void refuse(const std::string& cause) {
   throw std::invalid_argument(cause);
@@ -109,8 +105,9 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return pieces;
 }
 
-KernelArgument::KernelArgument(const std::string& text, const Device& device,
-                               std::mt19937_64& random) {
+KernelArgument::KernelArgument(const std::string& text, std::size_t position, const Device& device,
+                               std::mt19937_64& random)
+    : position_(position) {
   const std::size_t colon = text.find(':');
   const std::string head = text.substr(0, colon);
   const std::string value = colon == std::string::npos ? "" : text.substr(colon + 1);
@@ -154,13 +151,26 @@ Argument KernelArgument::argument() const {
   return is_buffer() ? Argument(*passed_) : Argument(initial_.bytes.data(), initial_.bytes.size());
 }
 
+/// A float is a signalling NaN, which shows in the results if it is read, and which arithmetic
+/// changes. Each argument has its own, so a copy from one guard to another is seen too.
+std::string KernelArgument::guard() const {
+  const DType type = initial_.dtype;
+  const std::uint64_t high = type == f16    ? 0xfc00
+                             : type == bf16 ? 0xff80
+                             : type == f32  ? 0xff80'0000
+                             : type == f64  ? 0xfff0'0000'0000'0000
+                                            : 0xa5a5'a5a5'a5a5'a580;
+  const std::uint64_t bits = high | (1 + position_ % 63);
+  return {reinterpret_cast<const char*>(&bits), size_of(type)};
+}
+
 void KernelArgument::reset() const {
   if (!is_buffer()) {
     return;
   }
-  std::string guards(2 * guard_bytes, '\0');
-  for (std::size_t at = 0; at < guards.size(); ++at) {
-    guards[at] = guard_byte(at);
+  std::string guards = guard();
+  while (guards.size() < 2 * guard_bytes) {
+    guards += guards;
   }
   room_->write(guards.insert(front_bytes_, initial_.bytes).data());
 }
@@ -174,8 +184,9 @@ void KernelArgument::check_guards() const {
   guards.erase(front_bytes_, initial_.bytes.size());
 
   const std::size_t size = size_of(initial_.dtype);
+  const std::string untouched = guard();
   for (std::size_t at = 0; at < guards.size(); ++at) {
-    if (guards[at] != guard_byte(at)) {
+    if (guards[at] != untouched[at % size]) {
       const std::int64_t element = static_cast<std::int64_t>(at / size - front_bytes_ / size) +
                                    (at < front_bytes_ ? 0 : element_count());
       throw std::runtime_error(fmt::format("the kernel wrote element {} of {}, which has {}",

@@ -19,7 +19,8 @@ std::vector<std::string> split(std::string_view text, char separator);
 class KernelArgument {
  public:
   /// "f32:2", "bytes:0100", "null", "f32[2,3]:random", "i32[8]:random(0,5)", "f32[4]:0", "x.npy".
-  KernelArgument(const std::string& text, const Device& device, std::mt19937_64& random);
+  KernelArgument(const std::string& text, std::size_t position, const Device& device,
+                 std::mt19937_64& random);
 
   bool is_buffer() const { return room_.has_value(); }
   std::int64_t element_count() const;
@@ -34,7 +35,10 @@ class KernelArgument {
 
  private:
   void allocate(const Device& device);
+  /// The bytes of one element of the guards.
+  std::string guard() const;
 
+  std::size_t position_;
   Array initial_;
   /// The guards and the elements between them.
   std::optional<Tensor> room_;

@@ -2,7 +2,8 @@
  *
  * A function that can fail returns a status, and writes its results only on success. A handle that
  * a function gives is the caller's to release, devices aside; releasing NULL does nothing. Handles
- * may be released in any order, and any thread may use one. The structs here never change.
+ * may be released in any order, and any thread may use one. The structs here never change: what
+ * they lack comes as new functions.
  */
 #ifndef BRAZE_BRAZE_H
 #define BRAZE_BRAZE_H
@@ -54,15 +55,26 @@ typedef struct braze_stats {
 
 braze_stats braze_get_stats(void);
 
+/* The BRAZE_C_API_VERSION that the library was built with. */
+int32_t braze_c_api_version(void);
+
 /* A NULL folder keeps the present one. A limit of 0 turns the disk cache off. */
 braze_status braze_cache_configure(const char* folder, uint64_t limit_bytes);
 braze_status braze_cache_clear(void);
+braze_status braze_cache_get_usage(uint64_t* entries, uint64_t* bytes);
 
 /* Devices, which last as long as the process */
 
 /* Adds the devices of a shared library that implements braze/plugin.h. */
 braze_status braze_load_plugin(const char* path);
 braze_status braze_list_devices(braze_name_visitor visit, void* user);
+
+/* Called for each back end with a NULL library and why it lacks devices, if it does; and then for
+ * each of its libraries, with the file and version, or what is missing or mismatched. */
+typedef void (*braze_backend_visitor)(const char* backend, const char* library, int32_t is_usable,
+                                      const char* detail, void* user);
+braze_status braze_list_backends(braze_backend_visitor visit, void* user);
+
 /* A NULL name opens the best device. */
 braze_status braze_device_open(const char* name, braze_device** device);
 const char* braze_device_name(const braze_device* device);
@@ -174,6 +186,9 @@ typedef struct braze_resources {
 
 braze_status braze_kernel_get_resources(const braze_kernel* kernel, braze_resources* resources);
 
+/* The compiler's warnings, valid as long as the kernel. */
+const char* braze_kernel_log(const braze_kernel* kernel);
+
 /* What a launch's extents count. */
 enum {
   BRAZE_ELEMENTS,    /* elements, each of which gets a thread */
@@ -195,6 +210,15 @@ typedef struct braze_launch {
 } braze_launch;
 
 braze_launch braze_elements(int64_t x, int64_t y, int64_t z);
+
+typedef struct braze_configuration {
+  int64_t grid[3];
+  int64_t block[3];
+  double occupancy;
+} braze_configuration;
+
+braze_status braze_kernel_get_configuration(const braze_kernel* kernel, const braze_launch* launch,
+                                            braze_configuration* configuration);
 
 /* A tensor, or else `size` bytes that are passed by value. */
 typedef struct braze_argument {
@@ -221,6 +245,11 @@ typedef struct braze_tune_options {
   /* If not NULL, it fits a copy of the launch to one value of each parameter. */
   void (*adjust)(braze_launch* launch, const int64_t* values, void* user);
   void* user;
+  /* If not NULL, it is told of each trial. `problem` is empty unless the candidate was dropped. */
+  void (*progress)(const int64_t* values, const int64_t block[3], double seconds,
+                   const char* problem, void* user);
+  /* How far floats may differ, relative to their size. 0 suits their type. */
+  double tolerance;
 } braze_tune_options;
 
 /* Gives the fastest variant, and changes `launch` into the one to use with it. */

@@ -22,7 +22,7 @@ struct CompileOptions {
   std::map<std::string, std::string> headers;
   /// Folders that `#include` searches, ahead of the toolkit's.
   std::vector<std::string> include_dirs;
-  /// The compiler's own options, one each, such as "--use_fast_math".
+  /// The compiler's own options, such as "--use_fast_math".
   std::vector<std::string> flags;
 };
 

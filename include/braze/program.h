@@ -39,6 +39,8 @@ struct CallOptions {
   /// For a caller who never waits for the results on a GPU: an index out of range fails the first
   /// such call of this program after the kernel has run, instead of the reading of a result.
   bool fails_late = false;
+  /// Whether an output may cover part of an input, which then costs a temporary and a copy.
+  bool allows_overlap = false;
 };
 
 /// What may be said of a model from outside its file.

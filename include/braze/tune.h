@@ -49,7 +49,8 @@ struct Tuned {
 /// Finds the fastest parameters for a kernel, and the fastest block unless the launch fixes one.
 ///
 /// Candidates run on copies of the tensors, which stay untouched; memory that is passed as a bare
-/// pointer is not copied. The winner is cached by device, source and the sizes' powers of two.
+/// pointer is not copied. The winner is cached by device, source and the sizes' powers of two,
+/// and its results are checked again before it serves other sizes.
 Tuned tune(const Kernel& kernel, const std::function<Launch(const Parameters&)>& launch,
            const std::vector<Argument>& arguments, const TuneOptions& options = {});
 

@@ -105,6 +105,11 @@ bool requires_grad(nb::handle array) {
   return nb::getattr(array, name).is(Py_True);
 }
 
+bool is_negated(nb::handle array) {
+  static const nb::handle name = PyUnicode_InternFromString("is_neg");
+  return array.attr(name)().is(Py_True);
+}
+
 }  // namespace
 
 const Protocols& protocols_of(nb::handle object) {
@@ -120,7 +125,8 @@ const Protocols& protocols_of(nb::handle object) {
                             .dlpack = nb::hasattr(type, "__dlpack__"),
                             .cupy = is_cupy_array(object),
                             .exchange = exchange_api_of(type),
-                            .differentiable = nb::hasattr(type, "requires_grad")};
+                            .differentiable = nb::hasattr(type, "requires_grad"),
+                            .negatable = nb::hasattr(type, "is_neg")};
   return known.emplace(type.inc_ref().ptr(), protocols).first->second;
 }
 
@@ -131,6 +137,10 @@ Tensor borrow(nb::handle array, Use use, Held held) {
   }
   if (use != Use::memory && protocols.differentiable && requires_grad(array)) {
     refuse("it requires a gradient, which would be lost; pass its detach()");
+  }
+
+  if (use != Use::memory && protocols.negatable && is_negated(array)) {
+    refuse("its negation is still to be done; pass its resolve_neg()");
   }
 
   Borrowed borrowed = borrow_foreign(array, protocols, held == Held::yes && use != Use::output);

@@ -16,6 +16,8 @@ struct Protocols {
   const ExchangeApi* exchange = nullptr;
   /// It has `requires_grad`.
   bool differentiable = false;
+  /// It has `is_neg`, a sign that DLPack does not carry.
+  bool negatable = false;
 
   bool is_array() const { return native || buffer || dlpack; }
 };

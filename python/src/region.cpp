@@ -51,8 +51,11 @@ void run(const Region& region, const nb::tuple& inputs, const nb::tuple& sizes,
     return allocate_exchanged(*api, stream, dtype, shape);
   };
   const nb::gil_scoped_release released;
-  region.program.call(
-      arguments, {.stream = stream, .outputs = results, .allocate = allocate, .fails_late = true});
+  region.program.call(arguments, {.stream = stream,
+                                  .outputs = results,
+                                  .allocate = allocate,
+                                  .fails_late = true,
+                                  .allows_overlap = true});
 }
 
 }  // namespace

@@ -38,7 +38,9 @@ std::optional<plan::Code> lower(const schedule::Variant& variant, const device::
   schedule::Kernels built = variant.build();
   for (loops::Kernel& kernel : built.kernels) {
     kernel = loops::optimize(std::move(kernel));
-    if (!loops::fits(kernel, target)) {
+    if (variant.condition == 1) {
+      loops::require_fit(kernel, target);
+    } else if (!loops::fits(kernel, target)) {
       return std::nullopt;
     }
     if (dumping()) {

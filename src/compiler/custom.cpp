@@ -19,7 +19,8 @@ std::string dialect_of(const device::Target& target) {
     case Dialect::cuda:
       return "cuda";
     case Dialect::opencl:
-      return "opencl";
+      // A plug-in's buffers are addresses, so its kernels take no offsets.
+      return target.buffers_have_addresses ? "plugin:" + target.name : "opencl";
     case Dialect::hip:
       return "hip";
     case Dialect::sycl:

@@ -183,6 +183,12 @@ Value Builder::cast(Value x, DType type) {
   return add(Pointwise{ScalarOp::cast}, {x}, type, x.shape());
 }
 
+Value Builder::retype(Value x, DType type) {
+  return x.type() == f32 && is_half(type)
+             ? add(Pointwise{ScalarOp::cast, /*rounds=*/false}, {x}, type, x.shape())
+             : cast(x, type);
+}
+
 Value Builder::reshape(Value x, const Shape& shape) {
   require_sizes("reshape", shape);
   check_shape(shape, x.type());

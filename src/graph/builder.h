@@ -59,6 +59,9 @@ class Builder {
   Value pointwise(ScalarOp op, const std::vector<Value>& operands);
   /// To the same type it does nothing, unless that is a 16-bit float: then it rounds.
   Value cast(Value x, DType type);
+  /// From f32 to a 16-bit float, it changes only the type, as if an operation on that type had
+  /// given the value. Otherwise it is a cast.
+  Value retype(Value x, DType type);
 
   Value reshape(Value x, const Shape& shape);
   Value transpose(Value x, std::vector<int> permutation);

@@ -119,7 +119,7 @@ Value apply(ScalarOp op, const std::vector<Operand>& operands) {
     tensors.push_back(widens ? widen(tensor) : tensor);
   }
   const Value result = builder.pointwise(op, tensors);
-  return widens && result.type() == f32 ? builder.cast(result, model.type()) : result;
+  return widens && result.type() == f32 ? builder.retype(result, model.type()) : result;
 }
 
 Value operator-(Value x) {
@@ -143,7 +143,7 @@ Value operator/(const Operand& a, const Operand& b) {
 }
 
 Value convert(Value x, DType type) {
-  return x.type() == type ? x : x.builder().cast(x, type);
+  return x.type() == type ? x : x.builder().retype(x, type);
 }
 
 Value widen(Value x) {

@@ -37,7 +37,8 @@ Value operator-(const Operand& a, const Operand& b);
 Value operator*(const Operand& a, const Operand& b);
 Value operator/(const Operand& a, const Operand& b);
 
-/// Does nothing if x has the type already.
+/// A change of type that the user did not ask for. It does nothing if x has the type already, and
+/// leaves the rounding of an f32 to whoever stores it.
 Value convert(Value x, DType type);
 /// A 16-bit float as f32; any other type as it is.
 Value widen(Value x);

@@ -50,6 +50,8 @@ struct Iota {
 /// The operands all have the node's shape. A cast converts to the node's type.
 struct Pointwise {
   ScalarOp op;
+  /// If not, this is a cast from f32 that is rounded to 16 bits only when it is stored.
+  bool rounds = true;
 };
 
 /// The same elements in the same row-major order.

@@ -240,6 +240,7 @@ Value read_matmul(Parser& parser, Value a) {
 /// The functions whose first argument is a tensor, which has been read.
 const std::unordered_map<std::string_view, Value (*)(Parser&, Value)> methods = {
     {"cast", [](Parser& p, Value x) { return p.builder().cast(x, p.next().lexer().dtype()); }},
+    {"retype", [](Parser& p, Value x) { return p.builder().retype(x, p.next().lexer().dtype()); }},
     {"relu", [](Parser&, Value x) { return relu(x); }},
     {"silu", [](Parser&, Value x) { return silu(x); }},
     {"gelu", [](Parser&, Value x) { return gelu(x); }},

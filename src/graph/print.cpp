@@ -156,7 +156,8 @@ class Printer {
         [&](const Iota& iota) { return format("iota({}, {})", type, iota.axis); },
         [&](const Pointwise& pointwise) {
           return pointwise.op == ScalarOp::cast
-                     ? format("cast({}, {})", operands, node.type)
+                     ? format("{}({}, {})", pointwise.rounds ? "cast" : "retype", operands,
+                              node.type)
                      : format("{}({})", pointwise_name(pointwise.op), operands);
         },
         [&](const Reshape&) { return format("reshape({}, {})", operands, shape); },

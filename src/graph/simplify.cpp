@@ -40,7 +40,10 @@ struct Key {
         [&](const Fill& fill) { append(std::array{fill.value.bits()}); },
         [&](const Size& size) { parts.push_back(size.value); },
         [&](const Iota& iota) { parts.emplace_back(iota.axis); },
-        [&](const Pointwise& pointwise) { parts.emplace_back(static_cast<int>(pointwise.op)); },
+        [&](const Pointwise& pointwise) {
+          parts.emplace_back(static_cast<int>(pointwise.op));
+          parts.emplace_back(static_cast<int>(pointwise.rounds));
+        },
         [&](const Transpose& transpose) { append(transpose.permutation); },
         [&](const Slice& slice) {
           append(slice.starts);
@@ -235,7 +238,8 @@ class Simplifier {
 
     // A 16-bit float may be carried as f32, so a cast back to it rounds.
     const Node& source = operand(inner, 0);
-    if (source.type == node.type && !is_half(node.type) && widens(source.type, inner.type)) {
+    const bool rounds = is_half(node.type) && node.as<Pointwise>()->rounds;
+    if (source.type == node.type && !rounds && widens(source.type, inner.type)) {
       return inner.operands[0];
     }
     return std::nullopt;

@@ -102,7 +102,8 @@ struct Interpreter {
       for (std::size_t i = 0; i < operands.size(); ++i) {
         values[i] = operand(i).elements.at(at);
       }
-      result.elements[at] = pointwise.op == ScalarOp::cast
+      result.elements[at] = !pointwise.rounds ? values[0]
+                            : pointwise.op == ScalarOp::cast
                                 ? cast(values[0], type, result.type)
                                 : reference::apply(pointwise.op, type, values);
     }

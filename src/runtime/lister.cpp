@@ -141,7 +141,8 @@ void Executable::Lister::choose(Task& task, bool may_stand_in) {
   using enum Variant::State;
   std::erase_if(task.candidates, [](const Variant* variant) { return variant->state() == unfit; });
   if (task.candidates.empty() && task.replaces == 0) {
-    fail(ErrorKind::unsupported, "a kernel needs more than {} has",
+    fail(ErrorKind::unsupported,
+         "every variant of a kernel needs more threads in a block than {} has registers for",
          executable_.context_.device().name());
   }
 

@@ -40,7 +40,7 @@ class Executable::Lister {
 
   void put_fastest_first(Tune mode);
   /// Null if none of its candidates fits the device.
-  Variant* fastest(Task task, Tune mode) const;
+  Variant* fastest(Task task, const std::vector<int>& size_class, Tune mode) const;
   /// Of its chosen variant, on memory of its own.
   double seconds_of(Task task) const;
 

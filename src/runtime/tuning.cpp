@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "jit/digest.h"
+#include "jit/disk_cache.h"
 #include "runtime/lister.h"
 
 namespace braze::runtime {
@@ -16,6 +18,18 @@ constexpr int samples = 5;
 constexpr int runs_in_sample = 4;
 /// Timings differ by about 2%. The rules' choice stands unless another is clearly faster.
 constexpr double clear_gain = 0.03;
+
+std::string winner_key(device::Device& device, std::span<Variant* const> candidates,
+                       const std::vector<int>& size_class) {
+  jit::Digest digest;
+  digest.add("fastest variant").add(device.description()).add(join(size_class));
+  for (const Variant* variant : candidates) {
+    for (const plan::Code::Launch& launch : variant->loaded().code.launches) {
+      digest.add(launch.entry).add(launch.source.text);
+    }
+  }
+  return digest.hex();
+}
 
 }  // namespace
 
@@ -50,19 +64,30 @@ double Executable::Lister::seconds_of(Task task) const {
   return times[samples / 2];
 }
 
-Variant* Executable::Lister::fastest(Task task, Tune mode) const {
+Variant* Executable::Lister::fastest(Task task, const std::vector<int>& size_class,
+                                     Tune mode) const {
   if (mode == Tune::fast && task.candidates.size() > fast_candidates) {
     task.candidates.resize(fast_candidates);
   }
   build_all(task.candidates);
+  std::erase_if(task.candidates,
+                [](const Variant* each) { return each->state() != Variant::State::ready; });
+
+  const std::string key = winner_key(executable_.context_.device(), task.candidates, size_class);
+  if (const auto record = jit::DiskCache::current()->find(key)) {
+    for (std::size_t i = 0; i < task.candidates.size(); ++i) {
+      if (*record == jit::DiskCache::Record{std::to_string(i)}) {
+        return task.candidates[i];
+      }
+    }
+  }
 
   Variant* best = nullptr;
   double least = 0;
   const plan::Kernel& planned = plan_.kernels[task.kernel - executable_.kernels_.data()];
   for (std::size_t i = 0; i < planned.variants.size(); ++i) {
     task.chosen = task.kernel->variants[i].get();
-    if (task.chosen->state() != Variant::State::ready ||
-        std::ranges::count(task.candidates, task.chosen) == 0) {
+    if (std::ranges::count(task.candidates, task.chosen) == 0) {
       continue;
     }
 
@@ -72,6 +97,10 @@ Variant* Executable::Lister::fastest(Task task, Tune mode) const {
       best = task.chosen;
       least = seconds;
     }
+  }
+  if (best != nullptr) {
+    const auto place = std::ranges::find(task.candidates, best) - task.candidates.begin();
+    jit::DiskCache::current()->store(key, {std::to_string(place)});
   }
   return best;
 }
@@ -89,7 +118,8 @@ void Executable::Lister::put_fastest_first(Tune mode) {
     }
     auto winner = executable_.winners_.find(size_class);
     if (winner == executable_.winners_.end()) {
-      winner = executable_.winners_.emplace(size_class, fastest(task, mode)).first;
+      winner =
+          executable_.winners_.emplace(size_class, fastest(task, size_class.second, mode)).first;
     }
     std::ranges::stable_partition(task.candidates,
                                   [&](const Variant* each) { return each == winner->second; });

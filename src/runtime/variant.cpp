@@ -41,6 +41,11 @@ Variant::State Variant::load() {
   std::vector<sym::Expr> numbers = code->scratch_bytes;
   for (const plan::Code::Launch& launch : code->launches) {
     functions.push_back(context_.function(launch.source, launch.entry, launch.binary.get()));
+    // Its registers may leave a kernel fewer threads than the device has for others.
+    if (const int limit = functions.back()->facts().max_block_threads;
+        !launch.rule && limit > 0 && limit < launch.threads) {
+      return State::unfit;
+    }
     numbers.push_back(launch.blocks);
     for (const auto& [size, type] : launch.sizes) {
       numbers.push_back(size);

@@ -30,7 +30,7 @@ Tiling with_room(Tiling tiling, const Table& table, bool has_whole_vectors) {
 }
 
 Tiling shaped(Tiling tiling, int across, int team, int unroll) {
-  tiling.threads = block_threads;
+  tiling.threads = across * team;
   tiling.team = team == 1 ? Team{} : Team{team, across};
   tiling.unroll = unroll;
 
@@ -103,7 +103,7 @@ void offer_columns(Offers& offers, const Formula& dense, const Formula& strided)
   const SharedTable any = share(merge_passes(by_reduction(strided)));
   const Tiling general =
       shaped({.lanes = {row_index()}, .resident_blocks = 4, .wide_sums = offers.target().has_f64},
-             wide, block_threads / wide, 4);
+             wide, block_of(block_threads, offers.target()) / wide, 4);
   offer_split(offers, "general", any, general);
   offers.whole_rows("general", any, general, Kept::nothing);
 }

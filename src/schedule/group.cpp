@@ -194,6 +194,9 @@ class Inliner {
           for (const NodeId operand : node.operands) {
             operands.push_back(value(operand, position));
           }
+          if (!pointwise.rounds) {
+            return operands[0];
+          }
           return pointwise.op == ScalarOp::cast ? convert(operands[0], node.type)
                                                 : table_.apply(pointwise.op, operands);
         },

@@ -1,5 +1,6 @@
 #include "schedule/pieces.h"
 
+#include "schedule/rules.h"
 #include "schedule/walk.h"
 
 namespace braze::schedule {
@@ -13,7 +14,7 @@ Team merging_team(const Tiling& sweep, const device::Target& target) {
   if (target.is_cpu()) {
     return {};
   }
-  const int threads = std::min(512, target.max_block_threads);
+  const int threads = block_of(512, target);
   return sweep.lanes.along == row_index() ? Team{threads / 8, 8} : Team{sweep.threads, 1};
 }
 

@@ -53,6 +53,7 @@ SharedTable turned_table(const Formula& formula) {
 }
 
 void offer_turned(Offers& offers, const SharedTable& table) {
+  const int threads = std::max(block_of(square_threads, offers.target()), square_side);
   const Lanes along = widest_lanes(*table, offers.target());
   const Lanes down{row_index(), along.count};
 
@@ -70,9 +71,7 @@ void offer_turned(Offers& offers, const SharedTable& table) {
 
   for (const Tiling& tiling :
        {where(tuned(*table, along), all_of(is_whole)), tuned(*table, {column_index()})}) {
-    offers.add("squares", table,
-               in_blocks(where(tiling, all_of(is_wide)), 1,
-                         std::min(square_threads, offers.target().max_block_threads)),
+    offers.add("squares", table, in_blocks(where(tiling, all_of(is_wide)), 1, threads),
                [](const Table& table, const Tiling& tiling, const auto&) {
                  return turned_tiles(table, tiling, square_side);
                });
@@ -87,12 +86,13 @@ void offer_pointwise(Offers& offers, const Formula& dense, const Formula& stride
   }
 
   const device::Target& target = offers.target();
+  const int threads = block_of(block_threads, target);
   const SharedTable flat = share(by_position(dense, 0));
   Lanes lanes = widest_lanes(*flat, target);
   const Expr best_case = lanes.best_case(*flat);
   const Tiling vectors = where(tuned(*flat, lanes), best_case);
 
-  offers.row_pieces("vectors", flat, in_blocks(vectors, 1), 1);
+  offers.row_pieces("vectors", flat, in_blocks(vectors, 1, threads), 1);
 
   lanes.aligned_inputs = false;
   Tiling uneven = in_blocks(tuned(*flat, lanes), 2, block_threads / 2);
@@ -112,7 +112,7 @@ void offer_pointwise(Offers& offers, const Formula& dense, const Formula& stride
                       in_blocks(in_whole_vectors(*table, column_index(), *sliced, target), 1), 1);
   }
   offers.row_pieces("general", share(by_position(strided, 0)),
-                    in_blocks({}, elements_per_thread / 2), 1);
+                    in_blocks({}, elements_per_thread / 2, threads), 1);
 }
 
 Variant side_by_side_variant(const std::vector<Formula>& dense, const device::Target& target) {

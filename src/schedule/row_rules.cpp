@@ -248,13 +248,15 @@ void offer_rows(Offers& offers, const Formula& dense, const Formula& strided) {
   }
 
   const SharedTable any = share(merge_passes(by_reduction(strided)));
+  const int threads = block_of(least_block_threads, offers.target());
   const Tiling general{.wide_sums = offers.target().has_f64};
   offer_split(offers, "general split", any, shaped(general, streaming_shape));
   for (const Shape shape : {Shape{4, 4}, Shape{32, 4}}) {
     const Expr is_short = less_equal(any->columns, 8 * shape.team * shape.unroll);
-    offers.whole_rows("strided", any, where(shaped(general, shape), is_short), Kept::nothing);
+    offers.whole_rows("strided", any, where(shaped(general, shape, threads), is_short),
+                      Kept::nothing);
   }
-  offers.whole_rows("general", any, shaped(general, {least_block_threads, 4}), Kept::nothing);
+  offers.whole_rows("general", any, shaped(general, {threads, 4}, threads), Kept::nothing);
 }
 
 void offer_both_ways(Offers& offers, const Formula& along, const Formula& across) {

@@ -1,6 +1,7 @@
 #include "schedule/rules.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/format.h"
 
@@ -115,6 +116,10 @@ Lanes following_memory(const Table& table, int count) {
     }
   }
   return {column_index(), count};
+}
+
+int block_of(int wanted, const device::Target& target) {
+  return static_cast<int>(std::bit_floor<unsigned>(std::min(wanted, target.max_block_threads)));
 }
 
 int resident_blocks(const Tiling& tiling, const device::Target& target) {

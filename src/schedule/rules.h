@@ -66,6 +66,9 @@ Tiling in_whole_vectors(const Table& table, const Expr& along, const Sliced& sli
 /// Lanes along the columns that start wherever the row's main stream of memory is aligned.
 Lanes following_memory(const Table& table, int count);
 
+/// The threads of a block that would have `wanted`, a power of two, if the target allowed.
+int block_of(int wanted, const device::Target& target);
+
 /// How many blocks of the tiling a GPU holds at once, if registers allow.
 int resident_blocks(const Tiling& tiling, const device::Target& target);
 

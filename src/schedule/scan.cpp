@@ -176,7 +176,7 @@ class Scanner {
 
 void offer_tiling(Offers& offers, const std::string& name, const SharedTable& table, Tiling tiling,
                   Team team, int unroll, bool may_split) {
-  tiling.threads = offers.target().is_cpu() ? 1 : block_threads;
+  tiling.threads = std::max(block_of(block_threads, offers.target()), team.size * team.stride);
   tiling.team = team;
   tiling.unroll = unroll;
   const auto offer = [&](const std::string& name, const Tiling& tiling, const Expr& splits) {

@@ -81,9 +81,9 @@ void offer_scatters(Offers& offers, const Formula& dense, const Formula& strided
                                    adds_atomically(target, dense.buffers[dense.writes[0].buffer])));
 
   const auto offer = [&](const std::string& name, const SharedTable& table, Tiling tiling) {
-    tiling.threads = target.is_cpu() ? 1 : at_once ? block_threads : target.warp_size * 2;
+    tiling.threads = block_of(at_once ? block_threads : target.warp_size * 2, target);
     if (at_once) {
-      tiling.team = {block_threads};
+      tiling.team = {tiling.threads};
       tiling.unroll = updates_per_thread;
     }
     offers.add(name, table, tiling,

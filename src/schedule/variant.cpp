@@ -1,12 +1,21 @@
 #include "schedule/variant.h"
 
+#include "base/error.h"
 #include "schedule/cpu/rules.h"
 #include "schedule/rules.h"
 
 namespace braze::schedule {
 
+/// Every general variant fits in a block of this size.
+constexpr int least_block_limit = 32;
+
 std::vector<Variant> variants(const Formula& dense, const Formula& strided,
                               const device::Target& target) {
+  if (!target.is_cpu() && target.max_block_threads < least_block_limit) {
+    fail(ErrorKind::unsupported, "programs need blocks of {} threads, and {} allows {}",
+         least_block_limit, target.name, target.max_block_threads);
+  }
+
   Offers offers(target);
   if (dense.scatter) {
     offer_scatters(offers, dense, strided);

@@ -52,7 +52,13 @@ Interval Simplifier::bounds(const Expr& expr) {
   Interval range = derive_bounds(expr, [&](const Expr& operand) { return bounds(operand); });
   range = intersection(range, known_bounds(expr));
   if (expr.kind() == Kind::sum) {
-    range = intersection(range, unless_too_large(range, [&] { return bounds_by_cases(expr); }));
+    range = intersection(range, unless_too_large(range, [&] {
+                           return intersection(bounds_by_cases(expr), bounds_by_remainder(expr));
+                         }));
+  } else if (expr.kind() == Kind::select) {
+    range = intersection(range, unless_too_large(range, [&] { return bounds_by_condition(expr); }));
+  } else if (expr.kind() == Kind::symbol && range.upper == no_upper_bound) {
+    range.upper = ceiling_in_products(expr);
   }
   return bounds_[expr] = range;
 }
@@ -93,6 +99,62 @@ Interval Simplifier::bounds_by_cases(const Expr& sum) {
                   : Interval{intersection(a, b).lower, hull(a, b).upper};
   }
   return {};
+}
+
+/// Writes a multiple of a quotient with the remainder, if terms then cancel: n - n / 8 * 8.
+Interval Simplifier::bounds_by_remainder(const Expr& sum) {
+  const Terms terms = terms_of(sum);
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    if (terms[i].factors.size() != 1 || terms[i].factors[0].kind() != Kind::floor_div) {
+      continue;
+    }
+    const Expr& dividend = terms[i].factors[0].operands()[0];
+    const std::int64_t by = terms[i].factors[0].operands()[1].constant().value_or(0);
+    if (by <= 0 || terms[i].coefficient % by != 0 || !moderate(dividend)) {
+      continue;
+    }
+
+    Terms scaled = terms;
+    scaled[i].coefficient /= by;
+    const Expr rest = with_factor(scaled, i, 0, dividend);
+    if (terms_of(rest).size() < terms.size()) {
+      const Interval scale = {scaled[i].coefficient, scaled[i].coefficient};
+      return bounds(rest) + Interval{1 - by, 0} * scale;
+    }
+  }
+  return {};
+}
+
+/// Each case is within the comparison's slack of itself: in select(n <= 9, n, 0), n <= n + (9 - n).
+Interval Simplifier::bounds_by_condition(const Expr& choice) {
+  const std::span<const Expr> parts = choice.operands();
+  if (parts[0].kind() != Kind::less_equal || !std::ranges::all_of(parts, moderate) ||
+      !std::ranges::all_of(parts[0].operands(), moderate)) {
+    return {};
+  }
+  const auto given = [&](const Expr& value, const Expr& slack) {
+    return intersection(bounds(value), {bounds(value - slack).lower, bounds(value + slack).upper});
+  };
+  const Expr slack = parts[0].operands()[1] - parts[0].operands()[0];
+  return hull(given(parts[1], slack), given(parts[2], -slack - 1));
+}
+
+/// A factor is at most the product, if the others are positive.
+std::int64_t Simplifier::ceiling_in_products(const Expr& factor) {
+  std::int64_t ceiling = no_upper_bound;
+  for (const auto& [known, range] : facts_->ranges_) {
+    const auto is_harmless = [&](const Expr& other) {
+      const auto found = facts_->ranges_.find(other);
+      return other == factor || other.bounds().lower > 0 ||
+             (found != facts_->ranges_.end() && found->second.lower > 0);
+    };
+    if (known.kind() == Kind::product && range.upper >= 0 &&
+        std::ranges::count(known.operands(), factor) == 1 &&
+        std::ranges::all_of(known.operands(), is_harmless)) {
+      ceiling = std::min(ceiling, range.upper);
+    }
+  }
+  return ceiling;
 }
 
 std::int64_t Simplifier::divisor(const Expr& expr) {

@@ -50,6 +50,9 @@ class Simplifier {
 
   Interval known_bounds(const Expr& expr);
   Interval bounds_by_cases(const Expr& sum);
+  Interval bounds_by_remainder(const Expr& sum);
+  Interval bounds_by_condition(const Expr& choice);
+  std::int64_t ceiling_in_products(const Expr& factor);
   bool proves_non_negative(const Expr& expr, int& effort);
   std::vector<Expr> estimates(const Expr& atom, bool from_above);
 

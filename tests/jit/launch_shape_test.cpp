@@ -26,7 +26,7 @@ TEST(LaunchShape, EveryBlockThatIsTriedIsLaunchableAndCoversTheWork) {
 
       for (const Triple& candidate : candidate_blocks(target, kernel, work)) {
         work.block = candidate;
-        const auto [grid, block, cluster, shared] = launch_shape(target, kernel, work);
+        const auto [grid, block, cluster, shared, early] = launch_shape(target, kernel, work);
         ASSERT_LE(block[0] * block[1] * block[2],
                   std::min(kernel.max_block_threads, target.max_block_threads));
         for (int axis = 0; axis < 3; ++axis) {

@@ -17,6 +17,8 @@ __kernel void saxpy(float a, __global const float* x, __global float* y, int n) 
   for (int i = get_global_id(0); i < n; i += get_global_size(0)) y[i] += a * x[i];
 }
 __kernel void poke(__global float* y, int at) { y[at] = 1; }
+__kernel void add(__global float* y, int at) { y[at] += 1; }
+__kernel void copy(__global const float* x, __global float* y, int at) { y[at] = x[at]; }
 __kernel void keep(__global char* bytes) {}
 
 #ifndef STEP
@@ -142,6 +144,8 @@ class TestOnOpenCl:
         ("line", "phrase"),
         [
             ("--name poke -a f32[2,3]:0 -a i32:7", "argument 1: the kernel wrote element 7 "),
+            ("--name add -a f32[5]:0 -a i32:7", "argument 1: the kernel wrote element 7 "),
+            ("--name copy -a f32[5]:0 -a f32[5]:0 -a i32:7", "argument 2: the kernel wrote "),
             (f"{SAXPY} --expect 3=x.npy", "757 of 757 elements differ: [0] is 1 instead of 0"),
             (f"{SAXPY} --expect 1=x.npy", "argument 1 is not a buffer"),
             (f"{SAXPY} --expect 3=absent.npy", "absent.npy"),
@@ -164,6 +168,23 @@ class TestOnOpenCl:
     def test_a_fault_is_named(self, line, phrase):
         result = kernel(line)
         assert (result.returncode, result.stdout) == (1, "") and phrase in result.stderr
+
+    def test_the_extension_chooses_the_device_and_no_elements_are_no_work(self, monkeypatch):
+        monkeypatch.delenv("BRAZE_DEVICE", raising=False)
+        line = "braze kernel k.cl --json --name saxpy -a f32:2 -a f32[0]:0 -a f32[0]:0 -a i32:0"
+        report = json.loads(subprocess.check_output(line.split()))
+        assert report["device"] == "opencl:0" and "grid" not in report
+
+    def test_a_header_is_found_in_a_folder_with_any_name(self, tmp_path):
+        folder = tmp_path / 'my "own" kernels'
+        folder.mkdir()
+        (folder / "value.h").write_text("#define VALUE 7")
+        (folder / "k.cl").write_text(
+            '#include "value.h"\n__kernel void fill(__global int* y) { *y = VALUE; }'
+        )
+        line = ["--name", "fill", "-a", "i32[1]:0", "--save", "1=seven.npy"]
+        subprocess.run(["braze", "kernel", folder / "k.cl", "-d", "opencl", *line], check=True)
+        assert np.load("seven.npy").tolist() == [7]
 
     def test_a_dumped_kernel_is_replayed_after_editing(self, tmp_path, monkeypatch):
         monkeypatch.setenv("BRAZE_DUMP", str(tmp_path / "it's dumped"))

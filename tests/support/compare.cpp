@@ -82,7 +82,9 @@ class ErrorBound {
 
   Reals compute() const {
     if (const auto* pointwise = node_.as<graph::Pointwise>()) {
-      return of_pointwise(pointwise->op);
+      return pointwise->rounds ? of_pointwise(pointwise->op)
+                               : rounded(operands_[0]->tolerances,
+                                         operands_[0]->is_approximate ? function_ulps : 0);
     }
     if (operands_.empty()) {
       const bool counts = node_.as<graph::Iota>() != nullptr || node_.as<graph::Size>() != nullptr;

@@ -68,13 +68,33 @@ std::vector<std::int64_t> sizes_in(const Tensor& tensor) {
   return values;
 }
 
-void check_when_read(std::span<Tensor> outputs, const Tensor& status) {
-  for (Tensor& output : outputs) {
-    Tensor::State checked = Access::state(output);
-    checked.check = [status] {
+/// A chain of runs that nobody waits for is waited for after this many, to bound its memory.
+constexpr std::size_t most_pending_verdicts = 64;
+
+/// The outputs fail if this run does, or one that an input came from.
+void pass_verdicts_on(std::span<const Tensor> inputs, const std::optional<Tensor>& status,
+                      std::span<const Tensor> outputs) {
+  std::vector<Verdicts::Verdict> all;
+  for (const Tensor& input : inputs) {
+    if (const Verdicts::List inherited = Access::state(input).verdicts.pending()) {
+      std::ranges::copy_if(*inherited, std::back_inserter(all),
+                           [&](const auto& each) { return std::ranges::count(all, each) == 0; });
+    }
+  }
+  if (all.size() >= most_pending_verdicts) {
+    std::ranges::for_each(inputs, &Tensor::wait);
+    all.clear();
+  }
+  if (status) {
+    all.push_back(std::make_shared<const std::function<void()>>([status = *status] {
       runtime::check_status(Access::stream(status.stream()), Access::state(status).place());
-    };
-    output = Access::tensor(std::move(checked));
+    }));
+  }
+
+  const Verdicts::List list =
+      all.empty() ? nullptr : std::make_shared<const decltype(all)>(std::move(all));
+  for (const Tensor& output : outputs) {
+    Access::state(output).verdicts.replace(list);
   }
 }
 
@@ -96,10 +116,12 @@ void report_earlier_failure(const Tensor& status, const Stream& stream) {
                 found.limit);
 }
 
-/// An output that is written to the very memory of an input.
+/// An output that is written to the memory of an input.
 struct Replacement {
   std::size_t port;
   std::size_t input;
+  /// Whether each element takes the place of the one with its own index.
+  bool is_exact;
 };
 
 /// One call, from its arguments to its results.
@@ -140,9 +162,9 @@ class Call {
     const auto list = program_.dispatcher.launches_for(layouts_, alignments_, is_captured);
 
     std::pmr::vector<bool> spoils_input(list->outputs.size(), false, &memory_);
-    for (const auto [port, input] : replacements_) {
+    for (const auto [port, input, is_exact] : replacements_) {
       const std::vector<bool>& may_replace = *list->outputs[port].may_replace;
-      if (input >= may_replace.size() || !may_replace[input]) {
+      if (!is_exact || input >= may_replace.size() || !may_replace[input]) {
         spoils_input[port] = true;
       }
     }
@@ -165,8 +187,8 @@ class Call {
       runtime::check_status(stream, Access::state(*status).place());
     }
     deliver(outputs);
-    if (status && !device.target().is_cpu() && !is_captured && !fails_late) {
-      check_when_read(outputs, *status);
+    if (!device.target().is_cpu() && !is_captured && !fails_late) {
+      pass_verdicts_on(inputs_, status, outputs);
     }
     return outputs;
   }
@@ -245,16 +267,17 @@ class Call {
 
     for (std::size_t input = 0; input < inputs_.size(); ++input) {
       const Span read = span_of(inputs_[input]);
-      const auto found = std::ranges::partition_point(
+      auto found = std::ranges::partition_point(
           written, [&](const Written& each) { return each.span.lies_before(read); });
-      if (read.is_empty() || found == written.end() || read.lies_before(found->span)) {
-        continue;
+      for (; !read.is_empty() && found != written.end() && !read.lies_before(found->span);
+           ++found) {
+        const bool is_exact = read == found->span && inputs_[input].is_dense();
+        if (!is_exact && !options_.allows_overlap) {
+          fail_argument("output '{}' overlaps input '{}'", program_.outputs[found->port].name,
+                        signature_[input].name);
+        }
+        replacements_.push_back({found->port, input, is_exact});
       }
-      if (read != found->span || !inputs_[input].is_dense()) {
-        fail_argument("output '{}' overlaps input '{}'", program_.outputs[found->port].name,
-                      signature_[input].name);
-      }
-      replacements_.push_back({found->port, input});
     }
   }
 

@@ -142,7 +142,7 @@ Value Graph::constant(DType dtype, const std::vector<std::int64_t>& shape,
 
 Value Graph::full(DType dtype, const std::vector<Dim>& shape, const Operand& value) {
   const graph::Value element = graph::tensor_of(*state_, Access::unwrap(value), dtype);
-  return Access::wrap(state_->broadcast(graph::convert(element, dtype), Access::unwrap(shape)));
+  return Access::wrap(state_->broadcast(state_->cast(element, dtype), Access::unwrap(shape)));
 }
 
 Value Graph::arange(const Dim& count, DType dtype) {

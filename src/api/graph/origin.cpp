@@ -149,7 +149,7 @@ Opened open(const SharedBytes& data, const std::string& name, bool is_file,
     opened.sections = onnx::with_context(format("cannot load '{}': ", name),
                                          [&] { return plan::read_bundle(data); });
     opened.origin = carried(opened.sections, name, settings);
-  } else if (is_file ? name.ends_with(".braze") : is_graph_text(data.bytes)) {
+  } else if ((is_file && name.ends_with(".braze")) || is_graph_text(data.bytes)) {
     opened.origin = origin_of(graph::parse_graph(data.bytes, name, settings));
   } else {
     opened.origin =

@@ -217,8 +217,9 @@ std::unique_ptr<device::Compiler> compiler_for(const device::Target& target) {
 BundleSummary Program::save(const std::string& path, const Progress& progress) const {
   device::Device& device = Access::context(state_->device).device();
   const device::Target& target = device.target();
+  // A plug-in may speak HIP too, but only its own compiler knows what its binaries need.
   const bool travels =
-      target.is_cpu() || target.dialect == Dialect::cuda || target.dialect == Dialect::hip;
+      target.is_cpu() || device.name().starts_with("cuda:") || device.name().starts_with("hip:");
   return write_bundle(
       path, *state_->origin, {state_->outputs, state_->dispatcher.plans()},
       {.target = target, .compiler = travels ? "" : device.compiler().identity()},

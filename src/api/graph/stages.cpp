@@ -221,7 +221,7 @@ class Run {
     kernel_count_ += compiled->program.kernel_count();
 
     // An index out of range shows when a result is waited for, and nobody else will wait for these.
-    if (!outputs.empty() && Access::state(outputs[0].tensor).check) {
+    if (!outputs.empty() && Access::state(outputs[0].tensor).verdicts.pending()) {
       outputs[0].tensor.wait();
     }
     return outputs;

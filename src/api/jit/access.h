@@ -18,6 +18,32 @@ namespace jit {
 struct Work;
 }
 
+/// What tells whether the runs that a tensor's elements came from have failed. It belongs to the
+/// memory, so every handle of the tensor sees it change.
+class Verdicts {
+ public:
+  /// To be called once the run is over. It throws if the run failed.
+  using Verdict = std::shared_ptr<const std::function<void()>>;
+  using List = std::shared_ptr<const std::vector<Verdict>>;
+
+  /// Null if there are none.
+  List pending() const { return std::atomic_load(&pending_); }
+  void replace(List list) const { std::atomic_store(&pending_, std::move(list)); }
+
+  /// Those that pass are not asked again.
+  void hear() const {
+    if (List list = pending()) {
+      for (const Verdict& verdict : *list) {
+        (*verdict)();
+      }
+      std::atomic_compare_exchange_strong(&pending_, &list, List());
+    }
+  }
+
+ private:
+  mutable List pending_;
+};
+
 struct Tensor::State {
   Stream stream;
   DType dtype;
@@ -27,9 +53,8 @@ struct Tensor::State {
   std::shared_ptr<device::Buffer> buffer;
   /// The bytes from the buffer's start to the first element.
   std::size_t offset = 0;
-  /// If set, it is called after waiting, whenever the tensor is read or waited for, and throws if
-  /// the work that wrote the tensor failed.
-  std::function<void()> check;
+  /// Heard whenever the tensor is read or waited for.
+  Verdicts verdicts;
 
   device::Place place() const { return {buffer.get(), offset}; }
 };

@@ -75,6 +75,10 @@ const char* braze_last_error() {
   return last_error.c_str();
 }
 
+int32_t braze_c_api_version() {
+  return BRAZE_C_API_VERSION;
+}
+
 braze_stats braze_get_stats() {
   const Stats now = stats();
   return {now.compiles, now.cache_hits, now.launches, now.compile_waits};
@@ -93,6 +97,15 @@ braze_status braze_cache_clear() {
   return guarded(clear_cache);
 }
 
+braze_status braze_cache_get_usage(uint64_t* entries, uint64_t* bytes) {
+  return guarded([&] {
+    required(bytes, "the place for the bytes");
+    const CacheUsage usage = cache_usage();
+    *required(entries, "the place for the entries") = usage.entries;
+    *bytes = usage.bytes;
+  });
+}
+
 braze_status braze_load_plugin(const char* path) {
   return guarded([&] { load_plugin(required(path, "the path")); });
 }
@@ -101,6 +114,19 @@ braze_status braze_list_devices(braze_name_visitor visit, void* user) {
   return guarded([&] {
     for (const Device& device : devices()) {
       required(visit, "the visitor")(device.name().c_str(), user);
+    }
+  });
+}
+
+braze_status braze_list_backends(braze_backend_visitor visit, void* user) {
+  return guarded([&] {
+    required(visit, "the visitor");
+    for (const Backend& backend : backends()) {
+      const char* const name = backend.name.c_str();
+      visit(name, nullptr, backend.devices.empty() ? 0 : 1, backend.problem.c_str(), user);
+      for (const auto& [library, found, detail] : backend.libraries) {
+        visit(name, library.c_str(), found ? 1 : 0, detail.c_str(), user);
+      }
     }
   });
 }

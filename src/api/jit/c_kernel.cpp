@@ -66,6 +66,14 @@ std::span<const braze_parameter> parameters_of(const braze_tune_options& options
   return array(options.parameters, options.parameter_count, "the list of parameters");
 }
 
+std::vector<std::int64_t> values_of(const braze_tune_options& options, const Parameters& chosen) {
+  std::vector<std::int64_t> values;
+  for (const braze_parameter& parameter : parameters_of(options)) {
+    values.push_back(chosen.at(parameter.name));
+  }
+  return values;
+}
+
 TuneOptions tune_options_from(const braze_tune_options& given) {
   if (given.mode < BRAZE_TUNE_OFF || given.mode > BRAZE_TUNE_EXHAUSTIVE) {
     fail_argument("{} is not a mode of tuning", given.mode);
@@ -76,17 +84,23 @@ TuneOptions tune_options_from(const braze_tune_options& given) {
     options.parameters[required(parameter.name, "a parameter's name")].assign(values.begin(),
                                                                               values.end());
   }
+  if (given.tolerance != 0) {
+    options.tolerance = given.tolerance;
+  }
+  if (given.progress != nullptr) {
+    options.progress = [&given](const Trial& trial) {
+      const int64_t block[] = {trial.block.x, trial.block.y, trial.block.z};
+      given.progress(values_of(given, trial.parameters).data(), block, trial.seconds,
+                     trial.problem.c_str(), given.user);
+    };
+  }
   return options;
 }
 
 braze_launch adjusted(braze_launch launch, const braze_tune_options& options,
                       const Parameters& chosen) {
   if (options.adjust != nullptr) {
-    std::vector<std::int64_t> values;
-    for (const braze_parameter& parameter : parameters_of(options)) {
-      values.push_back(chosen.at(parameter.name));
-    }
-    options.adjust(&launch, values.data(), options.user);
+    options.adjust(&launch, values_of(options, chosen).data(), options.user);
   }
   return launch;
 }
@@ -127,6 +141,20 @@ braze_status braze_kernel_get_resources(const braze_kernel* kernel, braze_resour
     const Resources used = unwrap(kernel).resources();
     *required(resources, "the place for the resources") = {
         used.registers, used.local_bytes, used.shared_bytes, used.max_block_threads};
+  });
+}
+
+const char* braze_kernel_log(const braze_kernel* kernel) {
+  return kernel != nullptr ? kernel->value.log().c_str() : nullptr;
+}
+
+braze_status braze_kernel_get_configuration(const braze_kernel* kernel, const braze_launch* launch,
+                                            braze_configuration* configuration) {
+  return guarded([&] {
+    const auto [grid, block, occupancy] =
+        unwrap(kernel).configuration(launch_from(*required(launch, "the launch")));
+    *required(configuration, "the place for the configuration") = {
+        {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, occupancy};
   });
 }
 

@@ -68,6 +68,20 @@ Kernels::iterator find_kernel(Kernels& kernels, const Device& device, const std:
   return found;
 }
 
+/// OpenCL's habit is one string of options. A value may hold spaces, but not before a dash and a
+/// letter.
+void add_each_option(std::string_view flags, std::vector<std::string>& options) {
+  std::size_t start = std::min(flags.find_first_not_of(' '), flags.size());
+  for (std::size_t at = flags.find(" -", start); at != flags.npos; at = flags.find(" -", at + 1)) {
+    if (at + 2 < flags.size() &&
+        (flags[at + 2] == '-' || is_identifier(std::string(1, flags[at + 2])))) {
+      options.emplace_back(flags.substr(start, flags.find_last_not_of(' ', at) + 1 - start));
+      start = at + 1;
+    }
+  }
+  options.emplace_back(flags.substr(start));
+}
+
 }  // namespace
 
 device::Source make_source(std::string name, const std::string& text, const std::string& entry,
@@ -84,7 +98,9 @@ device::Source make_source(std::string name, const std::string& text, const std:
   for (const std::string& folder : options.include_dirs) {
     source.options.push_back("-I" + (folder.empty() ? "." : folder));
   }
-  std::ranges::copy(options.flags, std::back_inserter(source.options));
+  for (const std::string& flags : options.flags) {
+    add_each_option(flags, source.options);
+  }
   for (const auto& [header, contents] : options.headers) {
     source.headers.push_back({header, plain_text(header, contents)});
   }

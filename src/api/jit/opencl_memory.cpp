@@ -166,9 +166,7 @@ bool Mapping::ready() const {
 
 void* Mapping::data() const {
   void* data = state().memory.data();
-  if (const auto& check = Access::state(state().tensor).check) {
-    check();
-  }
+  Access::state(state().tensor).verdicts.hear();
   return data;
 }
 

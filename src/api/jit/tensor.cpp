@@ -225,7 +225,7 @@ Tensor Tensor::copy_to(const Placement& where) const {
     order_after(copy.stream, stream());
     Access::stream(copy.stream).copy(copy.place(), state_->place(), byte_count());
     order_after(stream(), copy.stream);
-    copy.check = state_->check;
+    copy.verdicts.replace(state_->verdicts.pending());
     return Access::tensor(std::move(copy));
   }
 
@@ -246,9 +246,7 @@ Tensor Tensor::copy_to(const Placement& where) const {
 
 void Tensor::wait() const {
   state_->stream.synchronize();
-  if (state_->check) {
-    state_->check();
-  }
+  state_->verdicts.hear();
 }
 
 void Tensor::read(void* destination) const {
@@ -266,6 +264,7 @@ void Tensor::read(void* destination) const {
 void Tensor::write(const void* source) const {
   if (check_dense_copy("write", *this, source)) {
     Access::stream(state_->stream).upload(state_->place(), source, byte_count());
+    state_->verdicts.replace(nullptr);
   }
 }
 
@@ -278,6 +277,7 @@ void Tensor::read_async(void* destination) const {
 void Tensor::write_async(const void* source) const {
   if (check_dense_copy("write_async", *this, source)) {
     Access::stream(state_->stream).upload_async(state_->place(), source, byte_count());
+    state_->verdicts.replace(nullptr);
   }
 }
 

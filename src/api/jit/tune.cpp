@@ -148,6 +148,19 @@ class DeviceTrials final : public jit::Trials {
     return trial.problem.empty();
   }
 
+  /// For the winner at other sizes, which may need them to be a multiple of something.
+  bool still_agrees(const jit::Candidate& candidate) {
+    prepare({&candidate.choices, 1});
+    try {
+      return agrees(candidate);
+    } catch (const Error&) {
+      if (!device_survived()) {
+        throw;
+      }
+      return false;
+    }
+  }
+
  private:
   std::shared_future<Kernel> start_compiling(const jit::Choices& variant) const {
     auto task = std::make_shared<std::packaged_task<Kernel()>>(
@@ -242,20 +255,37 @@ std::optional<std::string> winner_key(const Problem& problem, const Launch& firs
   return digest.hex();
 }
 
-void store_winner(const std::string& key, Tune mode, const jit::Timed& winner) {
+/// What a class of sizes leaves out.
+std::string exact_sizes(const Problem& problem, const Launch& first_launch) {
+  std::string sizes = join(Access::work(first_launch).extents);
+  for (const Argument& argument : problem.arguments) {
+    if (const Tensor* tensor = argument.tensor()) {
+      sizes += to_string(tensor->shape());
+    }
+  }
+  return sizes;
+}
+
+struct Winner : jit::Timed {
+  /// At which it was seen to be right.
+  std::string sizes;
+};
+
+void store_winner(const std::string& key, Tune mode, const Winner& winner) {
   jit::DiskCache::current()->store(
       key, {braze::format("{} {} {} {}", static_cast<int>(mode), winner.seconds,
-                          join(winner.candidate.block, " "), join(winner.candidate.choices, " "))});
+                          join(winner.candidate.block, " "), join(winner.candidate.choices, " ")),
+            winner.sizes});
 }
 
 /// The winner of a search that was at least as thorough as `mode`.
-std::optional<jit::Timed> find_winner(const std::string& key, Tune mode, jit::Choices choices) {
+std::optional<Winner> find_winner(const std::string& key, Tune mode, jit::Choices choices) {
   const auto record = jit::DiskCache::current()->find(key);
-  if (!record) {
+  if (!record || record->size() != 2) {
     return std::nullopt;
   }
 
-  jit::Timed winner{.candidate = {.choices = std::move(choices)}};
+  Winner winner{{.candidate = {.choices = std::move(choices)}}, record->back()};
   auto& [x, y, z] = winner.candidate.block;
   int searched = 0;
   std::istringstream text(record->at(0));
@@ -289,21 +319,30 @@ Tuned tune(const Kernel& kernel, const std::function<Launch(const Parameters&)>&
   const Launch first_launch = launch(problem.parameters(problem.first()));
 
   const std::optional<std::string> key = winner_key(problem, first_launch);
-  if (const auto cached = key ? find_winner(*key, mode, problem.first()) : std::nullopt) {
+  const std::string sizes = exact_sizes(problem, first_launch);
+  const auto cached = key ? find_winner(*key, mode, problem.first()) : std::nullopt;
+  if (cached && cached->sizes == sizes) {
     return problem.result(*cached);
   }
   Tuned reference = problem.result(problem.first());
-  if (mode == Tune::off || std::ranges::count(Access::work(first_launch).extents, 0) > 0) {
+  if ((mode == Tune::off && !cached) ||
+      std::ranges::count(Access::work(first_launch).extents, 0) > 0) {
     return reference;
   }
 
   DeviceTrials trials(problem, reference, mode);
+  if (cached && trials.still_agrees(cached->candidate)) {
+    return problem.result(*cached);
+  }
+  if (mode == Tune::off) {
+    return reference;
+  }
   const std::optional<jit::Timed> winner = jit::search(mode, problem.counts(), trials);
   if (!winner) {
     fail_argument("cannot tune {}: its results differ from one run to the next", kernel.name());
   }
   if (key) {
-    store_winner(*key, mode, *winner);
+    store_winner(*key, mode, {*winner, sizes});
   }
   Tuned tuned = problem.result(*winner);
   tuned.trials = trials.count();

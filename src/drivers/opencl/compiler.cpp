@@ -1,5 +1,8 @@
 #include "drivers/opencl/compiler.h"
 
+#include <dirent.h>
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -33,15 +36,6 @@ std::string definition(std::string macro) {
                        equals == std::string::npos ? "1" : macro.substr(equals + 1));
 }
 
-std::string include_option(const std::string& folder) {
-  if (folder.find('"') != std::string::npos) {
-    fail(ErrorKind::unsupported, "OpenCL cannot search '{}' for headers: the name holds a quote",
-         folder);
-  }
-  return folder.find_first_of(" \t\n") == std::string::npos ? "-I " + folder
-                                                            : "-I \"" + folder + '"';
-}
-
 /// What the driver is given. It splits its one string of options at spaces, and no two drivers
 /// agree on quoting, so macros go into the text instead.
 struct Input {
@@ -61,6 +55,22 @@ struct Input {
 
   std::string text;
   std::string options = describe_parameters;
+
+ private:
+  /// A folder whose name would need quotes goes by the number under which it is open.
+  std::string include_option(const std::string& folder) {
+    if (folder.find_first_of(" \t\n\"'\\") == std::string::npos) {
+      return "-I " + folder;
+    }
+    DIR* const opened = opendir(folder.c_str());
+    if (opened == nullptr) {
+      return "";
+    }
+    folders_.emplace_back(opened, closedir);
+    return braze::format("-I /proc/{}/fd/{}", getpid(), dirfd(opened));
+  }
+
+  std::vector<std::shared_ptr<DIR>> folders_;
 };
 
 Owned<cl_program> from_text(const Context& context, const std::string& text) {

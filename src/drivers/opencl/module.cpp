@@ -98,11 +98,13 @@ device::FunctionFacts Function::read_facts() const {
   facts.local_bytes = group_fact<cl_ulong>(*context_, kernel, CL_KERNEL_PRIVATE_MEM_SIZE);
   facts.shared_bytes = group_fact<cl_ulong>(*context_, kernel, CL_KERNEL_LOCAL_MEM_SIZE);
 
-  // The driver's limit for a kernel may be below the block that the kernel was compiled for.
+  // NVIDIA's driver gives 256 for every kernel, even one that it has compiled for a larger block.
   const auto required = group_fact<Extents>(*context_, kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE);
   std::size_t threads = group_fact<std::size_t>(*context_, kernel, CL_KERNEL_WORK_GROUP_SIZE);
   if (required[0] != 0) {
-    threads = required[0] * required[1] * required[2];
+    const std::size_t wanted = required[0] * required[1] * required[2];
+    threads =
+        context_->hardware().facts.family == Family::nvidia ? wanted : std::min(wanted, threads);
     std::ranges::copy(required, facts.required_block.emplace().begin());
   }
   facts.max_block_threads =

@@ -22,16 +22,20 @@ Parameter read_parameter(cl_kernel kernel, cl_uint position) {
     return answer;
   };
 
+  const auto type_name = [&] {
+    return BRAZE_CL_QUERY(std::string, clGetKernelArgInfo, kernel, position,
+                          CL_KERNEL_ARG_TYPE_NAME);
+  };
+
   switch (qualifier(CL_KERNEL_ARG_ADDRESS_QUALIFIER)) {
     case CL_KERNEL_ARG_ADDRESS_PRIVATE:
-      return Parameter::value;
+      return type_name() == "sampler_t" ? Parameter::sampler : Parameter::value;
     case CL_KERNEL_ARG_ADDRESS_LOCAL:
       return Parameter::shared;
     case CL_KERNEL_ARG_ADDRESS_GLOBAL:
     case CL_KERNEL_ARG_ADDRESS_CONSTANT: {
       // A type that goes by another name could be either.
-      const auto type = BRAZE_CL_QUERY(std::string, clGetKernelArgInfo, kernel, position,
-                                       CL_KERNEL_ARG_TYPE_NAME);
+      const std::string type = type_name();
       const bool is_image = type.find("image2d_t") != std::string::npos;
       return is_image              ? Parameter::image
              : type.ends_with('*') ? Parameter::buffer
@@ -48,7 +52,9 @@ std::string to_string(Parameter parameter) {
   return parameter == Parameter::value    ? "a value"
          : parameter == Parameter::buffer ? "a buffer"
          : parameter == Parameter::image  ? "an image"
-                                          : "something else";
+         : parameter == Parameter::sampler
+             ? "a sampler, which must be a constant in the source instead"
+             : "something else";
 }
 
 std::vector<Parameter> read_parameters(cl_kernel kernel) {

@@ -13,7 +13,14 @@
 namespace braze::opencl {
 
 /// Each is the letter that stands for it in a binary.
-enum class Parameter : char { unknown = '?', value = 'v', buffer = 'b', image = 'i', shared = 's' };
+enum class Parameter : char {
+  unknown = '?',
+  value = 'v',
+  buffer = 'b',
+  image = 'i',
+  shared = 's',
+  sampler = 'm'
+};
 
 /// "a buffer".
 std::string to_string(Parameter parameter);

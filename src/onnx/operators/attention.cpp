@@ -90,7 +90,7 @@ Value flex_attention(const Call& call) {
 
   Value scores = attention_scores(call, call.input(0, 4), call.input(1, 4));
   if (call.has("softmax_precision")) {
-    scores = convert(scores, element_type(call.integer("softmax_precision")));
+    scores = call.builder().cast(scores, element_type(call.integer("softmax_precision")));
   }
   const Value weights = modified("prob_mod", softmax(modified("score_mod", scores), {3}));
   return convert(attend(weights, convert(call.input(2, 4), weights.type())), call[2].type());

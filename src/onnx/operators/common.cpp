@@ -137,7 +137,12 @@ Value wrapped(const Call& call, Value indices, const Expr& size) {
     fail_argument("the indices are {}, not integers", indices.type());
   }
   indices = convert(indices, i64);
-  return call.known().fold(where(is_less(indices, 0), indices + size, indices));
+  const Value shifted = where(is_less(indices, 0), indices + size, indices);
+  if (call.known().expressions(shifted) || indices.node().as<graph::Constant>() != nullptr) {
+    return call.known().fold(shifted);
+  }
+  // The error about an index that is out of range gives it as the user did.
+  return where(is_less(shifted, 0), indices, shifted);
 }
 
 Value rms_normalized(Value x, const std::vector<int>& axes, double epsilon) {

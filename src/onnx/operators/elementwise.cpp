@@ -137,8 +137,12 @@ Value clip(const Call& call) {
   return limit(limit(call[0], max, "min", 1), min, "max", 2);
 }
 
+Value rounded_to(Value x, DType type) {
+  return x.type() == type ? x : x.builder().cast(x, type);
+}
+
 Value cast_to(const Call& call) {
-  return convert(call[0], element_type(call.integer("to")));
+  return rounded_to(call[0], element_type(call.integer("to")));
 }
 
 Value bit_cast(const Call& call) {
@@ -290,7 +294,7 @@ Operators elementwise_operators() {
       {"BitwiseOr", binary<bit_or>},
       {"BitwiseXor", binary<bit_xor>},
       {"Cast", cast_to},
-      {"CastLike", [](const Call& call) { return convert(call[0], call[1].type()); }},
+      {"CastLike", [](const Call& call) { return rounded_to(call[0], call[1].type()); }},
       {"Ceil", unary<ceil>},
       {"Celu", widened<celu>},
       {"Clip", clip},

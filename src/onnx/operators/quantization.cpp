@@ -35,7 +35,8 @@ Value quantize_linear(const Call& call) {
                          : filled(call.builder(), 0, type_or(call, "output_dtype", u8));
   const DType precision =
       type_or(call, "precision", is_float(call[1].type()) ? call[1].type() : f64);
-  const Value ratio = convert(x, precision) / convert(spread(call, call[1], x), precision);
+  const Value ratio =
+      call.builder().cast(x, precision) / call.builder().cast(spread(call, call[1], x), precision);
   return quantized(call.builder().cast(ratio, precision), zero);
 }
 

@@ -85,6 +85,20 @@ TEST_P(Programs, HalvesAreComputedAsFloats) {
   EXPECT_EQ(masked({2, -2}), (Numbers{2, -infinity}));
 }
 
+TEST_P(Programs, HalvesAreNotRoundedByMeansOrInexactNumbers) {
+  const Function norm(device(), f16,
+                      [](const Value& x) { return x * rsqrt(mean(x * x, -1, keep_dims) + 1e-8); });
+  EXPECT_EQ(norm({300, 300}), (Numbers{1, 1}));
+  EXPECT_EQ(norm({0, 0}), (Numbers{0, 0}));
+  EXPECT_EQ(norm({0, 0, 0, 16384}), (Numbers{0, 0, 0, 2}));
+
+  const Function ratio(device(), f16, [](const Value& x) { return (x * x + 0.1) / x; });
+  EXPECT_EQ(ratio({300})[0], 300);
+
+  const Function rounded(device(), f16, [](const Value& x) { return cast(x * x + 0.1, f16) / x; });
+  EXPECT_EQ(rounded({300})[0], infinity);
+}
+
 TEST_P(Programs, IntegerDivisionRoundsDown) {
   const Function halved(device(), i32, [](const Value& x) { return floor_divide(x, -2); });
   Numbers counting(16);

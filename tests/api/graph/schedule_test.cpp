@@ -2,6 +2,7 @@
 #include <atomic>
 
 #include "api/graph/program_fixture.h"
+#include "support/temporary_cache.h"
 
 namespace braze::testing {
 namespace {
@@ -211,6 +212,7 @@ TEST_P(Programs, UpdatesThatMeetAreCombined) {
 }
 
 TEST_P(Programs, TheTunerTimesVariantsOnceForEachClassOfSizes) {
+  const TemporaryCache cache;
   const auto timed = std::make_shared<std::atomic<int>>();
   Options tuning = options();
   tuning.tune = Tune::fast;
@@ -224,7 +226,9 @@ TEST_P(Programs, TheTunerTimesVariantsOnceForEachClassOfSizes) {
   EXPECT_GE(once, 2);
 
   check(g, Rows::calls({{40, 640}, {41, 640}, {42, 648}}));
-  EXPECT_EQ(*timed, 2 * once);
+  EXPECT_EQ(*timed, once) << "another program finds the winner in the cache";
+  check(g, Rows::calls({{80, 640}}));
+  EXPECT_GT(*timed, once);
 }
 
 TEST_P(Programs, IndependentTensorsShareALaunch) {

@@ -94,6 +94,53 @@ TEST_P(Programs, AnIndexOutOfRangeFailsOnlyItsOwnRun) {
   EXPECT_EQ(look_up(1).at("y").to_doubles(), (std::vector<double>{3, 4}));
 }
 
+TEST_P(Programs, AnIndexOutOfRangeFailsSuppliedOutputsAndWhatIsMadeFromThem) {
+  Graph g;
+  g.output("y", take(g.input("table", i64, {2}), g.input("ids", i64, {1})));
+  const Program program = compile(g, device());
+  const auto numbers = [&](const std::vector<std::int64_t>& values) {
+    return Tensor::from_host(device(), {std::ssize(values)}, values);
+  };
+  const Tensor swap = numbers({1, 0});
+  const Tensor y = numbers({0});
+
+  EXPECT_TRUE(fails_with(ErrorKind::invalid_argument, "99", [&] {
+    program.run({{"table", swap}, {"ids", numbers({99})}}, {{"y", y}});
+    y.wait();
+  }));
+  program.run({{"table", swap}, {"ids", numbers({0})}}, {{"y", y}});
+  EXPECT_EQ(y.to_vector<std::int64_t>()[0], 1);
+
+  const auto chain = [&](std::int64_t first, int runs) {
+    Tensor ids = numbers({first});
+    while (runs-- > 0) {
+      ids = program.run({{"table", swap}, {"ids", ids}}).at("y");
+    }
+    return ids.to_vector<std::int64_t>()[0];
+  };
+  EXPECT_EQ(chain(0, 151), 1);
+  EXPECT_TRUE(fails_with(ErrorKind::invalid_argument, "99", [&] { chain(99, 3); }));
+  EXPECT_TRUE(fails_with(ErrorKind::invalid_argument, "99", [&] { chain(99, 151); }));
+}
+
+TEST_P(Programs, AnOutputOverlapsPartOfAnInputOnlyIfThatIsAllowed) {
+  const Tensor whole = Tensor::from_host(device(), {4}, std::vector<float>{1, 2, 3, 4});
+  if (whole.data() == nullptr) {
+    GTEST_SKIP() << "no hardware for addresses";
+  }
+  Graph g;
+  g.output("y", -g.input("x", f32, {3}));
+  const Program program = compile(g, device());
+  const std::array inputs = {Tensor::wrap(device(), f32, {3}, whole.data())};
+  const std::array outputs = {
+      std::optional(Tensor::wrap(device(), f32, {3}, static_cast<float*>(whole.data()) + 1))};
+
+  EXPECT_TRUE(fails_with(ErrorKind::invalid_argument, "overlaps",
+                         [&] { program.call(inputs, {.outputs = outputs}); }));
+  program.call(inputs, {.outputs = outputs, .allows_overlap = true});
+  EXPECT_EQ(whole.to_vector<float>(), (std::vector<float>{1, -1, -2, -3}));
+}
+
 TEST_P(Programs, ANewShapeRunsOnTheGeneralVariantWhileItsOwnCompiles) {
   set_variants(Variants::background);
   Graph g;

@@ -42,6 +42,18 @@ TEST(CApi, AFailureIsAStatusAndAMessageOfItsOwnThread) {
   std::thread([] { EXPECT_STREQ(braze_last_error(), ""); }).join();
 }
 
+TEST(CApi, SaysWhyABackEndHasNoDevices) {
+  const auto note = [](const char* backend, const char* library, std::int32_t is_usable,
+                       const char* detail, void* user) {
+    EXPECT_TRUE(is_usable != 0 || *detail != 0) << backend;
+    *static_cast<std::string*>(user) += library == nullptr ? backend + std::string(" ") : "";
+  };
+  std::string names;
+  EXPECT_EQ(braze_list_backends(note, &names), BRAZE_OK);
+  EXPECT_TRUE(names.starts_with("cpu ") && names.find("cuda ") != names.npos) << names;
+  EXPECT_EQ(braze_c_api_version(), BRAZE_C_API_VERSION);
+}
+
 TEST(CApi, WrapsStridedMemoryAndChecksTheSizeOfACopy) {
   std::array<int, 6> values = {0, 1, 2, 3, 4, 5};
   const std::array<std::int64_t, 2> shape = {3, 2};

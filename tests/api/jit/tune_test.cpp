@@ -9,7 +9,8 @@
 namespace braze::testing {
 namespace {
 
-/// MODE 0 is slow, 1 is quick, 2 is as quick but wrong, and 3 does not compile.
+/// MODE 0 is slow, 1 is quick, 2 is as quick but wrong, 3 does not compile, and 4 is right only for
+/// an even count.
 constexpr const char* source = R"(
 #ifndef MODE
 #define MODE 0
@@ -20,7 +21,7 @@ constexpr const char* source = R"(
 __kernel void double_each(__global float* x, int count) {
   const int i = get_global_id(0);
   for (volatile int spin = 0; spin < (MODE == 0 ? 200000 : MODE == 1 ? 2000 : 0); ++spin) {}
-  if (i < count) x[i] *= MODE == 2 ? 3 : 2;
+  if (i < (MODE == 4 ? count / 2 * 2 : count)) x[i] *= MODE == 2 ? 3 : 2;
 })";
 
 class Tuning : public ::testing::Test {
@@ -77,6 +78,31 @@ TEST_F(Tuning, AWinnerServesItsClassOfSizesAndLessThoroughModes) {
                          [&] { tune_for(1, {.parameters = {{"MODE", {}}}}); }));
 }
 
+TEST_F(Tuning, AWinnerDoesNotServeSizesAtWhichItIsWrong) {
+  const auto chosen = [&](int count, Tune mode) {
+    return tune_for(count, {.parameters = {{"MODE", {0, 4}}}, .mode = mode}).parameters.at("MODE");
+  };
+  EXPECT_EQ(chosen(100, Tune::fast), 4);
+  EXPECT_EQ(chosen(102, Tune::off), 4);
+  EXPECT_EQ(chosen(101, Tune::off), 0);
+  EXPECT_EQ(chosen(101, Tune::fast), 0);
+}
+
+TEST_F(Tuning, OneFlagMayHoldSeveralOptions) {
+  const auto doubled = [&] {
+    const std::string flags = "-DUNUSED=1 -cl-mad-enable -I " + cache.path(".");
+    const Kernel made = kernel->device().compile("#include <mode.h>\n" + std::string(source),
+                                                 "double_each", {.flags = {flags}});
+    const Tensor one = Tensor::from_host(made.device(), {1}, std::vector<float>{1});
+    made.launch(elements(1), one, 1);
+    return one.to_vector<float>()[0];
+  };
+  cache.write("mode.h", "#define MODE 1");
+  EXPECT_EQ(doubled(), 2);
+  cache.write("mode.h", "#define MODE 2");
+  EXPECT_EQ(doubled(), 3);
+}
+
 TEST_F(Tuning, WorksThroughTheCApi) {
   const auto check = [](braze_status status) { ASSERT_EQ(status, BRAZE_OK) << braze_last_error(); };
   braze_device* device = nullptr;
@@ -97,12 +123,28 @@ TEST_F(Tuning, WorksThroughTheCApi) {
   const auto adjust = [](braze_launch* how, const std::int64_t* chosen, void* /*user*/) {
     std::ranges::copy(std::array<std::int64_t, 3>{4 << chosen[0], 1, 1}, how->block);
   };
-  const braze_tune_options options = {BRAZE_TUNE_FAST, &parameter, 1, adjust};
+  std::string trials;
+  const auto progress = [](const std::int64_t* chosen, const std::int64_t* block,
+                           double /*seconds*/, const char* problem, void* user) {
+    *static_cast<std::string*>(user) +=
+        std::to_string(chosen[0]) + ":" + std::to_string(block[0]) + problem + " ";
+  };
+  const braze_tune_options options = {BRAZE_TUNE_FAST, &parameter, 1, adjust, &trials, progress};
   const std::array<braze_argument, 2> arguments = {{{tensor}, {nullptr, &count, sizeof count}}};
   braze_launch launch = braze_elements(count, 1, 1);
   braze_kernel* winner = nullptr;
   check(braze_kernel_tune(plain, &launch, arguments.data(), 2, &options, &winner));
   EXPECT_EQ(launch.block[0], 8);
+  EXPECT_EQ(trials, "0:4 1:8 ");
+  EXPECT_NE(braze_kernel_log(winner), nullptr);
+
+  braze_configuration configuration;
+  check(braze_kernel_get_configuration(winner, &launch, &configuration));
+  EXPECT_EQ(configuration.grid[0] * configuration.block[0], 8);
+  std::uint64_t entries = 0;
+  std::uint64_t bytes = 0;
+  check(braze_cache_get_usage(&entries, &bytes));
+  EXPECT_TRUE(entries > 0 && bytes > entries);
 
   check(braze_pool_add(device, "winner", winner));
   braze_kernel_release(winner);

@@ -212,10 +212,15 @@ class Planner {
     }
     step.needed = group.scatters ? less(0, product(group.domain)) : any_of(filled);
     step.overwritable = overwritable(dense.formula);
-    if (group.outputs.size() == 1 && nodes.size() == 2 && fusion::is_copy(graph_[nodes[0]]) &&
-        fusion::source_of(graph_, graph_[nodes[0]].operands[0]) == nodes[1] &&
-        plan_.buffers[step.buffers[0]].kind == plan::Buffer::Kind::temporary) {
-      step.can_share = step.sizes.back();
+    if (group.outputs.size() == 1 && nodes.size() == 2 && !group.scatters) {
+      // A scatter starts as a copy of its data, but must not change what it is a copy of.
+      const graph::Node& result = graph_[nodes[0]];
+      const bool copies = plan_.buffers[step.buffers[0]].kind == plan::Buffer::Kind::temporary
+                              ? fusion::is_copy(result)
+                              : result.as<graph::Scatter>() != nullptr;
+      if (copies && fusion::source_of(graph_, result.operands[0]) == nodes[1]) {
+        step.can_share = step.sizes.back();
+      }
     }
     plan_.steps.emplace_back(std::move(step));
   }

@@ -64,7 +64,8 @@ struct KernelStep {
   std::vector<Expr> sizes;
   /// There is nothing to do unless this holds.
   Expr needed = 1;
-  /// The step copies its second buffer into its first. Where this holds, they can be one instead.
+  /// The step copies its second buffer into its first. Where this holds, they can be one instead:
+  /// always if the first is a temporary, and otherwise if the caller has made them so.
   Expr can_share = 0;
   /// Positions in `buffers` of one that is written and one that is read, which can be one.
   std::vector<std::pair<int, int>> overwritable = {};

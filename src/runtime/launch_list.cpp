@@ -33,6 +33,13 @@ void dump_replay(const device::Device& device, const KernelLaunch& kernel, Locat
   jit::dump_replay(device, kernel.code->source, kernel.code->entry, kernel.shape, arguments);
 }
 
+bool is_same(device::Place a, device::Place b) {
+  const auto* first = static_cast<const char*>(a.buffer->address());
+  const auto* second = static_cast<const char*>(b.buffer->address());
+  return first != nullptr ? first + a.offset == second + b.offset
+                          : a.buffer == b.buffer && a.offset == b.offset;
+}
+
 }  // namespace
 
 std::size_t LaunchList::kernel_count() const {
@@ -52,6 +59,10 @@ void LaunchList::run(device::Device& device, device::Stream& stream,
   const bool passes_offsets = !device.target().buffers_have_addresses;
   thread_local std::vector<device::Argument> arguments;
   const auto launch = [&](const KernelLaunch& kernel) {
+    if (kernel.is_copy && is_same(place(kernel.buffers[0]), place(kernel.buffers[1]))) {
+      return;
+    }
+
     // An offset is passed from where it lies in this vector, which therefore must not move.
     arguments.clear();
     arguments.reserve(2 * kernel.buffers.size() + kernel.sizes.size());

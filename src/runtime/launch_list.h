@@ -35,6 +35,8 @@ struct KernelLaunch {
   device::LaunchShape shape;
   std::vector<Location> buffers;
   std::vector<Size> sizes;
+  /// It copies its second buffer into its first, so it is not needed if they are one.
+  bool is_copy = false;
 };
 
 struct LibraryProduct {

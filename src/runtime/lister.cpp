@@ -54,7 +54,8 @@ std::span<const std::int64_t> Executable::Lister::numbers_of(std::size_t step) c
 void Executable::Lister::add_task(std::size_t step, const plan::KernelStep& kernel) {
   const std::span numbers = numbers_of(step);
   const bool is_needed = numbers[0] != 0;
-  const bool can_share = numbers[1] != 0;
+  const bool is_copy = numbers[1] != 0;
+  const bool can_share = is_copy && plan_.buffers[kernel.buffers[0]].kind == Kind::temporary;
   if (can_share) {
     shared_[kernel.buffers[0]] = shared_[kernel.buffers[1]];
   }
@@ -64,7 +65,8 @@ void Executable::Lister::add_task(std::size_t step, const plan::KernelStep& kern
 
   Task task{.step = step,
             .kernel = &executable_.kernels_[kernel.kernel],
-            .replaces = static_cast<std::size_t>(kernel.replaces)};
+            .replaces = static_cast<std::size_t>(kernel.replaces),
+            .is_copy = is_copy};
   for (const plan::BufferId id : kernel.buffers) {
     task.buffers.push_back(shared_[id]);
   }
@@ -230,6 +232,7 @@ void Executable::Lister::list_launches(const Task& task, std::vector<Location> b
                                   .starts_early = code.starts_early},
                         .buffers = {buffers.begin(), buffers.begin() + static_cast<std::ptrdiff_t>(
                                                                            code.buffer_count)}};
+    launch.is_copy = task.is_copy;
     for (const auto& [size, type] : code.sizes) {
       launch.sizes.push_back({*number++, size_of(type)});
     }

@@ -26,6 +26,7 @@ class Executable::Lister {
     Variant* chosen = nullptr;
     /// As in plan::KernelStep.
     std::size_t replaces = 0;
+    bool is_copy = false;
     bool is_left_out = false;
   };
 

@@ -65,7 +65,7 @@ TEST(Reference, NamesWhatIsWrongWithACall) {
       {{{"x", counting({3})}}, "input 'x' has the shape [3], which does not match [n, n]"},
       {{{"x", counting({3, 4})}}, "input 'x' has the shape [3, 4], which does not match [n, n]"},
       {{{"x", counting({9, 9})}}, "the size 'n' is 9, which its declaration does not allow"},
-      {{{"x", counting({2, 2})}}, "gather: index 2 is out of range for size 2"},
+      {{{"x", counting({2, 2})}}, "index 2 is out of range for size 2"},
   };
   for (const auto& test : cases) {
     EXPECT_EQ(error_of([&] { run(graph, test.first); }), test.second);

@@ -141,6 +141,23 @@ TEST_P(Programs, AnOutputOverlapsPartOfAnInputOnlyIfThatIsAllowed) {
   EXPECT_EQ(whole.to_vector<float>(), (std::vector<float>{1, -1, -2, -3}));
 }
 
+TEST_P(Programs, AScatterInPlaceDoesNotCopyItsData) {
+  const Program program = compile(
+      Graph::from_text("braze graph 1 dim n input x: f32[n] input i: i64[1] input v: f32[1] "
+                       "output y = scatter(x, i, v, 0)"),
+      device());
+  const Tensors inputs = {{"x", Tensor::from_host(device(), {3}, std::vector<float>{1, 2, 3})},
+                          {"i", Tensor::from_host(device(), {1}, std::vector<std::int64_t>{1})},
+                          {"v", Tensor::from_host(device(), {1}, std::vector<float>{9})}};
+  EXPECT_EQ(program.run(inputs).at("y").to_vector<float>(), (std::vector<float>{1, 9, 3}));
+  EXPECT_EQ(inputs.at("x").to_vector<float>()[1], 2);
+
+  const std::uint64_t before = stats().launches;
+  program.run(inputs, {{"y", inputs.at("x")}});
+  EXPECT_EQ(stats().launches - before, 1);
+  EXPECT_EQ(inputs.at("x").to_vector<float>(), (std::vector<float>{1, 9, 3}));
+}
+
 TEST_P(Programs, ANewShapeRunsOnTheGeneralVariantWhileItsOwnCompiles) {
   set_variants(Variants::background);
   Graph g;

@@ -195,8 +195,10 @@ TEST(RandomPrograms, HaveTolerancesThatCatchASmallError) {
     for (const auto& [name, output] :
          support::expected_outputs(program.graph(), program.inputs(0))) {
       const std::vector<double> values = output.values.to_doubles();
-      for (std::size_t i = 0; i < values.size(); ++i, ++elements) {
-        tight += output.tolerances[i] <= 1e-4 * std::abs(values[i]) ? 1 : 0;
+      // A zero, as from x - x, has no size to compare an error with.
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        elements += values[i] != 0 ? 1 : 0;
+        tight += values[i] != 0 && output.tolerances[i] <= 1e-4 * std::abs(values[i]) ? 1 : 0;
       }
     }
   }

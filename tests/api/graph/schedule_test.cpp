@@ -93,7 +93,8 @@ TEST_P(Programs, ViewsThatStartOneElementInGiveTheSameValues) {
 
 TEST_P(Programs, RowsWithGapsBetweenThemGiveTheSameValues) {
   Rows g;
-  g.narrow_output("y", layer_norm(g.matrix("x")) * g.vector("w"));
+  const Value normalised = layer_norm(g.matrix("x"));
+  g.narrow_output("y", normalised * g.vector("w"));
   const std::vector<reference::Sizes> shapes = {{5, 64},   {6, 128},  {9, 504},    {4, 1024},
                                                 {3, 4096}, {2, 8192}, {3, 20'000}, {2, 80'000}};
   check(g, Rows::calls(thinned(shapes, GetParam(), 3)), Lay::sliced);

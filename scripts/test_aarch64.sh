@@ -1,9 +1,10 @@
 #!/bin/sh
 # Cross-builds Braze for AArch64 on Debian, and runs its tests of programs on the CPU under
 # qemu-user, with bundles that were compiled on this machine. Run it after `make test`. Arguments go
-# to the test program. Needs g++-aarch64-linux-gnu and qemu-user.
+# to the test program.
 set -eu
 cd "$(dirname "$0")/.."
+scripts/setup.sh arm
 folder=$PWD/build/aarch64
 root=$folder/root
 

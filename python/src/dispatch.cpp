@@ -43,8 +43,8 @@ class Call {
 
   nb::object key() const {
     nb::bytes forms(forms_.data(), forms_.size() * sizeof(Form));
-    return constants_.size() == 0 ? nb::object(std::move(forms))
-                                  : nb::make_tuple(forms, nb::tuple(constants_));
+    return constants_.empty() ? nb::object(std::move(forms))
+                              : nb::make_tuple(forms, nb::tuple(constants_));
   }
   const std::vector<Tensor>& tensors() const { return tensors_; }
   nb::handle array(std::size_t index) const { return arrays_[index]; }

@@ -179,7 +179,10 @@ Compiled Context::compile(const device::Source& source, const std::string& entry
     // It has a key of its own, since the files that its source includes need not be here.
     Modules::Slot& slot = modules_->slot(Digest().add(built->bytes).add(entry).hex());
     const std::scoped_lock lock(slot.mutex);
-    if (slot.loaded || (slot.loaded = load_built(*device_, *built))) {
+    if (!slot.loaded) {
+      slot.loaded = load_built(*device_, *built);
+    }
+    if (slot.loaded) {
       return slot.kernel(source, entry);
     }
   }

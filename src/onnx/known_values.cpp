@@ -93,9 +93,10 @@ std::optional<sym::Expr> on_booleans(ScalarOp op, const Expressions& x) {
 }
 
 bool spend_on(const sym::Expr& size, int& budget) {
-  return --budget >= 0 && std::ranges::all_of(size.operands(), [&](const sym::Expr& operand) {
-    return spend_on(operand, budget);
-  });
+  --budget;
+  return budget >= 0 && std::ranges::all_of(size.operands(), [&](const sym::Expr& operand) {
+           return spend_on(operand, budget);
+         });
 }
 
 }  // namespace
@@ -143,7 +144,8 @@ Array KnownValues::evaluate(Value x) {
   for (const NodeId id : steps_to(x.id())) {
     const Node node = graph::map_sizes(builder_.node(id),
                                        [&](const sym::Expr& size) { return sym::Expr(pin(size)); });
-    if ((budget -= graph::constant_count(node.shape).value_or(budget + 1)) < 0) {
+    budget -= graph::constant_count(node.shape).value_or(budget + 1);
+    if (budget < 0) {
       fail(ErrorKind::unsupported, "finding a size would compute more than {} elements",
            max_evaluated_elements);
     }

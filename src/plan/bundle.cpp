@@ -89,7 +89,8 @@ class Cursor {
   template <typename Record>
   Record read() {
     Record record{};
-    std::memcpy(&record, take(sizeof record).data(), sizeof record);
+    const std::string_view bytes = take(sizeof record);
+    std::memcpy(&record, bytes.data(), bytes.size());
     return record;
   }
 

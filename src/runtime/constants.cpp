@@ -10,7 +10,12 @@ template <typename Make>
 std::shared_ptr<device::Buffer> Constants::shared(const Key& key, const SharedBytes& data,
                                                   Make make) {
   std::shared_ptr<device::Buffer> buffer = buffers_[key].lock();
-  if (!buffer && (buffer = make())) {
+  if (buffer) {
+    return buffer;
+  }
+
+  buffer = make();
+  if (buffer) {
     if (buffer->address() != data.bytes.data()) {
       release_pages(data);
     }

@@ -43,7 +43,7 @@ class Executable::Lister {
   /// Null if none of its candidates fits the device.
   Variant* fastest(Task task, const std::vector<int>& size_class, Tune mode) const;
   /// Of its chosen variant, on memory of its own.
-  double seconds_of(Task task) const;
+  double seconds_of(const Task& task) const;
 
   void list_outputs();
   void list_commands();

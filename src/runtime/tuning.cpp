@@ -33,7 +33,7 @@ std::string winner_key(device::Device& device, std::span<Variant* const> candida
 
 }  // namespace
 
-double Executable::Lister::seconds_of(Task task) const {
+double Executable::Lister::seconds_of(const Task& task) const {
   Lister trial(executable_, numbers_, alignments_);
   std::vector<Location> buffers;
   for (const plan::BufferId id : task.buffers) {

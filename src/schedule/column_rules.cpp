@@ -103,7 +103,7 @@ void offer_columns(Offers& offers, const Formula& dense, const Formula& strided)
   const SharedTable any = share(merge_passes(by_reduction(strided)));
   const Tiling general =
       shaped({.lanes = {row_index()}, .resident_blocks = 4, .wide_sums = offers.target().has_f64},
-             wide, block_of(block_threads, offers.target()) / wide, 4);
+             wide, block_of(block_threads, offers.target()) / wide, general_unroll);
   offer_split(offers, "general", any, general);
   offers.whole_rows("general", any, general, Kept::nothing);
 }

@@ -137,7 +137,7 @@ Expr Lanes::consecutive(const Expr& index) const {
 }
 
 Expr Lanes::contiguous(const Expr& offset) const {
-  const Expr needs = consecutive(offset);
+  Expr needs = consecutive(offset);
   if (needs == 0 || !aligned_access) {
     return needs;
   }

@@ -208,7 +208,10 @@ std::vector<Variant> matmul_variants(DType type, graph::Matmul layout,
       sizes[0] * ceil_div(sizes[1], large.side()) * ceil_div(sizes[2], large.side());
   const Expr fills =
       both(less_equal(target.compute_units, 2 * squares), less(threads, min(sizes[1], sizes[2])));
-  return {variant("large squares", large, fills), variant("general", {threads, 1}, 1)};
+  // The two after it are for the tuner, and for a device that lacks the registers for it.
+  return {variant("large squares", large, fills),
+          variant("squares in small blocks", {threads / 2, 4}, fills),
+          variant("medium squares", {threads, 2}, fills), variant("general", {threads, 1}, 1)};
 }
 
 }  // namespace braze::schedule

@@ -112,7 +112,7 @@ void offer_pointwise(Offers& offers, const Formula& dense, const Formula& stride
                       in_blocks(in_whole_vectors(*table, column_index(), *sliced, target), 1), 1);
   }
   offers.row_pieces("general", share(by_position(strided, 0)),
-                    in_blocks({}, elements_per_thread / 2, threads), 1);
+                    in_blocks({}, general_unroll, threads), 1);
 }
 
 Variant side_by_side_variant(const std::vector<Formula>& dense, const device::Target& target) {

@@ -24,7 +24,7 @@ struct Shape {
 /// For rows that stay in registers, by length. Four 16-byte loads a thread keep memory busy at half
 /// occupancy, and with 16-bit elements fill 32 registers. The shapes with three halve the waste.
 constexpr auto narrow_shapes =
-    std::to_array<Shape>({{1, 1}, {1, 2}, {2, 2}, {4, 2}, {8, 2}, {16, 2}});
+    std::to_array<Shape>({{1, 1}, {1, 2}, {2, 2}, {4, 2}, {4, 4}, {8, 4}});
 constexpr auto resident_shapes = std::to_array<Shape>(
     {{16, 4}, {32, 3}, {32, 4}, {64, 3}, {64, 4}, {128, 3}, {128, 4}, {256, 3}, {256, 4}});
 
@@ -250,13 +250,15 @@ void offer_rows(Offers& offers, const Formula& dense, const Formula& strided) {
   const SharedTable any = share(merge_passes(by_reduction(strided)));
   const int threads = block_of(least_block_threads, offers.target());
   const Tiling general{.wide_sums = offers.target().has_f64};
-  offer_split(offers, "general split", any, shaped(general, streaming_shape));
-  for (const Shape shape : {Shape{4, 4}, Shape{32, 4}}) {
-    const Expr is_short = less_equal(any->columns, 8 * shape.team * shape.unroll);
+  offer_split(offers, "general split", any,
+              shaped(general, {streaming_shape.team, general_unroll}));
+  for (const Shape shape : {Shape{4, general_unroll}, Shape{32, general_unroll}}) {
+    const Expr is_short = less_equal(any->columns, 4 * shape.team * shape.unroll);
     offers.whole_rows("strided", any, where(shaped(general, shape, threads), is_short),
                       Kept::nothing);
   }
-  offers.whole_rows("general", any, shaped(general, {threads, 4}, threads), Kept::nothing);
+  offers.whole_rows("general", any, shaped(general, {threads, general_unroll}, threads),
+                    Kept::nothing);
 }
 
 void offer_both_ways(Offers& offers, const Formula& along, const Formula& across) {

@@ -15,6 +15,9 @@ inline SharedTable share(Table table) {
   return std::make_shared<const Table>(std::move(table));
 }
 
+/// The general variants read single elements, and need this many in flight to keep memory busy.
+constexpr int general_unroll = 8;
+
 class Offers {
  public:
   explicit Offers(const device::Target& target)

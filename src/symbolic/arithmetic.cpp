@@ -38,7 +38,7 @@ std::optional<Terms> exchange(Terms terms, const Terms& removed, const Terms& ad
 }  // namespace
 
 Expr Simplifier::sum(const Terms& terms) {
-  const Expr total = collect(terms);
+  Expr total = collect(terms);
   if (total.kind() != Kind::sum && total.kind() != Kind::product) {
     return total;
   }

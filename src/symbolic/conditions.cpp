@@ -70,7 +70,7 @@ Expr Simplifier::same(const Expr& a, const Expr& b) {
 
 Expr Simplifier::junction(Kind kind, std::span<const Expr> conditions) {
   const Expr neutral = kind == Kind::all ? 1 : 0;
-  const Expr decisive = kind == Kind::all ? 0 : 1;
+  Expr decisive = kind == Kind::all ? 0 : 1;
 
   std::vector<Expr> parts;
   for (const Expr& operand : conditions) {

@@ -76,7 +76,9 @@ std::vector<Elements> operands_of(DType type) {
       add(a, b);
     }
   }
-  for (double x = 1e-6; is_float(type) && x < 120; x *= 1.037) {
+  // From 1e-6 to 120.
+  for (int step = 0; is_float(type) && step <= 512; ++step) {
+    const double x = 1e-6 * std::pow(1.037, step);
     for (const double a : {x, -x, 1 + x, 1 - x}) {
       add(Scalar::from_double(type, a), Scalar::from_double(type, 5 * std::sin(1000 * x)));
     }

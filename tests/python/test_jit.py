@@ -7,7 +7,7 @@ import pytest
 
 import braze
 from braze import ErrorKind
-from support import assert_same, fails, sample
+from support import assert_same, fails, run_python, sample
 
 
 @braze.jit
@@ -31,6 +31,17 @@ def test_rmsnorm_is_right_at_every_shape(device, dtype, tolerance):
         assert (y.device, y.shape, y.numpy().dtype) == (device, shape, dtype)
         actual = y.numpy().astype(np.float64)
         np.testing.assert_allclose(actual, reference_rmsnorm(x, w), rtol=tolerance, atol=1e-7)
+
+
+def test_a_second_process_compiles_nothing_for_opencl(opencl):
+    script = f"""
+import braze, numpy as np
+x = braze.Device("{opencl.name}").tensor(np.ones((3, 50), np.float32))
+y = braze.jit(lambda x: x * 17 / braze.sum(x, axis=-1, keepdims=True))(x)
+print(braze.stats().compiles, round(float(y.numpy().sum())))
+"""
+    (cold, first), (warm, second) = (run_python("-c", script).split() for _ in range(2))
+    assert int(cold) > 0 and (warm, first, second) == ("0", "51", "51")
 
 
 def test_runs_on_opencl(opencl):

@@ -167,10 +167,11 @@ void* open_object(const char* bytes, std::size_t size) {
 }  // namespace
 
 std::vector<Kernel> kernels_in(const char* image) {
-  std::size_t size = 0;
-  void* const object = std::sscanf(image, "host code %zu", &size) == 1
-                           ? open_object(image + std::strlen(image) + 1, size)
-                           : nullptr;
+  constexpr std::string_view start = "host code ";
+  void* const object =
+      std::string_view(image).starts_with(start)
+          ? open_object(image + std::strlen(image) + 1, std::stoul(image + start.size()))
+          : nullptr;
   if (object == nullptr) {
     return {};
   }

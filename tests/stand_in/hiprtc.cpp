@@ -99,8 +99,10 @@ Result compile(ProgramHandle handle, int count, const char* const* options) {
   }
   flags << "-O1 -w -ffp-contract=off -fno-gnu-unique -shared -fPIC -include "
         << fs::path(STAND_IN_DEVICE_HEADER) << " -I" << folder << ' ' << folder / "kernel.cpp"
-        << " -o " << folder / "kernel.so" << std::endl;
+        << " -o " << folder / "kernel.so" << '\n'
+        << std::flush;
 
+  // NOLINTNEXTLINE(bugprone-command-processor): the one name in it is from mkdtemp.
   const int status = std::system(("c++ '@" + name + "/flags' 2>'" + name + "/log'").c_str());
   program.log = read(folder / "log");
   const std::string object = read(folder / "kernel.so");

@@ -284,7 +284,7 @@ class Generator {
   std::optional<Item> reshape(const Item& x) {
     Shape shape = x.value.shape();
     const auto at = shape.begin() + random_.below(shape.size());
-    const sym::Expr size = *at;
+    const sym::Expr size = *at;  // NOLINT(performance-unnecessary-copy-initialization): erased
     if (at + 1 != shape.end() && random_.one_in(2)) {
       at[1] = at[1] * size;
       shape.erase(at);

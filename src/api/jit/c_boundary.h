@@ -58,7 +58,7 @@ template <typename Handle, typename Make>
 braze_status create(Handle** result, Make make) noexcept {
   return guarded([&] {
     required(result, "the place for the result");
-    *result = new Handle{make()};
+    *result = new Handle{make()};  // NOLINT(bugprone-unhandled-exception-at-new)
   });
 }
 

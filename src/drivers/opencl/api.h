@@ -26,6 +26,7 @@
 namespace braze::opencl {
 
 struct Api {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is the name that is declared.
 #define BRAZE_MEMBER(name) std::add_pointer_t<decltype(::name)> name = nullptr;
   BRAZE_OPENCL_FUNCTIONS(BRAZE_MEMBER)
   BRAZE_OPENCL_LATER_FUNCTIONS(BRAZE_MEMBER)

@@ -173,7 +173,8 @@ std::shared_ptr<Memory> allocate_memory(const QueueRef& queue, const Layout& lay
   return std::make_shared<Memory>(queue.context, std::move(block), layout.bytes, true);
 }
 
-std::shared_ptr<Memory> view_as_image(const QueueRef& queue, std::shared_ptr<const Memory> buffer,
+std::shared_ptr<Memory> view_as_image(const QueueRef& queue,
+                                      const std::shared_ptr<const Memory>& buffer,
                                       std::size_t offset, const Layout& image, std::size_t pitch) {
   const Hardware& hardware = queue.context->hardware();
   require_possible(hardware, image);
@@ -191,7 +192,7 @@ std::shared_ptr<Memory> view_as_image(const QueueRef& queue, std::shared_ptr<con
 }
 
 std::shared_ptr<Memory> import_memory(const QueueRef& queue, void* data, std::size_t bytes,
-                                      std::shared_ptr<const void> owner) {
+                                      const std::shared_ptr<const void>& owner) {
   const Hardware& hardware = queue.context->hardware();
   cl_context context = queue.context->handle();
   Owned<cl_mem> memory;

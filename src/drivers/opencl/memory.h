@@ -54,12 +54,13 @@ std::string objection_to(const Hardware& hardware, const Layout& layout);
 std::shared_ptr<Memory> allocate_memory(const QueueRef& queue, const Layout& layout);
 
 /// An image over a buffer whose rows start `pitch` pixels apart.
-std::shared_ptr<Memory> view_as_image(const QueueRef& queue, std::shared_ptr<const Memory> buffer,
+std::shared_ptr<Memory> view_as_image(const QueueRef& queue,
+                                      const std::shared_ptr<const Memory>& buffer,
                                       std::size_t offset, const Layout& image, std::size_t pitch);
 
 /// A buffer over host memory, which is not copied.
 std::shared_ptr<Memory> import_memory(const QueueRef& queue, void* data, std::size_t bytes,
-                                      std::shared_ptr<const void> owner);
+                                      const std::shared_ptr<const void>& owner);
 
 /// Someone else's buffer or image.
 std::shared_ptr<Memory> retain_memory(const QueueRef& queue, cl_mem memory);

@@ -143,8 +143,8 @@ class Device::Module final : public device::Module, public std::enable_shared_fr
     try {
       device_.finish_all_work();
       table_.unload(handle_);
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): a failed device may still be using it.
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // A failed device may still be using it.
     }
   }
 

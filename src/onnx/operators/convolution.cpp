@@ -7,13 +7,12 @@ namespace {
 
 /// The weights are [groups, outputs of a group, channels of a group * taps].
 Value filter(const Window& window, Value x, Value weights) {
-  const Expr groups = weights.size(0);
   const Value taps = window.read(x, 0);
   const Value columns =
-      x.builder().reshape(taps, {taps.size(0), groups, weights.size(2), taps.size(3)});
+      x.builder().reshape(taps, {taps.size(0), weights.size(0), weights.size(2), taps.size(3)});
 
   // With one channel in each group, the products are too small for a library.
-  const bool is_depthwise = groups != 1 && groups == x.size(1);
+  const bool is_depthwise = weights.size(0) != 1 && weights.size(0) == x.size(1);
   const Value result =
       is_depthwise
           ? convert(sum(expand_dims(widen(columns), {2}) * with_trailing(widen(weights), 1), {3},

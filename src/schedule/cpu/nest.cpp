@@ -77,8 +77,8 @@ Nest longest_run(const Formula& formula, const Expr& along,
                  const std::function<Nest(std::size_t)>& nest_from) {
   std::size_t first = std::max<std::size_t>(formula.axes.size(), 1) - 1;
   Nest best = nest_from(first);
-  while (first-- > 0 && formula.axes[first].reduced == formula.axes.back().reduced) {
-    Nest longer = nest_from(first);
+  for (; first > 0 && formula.axes[first - 1].reduced == formula.axes.back().reduced; --first) {
+    Nest longer = nest_from(first - 1);
     if (count_bent_terms(longer.table, along) > count_bent_terms(best.table, along)) {
       break;
     }

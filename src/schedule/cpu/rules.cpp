@@ -59,7 +59,7 @@ class Rules {
   }
 
  private:
-  void offer(const std::string& name, Family family, const Nest& nest, Style style,
+  void offer(const std::string& name, const Family& family, const Nest& nest, Style style,
              const Expr& condition = 1) {
     style.condition = both(style.condition, condition);
     if (style.condition != 0 && (variants_.empty() || variants_.back().condition != 1)) {

@@ -1,5 +1,6 @@
 // BRAZE_TEST_SEEDS=FIRST:COUNT runs other programs than the usual ones.
-#include <cstdio>
+
+#include <sstream>
 
 #include "api/graph/program_fixture.h"
 #include "api/graph/program_state.h"
@@ -13,7 +14,9 @@ TEST_P(Programs, RandomProgramsMatchTheReference) {
   int first = 0;
   int count = GetParam() == "opencl" ? 12 : 60;
   if (const char* seeds = std::getenv("BRAZE_TEST_SEEDS")) {
-    ASSERT_EQ(std::sscanf(seeds, "%d:%d", &first, &count), 2);
+    char colon = 0;
+    std::istringstream text(seeds);
+    ASSERT_TRUE(text >> first >> colon >> count) << seeds;
   }
 
   for (int seed = first; seed < first + count; ++seed) {

@@ -110,6 +110,29 @@ TEST_F(OpenClProgram, BuildsOneSourceInEitherPrecision) {
   EXPECT_EQ(size.to_vector<int>()[0], facts().has_f16 ? 2 : 4);
 }
 
+TEST_F(OpenClProgram, ReadsAndWritesImagesInEitherPrecision) {
+  const opencl::Sources sources(device(), {{"twice", R"(
+    __kernel void twice(__write_only image2d_t y, __read_only image2d_t x) {
+      write_real4(y, (int2)(0, 0), read_real4(x, (int2)(0, 0)) * (real)2);
+    })"}});
+  const auto doubled = [&](DType type, auto pixel) {
+    const Tensor x = opencl::empty(device(), type, {1, 1, 4}, opencl::Storage::image);
+    const Tensor y = opencl::empty(device(), type, {1, 1, 4}, opencl::Storage::image);
+    x.write(pixel.data());
+    sources.kernel("twice", "twice", type).launch(grid(1, 1), y, x);
+    y.read(pixel.data());
+    return pixel;
+  };
+  EXPECT_EQ(doubled(f32, counting(4)), std::vector<float>({0, 2, 4, 6}));
+  EXPECT_EQ(doubled(f16, std::vector<std::uint16_t>{0, 0x3c00, 0xbc00, 0x3800}),
+            std::vector<std::uint16_t>({0, 0x4000, 0xc000, 0x3c00}));
+}
+
+TEST_F(OpenClProgram, RefusesANumberForASampler) {
+  const Kernel kernel = device().compile("__kernel void f(sampler_t s) {}", "f");
+  EXPECT_FAILS(invalid_argument, "a sampler", kernel.launch(grid(1, 1), std::int64_t{8}));
+}
+
 TEST_F(OpenClProgram, ShipsBinariesAndTuningToAnAppWithNoCacheFolder) {
   const std::string source = std::string(increment_source) + "// shipped";
   const Tensor x = Tensor::zeros(device(), f32, {757});

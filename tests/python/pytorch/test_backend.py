@@ -98,7 +98,7 @@ def test_results_alias_as_in_eager(on_device):
         lambda x, y: (x @ y, x.zero_()),
         lambda x, y: (old := x.clone(), x.copy_(y), y.copy_(old)),
         lambda x, y: (x.add_(1), x.sort(0).values, y.add_(x.flip(0))),
-        lambda x, y: x.index_copy_(0, torch.arange(5, 15), x[:10] + y[:10]),
+        lambda x, y: x.index_copy_(0, torch.arange(5, 15, device=x.device), x[:10] + y[:10]),
         lambda x, y: x.copy_(x.cumsum(0) / 64),
     ],
 )
@@ -212,7 +212,9 @@ WRITES = {
     "gather": lambda x, i: x.gather(0, i),
     "index_select": lambda x, i: x.index_select(1, i.flatten()).cumsum(1),
     "mask": lambda x, i: x.index_put((x > 0,), torch.tensor(2.0)),
-    "rows": lambda x, i: x.index_put((torch.arange(i.shape[1]).flip(0),), x[0].sin()),
+    "rows": lambda x, i: x.index_put(
+        (torch.arange(i.shape[1], device=x.device).flip(0),), x[0].sin()
+    ),
 }
 
 

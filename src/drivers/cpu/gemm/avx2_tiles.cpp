@@ -3,7 +3,7 @@
 namespace braze::cpu {
 
 #ifdef __x86_64__
-const TileSet avx2_tiles = make_tiles<32, 2>();
+constinit const TileSet avx2_tiles = make_tiles<32, 2>();
 #endif
 
 }  // namespace braze::cpu

@@ -3,7 +3,7 @@
 namespace braze::cpu {
 
 #ifdef __x86_64__
-const TileSet avx512_tiles = make_tiles<64, 4>();
+constinit const TileSet avx512_tiles = make_tiles<64, 4>();
 #endif
 
 }  // namespace braze::cpu

@@ -3,9 +3,9 @@
 namespace braze::cpu {
 
 #ifdef __aarch64__
-const TileSet narrow_tiles = make_tiles<16, 4>();
+constinit const TileSet narrow_tiles = make_tiles<16, 4>();
 #else
-const TileSet narrow_tiles = make_tiles<16, 2>();
+constinit const TileSet narrow_tiles = make_tiles<16, 2>();
 #endif
 
 }  // namespace braze::cpu

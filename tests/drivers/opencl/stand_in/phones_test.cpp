@@ -6,7 +6,6 @@
 namespace braze::testing {
 namespace {
 
-using opencl::Family;
 using stand_in::state;
 
 Device phone(int index) {

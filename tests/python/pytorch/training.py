@@ -61,7 +61,8 @@ def train_on_rank(rank, folder):
     stats = braze.stats()
     weights = sum(x.double().sum().item() for x in twins[0].parameters())
     figures = {"weights": weights, "compiles": stats.compiles, "cache_hits": stats.cache_hits}
-    print(json.dumps(figures), flush=True)
+    # In one write, since both ranks have the same output.
+    print(json.dumps(figures) + "\n", end="", flush=True)
     torch.distributed.destroy_process_group()
 
 

@@ -1,6 +1,7 @@
 """Embeds sentences with all-MiniLM-L6-v2, and compares each with the first.
 
-Needs `pip install huggingface_hub tokenizers`. Give sentences as arguments, or none for a sample.
+Needs `pip install huggingface_hub 'tokenizers<1'`. Give sentences as arguments, or none for a
+sample.
 """
 
 import sys

@@ -6,6 +6,8 @@ set -eu
 cd "$(dirname "$0")/.."
 scripts/setup.sh phone
 export BRAZE_CACHE_DIR="$PWD/build/release/test-cache"
+# conda-forge's HIP and its PoCL each bring a Clang to one shared LLVM, which then aborts.
+unset ROCM_PATH
 
 for package in pocl-cpu=7.1 intel-opencl-rt=2025.3.2; do
   prefix=$PWD/build/opencl/${package%=*}

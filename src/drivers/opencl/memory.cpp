@@ -192,7 +192,7 @@ std::shared_ptr<Memory> view_as_image(const QueueRef& queue,
 }
 
 std::shared_ptr<Memory> import_memory(const QueueRef& queue, void* data, std::size_t bytes,
-                                      const std::shared_ptr<const void>& owner) {
+                                      std::shared_ptr<const void> owner) {
   const Hardware& hardware = queue.context->hardware();
   cl_context context = queue.context->handle();
   Owned<cl_mem> memory;
@@ -214,7 +214,7 @@ std::shared_ptr<Memory> import_memory(const QueueRef& queue, void* data, std::si
                              bytes, data);
   }
   // Even with no owner, dropping the buffer must wait for the work that uses the memory.
-  return unpooled(queue, {.bytes = bytes}, std::move(memory), {owner, data});
+  return unpooled(queue, {.bytes = bytes}, std::move(memory), {std::move(owner), data});
 }
 
 std::shared_ptr<Memory> retain_memory(const QueueRef& queue, cl_mem memory) {

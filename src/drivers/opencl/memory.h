@@ -60,7 +60,7 @@ std::shared_ptr<Memory> view_as_image(const QueueRef& queue,
 
 /// A buffer over host memory, which is not copied.
 std::shared_ptr<Memory> import_memory(const QueueRef& queue, void* data, std::size_t bytes,
-                                      const std::shared_ptr<const void>& owner);
+                                      std::shared_ptr<const void> owner);
 
 /// Someone else's buffer or image.
 std::shared_ptr<Memory> retain_memory(const QueueRef& queue, cl_mem memory);

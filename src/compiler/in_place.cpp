@@ -66,8 +66,7 @@ void find_replacements(plan::Plan& plan) {
   }
   // A copy that is skipped leaves its readers reading the original.
   for (const plan::Step& step : plan.steps) {
-    if (const auto* copy = std::get_if<plan::KernelStep>(&step);
-        copy && copy->can_share != 0 && plan.buffers[copy->buffers[0]].kind == Kind::temporary) {
+    if (const auto* copy = std::get_if<plan::KernelStep>(&step); copy && plan.may_share(*copy)) {
       last[copy->buffers[1]] = std::max(last[copy->buffers[1]], last[copy->buffers[0]]);
     }
   }

@@ -140,6 +140,11 @@ struct Plan {
 
   /// Whether all its variants have binaries, so that none is worth standing in for.
   bool is_built = false;
+
+  /// Whether the step copies into a temporary that, for some calls, is the original instead.
+  bool may_share(const KernelStep& step) const {
+    return step.can_share != 0 && buffers[step.buffers[0]].kind == Buffer::Kind::temporary;
+  }
 };
 
 struct Compiled {

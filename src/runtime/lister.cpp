@@ -55,7 +55,7 @@ void Executable::Lister::add_task(std::size_t step, const plan::KernelStep& kern
   const std::span numbers = numbers_of(step);
   const bool is_needed = numbers[0] != 0;
   const bool is_copy = numbers[1] != 0;
-  const bool can_share = is_copy && plan_.buffers[kernel.buffers[0]].kind == Kind::temporary;
+  const bool can_share = is_copy && plan_.may_share(kernel);
   if (can_share) {
     shared_[kernel.buffers[0]] = shared_[kernel.buffers[1]];
   }

@@ -2,6 +2,7 @@
 // Few, long rows are cut into pieces, whose totals a first kernel finds.
 #include <algorithm>
 
+#include "schedule/pieces.h"
 #include "schedule/rules.h"
 #include "schedule/walk.h"
 
@@ -32,9 +33,7 @@ class Scanner {
   Kernels run() && {
     Kernels result;
     if (pieces_ != 1) {
-      totals_ = static_cast<int>(table_.formula.buffers.size());
-      table_.formula.buffers.push_back(total_type_);
-      result.scratch.push_back({total_type_, table_.rows * pieces_});
+      totals_ = add_scratch(result, table_.formula, total_type_, table_.rows * pieces_);
       result.kernels.push_back(total_pieces());
     }
     result.kernels.push_back(scan_pieces());

@@ -131,7 +131,7 @@ class Call {
       : program_(program),
         signature_(program.dispatcher.signature()),
         options_(options),
-        stream_(stream_for(inputs)) {
+        stream_(stream_for(program.device, inputs, options)) {
     if (inputs.size() != signature_.size()) {
       fail_argument("the program takes {} inputs, not {}", signature_.size(), inputs.size());
     }
@@ -194,18 +194,6 @@ class Call {
   }
 
  private:
-  Stream stream_for(std::span<const Tensor> inputs) const {
-    if (options_.stream) {
-      if (options_.stream->device() != program_.device) {
-        fail_argument("the stream is on {}, but the program is on {}",
-                      options_.stream->device().name(), program_.device.name());
-      }
-      return *options_.stream;
-    }
-    const auto local = std::ranges::find(inputs, program_.device, &Tensor::device);
-    return local != inputs.end() ? local->stream() : program_.device.default_stream();
-  }
-
   void take_input(const Tensor& given) {
     std::span<const std::int64_t> values;
     if (!signature_[inputs_.size()].values.empty()) {
@@ -381,6 +369,19 @@ void check_names(const Tensors& tensors, const Ports& ports, std::string_view wh
 }
 
 }  // namespace
+
+Stream stream_for(const Device& device, std::span<const Tensor> inputs,
+                  const CallOptions& options) {
+  if (options.stream) {
+    if (options.stream->device() != device) {
+      fail_argument("the stream is on {}, but the program is on {}",
+                    options.stream->device().name(), device.name());
+    }
+    return *options.stream;
+  }
+  const auto local = std::ranges::find(inputs, device, &Tensor::device);
+  return local != inputs.end() ? local->stream() : device.default_stream();
+}
 
 std::vector<Tensor> Program::call(std::span<const Tensor> inputs,
                                   const CallOptions& options) const {

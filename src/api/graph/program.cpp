@@ -25,9 +25,7 @@ std::size_t typical_kernel_count(const plan::Plan& plan) {
   std::size_t count = 0;
   for (std::size_t step = 0; step < plan.steps.size(); ++step) {
     const auto* kernel = std::get_if<plan::KernelStep>(&plan.steps[step]);
-    const bool is_shared = kernel != nullptr && kernel->can_share != 0 &&
-                           plan.buffers[kernel->buffers[0]].kind == plan::Buffer::Kind::temporary;
-    count += is_shared ? 0 : 1;
+    count += kernel != nullptr && plan.may_share(*kernel) ? 0 : 1;
     step += kernel != nullptr ? kernel->replaces : 0;
   }
   return count;

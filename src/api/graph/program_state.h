@@ -28,6 +28,9 @@ struct Program::State {
   std::shared_ptr<Stages> stages = nullptr;
 };
 
+/// Where a call's work is queued.
+Stream stream_for(const Device& device, std::span<const Tensor> inputs, const CallOptions& options);
+
 /// What a program starts with.
 struct Plans {
   std::vector<Port> outputs;

@@ -385,16 +385,6 @@ class Run {
   std::size_t kernel_count_ = 0;
 };
 
-Stream stream_for(const Device& device, std::span<const Tensor> inputs,
-                  const CallOptions& options) {
-  if (options.stream && options.stream->device() != device) {
-    fail_argument("the stream is on {}, but the program is on {}", options.stream->device().name(),
-                  device.name());
-  }
-  const auto local = std::ranges::find(inputs, device, &Tensor::device);
-  return options.stream.value_or(local != inputs.end() ? local->stream() : device.default_stream());
-}
-
 /// Checks the inputs. Large ones go to the device once, not once for each stage that reads them.
 Helds arguments_of(const runtime::Binder& binder, std::span<const Tensor> inputs,
                    const Stream& stream) {

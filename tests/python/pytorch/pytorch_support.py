@@ -36,3 +36,10 @@ def assert_same_gradients(function, *arguments, fallback=False, **tolerances):
 
     ours = run(compiled(function, fallback=fallback))
     torch.testing.assert_close(ours, run(function), **tolerances)
+
+
+def assert_same_updates(update, *ours):
+    """In what it returns, and in what it leaves in its arguments."""
+    theirs = tuple(x.clone() for x in ours)
+    torch.testing.assert_close(compiled(update, fallback=True)(*ours), update(*theirs))
+    torch.testing.assert_close(ours, theirs)

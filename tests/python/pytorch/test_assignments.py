@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from pytorch_support import assert_same_gradients, compiled, count_traces
+from pytorch_support import assert_same_gradients, assert_same_updates, compiled, count_traces
 
 import braze
 
@@ -70,10 +70,7 @@ def test_a_cache_is_written_and_read_by_one_program(on_device):
     ],
 )
 def test_assignments_leave_eagers_values(on_device, update):
-    ours = [torch.randn(8, 8), torch.randn(8, 8)]
-    theirs = [x.clone() for x in ours]
-    torch.testing.assert_close(compiled(update, fallback=True)(*ours), update(*theirs))
-    torch.testing.assert_close(ours, theirs)
+    assert_same_updates(update, torch.randn(8, 8), torch.randn(8, 8))
 
 
 def test_the_gradient_of_a_slice_stays_one_kernel(on_device):

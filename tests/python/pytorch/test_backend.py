@@ -3,7 +3,13 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from pytorch_support import assert_same_gradients, assert_same_results, compiled, count_traces
+from pytorch_support import (
+    assert_same_gradients,
+    assert_same_results,
+    assert_same_updates,
+    compiled,
+    count_traces,
+)
 from torch._dynamo.exc import BackendCompilerFailed
 from torch.utils import _pytree
 from torch.utils.checkpoint import checkpoint
@@ -103,10 +109,7 @@ def test_results_alias_as_in_eager(on_device):
     ],
 )
 def test_inputs_are_updated_in_place(on_device, update):
-    ours = [torch.randn(70, 70), torch.randn(70, 70)]
-    theirs = [x.clone() for x in ours]
-    torch.testing.assert_close(compiled(update, fallback=True)(*ours), update(*theirs))
-    torch.testing.assert_close(ours, theirs)
+    assert_same_updates(update, torch.randn(70, 70), torch.randn(70, 70))
 
 
 def test_an_update_in_place_needs_no_second_tensor(on_device):

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ MOST_INPUT_SETS = 41
 FEWEST_CALLS = 4
 REPLAYS = 11
 COPIED_BYTES = 1 << 30
+# For some milliseconds after gigabytes are given back to the driver, all kernels are slower.
+SETTLING_SECONDS = 0.1
 
 
 class WrongResultError(Exception):
@@ -87,7 +90,7 @@ class Case:
         inputs = self.input_sets[0]
         return byte_count(inputs) + byte_count(as_list(self.workload.pytorch(*inputs)))
 
-    def microseconds(self, function: Callable[..., Any]) -> float:
+    def microseconds(self, function: Callable[..., Any], pause: float = SETTLING_SECONDS) -> float:
         """Of one call, under graph replay. What the replay wrote last is checked."""
         calls = self.input_sets * math.ceil(FEWEST_CALLS / len(self.input_sets))
         function(*calls[0])
@@ -100,6 +103,7 @@ class Case:
             result.fill_(math.nan)
         graph.replay()
         check(self.workload, calls[-1], results)
+        time.sleep(pause)
         return median_microseconds(graph.replay) / len(calls)
 
 

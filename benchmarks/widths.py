@@ -47,7 +47,7 @@ def sweep(workload: Workload, widths: list[int], rate: float) -> Shares:
     for width in widths:
         case = Case.draw(workload, (INPUT_BYTES // 2 // width, width))
         try:
-            shares[width] = case.moved_bytes() / rate / case.microseconds(function)
+            shares[width] = case.moved_bytes() / rate / case.microseconds(function, pause=0.02)
         except WrongResultError as error:
             print(f"{workload.name} at width {width}: {error}")
             shares[width] = 0

@@ -204,6 +204,9 @@ class Hoister {
     if (index.kind() == Kind::sum || index.kind() == Kind::product) {
       return expand_polynomial(index);
     }
+    if (const std::optional<Expr> digit = as_difference(index)) {
+      return rewrite(*digit);
+    }
     if (index.kind() == Kind::floor_div || index.kind() == Kind::mod) {
       if (const std::optional<Placed> result = divide_by_multiplying(index)) {
         return *result;
@@ -222,6 +225,21 @@ class Hoister {
 
   static std::span<const Expr> factors_of(const Expr& monomial) {
     return monomial.kind() == Kind::product ? monomial.operands() : std::span(&monomial, 1);
+  }
+
+  /// x % (h * w) / w as x / w - h * (x / (h * w)): the indices on either side need both quotients.
+  std::optional<Expr> as_difference(const Expr& index) {
+    if (index.kind() != Kind::floor_div || index.operands()[0].kind() != Kind::mod) {
+      return std::nullopt;
+    }
+    const Expr& x = index.operands()[0].operands()[0];
+    const Expr& whole = index.operands()[0].operands()[1];
+    const Expr& part = index.operands()[1];
+    const std::span<const Expr> factors = factors_of(whole);
+    if (factors.size() != 2 || !on_host(whole) || std::ranges::count(factors, part) == 0) {
+      return std::nullopt;
+    }
+    return x / part - factors[factors[0] == part ? 1 : 0] * (x / whole);
   }
 
   /// The terms in an order that does not depend on the names of the sizes that scale them, and what
@@ -287,8 +305,37 @@ class Hoister {
     return {sum, deepest};
   }
 
+  Expr define(Level& level, const Expr& value, sym::Interval range) {
+    Expr symbol = fresh_symbol(range, 1);
+    level.statements.push_back({LetIndex{symbol, value}});
+    return symbol;
+  }
+
+  /// Neither is negative. A divisor of 0 gives a multiplier of 1 and so a quotient of 0, just as
+  /// x / 0 is defined.
+  Expr quotient_of(Level& level, const Expr& top, const Expr& divisor) {
+    const bool is_wide = kernel_.index_type != i32;
+    const sym::Interval range = {0, top.bounds().upper};
+    const Expr multiplier = argument((std::int64_t{1} << 62) / divisor + (is_wide ? 0 : 1), i64);
+    Expr estimate = fresh_symbol(range, 1);
+    level.statements.push_back({LetQuotient{estimate, top, multiplier}});
+    if (!is_wide) {
+      return estimate;
+    }
+    const Expr limit = argument(select(equal(divisor, 0), std::int64_t{1} << 62, divisor), i64);
+    return define(level, estimate + less_equal(limit, top - estimate * limit), range);
+  }
+
+  /// For x < 0, x / d is -1 - (-1 - x) / d.
+  Expr signed_quotient_of(Level& level, const Expr& top, const Expr& divisor) {
+    const Expr mirrored = define(level, max(top, -1 - top), sym::non_negative);
+    const Expr quotient = quotient_of(level, mirrored, divisor);
+    const Expr is_below = both(less(top, 0), less(0, from_host(divisor)));
+    return define(level, select(is_below, -1 - quotient, quotient), {});
+  }
+
   /// A quotient or remainder by LetQuotient, at the outermost level that proves its operands'
-  /// signs.
+  /// signs, or failing that the divisor's.
   std::optional<Placed> divide_by_multiplying(const Expr& index) {
     const Expr& dividend = index.operands()[0];
     const Expr& divisor = index.operands()[1];
@@ -299,28 +346,27 @@ class Hoister {
     }
 
     const Placed top = rewrite(dividend);
-    const auto proves_signs = [&](const Level& level) {
-      return (top.expr.bounds().lower >= 0 || level.facts.bounds(dividend).lower >= 0) &&
-             level.facts.bounds(divisor).lower >= 0;
+    const auto proves_divisor = [&](const Level& level) {
+      return level.facts.bounds(divisor).lower >= 0;
     };
-    const auto level = std::find_if(levels_.begin() + top.depth, levels_.end(), proves_signs);
+    const auto proves_both = [&](const Level& level) {
+      return (top.expr.bounds().lower >= 0 || level.facts.bounds(dividend).lower >= 0) &&
+             proves_divisor(level);
+    };
+    auto level = std::find_if(levels_.begin() + top.depth, levels_.end(), proves_both);
+    const bool is_signed = level == levels_.end();
+    if (is_signed) {
+      level = std::find_if(levels_.begin() + top.depth, levels_.end(), proves_divisor);
+    }
     if (level == levels_.end()) {
       return std::nullopt;
     }
 
-    // A divisor of 0 gives a multiplier of 1 and so a quotient of 0, just as x / 0 is defined.
     const auto [quotient, is_new] = level->names.try_emplace(dividend / divisor);
     if (is_new) {
-      const Expr multiplier = argument((std::int64_t{1} << 62) / divisor + (is_wide ? 0 : 1), i64);
-      Expr symbol = fresh_symbol({0, top.expr.bounds().upper}, 1);
-      level->statements.push_back({LetQuotient{symbol, top.expr, multiplier}});
-      if (is_wide) {
-        const Expr limit = argument(select(equal(divisor, 0), std::int64_t{1} << 62, divisor), i64);
-        const Expr corrected = symbol + less_equal(limit, top.expr - symbol * limit);
-        symbol = fresh_symbol({0, top.expr.bounds().upper}, 1);
-        level->statements.push_back({LetIndex{symbol, corrected}});
-      }
-      quotient->second = {symbol, static_cast<int>(level - levels_.begin())};
+      quotient->second = {is_signed ? signed_quotient_of(*level, top.expr, divisor)
+                                    : quotient_of(*level, top.expr, divisor),
+                          static_cast<int>(level - levels_.begin())};
     }
 
     Placed result = quotient->second;

@@ -126,8 +126,16 @@ struct Shuffle {
   int mask;
 };
 
+/// A value that is the same throughout each block, as the cluster's block number `block` has it.
+/// It stands outside all loops and branches, in a kernel with no barrier of the cluster. It orders
+/// no other access, and so takes a fraction of the time of two such barriers.
+struct Peer {
+  Value value;
+  Expr block;
+};
+
 using Definition =
-    std::variant<Literal, FromIndex, Apply, Load, Pack, Lane, Permute, Fold, Shuffle>;
+    std::variant<Literal, FromIndex, Apply, Load, Pack, Lane, Permute, Fold, Shuffle, Peer>;
 
 // Statements.
 

@@ -236,6 +236,11 @@ class Parser {
       const int number = small_integer();
       return name == "lane" ? Definition(Lane{operand, number}) : Shuffle{operand, number};
     }
+    if (name == "peer") {
+      const Value operand = value();
+      lexer_.expect(",");
+      return Peer{operand, expr(indices_)};
+    }
     if (name == "permute") {
       Permute permute{value()};
       lexer_.expect(",");

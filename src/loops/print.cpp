@@ -211,6 +211,7 @@ class Printer {
         },
         [&](const Lane& lane) { return format("lane({}, {})", name(lane.vector), lane.lane); },
         [&](const Fold& fold) { return format("fold({}, {})", fold.op, name(fold.vector)); },
+        [&](const Peer& peer) { return format("peer({}, {})", name(peer.value), peer.block); },
         [&](const Shuffle& shuffle) {
           return format("shuffle({}, {})", name(shuffle.value), shuffle.mask);
         });

@@ -258,7 +258,23 @@ class Verifier {
           require(shuffle.mask >= 0 && shuffle.mask < kernel_.threads,
                   "the mask reaches beyond the block");
           return shuffle.value.type;
+        },
+        [&](const Peer& peer) {
+          check_peer(peer);
+          return peer.value.type;
         });
+  }
+
+  void check_peer(const Peer& peer) const {
+    require(!is_half(peer.value.type.element), "a peer cannot give {}", peer.value.type);
+    require(kernel_.threads >= kernel_.cluster, "a block needs a thread for each of its peers");
+    require(std::ranges::any_of(kernel_.body, [&](const Statement& s) { return &s == current_; }),
+            "a peer is asked outside all loops and branches");
+    for_each_statement(kernel_.body, [&](const Statement& statement) {
+      const Barrier* barrier = as<Barrier>(statement);
+      require(barrier == nullptr || !barrier->of_cluster,
+              "a kernel that asks a peer has no barrier of the cluster");
+    });
   }
 
   Type type_of_apply(const Apply& apply, DType declared) const {

@@ -56,6 +56,8 @@ void for_each_index(S& statement, const Visit& visit) {
     }
   } else if (auto* from = as<FromIndex>(statement)) {
     visit(from->index);
+  } else if (auto* peer = as<Peer>(statement)) {
+    visit(peer->block);
   } else if (auto* prefetch = as<Prefetch>(statement)) {
     visit(prefetch->index);
   } else if (auto* let = as<LetIndex>(statement)) {
@@ -94,6 +96,8 @@ void for_each_operand(S& statement, const Visit& visit) {
     visit(fold->vector);
   } else if (auto* shuffle = as<Shuffle>(statement)) {
     visit(shuffle->value);
+  } else if (auto* peer = as<Peer>(statement)) {
+    visit(peer->value);
   } else if (auto* checked = as<LetChecked>(statement)) {
     visit(checked->value);
   } else if (auto* store = as<Store>(statement)) {

@@ -98,6 +98,10 @@ Value KernelBuilder::shuffle(Value value, int mask) {
   return pack(std::move(lanes));
 }
 
+Value KernelBuilder::peer(Value value, const Expr& block) {
+  return let(value.type, loops::Peer{value, block});
+}
+
 Value KernelBuilder::load(loops::Access access, int lanes) {
   const DType type = kernel_.buffers[access.buffer].element;
   return let({type, lanes}, loops::Load{std::move(access)});
@@ -140,16 +144,6 @@ loops::BufferId KernelBuilder::allocate(const std::string& name, loops::Space sp
 
 void KernelBuilder::barrier() {
   kernel_.body.push_back({loops::Barrier{}});
-}
-
-void KernelBuilder::exchange(const std::function<void()>& post) {
-  kernel_.body.push_back({loops::Barrier{.of_cluster = true}});
-  post();
-  kernel_.body.push_back({loops::Barrier{.of_cluster = true}});
-}
-
-void KernelBuilder::store_to_cluster(loops::Access access, Value value) {
-  kernel_.body.push_back({loops::Store{std::move(access), value, true}});
 }
 
 void KernelBuilder::loop(const Expr& begin, const Expr& end, const Expr& step,

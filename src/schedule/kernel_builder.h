@@ -35,6 +35,7 @@ class KernelBuilder {
   Value slice(Value value, int first, int count);
   Value fold(ScalarOp op, Value value);
   Value shuffle(Value value, int mask);
+  Value peer(Value value, const Expr& block);
 
   Value load(loops::Access access, int lanes = 1);
   void store(loops::Access access, Value value);
@@ -48,9 +49,6 @@ class KernelBuilder {
   loops::BufferId allocate(const std::string& name, loops::Space space, DType type,
                            const Expr& extent);
   void barrier();
-  /// Between two barriers of the cluster, runs `post`, which may call store_to_cluster.
-  void exchange(const std::function<void()>& post);
-  void store_to_cluster(loops::Access access, Value value);
 
   void loop(const Expr& begin, const Expr& end, const Expr& step,
             const std::function<void(const Expr&)>& body, int unroll = 1);

@@ -170,13 +170,16 @@ class RowRules {
     }
 
     // A unit is busy only if its shared memory is nearly full of pieces. Aligned rows take less
-    // arithmetic, and in a cluster do well enough without the smaller size.
+    // arithmetic, and do well enough with fewer sizes.
     if (kept_stream_bytes(*merged_) != 0) {
       for (int blocks = 1; blocks <= largest; blocks *= 2) {
-        if (blocks == 1 || base.lanes.shift != 0) {
+        const bool is_ragged = base.lanes.shift != 0;
+        if (is_ragged || blocks <= 2) {
           offer_shared(name, tiling, blocks, 4);
         }
-        offer_shared(name, tiling, blocks, 3);
+        if (is_ragged || blocks >= std::min(largest, 2)) {
+          offer_shared(name, tiling, blocks, 3);
+        }
       }
       offer_partly_shared(name, tiling, largest);
     }

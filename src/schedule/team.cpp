@@ -1,6 +1,8 @@
 #include "schedule/team.h"
 
 #include <algorithm>
+#include <bit>
+#include <map>
 
 namespace braze::schedule {
 namespace {
@@ -8,6 +10,9 @@ namespace {
 /// Through shared memory, a thread merges this many states for each barrier. Sixteen gets a block
 /// of 256 there in two rounds.
 constexpr int max_radix = 16;
+
+/// The most numbers that the blocks of a cluster exchange at once.
+constexpr std::size_t most_in_letter = 16;
 
 /// Merges the threads whose numbers differ in the bits from `first` up to, but not, `last`.
 void merge_by_shuffles(KernelBuilder& builder, std::vector<Partial>& partials, int first,
@@ -157,21 +162,25 @@ void merge_cluster(KernelBuilder& builder, std::vector<Partial>& partials) {
     return;
   }
 
-  std::vector<std::pair<Value*, loops::BufferId>> parts;
+  // The parts of one type travel together.
+  std::map<DType, std::vector<Value*>> by_type;
   for (Partial& partial : partials) {
     for (Value& part : partial.state) {
-      parts.emplace_back(
-          &part, builder.allocate("peers", loops::Space::shared, part.type.element, blocks));
+      by_type[part.type.element].push_back(&part);
     }
   }
-  const Expr thread = loops::thread_index();
-  builder.exchange([&] {
-    for (const auto& [part, buffer] : parts) {
-      builder.store_to_cluster({buffer, loops::block_index() % blocks, equal(thread, 0)}, *part);
+  for (const auto& [type, parts] : by_type) {
+    for (std::size_t first = 0; first < parts.size(); first += most_in_letter) {
+      const std::size_t count = std::min(most_in_letter, parts.size() - first);
+      std::vector<Value> lanes;
+      while (lanes.size() < std::bit_ceil(count)) {
+        lanes.push_back(*parts[first + lanes.size() % count]);
+      }
+      const Value letter = builder.peer(builder.pack(lanes), loops::thread_index() % blocks);
+      for (int lane = 0; lane < count; ++lane) {
+        *parts[first + lane] = builder.lane(letter, lane);
+      }
     }
-  });
-  for (const auto& [part, buffer] : parts) {
-    *part = builder.load({buffer, thread % blocks});
   }
   merge_by_shuffles(builder, partials, 1, blocks);
 }

@@ -95,6 +95,19 @@ void read_for_row(const Table& table, Site& row) {
   }
 }
 
+/// Those whose addresses were themselves loaded start before the first merge, and arrive during it.
+void gather_before_merging(const Table& table, Site& row, Traversal& traversal) {
+  traversal.merge = [&table, &row, merge = traversal.merge](std::vector<Partial>& partials) {
+    for (TermId id = 0; id < table.formula.terms.size() && row.lanes() == 1; ++id) {
+      if (table.formula[id].as<Read>() != nullptr && !table.varies[id] &&
+          table.waits_for[id] == 0) {
+        row[id];
+      }
+    }
+    merge(partials);
+  };
+}
+
 void read_all(const Table& table, std::span<Site> sites) {
   for (TermId id = 0; id < table.formula.terms.size(); ++id) {
     if (table.formula[id].as<Read>() != nullptr && table.waits_for[id] == 0) {
@@ -132,6 +145,7 @@ Kernels whole_rows(const Table& table, const Tiling& tiling, const device::Targe
     Traversal traversal = walk.streaming(
         row, tiling.cluster == 1 && tiling.kept_vectors == 0 ? Piece() : Piece{piece, share});
     read_for_row(table, row);
+    gather_before_merging(table, row, traversal);
     std::vector<Site> sites;
     if (kept == Kept::registers || kept == Kept::registers_at_once) {
       sites = walk.whole_row(row);

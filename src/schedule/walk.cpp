@@ -172,7 +172,7 @@ void Walk::read_around_breaks(Site& row, const Pass& pass, std::span<Site> sites
   }
 }
 
-std::vector<Site> Walk::ragged_ends(Site& row) {
+std::vector<Site> Walk::ragged_ends(Site& row, const Expr& has_them) {
   const int lanes = tiling_.column_lanes();
   const auto [head, vectors] = cut(row);
   std::vector<Site> sites;
@@ -190,7 +190,7 @@ std::vector<Site> Walk::ragged_ends(Site& row) {
   for (int taken = 0; taken < most; taken += tiling_.team.size) {
     const Expr number = tiling_.team.member() + taken;
     const Expr column = number + select(less(number, head), 0, vectors * lanes);
-    sites.emplace_back(row, Place{column, less(column, table_.columns)});
+    sites.emplace_back(row, Place{column, both(has_them, less(column, table_.columns))});
   }
   return sites;
 }
@@ -198,7 +198,7 @@ std::vector<Site> Walk::ragged_ends(Site& row) {
 std::vector<Site> Walk::whole_row(Site& row) {
   std::vector<Site> sites =
       step(row, 0, tiling_.team.member(), cut(row).vectors, tiling_.team.size, false);
-  for (Site& site : ragged_ends(row)) {
+  for (Site& site : ragged_ends(row, 1)) {
     sites.push_back(std::move(site));
   }
   return sites;
@@ -219,6 +219,17 @@ Traversal Walk::streaming(Site& row, const Piece& piece) {
     const Expr first =
         start + team.member() / spacing * spacing * tiling_.unroll + team.member() % spacing;
 
+    // On a GPU the ends are asked for first, so that their wait passes with that of the rest.
+    std::vector<Site> ends =
+        piece.after == 0 ? ragged_ends(row, equal(piece.number, 0)) : std::vector<Site>();
+    for (const TermId id : pass.terms) {
+      const Term& term = table_.formula[id];
+      if (!target_.is_cpu() && table_.reduces() && is_streamed(table_, id) &&
+          term.operands.empty()) {
+        std::ranges::for_each(ends, [&](Site& end) { end[id]; });
+      }
+    }
+
     if (piece.length == Expr(tiling_.step()) && !piece.period) {
       std::vector<Site> sites = step(row, start, first, vectors, spacing, false);
       read_around_breaks(row, pass, sites);
@@ -233,7 +244,7 @@ Traversal Walk::streaming(Site& row, const Piece& piece) {
       });
     }
 
-    if (std::vector<Site> ends = ragged_ends(row); !ends.empty() && piece.after == 0) {
+    if (!ends.empty()) {
       const Expr some_left = less(vectors * tiling_.column_lanes(), table_.columns);
       builder.when(both(equal(piece.number, 0), some_left), [&] { visit(ends); });
     }

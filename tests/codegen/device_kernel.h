@@ -70,6 +70,7 @@ class DeviceKernel {
     const bool dynamic = device_.target().dialect == device::Dialect::cuda;
     const device::LaunchShape shape = {.grid = {sym::evaluate(kernel_.blocks, sizes), 1, 1},
                                        .block = {kernel_.threads, 1, 1},
+                                       .cluster = {kernel_.cluster, 1, 1},
                                        .shared_bytes = dynamic ? kernel_.shared_bytes : 0};
     if (shape.grid[0] > 0) {
       stream.launch(*function_, shape, arguments);

@@ -112,7 +112,10 @@ TEST(HoistIndices, DividesByMultiplyingOnlyWhereThatIsProvedRight) {
   EXPECT_EQ(body_of(lowered("i32", split)).find_first_of("/%"), std::string::npos);
   EXPECT_EQ(count<LetQuotient>(lowered("i64", split).body), 0);
   EXPECT_EQ(count<LetQuotient>(lowered("i32", "store y[$block / 7] = a").body), 0);
-  EXPECT_EQ(count<LetQuotient>(lowered("i32", "store y[($block - 9) / n + 9] = a").body), 0);
+  EXPECT_EQ(count<LetQuotient>(lowered("i32", "store y[($block - 9) / n + 9] = a").body), 1);
+  const char* const digits =
+      "store y[$block % (m * n) / n * 5 + $block % n * 3 + $block / (m * n)] = a";
+  EXPECT_EQ(count<LetQuotient>(lowered("i32", digits).body), 2);
 
   const Kernel guarded = lowered("i32", "if 9 <= $block { store y[($block - 9) / n] = a }");
   EXPECT_EQ(count<LetQuotient>(as<Branch>(guarded.body.back())->then), 1);

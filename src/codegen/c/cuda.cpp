@@ -168,6 +168,61 @@ __device__ void store_to_cluster(Element* place, Given value) {
            90}};
 }
 
+/// Each block stores its letter in every block's mailbox, whose barrier counts the bytes that have
+/// come. No fence waits for the stores to global memory that are still on their way.
+std::vector<Helper> mailbox_helpers() {
+  return {{"Mailbox", R"(template <typename Element, int count, int blocks>
+struct Mailbox {
+  union Letter {
+    Element lanes[count];
+    u32 words[(count * sizeof(Element) + 3) / 4];
+  };
+  u64 barrier;
+  Letter letters[blocks];
+
+  __device__ void open() {
+    if (threadIdx.x != 0) return;
+    asm volatile("mbarrier.init.shared.b64 [%0], 1;"
+                 "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+                 "fence.mbarrier_init.release.cluster;"
+                 :: "r"(address(&barrier)), "n"(blocks * (int)sizeof(Letter)) : "memory");
+  }
+
+  __device__ Letter exchange(Letter own, u32 from) {
+    if (threadIdx.x < blocks) {
+#pragma unroll
+      for (int i = 0; i < sizeof(Letter) / 4; ++i) {
+        asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];"
+                     :: "r"(there(&letters[blockIdx.x % blocks].words[i])), "r"(own.words[i]),
+                        "r"(there(&barrier)) : "memory");
+      }
+    }
+    for (u32 is_full = 0; !is_full;) {
+      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], 0;"
+                   "selp.u32 %0, 1, 0, p; }" : "=r"(is_full) : "r"(address(&barrier)) : "memory");
+    }
+    return letters[from];
+  }
+
+  static __device__ u32 address(const void* place) { return __cvta_generic_to_shared(place); }
+  static __device__ u32 there(const void* place) {
+    u32 mapped;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;"
+        : "=r"(mapped) : "r"(address(place)), "r"(threadIdx.x));
+    return mapped;
+  }
+};)",
+           90},
+          {"announce_mailboxes", R"(DEVICE void announce_mailboxes() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+})",
+           90},
+          {"await_mailboxes", R"(DEVICE void await_mailboxes() {
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+})",
+           90}};
+}
+
 /// Waits for the kernel before, and lets the next be scheduled meanwhile, which hides most of the
 /// gap between launches. The result is always true, but no compiler can know that. Without a branch
 /// on it, a load through the read-only cache could move above the wait.
@@ -185,6 +240,7 @@ std::vector<Helper> helpers() {
   std::vector<Helper> all = exact_helpers();
   std::ranges::move(quick_helpers(), std::back_inserter(all));
   std::ranges::move(cluster_helpers(), std::back_inserter(all));
+  std::ranges::move(mailbox_helpers(), std::back_inserter(all));
   all.push_back(unaligned_load());
   all.push_back(await_turn());
   for (int bytes = 1; bytes <= 16; bytes *= 2) {

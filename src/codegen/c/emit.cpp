@@ -1,6 +1,7 @@
 #include "codegen/c/emit.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/overloaded.h"
@@ -91,7 +92,22 @@ class Emitter {
     }
   }
 
+  /// Every block's must be open before any block posts to it.
+  void open_mailboxes() {
+    for (const Statement& statement : kernel_.body) {
+      if (const Peer* peer = as<Peer>(statement); peer != nullptr && kernel_.cluster > 1) {
+        const std::string& name = mailboxes_[peer] = writer_.temporary();
+        writer_.line(format("__shared__ Mailbox<{1}, {2}, {3}> {0}; {0}.open();", name,
+                            peer->value.type.element, peer->value.type.lanes, kernel_.cluster));
+      }
+    }
+    if (!mailboxes_.empty()) {
+      writer_.line("announce_mailboxes();");
+    }
+  }
+
   void emit_prologue() {
+    open_mailboxes();
     if (library_.has("await_turn")) {
       writer_.line("if (!await_turn()) return;");
     }
@@ -216,6 +232,7 @@ class Emitter {
         [&](const Apply& operation) { return computed(apply(operation, let.value)); },
         [&](const Load& load) { return computed(memory_.load(load.access, type)); },
         [&](const Fold& reduction) { return fold(reduction); },
+        [&](const Peer& peer) { return kernel_.cluster > 1 ? ask(peer) : parts(peer.value); },
         [&](const Shuffle& exchange) { return computed({shuffle(exchange)}); });
   }
 
@@ -269,6 +286,20 @@ class Emitter {
     return lanes;
   }
 
+  Parts ask(const Peer& peer) {
+    if (!std::exchange(has_asked_, true)) {
+      writer_.line("await_mailboxes();");
+    }
+    const std::string letter = writer_.temporary();
+    writer_.line(format("const auto {} = {}.exchange({{{{{}}}}}, {});", letter,
+                        mailboxes_.at(&peer), join(parts(peer.value)), indices_.text(peer.block)));
+    Parts lanes;
+    for (int l = 0; l < peer.value.type.lanes; ++l) {
+      lanes.push_back(format("{}.lanes[{}]", letter, l));
+    }
+    return lanes;
+  }
+
   std::string shuffle(const Shuffle& shuffle) const {
     if (dialect_.shuffle.empty() || shuffle.mask >= target_.warp_size) {
       fail(ErrorKind::unsupported, "kernel {}: {} cannot shuffle with the mask {}", kernel_.name,
@@ -291,6 +322,8 @@ class Emitter {
   const std::unordered_set<int> approximate_;
   std::unordered_map<int, Parts> values_;
   int value_count_ = 0;
+  std::unordered_map<const Peer*, std::string> mailboxes_;
+  bool has_asked_ = false;
 };
 
 }  // namespace

@@ -222,6 +222,7 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
           return permute(operand(node.first), operand(node.second), node.lanes);
         },
         [&](const loops::Fold& node) { return fold(node.op, operand(node.vector)); },
+        [&](const loops::Peer& node) { return operand(node.value); },
         [&](const loops::Shuffle& /*node*/) -> Operand {
           fail(ErrorKind::unsupported, "kernel {} has a shuffle, but a CPU has no warps",
                kernel_.name);

@@ -44,7 +44,7 @@ braze_layer(fusion USES schedule)
 braze_layer(plan USES symbolic device)
 # A bundle's plans serve only a build that means the same by them, even between releases.
 set(plan_digest "")
-foreach(file plan/plan.h plan/signature.h plan/codec.h plan/codec.cpp)
+foreach(file plan/plan.h plan/signature.h plan/form.h plan/codec.h plan/codec.cpp)
   file(SHA256 ${CMAKE_CURRENT_SOURCE_DIR}/${file} digest)
   string(SHA256 plan_digest ${plan_digest}${digest})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})

@@ -43,6 +43,11 @@ find_path(BRAZE_CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SU
 if(BRAZE_CUDA_HEADERS)
   target_include_directories(test_drivers_gpu SYSTEM PRIVATE ${BRAZE_CUDA_HEADERS})
 endif()
+file(GLOB cudnn_folders ${PROJECT_SOURCE_DIR}/.venv/lib/*/site-packages/nvidia/cudnn/include)
+find_path(BRAZE_CUDNN_HEADERS cudnn.h HINTS ${cudnn_folders})
+if(BRAZE_CUDNN_HEADERS)
+  target_include_directories(test_drivers_gpu SYSTEM PRIVATE ${BRAZE_CUDNN_HEADERS})
+endif()
 
 braze_test(jit)
 braze_test(api/jit)

@@ -92,6 +92,7 @@ class Program {
   explicit Program(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
  private:
+  friend struct ProgramAccess;
   std::shared_ptr<State> state_;
 };
 

@@ -63,7 +63,8 @@ std::optional<plan::Code> lower(const schedule::Variant& variant, const device::
 plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
                        const device::Target& target, const graph::Evaluator& evaluate) {
   graph::Graph rewritten = graph::specialize(expand_unserved(graph, target), sample);
-  rewritten = graph::simplify(rewritten, evaluate);
+  rewritten = graph::simplify(graph::carry_layouts(std::move(rewritten)), evaluate);
+  rewritten = graph::fold_convolutions(rewritten);
   if (dumping()) {
     dump_stage("graph", "braze", to_text(rewritten, /*max_elements=*/16));
   }

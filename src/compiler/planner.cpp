@@ -11,6 +11,8 @@
 #include "compiler/in_place.h"
 #include "fusion/copies.h"
 #include "graph/custom.h"
+#include "graph/shape.h"
+#include "schedule/convolution.h"
 #include "schedule/matmul.h"
 #include "symbolic/facts.h"
 
@@ -61,7 +63,11 @@ class Planner {
     for (const auto& step : partition_.steps) {
       match(
           step, [&](const fusion::Party& party) { add_party(party); },
-          [&](NodeId id) { graph_[id].as<graph::Custom>() ? add_custom(id) : add_product(id); });
+          [&](NodeId id) {
+            graph_[id].as<graph::Custom>()   ? add_custom(id)
+            : graph_[id].as<graph::Matmul>() ? add_product(id)
+                                             : add_convolution(id);
+          });
     }
     find_replacements(plan_);
     return {std::move(plan_), std::move(variants_), std::move(hand_written_)};
@@ -291,6 +297,33 @@ class Planner {
     });
     plan_.steps.emplace_back(
         plan::KernelStep{kernel, buffers, {batch, m, n, k}, less(0, batch * m * n)});
+  }
+
+  void add_convolution(NodeId id) {
+    const graph::Node& node = graph_[id];
+    plan::KernelStep step{
+        .buffers = {buffer_of(id), buffer_of(node.operands[0]), buffer_of(node.operands[1])},
+        .needed = less(0, product(node.shape)),
+        .convolution = graph::convolution_sizes(node, graph_[node.operands[0]].shape,
+                                                graph_[node.operands[1]].shape)};
+
+    // What is constant stays so, and each other size becomes an argument.
+    std::string key = braze::format("convolution {} {}", node.type, step.convolution->transposed);
+    std::vector<Expr> names;
+    const auto sizes = step.convolution->map([&](const Expr& size) {
+      const sym::Interval range{size.bounds().lower < 0 ? sym::no_lower_bound : 0,
+                                sym::no_upper_bound};
+      if (!size.constant()) {
+        step.sizes.push_back(size);
+        names.push_back(sym::symbol(braze::format("s{}", names.size()), range));
+      }
+      key += size.constant() ? " " + to_string(size) : range.lower < 0 ? " signed" : " size";
+      return size.constant() ? size : names.back();
+    });
+    step.kernel = kernel_for(key + "\n", names, false, [&] {
+      return schedule::convolution_variants(node.type, sizes, names, target_);
+    });
+    plan_.steps.emplace_back(std::move(step));
   }
 
   const graph::Graph& graph_;

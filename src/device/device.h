@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "base/convolution.h"
 #include "device/compiler.h"
 #include "device/target.h"
 
@@ -147,6 +148,26 @@ class Stream {
   virtual void* native_handle() const { return nullptr; }
 };
 
+/// No size is 0.
+using Convolution = ConvolutionSizes<std::int64_t>;
+
+/// A library's ways to do one of a program's convolutions.
+class Convolver {
+ public:
+  class Plan {
+   public:
+    virtual ~Plan() = default;
+
+    /// Each buffer is dense, and aligned to 16 bytes.
+    virtual void run(Stream& stream, Place y, Place x, Place weights) const = 0;
+  };
+
+  virtual ~Convolver() = default;
+
+  /// Null if the library does not take these sizes.
+  virtual std::shared_ptr<const Plan> plan(const Convolution& sizes) = 0;
+};
+
 class Device {
  public:
   virtual ~Device() = default;
@@ -181,6 +202,11 @@ class Device {
   /// The constant b of an unbatched product, given in host memory that need not be aligned, in the
   /// layout that the library multiplies fastest. Null if it has no such layout.
   virtual std::shared_ptr<Buffer> pack_weights(const Matmul& /*product*/, const void* /*b*/) {
+    return nullptr;
+  }
+
+  /// Null if no library convolves this type. `weights` is null unless every run has those.
+  virtual std::unique_ptr<Convolver> convolver(DType /*type*/, const Buffer* /*weights*/) {
     return nullptr;
   }
 };

@@ -372,6 +372,38 @@ Value Builder::matmul(Value a, Value b, Matmul layout) {
              batched(a.size(layout.a_transposed ? -1 : -2), b.size(layout.b_transposed ? -2 : -1)));
 }
 
+Value Builder::convolution(Value x, Value weights, const Convolution& window, const Shape& space) {
+  check_same_type("convolution", x, weights);
+  const std::size_t axes = space.size();
+  if (x.type() == boolean || axes == 0 || x.rank() != axes + 2 || weights.rank() != axes + 2) {
+    fail_argument("convolution: {}{} and the weights {} cannot give the space {}", x.type(),
+                  shape_text(x.shape()), shape_text(weights.shape()), shape_text(space));
+  }
+  const auto are_steps = [&](const std::vector<std::int64_t>& steps) {
+    return steps.size() == axes && std::ranges::min(steps) >= 1;
+  };
+  if (!are_steps(window.strides) || !are_steps(window.dilations) || window.before.size() != axes ||
+      window.groups < 1) {
+    fail_argument(
+        "convolution: it needs positive groups, and for each of its {} axes a padding and a "
+        "positive stride and dilation",
+        axes);
+  }
+
+  const sym::Expr whole = weights.size(-1) * window.groups;
+  conditions_.require(
+      {both(equal(x.size(-1), window.transposed ? weights.size(0) : whole),
+            divisible(weights.size(0), window.groups)),
+       format("convolution: {{}} does not suit the weights {{}} in {} groups", window.groups),
+       {x.shape(), weights.shape()}});
+  require_sizes("convolution", space);
+
+  Shape shape = {x.size(0)};
+  shape.insert(shape.end(), space.begin(), space.end());
+  shape.push_back(window.transposed ? whole : weights.size(0));
+  return add(window, {x, weights}, x.type(), shape);
+}
+
 Graph Builder::finish() const {
   Graph graph = remove_dead_code({{nodes_.begin(), nodes_.end()},
                                   inputs_,

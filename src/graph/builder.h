@@ -80,6 +80,8 @@ class Builder {
   Value scatter(std::optional<ScalarOp> op, Value data, Value indices, Value updates, int axis);
   /// The operands have one rank, of 2 or more. Their batch sizes broadcast.
   Value matmul(Value a, Value b, Matmul layout = {});
+  /// `space` is the result's sizes between its batch and its filters.
+  Value convolution(Value x, Value weights, const Convolution& window, const Shape& space);
 
   /// The inputs have the operation's types and ranks, and there is a value for each attribute.
   std::vector<Value> custom(const std::shared_ptr<const CustomOperation>& operation,

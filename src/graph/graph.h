@@ -121,6 +121,16 @@ struct Matmul {
   bool b_transposed = false;
 };
 
+/// (x, weights), with their channels last, as base/convolution.h defines it. The node's shape says
+/// how far the result reaches. There is a stride, a dilation and a padding for each axis of space.
+struct Convolution {
+  std::vector<std::int64_t> strides;
+  std::vector<std::int64_t> dilations;
+  std::vector<sym::Expr> before;
+  std::int64_t groups = 1;
+  bool transposed = false;
+};
+
 struct CustomOperation;
 
 /// One output of a hand-written operation, which graph/custom.h describes. Nodes that differ only
@@ -134,9 +144,9 @@ struct Custom {
   sym::Substitution substitution() const;
 };
 
-using Operation =
-    std::variant<Input, Constant, Fill, Size, Iota, Pointwise, Reshape, Transpose, Broadcast, Slice,
-                 Concat, Gather, GatherElements, Reduce, Scan, Scatter, Matmul, Custom>;
+using Operation = std::variant<Input, Constant, Fill, Size, Iota, Pointwise, Reshape, Transpose,
+                               Broadcast, Slice, Concat, Gather, GatherElements, Reduce, Scan,
+                               Scatter, Matmul, Convolution, Custom>;
 
 struct Node {
   Operation operation;
@@ -150,7 +160,9 @@ struct Node {
   }
 
   /// Whether it is a step of its own, which reads and writes dense memory.
-  bool stands_alone() const { return as<Matmul>() != nullptr || as<Custom>() != nullptr; }
+  bool stands_alone() const {
+    return as<Matmul>() != nullptr || as<Convolution>() != nullptr || as<Custom>() != nullptr;
+  }
 };
 
 struct InputPort {

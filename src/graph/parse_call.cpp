@@ -237,6 +237,24 @@ Value read_matmul(Parser& parser, Value a) {
   return parser.builder().matmul(a, b, layout);
 }
 
+/// x, weights, [strides], [dilations], [before], [space] [, groups [, transposed]]
+Value read_convolution(Parser& parser, Value x) {
+  const Value weights = parser.next().tensor();
+  Convolution window;
+  parser.next().list([&] { window.strides.push_back(parser.lexer().integer()); });
+  parser.next().list([&] { window.dilations.push_back(parser.lexer().integer()); });
+  window.before = parser.next().shape();
+  const Shape space = parser.next().shape();
+  if (parser.more()) {
+    window.groups = parser.lexer().integer();
+    window.transposed = parser.more();
+  }
+  if (window.transposed) {
+    parser.lexer().expect("transposed");
+  }
+  return parser.builder().convolution(x, weights, window, space);
+}
+
 /// The functions whose first argument is a tensor, which has been read.
 const std::unordered_map<std::string_view, Value (*)(Parser&, Value)> methods = {
     {"cast", [](Parser& p, Value x) { return p.builder().cast(x, p.next().lexer().dtype()); }},
@@ -265,6 +283,7 @@ const std::unordered_map<std::string_view, Value (*)(Parser&, Value)> methods = 
     {"log_softmax", [](Parser& p, Value x) { return log_softmax(x, optional_axes(p)); }},
     {"layer_norm", read_layer_norm},
     {"matmul", read_matmul},
+    {"convolution", read_convolution},
 };
 
 }  // namespace

@@ -189,6 +189,12 @@ class Printer {
                             : format("scatter({}, {})", operands, scatter.axis);
         },
         [&](const Custom& custom) { return custom_call(custom, operands); },
+        [&](const Convolution& window) {
+          return format("convolution({}, [{}], [{}], {}, {}, {}{})", operands, join(window.strides),
+                        join(window.dilations), shape_text(window.before),
+                        shape_text({node.shape.begin() + 1, node.shape.end() - 1}), window.groups,
+                        window.transposed ? ", transposed" : "");
+        },
         [&](const Matmul& matmul) {
           return format("matmul({}{}{})", operands, matmul.a_transposed ? ", a_transposed" : "",
                         matmul.b_transposed ? ", b_transposed" : "");

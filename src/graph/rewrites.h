@@ -25,6 +25,15 @@ using Evaluator = std::function<SharedBytes(const Graph&)>;
 /// products, applies the identities that IEEE allows, and removes dead code.
 Graph simplify(const Graph& graph, const Evaluator& evaluate);
 
+/// Channels come last in a convolution and second in most models, so each lies between two
+/// transposes. This moves those down past the operations that do not mind, until they cancel.
+Graph carry_layouts(Graph graph);
+
+/// Folds constant scales and shifts of a convolution's filters, such as a batch norm, into its
+/// weights and one bias, and stores the weights as they will be read. A convolution of one tap
+/// becomes a matrix product.
+Graph fold_convolutions(const Graph& graph);
+
 /// Keeps the inputs and what the outputs depend on.
 Graph remove_dead_code(Graph graph);
 

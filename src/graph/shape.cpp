@@ -100,12 +100,25 @@ bool is_undecided_broadcast(const sym::Expr& size) {
          size.operands()[0] == sym::equal(size.operands()[2], 1);
 }
 
+ConvolutionSizes<sym::Expr> convolution_sizes(const Node& node, const Shape& x,
+                                              const Shape& weights) {
+  const auto& [strides, dilations, before, groups, transposed] = *node.as<Convolution>();
+  ConvolutionSizes<sym::Expr> sizes{x.front(), x.back(), node.shape.back(), groups, {}, transposed};
+  for (std::size_t i = 0; i < strides.size(); ++i) {
+    sizes.axes.push_back(
+        {x[i + 1], node.shape[i + 1], weights[i + 1], strides[i], dilations[i], before[i]});
+  }
+  return sizes;
+}
+
 Node map_sizes(Node node, const std::function<sym::Expr(const sym::Expr&)>& map) {
   std::ranges::transform(node.shape, node.shape.begin(), map);
   if (auto* size = std::get_if<Size>(&node.operation)) {
     size->value = map(size->value);
   } else if (auto* slice = std::get_if<Slice>(&node.operation)) {
     std::ranges::transform(slice->starts, slice->starts.begin(), map);
+  } else if (auto* window = std::get_if<Convolution>(&node.operation)) {
+    std::ranges::transform(window->before, window->before.begin(), map);
   } else if (auto* custom = std::get_if<Custom>(&node.operation)) {
     std::ranges::transform(custom->sizes, custom->sizes.begin(), map);
   }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/convolution.h"
 #include "graph/graph.h"
 
 namespace braze::graph {
@@ -35,6 +36,10 @@ Shape with_rank(Shape shape, std::size_t rank);
 
 /// Whether it is the select(a == 1, b, a) that broadcasting a with b gives.
 bool is_undecided_broadcast(const sym::Expr& size);
+
+/// Of a Convolution whose operands have these shapes.
+ConvolutionSizes<sym::Expr> convolution_sizes(const Node& node, const Shape& x,
+                                              const Shape& weights);
 
 /// The node with each of its expressions, in the shape and in the operation, passed through `map`.
 Node map_sizes(Node node, const std::function<sym::Expr(const sym::Expr&)>& map);

@@ -65,6 +65,12 @@ struct Key {
           append(custom.sizes);
           parts.emplace_back(custom.output);
         },
+        [&](const Convolution& window) {
+          append(window.strides);
+          append(window.dilations);
+          append(window.before);
+          append(std::array<std::int64_t, 2>{window.groups, window.transposed});
+        },
         [&](const Matmul& matmul) {
           append(std::array{matmul.a_transposed, matmul.b_transposed});
         });

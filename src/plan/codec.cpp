@@ -30,7 +30,10 @@ BRAZE_FIELDS(Buffer, kind, type, count, port, data)
 BRAZE_FIELDS(Output, name, buffer, shape, may_replace)
 BRAZE_FIELDS(Variant, name, condition)
 BRAZE_FIELDS(Kernel, sizes, variants, checks_indices)
-BRAZE_FIELDS(KernelStep, kernel, buffers, sizes, needed, can_share, overwritable, replaces)
+BRAZE_FIELDS(ConvolutionSizes<Expr>::Axis, input, output, kernel, stride, dilation, before)
+BRAZE_FIELDS(ConvolutionSizes<Expr>, batch, channels, filters, groups, axes, transposed)
+BRAZE_FIELDS(KernelStep, kernel, buffers, sizes, needed, can_share, overwritable, replaces,
+             convolution)
 BRAZE_FIELDS(MatmulStep, type, c, a, b, batch, m, n, k, a_transposed, b_transposed)
 BRAZE_FIELDS(LaunchRule, coverage, numbers)
 BRAZE_FIELDS(Code::Launch, source, entry, blocks, threads, cluster, shared_bytes, buffer_count,
@@ -39,7 +42,9 @@ BRAZE_FIELDS(Code, scratch_bytes, launches)
 BRAZE_FIELDS(Plan, inputs, outputs, guards, requirements, buffers, kernels, steps, is_built)
 BRAZE_FIELDS(Built, plan, code)
 BRAZE_FIELDS(Stored::Port, name, type, shape)
-BRAZE_FIELDS(Stored, target, compiler, outputs, plans)
+BRAZE_FIELDS(Form, type, shape, holds_sizes)
+BRAZE_FIELDS(Stored::Part, stage, forms, outputs, plans)
+BRAZE_FIELDS(Stored, target, compiler, whole, stages)
 
 template <typename Pair>
   requires requires(Pair pair) { pair.second; }
@@ -117,11 +122,17 @@ class Writer {
       return up_to(whole.data(), data.bytes.data()) &&
              up_to(data.bytes.data() + data.bytes.size(), whole.data() + whole.size());
     };
-    const std::size_t index = std::ranges::find_if(sections_, holds) - sections_.begin();
-    if (index == sections_.size()) {
+    if (const auto found = std::ranges::find_if(sections_, holds); found != sections_.end()) {
+      return put_each(found - sections_.begin(), data.bytes.data() - found->data.bytes.data());
+    }
+
+    // Each plan folds its constants for itself.
+    const auto twin = std::ranges::find(sections_, data.bytes,
+                                        [](const Section& section) { return section.data.bytes; });
+    put_each(twin - sections_.begin(), 0);
+    if (twin == sections_.end()) {
       sections_.push_back({"constant", data});
     }
-    put_each(index, data.bytes.data() - sections_[index].data.bytes.data());
   }
 
   template <typename T>
@@ -266,6 +277,16 @@ class Reader {
 };
 
 }  // namespace
+
+std::vector<const Built*> Stored::all_plans() const {
+  std::vector<const Built*> all;
+  const auto add = [&](const Part& part) {
+    std::ranges::transform(part.plans, std::back_inserter(all), [](auto& built) { return &built; });
+  };
+  add(whole);
+  std::ranges::for_each(stages, add);
+  return all;
+}
 
 std::string_view release() {
   return BRAZE_PLAN_RELEASE;

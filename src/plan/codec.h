@@ -3,6 +3,7 @@
 
 #include "device/target.h"
 #include "plan/bundle.h"
+#include "plan/form.h"
 #include "plan/plan.h"
 
 namespace braze::plan {
@@ -22,12 +23,22 @@ struct Stored {
     std::vector<std::string> shape;
   };
 
+  /// The whole program, or one of its stages as planned for some forms.
+  struct Part {
+    std::size_t stage = 0;
+    Forms forms;
+    std::vector<Port> outputs;
+    std::vector<Built> plans;
+  };
+
   /// Only what `misfit` compares is stored.
   device::Target target;
   /// Where binaries suit only the driver that made them, its compiler's identity.
   std::string compiler;
-  std::vector<Port> outputs;
-  std::vector<Built> plans;
+  Part whole = {};
+  std::vector<Part> stages = {};
+
+  std::vector<const Built*> all_plans() const;
 };
 
 /// The version, and a digest of the files that say what a plan is.

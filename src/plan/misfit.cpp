@@ -47,8 +47,8 @@ std::string misfit(const Stored& stored, const Target& target) {
       return format("it was compiled for a device with {}", need);
     }
   }
-  for (const Built& built : stored.plans) {
-    for (const Step& step : built.plan.steps) {
+  for (const Built* built : stored.all_plans()) {
+    for (const Step& step : built->plan.steps) {
       if (const std::string library = missing_library(step, target); !library.empty()) {
         return format("it calls {}, which the device lacks", library);
       }

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/convolution.h"
 #include "base/dtype.h"
 #include "base/file.h"
 #include "device/compiler.h"
@@ -72,6 +73,8 @@ struct KernelStep {
   /// If not 0, the step is a shortcut. Where a variant holds, it does the work of this many steps
   /// that follow it, and elsewhere it is left out.
   int replaces = 0;
+  /// If it is one, a library may do it instead. Its buffers are then y, x and the weights.
+  std::optional<ConvolutionSizes<Expr>> convolution = std::nullopt;
 };
 
 /// A library's product, as device::Matmul describes it.

@@ -223,6 +223,54 @@ struct Interpreter {
     }
   }
 
+  void operator()(const graph::Convolution& window) const {
+    const Array& x = operand(0);
+    const Array& weights = operand(1);
+    const std::int64_t filters = result.shape.back();
+    const std::int64_t group_filters = filters / window.groups;
+    const std::int64_t group_channels = x.shape.back() / window.groups;
+    const std::int64_t taps = element_count({weights.shape.begin() + 1, weights.shape.end() - 1});
+
+    for (std::int64_t to = 0; to < result.elements.size(); ++to) {
+      const std::int64_t filter = to % filters;
+      for (std::int64_t tap = 0; tap < taps; ++tap) {
+        const std::optional<std::int64_t> pixel = pixel_under(window, to / filters, tap);
+        for (std::int64_t i = 0; i < group_channels && pixel; ++i) {
+          const std::int64_t channel = filter / group_filters * group_channels + i;
+          const std::int64_t weight =
+              window.transposed ? (channel * taps + tap) * group_filters + filter % group_filters
+                                : (filter * taps + tap) * group_channels + i;
+          multiply_add(result.elements[to], x.elements.at(*pixel * x.shape.back() + channel),
+                       weights.elements.at(weight));
+        }
+      }
+    }
+  }
+
+  /// The pixel of the input, if any, that one of the result has under a tap. All three are flat.
+  std::optional<std::int64_t> pixel_under(const graph::Convolution& window, std::int64_t pixel,
+                                          std::int64_t tap) const {
+    std::int64_t found = 0;
+    std::int64_t scale = 1;
+    for (std::size_t i = window.strides.size(); i-- > 0;) {
+      const std::int64_t output = pixel % result.shape[i + 1];
+      const std::int64_t shift = tap % operand(1).shape[i + 1] * window.dilations[i] -
+                                 sym::evaluate(window.before[i], sizes);
+      const std::int64_t stride = window.strides[i];
+      const std::int64_t input =
+          window.transposed ? (output - shift) / stride : output * stride + shift;
+      if (input < 0 || input >= operand().shape[i + 1] ||
+          (window.transposed && input * stride + shift != output)) {
+        return std::nullopt;
+      }
+      found += input * scale;
+      scale *= operand().shape[i + 1];
+      pixel /= result.shape[i + 1];
+      tap /= operand(1).shape[i + 1];
+    }
+    return found + pixel * scale;
+  }
+
   void multiply_add(Element& total, Element a, Element b) const {
     if (is_float(result.type)) {
       total = Element::from_real(total.real() + a.real() * b.real());

@@ -43,6 +43,7 @@ Executable::Executable(plan::Plan plan, const plan::CodeSource& code, const Bind
   }
   record_numbers();
   place_constants(constants);
+  find_general_ways();
 }
 
 void Executable::record_numbers() {
@@ -58,15 +59,15 @@ void Executable::record_numbers() {
     record(output.shape);
   }
   for (const plan::Step& step : plan_.steps) {
-    steps_.push_back({numbers.size(), nullptr});
+    steps_.push_back({numbers.size()});
     match(
         step,
         [&](const plan::KernelStep& kernel) {
           record({kernel.needed, kernel.can_share});
           record(kernel.sizes);
-          if (Variant* last = kernels_[kernel.kernel].variants.back().get();
-              kernel.replaces == 0 && std::ranges::count(general_, last) == 0) {
-            general_.push_back(last);
+          if (kernel.convolution) {
+            kernel.convolution->map(
+                [&](const sym::Expr& size) { return numbers.emplace_back(size); });
           }
         },
         [&](const plan::MatmulStep& product) {
@@ -113,6 +114,24 @@ void Executable::place_constants(Constants& constants) {
   }
   if (std::ranges::count(plan_.buffers, plan::Buffer::Kind::constant, &plan::Buffer::kind) != 0) {
     context_.device().default_stream().synchronize();
+  }
+}
+
+void Executable::find_general_ways() {
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    const auto* step = std::get_if<plan::KernelStep>(&plan_.steps[i]);
+    if (step == nullptr || step->replaces != 0) {
+      continue;
+    }
+    if (step->convolution) {
+      const plan::BufferId weights = step->buffers[2];
+      steps_[i].convolver =
+          context_.device().convolver(plan_.buffers[weights].type, constants_[weights].get());
+    }
+    Variant* const last = kernels_[step->kernel].variants.back().get();
+    if (!steps_[i].convolver && std::ranges::count(general_, last) == 0) {
+      general_.push_back(last);
+    }
   }
 }
 

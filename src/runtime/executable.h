@@ -54,10 +54,12 @@ class Executable : public std::enable_shared_from_this<Executable> {
     std::vector<std::shared_ptr<Variant>> variants;
   };
 
-  /// Where in the results of `numbers_` a step's numbers start, and a product's packed weights.
   struct Step {
+    /// Where its numbers start in the results of `numbers_`.
     std::size_t first_number;
-    std::shared_ptr<device::Buffer> packed;
+    /// What the device's library has for a product's weights, and for a convolution.
+    std::shared_ptr<device::Buffer> packed = nullptr;
+    std::shared_ptr<device::Convolver> convolver = nullptr;
   };
 
   /// The variants that hold, and the bits of each size.
@@ -65,6 +67,7 @@ class Executable : public std::enable_shared_from_this<Executable> {
 
   void record_numbers();
   void place_constants(Constants& constants);
+  void find_general_ways();
   void check_requirements(std::span<const std::int64_t> values) const;
 
   plan::Plan plan_;
@@ -78,7 +81,8 @@ class Executable : public std::enable_shared_from_this<Executable> {
   sym::Tape numbers_;
 
   std::vector<Kernel> kernels_;
-  /// Those that no call can do without: the last of each kernel that is no shortcut.
+  /// Those that no call can do without: the last of each kernel that is no shortcut, unless a
+  /// library serves it.
   std::vector<Variant*> general_;
   std::vector<Step> steps_;
   /// For each buffer: null unless it is a constant that some step reads as it is.

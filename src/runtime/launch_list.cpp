@@ -96,6 +96,9 @@ void LaunchList::run(device::Device& device, device::Stream& stream,
           product.c = place(call.c);
           stream.matmul(product);
         },
+        [&](const LibraryConvolution& call) {
+          call.plan->run(stream, place(call.y), place(call.x), place(call.weights));
+        },
         [&](const Clearing& clearing) { stream.zero(place(clearing.where), clearing.bytes); });
   }
 }

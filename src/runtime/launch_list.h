@@ -46,6 +46,13 @@ struct LibraryProduct {
   Location b;
 };
 
+struct LibraryConvolution {
+  std::shared_ptr<const device::Convolver::Plan> plan;
+  Location y;
+  Location x;
+  Location weights;
+};
+
 struct Clearing {
   Location where;
   std::size_t bytes;
@@ -69,7 +76,7 @@ struct LaunchList {
   std::vector<Output> outputs;
   std::size_t workspace_bytes = 0;
   bool needs_status = false;
-  std::vector<std::variant<KernelLaunch, LibraryProduct, Clearing>> commands;
+  std::vector<std::variant<KernelLaunch, LibraryProduct, LibraryConvolution, Clearing>> commands;
 
   /// Whether a variant stands in for a better one that is still being compiled.
   bool is_provisional = false;

@@ -78,6 +78,13 @@ void Executable::Lister::add_task(std::size_t step, const plan::KernelStep& kern
     task.sizes.push_back(std::ranges::all_of(task.buffers, is_fine) ? 1 : 0);
   }
 
+  if (const bool is_aligned = task.sizes.end()[-2] != 0 && task.sizes.back() != 0; is_aligned) {
+    if (auto planned = plan_convolution(step, kernel)) {
+      tasks_.push_back({step, std::move(task.buffers), std::move(planned)});
+      return;
+    }
+  }
+
   std::vector<std::int64_t> holds(task.kernel->variants.size());
   task.kernel->conditions.evaluate(task.sizes, holds);
   for (std::size_t variant = 0; variant < holds.size(); ++variant) {
@@ -92,6 +99,17 @@ void Executable::Lister::add_task(std::size_t step, const plan::MatmulStep& prod
   if (numbers_[product.c] != 0) {
     tasks_.push_back({step, {product.c, shared_[product.a], shared_[product.b]}});
   }
+}
+
+std::shared_ptr<const device::Convolver::Plan> Executable::Lister::plan_convolution(
+    std::size_t step, const plan::KernelStep& kernel) const {
+  device::Convolver* const convolver = executable_.steps_[step].convolver.get();
+  if (convolver == nullptr ||
+      std::ranges::any_of(kernel.buffers, [&](plan::BufferId id) { return numbers_[id] == 0; })) {
+    return nullptr;
+  }
+  auto number = numbers_of(step).begin() + 2 + std::ssize(kernel.sizes);
+  return convolver->plan(kernel.convolution->map([&](const sym::Expr&) { return *number++; }));
 }
 
 void Executable::Lister::choose_variants(Variants policy) {
@@ -154,7 +172,7 @@ void Executable::Lister::choose(Task& task, bool may_stand_in) {
     best->request(jit::Priority::background);
     list_.is_provisional = true;
     const auto at_hand = std::ranges::find(task.candidates, ready, &Variant::state);
-    task.chosen = at_hand != task.candidates.end() ? *at_hand : nullptr;
+    task.chosen = at_hand != task.candidates.end() ? *at_hand : task.replaces == 0 ? best : nullptr;
   }
 }
 
@@ -174,6 +192,9 @@ void Executable::Lister::list_commands() {
     }
     if (task.kernel != nullptr) {
       list_launches(task, std::move(buffers));
+    } else if (task.convolution) {
+      list_.commands.emplace_back(
+          LibraryConvolution{task.convolution, buffers[0], buffers[1], buffers[2]});
     } else {
       list_product(task, buffers);
     }

@@ -19,7 +19,9 @@ class Executable::Lister {
     std::size_t step;
     /// Those it writes first, each as the buffer that it shares, if any.
     std::vector<plan::BufferId> buffers;
-    /// A product has none of these.
+    /// Null unless a library does it.
+    std::shared_ptr<const device::Convolver::Plan> convolution = nullptr;
+    /// A library's task has none of these.
     const Kernel* kernel = nullptr;
     std::vector<std::int64_t> sizes;
     std::vector<Variant*> candidates;
@@ -33,6 +35,8 @@ class Executable::Lister {
   std::span<const std::int64_t> numbers_of(std::size_t step) const;
   void add_task(std::size_t step, const plan::KernelStep& kernel);
   void add_task(std::size_t step, const plan::MatmulStep& product);
+  std::shared_ptr<const device::Convolver::Plan> plan_convolution(
+      std::size_t step, const plan::KernelStep& kernel) const;
 
   void choose_variants(Variants policy);
   /// Returns the variants that the choice is waiting for.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import braze
-from onnx_support import assert_agrees, run, save_text
+from onnx_support import assert_agrees, open_session, run, save_text
 from support import assert_same, fails, sample
 
 POSITIVE = """
@@ -255,3 +255,51 @@ def test_a_malformed_node_is_an_error_that_names_it(tmp_path, node, cause):
     with fails("node 'y'", cause):
         path = save_text(tmp_path, text, yes=True, three=3, two=sample(2))
         run(braze.load(path, "cpu"), x=sample(3))
+
+
+RECURRENT = """
+g (float[steps, batch, 3] x) => (float[?, ?, ?, ?] y) {
+  y = LSTM<hidden_size = 2>(x, w, r)
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "calls"),
+    [
+        (POSITIVE, [{"x": np.float32([[1, 2, 3], [4, 5, 6]]) - low} for low in (0, 5, 9)]),
+        (HALVING, [{"x": np.float32([3, 100, -7]), "most": most} for most in (1000, 1, 0)]),
+        (RECURRENT, [{"x": sample(5, 4, 3)}, {"x": sample(1, 1, 3)}]),
+    ],
+)
+def test_a_bundle_holds_the_kernels_of_every_stage(tmp_path, device, text, calls):
+    path = save_text(tmp_path, text, w=sample(1, 8, 3), r=sample(1, 8, 2))
+    braze.compile_bundle(path, device.architecture, tmp_path / "model.brz")
+    bundle, before = braze.load(tmp_path / "model.brz", device), braze.stats()
+    results = [run(bundle, **call) for call in calls]
+    after = braze.stats()
+    assert (after.compiles, after.cache_hits) == (before.compiles, before.cache_hits)
+
+    session = open_session(path)
+    for call, result in zip(calls, results, strict=True):
+        inputs = {name: np.asarray(value) for name, value in call.items()}
+        for actual, expected in zip(result, session.run(None, inputs), strict=True):
+            np.testing.assert_allclose(actual, expected, 1e-5, 1e-5, strict=True)
+
+
+def test_a_bundle_keeps_the_stages_that_only_a_call_could_plan(tmp_path):
+    text = """
+    g (float[n, 3] x, int64[m] axes) => (float[?] y) {
+      axis = ReduceMax(axes)
+      y = ReduceSum<keepdims = 0>(x, axis)
+    }"""
+    program = braze.load(save_text(tmp_path, text), "cpu")
+    run(program, x=sample(4, 3), axes=[0, 1])
+    program.save(tmp_path / "model.brz")
+
+    bundle, before = braze.load(tmp_path / "model.brz", "cpu"), braze.stats()
+    assert_same(run(bundle, x=np.ones((7, 3), "f"), axes=[1])[0], np.full(7, 3, "f"))
+    assert (braze.stats().compiles, braze.stats().cache_hits) == (
+        before.compiles,
+        before.cache_hits,
+    )

@@ -93,7 +93,7 @@ class ErrorBound {
     }
 
     const std::optional<ScalarOp> op = combination();
-    if (!op && node_.as<graph::Matmul>() == nullptr) {
+    if (!op && !node_.stands_alone()) {
       return of_movement();
     }
     if (!is_float(node_.type)) {
@@ -102,7 +102,7 @@ class ErrorBound {
     if (node_.as<graph::Scatter>() != nullptr && is_uncertain(1)) {
       return Reals(value_.elements.size(), infinity);
     }
-    return op ? of_reduction(*op) : of_matmul();
+    return op ? of_reduction(*op) : of_product();
   }
 
  private:
@@ -260,11 +260,17 @@ class ErrorBound {
     return ErrorBound(widest, value_, operands_, sizes_).rerun(mix_all(0, 1));
   }
 
-  Reals of_matmul() const {
-    const reference::Sizes& shape = operands_[0]->values.shape;
-    const std::int64_t depth =
-        shape[shape.size() - (node_.as<graph::Matmul>()->a_transposed ? 2 : 1)];
-    const double slack = summation_ulps(depth) * Precision(compute_type(node_.type)).ulp;
+  /// The terms of each sum of a matrix product or a convolution.
+  std::int64_t products() const {
+    if (const auto* matmul = node_.as<graph::Matmul>()) {
+      return operands_[0]->values.shape.end()[matmul->a_transposed ? -2 : -1];
+    }
+    return std::ssize(operands_[1]->values.elements) /
+           std::max<std::int64_t>(value_.shape.back(), 1);
+  }
+
+  Reals of_product() const {
+    const double slack = summation_ulps(products()) * Precision(compute_type(node_.type)).ulp;
 
     Reals errors = rerun({mix(0, slack, 1), mix(1, 1, 1)});
     std::ranges::transform(errors, rerun({mix(0, 1, 0), mix(1, 0, 1)}), errors.begin(),

@@ -8,7 +8,7 @@
 namespace braze {
 namespace {
 
-Plans plans_of(plan::Stored stored) {
+Plans restored(plan::Stored::Part& stored) {
   Plans result;
   for (const auto& [name, type, shape] : stored.outputs) {
     result.outputs.push_back({name, type, shape});
@@ -44,7 +44,12 @@ std::variant<Plans, std::string> stored_plans(const plan::Sections& sections,
   if (!stored.compiler.empty() && stored.compiler != device.compiler().identity()) {
     return "it was compiled by another driver";
   }
-  return plans_of(std::move(stored));
+
+  Plans whole = restored(stored.whole);
+  for (plan::Stored::Part& part : stored.stages) {
+    whole.stages.push_back({part.stage, part.forms, restored(part)});
+  }
+  return whole;
 }
 
 void require_compiler(device::Device& device, const std::string& name, const std::string& reason) {
@@ -65,17 +70,10 @@ Program load_bundle(const Opened& bundle, const Device& on, const LoadOptions& o
     return make_program(bundle.origin, on);
   }
 
-  // An illegal call has a plan too, which refuses it before any kernel is asked for.
-  const auto plan_anew = [&device, origin = bundle.origin,
-                          name = bundle.name](const graph::Sample& sample) {
-    plan::Compiled compiled = plan_for(*origin, sample, device.target());
-    compiled.code = [&device, name, code = std::move(compiled.code)](int kernel, int variant) {
-      require_compiler(device, name, "none of its plans serves this call");
-      return code(kernel, variant);
-    };
-    return compiled;
-  };
-  return make_program(bundle.origin, on, std::get<Plans>(std::move(stored)), plan_anew);
+  return make_program(bundle.origin, on, std::get<Plans>(std::move(stored)),
+                      [&device, name = bundle.name] {
+                        require_compiler(device, name, "none of its plans serves this call");
+                      });
 }
 
 Program load(const Opened& opened, const Device& device, const LoadOptions& options) {

@@ -33,10 +33,19 @@ std::size_t typical_kernel_count(const plan::Plan& plan) {
 
 }  // namespace
 
+void precede(plan::Compiled& compiled, const BeforeCompiling& before) {
+  if (before) {
+    compiled.code = [before, code = std::move(compiled.code)](int kernel, int variant) {
+      before();
+      return code(kernel, variant);
+    };
+  }
+}
+
 Plans likely_plans(const Origin& origin, const device::Target& target) {
   const std::optional<graph::Graph> likely = origin.graph_for(nullptr);
   if (!likely) {
-    return {origin.declared_outputs(), {}};
+    return {origin.declared_outputs(), {}, {}};
   }
 
   Plans result;
@@ -52,8 +61,26 @@ plan::Compiled plan_for(const Origin& origin, const graph::Sample& sample,
   return compiler::compile(*origin.graph_for(&sample), &sample, target, reference::evaluate);
 }
 
+struct ProgramAccess {
+  static Program::State& state(const Program& program) { return *program.state_; }
+};
+
+Plans plans_of(const Program& program) {
+  Program::State& state = ProgramAccess::state(program);
+  return {state.outputs, state.dispatcher.plans(),
+          state.stages ? state.stages->plans() : std::vector<StagePlans>()};
+}
+
 Program make_program(const std::shared_ptr<const Origin>& origin, const Device& device, Plans plans,
-                     const runtime::Dispatcher::Planner& planner) {
+                     const BeforeCompiling& before) {
+  // An illegal call has a plan too, which refuses it before any kernel is asked for.
+  const device::Target& target = Access::context(device).device().target();
+  const auto planner = [origin, &target, before](const graph::Sample& sample) {
+    plan::Compiled compiled = plan_for(*origin, sample, target);
+    precede(compiled, before);
+    return compiled;
+  };
+
   const std::shared_ptr<Program::State> state(new Program::State{
       device,
       {compiler::signature_of(origin->signature()), planner, Access::context(device)},
@@ -64,16 +91,14 @@ Program make_program(const std::shared_ptr<const Origin>& origin, const Device& 
     state->dispatcher.adopt(std::move(compiled));
   }
   if (const onnx::Model* model = origin->staged_model()) {
-    state->stages = stages_of(*model, device);
+    state->stages = std::make_shared<Stages>(*model, device, std::move(plans.stages), before);
   }
   return Program(state);
 }
 
 Program make_program(const std::shared_ptr<const Origin>& origin, const Device& device) {
-  const device::Target& target = Access::context(device).device().target();
-  return make_program(
-      origin, device, likely_plans(*origin, target),
-      [origin, &target](const graph::Sample& sample) { return plan_for(*origin, sample, target); });
+  return make_program(origin, device,
+                      likely_plans(*origin, Access::context(device).device().target()));
 }
 
 Program make_program(const graph::Graph& graph, const Device& device) {

@@ -4,8 +4,10 @@
 #include <mutex>
 
 #include "api/graph/origin.h"
+#include "braze/error.h"
 #include "braze/program.h"
 #include "graph/graph.h"
+#include "plan/form.h"
 #include "runtime/dispatcher.h"
 
 namespace braze {
@@ -31,20 +33,42 @@ struct Program::State {
 /// Where a call's work is queued.
 Stream stream_for(const Device& device, std::span<const Tensor> inputs, const CallOptions& options);
 
+struct StagePlans;
+
 /// What a program starts with.
 struct Plans {
   std::vector<Port> outputs;
   std::vector<plan::Compiled> plans;
+  std::vector<StagePlans> stages;
 };
+
+struct StagePlans {
+  /// A position in Flow::stages.
+  std::size_t index;
+  plan::Forms forms;
+  Plans plans;
+};
+
+/// Runs before a kernel is written for a plan that the program did not start with. It may throw.
+using BeforeCompiling = std::function<void()>;
+
+void precede(plan::Compiled& compiled, const BeforeCompiling& before);
 
 /// The plan for the most likely call, if there is one.
 Plans likely_plans(const Origin& origin, const device::Target& target);
 plan::Compiled plan_for(const Origin& origin, const graph::Sample& sample,
                         const device::Target& target);
 
-/// `planner` serves the calls that the plans do not.
+/// Those that it has now.
+Plans plans_of(const Program& program);
+
+/// Whether the model does not allow the call that a plan was tried for.
+inline bool is_fault_of_call(const Error& error) {
+  return error.kind() == ErrorKind::invalid_argument || error.kind() == ErrorKind::unsupported;
+}
+
 Program make_program(const std::shared_ptr<const Origin>& origin, const Device& device, Plans plans,
-                     const runtime::Dispatcher::Planner& planner);
+                     const BeforeCompiling& before = nullptr);
 Program make_program(const std::shared_ptr<const Origin>& origin, const Device& device);
 Program make_program(const graph::Graph& graph, const Device& device);
 

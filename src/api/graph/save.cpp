@@ -1,87 +1,20 @@
-// Writing bundles: the plans that calls may need, and a binary for every variant of each.
+// Writing bundles: a binary for every variant of every plan.
 #include <algorithm>
 #include <future>
 #include <map>
 
-#include "api/graph/program_state.h"
+#include "api/graph/edge_plans.h"
 #include "api/jit/access.h"
-#include "base/error.h"
 #include "drivers/cpu/llvm_compiler.h"
 #include "drivers/cuda/nvrtc_compiler.h"
 #include "drivers/hip/hiprtc_compiler.h"
 #include "jit/source_key.h"
 #include "plan/codec.h"
-#include "symbolic/tape.h"
 
 namespace braze {
 namespace {
 
 using device::Dialect;
-
-/// Neither 0 nor 1, which broadcasts and reshapes treat apart.
-constexpr std::int64_t ordinary_size = 8;
-
-/// Calls at the edges of the ranges, where a plan's guards are most likely to fail. Sizes that
-/// share a name are equal.
-std::vector<graph::Sample> edge_calls(const Origin& origin) {
-  if (!std::ranges::all_of(origin.signature().inputs,
-                           [](const graph::InputPort& port) { return port.values.empty(); })) {
-    return {};
-  }
-
-  // The ordinary call, and those with every size as small as can be, not empty, and largest.
-  std::vector<graph::Sample> calls(4);
-  std::map<std::string, std::vector<sym::Expr>> by_name;
-  for (const auto& [name, size] : origin.sizes()) {
-    const auto [least, most] = size.bounds();
-    const std::int64_t step = size.divisor();
-    const bool is_bounded = most != sym::no_upper_bound;
-    const auto nearest = [&](std::int64_t wanted) {
-      const std::int64_t within = std::clamp(wanted, least, most);
-      const std::int64_t below = within - within % step;
-      return below < within && most - below >= step ? below + step : below;
-    };
-    calls[0][size] = nearest(ordinary_size);
-    calls[1][size] = nearest(is_bounded ? 0 : 1);
-    calls[2][size] = nearest(1);
-    calls[3][size] = nearest(is_bounded ? most : ordinary_size);
-    by_name[name].push_back(size);
-  }
-
-  for (const auto& [name, sizes] : by_name) {
-    for (std::size_t edge = 1; edge < 4; ++edge) {
-      graph::Sample call = calls[0];
-      std::ranges::for_each(sizes, [&](const sym::Expr& size) { call[size] = calls[edge][size]; });
-      if (std::ranges::count(calls, call) == 0) {
-        calls.push_back(std::move(call));
-      }
-    }
-  }
-  return calls;
-}
-
-void add_edge_plans(std::vector<plan::Compiled>& plans, const Origin& origin,
-                    const device::Target& target) {
-  for (const graph::Sample& call : edge_calls(origin)) {
-    const auto holds = [&](const sym::Expr& condition) { return evaluate(condition, call) != 0; };
-    const auto serves = [&](const plan::Compiled& compiled) {
-      return std::ranges::all_of(compiled.plan.guards, holds);
-    };
-    try {
-      if (std::ranges::none_of(plans, serves)) {
-        plan::Compiled compiled = plan_for(origin, call, target);
-        if (std::ranges::all_of(compiled.plan.requirements, holds, &sym::Requirement::condition)) {
-          plans.push_back(std::move(compiled));
-        }
-      }
-    } catch (const Error& error) {
-      // The model need not allow a call that was only a guess.
-      if (error.kind() != ErrorKind::invalid_argument && error.kind() != ErrorKind::unsupported) {
-        throw;
-      }
-    }
-  }
-}
 
 /// Compiles each source once, on any thread.
 class Binaries {
@@ -158,17 +91,22 @@ void run_all(const std::vector<std::function<void()>>& jobs, const Progress& pro
   }
 }
 
-std::vector<plan::Built> build(const std::vector<plan::Compiled>& plans, Binaries& binaries,
-                               const Progress& progress) {
-  std::vector<plan::Built> built(plans.size());
-  std::vector<std::function<void()>> jobs;
-  for (std::size_t p = 0; p < plans.size(); ++p) {
-    built[p].plan = plans[p].plan;
-    for (int k = 0; k < std::ssize(built[p].plan.kernels); ++k) {
-      built[p].code.emplace_back(built[p].plan.kernels[k].variants.size());
-      for (int v = 0; v < std::ssize(built[p].code[k]); ++v) {
-        jobs.emplace_back([&, p, k, v] {
-          if (auto& code = built[p].code[k][v] = plans[p].code(k, v)) {
+using Jobs = std::vector<std::function<void()>>;
+
+/// Adds the jobs that fill in the part's code. Until they have run, both must stay where they are.
+void prepare(plan::Stored::Part& part, const Plans& plans, Binaries& binaries, Jobs& jobs) {
+  for (const auto& [name, type, shape] : plans.outputs) {
+    part.outputs.push_back({name, type, shape});
+  }
+  part.plans.resize(plans.plans.size());
+  for (std::size_t p = 0; p < part.plans.size(); ++p) {
+    plan::Built& built = part.plans[p];
+    built.plan = plans.plans[p].plan;
+    for (int k = 0; k < std::ssize(built.plan.kernels); ++k) {
+      built.code.emplace_back(built.plan.kernels[k].variants.size());
+      for (int v = 0; v < std::ssize(built.code[k]); ++v) {
+        jobs.emplace_back([&, &source = plans.plans[p].code, k, v] {
+          if (auto& code = built.code[k][v] = source(k, v)) {
             std::ranges::for_each(code->launches,
                                   [&](auto& launch) { launch.binary = binaries.of(launch); });
           }
@@ -176,8 +114,6 @@ std::vector<plan::Built> build(const std::vector<plan::Compiled>& plans, Binarie
       }
     }
   }
-  run_all(jobs, progress);
-  return built;
 }
 
 /// `stored` has the target and the compiler's identity.
@@ -185,21 +121,31 @@ BundleSummary write_bundle(const std::string& path, const Origin& origin, Plans 
                            plan::Stored stored, const Binaries::CompilerSource& compiler,
                            const Progress& progress) {
   plan::BundleFile file(path);
-  add_edge_plans(plans.plans, origin, stored.target);
+  add_plans_for_edges(plans, origin, stored.target);
+
   Binaries binaries(compiler);
-  stored.plans = build(plans.plans, binaries, progress);
-  for (plan::Built& built : stored.plans) {
-    built.plan.is_built = binaries.count() > 0;
+  Jobs jobs;
+  prepare(stored.whole, plans, binaries, jobs);
+  stored.stages.reserve(plans.stages.size());
+  for (const StagePlans& stage : plans.stages) {
+    stored.stages.push_back({stage.index, stage.forms, {}, {}});
+    prepare(stored.stages.back(), stage.plans, binaries, jobs);
   }
-  for (const auto& [name, type, shape] : plans.outputs) {
-    stored.outputs.push_back({name, type, shape});
-  }
+  run_all(jobs, progress);
+
+  const auto mark = [&](plan::Stored::Part& part) {
+    for (plan::Built& built : part.plans) {
+      built.plan.is_built = binaries.count() > 0;
+    }
+  };
+  mark(stored.whole);
+  std::ranges::for_each(stored.stages, mark);
 
   plan::Sections sections = origin.sections();
   const SharedBytes encoded = SharedBytes::own(encode(stored, sections));
   sections.push_back({"release", {nullptr, plan::release()}});
   sections.push_back({"plans", encoded});
-  return {stored.plans.size(), binaries.count(), file.write(sections)};
+  return {stored.all_plans().size(), binaries.count(), file.write(sections)};
 }
 
 std::unique_ptr<device::Compiler> compiler_for(const device::Target& target) {
@@ -221,7 +167,7 @@ BundleSummary Program::save(const std::string& path, const Progress& progress) c
   const bool travels =
       target.is_cpu() || device.name().starts_with("cuda:") || device.name().starts_with("hip:");
   return write_bundle(
-      path, *state_->origin, {state_->outputs, state_->dispatcher.plans()},
+      path, *state_->origin, plans_of(*this),
       {.target = target, .compiler = travels ? "" : device.compiler().identity()},
       [&] { return &device.compiler(); }, progress);
 }

@@ -7,6 +7,8 @@
 
 #include "base/fork_guard.h"
 #include "device/try_library.h"
+#include "drivers/cpu/convolution/onednn.h"
+#include "drivers/cpu/convolution/windows.h"
 #include "drivers/cpu/fork.h"
 #include "drivers/cpu/gemm/gemm.h"
 #include "drivers/cpu/host.h"
@@ -105,6 +107,14 @@ class Device final : public device::Device {
     return gemm_.pack_weights(product, b);
   }
 
+  std::unique_ptr<device::Convolver> convolver(DType type, const device::Buffer* weights) override {
+    auto own = convolver_by_windows(target_, allocator_, type, weights);
+    if (type != f32 || weights == nullptr) {
+      return own;
+    }
+    return with_onednn(std::move(own), *weights, target_.compute_units, allocator_);
+  }
+
  private:
   std::string name_ = "cpu";
   device::Target target_ = host_target();
@@ -121,7 +131,8 @@ class Driver final : public device::Driver {
   std::string name() const override { return "cpu"; }
 
   std::vector<device::LibraryReport> report() override {
-    return {device::try_library("LLVM", describe_llvm)};
+    return {device::try_library("LLVM", describe_llvm),
+            device::try_library("oneDNN", describe_onednn)};
   }
 
   int device_count() override { return 1; }

@@ -2,27 +2,36 @@
 
 #include <omp.h>
 
-#include <mutex>
-
-#include "base/fork_guard.h"
 #include "drivers/cpu/fork.h"
 
 namespace braze::cpu {
 
+Turn::Turn(int threads) : usual_threads_(omp_get_max_threads()) {
+  static std::mutex turn;
+  if (threads > 1) {
+    lock_ = std::unique_lock(turn);
+  }
+  omp_set_num_threads(threads);
+}
+
+Turn::~Turn() {
+  omp_set_num_threads(usual_threads_);
+}
+
+bool can_have_team() {
+  return openmp_is_usable() && omp_in_parallel() == 0;
+}
+
 void run_tasks(std::int64_t count, int threads, Task task, const void* context) {
-  // Inside the application's own parallel region, the other processors are taken.
-  if (count <= 1 || threads == 1 || !openmp_is_usable() || omp_in_parallel() != 0) {
+  if (count <= 1 || threads == 1 || !can_have_team()) {
     for (std::int64_t number = 0; number < count; ++number) {
       task(context, number);
     }
     return;
   }
 
-  static std::mutex turn;
-  const ForkGuard guard;
-  const std::scoped_lock lock(turn);
-
   // The whole team even for a few tasks: libgomp ends the threads that a smaller one leaves out.
+  const Turn turn(threads);
 #pragma omp parallel for schedule(static) num_threads(threads)
   for (std::int64_t number = 0; number < count; ++number) {
     task(context, number);

@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "device/try_library.h"
 #include "drivers/cuda/blas.h"
+#include "drivers/cuda/cudnn_api.h"
+#include "drivers/cuda/dnn.h"
 #include "drivers/cuda/nvrtc_api.h"
 #include "drivers/cuda/nvrtc_compiler.h"
 #include "drivers/cuda/toolkit.h"
@@ -52,6 +54,10 @@ std::unique_ptr<Blas> open_blas(const Gpu& gpu, int driver_version) {
   }
 }
 
+std::string describe(std::size_t version, const std::string& file) {
+  return braze::format("{}.{}.{}, {}", version / 10000, version / 100 % 100, version % 100, file);
+}
+
 class Device final : public gpu::Device {
  public:
   Device(const std::shared_ptr<const CudaApi>& api, int index)
@@ -61,12 +67,18 @@ class Device final : public gpu::Device {
     equip(std::move(target), std::move(blas));
   }
 
+  std::unique_ptr<device::Convolver> convolver(DType type,
+                                               const device::Buffer* /*weights*/) override {
+    return dnn_.convolver(type);
+  }
+
  private:
   std::unique_ptr<device::Compiler> make_compiler() const override {
     return make_nvrtc_compiler(target(), driver_version_);
   }
 
   int driver_version_;
+  Dnn dnn_{gpu()};
 };
 
 class Driver final : public device::Driver {
@@ -87,15 +99,19 @@ class Driver final : public device::Driver {
     });
     const device::LibraryReport blas = device::try_library("cuBLASLt", [&] {
       const CublasApi library(major);
-      const std::size_t version = library.get_version();
-      return braze::format("{}.{}.{}, {}", version / 10000, version / 100 % 100, version % 100,
-                           library.file);
+      return describe(library.get_version(), library.file);
+    });
+
+    const device::LibraryReport dnn = device::try_library("cuDNN", [&] {
+      const CudnnApi library;
+      return describe(library.get_version(), library.file);
     });
 
     const std::string folders = join(include_folders(nvrtc_file));
     return {driver,
             nvrtc,
             blas,
+            dnn,
             {"CUDA headers", !folders.empty(),
              folders.empty() ? "set CUDA_HOME if your own kernels include them" : folders}};
   }

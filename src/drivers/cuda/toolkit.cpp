@@ -32,6 +32,10 @@ std::vector<std::string> library_names(const std::string& stem, int major) {
   return library_candidates(roots(), stem, std::min(major, newest_major), oldest_major);
 }
 
+std::vector<std::string> names_of_version(const std::string& stem, int major) {
+  return library_candidates(roots(), stem, major, major);
+}
+
 std::vector<std::string> include_folders(const std::string& library_file) {
   Paths candidates = variables({"CUDA_HOME", "CUDA_PATH"});
   const fs::path own_root = fs::path(library_file).parent_path().parent_path().lexically_normal();

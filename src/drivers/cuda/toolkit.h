@@ -14,6 +14,9 @@ inline constexpr int newest_major = 13;
 /// What to try for "libnvrtc" or the like, from the major version `major` down.
 std::vector<std::string> library_names(const std::string& stem, int major);
 
+/// The same for a library that counts its versions apart from CUDA's.
+std::vector<std::string> names_of_version(const std::string& stem, int major);
+
 /// The header folders of one toolkit: that of CUDA_HOME or CUDA_PATH, or else the one that holds
 /// `library_file`, or else the first found. Empty if there is none.
 std::vector<std::string> include_folders(const std::string& library_file);

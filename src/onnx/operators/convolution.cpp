@@ -1,25 +1,24 @@
-// Convolutions, as matrix products over the taps of their windows, and pools.
+// Convolutions and pools.
 
 #include "onnx/operators/window.h"
 
 namespace braze::onnx {
 namespace {
 
-/// The weights are [groups, outputs of a group, channels of a group * taps].
-Value filter(const Window& window, Value x, Value weights) {
-  const Value taps = window.read(x, 0);
-  const Value columns =
-      x.builder().reshape(taps, {taps.size(0), weights.size(0), weights.size(2), taps.size(3)});
+/// With one channel in each group, the products are too small for a library. As a sum over taps,
+/// they fuse with what comes after.
+Value depthwise(const Window& window, Value x, Value weights) {
+  const Value taps = expand_dims(widen(window.read(x, 0)), {2});
+  const Value each = x.builder().reshape(
+      widen(weights), {x.size(1), weights.size(0) * weights.size(1) / x.size(1), taps.size(3), 1});
+  return unflatten(flatten(convert(sum(taps * each, {3}, false), x.type()), 1, 3), 2,
+                   window.output());
+}
 
-  // With one channel in each group, the products are too small for a library.
-  const bool is_depthwise = weights.size(0) != 1 && weights.size(0) == x.size(1);
-  const Value result =
-      is_depthwise
-          ? convert(sum(expand_dims(widen(columns), {2}) * with_trailing(widen(weights), 1), {3},
-                        false),
-                    x.type())
-          : matmul(weights, columns);
-  return unflatten(flatten(result, 1, 3), 2, window.output());
+Value filter(const Call& call, const Window& window, Value x, Value weights) {
+  const std::int64_t groups = call.count("group", 1);
+  return groups != 1 && x.size(1) == groups ? depthwise(window, x, weights)
+                                            : window.convolve(x, weights, groups);
 }
 
 Value with_bias(const Call& call, Value y) {
@@ -36,13 +35,9 @@ void require_channels(const Call& call, Value x, Value weights, const Expr& chan
 Value conv_transpose(const Call& call) {
   const Value x = call[0];
   const Value weights = call[1];
-  const Expr groups = call.count("group", 1);
   require_channels(call, x, weights, weights.size(0));
-
-  const Value grouped =
-      unflatten(flatten(weights, 2, weights.rank()), 0, {groups, weights.size(0) / groups});
-  return with_bias(call, filter(Window::transposed(call, space_of(x), space_of(weights)), x,
-                                flatten(transpose(grouped, {0, 2, 1, 3}), 2, 4)));
+  return with_bias(
+      call, filter(call, Window::transposed(call, space_of(x), space_of(weights)), x, weights));
 }
 
 Values causal_conv_with_state(const Call& call) {
@@ -160,9 +155,7 @@ Value global_max_pool(const Call& call) {
 Value convolve(const Call& call, Value x, Value weights) {
   const Expr groups = call.count("group", 1);
   require_channels(call, x, weights, weights.size(1) * groups);
-  return filter(
-      Window(call, space_of(x), space_of(weights)), x,
-      unflatten(flatten(weights, 1, weights.rank()), 0, {groups, weights.size(0) / groups}));
+  return filter(call, Window(call, space_of(x), space_of(weights)), x, weights);
 }
 
 Operators convolution_operators() {

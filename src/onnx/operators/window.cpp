@@ -151,6 +151,18 @@ Value Window::read(Value x, const Operand& outside) const {
   return inside ? where(*inside, values, outside) : values;
 }
 
+Value Window::convolve(Value x, Value weights, std::int64_t groups) const {
+  graph::Convolution window{.groups = groups, .transposed = is_transposed_};
+  for (const WindowAxis& axis : axes_) {
+    window.strides.push_back(axis.stride);
+    window.dilations.push_back(axis.dilation);
+    window.before.push_back(axis.before);
+  }
+  return move_axis(
+      builder_->convolution(move_axis(x, 1, -1), move_axis(weights, 1, -1), window, output()), -1,
+      1);
+}
+
 /// Over the axes of the kernel and then those of the output.
 Value Window::coordinates(int axis) const {
   const WindowAxis& own = axes_[axis];

@@ -40,6 +40,9 @@ class Window {
   /// [taps, outputs]: whether each lies within the input and its declared padding.
   Value within_padding() const;
 
+  /// The weights are as ONNX has them.
+  Value convolve(Value x, Value weights, std::int64_t groups) const;
+
   /// x as [batch, channels, taps, outputs], with `outside` as its padding.
   Value read(Value x, const Operand& outside) const;
 

@@ -44,7 +44,7 @@ bool serves(const Family& family, const graph::Graph& graph, Plans plans, const 
   };
 
   try {
-    const Program program = make_program(origin_of(graph), device, plans, nullptr);
+    const Program program = make_program(origin_of(graph), device, plans);
     EXPECT_EQ(support::explain_mismatch(graph, inputs, run(program, inputs, lay)), "")
         << family.second;
   } catch (const OtherFamily&) {

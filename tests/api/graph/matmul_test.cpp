@@ -39,8 +39,7 @@ TEST_P(Programs, EachVariantOfAProductThatTheTunerMayChooseIsRight) {
   for (plan::Variant& variant : plans.plans.at(0).plan.kernels.back().variants) {
     SCOPED_TRACE(variant.name);
     variant.condition = 1;
-    expect_reference_results(make_program(origin, device(), plans, nullptr), graph,
-                             {{{67, 18}, {18, 70}}});
+    expect_reference_results(make_program(origin, device(), plans), graph, {{{67, 18}, {18, 70}}});
     variant.condition = 0;
   }
 }

@@ -11,7 +11,7 @@ const std::string header = "braze graph 1 dim m, n input x: f32[m, n] ";
 
 Program planned_for(const device::Target& target, const Graph& graph, const Device& device) {
   const auto origin = origin_of(GraphAccess::finish(graph));
-  return make_program(origin, device, likely_plans(*origin, target), nullptr);
+  return make_program(origin, device, likely_plans(*origin, target));
 }
 
 TEST_P(Programs, AnyLimitOnBlocksGivesTheSameValues) {

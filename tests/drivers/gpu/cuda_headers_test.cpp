@@ -1,4 +1,5 @@
 #include "drivers/cuda/cublas_api.h"
+#include "drivers/cuda/cudnn_api.h"
 #include "drivers/cuda/nvrtc_api.h"
 #include "drivers/gpu/declarations.h"
 #include "support/skip.h"
@@ -37,5 +38,31 @@ TEST(Headers, CudaIsAsWeDeclareIt) {
 #else
 TEST(Headers, CudaIsAsWeDeclareIt) {
   BRAZE_SKIP_FOR_PACKAGE("the CUDA toolkit's headers");
+}
+#endif
+
+#if __has_include(<cudnn.h>) && __has_include(<cuda_runtime.h>)
+#include <cudnn.h>
+
+namespace braze::cuda {
+
+TEST(Headers, CudnnIsAsWeDeclareIt) {
+  BRAZE_CUDNN_FUNCTIONS(CHECK_FUNCTION)
+  BRAZE_CUDNN_CONSTANTS(CHECK_CONSTANT)
+
+  const auto expect_same = [](auto theirs) {
+    using Theirs = decltype(theirs);
+    EXPECT_EQ(sizeof(Candidate), sizeof(Theirs));
+    EXPECT_EQ(offsetof(Candidate, status), offsetof(Theirs, status));
+    EXPECT_EQ(offsetof(Candidate, determinism), offsetof(Theirs, determinism));
+  };
+  expect_same(cudnnConvolutionFwdAlgoPerf_t{});
+  expect_same(cudnnConvolutionBwdDataAlgoPerf_t{});
+}
+
+}  // namespace braze::cuda
+#else
+TEST(Headers, CudnnIsAsWeDeclareIt) {
+  GTEST_SKIP() << "needs cuDNN's headers, which come with PyTorch";
 }
 #endif

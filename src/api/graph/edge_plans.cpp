@@ -1,0 +1,121 @@
+#include "api/graph/edge_plans.h"
+
+#include <algorithm>
+#include <map>
+
+#include "api/graph/stages.h"
+#include "symbolic/tape.h"
+
+namespace braze {
+namespace {
+
+/// Neither 0 nor 1, which broadcasts and reshapes treat apart.
+constexpr std::int64_t ordinary_size = 8;
+
+/// Calls at the edges of the ranges, where a plan's guards are most likely to fail. Sizes that
+/// share a name are equal.
+std::vector<graph::Sample> edge_calls(const Origin& origin) {
+  if (!std::ranges::all_of(origin.signature().inputs,
+                           [](const graph::InputPort& port) { return port.values.empty(); })) {
+    return {};
+  }
+
+  // The ordinary call, and those with every size as small as can be, not empty, and largest.
+  std::vector<graph::Sample> calls(4);
+  std::map<std::string, std::vector<sym::Expr>> by_name;
+  for (const auto& [name, size] : origin.sizes()) {
+    const auto [least, most] = size.bounds();
+    const std::int64_t step = size.divisor();
+    const bool is_bounded = most != sym::no_upper_bound;
+    const auto nearest = [&](std::int64_t wanted) {
+      const std::int64_t within = std::clamp(wanted, least, most);
+      const std::int64_t below = within - within % step;
+      return below < within && most - below >= step ? below + step : below;
+    };
+    calls[0][size] = nearest(ordinary_size);
+    calls[1][size] = nearest(is_bounded ? 0 : 1);
+    calls[2][size] = nearest(1);
+    calls[3][size] = nearest(is_bounded ? most : ordinary_size);
+    by_name[name].push_back(size);
+  }
+
+  for (const auto& [name, sizes] : by_name) {
+    for (std::size_t edge = 1; edge < 4; ++edge) {
+      graph::Sample call = calls[0];
+      std::ranges::for_each(sizes, [&](const sym::Expr& size) { call[size] = calls[edge][size]; });
+      if (std::ranges::count(calls, call) == 0) {
+        calls.push_back(std::move(call));
+      }
+    }
+  }
+  return calls;
+}
+
+/// A stage's sizes have no names or ranges, and data may well make them 0 or 1: all of them, or
+/// only those that its inputs hold, such as a count or the number of a step.
+std::vector<graph::Sample> stage_calls(const Origin& origin) {
+  std::vector<graph::Sample> calls;
+  for (const std::int64_t extent : {ordinary_size, std::int64_t{1}, std::int64_t{0}}) {
+    for (std::int64_t held = 0; held <= std::min<std::int64_t>(extent, 1); ++held) {
+      graph::Sample& call = calls.emplace_back();
+      for (const auto& [name, size] : origin.sizes()) {
+        call[size] = extent;
+      }
+      for (const graph::InputPort& port : origin.signature().inputs) {
+        std::ranges::for_each(port.values, [&](const sym::Expr& value) { call[value] = held; });
+      }
+    }
+  }
+  return calls;
+}
+
+void add_plans_for(const std::vector<graph::Sample>& calls, std::vector<plan::Compiled>& plans,
+                   const Origin& origin, const device::Target& target) {
+  for (const graph::Sample& call : calls) {
+    const auto holds = [&](const sym::Expr& condition) { return evaluate(condition, call) != 0; };
+    const auto serves = [&](const plan::Compiled& compiled) {
+      return std::ranges::all_of(compiled.plan.guards, holds);
+    };
+    try {
+      if (std::ranges::none_of(plans, serves)) {
+        plan::Compiled compiled = plan_for(origin, call, target);
+        if (std::ranges::all_of(compiled.plan.requirements, holds, &sym::Requirement::condition)) {
+          plans.push_back(std::move(compiled));
+        }
+      }
+    } catch (const Error& error) {
+      // The model need not allow a call that was only a guess.
+      if (!is_fault_of_call(error)) {
+        throw;
+      }
+    }
+  }
+}
+
+/// Those that calls have needed come first, so that the same calls find them again.
+void add_stage_plans(std::vector<StagePlans>& stages, const onnx::Model& model,
+                     const device::Target& target) {
+  for (StagePlans& likely : forecast_stages(model, target)) {
+    if (std::ranges::none_of(stages, [&](const StagePlans& known) {
+          return known.index == likely.index && known.forms == likely.forms;
+        })) {
+      stages.push_back(std::move(likely));
+    }
+  }
+  for (auto& [index, forms, plans] : stages) {
+    const auto origin = stage_origin(model, index, forms);
+    add_plans_for(stage_calls(*origin), plans.plans, *origin, target);
+  }
+}
+
+}  // namespace
+
+void add_plans_for_edges(Plans& plans, const Origin& origin, const device::Target& target) {
+  if (const onnx::Model* model = origin.staged_model()) {
+    add_stage_plans(plans.stages, *model, target);
+  } else {
+    add_plans_for(edge_calls(origin), plans.plans, origin, target);
+  }
+}
+
+}  // namespace braze

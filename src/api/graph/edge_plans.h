@@ -1,0 +1,11 @@
+// The plans that a bundle needs besides those that its program has.
+#pragma once
+
+#include "api/graph/program_state.h"
+
+namespace braze {
+
+/// Adds those for calls at the ends of each size's range, and for stages that no call has reached.
+void add_plans_for_edges(Plans& plans, const Origin& origin, const device::Target& target);
+
+}  // namespace braze

@@ -1,0 +1,182 @@
+// Follows a model's flow with forms in place of tensors: down both branches, and around each loop
+// until what it carries no longer widens. A stage is left out if the form of an input is unknown.
+#include <algorithm>
+
+#include "api/graph/stages.h"
+#include "base/error.h"
+#include "base/overloaded.h"
+#include "onnx/flow.h"
+#include "onnx/known_values.h"
+
+namespace braze {
+namespace {
+
+using plan::Form;
+using Guess = std::optional<Form>;
+using Guesses = std::vector<Guess>;
+
+bool is_small(const Form& form) {
+  std::int64_t count = 1;
+  for (const std::int64_t size : form.shape) {
+    count = std::min(size, onnx::max_known_elements + 1) * count;
+    if (size == Form::open || count > onnx::max_known_elements) {
+      return false;
+    }
+  }
+  return true;
+}
+
+/// Where they differ in type or rank, the first.
+Guesses widened(Guesses guesses, const Guesses& others) {
+  for (std::size_t i = 0; i < std::min(guesses.size(), others.size()); ++i) {
+    if (guesses[i] && others[i] && guesses[i]->is_like(*others[i])) {
+      guesses[i] = guesses[i]->widened_to(*others[i]);
+    }
+    guesses[i] = guesses[i] ? guesses[i] : others[i];
+  }
+  return guesses;
+}
+
+class Forecast {
+ public:
+  Forecast(const onnx::Model& model, const device::Target& target)
+      : model_(model), flow_(*model.flow()), target_(target), slots_(flow_.slot_count) {}
+
+  std::vector<StagePlans> run() && {
+    Guesses inputs;
+    for (const graph::InputPort& port : model_.signature().inputs) {
+      Form form{model_.signature()[port.node].type, {}};
+      for (const sym::Expr& size : port.shape) {
+        form.shape.push_back(size.constant().value_or(Form::open));
+      }
+      inputs.emplace_back(std::move(form));
+    }
+    block(flow_.main, inputs);
+    stage(flow_.stages.size() - 1);
+    return std::move(planned_);
+  }
+
+ private:
+  Guesses get(const onnx::Slots& slots) const {
+    Guesses guesses;
+    std::ranges::transform(slots, std::back_inserter(guesses), [&](int i) { return slots_[i]; });
+    return guesses;
+  }
+
+  void put(const onnx::Slots& slots, const Guesses& guesses) {
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      slots_[slots[i]] = i < guesses.size() ? guesses[i] : std::nullopt;
+    }
+  }
+
+  Guesses block(const onnx::Block& block, const Guesses& arguments) {
+    put(block.arguments, arguments);
+    for (const onnx::Step& step : block.steps) {
+      match(
+          step.action,
+          [&](std::size_t index) {
+            if (const onnx::Slots& outputs = flow_.stages[index].outputs; !outputs.empty()) {
+              put(outputs, stage(index));
+            }
+          },
+          [&](const onnx::Branch& branch) {
+            const Guesses then = this->block(branch.then, {});
+            put(branch.outputs, widened(then, this->block(branch.otherwise, {})));
+          },
+          [&](const onnx::Loop& action) { loop(action); });
+    }
+    return get(block.results);
+  }
+
+  Guesses stage(std::size_t index) {
+    const onnx::Stage& stage = flow_.stages[index];
+    plan::Forms forms;
+    for (Guess& guess : get(stage.inputs)) {
+      if (!guess) {
+        return {};
+      }
+      guess->holds_sizes = stage.holds_sizes[forms.size()] && is_small(*guess);
+      forms.push_back(std::move(*guess));
+    }
+
+    const Plans* plans = plans_for(index, forms);
+    Guesses outputs;
+    if (plans != nullptr) {
+      std::ranges::transform(plans->outputs, std::back_inserter(outputs), form_of);
+    }
+    return outputs;
+  }
+
+  /// Null if it takes a call's values to plan it, or if no call could run it.
+  const Plans* plans_for(std::size_t index, const plan::Forms& forms) {
+    const auto covers = [&](const StagePlans& known) {
+      return known.index == index && std::ranges::equal(known.forms, forms, &Form::serves);
+    };
+    if (const auto found = std::ranges::find_if(planned_, covers); found != planned_.end()) {
+      return &found->plans;
+    }
+
+    Plans plans;
+    try {
+      plans = likely_plans(*stage_origin(model_, index, forms), target_);
+    } catch (const Error& error) {
+      if (!is_fault_of_call(error)) {
+        throw;
+      }
+    }
+    if (plans.plans.empty()) {
+      return nullptr;
+    }
+    std::erase_if(planned_, [&](const StagePlans& known) {
+      return known.index == index && std::ranges::equal(forms, known.forms, &Form::serves);
+    });
+    return &planned_.emplace_back(StagePlans{index, forms, std::move(plans)}).plans;
+  }
+
+  void loop(const onnx::Loop& loop) {
+    if (loop.counter) {
+      slots_[*loop.counter] = Form{i64, std::vector<std::int64_t>(loop.counter_rank, 1)};
+    }
+    if (loop.last_condition) {
+      slots_[*loop.last_condition] = loop.condition ? slots_[*loop.condition] : Form{boolean, {}};
+    }
+    Guesses slices = get(loop.scanned);
+    for (Guess& slice : slices) {
+      if (slice && !slice->shape.empty()) {
+        slice->shape.erase(slice->shape.begin());
+      }
+    }
+
+    Guesses carried = get(loop.carried);
+    Guesses results;
+    for (bool widens = true; widens;) {
+      Guesses arguments = carried;
+      arguments.insert(arguments.end(), slices.begin(), slices.end());
+      results = block(loop.body, arguments);
+      Guesses wider = widened(carried, results);
+      widens = wider != carried;
+      carried = std::move(wider);
+    }
+
+    for (std::size_t i = carried.size(); i < results.size(); ++i) {
+      if (Guess& list = carried.emplace_back(results[i])) {
+        list->shape.insert(list->shape.begin(), Form::open);
+      }
+    }
+    put(loop.outputs, carried);
+  }
+
+  const onnx::Model& model_;
+  const onnx::Flow& flow_;
+  const device::Target& target_;
+  Guesses slots_;
+  std::vector<StagePlans> planned_;
+};
+
+}  // namespace
+
+std::vector<StagePlans> forecast_stages(const onnx::Model& model, const device::Target& target) {
+  return Forecast(model, target).run();
+}
+
+}  // namespace braze

@@ -1,0 +1,262 @@
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <unordered_map>
+
+#include "graph/rebuild.h"
+#include "graph/rewrites.h"
+#include "graph/shape.h"
+
+namespace braze::graph {
+namespace {
+
+using Reals = std::vector<double>;
+
+/// What some nodes in a row do to each filter of a convolution: y * scale + shift.
+struct Affine {
+  Reals scale;
+  Reals shift;
+  std::vector<NodeId> nodes = {};
+};
+
+/// For each node, the one that reads it, if only one does and only once.
+std::vector<std::optional<NodeId>> sole_users(const Graph& graph) {
+  std::vector<std::optional<NodeId>> users(graph.nodes.size());
+  std::vector<int> uses(graph.nodes.size());
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    for (const NodeId operand : graph[id].operands) {
+      users[operand] = uses[operand]++ == 0 ? std::optional(id) : std::nullopt;
+    }
+  }
+  for (const OutputPort& port : graph.outputs) {
+    users[port.node] = std::nullopt;
+  }
+  return users;
+}
+
+/// The node's value along its last axis, if it is a constant that varies along no other.
+std::optional<Reals> per_filter(const Graph& graph, NodeId id, std::int64_t filters) {
+  const Node& node =
+      graph[id].as<Broadcast>() != nullptr ? graph[graph[id].operands[0]] : graph[id];
+  if (const auto* fill = node.as<Fill>()) {
+    return Reals(filters, fill->value.as_double());
+  }
+  const auto* constant = node.as<Constant>();
+  if (constant == nullptr || constant_count(node.shape) != filters ||
+      node.shape.back() != filters) {
+    return std::nullopt;
+  }
+
+  Reals values;
+  for (std::size_t at = 0; at < constant->data.bytes.size(); at += size_of(node.type)) {
+    values.push_back(Scalar::load(node.type, &constant->data.bytes[at]).as_double());
+  }
+  return values;
+}
+
+/// Whether the node is one more such step after `before`.
+bool extend(Affine& affine, const Graph& graph, NodeId id, NodeId before) {
+  using enum ScalarOp;
+  const Node& node = graph[id];
+  const ScalarOp op = node.as<Pointwise>()->op;
+  const bool is_first = node.operands[0] == before;
+  if (op != add && op != mul && !(is_first && (op == sub || op == div))) {
+    return false;
+  }
+  const auto values = per_filter(graph, node.operands[is_first ? 1 : 0], std::ssize(affine.scale));
+  if (!values) {
+    return false;
+  }
+
+  for (std::size_t i = 0; i < values->size(); ++i) {
+    const double value = (*values)[i];
+    const double factor = op == mul ? value : op == div ? 1 / value : 1;
+    affine.scale[i] *= factor;
+    affine.shift[i] = affine.shift[i] * factor + (op == add ? value : op == sub ? -value : 0);
+  }
+  affine.nodes.push_back(id);
+  return true;
+}
+
+/// Weights of [a, b, taps...] as [a, taps..., b].
+std::string with_channels_last(const Node& weights) {
+  const std::string_view from = weights.as<Constant>()->data.bytes;
+  const std::size_t element = size_of(weights.type);
+  const std::size_t slab = from.size() / weights.shape[0].value();
+  const std::size_t channels = weights.shape[1].value();
+  const std::size_t taps = slab / channels / element;
+
+  std::string to(from.size(), '\0');
+  for (std::size_t start = 0; start < from.size(); start += slab) {
+    for (std::size_t channel = 0; channel < channels; ++channel) {
+      for (std::size_t tap = 0; tap < taps; ++tap) {
+        std::memcpy(&to[start + (tap * channels + channel) * element],
+                    &from[start + (channel * taps + tap) * element], element);
+      }
+    }
+  }
+  return to;
+}
+
+/// Nothing if a number overflows.
+std::optional<std::string> stored(const Reals& values, DType type) {
+  std::string bytes(values.size() * size_of(type), '\0');
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const Scalar value = Scalar::from_double(type, values[i]);
+    if (!std::isfinite(value.as_double())) {
+      return std::nullopt;
+    }
+    value.store(&bytes[i * size_of(type)]);
+  }
+  return bytes;
+}
+
+std::optional<std::string> scaled(const Node& weights, const Convolution& window,
+                                  const Reals& scale) {
+  const std::string_view bytes = weights.as<Constant>()->data.bytes;
+  const std::size_t element = size_of(weights.type);
+  Reals values(bytes.size() / element);
+  const std::size_t slab = values.size() / (window.transposed ? window.groups : scale.size());
+  const std::size_t run = window.transposed ? weights.shape.back().value() : 1;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = Scalar::load(weights.type, &bytes[i * element]).as_double() *
+                scale[i / slab * run + i % run];
+  }
+  return stored(values, weights.type);
+}
+
+bool has_one_tap(const ConvolutionSizes<sym::Expr>& sizes) {
+  return sizes.groups == 1 && std::ranges::all_of(sizes.axes, [](const auto& axis) {
+           return axis.kernel == 1 && axis.stride == 1 && axis.before == 0 &&
+                  axis.input == axis.output;
+         });
+}
+
+class Folder {
+ public:
+  explicit Folder(const Graph& graph) : graph_(graph), users_(sole_users(graph)) {}
+
+  NodeId add(NodeId id, Node node, std::vector<Node>& nodes) {
+    nodes_ = &nodes;
+    if (node.as<Convolution>() != nullptr) {
+      node.operands[1] = fold_scales(id, laid_out(node.operands[1]));
+      return as_product_if_possible(std::move(node));
+    }
+
+    const auto folded = folded_.find(id);
+    if (folded == folded_.end()) {
+      return append(std::move(node));
+    }
+    const auto& [operand, shift] = folded->second;
+    if (!shift) {
+      return node.operands[operand];
+    }
+    const NodeId bias = append({Broadcast{}, {*shift}, node.type, node.shape});
+    return append(
+        {Pointwise{ScalarOp::add}, {node.operands[operand], bias}, node.type, node.shape});
+  }
+
+ private:
+  /// A node whose work has gone into the weights. The last of its row adds the shift.
+  struct Folded {
+    /// The one that leads to the convolution.
+    int operand;
+    std::optional<NodeId> shift = std::nullopt;
+  };
+
+  NodeId append(Node node) {
+    nodes_->push_back(std::move(node));
+    return static_cast<NodeId>(nodes_->size()) - 1;
+  }
+
+  NodeId constant(std::string bytes, DType type, Shape shape) {
+    return append({Constant{SharedBytes::own(std::move(bytes))}, {}, type, std::move(shape)});
+  }
+
+  NodeId laid_out(NodeId id) {
+    const Node weights = (*nodes_)[id];
+    std::vector<int> moved = axis_range(0, static_cast<int>(weights.shape.size()));
+    std::rotate(moved.begin() + 1, moved.begin() + 2, moved.end());
+    const auto* transpose = weights.as<Transpose>();
+    if (transpose == nullptr || transpose->permutation != moved ||
+        (*nodes_)[weights.operands[0]].as<Constant>() == nullptr) {
+      return id;
+    }
+    if (!laid_out_.contains(id)) {
+      laid_out_[id] =
+          constant(with_channels_last((*nodes_)[weights.operands[0]]), weights.type, weights.shape);
+    }
+    return laid_out_[id];
+  }
+
+  /// Gives the weights to use.
+  NodeId fold_scales(NodeId convolution, NodeId id) {
+    const Node weights = (*nodes_)[id];
+    if (weights.as<Constant>() == nullptr || !is_float(weights.type)) {
+      return id;
+    }
+
+    const std::int64_t filters = graph_[convolution].shape.back().value();
+    Affine affine{Reals(filters, 1), Reals(filters, 0)};
+    std::unordered_map<NodeId, Folded> folded;
+    for (NodeId last = convolution; users_[last]; last = *users_[last]) {
+      const Node& user = graph_[*users_[last]];
+      const auto* pointwise = user.as<Pointwise>();
+      if (pointwise != nullptr && extend(affine, graph_, *users_[last], last)) {
+        folded[*users_[last]] = {user.operands[0] == last ? 0 : 1};
+      } else if (pointwise == nullptr || pointwise->op != ScalarOp::cast ||
+                 user.type != compute_type(graph_[last].type)) {
+        break;
+      }
+    }
+    if (affine.scale == Reals(filters, 1)) {
+      return id;
+    }
+
+    const Node& last = graph_[affine.nodes.back()];
+    auto bytes = scaled(weights, *graph_[convolution].as<Convolution>(), affine.scale);
+    auto shift = stored(affine.shift, last.type);
+    if (!bytes || !shift) {
+      return id;
+    }
+    folded[affine.nodes.back()].shift =
+        constant(std::move(*shift), last.type, with_rank({filters}, last.shape.size()));
+    folded_.merge(folded);
+    return constant(std::move(*bytes), weights.type, weights.shape);
+  }
+
+  NodeId as_product_if_possible(Node node) {
+    const Shape x = (*nodes_)[node.operands[0]].shape;
+    const Shape weights = (*nodes_)[node.operands[1]].shape;
+    const auto sizes = convolution_sizes(node, x, weights);
+    if (!has_one_tap(sizes)) {
+      return append(std::move(node));
+    }
+
+    const sym::Expr pixels = sym::product(std::span(x).first(x.size() - 1));
+    const NodeId a = append({Reshape{}, {node.operands[0]}, node.type, {pixels, x.back()}});
+    const NodeId b =
+        append({Reshape{}, {node.operands[1]}, node.type, {weights.front(), weights.back()}});
+    const NodeId product = append(
+        {Matmul{.b_transposed = !sizes.transposed}, {a, b}, node.type, {pixels, sizes.filters}});
+    return append({Reshape{}, {product}, node.type, node.shape});
+  }
+
+  const Graph& graph_;
+  const std::vector<std::optional<NodeId>> users_;
+  std::vector<Node>* nodes_ = nullptr;
+  /// By the old graph's numbers, and by the new one's.
+  std::unordered_map<NodeId, Folded> folded_;
+  std::unordered_map<NodeId, NodeId> laid_out_;
+};
+
+}  // namespace
+
+Graph fold_convolutions(const Graph& graph) {
+  Folder folder(graph);
+  return remove_dead_code(rebuild(graph, [&](NodeId id, Node node, std::vector<Node>& nodes) {
+    return folder.add(id, std::move(node), nodes);
+  }));
+}
+
+}  // namespace braze::graph

@@ -1,0 +1,131 @@
+// A node's *twin* has the same elements with axis 1, the channels, moved to the end. A node that
+// reads a convolution's result, or another such node, is computed as its twin and transposed back.
+// Where the next node wants the twin too, that transpose is dead.
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/overloaded.h"
+#include "graph/rebuild.h"
+#include "graph/rewrites.h"
+#include "graph/shape.h"
+
+namespace braze::graph {
+namespace {
+
+template <typename T>
+std::vector<T> channels_last(std::vector<T> axes) {
+  std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+  return axes;
+}
+
+/// For each axis, the twin's. It is also the permutation from the twin back.
+std::vector<int> twin_axes(const Node& node) {
+  std::vector<int> axes = axis_range(0, static_cast<int>(node.shape.size()));
+  std::rotate(axes.begin() + 1, axes.end() - 1, axes.end());
+  return axes;
+}
+
+/// What gives the node's twin from those of its operands, a gather's indices aside.
+std::optional<Operation> twin_operation(const Node& node, const Node& operand) {
+  using Result = std::optional<Operation>;
+  const std::vector<int> axes = twin_axes(node);
+  return match(
+      node.operation, [](const Pointwise& same) -> Result { return same; },
+      [](const Broadcast& same) -> Result { return same; },
+      [&](const Reshape& same) {
+        const bool keeps_channels =
+            node.shape[0] == operand.shape[0] && node.shape[1] == operand.shape[1];
+        return keeps_channels ? Result(same) : std::nullopt;
+      },
+      [](const Slice& slice) -> Result {
+        return Slice{channels_last(slice.starts), channels_last(slice.steps)};
+      },
+      [&](const Concat& concat) -> Result { return Concat{axes[concat.axis]}; },
+      [](const Gather& gather) {
+        return gather.axis > 1 ? Result(Gather{gather.axis - 1}) : std::nullopt;
+      },
+      [&](Reduce reduce) -> Result {
+        std::ranges::transform(reduce.axes, reduce.axes.begin(), [&](int i) { return axes[i]; });
+        std::ranges::sort(reduce.axes);
+        return reduce;
+      },
+      [](const auto&) -> Result { return std::nullopt; });
+}
+
+class Carrier {
+ public:
+  NodeId add(Node node, std::vector<Node>& nodes) {
+    nodes_ = &nodes;
+    if (node.shape.size() < 3) {
+      return append(std::move(node));
+    }
+    if (const auto* transpose = node.as<Transpose>();
+        transpose != nullptr && transpose->permutation == twin_axes(node) &&
+        nodes[node.operands[0]].as<Convolution>() != nullptr) {
+      return turned_back(node.operands[0], node);
+    }
+
+    const std::size_t data = node.as<Gather>() != nullptr ? 1 : node.operands.size();
+    const bool follows = std::any_of(node.operands.begin(),
+                                     node.operands.begin() + static_cast<std::ptrdiff_t>(data),
+                                     [&](NodeId id) { return carried_.contains(id); });
+    const std::optional<Operation> operation =
+        follows ? twin_operation(node, nodes[node.operands[0]]) : std::nullopt;
+    if (!operation) {
+      return append(std::move(node));
+    }
+
+    Node twin = {*operation, node.operands, node.type, channels_last(node.shape)};
+    for (std::size_t i = 0; i < data; ++i) {
+      twin.operands[i] = twin_of(twin.operands[i]);
+    }
+    return turned_back(append(std::move(twin)), node);
+  }
+
+ private:
+  NodeId append(Node node) {
+    nodes_->push_back(std::move(node));
+    return static_cast<NodeId>(nodes_->size()) - 1;
+  }
+
+  NodeId turned_back(NodeId twin, const Node& like) {
+    const NodeId id = append({Transpose{twin_axes(like)}, {twin}, like.type, like.shape});
+    twins_[id] = twin;
+    carried_.insert(id);
+    return id;
+  }
+
+  /// What is broadcast is turned first, while it is small enough to fold.
+  NodeId twin_of(NodeId id) {
+    if (!twins_.contains(id)) {
+      Node twin = (*nodes_)[id];
+      twin.shape = channels_last(twin.shape);
+      if (twin.as<Broadcast>() != nullptr) {
+        twin.operands = {twin_of(twin.operands[0])};
+      } else {
+        twin.operation =
+            Transpose{channels_last(axis_range(0, static_cast<int>(twin.shape.size())))};
+        twin.operands = {id};
+      }
+      twins_[id] = append(std::move(twin));
+    }
+    return twins_[id];
+  }
+
+  std::vector<Node>* nodes_ = nullptr;
+  std::unordered_map<NodeId, NodeId> twins_;
+  /// Those that are computed as their twins.
+  std::unordered_set<NodeId> carried_;
+};
+
+}  // namespace
+
+Graph carry_layouts(Graph graph) {
+  Carrier carrier;
+  return rebuild(std::move(graph), [&](NodeId, Node node, std::vector<Node>& nodes) {
+    return carrier.add(std::move(node), nodes);
+  });
+}
+
+}  // namespace braze::graph

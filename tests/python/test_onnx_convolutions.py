@@ -1,0 +1,99 @@
+"""Convolutions with constant weights, and the batch norms and layouts around them."""
+
+import numpy as np
+import pytest
+
+import braze
+from onnx_support import assert_agrees, run, save_text
+from support import assert_same, sample
+
+BLOCK = """
+g (float[n, 3, h, w] x) => (float[?, ?, ?, ?] y) {
+  a = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(x, first, bias)
+  b = BatchNormalization(a, scale, shift, mean, variance)
+  c = Relu(b)
+  d = Conv<pads = [1, 1, 1, 1]>(c, second)
+  e = Conv(d, third)
+  f = Add(e, c)
+  y = Relu(f)
+}
+"""
+
+
+def block(folder, **changes):
+    weights = {"first": sample(16, 3, 3, 3), "second": sample(8, 16, 3, 3) / 9}
+    weights |= {"third": sample(16, 8, 1, 1), "variance": sample(16) ** 2 + 1}
+    weights |= {name: sample(16) + i for i, name in enumerate(("bias", "scale", "shift", "mean"))}
+    return save_text(folder, BLOCK, **weights | changes)
+
+
+def test_a_residual_block_runs_at_every_size(tmp_path, device):
+    calls = [{"x": sample(*shape)} for shape in [(2, 3, 17, 20), (1, 3, 1, 1), (3, 3, 40, 9)]]
+    program = assert_agrees(block(tmp_path), device, *calls, error=1e-4)
+    assert run(program, x=sample(0, 3, 8, 8))[0].shape == (0, 16, 4, 4)
+
+
+def test_channels_are_turned_only_at_the_ends(tmp_path):
+    # A transpose, three products, the first's shift with its Relu, and the sum as it is turned back.
+    assert braze.load(block(tmp_path), "cpu").kernel_count == 6
+
+
+def test_a_scale_that_would_overflow_the_weights_is_not_folded(tmp_path, device):
+    text = """
+    g (float[n, 1, w] x) => (float[?, ?, ?] y) {
+      a = Conv(x, weights)
+      y = Mul(a, scale)
+    }"""
+    large = np.float32(2.0**100)
+    path = save_text(tmp_path, text, weights=np.full((1, 1, 2), large), scale=large)
+    y = run(braze.load(path, device), x=np.full((1, 1, 3), 1 / large))[0]
+    assert_same(y, np.full((1, 1, 2), 2 * large))
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "weights"),
+    [
+        ("Conv", "group = 2, dilations = [2, 1], pads = [2, 0, 1, 3]", (6, 4, 3, 2)),
+        ("Conv", 'auto_pad = "SAME_LOWER", strides = [2, 3]', (6, 8, 4, 4)),
+        ("Conv", "strides = [2, 2]", (6, 8, 1, 1)),
+        ("Conv", "group = 8", (8, 1, 3, 3)),
+        ("ConvTranspose", "strides = [2, 2], pads = [1, 1, 1, 1]", (8, 6, 4, 3)),
+        ("ConvTranspose", "group = 2, strides = [3, 1], output_padding = [2, 0]", (8, 3, 2, 2)),
+        ("ConvTranspose", "group = 1", (8, 6, 1, 1)),
+    ],
+)
+def test_each_filter_gets_its_own_scale(tmp_path, device, op, attributes, weights):
+    text = f"""
+    g (float[n, 8, h, w] x) => (float[?, ?, ?, ?] y) {{
+      a = {op}<{attributes}>(x, weights)
+      b = Mul(scale, a)
+      y = Sub(b, scale)
+    }}"""
+    filters = 8 if weights[1] == 1 else 6
+    path = save_text(tmp_path, text, weights=sample(*weights), scale=sample(filters, 1, 1))
+    assert_agrees(path, device, {"x": sample(2, 8, 9, 10)}, {"x": sample(1, 8, 6, 7)}, error=1e-4)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(a)",
+        "y = GlobalAveragePool(a)",
+        "y = Softmax<axis = 1>(a)",
+        "y = Concat<axis = 1>(a, x)",
+        "y = Slice(a, one, three, one)",
+        "y = InstanceNormalization(a, scale, scale)",
+        'y = Resize<mode = "linear">(a, "", twice)',
+        "y = DepthToSpace<blocksize = 2>(a)",
+        "b = Transpose<perm = [0, 2, 3, 1]>(a)  y = Relu(b)",
+    ],
+)
+def test_what_follows_a_convolution_keeps_its_axes(tmp_path, device, nodes):
+    text = f"""
+    g (float[n, 2, h, w] x) => (float[?, ?, ?, ?] y) {{
+      a = Conv<pads = [1, 1, 1, 1]>(x, weights)
+      {nodes}
+    }}"""
+    constants = {"one": [1], "three": [3], "scale": sample(4), "twice": np.float32([1, 1, 2, 2])}
+    path = save_text(tmp_path, text, weights=sample(4, 2, 3, 3), **constants)
+    assert_agrees(path, device, {"x": sample(2, 2, 5, 7)}, error=1e-4)

@@ -118,19 +118,20 @@ std::pair<BundleSummary, std::string> write_bundle(const Settings& settings) {
 void run(const Settings& settings) {
   const auto [summary, target] = write_bundle(settings);
   if (settings.json) {
-    const nlohmann::ordered_json report = {{"file", settings.output},
-                                           {"target", target},
-                                           {"plans", summary.plans},
-                                           {"binaries", summary.binaries},
-                                           {"bytes", summary.bytes}};
+    const nlohmann::ordered_json report = {
+        {"file", settings.output},      {"target", target},       {"plans", summary.plans},
+        {"binaries", summary.binaries}, {"bytes", summary.bytes}, {"unplanned", summary.unplanned}};
     fmt::print("{}\n", report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
     return;
   }
 
   fmt::print("{}: {} plans and {} compiled kernels for {}, {} bytes\n", settings.output,
              summary.plans, summary.binaries, target, summary.bytes);
-  if (summary.plans == 0) {
-    fmt::print("Its shapes depend on values, so it will need a compiler to run.\n");
+  if (summary.unplanned != 0) {
+    fmt::print(
+        "It will need a compiler to run: {} of its parts cannot be planned without a call's "
+        "values.\n",
+        summary.unplanned);
   }
 }
 

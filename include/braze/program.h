@@ -55,11 +55,13 @@ struct LoadOptions {
 using Progress = std::function<void(std::size_t done, std::size_t total)>;
 
 struct BundleSummary {
-  /// 0 if no plan can be made before a call gives the values of its inputs.
   std::size_t plans = 0;
   /// The kernels that it holds as machine code.
   std::size_t binaries = 0;
   std::uint64_t bytes = 0;
+  /// The model's stages, or the model as one, for which no plan can be made before a call gives its
+  /// values. They need a compiler.
+  std::size_t unplanned = 0;
 };
 
 /// A graph compiled for one device and for all shapes. Copies share one program, and any thread

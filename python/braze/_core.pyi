@@ -357,8 +357,10 @@ class Operation:
 
 class BundleSummary:
     @property
-    def plans(self) -> int:
-        """0 if no plan can be made before a call gives the values of its inputs."""
+    def plans(self) -> int: ...
+    @property
+    def unplanned(self) -> int:
+        """The stages, or the model as one, that need a call's values and so a compiler."""
     @property
     def binaries(self) -> int:
         """The kernels that it holds as machine code."""

@@ -123,9 +123,10 @@ void bind_program(nb::module_& module) {
       .def_ro("plans", &BundleSummary::plans)
       .def_ro("binaries", &BundleSummary::binaries)
       .def_ro("bytes", &BundleSummary::bytes)
+      .def_ro("unplanned", &BundleSummary::unplanned)
       .def("__repr__", [](const BundleSummary& self) {
-        return nb::str("BundleSummary(plans={}, binaries={}, bytes={})")
-            .format(self.plans, self.binaries, self.bytes);
+        return nb::str("BundleSummary(plans={}, binaries={}, bytes={}, unplanned={})")
+            .format(self.plans, self.binaries, self.bytes, self.unplanned);
       });
 
   nb::class_<Program>(module, "Program")

@@ -12,7 +12,7 @@ void Unmap::operator()(void* start) const {
 }
 
 void release_pages(const SharedBytes& data) {
-  if (std::get_deleter<Unmap>(data.owner) != nullptr) {
+  if (is_mapped(data)) {
     const std::size_t before =
         reinterpret_cast<std::uintptr_t>(data.bytes.data()) % sysconf(_SC_PAGESIZE);
     madvise(const_cast<char*>(data.bytes.data()) - before, before + data.bytes.size(),

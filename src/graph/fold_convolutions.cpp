@@ -98,12 +98,13 @@ std::string with_channels_last(const Node& weights) {
   return to;
 }
 
-/// Nothing if a number overflows.
+/// Nothing if a number overflows, or is too small to keep its digits.
 std::optional<std::string> stored(const Reals& values, DType type) {
   std::string bytes(values.size() * size_of(type), '\0');
   for (std::size_t i = 0; i < values.size(); ++i) {
     const Scalar value = Scalar::from_double(type, values[i]);
-    if (!std::isfinite(value.as_double())) {
+    if (values[i] != 0 &&
+        !(type == f32 ? std::isnormal(static_cast<float>(values[i])) : std::isnormal(values[i]))) {
       return std::nullopt;
     }
     value.store(&bytes[i * size_of(type)]);
@@ -189,10 +190,11 @@ class Folder {
     return laid_out_[id];
   }
 
-  /// Gives the weights to use.
+  /// Gives the weights to use. Those of 16 bits have too little range, and lose nothing by leaving
+  /// the scale to the kernel that adds the shift.
   NodeId fold_scales(NodeId convolution, NodeId id) {
     const Node weights = (*nodes_)[id];
-    if (weights.as<Constant>() == nullptr || !is_float(weights.type)) {
+    if (weights.as<Constant>() == nullptr || !is_float(weights.type) || is_half(weights.type)) {
       return id;
     }
 
@@ -201,26 +203,22 @@ class Folder {
     std::unordered_map<NodeId, Folded> folded;
     for (NodeId last = convolution; users_[last]; last = *users_[last]) {
       const Node& user = graph_[*users_[last]];
-      const auto* pointwise = user.as<Pointwise>();
-      if (pointwise != nullptr && extend(affine, graph_, *users_[last], last)) {
-        folded[*users_[last]] = {user.operands[0] == last ? 0 : 1};
-      } else if (pointwise == nullptr || pointwise->op != ScalarOp::cast ||
-                 user.type != compute_type(graph_[last].type)) {
+      if (user.as<Pointwise>() == nullptr || !extend(affine, graph_, *users_[last], last)) {
         break;
       }
+      folded[*users_[last]] = {user.operands[0] == last ? 0 : 1};
     }
     if (affine.scale == Reals(filters, 1)) {
       return id;
     }
 
-    const Node& last = graph_[affine.nodes.back()];
     auto bytes = scaled(weights, *graph_[convolution].as<Convolution>(), affine.scale);
-    auto shift = stored(affine.shift, last.type);
+    auto shift = stored(affine.shift, weights.type);
     if (!bytes || !shift) {
       return id;
     }
     folded[affine.nodes.back()].shift =
-        constant(std::move(*shift), last.type, with_rank({filters}, last.shape.size()));
+        constant(std::move(*shift), weights.type, with_rank({filters}, weights.shape.size()));
     folded_.merge(folded);
     return constant(std::move(*bytes), weights.type, weights.shape);
   }

@@ -126,9 +126,8 @@ struct Shuffle {
   int mask;
 };
 
-/// A value that is the same throughout each block, as the cluster's block number `block` has it.
-/// It stands outside all loops and branches, in a kernel with no barrier of the cluster. It orders
-/// no other access, and so takes a fraction of the time of two such barriers.
+/// A value that is the same throughout each block, as the cluster's block number `block`, modulo
+/// its size, has it. It stands outside all loops and branches, and orders no other access.
 struct Peer {
   Value value;
   Expr block;
@@ -174,9 +173,6 @@ struct LetQuotient {
 struct Store {
   Access access;
   Value value;
-  /// A scalar goes to this place in the shared buffer of every block of the cluster. A barrier of
-  /// the cluster must come before, and another before any block reads it.
-  bool to_cluster = false;
   /// A scalar of 32 or 64 bits is added to an element of a global buffer, in one step that other
   /// threads cannot come between. Only CUDA and HIP have it.
   bool adds_atomically = false;
@@ -206,10 +202,7 @@ struct Branch {
 };
 
 /// Waits for every thread of the block, and makes their shared stores visible.
-struct Barrier {
-  /// For every thread of the cluster instead.
-  bool of_cluster = false;
-};
+struct Barrier {};
 
 /// A shared or local buffer exists, uninitialised, from here to the end of the enclosing block.
 struct Allocate {

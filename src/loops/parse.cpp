@@ -130,8 +130,7 @@ class Parser {
     if (lexer_.accept("store")) {
       Access target = access();
       lexer_.expect("=");
-      return {Store{std::move(target), value(), lexer_.accept("to_cluster"),
-                    lexer_.accept("atomic_add")}};
+      return {Store{std::move(target), value(), lexer_.accept("atomic_add")}};
     }
     if (lexer_.accept("prefetch")) {
       const Access wanted = access();
@@ -144,7 +143,7 @@ class Parser {
       return {Branch{expr(indices_), block(), lexer_.accept("else") ? block() : Block()}};
     }
     if (lexer_.accept("barrier")) {
-      return {Barrier{lexer_.accept("of_cluster")}};
+      return {Barrier{}};
     }
     if (lexer_.accept("shared")) {
       return {Allocate{declare_buffer(Space::shared)}};

@@ -89,9 +89,7 @@ class Printer {
         },
         [&](const Store& store) {
           return format("store {} = {}{}", text(store.access), name(store.value),
-                        store.to_cluster        ? " to_cluster"
-                        : store.adds_atomically ? " atomic_add"
-                                                : "");
+                        store.adds_atomically ? " atomic_add" : "");
         },
         [&](const Prefetch& hint) { return "prefetch " + text(Access{hint.buffer, hint.index}); },
         [&](const Loop& loop) {
@@ -100,9 +98,7 @@ class Printer {
                         loop.unroll == 0 ? "" : format(" unroll {}", loop.unroll));
         },
         [&](const Branch& branch) { return format("if {}", branch.condition); },
-        [&](const Barrier& barrier) {
-          return std::string(barrier.of_cluster ? "barrier of_cluster" : "barrier");
-        },
+        [](const Barrier&) { return std::string("barrier"); },
         [&](const Allocate& allocate) { return allocation(allocate.buffer); });
   }
 

@@ -187,9 +187,6 @@ class Verifier {
   void check_store(const Store& store) const {
     check_access(store.access, store.value.type);
     require(store.access.aligned, "a store cannot be unaligned");
-    const bool is_shared = kernel_.buffers[store.access.buffer].space == Space::shared;
-    require(!store.to_cluster || (is_shared && store.value.type.lanes == 1 && !store.access.count),
-            "only a scalar in a shared buffer can go to the cluster");
     const auto [element, lanes] = store.value.type;
     require(
         !store.adds_atomically || (kernel_.buffers[store.access.buffer].space == Space::global &&
@@ -270,11 +267,6 @@ class Verifier {
     require(kernel_.threads >= kernel_.cluster, "a block needs a thread for each of its peers");
     require(std::ranges::any_of(kernel_.body, [&](const Statement& s) { return &s == current_; }),
             "a peer is asked outside all loops and branches");
-    for_each_statement(kernel_.body, [&](const Statement& statement) {
-      const Barrier* barrier = as<Barrier>(statement);
-      require(barrier == nullptr || !barrier->of_cluster,
-              "a kernel that asks a peer has no barrier of the cluster");
-    });
   }
 
   Type type_of_apply(const Apply& apply, DType declared) const {

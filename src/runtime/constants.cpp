@@ -1,5 +1,6 @@
 #include "runtime/constants.h"
 
+#include <algorithm>
 #include <cstdint>
 
 #include "base/mapped_pages.h"
@@ -25,6 +26,36 @@ std::shared_ptr<device::Buffer> Constants::shared(const Key& key, const SharedBy
     buffers_[key] = buffer;
   }
   return buffer;
+}
+
+void Constants::share(plan::Plan& plan) {
+  std::erase_if(owners_, [](const auto& known) { return known.second.use_count() <= 1; });
+  for (plan::Buffer& buffer : plan.buffers) {
+    const auto& [owner, bytes] = buffer.data;
+    if (!bytes.empty() && !is_mapped(buffer.data)) {
+      const auto known = owners_.try_emplace({bytes.size(), bytes}, owner).first;
+      buffer.data = {known->second, known->first.second};
+    }
+  }
+}
+
+std::shared_ptr<device::Convolver> Constants::convolver(DType type, const device::Buffer* weights,
+                                                        const ConvolutionSizes<sym::Expr>& sizes) {
+  std::vector<sym::Expr> shape = {sizes.groups, sizes.filters};
+  std::ranges::transform(sizes.axes, std::back_inserter(shape),
+                         [](auto& axis) { return axis.kernel; });
+  std::vector<std::int64_t> form = {static_cast<int>(type), sizes.transposed};
+  for (const sym::Expr& size : shape) {
+    if (weights == nullptr || !size.constant()) {
+      return device_.convolver(type, nullptr);
+    }
+    form.push_back(size.value());
+  }
+
+  std::weak_ptr<device::Convolver>& known = convolvers_[{weights, form}];
+  std::shared_ptr<device::Convolver> found = known.lock();
+  known = found = found ? found : device_.convolver(type, weights);
+  return found;
 }
 
 std::shared_ptr<device::Buffer> Constants::upload(const SharedBytes& data) {

@@ -99,11 +99,19 @@ void Executable::place_constants(Constants& constants) {
                                                        .b_transposed = step.b_transposed});
   };
 
+  constants.share(plan_);
   constants_.resize(plan_.buffers.size());
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     match(
         plan_.steps[i],
-        [&](const plan::KernelStep& kernel) { std::ranges::for_each(kernel.buffers, upload); },
+        [&](const plan::KernelStep& kernel) {
+          std::ranges::for_each(kernel.buffers, upload);
+          if (kernel.convolution) {
+            const plan::BufferId weights = kernel.buffers[2];
+            steps_[i].convolver = constants.convolver(
+                plan_.buffers[weights].type, constants_[weights].get(), *kernel.convolution);
+          }
+        },
         [&](const plan::MatmulStep& product) {
           upload(product.a);
           steps_[i].packed = pack(product);
@@ -122,11 +130,6 @@ void Executable::find_general_ways() {
     const auto* step = std::get_if<plan::KernelStep>(&plan_.steps[i]);
     if (step == nullptr || step->replaces != 0) {
       continue;
-    }
-    if (step->convolution) {
-      const plan::BufferId weights = step->buffers[2];
-      steps_[i].convolver =
-          context_.device().convolver(plan_.buffers[weights].type, constants_[weights].get());
     }
     Variant* const last = kernels_[step->kernel].variants.back().get();
     if (!steps_[i].convolver && std::ranges::count(general_, last) == 0) {

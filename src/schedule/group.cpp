@@ -251,7 +251,9 @@ class Inliner {
         [](const graph::Input&) -> TermId { fail_internal("an input is not in memory"); },
         [](const graph::Constant&) -> TermId { fail_internal("a constant is not in memory"); },
         [](const graph::Custom&) -> TermId { fail_internal("an operation is not in memory"); },
-        [](const graph::Convolution&) -> TermId { fail_internal("a product is not in memory"); },
+        [](const graph::Convolution&) -> TermId {
+          fail_internal("a convolution is not in memory");
+        },
         [](const graph::Matmul&) -> TermId { fail_internal("a product is not in memory"); });
   }
 

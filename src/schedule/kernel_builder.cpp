@@ -112,7 +112,7 @@ void KernelBuilder::store(loops::Access access, Value value) {
 }
 
 void KernelBuilder::add_atomically(loops::Access access, Value value) {
-  kernel_.body.push_back({loops::Store{std::move(access), value, false, true}});
+  kernel_.body.push_back({loops::Store{std::move(access), value, true}});
 }
 
 void KernelBuilder::prefetch(loops::BufferId buffer, const Expr& index) {

@@ -158,23 +158,17 @@ TEST_P(Statements, ShuffleEveryTypeWhereThereAreWarps) {
   }
 }
 
-TEST_P(Statements, ReachTheOtherBlocksOfACluster) {
+TEST_P(Statements, AskTheOtherBlocksOfACluster) {
   const int blocks = std::min(target().max_cluster_blocks, 4);
-  for (const char* exchange :
-       {"let pair: i64x2 = pack(own, own) let theirs: i64x2 = peer(pair, next) "
-        "let other: i64 = lane(theirs, 1)",
-        "shared all: i64[4] barrier of_cluster store all[rank] = own to_cluster "
-        "barrier of_cluster let other: i64 = load all[next]"}) {
-    std::vector<Elements> buffers = {Elements(i64, 8)};
-    DeviceKernel(
-        *device_,
-        kernel(format("global y: i64 blocks 8 threads {0} cluster {0} {{ index rank = $block % {0} "
-                      "index next = ($block + 1) % {0} let own: i64 = from_index $block {1} "
-                      "store y[$block] when $thread == 0 = other }}",
-                      blocks, exchange)))(buffers);
-    for (int block = 0; block < 8; ++block) {
-      EXPECT_EQ(buffers[0][block].as_integer(), block / blocks * blocks + (block + 1) % blocks);
-    }
+  std::vector<Elements> buffers = {Elements(i64, 8)};
+  DeviceKernel(*device_, kernel(format(R"(global y: i64 blocks 8 threads {0} cluster {0} {{
+    let own: i64 = from_index $block let pair: i64x2 = pack(own, own)
+    let theirs: i64x2 = peer(pair, $block + 1) let other: i64 = lane(theirs, 1)
+    store y[$block] when $thread == 0 = other
+  }})",
+                                       blocks)))(buffers);
+  for (int block = 0; block < 8; ++block) {
+    EXPECT_EQ(buffers[0][block].as_integer(), block / blocks * blocks + (block + 1) % blocks);
   }
 }
 

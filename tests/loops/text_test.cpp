@@ -128,7 +128,6 @@ TEST(Verify, RefusesWhatNoEmitterCouldTake) {
       {"let b: f32 = fold(sub, a)", "sub does not reduce"},
       {"let b: f32x4 = shuffle(a, 1)", "only a scalar"},
       {"if n < 4 { let b: f32 = peer(one, 0) }", "outside all loops and branches"},
-      {"let b: f32x4 = peer(a, $thread % 1) barrier of_cluster", "no barrier of the cluster"},
       {"let b: f32 = from_index n", "an integer or a bool"},
       {"let b: i32 = load x[0]", "x holds f32, not i32, in `let v2: i32 = load x[0]`"},
       {"store x[0] when n = a", "n is not a condition"},

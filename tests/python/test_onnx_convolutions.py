@@ -1,5 +1,8 @@
 """Convolutions with constant weights, and the batch norms and layouts around them."""
 
+import mmap
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -34,20 +37,47 @@ def test_a_residual_block_runs_at_every_size(tmp_path, device):
 
 
 def test_channels_are_turned_only_at_the_ends(tmp_path):
-    # A transpose, three products, the first's shift with its Relu, and the sum as it is turned back.
+    # A transpose, three products, the first's shift with its Relu, and the sum, turned back.
     assert braze.load(block(tmp_path), "cpu").kernel_count == 6
 
 
-def test_a_scale_that_would_overflow_the_weights_is_not_folded(tmp_path, device):
-    text = """
-    g (float[n, 1, w] x) => (float[?, ?, ?] y) {
+@pytest.mark.parametrize(
+    ("dtype", "weight", "scale", "element"),
+    [
+        (np.float32, 2.0**100, 2.0**100, 2.0**-100),
+        (np.float32, 2.0**-100, 2.0**-100, 2.0**100),
+        (np.float16, 2.0**-6, 2.0**-30, 1),
+        (np.float16, 16, 1024, 16),
+    ],
+)
+def test_a_scale_is_not_folded_beyond_the_range_of_its_type(
+    tmp_path, device, dtype, weight, scale, element
+):
+    text = f"""
+    g ({"float" if dtype is np.float32 else "float16"}[n, 1, w] x) => (float[?, ?, ?] y) {{
       a = Conv(x, weights)
-      y = Mul(a, scale)
+      b = Cast<to = 1>(a)
+      y = Mul(b, scale)
+    }}"""
+    path = save_text(
+        tmp_path, text, weights=dtype([[[weight, 2 * weight]]]), scale=np.float32(scale)
+    )
+    y = run(braze.load(path, device), x=np.full((1, 1, 3), element, dtype))[0]
+    assert_same(y, np.full((1, 1, 2), 3 * weight * element * scale, np.float32))
+
+
+def test_plans_share_their_folded_weights(tmp_path):
+    text = """
+    g (float[n, 512, h, w] x, int64[1] axis) => (float[?, ?, ?, ?] y) {
+      a = Conv(x, weights)
+      y = ReduceSum(a, axis)
     }"""
-    large = np.float32(2.0**100)
-    path = save_text(tmp_path, text, weights=np.full((1, 1, 2), large), scale=large)
-    y = run(braze.load(path, device), x=np.full((1, 1, 3), 1 / large))[0]
-    assert_same(y, np.full((1, 1, 2), 2 * large))
+    weights = sample(512, 512, 6, 6)
+    program, resident = braze.load(save_text(tmp_path, text, weights=weights), "cpu"), []
+    for axis in range(4):
+        run(program, x=sample(1, 512, 7, 7), axis=[axis])
+        resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
+    assert resident[3] - resident[0] < 2 * weights.nbytes
 
 
 @pytest.mark.parametrize(

@@ -257,6 +257,15 @@ def test_a_malformed_node_is_an_error_that_names_it(tmp_path, node, cause):
         run(braze.load(path, "cpu"), x=sample(3))
 
 
+FRONT = """
+g (float[n] x, int64[m] ends) => (float[?] y) {
+  start = Constant<value_ints = [0]>()
+  end = ReduceMax(ends)
+  front = Slice(x, start, end)
+  y = Exp(front)
+}
+"""
+
 RECURRENT = """
 g (float[steps, batch, 3] x) => (float[?, ?, ?, ?] y) {
   y = LSTM<hidden_size = 2>(x, w, r)
@@ -270,11 +279,12 @@ g (float[steps, batch, 3] x) => (float[?, ?, ?, ?] y) {
         (POSITIVE, [{"x": np.float32([[1, 2, 3], [4, 5, 6]]) - low} for low in (0, 5, 9)]),
         (HALVING, [{"x": np.float32([3, 100, -7]), "most": most} for most in (1000, 1, 0)]),
         (RECURRENT, [{"x": sample(5, 4, 3)}, {"x": sample(1, 1, 3)}]),
+        (FRONT, [{"x": sample(12), "ends": [end]} for end in (3, -2, 20)]),
     ],
 )
 def test_a_bundle_holds_the_kernels_of_every_stage(tmp_path, device, text, calls):
     path = save_text(tmp_path, text, w=sample(1, 8, 3), r=sample(1, 8, 2))
-    braze.compile_bundle(path, device.architecture, tmp_path / "model.brz")
+    assert braze.compile_bundle(path, device.architecture, tmp_path / "model.brz").unplanned == 0
     bundle, before = braze.load(tmp_path / "model.brz", device), braze.stats()
     results = [run(bundle, **call) for call in calls]
     after = braze.stats()
@@ -294,8 +304,9 @@ def test_a_bundle_keeps_the_stages_that_only_a_call_could_plan(tmp_path):
       y = ReduceSum<keepdims = 0>(x, axis)
     }"""
     program = braze.load(save_text(tmp_path, text), "cpu")
+    assert program.save(tmp_path / "model.brz").unplanned > 0
     run(program, x=sample(4, 3), axes=[0, 1])
-    program.save(tmp_path / "model.brz")
+    assert program.save(tmp_path / "model.brz").unplanned == 0
 
     bundle, before = braze.load(tmp_path / "model.brz", "cpu"), braze.stats()
     assert_same(run(bundle, x=np.ones((7, 3), "f"), axes=[1])[0], np.full(7, 3, "f"))

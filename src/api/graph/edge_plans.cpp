@@ -4,6 +4,7 @@
 #include <map>
 
 #include "api/graph/stages.h"
+#include "onnx/flow.h"
 #include "symbolic/tape.h"
 
 namespace braze {
@@ -52,18 +53,27 @@ std::vector<graph::Sample> edge_calls(const Origin& origin) {
 }
 
 /// A stage's sizes have no names or ranges, and data may well make them 0 or 1: all of them, or
-/// only those that its inputs hold, such as a count or the number of a step.
+/// only those that its inputs hold, such as a count or the number of a step. One of those may also
+/// be negative, to count from the end or to stand for the rest of a shape.
 std::vector<graph::Sample> stage_calls(const Origin& origin) {
-  std::vector<graph::Sample> calls;
-  for (const std::int64_t extent : {ordinary_size, std::int64_t{1}, std::int64_t{0}}) {
-    for (std::int64_t held = 0; held <= std::min<std::int64_t>(extent, 1); ++held) {
-      graph::Sample& call = calls.emplace_back();
-      for (const auto& [name, size] : origin.sizes()) {
-        call[size] = extent;
-      }
-      for (const graph::InputPort& port : origin.signature().inputs) {
-        std::ranges::for_each(port.values, [&](const sym::Expr& value) { call[value] = held; });
-      }
+  std::vector<sym::Expr> values;
+  for (const graph::InputPort& port : origin.signature().inputs) {
+    values.insert(values.end(), port.values.begin(), port.values.end());
+  }
+  const auto call = [&](std::int64_t extent, std::int64_t held) {
+    graph::Sample sample;
+    for (const auto& [name, size] : origin.sizes()) {
+      sample[size] = extent;
+    }
+    std::ranges::for_each(values, [&](const sym::Expr& value) { sample[value] = held; });
+    return sample;
+  };
+
+  std::vector<graph::Sample> calls = {call(ordinary_size, 1), call(ordinary_size, 0), call(1, 1),
+                                      call(1, 0), call(0, 0)};
+  for (const sym::Expr& value : values) {
+    if (value.bounds().lower < 0) {
+      calls.emplace_back(call(ordinary_size, 2))[value] = -1;
     }
   }
   return calls;
@@ -93,8 +103,8 @@ void add_plans_for(const std::vector<graph::Sample>& calls, std::vector<plan::Co
 }
 
 /// Those that calls have needed come first, so that the same calls find them again.
-void add_stage_plans(std::vector<StagePlans>& stages, const onnx::Model& model,
-                     const device::Target& target) {
+std::size_t add_stage_plans(std::vector<StagePlans>& stages, const onnx::Model& model,
+                            const device::Target& target) {
   for (StagePlans& likely : forecast_stages(model, target)) {
     if (std::ranges::none_of(stages, [&](const StagePlans& known) {
           return known.index == likely.index && known.forms == likely.forms;
@@ -106,16 +116,23 @@ void add_stage_plans(std::vector<StagePlans>& stages, const onnx::Model& model,
     const auto origin = stage_origin(model, index, forms);
     add_plans_for(stage_calls(*origin), plans.plans, *origin, target);
   }
+
+  std::size_t unplanned = 0;
+  for (std::size_t index = 0; index < model.flow()->stages.size(); ++index) {
+    unplanned += !model.flow()->stages[index].outputs.empty() &&
+                 std::ranges::count(stages, index, &StagePlans::index) == 0;
+  }
+  return unplanned;
 }
 
 }  // namespace
 
-void add_plans_for_edges(Plans& plans, const Origin& origin, const device::Target& target) {
+std::size_t add_plans_for_edges(Plans& plans, const Origin& origin, const device::Target& target) {
   if (const onnx::Model* model = origin.staged_model()) {
-    add_stage_plans(plans.stages, *model, target);
-  } else {
-    add_plans_for(edge_calls(origin), plans.plans, origin, target);
+    return add_stage_plans(plans.stages, *model, target);
   }
+  add_plans_for(edge_calls(origin), plans.plans, origin, target);
+  return plans.plans.empty() ? 1 : 0;
 }
 
 }  // namespace braze

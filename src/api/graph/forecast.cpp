@@ -4,6 +4,7 @@
 
 #include "api/graph/stages.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "base/overloaded.h"
 #include "onnx/flow.h"
 #include "onnx/known_values.h"
@@ -123,6 +124,7 @@ class Forecast {
       if (!is_fault_of_call(error)) {
         throw;
       }
+      log_line(format("a stage has no plan: {}", error.what()));
     }
     if (plans.plans.empty()) {
       return nullptr;

@@ -121,7 +121,7 @@ BundleSummary write_bundle(const std::string& path, const Origin& origin, Plans 
                            plan::Stored stored, const Binaries::CompilerSource& compiler,
                            const Progress& progress) {
   plan::BundleFile file(path);
-  add_plans_for_edges(plans, origin, stored.target);
+  const std::size_t unplanned = add_plans_for_edges(plans, origin, stored.target);
 
   Binaries binaries(compiler);
   Jobs jobs;
@@ -145,7 +145,7 @@ BundleSummary write_bundle(const std::string& path, const Origin& origin, Plans 
   const SharedBytes encoded = SharedBytes::own(encode(stored, sections));
   sections.push_back({"release", {nullptr, plan::release()}});
   sections.push_back({"plans", encoded});
-  return {stored.all_plans().size(), binaries.count(), file.write(sections)};
+  return {stored.all_plans().size(), binaries.count(), file.write(sections), unplanned};
 }
 
 std::unique_ptr<device::Compiler> compiler_for(const device::Target& target) {

@@ -79,7 +79,9 @@ std::shared_ptr<const Stages::Compiled> Stages::compiled_for(std::size_t index, 
   Plans plans = likely_plans(*origin, Access::context(device_).device().target());
   std::ranges::for_each(plans.plans, [&](plan::Compiled& each) { precede(each, before_); });
   auto compiled = start(origin, std::move(plans));
-  (like != versions.end() ? *like : versions.emplace_back()) = {std::move(forms), compiled};
+  // A bundle's version stays, since the wider one may find no compiler.
+  const bool replaces = like != versions.end() && !before_;
+  (replaces ? *like : versions.emplace_back()) = {std::move(forms), compiled};
   return compiled;
 }
 

@@ -151,23 +151,6 @@ Helper unaligned_load() {
 })"};
 }
 
-std::vector<Helper> cluster_helpers() {
-  return {{"cluster_barrier", R"(DEVICE void cluster_barrier() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-})",
-           90},
-          {"store_to_cluster", R"(template <int blocks, typename Element, typename Given>
-__device__ void store_to_cluster(Element* place, Given value) {
-#pragma unroll
-  for (int block = 0; block < blocks; ++block) {
-    Element* there;
-    asm("mapa.u64 %0, %1, %2;" : "=l"(there) : "l"(place), "r"(block));
-    *there = value;
-  }
-})",
-           90}};
-}
-
 /// Each block stores its letter in every block's mailbox, whose barrier counts the bytes that have
 /// come. No fence waits for the stores to global memory that are still on their way.
 std::vector<Helper> mailbox_helpers() {
@@ -201,7 +184,7 @@ struct Mailbox {
       asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], 0;"
                    "selp.u32 %0, 1, 0, p; }" : "=r"(is_full) : "r"(address(&barrier)) : "memory");
     }
-    return letters[from];
+    return letters[from % blocks];
   }
 
   static __device__ u32 address(const void* place) { return __cvta_generic_to_shared(place); }
@@ -239,7 +222,6 @@ Helper await_turn() {
 std::vector<Helper> helpers() {
   std::vector<Helper> all = exact_helpers();
   std::ranges::move(quick_helpers(), std::back_inserter(all));
-  std::ranges::move(cluster_helpers(), std::back_inserter(all));
   std::ranges::move(mailbox_helpers(), std::back_inserter(all));
   all.push_back(unaligned_load());
   all.push_back(await_turn());

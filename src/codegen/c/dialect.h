@@ -50,7 +50,7 @@ struct Dialect {
   /// bits_f64, toward_zero_{i64,u64,f64}, widen_f16 and narrow_f16. It may override a portable
   /// helper, give a `quick_` form of any f32 operation, and define load_if_bytesN and
   /// load_constant_if_bytesN and load_unaligned_if for global memory. One with clusters defines
-  /// cluster_barrier, store_to_cluster and what a Mailbox takes. With await_turn, a kernel calls
+  /// Mailbox, announce_mailboxes and await_mailboxes. With await_turn, a kernel calls
   /// that first. Of two with one name, the first usable one counts.
   std::vector<Helper> helpers;
 };

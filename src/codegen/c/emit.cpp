@@ -146,9 +146,7 @@ class Emitter {
                                 indices_.text(let.dividend), indices_.exact(let.multiplier)));
           },
           [&](const Store& store) {
-            if (store.to_cluster && kernel_.cluster > 1) {
-              memory_.store_to_cluster(store.access, parts(store.value)[0]);
-            } else if (store.adds_atomically) {
+            if (store.adds_atomically) {
               if (dialect_.atomic_add.empty()) {
                 fail(ErrorKind::unsupported, "this target cannot add atomically");
               }
@@ -159,10 +157,7 @@ class Emitter {
           },
           [](const Prefetch&) {}, [&](const Loop& loop) { emit_loop(loop); },
           [&](const Branch& branch) { emit_branch(branch); },
-          [&](const Barrier& barrier) {
-            const bool is_wide = barrier.of_cluster && kernel_.cluster > 1;
-            writer_.line(std::string(is_wide ? "cluster_barrier();" : dialect_.barrier));
-          },
+          [&](const Barrier&) { writer_.line(std::string(dialect_.barrier)); },
           [&](const Allocate& allocate) { memory_.allocate(allocate.buffer); });
     }
   }

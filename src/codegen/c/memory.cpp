@@ -181,12 +181,6 @@ void Memory::store(const Access& access, const Type& type, const Parts& parts) {
   }
 }
 
-void Memory::store_to_cluster(const Access& access, const std::string& value) {
-  writer_.guarded(guard(access.condition),
-                  format("store_to_cluster<{}>({}, {});", kernel_.cluster,
-                         indices_.address(name(access.buffer), access.index), value));
-}
-
 void Memory::add_atomically(std::string_view function, const Access& access,
                             const std::string& value) {
   const DType element = kernel_.buffers[access.buffer].element;

@@ -23,7 +23,6 @@ class Memory {
   void allocate(loops::BufferId id);
   Parts load(const loops::Access& access, const Type& type);
   void store(const loops::Access& access, const Type& type, const Parts& parts);
-  void store_to_cluster(const loops::Access& access, const std::string& value);
   void add_atomically(std::string_view function, const loops::Access& access,
                       const std::string& value);
 

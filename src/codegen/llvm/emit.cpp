@@ -65,6 +65,9 @@ Operand quotient(const Operand& dividend, const Operand& multiplier) {
 
 /// The kernel proper is a function of its own, since only a parameter can be noalias. The function
 /// that the driver calls reads the buffers' addresses and passes them on.
+///
+/// That one touches the stack at once. Otherwise LLVM may set up a large frame further down, where
+/// its probing loop overwrites a register that is in use.
 class Emitter {
  public:
   Emitter(const loops::Kernel& kernel, const device::Target& target)
@@ -87,6 +90,8 @@ class Emitter {
         R"(target triple = "{0}"
 
 define void @{1}({2}) #0 {{
+  %first = alloca i8
+  store volatile i8 0, ptr %first
 {3}  call void @{1}.body({4}{2})
   ret void
 }}

@@ -196,10 +196,14 @@ class Convolver final : public device::Convolver {
     const std::size_t elements =
         sizes.batch * (sizes.channels * sizes.product(&Convolution::Axis::input) +
                        sizes.filters * sizes.product(&Convolution::Axis::output));
-    const auto plan = std::make_shared<cuda::Plan>(library_, type_, *known);
-    return plan->choose_algorithm(std::max(usual_workspace_bytes, elements * size_of(type_)))
-               ? plan
-               : nullptr;
+    const std::size_t most_bytes = std::max(usual_workspace_bytes, elements * size_of(type_));
+    try {
+      const auto plan = std::make_shared<cuda::Plan>(library_, type_, *known);
+      return plan->choose_algorithm(most_bytes) ? plan : nullptr;
+    } catch (const Error& error) {
+      log_line(format("a convolution is generated: {}", error.what()));
+      return nullptr;
+    }
   }
 
  private:

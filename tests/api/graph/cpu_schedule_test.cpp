@@ -149,6 +149,11 @@ TEST_P(CpuSchedules, TransposesGoThroughTiles) {
   check(g_, {{{2, 17, 33}, {33, 2, 17}}, {{2, 131, 301}, {301, 2, 131}}, {{3, 2, 50}, {50, 3, 2}}});
 }
 
+TEST_P(CpuSchedules, ALargeTileOnTheStackLeavesTheLoopsAroundItAlone) {
+  g_.output("y", transpose(g_.input("x", f32, {b_, 16, m_, n_}), {0, 2, 3, 1}));
+  check(g_, {{{1, 16, 8, 8}}, {{2, 16, 40, 40}}});
+}
+
 TEST_P(CpuSchedules, RowsWithGapsBetweenThemAreReadInVectors) {
   const Value x = g_.input("x", f32, {m_, n_});
   g_.output("twice", x + x);

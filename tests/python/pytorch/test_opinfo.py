@@ -48,6 +48,9 @@ LEFT_OUT = {
     # A size comes from a tensor, which only Dynamo can trace.
     "narrow": lambda sample: any(map(torch.is_tensor, sample.args)),
     "tensor_split": lambda sample: any(map(torch.is_tensor, sample.args)),
+    "repeat_interleave": lambda sample: (
+        torch.is_tensor(sample.kwargs["repeats"]) and "output_size" not in sample.kwargs
+    ),
     # So does a number.
     "_foreach_add": lambda sample: torch.is_tensor(sample.args[0]) and not sample.kwargs,
     # Likewise, or eager PyTorch refuses to subtract True.

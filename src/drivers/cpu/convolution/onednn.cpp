@@ -163,7 +163,10 @@ struct Packed {
 };
 
 struct Plan final : device::Convolver::Plan {
-  void run(device::Stream& /*stream*/, Place y, Place x, Place /*weights*/) const override {
+  void run(device::Stream& stream, Place y, Place x, Place weights) const override {
+    if (!can_have_team()) {
+      return otherwise->plan(sizes)->run(stream, y, x, weights);
+    }
     const auto memory = allocator->allocate(library->dnnl_memory_desc_get_size(&scratch));
     const Turn turn(threads);
     library->execute(primitive.get(), {{role_source, x_layout, address_of(x)},
@@ -180,6 +183,9 @@ struct Plan final : device::Convolver::Plan {
   Layout y_layout{};
   Layout scratch{};
   Packed packed{};
+  /// For a caller who cannot have the threads that the primitive was made for.
+  std::shared_ptr<device::Convolver> otherwise;
+  Convolution sizes{};
 };
 
 class Convolver final : public device::Convolver {
@@ -235,6 +241,8 @@ class Convolver final : public device::Convolver {
     plan->library = &library_;
     plan->allocator = allocator_;
     plan->threads = threads_;
+    plan->otherwise = otherwise_;
+    plan->sizes = sizes;
     plan->primitive = library_.primitive(choice);
     plan->x_layout = description.x;
     plan->y_layout = description.y;
@@ -263,7 +271,7 @@ class Convolver final : public device::Convolver {
   }
 
   const Library& library_;
-  const std::unique_ptr<device::Convolver> otherwise_;
+  const std::shared_ptr<device::Convolver> otherwise_;
   const device::Buffer& weights_;
   const int threads_;
   const std::shared_ptr<Allocator> allocator_;

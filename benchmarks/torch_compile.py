@@ -145,19 +145,23 @@ def start(part: str, way: str, folder: Path, settings: Namespace) -> subprocess.
     return subprocess.Popen(command, env=os.environ | caches, text=True, **pipes)
 
 
+def time_in_turn(processes: dict[str, subprocess.Popen[str]]) -> None:
+    """Each waits for its turn once, and ends with a line of figures."""
+    for process in processes.values():
+        next((line for line in process.stdout if line == "ready\n"), None)
+
+    for label, process in processes.items():
+        lines = process.communicate("\n")[0].splitlines()
+        if process.returncode != 0:
+            print(f"{label} failed with status {process.returncode}", flush=True)
+            continue
+        figures = (f"{name}: {figure:.2f}" for name, figure in json.loads(lines.pop()).items())
+        print(f"{label} {'; '.join(figures)}", *lines, sep="\n", flush=True)
+
+
 def measure_apart(part: str, ways: Sequence[str], settings: Namespace) -> None:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        processes = {way: start(part, way, Path(folder), settings) for way in ways}
-        for process in processes.values():
-            next((line for line in process.stdout if line == "ready\n"), None)
-
-        for way, process in processes.items():
-            lines = process.communicate("\n")[0].splitlines()
-            if process.returncode != 0:
-                print(f"{part:6}{way:9} failed with status {process.returncode}", flush=True)
-                continue
-            figures = (f"{name}: {figure:.2f}" for name, figure in json.loads(lines.pop()).items())
-            print(f"{part:6}{way:9} {'; '.join(figures)}", *lines, sep="\n", flush=True)
+        time_in_turn({f"{part:6}{way:9}": start(part, way, Path(folder), settings) for way in ways})
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 namespace braze::tools {
 
 // Each subcommand is declared here, as `void add_name(Command& braze);`, and defined in name.cpp.
+void add_bench(Command& braze);
 void add_cache(Command& braze);
 void add_compile(Command& braze);
 void add_devices(Command& braze);
@@ -18,6 +19,7 @@ int main(int count, char** arguments) {
   Command braze("braze", "A fusion compiler and kernel runtime", BRAZE_VERSION);
   add_devices(braze);
   add_run(braze);
+  add_bench(braze);
   add_compile(braze);
   add_kernel(braze);
   add_lower(braze);

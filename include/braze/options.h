@@ -31,6 +31,9 @@ struct Options {
   /// If set, it gets each line of the log instead of standard error, on any thread, whatever `log`.
   std::function<void(std::string_view line)> log_to;
   std::vector<std::string> plugins;  ///< BRAZE_PLUGINS: files, with ':' between them.
+  /// BRAZE_REPLAY: whether programs record calls that repeat as CUDA graphs. While one records, no
+  /// other thread of the process may wait for the whole device, as cudaDeviceSynchronize does.
+  bool replay = false;
 };
 
 /// The current settings. Throws if an environment variable holds a value that makes no sense.

@@ -64,6 +64,7 @@ class Options:
     log: bool
     dump: str
     plugins: list[str]
+    replay: bool
 
 def options() -> Options:
     """A copy of the current settings."""

@@ -89,6 +89,7 @@ Options from_environment() {
   read_choice("BRAZE_VARIANTS", {"background", "wait", "ahead"}, options.variants);
   read_choice("BRAZE_TUNE", {"off", "fast", "exhaustive"}, options.tune);
   read_choice("BRAZE_LOG", {"0", "1"}, options.log);
+  read_choice("BRAZE_REPLAY", {"0", "1"}, options.replay);
   return options;
 }
 

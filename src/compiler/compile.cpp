@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "codegen/emit.h"
+#include "compiler/attention.h"
 #include "compiler/custom.h"
 #include "compiler/planner.h"
 #include "fusion/copies.h"
@@ -65,6 +66,11 @@ plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
   graph::Graph rewritten = graph::specialize(expand_unserved(graph, target), sample);
   rewritten = graph::simplify(graph::carry_layouts(std::move(rewritten)), evaluate);
   rewritten = graph::fold_convolutions(rewritten);
+  if (target.dialect == device::Dialect::cuda) {
+    rewritten = graph::merge_products(rewritten, target.matmul_types);
+    rewritten = has_attention_kernel(target) ? graph::find_attention(rewritten) : rewritten;
+    rewritten = graph::simplify(rewritten, evaluate);
+  }
   if (dumping()) {
     dump_stage("graph", "braze", to_text(rewritten, /*max_elements=*/16));
   }
@@ -77,7 +83,7 @@ plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
   return {std::move(planned.plan),
           [variants = std::move(planned.variants), written = std::move(planned.hand_written),
            target](int kernel, int variant) {
-            return written.contains(kernel) ? written.at(kernel)
+            return written.contains(kernel) ? written.at(kernel)[variant]
                                             : lower(variants[kernel][variant], target);
           }};
 }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/overloaded.h"
+#include "compiler/attention.h"
 #include "compiler/compile.h"
 #include "compiler/custom.h"
 #include "compiler/in_place.h"
@@ -63,11 +64,7 @@ class Planner {
     for (const auto& step : partition_.steps) {
       match(
           step, [&](const fusion::Party& party) { add_party(party); },
-          [&](NodeId id) {
-            graph_[id].as<graph::Custom>()   ? add_custom(id)
-            : graph_[id].as<graph::Matmul>() ? add_product(id)
-                                             : add_convolution(id);
-          });
+          [&](NodeId id) { add_lone_step(id); });
     }
     find_replacements(plan_);
     return {std::move(plan_), std::move(variants_), std::move(hand_written_)};
@@ -231,6 +228,32 @@ class Planner {
     plan_.steps.emplace_back(std::move(step));
   }
 
+  void add_lone_step(NodeId id) {
+    match(
+        graph_[id].operation, [&](const graph::Matmul&) { add_product(id); },
+        [&](const graph::Convolution&) { add_convolution(id); },
+        [&](const graph::Attention&) { add_attention(id); }, [&](const auto&) { add_custom(id); });
+  }
+
+  void add_attention(NodeId id) {
+    AttentionKernel kernel = attention_kernel(graph_, graph_[id], target_);
+    plan::KernelStep step{.buffers = {buffer_of(id)},
+                          .sizes = kernel.values,
+                          .needed = less(0, product(graph_[id].shape))};
+    for (const NodeId operand : graph_[id].operands) {
+      step.buffers.push_back(buffer_of(operand));
+    }
+    step.kernel = kernel_for(kernel.key, kernel.symbols, false, [&] {
+      std::vector<schedule::Variant> variants;
+      for (const auto& [name, condition] : kernel.variants) {
+        variants.push_back({name, condition});
+      }
+      return variants;
+    });
+    hand_written_.emplace(step.kernel, std::move(kernel.code));
+    plan_.steps.emplace_back(std::move(step));
+  }
+
   /// The first of a call's outputs to be reached makes them all.
   void add_custom(NodeId id) {
     const graph::Node& node = graph_[id];
@@ -267,7 +290,7 @@ class Planner {
     HandWritten written = hand_written(call, target_);
     step.kernel = kernel_for(call.operation->text, written.sizes, false,
                              [] { return std::vector<schedule::Variant>{{"hand-written", 1}}; });
-    hand_written_.emplace(step.kernel, std::move(written.code));
+    hand_written_.emplace(step.kernel, std::vector{std::move(written.code)});
     std::ranges::copy(written.requirements, std::back_inserter(plan_.requirements));
     plan_.steps.emplace_back(std::move(step));
   }
@@ -284,9 +307,10 @@ class Planner {
                                  buffer_of(node.operands[1])};
 
     if (std::ranges::count(target_.matmul_types, node.type) != 0) {
-      plan_.steps.emplace_back(plan::MatmulStep{node.type, buffers[0], buffers[1], buffers[2],
-                                                batch, m, n, k, layout.a_transposed,
-                                                layout.b_transposed});
+      plan_.steps.emplace_back(plan::MatmulStep{
+          node.type, buffers[0], buffers[1], buffers[2], batch, m, n, k, layout.a_transposed,
+          layout.b_transposed,
+          node.operands.size() > 2 ? std::optional(buffer_of(node.operands[2])) : std::nullopt});
       return;
     }
 
@@ -332,7 +356,7 @@ class Planner {
 
   plan::Plan plan_;
   std::vector<std::vector<schedule::Variant>> variants_;
-  std::map<int, plan::Code> hand_written_;
+  std::map<int, std::vector<plan::Code>> hand_written_;
   std::unordered_set<NodeId> customs_made_;
   std::unordered_map<NodeId, plan::BufferId> buffers_;
   std::unordered_map<std::string, int> kernels_;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -107,6 +108,8 @@ struct Matmul {
   bool b_transposed = false;
   /// b comes from Device::pack_weights.
   bool b_packed = false;
+  /// If not null, n elements to add to each row. Only CUDA's driver is given one.
+  const Buffer* bias = nullptr;
   Place a;
   Place b;
   Place c;
@@ -146,6 +149,14 @@ class Stream {
   virtual bool capturing() { return false; }
   /// The vendor's name for it: a CUstream, a cl_command_queue.
   virtual void* native_handle() const { return nullptr; }
+};
+
+/// Work that is queued again as a whole, at the addresses that it had.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+
+  virtual void replay(Stream& stream) const = 0;
 };
 
 /// No size is 0.
@@ -202,6 +213,12 @@ class Device {
   /// The constant b of an unbatched product, given in host memory that need not be aligned, in the
   /// layout that the library multiplies fastest. Null if it has no such layout.
   virtual std::shared_ptr<Buffer> pack_weights(const Matmul& /*product*/, const void* /*b*/) {
+    return nullptr;
+  }
+
+  /// What `work` queues on the stream that it is given, without running it. Null if that fails, or
+  /// the device cannot record.
+  virtual std::unique_ptr<Recording> record(const std::function<void(Stream&)>& /*work*/) {
     return nullptr;
   }
 

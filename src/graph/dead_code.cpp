@@ -25,4 +25,18 @@ Graph remove_dead_code(Graph graph) {
   });
 }
 
+std::vector<std::optional<NodeId>> sole_users(const Graph& graph) {
+  std::vector<std::optional<NodeId>> users(graph.nodes.size());
+  std::vector<int> uses(graph.nodes.size());
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    for (const NodeId operand : graph[id].operands) {
+      users[operand] = uses[operand]++ == 0 ? std::optional(id) : std::nullopt;
+    }
+  }
+  for (const OutputPort& port : graph.outputs) {
+    users[port.node] = std::nullopt;
+  }
+  return users;
+}
+
 }  // namespace braze::graph

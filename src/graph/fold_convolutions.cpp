@@ -19,21 +19,6 @@ struct Affine {
   std::vector<NodeId> nodes = {};
 };
 
-/// For each node, the one that reads it, if only one does and only once.
-std::vector<std::optional<NodeId>> sole_users(const Graph& graph) {
-  std::vector<std::optional<NodeId>> users(graph.nodes.size());
-  std::vector<int> uses(graph.nodes.size());
-  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
-    for (const NodeId operand : graph[id].operands) {
-      users[operand] = uses[operand]++ == 0 ? std::optional(id) : std::nullopt;
-    }
-  }
-  for (const OutputPort& port : graph.outputs) {
-    users[port.node] = std::nullopt;
-  }
-  return users;
-}
-
 /// The node's value along its last axis, if it is a constant that varies along no other.
 std::optional<Reals> per_filter(const Graph& graph, NodeId id, std::int64_t filters) {
   const Node& node =

@@ -115,7 +115,7 @@ struct Scatter {
 };
 
 /// [..., m, k] by [..., k, n], with equal batch sizes. A transposed operand has its last two axes
-/// the other way round.
+/// the other way round. merge_products may add a third operand, of n elements, to add to each row.
 struct Matmul {
   bool a_transposed = false;
   bool b_transposed = false;
@@ -129,6 +129,41 @@ struct Convolution {
   std::vector<sym::Expr> before;
   std::int64_t groups = 1;
   bool transposed = false;
+};
+
+/// (queries, keys, values, and perhaps a bias): softmax(scale * q k' + bias) v for each head, as
+/// [batch, queries, heads, size]. Only find_attention makes it. The operands may have any shapes.
+struct Attention {
+  /// Where an operand's rows start among its elements. A row of the bias has an element for each
+  /// key, and is followed by padding up to a multiple of 16.
+  struct Rows {
+    sym::Expr first;
+    sym::Expr batch;
+    sym::Expr head;
+    sym::Expr row;
+  };
+
+  /// The queries whose result is zeros, where it would be NaN.
+  enum class Zeroed : std::uint8_t { none, seeing_no_key, with_any_nan };
+
+  std::vector<Rows> rows;
+  sym::Expr keys;
+  /// So many heads in a row share one head of the keys and values.
+  std::int64_t group = 1;
+  double scale = 1;
+  /// Whether query i sees only the keys up to i + reach.
+  bool is_causal = false;
+  sym::Expr reach = 0;
+  Zeroed zeroed = Zeroed::none;
+
+  /// The keys, the reach, and the members of each of the rows.
+  std::vector<sym::Expr> sizes() const {
+    std::vector<sym::Expr> all = {keys, reach};
+    for (const auto& [first, batch, head, row] : rows) {
+      all.insert(all.end(), {first, batch, head, row});
+    }
+    return all;
+  }
 };
 
 struct CustomOperation;
@@ -146,7 +181,7 @@ struct Custom {
 
 using Operation = std::variant<Input, Constant, Fill, Size, Iota, Pointwise, Reshape, Transpose,
                                Broadcast, Slice, Concat, Gather, GatherElements, Reduce, Scan,
-                               Scatter, Matmul, Convolution, Custom>;
+                               Scatter, Matmul, Convolution, Attention, Custom>;
 
 struct Node {
   Operation operation;
@@ -161,7 +196,8 @@ struct Node {
 
   /// Whether it is a step of its own, which reads and writes dense memory.
   bool stands_alone() const {
-    return as<Matmul>() != nullptr || as<Convolution>() != nullptr || as<Custom>() != nullptr;
+    return as<Matmul>() != nullptr || as<Convolution>() != nullptr || as<Attention>() != nullptr ||
+           as<Custom>() != nullptr;
   }
 };
 

@@ -195,6 +195,11 @@ class Printer {
                         shape_text({node.shape.begin() + 1, node.shape.end() - 1}), window.groups,
                         window.transposed ? ", transposed" : "");
         },
+        [&](const Attention& attention) {
+          return format("attention({}, {}, {}, {}, {}{})", operands, shape_text(attention.sizes()),
+                        attention.group, attention.scale, static_cast<int>(attention.zeroed),
+                        attention.is_causal ? ", causal" : "");
+        },
         [&](const Matmul& matmul) {
           return format("matmul({}{}{})", operands, matmul.a_transposed ? ", a_transposed" : "",
                         matmul.b_transposed ? ", b_transposed" : "");

@@ -8,6 +8,9 @@
 
 namespace braze::graph {
 
+/// For each node, the one that reads it, if only one does and only once.
+std::vector<std::optional<NodeId>> sole_users(const Graph& graph);
+
 /// Calls `rewrite(old id, node, new nodes)` on each node in order, with its operands already
 /// renumbered. That appends what it needs to the new nodes and returns the id that stands for it.
 template <typename Rewrite>

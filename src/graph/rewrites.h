@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "graph/graph.h"
 
@@ -33,6 +34,14 @@ Graph carry_layouts(Graph graph);
 /// weights and one bias, and stores the weights as they will be read. A convolution of one tap
 /// becomes a matrix product.
 Graph fold_convolutions(const Graph& graph);
+
+/// For a library that can add a bias. Products of one matrix with several constants become one
+/// product, and constant biases become their third operands.
+Graph merge_products(const Graph& graph, std::span<const DType> types);
+
+/// Replaces two products of 16-bit floats around a softmax by an Attention, where its heads have a
+/// constant size that is a multiple of 8 and at most 128. Views of its operands become strides.
+Graph find_attention(const Graph& graph);
 
 /// Keeps the inputs and what the outputs depend on.
 Graph remove_dead_code(Graph graph);

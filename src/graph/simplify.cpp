@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <unordered_map>
 
@@ -70,6 +71,12 @@ struct Key {
           append(window.dilations);
           append(window.before);
           append(std::array<std::int64_t, 2>{window.groups, window.transposed});
+        },
+        [&](const Attention& attention) {
+          append(attention.sizes());
+          append(std::array<std::int64_t, 4>{
+              attention.group, std::bit_cast<std::int64_t>(attention.scale), attention.is_causal,
+              static_cast<int>(attention.zeroed)});
         },
         [&](const Matmul& matmul) {
           append(std::array{matmul.a_transposed, matmul.b_transposed});
@@ -282,6 +289,11 @@ class Simplifier {
 
     if (op == ScalarOp::select && (is(0, 0) || is(0, 1) || node.operands[1] == y)) {
       return is(0, 0) ? y : node.operands[1];
+    }
+    // Masks of keys are often written with a condition on the query that always holds.
+    if (op == ScalarOp::less_equal && is(0, 0) && operand(node, 1).as<Iota>() != nullptr &&
+        operand(node, 1).type == i64) {
+      return add_like(node, Fill{Scalar::from_integer(boolean, 1)});
     }
     if (op == ScalarOp::bit_and && node.type == boolean && (is(0, 1) || is(1, 1))) {
       return is(0, 1) ? y : x;

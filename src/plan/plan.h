@@ -89,6 +89,8 @@ struct MatmulStep {
   Expr k;
   bool a_transposed;
   bool b_transposed;
+  /// A constant.
+  std::optional<BufferId> bias = std::nullopt;
 };
 
 using Step = std::variant<KernelStep, MatmulStep>;

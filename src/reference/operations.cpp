@@ -1,5 +1,7 @@
 // What each operation on tensors means.
 
+#include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -220,7 +222,65 @@ struct Interpreter {
         multiply_add(result.elements[to], operand(0).elements[batch * rows * depth + a],
                      operand(1).elements[batch * depth * columns + b]);
       }
+      if (operands.size() > 2) {
+        multiply_add(result.elements[to], operand(2).elements[j], Element::from_real(1));
+      }
     }
+  }
+
+  void operator()(const graph::Attention& attention) const {
+    const std::int64_t size = result.shape[3];
+    const std::int64_t keys = sym::evaluate(attention.keys, sizes);
+    for (std::int64_t to = 0; to * size < result.elements.size(); ++to) {
+      const std::int64_t head = to % result.shape[2];
+      const std::int64_t query = to / result.shape[2] % result.shape[1];
+      const auto row_of = [&](std::size_t i, std::int64_t row) {
+        const graph::Attention::Rows& rows = attention.rows[i];
+        const sym::Expr start = rows.first + rows.batch * (to / result.shape[2] / result.shape[1]) +
+                                rows.head * (i == 1 || i == 2 ? head / attention.group : head) +
+                                rows.row * row;
+        return std::span(operand(i).elements).subspan(sym::evaluate(start, sizes));
+      };
+
+      std::vector<double> scores(keys, -HUGE_VAL);
+      const std::int64_t seen =
+          attention.is_causal ? query + sym::evaluate(attention.reach, sizes) + 1 : keys;
+      for (std::int64_t key = 0; key < std::min(keys, seen); ++key) {
+        Element dot = Element::from_real(0);
+        const auto q = row_of(0, query);
+        const auto k = row_of(1, key);
+        for (std::int64_t i = 0; i < size; ++i) {
+          multiply_add(dot, q[i], k[i]);
+        }
+        scores[key] =
+            dot.real() * attention.scale + (operands.size() > 3 ? row_of(3, query)[key].real() : 0);
+      }
+
+      const std::vector<double> weights = weights_of(std::move(scores), attention.zeroed);
+      for (std::int64_t key = 0; key < keys; ++key) {
+        const auto v = row_of(2, key);
+        for (std::int64_t i = 0; i < size; ++i) {
+          multiply_add(result.elements[to * size + i], Element::from_real(weights[key]), v[i]);
+        }
+      }
+    }
+  }
+
+  static std::vector<double> weights_of(std::vector<double> scores,
+                                        graph::Attention::Zeroed zeroed) {
+    using enum graph::Attention::Zeroed;
+    const bool sees_none = std::ranges::count(scores, -HUGE_VAL) == std::ssize(scores);
+    const double peak = sees_none ? 0 : std::ranges::max(scores);
+    double total = 0;
+    for (double& score : scores) {
+      total += score = std::exp(score - peak);
+    }
+    const bool is_zero =
+        zeroed == with_any_nan ? !(total > 0) : zeroed == seeing_no_key && sees_none;
+    for (double& score : scores) {
+      score = is_zero ? 0 : score / total;
+    }
+    return scores;
   }
 
   void operator()(const graph::Convolution& window) const {

@@ -114,6 +114,7 @@ void Executable::place_constants(Constants& constants) {
         },
         [&](const plan::MatmulStep& product) {
           upload(product.a);
+          upload(product.bias.value_or(product.a));
           steps_[i].packed = pack(product);
           if (!steps_[i].packed) {
             upload(product.b);

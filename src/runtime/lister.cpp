@@ -276,14 +276,16 @@ void Executable::Lister::list_product(const Task& task, std::span<const Location
   const auto& step = std::get<plan::MatmulStep>(plan_.steps[task.step]);
   const std::span sizes = numbers_of(task.step);
   const device::Buffer* packed = executable_.steps_[task.step].packed.get();
-  const device::Matmul product{.type = step.type,
-                               .batch = sizes[0],
-                               .m = sizes[1],
-                               .n = sizes[2],
-                               .k = sizes[3],
-                               .a_transposed = step.a_transposed,
-                               .b_transposed = step.b_transposed,
-                               .b_packed = packed != nullptr};
+  const device::Matmul product{
+      .type = step.type,
+      .batch = sizes[0],
+      .m = sizes[1],
+      .n = sizes[2],
+      .k = sizes[3],
+      .a_transposed = step.a_transposed,
+      .b_transposed = step.b_transposed,
+      .b_packed = packed != nullptr,
+      .bias = step.bias ? executable_.constants_[*step.bias].get() : nullptr};
   if (product.k == 0) {
     list_.commands.emplace_back(Clearing{buffers[0], static_cast<std::size_t>(numbers_[step.c])});
   } else {

@@ -254,6 +254,7 @@ class Inliner {
         [](const graph::Convolution&) -> TermId {
           fail_internal("a convolution is not in memory");
         },
+        [](const graph::Attention&) -> TermId { fail_internal("attention is not in memory"); },
         [](const graph::Matmul&) -> TermId { fail_internal("a product is not in memory"); });
   }
 

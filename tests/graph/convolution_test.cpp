@@ -22,7 +22,7 @@ TEST(Convolution, IsPrintedAsItIsRead) {
   const std::string text =
       to_text(parse("dim h input x: f32[2, h, 6] input k: f32[6, 3, 2] "
                     "output y = convolution(x, k, [2], [3], [h % 2], [2 * h], 3, transposed)"));
-  EXPECT_NE(text.find("[2], [3], [h % 2], [2 * h], 3, transposed)"), std::string::npos) << text;
+  EXPECT_NE(text.find("[2], [3], [h % 2], [2*h], 3, transposed)"), std::string::npos) << text;
   EXPECT_EQ(to_text(parse_graph(text)), text);
 }
 

@@ -180,7 +180,11 @@ class Call {
     const bool fails_late = options_.fails_late && !device.target().is_cpu();
     const std::optional<Tensor> status = add_status(list->needs_status, fails_late);
 
-    list->run(device, stream, bases_);
+    if (program_.replays && !is_captured) {
+      program_.replays->run(list, device, stream, bases_);
+    } else {
+      list->run(device, stream, bases_);
+    }
     program_.kernel_count.store(list->kernel_count(), std::memory_order_relaxed);
 
     if (status && device.target().is_cpu()) {

@@ -71,6 +71,7 @@ std::vector<graph::Sample> stage_calls(const Origin& origin) {
 
   std::vector<graph::Sample> calls = {call(ordinary_size, 1), call(ordinary_size, 0), call(1, 1),
                                       call(1, 0), call(0, 0)};
+  calls.push_back(call(ordinary_size, 2 * ordinary_size));
   for (const sym::Expr& value : values) {
     if (value.bounds().lower < 0) {
       calls.emplace_back(call(ordinary_size, 2))[value] = -1;

@@ -9,6 +9,7 @@
 #include "graph/graph.h"
 #include "plan/form.h"
 #include "runtime/dispatcher.h"
+#include "runtime/replays.h"
 
 namespace braze {
 
@@ -25,6 +26,10 @@ struct Program::State {
   /// The status of all calls that fail late: pinned host memory, which kernels write directly.
   std::once_flag late_status_made = {};
   std::optional<Tensor> late_status = {};
+
+  /// Null unless the options ask for them.
+  std::unique_ptr<runtime::Replays> replays =
+      options().replay ? std::make_unique<runtime::Replays>() : nullptr;
 
   /// If set, it serves every call in the dispatcher's place.
   std::shared_ptr<Stages> stages = nullptr;

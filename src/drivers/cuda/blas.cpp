@@ -101,10 +101,13 @@ class Blas::Plan {
     const auto pointer = [](device::Place place) {
       return reinterpret_cast<void*>(address_of(place));
     };
+    // The description holds the bias's address, and other threads use this plan with other biases.
+    const auto biased =
+        product.bias != nullptr ? operation(product) : Owned<OperationHandle>(nullptr, nullptr);
     const auto multiply = [&](auto one, auto zero) {
-      return api_.matmul(handle_, operation_.get(), &one, pointer(product.b), b_.get(),
-                         pointer(product.a), a_.get(), &zero, pointer(product.c), c_.get(),
-                         pointer(product.c), c_.get(), &choice_.algorithm,
+      return api_.matmul(handle_, (biased ? biased : operation_).get(), &one, pointer(product.b),
+                         b_.get(), pointer(product.a), a_.get(), &zero, pointer(product.c),
+                         c_.get(), pointer(product.c), c_.get(), &choice_.algorithm,
                          workspace ? workspace->address() : nullptr, choice_.workspace_bytes,
                          stream.handle());
     };
@@ -130,6 +133,10 @@ class Blas::Plan {
                       product.b_transposed ? transposed : as_stored);
     set<std::int32_t>(api_.operation_set, handle, operation_transpose_b,
                       product.a_transposed ? transposed : as_stored);
+    if (product.bias != nullptr) {
+      set<std::uint32_t>(api_.operation_set, handle, operation_epilogue, adding_bias);
+      set<const void*>(api_.operation_set, handle, operation_bias, product.bias->address());
+    }
     return owned;
   }
 
@@ -184,6 +191,7 @@ std::shared_ptr<const Blas::Plan> Blas::plan_for(const device::Matmul& product) 
                    static_cast<int>(product.type),
                    product.a_transposed,
                    product.b_transposed,
+                   product.bias != nullptr,
                    a,
                    b,
                    c};

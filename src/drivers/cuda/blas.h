@@ -22,7 +22,7 @@ class Blas final : public Multiplier {
  private:
   class Plan;
   /// All that decides the algorithm: the type, sizes, transposes and alignments.
-  using Key = std::array<std::int64_t, 10>;
+  using Key = std::array<std::int64_t, 11>;
   using Plans = std::map<Key, std::shared_ptr<const Plan>>;
 
   std::shared_ptr<const Plan> plan_for(const device::Matmul& product);

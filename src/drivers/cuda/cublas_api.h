@@ -26,6 +26,9 @@ using PreferenceHandle = struct OpaquePreference*;
   X(transposed, 1, CUBLAS_OP_T)                                          \
   X(operation_transpose_a, 3, CUBLASLT_MATMUL_DESC_TRANSA)               \
   X(operation_transpose_b, 4, CUBLASLT_MATMUL_DESC_TRANSB)               \
+  X(operation_epilogue, 7, CUBLASLT_MATMUL_DESC_EPILOGUE)                \
+  X(operation_bias, 8, CUBLASLT_MATMUL_DESC_BIAS_POINTER)                \
+  X(adding_bias, 4, CUBLASLT_EPILOGUE_BIAS)                              \
   X(layout_batch_count, 5, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT)           \
   X(layout_batch_stride, 6, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET) \
   X(prefer_workspace_bytes, 1, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES) \

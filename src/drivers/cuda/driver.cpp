@@ -7,6 +7,7 @@
 #include "drivers/cuda/dnn.h"
 #include "drivers/cuda/nvrtc_api.h"
 #include "drivers/cuda/nvrtc_compiler.h"
+#include "drivers/cuda/recorder.h"
 #include "drivers/cuda/toolkit.h"
 #include "drivers/gpu/device.h"
 
@@ -67,6 +68,12 @@ class Device final : public gpu::Device {
     equip(std::move(target), std::move(blas));
   }
 
+  std::unique_ptr<device::Recording> record(
+      const std::function<void(device::Stream&)>& work) override {
+    std::call_once(recorder_made_, [&] { recorder_ = create_stream(); });
+    return record_on(gpu(), static_cast<gpu::Stream&>(*recorder_), work);
+  }
+
   std::unique_ptr<device::Convolver> convolver(DType type,
                                                const device::Buffer* /*weights*/) override {
     return dnn_.convolver(type);
@@ -79,6 +86,8 @@ class Device final : public gpu::Device {
 
   int driver_version_;
   Dnn dnn_{gpu()};
+  std::once_flag recorder_made_;
+  std::shared_ptr<device::Stream> recorder_;
 };
 
 class Driver final : public device::Driver {

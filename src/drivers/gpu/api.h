@@ -14,6 +14,7 @@ using Address = std::uint64_t;
 using ContextHandle = struct OpaqueContext*;
 using EventHandle = struct OpaqueEvent*;
 using FunctionHandle = struct OpaqueFunction*;
+using ReplayHandle = struct OpaqueReplay*;
 using GraphHandle = struct OpaqueGraph*;
 using ModuleHandle = struct OpaqueModule*;
 using StreamHandle = struct OpaqueStream*;
@@ -137,6 +138,13 @@ struct LaunchConfig {
   X(function_set_attribute, cuFuncSetAttribute, Result(FunctionHandle, int, int))      \
   X(launch_with_attributes, cuLaunchKernelEx,                                          \
     Result(const LaunchConfig*, FunctionHandle, void**, void**))                       \
+  X(begin_capture, cuStreamBeginCapture_v2, Result(StreamHandle, int))                 \
+  X(end_capture, cuStreamEndCapture, Result(StreamHandle, GraphHandle*))               \
+  X(graph_destroy, cuGraphDestroy, Result(GraphHandle))                                \
+  X(replay_create, cuGraphInstantiateWithFlags,                                        \
+    Result(ReplayHandle*, GraphHandle, unsigned long long))                            \
+  X(replay_launch, cuGraphLaunch, Result(ReplayHandle, StreamHandle))                  \
+  X(replay_destroy, cuGraphExecDestroy, Result(ReplayHandle))                          \
   X(function_get_parameter, cuFuncGetParamInfo,                                        \
     Result(FunctionHandle, std::size_t, std::size_t*, std::size_t*))                   \
   X(function_get_name, cuFuncGetName, Result(const char**, FunctionHandle))            \

@@ -40,6 +40,7 @@ void* Gpu::allocate(std::size_t bytes) {
 }
 
 void Gpu::free(const std::vector<device::Block>& blocks) {
+  const std::scoped_lock lock(recording_);
   const OutsideCapture current(*this);
   check(api_->context_synchronize(), "wait for the device");
   for (const device::Block& block : blocks) {

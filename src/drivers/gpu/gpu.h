@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -25,6 +26,10 @@ class Gpu final : public device::Heap {
 
   void* allocate(std::size_t bytes) override;
   void free(const std::vector<device::Block>& blocks) override;
+
+  /// Freeing waits for the whole device, which is an error while any stream is being captured. So
+  /// it holds this, as does whoever records.
+  std::recursive_mutex& recording() const { return recording_; }
 
   /// Throws unless the result is success. `action` completes "cannot ...".
   void check(Result result, std::string_view action) const {
@@ -73,6 +78,8 @@ class Gpu final : public device::Heap {
  private:
   [[noreturn]] void report(Result result, std::string_view action) const;
   ContextHandle context() const;
+
+  mutable std::recursive_mutex recording_;
 
   std::shared_ptr<const Api> api_;
   std::string name_;

@@ -1,0 +1,12 @@
+// Recordings as CUDA graphs.
+#pragma once
+
+#include "drivers/gpu/stream.h"
+
+namespace braze::cuda {
+
+/// Device::record, on a stream that serves nothing else.
+std::unique_ptr<device::Recording> record_on(const gpu::Gpu& gpu, gpu::Stream& stream,
+                                             const std::function<void(device::Stream&)>& work);
+
+}  // namespace braze::cuda

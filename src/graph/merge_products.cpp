@@ -1,0 +1,155 @@
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include "graph/rebuild.h"
+#include "graph/rewrites.h"
+
+namespace braze::graph {
+namespace {
+
+/// A row of a product is as aligned in the merged one if its width is a multiple of this.
+constexpr std::int64_t width_step = 8;
+
+/// A product with constant weights.
+struct Part {
+  NodeId product;
+  /// Empty if it has none.
+  std::string_view bias = {};
+};
+
+class Merger {
+ public:
+  Merger(const Graph& graph, std::span<const DType> types)
+      : graph_(graph), users_(sole_users(graph)) {
+    for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+      const Node& node = graph[id];
+      if (node.as<Matmul>() != nullptr && node.shape.size() == 2 &&
+          std::ranges::count(types, node.type) != 0 &&
+          graph[node.operands[1]].as<Constant>() != nullptr) {
+        family_of(id).push_back({id, take_bias(id)});
+      }
+    }
+  }
+
+  NodeId add(NodeId id, Node node, std::vector<Node>& nodes) {
+    if (const auto sum = sums_.find(id); sum != sums_.end()) {
+      return node.operands[sum->second];
+    }
+    const auto append = [&](Node added) {
+      nodes.push_back(std::move(added));
+      return static_cast<NodeId>(nodes.size()) - 1;
+    };
+    const std::vector<Part>* family = node.as<Matmul>() != nullptr ? &family_of(id) : nullptr;
+    if (family == nullptr || std::ranges::count(*family, id, &Part::product) == 0) {
+      return append(std::move(node));
+    }
+
+    if (family->front().product == id) {
+      Node whole = node;
+      whole.shape[1] = column_of(*family, -1);
+      if (family->size() > 1) {
+        whole.operands[1] = append(joined_weights(*family, whole.shape[1]));
+      }
+      if (std::ranges::any_of(*family, [](const Part& part) { return !part.bias.empty(); })) {
+        whole.operands.push_back(
+            append({Constant{joined_biases(*family)}, {}, node.type, {whole.shape[1]}}));
+      }
+      merged_[id] = append(std::move(whole));
+    }
+    return append({Slice{{0, column_of(*family, id)}, {1, 1}},
+                   {merged_.at(family->front().product)},
+                   node.type,
+                   node.shape});
+  }
+
+ private:
+  /// Those that can be one product.
+  std::vector<Part>& family_of(NodeId id) {
+    const Node& node = graph_[id];
+    const auto [a_transposed, b_transposed] = *node.as<Matmul>();
+    const bool can_join = node.shape.back().constant().value_or(1) % width_step == 0;
+    return families_[{node.operands[0], a_transposed, b_transposed, can_join ? -1 : id}];
+  }
+
+  /// The constant row that is added to the product before anything else reads it.
+  std::string_view take_bias(NodeId product) {
+    NodeId last = product;
+    while (users_[last] && graph_[*users_[last]].as<Reshape>() != nullptr) {
+      last = *users_[last];
+    }
+    const Node* sum = users_[last] ? &graph_[*users_[last]] : nullptr;
+    if (sum == nullptr || sum->as<Pointwise>() == nullptr ||
+        sum->as<Pointwise>()->op != ScalarOp::add) {
+      return {};
+    }
+
+    const int side = sum->operands[0] == last ? 0 : 1;
+    const Node& other = graph_[sum->operands[1 - side]];
+    const Node& bias = other.as<Broadcast>() != nullptr ? graph_[other.operands[0]] : other;
+    const sym::Expr& width = graph_[product].shape[1];
+    if (bias.as<Constant>() == nullptr || bias.shape.empty() || bias.shape.back() != width ||
+        sym::product(bias.shape) != width) {
+      return {};
+    }
+    sums_[*users_[last]] = side;
+    return bias.as<Constant>()->data.bytes;
+  }
+
+  /// Where a part starts, or with no such part, where they all end.
+  sym::Expr column_of(const std::vector<Part>& family, NodeId product) const {
+    sym::Expr column = 0;
+    for (auto part = family.begin(); part != family.end() && part->product != product; ++part) {
+      column = column + graph_[part->product].shape[1];
+    }
+    return column;
+  }
+
+  Node joined_weights(const std::vector<Part>& family, const sym::Expr& width) const {
+    const Node& first = graph_[family[0].product];
+    const bool is_transposed = first.as<Matmul>()->b_transposed;
+    Node joined = graph_[first.operands[1]];
+    joined.shape[is_transposed ? 0 : 1] = width;
+
+    std::string bytes;
+    bytes.reserve(sym::product(joined.shape).value() * size_of(joined.type));
+    const std::int64_t runs = is_transposed ? 1 : joined.shape[0].value();
+    for (std::int64_t run = 0; run < runs; ++run) {
+      for (const Part& part : family) {
+        const std::string_view own =
+            graph_[graph_[part.product].operands[1]].as<Constant>()->data.bytes;
+        bytes += own.substr(run * (own.size() / runs), own.size() / runs);
+      }
+    }
+    joined.operation = Constant{SharedBytes::own(std::move(bytes))};
+    return joined;
+  }
+
+  SharedBytes joined_biases(const std::vector<Part>& family) const {
+    std::string bytes;
+    for (const auto& [product, bias] : family) {
+      const std::size_t size = graph_[product].shape[1].value() * size_of(graph_[product].type);
+      bytes.append(bias).append(size - bias.size(), '\0');
+    }
+    return SharedBytes::own(std::move(bytes));
+  }
+
+  const Graph& graph_;
+  const std::vector<std::optional<NodeId>> users_;
+  std::map<std::tuple<NodeId, bool, bool, NodeId>, std::vector<Part>> families_;
+  /// The additions of biases, each with its operand that leads to the product.
+  std::unordered_map<NodeId, int> sums_;
+  /// By the first of its family.
+  std::unordered_map<NodeId, NodeId> merged_;
+};
+
+}  // namespace
+
+Graph merge_products(const Graph& graph, std::span<const DType> types) {
+  Merger merger(graph, types);
+  return rebuild(graph, [&](NodeId id, Node node, std::vector<Node>& nodes) {
+    return merger.add(id, std::move(node), nodes);
+  });
+}
+
+}  // namespace braze::graph

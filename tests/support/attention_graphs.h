@@ -1,0 +1,63 @@
+// Attention as graph text, in the forms that exporters give it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/format.h"
+#include "reference/array.h"
+
+namespace braze::support {
+
+struct AttentionCase {
+  std::string type = "f16";
+  int size = 16;
+  /// There are two heads of keys.
+  int group = 1;
+  /// From `scores`, over the inputs `mask` (bool[b, t]) and `bias` ([s, t]), and `row` and
+  /// `column`.
+  std::string masked = "scores";
+  /// From `p`.
+  std::string weights = "p";
+
+  std::string text() const {
+    return format(R"(braze graph 1
+dim b, s, t
+input q: {0}[b, s, {2}]
+input kv: {0}[b, t, {3}]
+input mask: bool[b, t]
+input bias: {0}[s, t]
+row = iota(i64[s, 1], 0)
+column = iota(i64[t], 0)
+keep = reshape(mask, [b, 1, 1, t])
+pairs = transpose(reshape(kv, [b, t, 4, 1, {1}]), [0, 2, 3, 1, 4])
+k = reshape(broadcast_to(slice(pairs, 1, 0, 2, 1), [b, 2, {4}, t, {1}]), [b, {5}, t, {1}])
+v = reshape(broadcast_to(slice(pairs, 1, 2, 4, 1), [b, 2, {4}, t, {1}]), [b, {5}, t, {1}])
+scores = matmul(transpose(reshape(q, [b, s, {5}, {1}]), [0, 2, 1, 3]) * 0.5, transpose(k, [0, 1, 3, 2])) / 4
+p = softmax({6}, -1)
+output y = reshape(transpose(matmul({7}, v), [0, 2, 1, 3]), [b, s, {2}]))",
+                  type, size, 2 * group * size, 4 * size, group, 2 * group, masked, weights);
+  }
+
+  std::vector<reference::Sizes> shapes(std::int64_t b, std::int64_t s, std::int64_t t) const {
+    const std::int64_t head = size;
+    return {{b, s, head * 2 * group}, {b, t, head * 4}, {b, t}, {s, t}};
+  }
+};
+
+inline std::vector<AttentionCase> attention_cases() {
+  const std::string guarded = "where(p != p, 0, p)";
+  return {{},
+          {.size = 64, .masked = "scores + where(keep, fill(f16[], 0), -65504)"},
+          {.type = "bf16", .size = 40, .group = 3, .masked = "scores + bias"},
+          {.size = 128, .masked = "where(column <= row, scores, -inf)"},
+          {.size = 32,
+           .group = 2,
+           .masked = "where(column <= row + size(i64[], t - s), scores, -inf)",
+           .weights = guarded},
+          {.size = 8,
+           .masked = "where(keep, cast(scores, f32) + cast(bias, f32), -inf)",
+           .weights = "cast(" + guarded + ", f16)"}};
+}
+
+}  // namespace braze::support

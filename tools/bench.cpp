@@ -1,0 +1,183 @@
+// braze bench: the latency and throughput of a model, on inputs that are all ones.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+#include <future>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "braze/options.h"
+#include "braze/program.h"
+#include "command.h"
+#include "elements.h"
+#include "kernel_argument.h"
+
+namespace braze::tools {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Shape = std::vector<std::int64_t>;
+
+constexpr std::int64_t most_threads = 1024;
+/// Enough for every variant to be chosen, and for a call to be recorded.
+constexpr int warming_runs = 10;
+
+struct Settings {
+  std::string model;
+  std::vector<std::string> shapes;
+  std::string device;
+  std::int64_t threads = 1;
+  double seconds = 2;
+  bool json = false;
+};
+
+[[noreturn]] void refuse(const std::string& message) {
+  throw Error(ErrorKind::invalid_argument, message);
+}
+
+std::optional<Shape> numbers_in(const std::vector<std::string>& sizes) {
+  Shape shape;
+  for (const std::string& size : sizes) {
+    const auto [end, error] =
+        std::from_chars(size.data(), size.data() + size.size(), shape.emplace_back());
+    if (error != std::errc() || end != size.data() + size.size() || shape.back() < 0) {
+      return std::nullopt;
+    }
+  }
+  return shape;
+}
+
+/// For each input: its own --shape, or else its fixed shape, or else the --shape without a name.
+std::vector<Shape> shapes_of(const std::vector<Port>& ports,
+                             const std::vector<std::string>& arguments) {
+  std::map<std::string, Shape> given;
+  for (const std::string& argument : arguments) {
+    const std::size_t equals = argument.rfind('=');
+    const std::string name = equals == std::string::npos ? "" : argument.substr(0, equals);
+    const auto shape = numbers_in(split(argument.substr(equals + 1), 'x'));
+    if (!shape) {
+      refuse("--shape '" + argument + "' is not like 4x64 or NAME=4x64");
+    }
+    if (!name.empty() && std::ranges::count(ports, name, &Port::name) == 0) {
+      refuse("the model has no input '" + name + "'");
+    }
+    if (!given.emplace(name, *shape).second) {
+      refuse("--shape '" + argument + "' is the second for the same inputs");
+    }
+  }
+
+  std::vector<Shape> shapes;
+  for (const Port& port : ports) {
+    const std::optional<Shape> fixed = numbers_in(port.shape);
+    if (!given.contains(port.name) && !fixed && !given.contains("")) {
+      refuse("input '" + port.name + "' has open sizes: give --shape " + port.name + "=AxB");
+    }
+    shapes.push_back(given.contains(port.name) ? given[port.name] : fixed ? *fixed : given[""]);
+  }
+  return shapes;
+}
+
+std::vector<Tensor> ones(const Program& program, const std::vector<Shape>& shapes,
+                         const Stream& stream) {
+  std::vector<Tensor> inputs;
+  for (const Port& port : program.inputs()) {
+    // An impossible size is refused here, before the host makes room for it.
+    const std::int64_t count =
+        Tensor::empty(stream, port.dtype, shapes[inputs.size()]).element_count();
+    const std::string one = encode_element(port.dtype, 1);
+    std::string bytes;
+    for (std::int64_t i = 0; i < count; ++i) {
+      bytes += one;
+    }
+    inputs.push_back(Tensor::from_host(stream, port.dtype, shapes[inputs.size()], bytes.data()));
+  }
+  return inputs;
+}
+
+/// In milliseconds, until its results are ready.
+double time_one(const Program& program, const std::vector<Tensor>& inputs, const Stream& stream) {
+  const Clock::time_point start = Clock::now();
+  const std::vector<Tensor> outputs = program.call(inputs, {.stream = stream});
+  outputs.empty() ? stream.synchronize() : outputs[0].wait();
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+void run(const Settings& settings) {
+  if (settings.threads < 1 || settings.threads > most_threads || !(settings.seconds > 0)) {
+    refuse(fmt::format("--threads is from 1 to {}, and --seconds is positive", most_threads));
+  }
+  Options chosen = options();
+  chosen.variants = chosen.variants == Variants::background ? Variants::wait : chosen.variants;
+  set_options(chosen);
+  const Device device = settings.device.empty() ? Device::best() : Device::open(settings.device);
+  const Program program = load(settings.model, device);
+  const std::vector<Shape> shapes = shapes_of(program.inputs(), settings.shapes);
+
+  std::vector<std::pair<Stream, std::vector<Tensor>>> callers;
+  while (std::ssize(callers) < settings.threads) {
+    const Stream stream = device.create_stream();
+    callers.emplace_back(stream, ones(program, shapes, stream));
+    for (int i = 0; i < warming_runs; ++i) {
+      time_one(program, callers.back().second, stream);
+    }
+  }
+
+  const Clock::time_point start = Clock::now();
+  const auto elapsed = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
+  std::vector<std::future<std::vector<double>>> results;
+  results.reserve(callers.size());
+  for (const auto& caller : callers) {
+    results.push_back(std::async(std::launch::async, [&] {
+      std::vector<double> own;
+      while (own.empty() || elapsed() < settings.seconds) {
+        own.push_back(time_one(program, caller.second, caller.first));
+      }
+      return own;
+    }));
+  }
+  std::vector<double> times;
+  for (auto& result : results) {
+    std::ranges::copy(result.get(), std::back_inserter(times));
+  }
+  const double rate = static_cast<double>(times.size()) / elapsed();
+
+  std::ranges::sort(times);
+  const auto at = [&](std::size_t percent) {
+    return times[(times.size() * percent + 99) / 100 - 1];
+  };
+  if (settings.json) {
+    const nlohmann::ordered_json report = {
+        {"device", device.name()},
+        {"threads", settings.threads},
+        {"kernels", program.kernel_count()},
+        {"runs", times.size()},
+        {"runs_per_second", rate},
+        {"milliseconds", {{"p50", at(50)}, {"p90", at(90)}, {"p99", at(99)}, {"max", at(100)}}}};
+    fmt::print("{}\n", report.dump(2));
+    return;
+  }
+  fmt::print("{} runs of {} kernels on {} from {} threads: {:.1f} a second\n", times.size(),
+             program.kernel_count(), device.name(), settings.threads, rate);
+  fmt::print("latency in ms: p50 {:.3f}, p90 {:.3f}, p99 {:.3f}, max {:.3f}\n", at(50), at(90),
+             at(99), at(100));
+}
+
+}  // namespace
+
+void add_bench(Command& braze) {
+  Command command = braze.subcommand("bench", "Measure a model's latency and throughput");
+  auto& settings = command.keep<Settings>();
+  command.argument("model", settings.model, "An ONNX file, a .braze graph, or a bundle");
+  command.option("--shape", settings.shapes,
+                 "NAME=4x64, or 4x64 for all other open inputs; may be repeated");
+  command.option("-d,--device", settings.device, "Such as cpu or cuda:0; by default, the best");
+  command.option("--threads", settings.threads, "Callers, each with a stream of its own");
+  command.option("--seconds", settings.seconds, "How long to measure");
+  command.json_flag(settings.json);
+  command.footer("Example: braze bench model.onnx --shape 4x64 --threads 8");
+  command.action([&settings] { run(settings); });
+}
+
+}  // namespace braze::tools

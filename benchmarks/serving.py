@@ -1,8 +1,14 @@
 """Whole models in f16 on an NVIDIA GPU, with their real architectures and random weights.
 
-Braze runs one ONNX file with symbolic sizes. Inductor runs the same module with the same mask:
-compiled for each fixed shape with CUDA graphs, and once with dynamic sizes for the new shapes.
-Each contestant is a process of its own. They get ready together and are timed in turn.
+braze     one ONNX file with symbolic sizes, from an empty cache
+bundle    the first result of BERT-base from its bundle
+tokens    a step of SmolLM2's decoding, after a short past and a long one
+backend   torch.compile(backend="braze"), with dynamic sizes
+static    Inductor, compiled for each fixed shape, with CUDA graphs
+dynamic   Inductor, compiled once, at shapes that it has not seen
+eager     PyTorch, for its memory
+
+All have the same masks. Each is a process: they get ready together, and are timed in turn.
 """
 
 import argparse
@@ -22,7 +28,9 @@ import torch
 import transformers
 
 import braze
+import decoder
 from cpu_models import HiddenStates
+from measure import wait_for_best_variants
 from torch_compile import time_in_turn, wait_for_turn
 
 Figures = dict[str, float]
@@ -30,7 +38,7 @@ Model = Callable[[torch.Tensor, torch.Tensor], Any]
 
 FIXED = [(4, 64), (64, 512)]
 NEW_SHAPES, WARM_CALLS, CALLS = 200, 10, 30
-WAYS = ["braze", "static", "dynamic"]
+PASTS = [128, 4096]
 CONFIGS: dict[str, Callable[[], Any]] = {
     "minilm": lambda: transformers.BertConfig(
         hidden_size=384, num_hidden_layers=6, intermediate_size=1536
@@ -51,6 +59,9 @@ CONFIGS: dict[str, Callable[[], Any]] = {
 def build(name: str, attention: str = "sdpa") -> torch.nn.Module:
     torch.manual_seed(0)
     model = transformers.AutoModel.from_config(CONFIGS[name](), attn_implementation=attention)
+    # A trained model's biases are not zeros, nor its scales ones, which a compiler could drop.
+    for vector in (each for each in model.parameters() if each.dim() == 1):
+        vector.data += 0.02 * torch.randn_like(vector)
     return HiddenStates(model).half().eval().cuda()
 
 
@@ -88,58 +99,138 @@ def at_new_shapes(model: Model) -> Figures:
     }
 
 
-def with_braze(name: str, folder: Path) -> Figures:
-    module, path = build(name, "eager"), folder / f"{name}.onnx"
+def exported(module: torch.nn.Module, folder: Path) -> Path:
     axes = {each: {0: "batch", 1: "length"} for each in ("ids", "mask")}
+    path = folder / "model.onnx"
     torch.onnx.export(
         module, request(2, 9), path, input_names=list(axes), dynamic_axes=axes, dynamo=False
     )
-    inputs = request(*FIXED[0])
-    eager, exact = module(*inputs), module.float()(*inputs)
-    device = braze.Device("cuda:0")
-    wait_for_turn()
+    return path
 
+
+def as_model(program: braze.Program) -> Model:
+    return lambda ids, mask: next(iter(program.run({"ids": ids, "mask": mask}).values()))
+
+
+def first_result(path: Path) -> tuple[braze.Program, Figures]:
+    inputs, device = request(*FIXED[0]), braze.Device("cuda:0")
     start = time.perf_counter()
     program = braze.load(path, device)
+    milliseconds(as_model(program), inputs)
+    return program, {"first result, s": time.perf_counter() - start}
 
-    def model(ids: torch.Tensor, mask: torch.Tensor) -> Any:
-        return next(iter(program.run({"ids": ids, "mask": mask}).values()))
 
-    milliseconds(model, inputs)
-    figures = {"first result, s": time.perf_counter() - start, "kernels": program.kernel_count}
-    error = (torch.from_dlpack(model(*inputs)) - exact).norm() / (eager - exact).norm()
+def settled(program: braze.Program) -> Model:
+    for batch, length in FIXED:
+        program.warm_up({"batch": batch, "length": length})
+    return as_model(program)
+
+
+def with_braze(name: str, folder: Path) -> Figures:
+    module, inputs = build(name, "eager"), request(*FIXED[0])
+    path = exported(module, folder)
+    eager, exact = module(*inputs), module.float()(*inputs)
+    wait_for_turn()
+
+    free = torch.cuda.mem_get_info()[0]
+    program, figures = first_result(path)
+    error = (torch.from_dlpack(as_model(program)(*inputs)) - exact).norm() / (eager - exact).norm()
     assert error <= 2, f"the result is {error} times as far from the one in f32 as eager's"
-    figures |= {"error / eager's": error.item()} | at_new_shapes(model)
+    figures |= {"kernels": program.kernel_count, "error / eager's": error.item()}
+    figures |= at_new_shapes(as_model(program)) | at_fixed_shapes(settled(program))
+    figures["memory, GiB"] = (free - torch.cuda.mem_get_info()[0]) / 2**30
 
-    # Neither takes part in the first result, or in the new shapes.
     options = braze.options()
-    options.variants = braze.Variants.wait
-    for options.replay in (False, True):
-        braze.set_options(options)
-        program = braze.load(path, device)
-        prefix = "replayed " * options.replay
-        figures |= {prefix + key: value for key, value in at_fixed_shapes(model).items()}
+    options.replay = True
+    braze.set_options(options)
+    replayed = at_fixed_shapes(settled(braze.load(path, "cuda:0")))
+    return figures | {f"replayed {key}": value for key, value in replayed.items()}
+
+
+def with_bundle(name: str, folder: Path) -> Figures:
+    module, bundle = build(name, "eager"), folder / "model.brz"
+    command = ["braze", "compile", exported(module, folder), "--device", "cuda:0", "-o", bundle]
+    subprocess.run([*command, "--dim", "batch=1..64", "--dim", "length=1..512"], check=True)
+    module(*request(*FIXED[0]))
+    wait_for_turn()
+    return first_result(bundle)[1] | {"compiles": braze.stats().compiles + braze.stats().cache_hits}
+
+
+def with_tokens(name: str, folder: Path) -> Figures:
+    model = transformers.AutoModelForCausalLM.from_config(
+        CONFIGS[name](), attn_implementation="eager"
+    )
+    decoder.export(model.half().cuda(), folder / "model.onnx")
+    capacity = PASTS[-1] + WARM_CALLS + CALLS
+    ones = torch.ones(1, capacity, dtype=torch.int64, device="cuda")
+    wait_for_best_variants()
+    decoding = braze.load(folder / "model.onnx", "cuda:0").decoding(capacity)
+    wait_for_turn()
+
+    def step(count: int) -> float:
+        inputs = ones[:, :count], ones[:, : decoding.length + count]
+        return milliseconds(
+            lambda ids, mask: decoding.run({"input_ids": ids, "attention_mask": mask}), inputs
+        )
+
+    figures = {}
+    for past in PASTS:
+        step(past - decoding.length)
+        times = [step(1) for _ in range(WARM_CALLS + CALLS)]
+        figures[f"a token after {past}, ms"] = statistics.median(times[WARM_CALLS:])
     return figures
 
 
-def with_inductor(name: str, way: str) -> Figures:
-    if way == "static":
-        model = torch.compile(build(name), dynamic=False, mode="reduce-overhead")
-    else:
-        # It plans each new length for tens of milliseconds.
-        torch.backends.cuda.enable_cudnn_sdp(False)
-        model = torch.compile(build(name), dynamic=True)
-    for shape in FIXED if way == "static" else [(5, 67)]:
+def with_pytorch(name: str, shapes: list[tuple[int, int]], **settings: Any) -> Model:
+    """Compiled for those shapes, if there are any."""
+    # cuDNN plans each new length for tens of milliseconds.
+    torch.backends.cuda.enable_cudnn_sdp(settings.get("dynamic") is False)
+    model = torch.compile(build(name), **settings) if shapes else build(name)
+    for shape in shapes:
         model(*request(*shape))
     wait_for_turn()
-    return at_fixed_shapes(model) if way == "static" else at_new_shapes(model)
+    return model
+
+
+def with_backend(name: str, _: Path) -> Figures:
+    wait_for_best_variants()
+    return at_fixed_shapes(with_pytorch(name, FIXED, backend="braze", dynamic=True))
+
+
+def with_eager(name: str, _: Path) -> Figures:
+    model = with_pytorch(name, [])
+    figures = at_new_shapes(model) | at_fixed_shapes(model)
+    return figures | {"memory, GiB": torch.cuda.max_memory_reserved() / 2**30}
+
+
+WAYS: dict[str, Callable[[str, Path], Figures]] = {
+    "braze": with_braze,
+    "bundle": with_bundle,
+    "tokens": with_tokens,
+    "backend": with_backend,
+    "static": lambda name, _: at_fixed_shapes(
+        with_pytorch(name, FIXED, dynamic=False, mode="reduce-overhead")
+    ),
+    "dynamic": lambda name, _: at_new_shapes(with_pytorch(name, [(5, 67)], dynamic=True)),
+    "eager": with_eager,
+}
+ONLY_FOR = {"bundle": "bert-base", "tokens": "smollm2"}
+
+
+def start(name: str, way: str, folder: Path, timeout: float) -> subprocess.Popen[str]:
+    folder.mkdir()
+    command = ["timeout", str(timeout), sys.executable, __file__, "--alone", str(folder)]
+    command += ["--models", name, "--ways", way]
+    caches = {each: str(folder / each) for each in ("BRAZE_CACHE_DIR", "CUDA_CACHE_PATH")}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen(command, env=os.environ | caches, text=True, **pipes)
 
 
 def main() -> None:
     formatter = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
     parser.add_argument("--models", nargs="+", choices=CONFIGS, default=list(CONFIGS))
-    parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
     parser.add_argument("--timeout", type=float, default=500, help="seconds for each process")
     parser.add_argument("--alone", type=Path, help=argparse.SUPPRESS)
     settings = parser.parse_args()
@@ -147,30 +238,17 @@ def main() -> None:
     if settings.alone:
         (name,), (way,) = settings.models, settings.ways
         with torch.no_grad():
-            figures = (
-                with_braze(name, settings.alone) if way == "braze" else with_inductor(name, way)
-            )
-        print(json.dumps(figures))
+            print(json.dumps(WAYS[way](name, settings.alone)))
         return
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        processes = {}
-        for name in settings.models:
-            for way in settings.ways:
-                command = ["timeout", str(settings.timeout), sys.executable, __file__]
-                command += ["--models", name, "--ways", way, "--alone", folder]
-                caches = {
-                    each: f"{folder}/{name}/{each}"
-                    for each in ("BRAZE_CACHE_DIR", "CUDA_CACHE_PATH")
-                }
-                processes[name, way] = subprocess.Popen(
-                    command,
-                    env=os.environ | caches,
-                    text=True,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                )
-        time_in_turn({f"{name:10}{way:8}": process for (name, way), process in processes.items()})
+        processes = {
+            f"{name:10}{way:8}": start(name, way, Path(folder, name + way), settings.timeout)
+            for name in settings.models
+            for way in settings.ways
+            if ONLY_FOR.get(way, name) == name
+        }
+        time_in_turn(processes)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ struct Settings {
   std::string model;
   std::vector<std::string> shapes;
   std::string device;
+  std::string precision;
   std::int64_t threads = 1;
   double seconds = 2;
   bool json = false;
@@ -112,7 +113,10 @@ void run(const Settings& settings) {
   chosen.variants = chosen.variants == Variants::background ? Variants::wait : chosen.variants;
   set_options(chosen);
   const Device device = settings.device.empty() ? Device::best() : Device::open(settings.device);
-  const Program program = load(settings.model, device);
+  const Program program = load(
+      settings.model, device,
+      {.precision = settings.precision.empty() ? std::nullopt
+                                               : std::optional(parse_dtype(settings.precision))});
   const std::vector<Shape> shapes = shapes_of(program.inputs(), settings.shapes);
 
   std::vector<std::pair<Stream, std::vector<Tensor>>> callers;
@@ -175,6 +179,8 @@ void add_bench(Command& braze) {
   command.option("-d,--device", settings.device, "Such as cpu or cuda:0; by default, the best");
   command.option("--threads", settings.threads, "Callers, each with a stream of its own");
   command.option("--seconds", settings.seconds, "How long to measure");
+  command.option("--precision", settings.precision,
+                 "f16 or bf16, for the products of an f32 model");
   command.json_flag(settings.json);
   command.footer("Example: braze bench model.onnx --shape 4x64 --threads 8");
   command.action([&settings] { run(settings); });

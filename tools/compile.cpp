@@ -8,6 +8,7 @@
 
 #include "braze/program.h"
 #include "command.h"
+#include "elements.h"
 
 namespace braze::tools {
 namespace {
@@ -18,6 +19,7 @@ struct Settings {
   std::string target;
   std::string device;
   std::vector<std::string> dims;
+  std::string precision;
   bool json = false;
 };
 
@@ -102,7 +104,10 @@ std::pair<BundleSummary, std::string> write_bundle(const Settings& settings) {
       std::filesystem::equivalent(settings.model, settings.output, ignored)) {
     refuse("cannot write '" + settings.output + "': it is the model itself");
   }
-  const LoadOptions options = read_options(settings.dims);
+  LoadOptions options = read_options(settings.dims);
+  if (!settings.precision.empty()) {
+    options.precision = parse_dtype(settings.precision);
+  }
   ProgressBar bar;
   const Progress progress = [&](std::size_t done, std::size_t total) { bar.show(done, total); };
 
@@ -145,6 +150,8 @@ void add_compile(Command& braze) {
   command.option("--target", settings.target, "sm_90, gfx90a, x86-64-v3, aarch64 or the like");
   command.option("-d,--device", settings.device, "Or a device that is here; by default, the best");
   command.option("--dim", settings.dims, "NAME=SIZE or NAME=MIN..MAX[:MULTIPLE]; may be repeated");
+  command.option("--precision", settings.precision,
+                 "f16 or bf16, for the products of an f32 model");
   command.json_flag(settings.json);
   command.footer("Example: braze compile model.onnx --target sm_90 --dim batch=1..64 -o model.brz");
   command.action([&settings] { run(settings); });

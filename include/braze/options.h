@@ -34,6 +34,8 @@ struct Options {
   /// BRAZE_REPLAY: whether programs record calls that repeat as CUDA graphs. While one records, no
   /// other thread of the process may wait for the whole device, as cudaDeviceSynchronize does.
   bool replay = false;
+  /// BRAZE_WORKSPACE_LIMIT: a call whose temporaries need more bytes fails. 0 is no limit.
+  std::uint64_t workspace_limit = 0;
 };
 
 /// The current settings. Throws if an environment variable holds a value that makes no sense.

@@ -49,6 +49,9 @@ struct LoadOptions {
   std::map<std::string, DimRange> dims = {};
   /// Of those that share a name, the first that takes a node's types and ranks serves it.
   std::vector<Operation> operations = {};
+  /// f16 or bf16: the type in which the model's f32 matrix products and convolutions take their
+  /// operands and store their results. All else stays f32, inputs and outputs included.
+  std::optional<DType> precision = std::nullopt;
 };
 
 /// Told, on the calling thread, how many of a bundle's variants are done. It may throw to stop.
@@ -64,6 +67,27 @@ struct BundleSummary {
   std::size_t unplanned = 0;
 };
 
+/// One request to a model that gives `present = Concat(past, new)`, as decoders do with their keys
+/// and values. It keeps each such pair in one tensor, to which runs append in place. One thread may
+/// use it at a time, and copies are the same request.
+class Decoding {
+ public:
+  /// Program::run, without the pasts among the inputs and the presents among the outputs. A run
+  /// that throws, as one beyond the capacity does, appends nothing.
+  Tensors run(const Tensors& inputs);
+
+  /// Of the past, along the axis that grows.
+  std::int64_t length() const;
+  /// Forgets all beyond that length, which is no more than length().
+  void truncate(std::int64_t length);
+
+  struct State;
+  explicit Decoding(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
 /// A graph compiled for one device and for all shapes. Copies share one program, and any thread
 /// may run it.
 class Program {
@@ -76,6 +100,14 @@ class Program {
   Tensors run(const Tensors& inputs, const Tensors& outputs = {}) const;
   /// As run, with the tensors in the order of inputs() and outputs(), which costs less.
   std::vector<Tensor> call(std::span<const Tensor> inputs, const CallOptions& options = {}) const;
+
+  /// A request with an empty past that can grow to `capacity`. Its other open sizes are `batch`.
+  Decoding decoding(std::int64_t capacity, std::int64_t batch = 1) const;
+
+  /// Runs on zeros at sizes throughout the ranges, so that later calls find their kernels compiled
+  /// and their libraries' plans made. A size that is not named takes the range that it was declared
+  /// with, which must then be bounded.
+  void warm_up(const std::map<std::string, DimRange>& dims) const;
 
   std::vector<Port> inputs() const;
   std::vector<Port> outputs() const;

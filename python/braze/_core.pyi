@@ -65,6 +65,7 @@ class Options:
     dump: str
     plugins: list[str]
     replay: bool
+    workspace_limit: int
 
 def options() -> Options:
     """A copy of the current settings."""
@@ -368,6 +369,16 @@ class BundleSummary:
     @property
     def bytes(self) -> int: ...
 
+class Decoding:
+    """One request to a decoder, whose past grows in place. One thread may use it at a time."""
+
+    def run(self, inputs: Mapping[str, _Array]) -> dict[str, Tensor]:
+        """Program.run, without the pasts among the inputs and the presents among the outputs."""
+    @property
+    def length(self) -> int: ...
+    def truncate(self, length: int) -> None:
+        """Forgets all beyond that length."""
+
 class Program:
     """A model compiled for one device and for all shapes. Any thread may run it."""
 
@@ -375,6 +386,10 @@ class Program:
         self, inputs: Mapping[str, _Array], outputs: Mapping[str, _Array] | None = None
     ) -> dict[str, Tensor]:
         """Returns every output. `outputs` may supply dense arrays to write some of them into."""
+    def decoding(self, capacity: int, batch: int = 1) -> Decoding:
+        """A request with an empty past, for a model that gives present = Concat(past, new)."""
+    def warm_up(self, dims: _Dims = ...) -> None:
+        """Runs on zeros throughout the ranges, so that later calls wait for no compiler."""
     def save(self, path: _Path, *, progress: _Progress | None = None) -> BundleSummary:
         """Writes a bundle, compiling every variant. `progress` gets those done, and their total."""
     @property
@@ -395,6 +410,7 @@ def load(
     *,
     dims: _Dims = ...,
     operations: Sequence[Operation] = (),
+    precision: DType | None = None,
 ) -> Program:
     """Reads an ONNX model, a bundle or graph text (".braze"), from a file or from its contents."""
 
@@ -405,6 +421,7 @@ def compile_bundle(
     *,
     dims: _Dims = ...,
     operations: Sequence[Operation] = (),
+    precision: DType | None = None,
     progress: _Progress | None = None,
 ) -> BundleSummary:
     """Writes a bundle for a target such as "sm_90". It needs that compiler, but no device."""

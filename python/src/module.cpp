@@ -65,6 +65,7 @@ void bind_options(nb::module_& module) {
       .def_rw("cache_size", &Options::cache_size)
       .def_rw("variants", &Options::variants)
       .def_rw("tune", &Options::tune)
+      .def_rw("workspace_limit", &Options::workspace_limit)
       .def_rw("replay", &Options::replay)
       .def_rw("threads", &Options::threads)
       .def_rw("log", &Options::log)

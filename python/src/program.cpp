@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -52,8 +53,9 @@ Device choose_device(nb::handle device) {
 using Path = std::filesystem::path;
 using Dims = std::map<std::string, std::variant<std::int64_t, std::vector<std::int64_t>>>;
 
-LoadOptions load_options(const Dims& dims, const std::vector<Operation>& operations) {
-  LoadOptions options{.operations = operations};
+LoadOptions load_options(const Dims& dims, const std::vector<Operation>& operations = {},
+                         std::optional<DType> precision = std::nullopt) {
+  LoadOptions options{.operations = operations, .precision = precision};
   for (const auto& [name, given] : dims) {
     const auto* size = std::get_if<std::int64_t>(&given);
     const std::vector range = size != nullptr ? std::vector{*size, *size} : std::get<1>(given);
@@ -66,8 +68,8 @@ LoadOptions load_options(const Dims& dims, const std::vector<Operation>& operati
 }
 
 Program load_model(nb::handle model, nb::handle device, const Dims& dims,
-                   const std::vector<Operation>& operations) {
-  const LoadOptions options = load_options(dims, operations);
+                   const std::vector<Operation>& operations, std::optional<DType> precision) {
+  const LoadOptions options = load_options(dims, operations, precision);
   const Device chosen = choose_device(device);
   if (PyObject_CheckBuffer(model.ptr()) != 0) {
     const nb::bytes bytes(model);
@@ -101,8 +103,8 @@ BundleSummary save(const Program& program, const Path& path, nb::handle progress
 
 BundleSummary bundle_model(const Path& model, const std::string& target, const Path& path,
                            const Dims& dims, const std::vector<Operation>& operations,
-                           nb::handle progress) {
-  const LoadOptions options = load_options(dims, operations);
+                           std::optional<DType> precision, nb::handle progress) {
+  const LoadOptions options = load_options(dims, operations, precision);
   return without_gil(
       [&] { return compile_bundle(model, target, path, options, reporting_to(progress)); });
 }
@@ -129,7 +131,26 @@ void bind_program(nb::module_& module) {
             .format(self.plans, self.binaries, self.bytes, self.unplanned);
       });
 
+  nb::class_<Decoding>(module, "Decoding")
+      .def(
+          "run",
+          [](Decoding& self, nb::handle inputs) {
+            const Tensors arguments = borrow_all(inputs, Use::input);
+            return without_gil([&] { return self.run(arguments); });
+          },
+          "inputs"_a)
+      .def_prop_ro("length", &Decoding::length)
+      .def("truncate", &Decoding::truncate, "length"_a);
+
   nb::class_<Program>(module, "Program")
+      .def("decoding", &Program::decoding, "capacity"_a, "batch"_a = 1, WithoutGil())
+      .def(
+          "warm_up",
+          [](const Program& self, const Dims& dims) {
+            const LoadOptions options = load_options(dims);
+            without_gil([&] { self.warm_up(options.dims); });
+          },
+          "dims"_a = nb::dict())
       .def("save", &save, "path"_a, nb::kw_only(), "progress"_a = nb::none())
       .def("run", &run, "inputs"_a, "outputs"_a = nb::none())
       .def_prop_ro("inputs", &Program::inputs)
@@ -140,9 +161,10 @@ void bind_program(nb::module_& module) {
 
   module.def("compile", &compile, "graph"_a, "device"_a, WithoutGil());
   module.def("load", &load_model, "model"_a, "device"_a = nb::none(), nb::kw_only(),
-             "dims"_a = nb::dict(), "operations"_a = nb::tuple());
+             "dims"_a = nb::dict(), "operations"_a = nb::tuple(), "precision"_a = nb::none());
   module.def("compile_bundle", &bundle_model, "model"_a, "target"_a, "path"_a, nb::kw_only(),
-             "dims"_a = nb::dict(), "operations"_a = nb::tuple(), "progress"_a = nb::none());
+             "dims"_a = nb::dict(), "operations"_a = nb::tuple(), "precision"_a = nb::none(),
+             "progress"_a = nb::none());
 }
 
 }  // namespace braze::python

@@ -85,6 +85,7 @@ Options from_environment() {
   }
 
   read_count("BRAZE_CACHE_SIZE", "KMG", options.cache_size);
+  read_count("BRAZE_WORKSPACE_LIMIT", "KMG", options.workspace_limit);
   read_count("BRAZE_THREADS", "", options.threads);
   read_choice("BRAZE_VARIANTS", {"background", "wait", "ahead"}, options.variants);
   read_choice("BRAZE_TUNE", {"off", "fast", "exhaustive"}, options.tune);

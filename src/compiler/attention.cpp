@@ -38,36 +38,55 @@ struct Sizes {
   std::span<const Expr> all;
 };
 
-std::string constants_of(const graph::Graph& graph, const graph::Node& node) {
-  const auto& attention = *node.as<graph::Attention>();
-  const bool has_bias = node.operands.size() > 3;
-  return format(R"(#define ELEMENT "{}"
+/// What the source is specialised for.
+struct Form {
+  Form(const graph::Graph& graph, const graph::Node& node)
+      : attention(*node.as<graph::Attention>()), type(node.type), size(node.shape[3].value()) {
+    if (node.operands.size() > 3) {
+      const graph::Attention::Rows& rows = attention.rows[3];
+      bias_bytes = static_cast<std::int64_t>(size_of(graph[node.operands[3]].type));
+      bias_has_rows = rows.row != 0 || (attention.group > 1 && rows.head != 0);
+    }
+  }
+
+  std::string constants() const {
+    return format(R"(#define ELEMENT "{}"
 #define HAS_BIAS {:d}
-constexpr bool is_bf16 = {};
-constexpr int head_size = {};
-constexpr int group = {};
+constexpr bool is_bf16 = {}, is_causal = {}, is_bias_wide = {}, bias_has_rows = {};
+constexpr int head_size = {}, group = {}, zeroed = {};
 constexpr float scale = {:a};
-constexpr bool is_causal = {};
-constexpr int zeroed = {};
-constexpr bool is_bias_wide = {};
-constexpr bool bias_has_rows = {};
 )",
-                to_string(node.type), has_bias, node.type == bf16, node.shape[3].value(),
-                attention.group, attention.scale, attention.is_causal,
-                static_cast<int>(attention.zeroed), has_bias && graph[node.operands[3]].type == f32,
-                has_bias && (attention.rows[3].row != 0 ||
-                             (attention.group > 1 && attention.rows[3].head != 0)));
-}
+                  type, bias_bytes != 0, type == bf16, attention.is_causal, bias_bytes == 4,
+                  bias_has_rows, size, attention.group, static_cast<int>(attention.zeroed),
+                  attention.scale);
+  }
+
+  /// Two tiles each of keys and of values, and 16 elements of the bias for each row of a thread.
+  std::int64_t shared_bytes(int tiles) const {
+    const std::int64_t pitch = (size + 15) / 16 * 16 + vector_elements;
+    return 2 * pitch * 4 * tile_keys +
+           bias_bytes * 16 * block_threads * (bias_has_rows ? 2 * tiles : 1);
+  }
+
+  /// As many as leave a thread the registers for its scores, sums and queries.
+  int resident_blocks(int tiles) const {
+    return size * tiles <= 32 ? 4 : size * tiles <= 64 ? 3 : 2;
+  }
+
+  const graph::Attention& attention;
+  DType type;
+  std::int64_t size;
+  std::int64_t bias_bytes = 0;
+  bool bias_has_rows = false;
+};
 
 /// Blocks for each piece of the keys, when each takes this many tiles of rows.
 Expr row_blocks(const Sizes& sizes, std::int64_t group, int tiles) {
   return sizes.batch * (sizes.heads / group) * ceil_div(sizes.queries * group, tiles * tile_rows);
 }
 
-plan::Code code_of(const graph::Node& node, const std::string& constants, const Sizes& sizes,
-                   int tiles, const device::Target& target) {
-  const std::int64_t size = node.shape[3].value();
-  const Expr blocks = row_blocks(sizes, node.as<graph::Attention>()->group, tiles);
+plan::Code code_of(const Form& form, const Sizes& sizes, int tiles, const device::Target& target) {
+  const Expr blocks = row_blocks(sizes, form.attention.group, tiles);
 
   // Few queries leave most units idle, unless the keys are cut into pieces for a second kernel to
   // merge.
@@ -86,14 +105,15 @@ plan::Code code_of(const graph::Node& node, const std::string& constants, const 
 
   plan::Code::Launch attend{
       .source = {.name = "attention",
-                 .text = format("{}constexpr int row_tiles = {};\n{}", constants, tiles,
+                 .text = format("{}constexpr int row_tiles = {}, resident_blocks = {};\n{}",
+                                form.constants(), tiles, form.resident_blocks(tiles),
                                 attention_source())},
       .entry = "attend",
       .blocks = blocks * pieces,
       .threads = block_threads,
       .cluster = 1,
-      .shared_bytes = std::int64_t{4} * tile_keys * ((size + 15) / 16 * 16 + vector_elements) * 2,
-      .buffer_count = node.operands.size() + 2,
+      .shared_bytes = form.shared_bytes(tiles),
+      .buffer_count = form.attention.rows.size() + 2,
       .sizes = {{pieces, i64}, {piece_tiles, i64}, {all_of(is_aligned), i64}},
       .starts_early = codegen::waits_for_earlier_kernels(target)};
   plan::Code::Launch merge = attend;
@@ -104,7 +124,7 @@ plan::Code code_of(const graph::Node& node, const std::string& constants, const 
   merge.blocks = merged_rows;
   merge.shared_bytes = 0;
   merge.sizes.resize(1);
-  return {{max(merged_rows * pieces * (size + 2), 1) * std::int64_t{sizeof(float)}},
+  return {{max(merged_rows * pieces * (form.size + 2), 1) * std::int64_t{sizeof(float)}},
           {attend, merge}};
 }
 
@@ -117,7 +137,8 @@ bool has_attention_kernel(const device::Target& target) {
 AttentionKernel attention_kernel(const graph::Graph& graph, const graph::Node& node,
                                  const device::Target& target) {
   const auto& attention = *node.as<graph::Attention>();
-  AttentionKernel kernel{.key = constants_of(graph, node),
+  const Form form(graph, node);
+  AttentionKernel kernel{.key = form.constants(),
                          .symbols = {},
                          .values = attention.sizes(),
                          .variants = {},
@@ -130,16 +151,16 @@ AttentionKernel attention_kernel(const graph::Graph& graph, const graph::Node& n
 
   // Twice the rows read each key half as often, if they still fill the device.
   const Sizes sizes(kernel.symbols);
-  if (node.shape[3].value() <= largest_doubled_head) {
+  if (form.size <= largest_doubled_head) {
     const Expr rows = sizes.queries * attention.group;
     const Expr wastes_little =
         less_equal(8 * ceil_div(rows, 2 * tile_rows), 5 * ceil_div(rows, tile_rows));
     const Expr fills = less_equal(2 * target.compute_units, row_blocks(sizes, attention.group, 2));
     kernel.variants.push_back({"attention 128", both(wastes_little, fills)});
-    kernel.code.push_back(code_of(node, kernel.key, sizes, 2, target));
+    kernel.code.push_back(code_of(form, sizes, 2, target));
   }
   kernel.variants.push_back({"attention 64", 1});
-  kernel.code.push_back(code_of(node, kernel.key, sizes, 1, target));
+  kernel.code.push_back(code_of(form, sizes, 1, target));
   return kernel;
 }
 

@@ -24,7 +24,14 @@ constexpr int block_rows = 64 * row_tiles;
 // A head in steps of 16. The gap after a row puts the next one in other banks.
 constexpr int steps = (head_size + 15) / 16;
 constexpr int pitch = 16 * steps + 8;
-constexpr float log2_e = 1.44269504f;
+// Scores are kept unscaled, so a bias is divided by the scale.
+constexpr float to_exponent = scale * 1.44269504f;
+// A tile is skipped if its bias lies this far below the peaks so far, as a mask's does.
+constexpr float negligible = -30000 / scale;
+// What a thread copies of the bias for each tile: 16 keys in each of its rows.
+constexpr int bias_vectors = is_bias_wide ? 4 : 2;
+constexpr bool may_be_huge = is_bf16 || is_bias_wide;
+constexpr int bias_rows = bias_has_rows ? 2 * row_tiles : 1;
 
 DEVICE void await_turn() {
 #if __CUDA_ARCH__ >= 900
@@ -64,15 +71,30 @@ DEVICE void multiply_add(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                       \
                : "r"((u32)__cvta_generic_to_shared(row)) : "memory")
 
-// Starts to copy 8 elements to shared memory, or zeros if they do not exist.
-DEVICE void copy_vector(Half* to, const Half* from, bool exists, bool is_aligned) {
+// Starts `count` copies of 16 bytes to shared memory, with zeros for those that do not exist.
+struct Copy {
+  Half* to;
+  const Half* from;
+  bool exists;
+};
+
+template <int count, typename Describe>
+DEVICE void start_copies(bool is_aligned, Describe describe) {
   if (is_aligned) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :: "r"((u32)__cvta_generic_to_shared(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");
-  } else {
-#pragma unroll 1
-    for (int i = 0; i < 8; ++i) to[i] = exists ? from[i] : 0;
+    EACH(i, count) {
+      const Copy copy = describe(i);
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                   :: "r"((u32)__cvta_generic_to_shared(copy.to)), "l"(copy.from),
+                      "r"(copy.exists ? 16 : 0) : "memory");
+    }
+    return;
   }
+#pragma unroll 1
+  for (int i = 0; i < 8 * count; ++i) {
+    const Copy copy = describe(i / 8);
+    copy.to[i % 8] = copy.exists ? copy.from[i % 8] : 0;
+  }
+  asm volatile("" ::: "memory");
 }
 
 DEVICE void await_copies() {
@@ -83,38 +105,56 @@ DEVICE void await_copies() {
 // Keys are stored in the order that gives each lane the scores of 16 neighbours.
 DEVICE int slot_of(int key) { return key % 16 / 2 * 8 + key / 16 * 2 + key % 2; }
 
-// 16 neighbours of the bias, in powers of two. The lowest finite numbers must stay finite.
-DEVICE void load_bias(float (&to)[16], const void* bias, i64 index, bool exists, bool is_aligned) {
-  constexpr int vectors = is_bias_wide ? 4 : 2;
-  const Half* from = (const Half*)bias + index * (vectors / 2);
-  u32 words[4 * vectors] = {};
-  if (exists && is_aligned) {
-    EACH(i, vectors) {
-      const uint4 four = ((const uint4*)from)[i];
-      words[4 * i] = four.x, words[4 * i + 1] = four.y, words[4 * i + 2] = four.z, words[4 * i + 3] = four.w;
-    }
-  } else if (exists) {
-    EACH(i, 4 * vectors) words[i] = from[2 * i] | (u32)from[2 * i + 1] << 16;
+// A row of what this thread has copied. The lowest finite numbers must stay finite.
+DEVICE void read_bias(float (&to)[16], const Half* own) {
+  u32 words[4 * bias_vectors];
+  EACH(i, bias_vectors) {
+    const uint4 four = *(const uint4*)(own + i * threads * 8);
+    words[4 * i] = four.x, words[4 * i + 1] = four.y;
+    words[4 * i + 2] = four.z, words[4 * i + 3] = four.w;
   }
   EACH(i, 16) {
-    const float x = is_bias_wide ? __uint_as_float(words[i * vectors / 4]) : widen(words[i / 2] >> i % 2 * 16);
-    to[i] = (is_bias_wide || is_bf16) && fabsf(x) > 2e38f ? x : x * log2_e;
+    const u32 word = words[i * bias_vectors / 4];
+    const float x = is_bias_wide ? __uint_as_float(word) : widen(word >> i % 2 * 16);
+    to[i] = x * (may_be_huge && fabsf(x) > 1e30f ? 1 : 1 / scale);
   }
 }
 
-DEVICE float normalized(float sum, float total, i64 keys) {
-  const bool is_zero = keys == 0 || (zeroed == 1 && total == 0) || (zeroed == 2 && !(total > 0));
-  return is_zero ? 0 : sum * __frcp_rn(total);
+// exp(scale * (score - shift)). In one step, the rounding of a huge shift would overflow it.
+DEVICE float weight_of(float score, float shift) {
+  return power_of_two(may_be_huge ? (score - shift) * to_exponent
+                                  : fmaf(score, to_exponent, -shift * to_exponent));
 }
 
-#define ROWS(x) i64 x##_first, i64 x##_batch, i64 x##_head, i64 x##_row
-#define BUFFERS Half* result, const Half* q, const Half* k, const Half* v, WITH_BIAS(const void* bias,) float* partial
+// What turns the weights for an earlier peak into those for this shift.
+DEVICE float fade_of(float peak, float shift) {
+  return power_of_two(may_be_huge ? (peak - shift) * to_exponent
+                                  : __fmul_rn(peak, to_exponent) - __fmul_rn(shift, to_exponent));
+}
 
-// With several pieces, `partial` gets [row, piece, head_size + 2]: the sums, the peak and the total.
-extern "C" __global__ void __launch_bounds__(threads) attend(
-    BUFFERS, i64 pieces, i64 piece_tiles, i64 is_aligned, i64 batches, i64 queries, i64 heads, i64 keys,
-    i64 reach, ROWS(q), ROWS(k), ROWS(v) WITH_BIAS(, ROWS(bias))) {
-  // Two stages, each with a tile of keys and one of values.
+// What turns a row's sums into its results. A row of zeros may have sums that are NaN.
+struct Normalizer {
+  bool is_zero;
+  float factor;
+
+  __device__ Normalizer(float total, bool has_keys)
+      : is_zero(!has_keys || (zeroed == 1 && total == 0) || (zeroed == 2 && !(total > 0))),
+        factor(1 / total) {}
+  __device__ u32 operator()(float low, float high) const {
+    return is_zero ? 0 : pack(low * factor, high * factor);
+  }
+};
+
+#define ROWS(x) i64 x##_first, i64 x##_batch, i64 x##_head, i64 x##_row
+#define BUFFERS \
+  Half* result, const Half* q, const Half* k, const Half* v, \
+  WITH_BIAS(const Half* bias,) float* partial
+
+// With several pieces, `partial` gets [row, piece, head_size + 2]: the sums, peak and total.
+extern "C" __global__ void __launch_bounds__(threads, resident_blocks) attend(
+    BUFFERS, i64 pieces, i64 piece_tiles, i64 is_aligned, i64 batches, i64 queries, i64 heads,
+    i64 keys, i64 reach, ROWS(q), ROWS(k), ROWS(v) WITH_BIAS(, ROWS(bias))) {
+  // Two stages, each with a tile of keys and one of values, and then the bias.
   extern __shared__ __align__(16) Half stages[];
   constexpr int tile = tile_keys * pitch;
   const int lane = threadIdx.x % 32;
@@ -135,89 +175,122 @@ extern "C" __global__ void __launch_bounds__(threads) attend(
   v += v_first + batch * v_batch + key_head * v_head;
   q += q_first + batch * q_batch + key_head * group * q_head;
 
+  const auto row_of = [&](int t, int half) { return warp_top + 16 * t + 8 * half + lane / 4; };
   const auto start_tile = [&](int first, Half* stage) {
-    EACH(i, steps) {
-      const int vector = threadIdx.x + i * threads, key = vector / (2 * steps), column = vector % (2 * steps) * 8;
-      const bool exists = first + key < end && column < head_size;
-      Half* const to = stage + slot_of(key) * pitch + column;
-      copy_vector(to, k + (first + key) * k_row + column, exists, is_aligned);
-      copy_vector(to + tile, v + (first + key) * v_row + column, exists, is_aligned);
-    }
+    start_copies<2 * steps>(is_aligned, [&](int i) {
+      const u32 vector = threadIdx.x + i / 2 * threads;
+      const int key = vector / (2 * steps), column = vector % (2 * steps) * 8;
+      return Copy{stage + i % 2 * tile + slot_of(key) * pitch + column,
+                  (i % 2 == 0 ? k + (first + key) * k_row : v + (first + key) * v_row) + column,
+                  first + key < end && column < head_size};
+    });
   };
+#if HAS_BIAS
+  Half* const own_bias = stages + 4 * tile + threadIdx.x * 8;
+  const auto start_bias = [&](int first) {
+    start_copies<bias_rows * bias_vectors>(is_aligned, [&](int i) {
+      const u32 row = min(row_of(0, i / bias_vectors), rows - 1), key = first + lane % 4 * 16;
+      const i64 index = bias_first + batch * bias_batch + row / group * bias_row +
+                        (key_head * group + row % group) * bias_head + key;
+      return Copy{own_bias + i * threads * 8,
+                  bias + index * (bias_vectors / 2) + i % bias_vectors * 8, key < end};
+    });
+  };
+#endif
 
   // The queries pass through the second stage.
   await_turn();
-  EACH(i, steps * row_tiles) {
-    const int vector = threadIdx.x + i * threads, column = vector % (2 * steps) * 8;
-    const u32 row = top + vector / (2 * steps);
-    copy_vector(stages + 2 * tile + (row - top) * pitch + column, q + row / group * q_row + row % group * q_head + column,
-                row < rows && column < head_size, is_aligned);
-  }
+  start_copies<steps * row_tiles>(is_aligned, [&](int i) {
+    const u32 vector = threadIdx.x + i * threads;
+    const u32 row = top + vector / (2 * steps), column = vector % (2 * steps) * 8;
+    return Copy{stages + 2 * tile + (row - top) * pitch + column,
+                q + row / group * q_row + row % group * q_head + column,
+                row < rows && column < head_size};
+  });
   start_tile(begin, stages);
+  WITH_BIAS(start_bias(begin));
   await_copies();
   u32 own[row_tiles][steps][4];
   EACH(t, row_tiles) EACH(s, steps) {
-    LOAD_TILES("", own[t][s], stages + 2 * tile + (warp_top - top + 16 * t + lane % 16) * pitch + 16 * s + lane / 16 * 8);
+    const int row = warp_top - top + 16 * t + lane % 16;
+    LOAD_TILES("", own[t][s], stages + 2 * tile + row * pitch + 16 * s + lane / 16 * 8);
   }
   __syncthreads();
 
   float sums[row_tiles][2 * steps][4] = {}, totals[row_tiles][2] = {}, peaks[row_tiles][2];
   EACH(t, row_tiles) EACH(half, 2) peaks[t][half] = HIDDEN;
-  const auto row_of = [&](int t, int half) { return warp_top + 16 * t + 8 * half + lane / 4; };
 
   for (int first = begin, parity = 0; first < end; first += tile_keys, parity ^= 1) {
     const Half* const stage = stages + parity * 2 * tile;
-    if (first + tile_keys < end) start_tile(first + tile_keys, stages + (parity ^ 1) * 2 * tile);
+    const bool has_next = first + tile_keys < end;
+    if (has_next) start_tile(first + tile_keys, stages + (parity ^ 1) * 2 * tile);
 
-    if (warp_top < rows) {
-      float scores[row_tiles][8][4] = {};
+    // The scores start as the bias.
+    float scores[row_tiles][8][4] = {};
+    const auto score = [&](int t, int half, int i) -> float& {
+      return scores[t][i / 2][2 * half + i % 2];
+    };
+    bool matters = warp_top < rows &&
+                   (!is_causal || first <= (warp_top + 16 * row_tiles - 1) / group + reach);
+#if HAS_BIAS
+    float added[16], highest;
+    bool is_faint = true;
+    EACH(t, row_tiles) EACH(half, 2) {
+      if (2 * t + half < bias_rows) {
+        read_bias(added, own_bias + (2 * t + half) * bias_vectors * threads * 8);
+        highest = HIDDEN;
+        EACH(i, 16) highest = fmaxf(highest, added[i]);
+      }
+      EACH(i, 16) score(t, half, i) = added[i];
+      is_faint &= highest == HIDDEN || highest - peaks[t][half] < negligible;
+    }
+    matters &= !__all_sync(~0u, is_faint);
+    if (has_next) start_bias(first + tile_keys);
+#endif
+
+    if (matters) {
       EACH(s, steps) EACH(j, 4) {
         u32 b[4];
-        LOAD_TILES("", b, stage + (16 * j + lane / 16 * 8 + lane % 8) * pitch + 16 * s + lane / 8 % 2 * 8);
+        const int slot = 16 * j + lane / 16 * 8 + lane % 8;
+        LOAD_TILES("", b, stage + slot * pitch + 16 * s + lane / 8 % 2 * 8);
         EACH(t, row_tiles) {
           multiply_add(scores[t][2 * j], own[t][s], b[0], b[1]);
           multiply_add(scores[t][2 * j + 1], own[t][s], b[2], b[3]);
         }
       }
 
-      const int first_own = first + lane % 4 * 16;
-      const bool has_edge = first + tile_keys > end || (is_causal && first + tile_keys - 1 > warp_top / group + reach);
-      float added[16] = {};
-      EACH(t, row_tiles) EACH(half, 2) {
-        const auto score = [&](int i) -> float& { return scores[t][i / 2][2 * half + i % 2]; };
-        const u32 row = min(row_of(t, half), rows - 1);
-#if HAS_BIAS
-        if (bias_has_rows || t + half == 0) {
-          const i64 start = bias_first + batch * bias_batch + (key_head * group + row % group) * bias_head + row / group * bias_row;
-          load_bias(added, bias, start + first_own, first_own < end, is_aligned);
+      const int last = first + tile_keys - 1;
+      if (last >= end || (is_causal && last > warp_top / group + reach)) {
+        EACH(t, row_tiles) EACH(half, 2) {
+          const i64 own_end = is_causal ? min(row_of(t, half) / group + reach + 1, (i64)end) : end;
+          const int count = max(own_end, 0ll) - first - lane % 4 * 16;
+          EACH(i, 16) score(t, half, i) = i < count ? score(t, half, i) : HIDDEN;
         }
-#endif
-        EACH(i, 16) score(i) = fmaf(score(i), scale * log2_e, added[i]);
-        if (has_edge) {
-          const int count = (is_causal ? max(min(row / group + reach + 1, (i64)end), 0ll) : end) - first_own;
-          EACH(i, 16) score(i) = i < count ? score(i) : HIDDEN;
-        }
+      }
 
+      EACH(t, row_tiles) EACH(half, 2) {
         // fmaxf passes over a NaN, which then spoils the total.
         float peak = peaks[t][half];
-        EACH(i, 16) peak = fmaxf(peak, score(i));
+        EACH(i, 16) peak = fmaxf(peak, score(t, half, i));
         EACH(i, 2) peak = fmaxf(peak, __shfl_xor_sync(~0u, peak, 1 << i));
         const float shift = peak == HIDDEN ? 0 : peak;
-        const float fade = power_of_two(peaks[t][half] - shift);
+        const float fade = fade_of(peaks[t][half], shift);
         peaks[t][half] = peak;
         totals[t][half] *= fade;
-        EACH(i, 16) totals[t][half] += score(i) = power_of_two(score(i) - shift);
+        EACH(i, 16) totals[t][half] += score(t, half, i) = weight_of(score(t, half, i), shift);
         EACH(j, 2 * steps) EACH(i, 2) sums[t][j][2 * half + i] *= fade;
       }
 
       EACH(j, 4) {
         u32 weights[row_tiles][4];
         EACH(t, row_tiles) EACH(i, 4) {
-          weights[t][i] = pack(scores[t][2 * j + i / 2][i % 2 * 2], scores[t][2 * j + i / 2][i % 2 * 2 + 1]);
+          const int key = 4 * j + i / 2 * 2;
+          weights[t][i] = pack(score(t, i % 2, key), score(t, i % 2, key + 1));
         }
         EACH(s, steps) {
           u32 b[4];
-          LOAD_TILES(".trans", b, stage + tile + (16 * j + lane % 16) * pitch + 16 * s + lane / 16 * 8);
+          const int slot = 16 * j + lane % 16;
+          LOAD_TILES(".trans", b, stage + tile + slot * pitch + 16 * s + lane / 16 * 8);
           EACH(t, row_tiles) {
             multiply_add(sums[t][2 * s], weights[t], b[0], b[1]);
             multiply_add(sums[t][2 * s + 1], weights[t], b[2], b[3]);
@@ -237,12 +310,15 @@ extern "C" __global__ void __launch_bounds__(threads) attend(
     const i64 place = (batch * queries + row / group) * heads + key_head * group + row % group;
     if (pieces > 1) {
       float2* const to = (float2*)(partial + (place * pieces + piece) * (head_size + 2));
-      EACH(j, head_size / 8) to[4 * j + lane % 4] = {sums[t][j][2 * half], sums[t][j][2 * half + 1]};
+      EACH(j, head_size / 8) {
+        to[4 * j + lane % 4] = {sums[t][j][2 * half], sums[t][j][2 * half + 1]};
+      }
       if (lane % 4 == 0) to[head_size / 2] = {peaks[t][half], total};
       continue;
     }
+    const Normalizer normalize(total, keys != 0);
     EACH(j, head_size / 8) {
-      const u32 pair = pack(normalized(sums[t][j][2 * half], total, keys), normalized(sums[t][j][2 * half + 1], total, keys));
+      const u32 pair = normalize(sums[t][j][2 * half], sums[t][j][2 * half + 1]);
       Half* const to = result + place * head_size + 8 * j + lane % 4 * 2;
       if (is_aligned) {
         *(u32*)to = pair;
@@ -268,11 +344,11 @@ extern "C" __global__ void __launch_bounds__(threads) merge_pieces(BUFFERS, i64 
 #pragma unroll 16
   for (int piece = 0; piece < pieces; ++piece) {
     const float* const part = row + piece * (head_size + 2);
-    const float fade = power_of_two(part[head_size] - (peak == HIDDEN ? 0 : peak));
+    const float fade = fade_of(part[head_size], peak == HIDDEN ? 0 : peak);
     sum += fade * part[threadIdx.x];
     total += fade * part[head_size + 1];
   }
-  result[(i64)blockIdx.x * head_size + threadIdx.x] = pack(normalized(sum, total, 1), 0);
+  result[(i64)blockIdx.x * head_size + threadIdx.x] = Normalizer(total, true)(sum, 0);
 }
 )cuda";
 }

@@ -43,6 +43,9 @@ Graph merge_products(const Graph& graph, std::span<const DType> types);
 /// constant size that is a multiple of 8 and at most 128. Views of its operands become strides.
 Graph find_attention(const Graph& graph);
 
+/// The f32 products and convolutions take and give a 16-bit type instead, between casts.
+Graph narrow_products(Graph graph, DType type);
+
 /// Keeps the inputs and what the outputs depend on.
 Graph remove_dead_code(Graph graph);
 

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <mutex>
 #include <tuple>
 
 #include "base/file.h"
@@ -14,6 +15,9 @@ namespace braze::runtime {
 class Constants {
  public:
   explicit Constants(device::Device& device) : device_(device) {}
+
+  /// To be held around any use.
+  std::mutex mutex;
 
   /// Each plan folds constants for itself. This swaps those that are equal to earlier ones for
   /// them.

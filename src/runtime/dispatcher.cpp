@@ -29,13 +29,15 @@ void write_key(std::string& key, std::span<const Layout> inputs, std::span<const
 
 }  // namespace
 
-Dispatcher::Dispatcher(plan::Signature signature, Planner planner, jit::Context& context)
+Dispatcher::Dispatcher(plan::Signature signature, Planner planner, jit::Context& context,
+                       const Dispatcher* sibling)
     : binder_(std::move(signature)),
       planner_(std::move(planner)),
       context_(context),
       policy_(options().variants),
       tune_(options().tune),
-      constants_(context.device()) {}
+      constants_(sibling != nullptr ? sibling->constants_
+                                    : std::make_shared<Constants>(context.device())) {}
 
 void Dispatcher::adopt(plan::Compiled compiled) {
   const std::lock_guard lock(planning_);
@@ -96,7 +98,7 @@ std::shared_ptr<const Executable> Dispatcher::executable_for(std::span<const std
 
 std::shared_ptr<const Executable> Dispatcher::add(plan::Compiled compiled) {
   auto executable = std::make_shared<const Executable>(std::move(compiled.plan), compiled.code,
-                                                       binder_, context_, constants_);
+                                                       binder_, context_, *constants_);
   if (policy_ == Variants::ahead) {
     executable->build_ahead();
   }

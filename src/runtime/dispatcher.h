@@ -17,7 +17,9 @@ class Dispatcher {
   /// Plans for the calls that are like the one given.
   using Planner = std::function<plan::Compiled(const sym::Substitution& sample)>;
 
-  Dispatcher(plan::Signature signature, Planner planner, jit::Context& context);
+  /// With a `sibling`, the two have one copy of each constant.
+  Dispatcher(plan::Signature signature, Planner planner, jit::Context& context,
+             const Dispatcher* sibling = nullptr);
 
   const plan::Signature& signature() const { return binder_.signature(); }
 
@@ -41,7 +43,7 @@ class Dispatcher {
   const Tune tune_;
 
   std::mutex planning_;
-  Constants constants_;
+  const std::shared_ptr<Constants> constants_;
   std::vector<std::shared_ptr<const Executable>> executables_;
 
   std::mutex remembering_;

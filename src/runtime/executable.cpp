@@ -99,6 +99,7 @@ void Executable::place_constants(Constants& constants) {
                                                        .b_transposed = step.b_transposed});
   };
 
+  const std::scoped_lock lock(constants.mutex);
   constants.share(plan_);
   constants_.resize(plan_.buffers.size());
   for (std::size_t i = 0; i < steps_.size(); ++i) {

@@ -1,4 +1,4 @@
-"""Products with their biases, and calls that are replayed."""
+"""What servers use: merged products, replays, decodings, warming up, precision and limits."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -29,12 +29,21 @@ def layers(tmp_path):
 
 
 @pytest.fixture
-def replaying():
-    before, options = braze.options(), braze.options()
-    options.replay, options.variants = True, braze.Variants.wait
-    braze.set_options(options)
-    yield
+def options():
+    before, changed = braze.options(), braze.options()
+
+    def change(**settings):
+        for name, value in settings.items():
+            setattr(changed, name, value)
+        braze.set_options(changed)
+
+    yield change
     braze.set_options(before)
+
+
+@pytest.fixture
+def replaying(options):
+    options(replay=True, variants=braze.Variants.wait)
 
 
 def test_sibling_products_and_their_biases_are_one_call(layers, cuda):
@@ -64,3 +73,95 @@ def test_a_call_that_repeats_becomes_one_launch(layers, cuda, replaying):
         before = braze.stats().launches
         run(program, ids=np.arange(9))
     assert braze.stats().launches - before == 1
+
+
+DECODER = """
+g (float[b, s, 8] x, float[b, p, 8] past_keys, float[b, 8, p] past_values)
+    => (float[b, s, 8] y, float[b, ?, 8] keys, float[b, 8, ?] values) {
+  k = Tanh(x)
+  v = Transpose<perm = [0, 2, 1]>(x)
+  keys = Concat<axis = 1>(past_keys, k)
+  values = Concat<axis = 2>(past_values, v)
+  scores = Einsum<equation = "bsd,btd->bst">(x, keys)
+  weights = Softmax(scores)
+  y = Einsum<equation = "bst,bdt->bsd">(weights, values)
+}
+"""
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_decoding_appends_in_place_and_can_be_cut_back(tmp_path, device, batch):
+    program = braze.load(save_text(tmp_path, DECODER), device)
+    request, other = program.decoding(12, batch), program.decoding(5, batch)
+    keys, values = sample(batch, 0, 8), sample(batch, 8, 0)
+    for seed, (kept, count) in enumerate([(0, 5), (5, 1), (6, 1), (3, 2), (5, 7), (0, 1)]):
+        request.truncate(kept)
+        x, keys, values = sample(batch, count, 8, seed=seed), keys[:, :kept], values[..., :kept]
+        y, keys, values = run(program, x=x, past_keys=keys, past_values=values)
+        np.testing.assert_allclose(*run(request, x=x), y, 1e-5, 1e-5)
+        assert request.length == kept + count
+        other.truncate(0)
+        run(other, x=sample(batch, 2, 8))
+
+
+def test_a_decoding_refuses_what_does_not_fit_and_goes_on(tmp_path, device):
+    program = braze.load(save_text(tmp_path, DECODER), device)
+    request = program.decoding(4)
+    run(request, x=sample(1, 3, 8))
+    with fails("grow to", "5", "capacity", "4"):
+        run(request, x=sample(1, 2, 8))
+    with fails("[2, 1, 8]"):
+        run(request, x=sample(2, 1, 8))
+    with fails("no input 'past_keys'"):
+        run(request, x=sample(1, 1, 8), past_keys=sample(1, 3, 8))
+    with fails("past of 3 cannot be cut to 4"):
+        request.truncate(4)
+    assert run(request, x=sample(1, 1, 8))[0].shape == (1, 1, 8)
+    with fails("positive capacity"):
+        program.decoding(0)
+
+
+def test_only_a_model_with_a_past_has_decodings(layers):
+    with fails("no output that is Concat", kind=braze.ErrorKind.unsupported):
+        braze.load(layers, "cpu").decoding(4)
+
+
+def test_after_warming_up_no_call_waits_or_compiles(layers, device):
+    program = braze.load(layers, device)
+    program.warm_up({"n": (1, 300)})
+    before = braze.stats()
+    for count in (1, 2, 17, 64, 211, 300):
+        run(program, ids=np.arange(count) % 50)
+    assert (braze.stats().compiles, braze.stats().compile_waits) == (
+        before.compiles,
+        before.compile_waits,
+    )
+
+    with fails("'n' needs a range"):
+        program.warm_up()
+    with fails("no size named 'm'", kind=braze.ErrorKind.not_found):
+        program.warm_up({"m": 3})
+
+
+@pytest.mark.parametrize(("precision", "error"), [(braze.f16, 5e-3), (braze.bf16, 5e-2)])
+def test_an_f32_model_multiplies_in_16_bits_and_its_bundle_remembers(
+    layers, device, precision, error
+):
+    ids, bundle = np.arange(50), layers.with_suffix(".brz")
+    exact = run(braze.load(layers, device), ids=ids)[0]
+    program = braze.load(layers, device, precision=precision)
+    program.save(bundle)
+    for each in (program, braze.load(bundle, device, dims={"n": (1, 99)})):
+        result = run(each, ids=ids)[0]
+        assert result.dtype == np.float32
+        assert error / 100 < np.abs(result - exact).max() < 3 * error
+    with fails("f16 or bf16, not f64"):
+        braze.load(layers, device, precision=braze.f64)
+
+
+def test_a_call_beyond_the_workspace_limit_fails_alone(layers, device, options):
+    options(workspace_limit=20_000)
+    program = braze.load(layers, device)
+    with fails("limit is 20000", kind=braze.ErrorKind.out_of_memory):
+        run(program, ids=np.zeros(1000, np.int64))
+    assert run(program, ids=np.arange(10))[0].shape == (10, 7)

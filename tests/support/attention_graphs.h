@@ -49,6 +49,8 @@ inline std::vector<AttentionCase> attention_cases() {
   const std::string guarded = "where(p != p, 0, p)";
   return {{},
           {.size = 64, .masked = "scores + where(keep, fill(f16[], 0), -65504)"},
+          {.size = 24, .masked = "scores + where(column <= row, fill(f16[], 0), -65504)"},
+          {.type = "bf16", .masked = "scores + where(keep & (4 <= row), fill(bf16[], 0), -3e38)"},
           {.type = "bf16", .size = 40, .group = 3, .masked = "scores + bias"},
           {.size = 128, .masked = "where(column <= row, scores, -inf)"},
           {.size = 32,

@@ -133,6 +133,25 @@ def _is_plain_attention(node: fx.Node) -> bool:
     return not given.get("dropout_p") and all(u.args[1] == 0 for u in node.users if u.users)
 
 
+def _is_masked_on_tensor_cores(node: fx.Node) -> bool:
+    """Braze has one kernel for it. PyTorch's are the faster ones where there is no mask."""
+    given = operations.products.named_arguments(
+        node.target, fake_of(node.args), fake_of(node.kwargs)
+    )
+    query, value = given["query"], given["value"]
+    size = query.shape[-1]
+    return (
+        given.get("attn_bias") is not None
+        and query.is_cuda
+        and query.dtype in (torch.float16, torch.bfloat16)
+        and torch.version.hip is None
+        and torch.cuda.get_device_capability(query.device) >= (8, 0)
+        and all(isinstance(each, int) for each in (size, value.shape[-1]))
+        and size == value.shape[-1]
+        and size in range(8, 129, 8)
+    )
+
+
 def _oddity_of(tensor: torch.Tensor) -> str | None:
     """What keeps Braze from taking it."""
     if tensor.dtype not in _TYPES:
@@ -198,7 +217,8 @@ class _Partitioner:
         if lowering is None or self._is_host_work(node):
             return None
         if is_attention(node):
-            return Kind.work if self._takes_all and _is_plain_attention(node) else None
+            is_wanted = self._takes_all or _is_masked_on_tensor_cores(node)
+            return Kind.work if is_wanted and _is_plain_attention(node) else None
         if operations.products.may_use_tf32(node) and not self._takes_all:
             return None
 
@@ -258,7 +278,7 @@ def _has_sizes(fake: object) -> bool:
 
 
 def partition(graph: fx.Graph, *, takes_all: bool) -> Partition:
-    """PyTorch's fused attention and its products in TF32 are faster: we take them on request."""
+    """Most of PyTorch's attention and its products in TF32 are faster: we take them on request."""
     partitioner = _Partitioner(graph, takes_all)
     for node in graph.nodes:
         partitioner.add(node)

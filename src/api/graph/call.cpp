@@ -160,6 +160,10 @@ class Call {
     device::Stream& stream = Access::stream(stream_);
     const bool is_captured = stream.capturing();
     const auto list = program_.dispatcher.launches_for(layouts_, alignments_, is_captured);
+    if (program_.workspace_limit != 0 && list->workspace_bytes > program_.workspace_limit) {
+      fail(ErrorKind::out_of_memory, "the call needs a workspace of {} bytes, and the limit is {}",
+           list->workspace_bytes, program_.workspace_limit);
+    }
 
     std::pmr::vector<bool> spoils_input(list->outputs.size(), false, &memory_);
     for (const auto [port, input, is_exact] : replacements_) {
@@ -387,17 +391,8 @@ Stream stream_for(const Device& device, std::span<const Tensor> inputs,
   return local != inputs.end() ? local->stream() : device.default_stream();
 }
 
-std::vector<Tensor> Program::call(std::span<const Tensor> inputs,
-                                  const CallOptions& options) const {
-  return state_->stages ? call_in_stages(*state_, inputs, options)
-                        : Call(*state_, inputs, options).run();
-}
-
-Tensors Program::run(const Tensors& inputs, const Tensors& outputs) const {
-  const plan::Signature& signature = state_->dispatcher.signature();
+std::vector<Tensor> in_order(const Tensors& inputs, const plan::Signature& signature) {
   check_names(inputs, signature, "input");
-  check_names(outputs, state_->outputs, "output");
-
   std::vector<Tensor> arguments;
   for (const plan::Input& input : signature) {
     const auto found = inputs.find(input.name);
@@ -407,6 +402,19 @@ Tensors Program::run(const Tensors& inputs, const Tensors& outputs) const {
     }
     arguments.push_back(found->second);
   }
+  return arguments;
+}
+
+std::vector<Tensor> Program::call(std::span<const Tensor> inputs,
+                                  const CallOptions& options) const {
+  return state_->stages ? call_in_stages(*state_, inputs, options)
+                        : Call(*state_, inputs, options).run();
+}
+
+Tensors Program::run(const Tensors& inputs, const Tensors& outputs) const {
+  const std::vector<Tensor> arguments = in_order(inputs, state_->dispatcher.signature());
+  check_names(outputs, state_->outputs, "output");
+
   std::vector<std::optional<Tensor>> supplied;
   for (const Port& output : state_->outputs) {
     const auto found = outputs.find(output.name);

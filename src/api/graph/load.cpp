@@ -33,8 +33,8 @@ std::variant<Plans, std::string> stored_plans(const plan::Sections& sections,
   if (release->bytes != plan::release()) {
     return format("it was made by release {}, and this is {}", release->bytes, plan::release());
   }
-  if (!options.dims.empty() || !options.operations.empty()) {
-    return "it is given ranges or operations";
+  if (!options.dims.empty() || !options.operations.empty() || options.precision) {
+    return "it is given ranges, operations or a precision";
   }
 
   plan::Stored stored = plan::decode(plans->bytes, sections);

@@ -4,6 +4,7 @@
 
 #include "api/graph/operation.h"
 #include "base/error.h"
+#include "graph/rewrites.h"
 #include "graph/shape.h"
 #include "graph/text.h"
 #include "onnx/context.h"
@@ -94,6 +95,30 @@ class ModelOrigin final : public Origin {
   onnx::Model model_;
 };
 
+class NarrowOrigin final : public RewrittenOrigin {
+ public:
+  NarrowOrigin(const std::shared_ptr<const Origin>& inner, DType type)
+      : RewrittenOrigin(
+            inner, [type](graph::Graph graph) { return narrow_products(std::move(graph), type); }),
+        type_(type) {
+    if (!is_half(type)) {
+      fail_argument("the precision is f16 or bf16, not {}", type);
+    }
+    if (inner->staged_model() != nullptr) {
+      fail(ErrorKind::unsupported, "a model that runs in stages takes no precision");
+    }
+  }
+
+  plan::Sections sections() const override {
+    plan::Sections sections = RewrittenOrigin::sections();
+    sections.push_back({"precision", SharedBytes::own(std::string(to_string(type_)))});
+    return sections;
+  }
+
+ private:
+  DType type_;
+};
+
 graph::Settings settings_of(const LoadOptions& options) {
   graph::Settings settings;
   for (const auto& [name, range] : options.dims) {
@@ -157,17 +182,14 @@ Opened open(const SharedBytes& data, const std::string& name, bool is_file,
                                               : onnx::Model::from_bytes(data, name, settings));
   }
 
-  if (!options.dims.empty()) {
-    const auto sizes = opened.origin->sizes();
-    const std::map<std::string, sym::Expr> known(sizes.begin(), sizes.end());
-    for (const auto& [size, range] : options.dims) {
-      if (!known.contains(size)) {
-        fail(ErrorKind::not_found, "'{}' has no size named '{}'; it has {}", name, size,
-             known.empty() ? "none"
-                           : join(known, ", ", [](const auto& entry) { return entry.first; }));
-      }
-    }
+  const SharedBytes* carried_type = find_section(opened.sections, "precision");
+  if (const auto type = options.precision || carried_type == nullptr
+                            ? options.precision
+                            : parse_dtype(carried_type->bytes)) {
+    opened.origin = std::make_shared<NarrowOrigin>(opened.origin, *type);
   }
+
+  check_size_names(*opened.origin, options.dims, "'" + name + "'");
   return opened;
 }
 
@@ -179,6 +201,19 @@ std::shared_ptr<const Origin> origin_of(graph::Graph graph) {
 
 std::shared_ptr<const Origin> origin_of(onnx::Model model) {
   return std::make_shared<ModelOrigin>(std::move(model));
+}
+
+void check_size_names(const Origin& origin, const std::map<std::string, DimRange>& dims,
+                      const std::string& owner) {
+  const auto sizes = dims.empty() ? decltype(origin.sizes())() : origin.sizes();
+  const std::map<std::string, sym::Expr> known(sizes.begin(), sizes.end());
+  for (const auto& [size, range] : dims) {
+    if (!known.contains(size)) {
+      fail(ErrorKind::not_found, "{} has no size named '{}'; it has {}", owner, size,
+           known.empty() ? "none"
+                         : join(known, ", ", [](const auto& entry) { return entry.first; }));
+    }
+  }
 }
 
 Opened open_file(const std::string& path, const LoadOptions& options) {

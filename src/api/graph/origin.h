@@ -36,8 +36,36 @@ class Origin {
   virtual const onnx::Model* staged_model() const { return nullptr; }
 };
 
+/// Another origin, with each of its graphs rewritten.
+class RewrittenOrigin : public Origin {
+ public:
+  using Rewrite = std::function<graph::Graph(graph::Graph)>;
+
+  RewrittenOrigin(std::shared_ptr<const Origin> inner, Rewrite rewrite)
+      : inner_(std::move(inner)), rewrite_(std::move(rewrite)) {}
+
+  const graph::Graph& signature() const override { return inner_->signature(); }
+  std::vector<std::pair<std::string, sym::Expr>> sizes() const override { return inner_->sizes(); }
+  std::vector<Port> declared_outputs() const override { return inner_->declared_outputs(); }
+  std::size_t operation_count() const override { return inner_->operation_count(); }
+  plan::Sections sections() const override { return inner_->sections(); }
+
+  std::optional<graph::Graph> graph_for(const graph::Sample* sample) const override {
+    std::optional<graph::Graph> graph = inner_->graph_for(sample);
+    return graph ? std::optional(rewrite_(std::move(*graph))) : std::nullopt;
+  }
+
+ private:
+  std::shared_ptr<const Origin> inner_;
+  Rewrite rewrite_;
+};
+
 std::shared_ptr<const Origin> origin_of(graph::Graph graph);
 std::shared_ptr<const Origin> origin_of(onnx::Model model);
+
+/// `owner` is what the error calls the origin.
+void check_size_names(const Origin& origin, const std::map<std::string, DimRange>& dims,
+                      const std::string& owner);
 
 /// A file's contents, or bytes from memory.
 struct Opened {

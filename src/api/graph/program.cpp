@@ -61,10 +61,6 @@ plan::Compiled plan_for(const Origin& origin, const graph::Sample& sample,
   return compiler::compile(*origin.graph_for(&sample), &sample, target, reference::evaluate);
 }
 
-struct ProgramAccess {
-  static Program::State& state(const Program& program) { return *program.state_; }
-};
-
 Plans plans_of(const Program& program) {
   Program::State& state = ProgramAccess::state(program);
   return {state.outputs, state.dispatcher.plans(),
@@ -72,7 +68,7 @@ Plans plans_of(const Program& program) {
 }
 
 Program make_program(const std::shared_ptr<const Origin>& origin, const Device& device, Plans plans,
-                     const BeforeCompiling& before) {
+                     const BeforeCompiling& before, const runtime::Dispatcher* sibling) {
   // An illegal call has a plan too, which refuses it before any kernel is asked for.
   const device::Target& target = Access::context(device).device().target();
   const auto planner = [origin, &target, before](const graph::Sample& sample) {
@@ -83,9 +79,10 @@ Program make_program(const std::shared_ptr<const Origin>& origin, const Device& 
 
   const std::shared_ptr<Program::State> state(new Program::State{
       device,
-      {compiler::signature_of(origin->signature()), planner, Access::context(device)},
+      {compiler::signature_of(origin->signature()), planner, Access::context(device), sibling},
       origin,
-      std::move(plans.outputs)});
+      std::move(plans.outputs),
+      before});
   state->kernel_count = plans.plans.empty() ? 0 : typical_kernel_count(plans.plans[0].plan);
   for (plan::Compiled& compiled : plans.plans) {
     state->dispatcher.adopt(std::move(compiled));

@@ -14,6 +14,10 @@
 namespace braze {
 
 class Stages;
+struct Decoder;
+
+/// Runs before a kernel is written for a plan that the program did not start with. It may throw.
+using BeforeCompiling = std::function<void()>;
 
 struct Program::State {
   Device device;
@@ -21,6 +25,7 @@ struct Program::State {
   std::shared_ptr<const Origin> origin;
   /// A model whose shapes depend on an input's values has them as its file declares them.
   std::vector<Port> outputs = {};
+  BeforeCompiling before_compiling = nullptr;
   std::atomic<std::size_t> kernel_count = 0;
 
   /// The status of all calls that fail late: pinned host memory, which kernels write directly.
@@ -31,9 +36,22 @@ struct Program::State {
   std::unique_ptr<runtime::Replays> replays =
       options().replay ? std::make_unique<runtime::Replays>() : nullptr;
 
+  std::uint64_t workspace_limit = options().workspace_limit;
+
+  /// What its decodings run.
+  std::mutex making_decoder = {};
+  std::shared_ptr<const Decoder> decoder = nullptr;
+
   /// If set, it serves every call in the dispatcher's place.
   std::shared_ptr<Stages> stages = nullptr;
 };
+
+struct ProgramAccess {
+  static Program::State& state(const Program& program) { return *program.state_; }
+};
+
+/// Throws unless there is a tensor for each input, and no other.
+std::vector<Tensor> in_order(const Tensors& inputs, const plan::Signature& signature);
 
 /// Where a call's work is queued.
 Stream stream_for(const Device& device, std::span<const Tensor> inputs, const CallOptions& options);
@@ -54,9 +72,6 @@ struct StagePlans {
   Plans plans;
 };
 
-/// Runs before a kernel is written for a plan that the program did not start with. It may throw.
-using BeforeCompiling = std::function<void()>;
-
 void precede(plan::Compiled& compiled, const BeforeCompiling& before);
 
 /// The plan for the most likely call, if there is one.
@@ -73,7 +88,8 @@ inline bool is_fault_of_call(const Error& error) {
 }
 
 Program make_program(const std::shared_ptr<const Origin>& origin, const Device& device, Plans plans,
-                     const BeforeCompiling& before = nullptr);
+                     const BeforeCompiling& before = nullptr,
+                     const runtime::Dispatcher* sibling = nullptr);
 Program make_program(const std::shared_ptr<const Origin>& origin, const Device& device);
 Program make_program(const graph::Graph& graph, const Device& device);
 

@@ -3,6 +3,7 @@
 #include "drivers/cuda/blas.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/dtype.h"
@@ -57,6 +58,15 @@ std::array<std::uint32_t, 3> alignments(const device::Matmul& product) {
   return result;
 }
 
+/// Asking for an algorithm takes up to a millisecond, so products whose rows are within an eighth
+/// of each other share one. Where the rows decide an alignment, each keeps its own.
+std::int64_t rounded_rows(const device::Matmul& product) {
+  const auto step = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(product.m / 8 | 1));
+  return product.a_transposed || product.batch > 1
+             ? product.m
+             : (product.m + step - 1) / step * step;
+}
+
 template <typename Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Result (*)(Handle)>;
 
@@ -78,13 +88,22 @@ CublasApi::CublasApi(int major) {
 /// The library's descriptions of one kind of product, and the algorithm that it chose.
 class Blas::Plan {
  public:
-  Plan(const CublasApi& api, BlasHandle handle, const device::Matmul& product)
+  /// It takes the algorithm of `like`, if there is one and the library allows that.
+  Plan(const CublasApi& api, BlasHandle handle, const device::Matmul& product, const Plan* like)
       : api_(api),
         handle_(handle),
         operation_(operation(product)),
         a_(layout(product, product.m, product.k, product.a_transposed)),
         b_(layout(product, product.k, product.n, product.b_transposed)),
         c_(layout(product, product.m, product.n, false)) {
+    if (like != nullptr &&
+        api.check_algorithm(handle, operation_.get(), b_.get(), a_.get(), c_.get(), c_.get(),
+                            &like->choice_.algorithm, &choice_) == success &&
+        choice_.workspace_bytes <= most_workspace_bytes) {
+      choice_.algorithm = like->choice_.algorithm;
+      return;
+    }
+
     int found = 0;
     check(api, api.get_heuristic(handle, operation_.get(), b_.get(), a_.get(), c_.get(), c_.get(),
                                  preference(product).get(), 1, &choice_, &found));
@@ -196,7 +215,6 @@ std::shared_ptr<const Blas::Plan> Blas::plan_for(const device::Matmul& product) 
                    b,
                    c};
 
-  const std::scoped_lock lock(mutex_);
   if (const auto found = recent_.find(key); found != recent_.end()) {
     return found->second;
   }
@@ -206,7 +224,13 @@ std::shared_ptr<const Blas::Plan> Blas::plan_for(const device::Matmul& product) 
     check(*api_, api_->create(&handle_));
   }
   const auto old = older_.find(key);
-  auto plan = old != older_.end() ? old->second : std::make_shared<Plan>(*api_, handle_, product);
+  std::shared_ptr<const Plan> plan = old != older_.end() ? old->second : nullptr;
+  if (!plan) {
+    device::Matmul rounded = product;
+    rounded.m = rounded_rows(product);
+    const auto like = rounded.m != product.m ? plan_for(rounded) : nullptr;
+    plan = std::make_shared<Plan>(*api_, handle_, product, like.get());
+  }
   if (recent_.size() == plans_per_generation) {
     older_ = std::exchange(recent_, {});
   }
@@ -223,7 +247,10 @@ void Blas::matmul(const device::Matmul& product, Stream& stream) {
     part.a.offset += done * a_bytes;
     part.b.offset += done * b_bytes;
     part.c.offset += done * c_bytes;
-    plan_for(part)->run(part, stream);
+    std::unique_lock lock(mutex_);
+    const std::shared_ptr<const Plan> plan = plan_for(part);
+    lock.unlock();
+    plan->run(part, stream);
   }
 }
 

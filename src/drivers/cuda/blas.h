@@ -25,6 +25,7 @@ class Blas final : public Multiplier {
   using Key = std::array<std::int64_t, 11>;
   using Plans = std::map<Key, std::shared_ptr<const Plan>>;
 
+  /// With the lock held.
   std::shared_ptr<const Plan> plan_for(const device::Matmul& product);
 
   const Gpu& gpu_;

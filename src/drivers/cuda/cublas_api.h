@@ -74,6 +74,9 @@ struct Heuristic {
   X(get_heuristic, cublasLtMatmulAlgoGetHeuristic,                                              \
     Result(BlasHandle, OperationHandle, LayoutHandle, LayoutHandle, LayoutHandle, LayoutHandle, \
            PreferenceHandle, int, Heuristic*, int*))                                            \
+  X(check_algorithm, cublasLtMatmulAlgoCheck,                                                   \
+    Result(BlasHandle, OperationHandle, LayoutHandle, LayoutHandle, LayoutHandle, LayoutHandle, \
+           const Algorithm*, Heuristic*))                                                       \
   X(matmul, cublasLtMatmul,                                                                     \
     Result(BlasHandle, OperationHandle, const void*, const void*, LayoutHandle, const void*,    \
            LayoutHandle, const void*, const void*, LayoutHandle, void*, LayoutHandle,           \

@@ -16,6 +16,9 @@ using sym::Expr;
 constexpr std::int64_t largest_head = 128;
 constexpr std::int64_t head_step = 8;
 
+/// The kernel divides a bias by the scale, which must be positive and leave it in range.
+constexpr double most_scale_bits = 20;
+
 /// The most steps that are followed from the softmax to the scores, or from an operand to memory.
 constexpr int longest_chain = 12;
 
@@ -62,7 +65,7 @@ class Matcher {
         found_.attention.keys = found_.shape[3];
         found_.attention.group = k->group;
         found_.attention.scale *= q->scale * k->scale;
-        return std::isfinite(static_cast<float>(2 * found_.attention.scale))
+        return std::abs(std::log2(found_.attention.scale)) <= most_scale_bits
                    ? std::optional(std::move(found_))
                    : std::nullopt;
       }

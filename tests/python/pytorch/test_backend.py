@@ -458,6 +458,22 @@ def test_attention_with_a_wholly_masked_row(on_device, training, fallback):
     check(attend, *tensors, mask, fallback=fallback, rtol=1e-4, atol=1e-4)
 
 
+def test_masked_attention_in_16_bits_is_one_kernel(cuda):
+    def attend(query, key, value, mask):
+        return F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
+
+    tensors = [torch.randn(2, 77, 3, 64, device="cuda").half().transpose(1, 2) for _ in range(3)]
+    mask = (torch.rand(2, 1, 77, 77, device="cuda") < 0.7).index_fill(
+        2, torch.tensor(5).cuda(), False
+    )
+    compiled = torch.compile(attend, backend="braze", dynamic=False)
+    expected = attend(*(x.float() for x in tensors), mask)
+    torch.testing.assert_close(compiled(*tensors, mask).float(), expected, rtol=0, atol=3e-3)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        compiled(*tensors, mask)
+    assert "attend" in [event.name for event in profile.events()]
+
+
 def test_causal_attention_with_shared_heads_is_compiled_on_request(on_device):
     def function(*tensors):
         return F.scaled_dot_product_attention(*tensors, is_causal=True, enable_gqa=True)

@@ -1,0 +1,150 @@
+// A decoding runs a second program, whose graph appends to stores (graph/growth.h).
+#include <algorithm>
+
+#include "api/graph/program_state.h"
+#include "api/jit/access.h"
+#include "base/error.h"
+#include "graph/growth.h"
+
+namespace braze {
+
+struct Decoder {
+  Program program;
+  std::vector<graph::Growth> growths;
+  /// The positions of the ports that the caller still sees.
+  std::vector<std::size_t> inputs;
+  std::vector<std::size_t> outputs;
+};
+
+struct Decoding::State {
+  std::shared_ptr<const Decoder> decoder;
+  std::vector<Tensor> stores;
+  /// One element of every type, which stands in for the pasts.
+  Tensor blank;
+  std::int64_t length = 0;
+};
+
+namespace {
+
+class GrowingOrigin final : public RewrittenOrigin {
+ public:
+  GrowingOrigin(const std::shared_ptr<const Origin>& inner,
+                const std::vector<graph::Growth>& growths)
+      : RewrittenOrigin(
+            inner, [growths](const graph::Graph& graph) { return grow_in_place(graph, growths); }),
+        signature_(with_stores(inner->signature(), growths)) {}
+
+  const graph::Graph& signature() const override { return signature_; }
+
+ private:
+  graph::Graph signature_;
+};
+
+std::vector<std::size_t> others(std::size_t count, const std::vector<graph::Growth>& growths,
+                                std::size_t graph::Growth::* port) {
+  std::vector<std::size_t> positions;
+  for (std::size_t position = 0; position < count; ++position) {
+    if (std::ranges::count(growths, position, port) == 0) {
+      positions.push_back(position);
+    }
+  }
+  return positions;
+}
+
+Decoder decoder_of(const Program::State& whole) {
+  const std::optional<graph::Graph> likely = whole.origin->graph_for(nullptr);
+  const auto growths = likely ? find_growths(*likely) : std::vector<graph::Growth>();
+  if (growths.empty()) {
+    fail(ErrorKind::unsupported, "{}",
+         likely
+             ? "the model has no output that is Concat(an input, new elements) along an open size"
+             : "a model whose shapes depend on values cannot keep its past in place");
+  }
+
+  const auto origin = std::make_shared<const GrowingOrigin>(whole.origin, growths);
+  Plans plans = likely_plans(*origin, Access::context(whole.device).device().target());
+  precede(plans.plans[0], whole.before_compiling);
+  return {make_program(origin, whole.device, std::move(plans), whole.before_compiling,
+                       &whole.dispatcher),
+          growths, others(likely->inputs.size(), growths, &graph::Growth::past),
+          others(likely->outputs.size(), growths, &graph::Growth::present)};
+}
+
+Tensor past_like(const Tensor& store, int axis, const Decoding::State& state) {
+  std::vector<std::int64_t> shape(store.shape().begin(), store.shape().end());
+  shape[axis] = state.length;
+  Tensor::State past = Access::state(state.blank);
+  past.dtype = store.dtype();
+  past.shape = shape;
+  past.strides = std::vector<std::int64_t>(shape.size());
+  return Access::tensor(std::move(past));
+}
+
+}  // namespace
+
+Decoding Program::decoding(std::int64_t capacity, std::int64_t batch) const {
+  if (capacity < 1 || batch < 1) {
+    fail_argument("a decoding needs a positive capacity and batch, not {} and {}", capacity, batch);
+  }
+  std::unique_lock lock(state_->making_decoder);
+  if (!state_->decoder) {
+    state_->decoder = std::make_shared<const Decoder>(decoder_of(*state_));
+  }
+  lock.unlock();
+
+  Decoding::State state{state_->decoder, {}, Tensor::empty(device(), i64, {1})};
+  for (const auto [past, present, axis] : state.decoder->growths) {
+    const plan::Input& input = state_->dispatcher.signature()[past];
+    std::vector<std::int64_t> shape;
+    for (const sym::Expr& size : input.shape) {
+      shape.push_back(std::ssize(shape) == axis ? capacity : size.constant().value_or(batch));
+    }
+    state.stores.push_back(Tensor::empty(device(), input.type, shape));
+  }
+  return Decoding(std::make_shared<Decoding::State>(std::move(state)));
+}
+
+Tensors Decoding::run(const Tensors& inputs) {
+  const Decoder& decoder = *state_->decoder;
+  const Program::State& program = ProgramAccess::state(decoder.program);
+  const plan::Signature& signature = program.dispatcher.signature();
+  plan::Signature seen;
+  std::ranges::transform(decoder.inputs, std::back_inserter(seen),
+                         [&](std::size_t i) { return signature[i]; });
+  const std::vector<Tensor> given = in_order(inputs, seen);
+
+  std::vector<Tensor> arguments(signature.size() - state_->stores.size(), state_->blank);
+  std::vector<std::optional<Tensor>> supplied(program.outputs.size());
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    arguments[decoder.inputs[i]] = given[i];
+  }
+  for (std::size_t i = 0; i < state_->stores.size(); ++i) {
+    const auto [past, present, axis] = decoder.growths[i];
+    arguments[past] = past_like(state_->stores[i], axis, *state_);
+    arguments.push_back(supplied[present].emplace(state_->stores[i]));
+    // A failure is its run's own: the stores do not pass it on.
+    Access::state(state_->stores[i]).verdicts.replace(nullptr);
+  }
+
+  const std::vector<Tensor> results = decoder.program.call(
+      arguments, {.stream = stream_for(program.device, given, {}), .outputs = supplied});
+  state_->length = results.back().shape()[0];
+  Tensors outputs;
+  for (const std::size_t port : decoder.outputs) {
+    outputs.emplace(program.outputs[port].name, results[port]);
+  }
+  return outputs;
+}
+
+std::int64_t Decoding::length() const {
+  return state_->length;
+}
+
+void Decoding::truncate(std::int64_t length) {
+  if (length < 0 || length > state_->length) {
+    fail_argument("a past of {} cannot be cut to {}", state_->length, length);
+  }
+  state_->length = length;
+}
+
+}  // namespace braze

@@ -1,0 +1,95 @@
+#include <unordered_map>
+
+#include "graph/rebuild.h"
+#include "graph/rewrites.h"
+#include "graph/views.h"
+
+namespace braze::graph {
+namespace {
+
+/// A shorter sum gains nothing, and tends to be one that needs its digits: positions by
+/// frequencies.
+constexpr std::int64_t least_depth = 8;
+
+class Narrower {
+ public:
+  explicit Narrower(DType type) : type_(type) {}
+
+  NodeId add(Node node, std::vector<Node>& nodes) {
+    nodes_ = &nodes;
+    if (node.type != f32 || (node.as<Convolution>() == nullptr && !is_deep_product(node))) {
+      return append(std::move(node));
+    }
+    for (NodeId& operand : node.operands) {
+      operand = narrowed(operand);
+    }
+    const Shape shape = node.shape;
+    node.type = type_;
+    const NodeId narrow = append(std::move(node));
+    const NodeId wide = append({Pointwise{ScalarOp::cast}, {narrow}, f32, shape});
+    narrowed_[wide] = narrow;
+    return wide;
+  }
+
+ private:
+  NodeId append(Node node) {
+    nodes_->push_back(std::move(node));
+    return static_cast<NodeId>(nodes_->size()) - 1;
+  }
+
+  bool is_deep_product(const Node& node) const {
+    const auto* matmul = node.as<Matmul>();
+    return matmul != nullptr &&
+           (*nodes_)[node.operands[0]].shape.end()[matmul->a_transposed ? -2 : -1].bounds().upper >=
+               least_depth;
+  }
+
+  /// The cast goes above the views, where it may meet a constant or another product.
+  NodeId narrowed(NodeId id) {
+    std::vector<NodeId> views;
+    for (; !narrowed_.contains(id) && is_view((*nodes_)[id]); id = (*nodes_)[id].operands[0]) {
+      views.push_back(id);
+    }
+    if (!narrowed_.contains(id)) {
+      const Node source = (*nodes_)[id];
+      const auto* constant = source.as<Constant>();
+      narrowed_[id] =
+          constant != nullptr
+              ? append({Constant{converted(constant->data.bytes)}, {}, type_, source.shape})
+              : append({Pointwise{ScalarOp::cast}, {id}, type_, source.shape});
+    }
+
+    for (; !views.empty(); views.pop_back()) {
+      Node view = (*nodes_)[views.back()];
+      view.operands = {narrowed_.at(id)};
+      view.type = type_;
+      id = views.back();
+      narrowed_[id] = append(std::move(view));
+    }
+    return narrowed_.at(id);
+  }
+
+  SharedBytes converted(std::string_view wide) const {
+    std::string narrow(wide.size() / 2, '\0');
+    for (std::size_t at = 0; at < narrow.size(); at += 2) {
+      Scalar::load(f32, &wide[2 * at]).cast(type_).store(&narrow[at]);
+    }
+    return SharedBytes::own(std::move(narrow));
+  }
+
+  const DType type_;
+  std::vector<Node>* nodes_ = nullptr;
+  std::unordered_map<NodeId, NodeId> narrowed_;
+};
+
+}  // namespace
+
+Graph narrow_products(Graph graph, DType type) {
+  Narrower narrower(type);
+  return remove_dead_code(
+      rebuild(std::move(graph), [&](NodeId, Node node, std::vector<Node>& nodes) {
+        return narrower.add(std::move(node), nodes);
+      }));
+}
+
+}  // namespace braze::graph

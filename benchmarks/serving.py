@@ -160,7 +160,7 @@ def with_tokens(name: str, folder: Path) -> Figures:
     model = transformers.AutoModelForCausalLM.from_config(
         CONFIGS[name](), attn_implementation="eager"
     )
-    decoder.export(model.half().cuda(), folder / "model.onnx")
+    decoder.export(model.half(), folder / "model.onnx")
     capacity = PASTS[-1] + WARM_CALLS + CALLS
     ones = torch.ones(1, capacity, dtype=torch.int64, device="cuda")
     wait_for_best_variants()

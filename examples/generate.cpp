@@ -1,4 +1,4 @@
-// Continues a text with a decoder that was exported with its past keys and values, such as
+// Continues a text with an f32 decoder that was exported with its past keys and values, such as
 // HuggingFaceTB/SmolLM2-135M-Instruct:
 //
 //   generate onnx/model.onnx tokenizer.json "The capital of France is" 20
@@ -74,7 +74,7 @@ std::int64_t step(const braze::Program& model, braze::Decoding& request, const I
 }  // namespace
 
 int main(int count, char** arguments) try {
-  if (count != 5 || *arguments[3] == 0) {
+  if (count != 5 || *arguments[3] == 0 || std::isdigit(*arguments[4]) == 0) {
     std::cerr << "usage: generate MODEL.onnx tokenizer.json TEXT TOKENS\n";
     return 2;
   }

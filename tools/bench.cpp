@@ -31,12 +31,9 @@ struct Settings {
   std::string precision;
   std::int64_t threads = 1;
   double seconds = 2;
+  bool replay = false;
   bool json = false;
 };
-
-[[noreturn]] void refuse(const std::string& message) {
-  throw Error(ErrorKind::invalid_argument, message);
-}
 
 std::optional<Shape> numbers_in(const std::vector<std::string>& sizes) {
   Shape shape;
@@ -111,6 +108,7 @@ void run(const Settings& settings) {
   }
   Options chosen = options();
   chosen.variants = chosen.variants == Variants::background ? Variants::wait : chosen.variants;
+  chosen.replay = chosen.replay || settings.replay;
   set_options(chosen);
   const Device device = settings.device.empty() ? Device::best() : Device::open(settings.device);
   const Program program = load(
@@ -181,6 +179,7 @@ void add_bench(Command& braze) {
   command.option("--seconds", settings.seconds, "How long to measure");
   command.option("--precision", settings.precision,
                  "f16 or bf16, for the products of an f32 model");
+  command.flag("--replay", settings.replay, "Record the call as a CUDA graph");
   command.json_flag(settings.json);
   command.footer("Example: braze bench model.onnx --shape 4x64 --threads 8");
   command.action([&settings] { run(settings); });

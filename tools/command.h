@@ -17,11 +17,17 @@
 #include <string>
 #include <vector>
 
+#include "braze/error.h"
+
 namespace CLI {
 class App;
 }
 
 namespace braze::tools {
+
+[[noreturn]] inline void refuse(const std::string& message) {
+  throw Error(ErrorKind::invalid_argument, message);
+}
 
 /// The command or one of its subcommands. Each variable's value when it is declared is its default.
 class Command {

@@ -23,10 +23,6 @@ struct Settings {
   bool json = false;
 };
 
-[[noreturn]] void refuse(const std::string& message) {
-  throw Error(ErrorKind::invalid_argument, message);
-}
-
 /// "N", or "MIN..MAX" where either may be left out; then perhaps ":MULTIPLE".
 std::optional<DimRange> parse_range(std::string_view text) {
   const auto take = [&](std::string_view mark) {

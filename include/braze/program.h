@@ -105,8 +105,8 @@ class Program {
   Decoding decoding(std::int64_t capacity, std::int64_t batch = 1) const;
 
   /// Runs on zeros at sizes throughout the ranges, so that later calls find their kernels compiled
-  /// and their libraries' plans made. A size that is not named takes the range that it was declared
-  /// with, which must then be bounded.
+  /// and their libraries' plans made. A size that is not named follows from the others, as a mask's
+  /// length does, or takes the range that it was declared with, which must then be bounded.
   void warm_up(const std::map<std::string, DimRange>& dims) const;
 
   std::vector<Port> inputs() const;

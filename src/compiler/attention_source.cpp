@@ -26,7 +26,7 @@ constexpr int steps = (head_size + 15) / 16;
 constexpr int pitch = 16 * steps + 8;
 // Scores are kept unscaled, so a bias is divided by the scale.
 constexpr float to_exponent = scale * 1.44269504f;
-// A tile is skipped if its bias lies this far below the peaks so far, as a mask's does.
+// A tile is skipped if its bias lies this far below 0 and the peaks so far, as a mask's does.
 constexpr float negligible = -30000 / scale;
 // What a thread copies of the bias for each tile: 16 keys in each of its rows.
 constexpr int bias_vectors = is_bias_wide ? 4 : 2;
@@ -78,14 +78,17 @@ struct Copy {
   bool exists;
 };
 
-template <int count, typename Describe>
+// What several threads copy goes through the first-level cache.
+template <int count, bool is_shared, typename Describe>
 DEVICE void start_copies(bool is_aligned, Describe describe) {
   if (is_aligned) {
     EACH(i, count) {
       const Copy copy = describe(i);
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                   :: "r"((u32)__cvta_generic_to_shared(copy.to)), "l"(copy.from),
-                      "r"(copy.exists ? 16 : 0) : "memory");
+      const u32 to = __cvta_generic_to_shared(copy.to), bytes = copy.exists ? 16 : 0;
+#define START(cache)                                             \
+  asm volatile("cp.async." cache ".shared.global [%0], [%1], 16, %2;" \
+               :: "r"(to), "l"(copy.from), "r"(bytes) : "memory")
+      if (is_shared) START("ca"); else START("cg");
     }
     return;
   }
@@ -177,7 +180,7 @@ extern "C" __global__ void __launch_bounds__(threads, resident_blocks) attend(
 
   const auto row_of = [&](int t, int half) { return warp_top + 16 * t + 8 * half + lane / 4; };
   const auto start_tile = [&](int first, Half* stage) {
-    start_copies<2 * steps>(is_aligned, [&](int i) {
+    start_copies<2 * steps, false>(is_aligned, [&](int i) {
       const u32 vector = threadIdx.x + i / 2 * threads;
       const int key = vector / (2 * steps), column = vector % (2 * steps) * 8;
       return Copy{stage + i % 2 * tile + slot_of(key) * pitch + column,
@@ -186,9 +189,12 @@ extern "C" __global__ void __launch_bounds__(threads, resident_blocks) attend(
     });
   };
 #if HAS_BIAS
-  Half* const own_bias = stages + 4 * tile + threadIdx.x * 8;
+  // If all rows have one bias, the lanes of a warp's first row copy it for the others.
+  const int copier = bias_has_rows ? threadIdx.x : threadIdx.x - lane + lane % 4;
+  Half* const own_bias = stages + 4 * tile + copier * 8;
   const auto start_bias = [&](int first) {
-    start_copies<bias_rows * bias_vectors>(is_aligned, [&](int i) {
+    if (copier != threadIdx.x) return;
+    start_copies<bias_rows * bias_vectors, true>(is_aligned, [&](int i) {
       const u32 row = min(row_of(0, i / bias_vectors), rows - 1), key = first + lane % 4 * 16;
       const i64 index = bias_first + batch * bias_batch + row / group * bias_row +
                         (key_head * group + row % group) * bias_head + key;
@@ -200,7 +206,7 @@ extern "C" __global__ void __launch_bounds__(threads, resident_blocks) attend(
 
   // The queries pass through the second stage.
   await_turn();
-  start_copies<steps * row_tiles>(is_aligned, [&](int i) {
+  start_copies<steps * row_tiles, false>(is_aligned, [&](int i) {
     const u32 vector = threadIdx.x + i * threads;
     const u32 row = top + vector / (2 * steps), column = vector % (2 * steps) * 8;
     return Copy{stages + 2 * tile + (row - top) * pitch + column,
@@ -242,9 +248,10 @@ extern "C" __global__ void __launch_bounds__(threads, resident_blocks) attend(
         EACH(i, 16) highest = fmaxf(highest, added[i]);
       }
       EACH(i, 16) score(t, half, i) = added[i];
-      is_faint &= highest == HIDDEN || highest - peaks[t][half] < negligible;
+      is_faint &= highest == HIDDEN || highest - fminf(peaks[t][half], 0) < negligible;
     }
     matters &= !__all_sync(~0u, is_faint);
+    __syncwarp();
     if (has_next) start_bias(first + tile_keys);
 #endif
 

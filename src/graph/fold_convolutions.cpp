@@ -118,7 +118,7 @@ bool has_one_tap(const ConvolutionSizes<sym::Expr>& sizes) {
          });
 }
 
-class Folder {
+class Folder : Appender {
  public:
   explicit Folder(const Graph& graph) : graph_(graph), users_(sole_users(graph)) {}
 
@@ -150,27 +150,22 @@ class Folder {
     std::optional<NodeId> shift = std::nullopt;
   };
 
-  NodeId append(Node node) {
-    nodes_->push_back(std::move(node));
-    return static_cast<NodeId>(nodes_->size()) - 1;
-  }
-
   NodeId constant(std::string bytes, DType type, Shape shape) {
     return append({Constant{SharedBytes::own(std::move(bytes))}, {}, type, std::move(shape)});
   }
 
   NodeId laid_out(NodeId id) {
-    const Node weights = (*nodes_)[id];
+    const Node weights = at(id);
     std::vector<int> moved = axis_range(0, static_cast<int>(weights.shape.size()));
     std::rotate(moved.begin() + 1, moved.begin() + 2, moved.end());
     const auto* transpose = weights.as<Transpose>();
     if (transpose == nullptr || transpose->permutation != moved ||
-        (*nodes_)[weights.operands[0]].as<Constant>() == nullptr) {
+        at(weights.operands[0]).as<Constant>() == nullptr) {
       return id;
     }
     if (!laid_out_.contains(id)) {
       laid_out_[id] =
-          constant(with_channels_last((*nodes_)[weights.operands[0]]), weights.type, weights.shape);
+          constant(with_channels_last(at(weights.operands[0])), weights.type, weights.shape);
     }
     return laid_out_[id];
   }
@@ -178,7 +173,7 @@ class Folder {
   /// Gives the weights to use. Those of 16 bits have too little range, and lose nothing by leaving
   /// the scale to the kernel that adds the shift.
   NodeId fold_scales(NodeId convolution, NodeId id) {
-    const Node weights = (*nodes_)[id];
+    const Node weights = at(id);
     if (weights.as<Constant>() == nullptr || !is_float(weights.type) || is_half(weights.type)) {
       return id;
     }
@@ -209,8 +204,8 @@ class Folder {
   }
 
   NodeId as_product_if_possible(Node node) {
-    const Shape x = (*nodes_)[node.operands[0]].shape;
-    const Shape weights = (*nodes_)[node.operands[1]].shape;
+    const Shape x = at(node.operands[0]).shape;
+    const Shape weights = at(node.operands[1]).shape;
     const auto sizes = convolution_sizes(node, x, weights);
     if (!has_one_tap(sizes)) {
       return append(std::move(node));
@@ -227,7 +222,6 @@ class Folder {
 
   const Graph& graph_;
   const std::vector<std::optional<NodeId>> users_;
-  std::vector<Node>* nodes_ = nullptr;
   /// By the old graph's numbers, and by the new one's.
   std::unordered_map<NodeId, Folded> folded_;
   std::unordered_map<NodeId, NodeId> laid_out_;

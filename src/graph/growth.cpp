@@ -32,7 +32,7 @@ NodeId unrenamed(const Graph& graph, const sym::Facts& facts, NodeId id) {
   return id;
 }
 
-class Grower {
+class Grower : Appender {
  public:
   Grower(const Graph& graph, const std::vector<Growth>& growths)
       : graph_(graph), growths_(growths) {
@@ -105,21 +105,16 @@ class Grower {
     Expr length;
   };
 
-  NodeId append(Node node) {
-    nodes_->push_back(std::move(node));
-    return static_cast<NodeId>(nodes_->size()) - 1;
-  }
-
   NodeId front_of(NodeId store, const Shape& shape) {
     return append({Slice{Shape(shape.size(), 0), std::vector<std::int64_t>(shape.size(), 1)},
                    {store},
-                   (*nodes_)[store].type,
+                   at(store).type,
                    shape});
   }
 
   /// Gives what stands for the past.
   NodeId add_store(std::size_t growth, NodeId past) {
-    const Node like = (*nodes_)[past];
+    const Node like = at(past);
     made_[growth].past = past;
     made_[growth].store =
         append({Input{}, {}, like.type, resized(like.shape, growths_[growth].axis, capacity())});
@@ -130,9 +125,9 @@ class Grower {
   NodeId write(Present present, NodeId id) {
     const int axis = growths_[present.growth].axis;
     Made& made = made_[present.growth];
-    const Node whole = (*nodes_)[id];
+    const Node whole = at(id);
     const NodeId updates = present.appends ? whole.operands[1] : id;
-    const Shape shape = (*nodes_)[updates].shape;
+    const Shape shape = at(updates).shape;
     const Shape room = resized(shape, axis, capacity());
     made.length = whole.shape[axis];
 
@@ -151,13 +146,20 @@ class Grower {
   std::unordered_map<NodeId, std::size_t> pasts_;
   std::unordered_multimap<NodeId, Present> presents_;
   std::vector<Made> made_{growths_.size()};
-  std::vector<Node>* nodes_ = nullptr;
 };
 
 }  // namespace
 
 std::vector<Growth> find_growths(const Graph& graph) {
   const sym::Facts facts(all_of(graph.guards));
+  const std::vector<std::optional<NodeId>> users = sole_users(graph);
+  const auto is_only_joined = [&](NodeId id) {
+    while (users[id] && graph[*users[id]].as<Reshape>() != nullptr) {
+      id = *users[id];
+    }
+    return users[id].has_value();
+  };
+
   std::vector<Growth> growths;
   for (std::size_t present = 0; present < graph.outputs.size(); ++present) {
     const Node& node = graph[unrenamed(graph, facts, graph.outputs[present].node)];
@@ -168,7 +170,8 @@ std::vector<Growth> find_growths(const Graph& graph) {
     const auto input = std::ranges::find(graph.inputs, unrenamed(graph, facts, node.operands[0]),
                                          &InputPort::node);
     const std::size_t past = input - graph.inputs.begin();
-    if (input != graph.inputs.end() && !input->shape[axis].constant() && input->values.empty() &&
+    if (input != graph.inputs.end() && !input->shape[axis].constant() &&
+        is_only_joined(input->node) && input->values.empty() &&
         std::ranges::count(growths, past, &Growth::past) == 0) {
       growths.push_back({past, present, axis});
     }

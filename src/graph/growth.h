@@ -12,7 +12,8 @@ struct Growth {
   int axis;
 };
 
-/// Each input with an open size that one output extends along that axis.
+/// Each input with an open size that one output extends along that axis, and that nothing else
+/// reads.
 std::vector<Growth> find_growths(const Graph& graph);
 
 /// Adds an input for each growth: its store, which is the past with room to spare along the axis.

@@ -53,7 +53,7 @@ std::optional<Operation> twin_operation(const Node& node, const Node& operand) {
       [](const auto&) -> Result { return std::nullopt; });
 }
 
-class Carrier {
+class Carrier : Appender {
  public:
   NodeId add(Node node, std::vector<Node>& nodes) {
     nodes_ = &nodes;
@@ -84,11 +84,6 @@ class Carrier {
   }
 
  private:
-  NodeId append(Node node) {
-    nodes_->push_back(std::move(node));
-    return static_cast<NodeId>(nodes_->size()) - 1;
-  }
-
   NodeId turned_back(NodeId twin, const Node& like) {
     const NodeId id = append({Transpose{twin_axes(like)}, {twin}, like.type, like.shape});
     twins_[id] = twin;
@@ -99,7 +94,7 @@ class Carrier {
   /// What is broadcast is turned first, while it is small enough to fold.
   NodeId twin_of(NodeId id) {
     if (!twins_.contains(id)) {
-      Node twin = (*nodes_)[id];
+      Node twin = at(id);
       twin.shape = channels_last(twin.shape);
       if (twin.as<Broadcast>() != nullptr) {
         twin.operands = {twin_of(twin.operands[0])};
@@ -113,7 +108,6 @@ class Carrier {
     return twins_[id];
   }
 
-  std::vector<Node>* nodes_ = nullptr;
   std::unordered_map<NodeId, NodeId> twins_;
   /// Those that are computed as their twins.
   std::unordered_set<NodeId> carried_;

@@ -18,7 +18,7 @@ struct Part {
   std::string_view bias = {};
 };
 
-class Merger {
+class Merger : Appender {
  public:
   Merger(const Graph& graph, std::span<const DType> types)
       : graph_(graph), users_(sole_users(graph)) {
@@ -36,10 +36,7 @@ class Merger {
     if (const auto sum = sums_.find(id); sum != sums_.end()) {
       return node.operands[sum->second];
     }
-    const auto append = [&](Node added) {
-      nodes.push_back(std::move(added));
-      return static_cast<NodeId>(nodes.size()) - 1;
-    };
+    nodes_ = &nodes;
     const std::vector<Part>* family = node.as<Matmul>() != nullptr ? &family_of(id) : nullptr;
     if (family == nullptr || std::ranges::count(*family, id, &Part::product) == 0) {
       return append(std::move(node));
@@ -79,8 +76,7 @@ class Merger {
       last = *users_[last];
     }
     const Node* sum = users_[last] ? &graph_[*users_[last]] : nullptr;
-    if (sum == nullptr || sum->as<Pointwise>() == nullptr ||
-        sum->as<Pointwise>()->op != ScalarOp::add) {
+    if (sum == nullptr || operands_of(*sum, ScalarOp::add) == nullptr) {
       return {};
     }
 

@@ -11,7 +11,7 @@ namespace {
 /// frequencies.
 constexpr std::int64_t least_depth = 8;
 
-class Narrower {
+class Narrower : Appender {
  public:
   explicit Narrower(DType type) : type_(type) {}
 
@@ -32,26 +32,21 @@ class Narrower {
   }
 
  private:
-  NodeId append(Node node) {
-    nodes_->push_back(std::move(node));
-    return static_cast<NodeId>(nodes_->size()) - 1;
-  }
-
   bool is_deep_product(const Node& node) const {
     const auto* matmul = node.as<Matmul>();
     return matmul != nullptr &&
-           (*nodes_)[node.operands[0]].shape.end()[matmul->a_transposed ? -2 : -1].bounds().upper >=
+           at(node.operands[0]).shape.end()[matmul->a_transposed ? -2 : -1].bounds().upper >=
                least_depth;
   }
 
   /// The cast goes above the views, where it may meet a constant or another product.
   NodeId narrowed(NodeId id) {
     std::vector<NodeId> views;
-    for (; !narrowed_.contains(id) && is_view((*nodes_)[id]); id = (*nodes_)[id].operands[0]) {
+    for (; !narrowed_.contains(id) && is_view(at(id)); id = at(id).operands[0]) {
       views.push_back(id);
     }
     if (!narrowed_.contains(id)) {
-      const Node source = (*nodes_)[id];
+      const Node source = at(id);
       const auto* constant = source.as<Constant>();
       narrowed_[id] =
           constant != nullptr
@@ -60,7 +55,7 @@ class Narrower {
     }
 
     for (; !views.empty(); views.pop_back()) {
-      Node view = (*nodes_)[views.back()];
+      Node view = at(views.back());
       view.operands = {narrowed_.at(id)};
       view.type = type_;
       id = views.back();
@@ -78,7 +73,6 @@ class Narrower {
   }
 
   const DType type_;
-  std::vector<Node>* nodes_ = nullptr;
   std::unordered_map<NodeId, NodeId> narrowed_;
 };
 

@@ -11,6 +11,25 @@ namespace braze::graph {
 /// For each node, the one that reads it, if only one does and only once.
 std::vector<std::optional<NodeId>> sole_users(const Graph& graph);
 
+/// The node's operands if it is that operation, and otherwise null.
+inline const NodeId* operands_of(const Node& node, ScalarOp op) {
+  const auto* pointwise = node.as<Pointwise>();
+  return pointwise != nullptr && pointwise->op == op ? node.operands.data() : nullptr;
+}
+
+/// A base for rewrites, which point it at the new nodes.
+class Appender {
+ protected:
+  const Node& at(NodeId id) const { return (*nodes_)[id]; }
+
+  NodeId append(Node node) {
+    nodes_->push_back(std::move(node));
+    return static_cast<NodeId>(nodes_->size()) - 1;
+  }
+
+  std::vector<Node>* nodes_ = nullptr;
+};
+
 /// Calls `rewrite(old id, node, new nodes)` on each node in order, with its operands already
 /// renumbered. That appends what it needs to the new nodes and returns the id that stands for it.
 template <typename Rewrite>

@@ -37,8 +37,11 @@ class SymbolCollector {
 }  // namespace
 
 sym::Expr checked_symbol(const std::string& name, sym::Interval range, std::int64_t divisor) {
-  if (divisor < 1 || range.lower > range.upper ||
-      (range.lower >= 0 && range.lower > range.upper - range.upper % divisor)) {
+  if (range.lower > range.upper) {
+    fail_argument("the size '{}' cannot be from {} to {}, which is an empty range", name,
+                  range.lower, range.upper);
+  }
+  if (divisor < 1 || (range.lower >= 0 && range.lower > range.upper - range.upper % divisor)) {
     fail_argument("the size '{}' cannot be a multiple of {} from {} to {}", name, divisor,
                   range.lower, range.upper);
   }

@@ -114,7 +114,7 @@ bool widens(DType from, DType to) {
 }
 
 /// Adds nodes to a graph, each in its simplest form and only once.
-class Simplifier {
+class Simplifier : Appender {
  public:
   explicit Simplifier(const Evaluator& evaluate) : evaluate_(evaluate) {}
 
@@ -124,12 +124,7 @@ class Simplifier {
   }
 
  private:
-  const Node& operand(const Node& node, std::size_t i) const { return (*nodes_)[node.operands[i]]; }
-
-  NodeId append(Node node) {
-    nodes_->push_back(std::move(node));
-    return static_cast<NodeId>(nodes_->size()) - 1;
-  }
+  const Node& operand(const Node& node, std::size_t i) const { return at(node.operands[i]); }
 
   NodeId add(Node node) {
     if (const std::optional<NodeId> simpler = rewrite(node)) {
@@ -224,7 +219,7 @@ class Simplifier {
   std::optional<SharedBytes> evaluate(Node node, bool one_element) const {
     Graph graph;
     for (NodeId& id : node.operands) {
-      graph.nodes.push_back((*nodes_)[id]);
+      graph.nodes.push_back(at(id));
       id = static_cast<NodeId>(graph.nodes.size()) - 1;
     }
     graph.outputs.push_back({"value", static_cast<NodeId>(graph.nodes.size())});
@@ -318,8 +313,7 @@ class Simplifier {
 
   std::optional<NodeId> rewrite_concat(Node node, int axis) {
     const NodeId first = node.operands[0];
-    if (std::erase_if(node.operands, [&](NodeId id) { return (*nodes_)[id].shape[axis] == 0; }) ==
-        0) {
+    if (std::erase_if(node.operands, [&](NodeId id) { return at(id).shape[axis] == 0; }) == 0) {
       return std::nullopt;
     }
     if (node.operands.size() > 1) {
@@ -350,7 +344,6 @@ class Simplifier {
   }
 
   const Evaluator& evaluate_;
-  std::vector<Node>* nodes_ = nullptr;
   std::unordered_map<Key, NodeId, KeyHash> known_;
 };
 

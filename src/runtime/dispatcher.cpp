@@ -34,8 +34,8 @@ Dispatcher::Dispatcher(plan::Signature signature, Planner planner, jit::Context&
     : binder_(std::move(signature)),
       planner_(std::move(planner)),
       context_(context),
-      policy_(options().variants),
-      tune_(options().tune),
+      policy_(sibling != nullptr ? sibling->policy_ : options().variants),
+      tune_(sibling != nullptr ? sibling->tune_ : options().tune),
       constants_(sibling != nullptr ? sibling->constants_
                                     : std::make_shared<Constants>(context.device())) {}
 

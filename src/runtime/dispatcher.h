@@ -17,7 +17,7 @@ class Dispatcher {
   /// Plans for the calls that are like the one given.
   using Planner = std::function<plan::Compiled(const sym::Substitution& sample)>;
 
-  /// With a `sibling`, the two have one copy of each constant.
+  /// With a `sibling`, the two have its options, and one copy of each constant.
   Dispatcher(plan::Signature signature, Planner planner, jit::Context& context,
              const Dispatcher* sibling = nullptr);
 

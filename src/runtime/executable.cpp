@@ -115,6 +115,9 @@ void Executable::place_constants(Constants& constants) {
         },
         [&](const plan::MatmulStep& product) {
           upload(product.a);
+          if (product.bias && !is_constant(*product.bias)) {
+            fail_internal("the bias of a product is no constant");
+          }
           upload(product.bias.value_or(product.a));
           steps_[i].packed = pack(product);
           if (!steps_[i].packed) {

@@ -165,3 +165,20 @@ def test_a_call_beyond_the_workspace_limit_fails_alone(layers, device, options):
     with fails("limit is 20000", kind=braze.ErrorKind.out_of_memory):
         run(program, ids=np.zeros(1000, np.int64))
     assert run(program, ids=np.arange(10))[0].shape == (10, 7)
+
+
+def test_an_input_that_is_read_as_well_as_joined_is_no_past(tmp_path):
+    text = """
+    g (float[s] x, float[p] past, float[t] mask) => (float[?] present, float[?] both, float[?] y) {
+      k = Neg(x)
+      present = Concat<axis = 0>(past, k)
+      both = Concat<axis = 0>(x, k)
+      y = Mul(present, mask)
+    }"""
+    program = braze.load(save_text(tmp_path, text), "cpu")
+    program.warm_up({"s": (2, 4), "p": (100, 120)})
+    results = program.decoding(9).run({"x": np.float32([1, 2]), "mask": np.float32([3, 4])})
+    assert {name: each.numpy().tolist() for name, each in results.items()} == {
+        "both": [1, 2, -1, -2],
+        "y": [-3, -8],
+    }

@@ -18,9 +18,10 @@ struct Decoder {
 
 struct Decoding::State {
   std::shared_ptr<const Decoder> decoder;
-  std::vector<Tensor> stores;
-  /// One element of every type, which stands in for the pasts.
-  Tensor blank;
+  std::vector<Extents> shapes;
+  /// The first run makes them on its stream, and after them one element of every type, which stands
+  /// in for the pasts.
+  std::vector<Tensor> stores = {};
   std::int64_t length = 0;
 };
 
@@ -64,16 +65,19 @@ Decoder decoder_of(const Program::State& whole) {
   const auto origin = std::make_shared<const GrowingOrigin>(whole.origin, growths);
   Plans plans = likely_plans(*origin, Access::context(whole.device).device().target());
   precede(plans.plans[0], whole.before_compiling);
-  return {make_program(origin, whole.device, std::move(plans), whole.before_compiling,
-                       &whole.dispatcher),
-          growths, others(likely->inputs.size(), growths, &graph::Growth::past),
+  const Program program = make_program(origin, whole.device, std::move(plans),
+                                       whole.before_compiling, &whole.dispatcher);
+  ProgramAccess::state(program).workspace_limit = whole.workspace_limit;
+  // No two steps have the same sizes.
+  ProgramAccess::state(program).replays = nullptr;
+  return {program, growths, others(likely->inputs.size(), growths, &graph::Growth::past),
           others(likely->outputs.size(), growths, &graph::Growth::present)};
 }
 
 Tensor past_like(const Tensor& store, int axis, const Decoding::State& state) {
   std::vector<std::int64_t> shape(store.shape().begin(), store.shape().end());
   shape[axis] = state.length;
-  Tensor::State past = Access::state(state.blank);
+  Tensor::State past = Access::state(state.stores.back());
   past.dtype = store.dtype();
   past.shape = shape;
   past.strides = std::vector<std::int64_t>(shape.size());
@@ -92,14 +96,19 @@ Decoding Program::decoding(std::int64_t capacity, std::int64_t batch) const {
   }
   lock.unlock();
 
-  Decoding::State state{state_->decoder, {}, Tensor::empty(device(), i64, {1})};
+  Decoding::State state{state_->decoder, {}};
   for (const auto [past, present, axis] : state.decoder->growths) {
     const plan::Input& input = state_->dispatcher.signature()[past];
     std::vector<std::int64_t> shape;
     for (const sym::Expr& size : input.shape) {
       shape.push_back(std::ssize(shape) == axis ? capacity : size.constant().value_or(batch));
     }
-    state.stores.push_back(Tensor::empty(device(), input.type, shape));
+    state.shapes.emplace_back(shape);
+    if (const sym::Interval range = input.shape[axis].bounds();
+        !range.contains(0) || input.shape[axis].divisor() > 1) {
+      fail_argument("a past starts empty and takes every length, which the range of '{}' forbids",
+                    input.shape[axis]);
+    }
   }
   return Decoding(std::make_shared<Decoding::State>(std::move(state)));
 }
@@ -113,12 +122,21 @@ Tensors Decoding::run(const Tensors& inputs) {
                          [&](std::size_t i) { return signature[i]; });
   const std::vector<Tensor> given = in_order(inputs, seen);
 
-  std::vector<Tensor> arguments(signature.size() - state_->stores.size(), state_->blank);
+  const Stream stream = stream_for(program.device, given, {});
+  const std::size_t pasts = decoder.growths.size();
+  for (std::size_t i = state_->stores.size(); i <= pasts; ++i) {
+    state_->stores.push_back(
+        i < pasts
+            ? Tensor::empty(stream, signature[decoder.growths[i].past].type, state_->shapes[i])
+            : Tensor::empty(stream, i64, {1}));
+  }
+
+  std::vector<Tensor> arguments(signature.size() - pasts, state_->stores.back());
   std::vector<std::optional<Tensor>> supplied(program.outputs.size());
   for (std::size_t i = 0; i < given.size(); ++i) {
     arguments[decoder.inputs[i]] = given[i];
   }
-  for (std::size_t i = 0; i < state_->stores.size(); ++i) {
+  for (std::size_t i = 0; i < pasts; ++i) {
     const auto [past, present, axis] = decoder.growths[i];
     arguments[past] = past_like(state_->stores[i], axis, *state_);
     arguments.push_back(supplied[present].emplace(state_->stores[i]));
@@ -126,8 +144,8 @@ Tensors Decoding::run(const Tensors& inputs) {
     Access::state(state_->stores[i]).verdicts.replace(nullptr);
   }
 
-  const std::vector<Tensor> results = decoder.program.call(
-      arguments, {.stream = stream_for(program.device, given, {}), .outputs = supplied});
+  const std::vector<Tensor> results =
+      decoder.program.call(arguments, {.stream = stream, .outputs = supplied});
   state_->length = results.back().shape()[0];
   Tensors outputs;
   for (const std::size_t port : decoder.outputs) {

@@ -5,6 +5,7 @@
 #include "api/graph/program_state.h"
 #include "base/error.h"
 #include "graph/shape.h"
+#include "symbolic/facts.h"
 #include "symbolic/tape.h"
 
 namespace braze {
@@ -31,12 +32,18 @@ std::set<std::int64_t> spread_over(const sym::Expr& size, int count) {
 }
 
 /// The largest first, so that the memory of each serves those after it.
-std::vector<graph::Sample> calls_within(const Origin& origin,
+std::vector<graph::Sample> calls_within(const Origin& origin, const sym::Facts& likely,
                                         const std::map<std::string, DimRange>& dims) {
   check_size_names(origin, dims, "the program");
   std::map<std::string, std::vector<sym::Expr>> by_name;
+  sym::Substitution derived;
   for (const auto& [name, size] : origin.sizes()) {
-    by_name[name].push_back(size);
+    if (const sym::Expr same = likely.simplify(size);
+        !dims.contains(name) && !mentions(same, size)) {
+      derived[size] = same;
+    } else {
+      by_name[name].push_back(size);
+    }
   }
 
   std::vector<graph::Sample> calls(1);
@@ -61,6 +68,11 @@ std::vector<graph::Sample> calls_within(const Origin& origin,
     }
     calls = std::move(longer);
   }
+  for (graph::Sample& call : calls) {
+    for (const auto& [size, same] : derived) {
+      call[size] = evaluate(same, call);
+    }
+  }
   std::ranges::reverse(calls);
   return calls;
 }
@@ -76,10 +88,13 @@ void Program::warm_up(const std::map<std::string, DimRange>& dims) const {
          "a model whose shapes depend on values is warmed up by real calls");
   }
 
+  const std::vector<plan::Compiled> plans = state_->dispatcher.plans();
+  const sym::Facts likely(plans.empty() ? 1 : all_of(plans[0].plan.guards));
+
   // Sizes with different names may have to agree, so some of the calls can be illegal.
   std::optional<Error> refusal;
   bool has_run = false;
-  for (const graph::Sample& sizes : calls_within(*state_->origin, dims)) {
+  for (const graph::Sample& sizes : calls_within(*state_->origin, likely, dims)) {
     try {
       std::vector<Tensor> inputs;
       std::vector<runtime::Layout> layouts;
@@ -104,7 +119,10 @@ void Program::warm_up(const std::map<std::string, DimRange>& dims) const {
   }
   device().default_stream().synchronize();
   if (!has_run && refusal) {
-    fail_argument("no call within the ranges is legal: {}", refusal->what());
+    fail_argument(
+        "none of the calls that were tried is legal; leave out a size that follows from the "
+        "others: {}",
+        refusal->what());
   }
 }
 

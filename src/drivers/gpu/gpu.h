@@ -27,8 +27,8 @@ class Gpu final : public device::Heap {
   void* allocate(std::size_t bytes) override;
   void free(const std::vector<device::Block>& blocks) override;
 
-  /// Freeing waits for the whole device, which is an error while any stream is being captured. So
-  /// it holds this, as does whoever records.
+  /// Waiting for the whole device is an error while any stream is being captured. So whoever does
+  /// either holds this.
   std::recursive_mutex& recording() const { return recording_; }
 
   /// Throws unless the result is success. `action` completes "cannot ...".

@@ -79,6 +79,7 @@ class Module final : public device::Module, public std::enable_shared_from_this<
   ~Module() override {
     gpu_.release([&] {
       // Its kernels may still be queued.
+      const std::scoped_lock lock(gpu_.recording());
       gpu_.api().context_synchronize();
       gpu_.api().module_unload(handle_);
     });

@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "base/dtype.h"
+#include "base/log.h"
+#include "graph/rebuild.h"
 #include "graph/strided.h"
 #include "graph/views.h"
 
@@ -34,7 +36,7 @@ class Matcher {
  public:
   explicit Matcher(const std::vector<Node>& nodes) : nodes_(nodes) {}
 
-  std::optional<FoundAttention> match(const Node& product) && {
+  std::optional<FoundAttention> match(const Node& product) {
     const std::size_t rank = product.shape.size();
     const std::int64_t size = product.shape.back().constant().value_or(0);
     if ((rank != 3 && rank != 4) || product.as<Matmul>()->a_transposed || size == 0 ||
@@ -43,6 +45,7 @@ class Matcher {
     }
     const std::optional<NodeId> input = softmax_input(unguarded(product.operands[0]));
     const Node* scores = input ? scores_under(*input, longest_chain) : nullptr;
+    has_softmax_ = input.has_value();
     if (scores == nullptr) {
       return std::nullopt;
     }
@@ -72,6 +75,9 @@ class Matcher {
     }
     return std::nullopt;
   }
+
+  /// Whether the last product's left factor was a softmax.
+  bool has_softmax() const { return has_softmax_; }
 
  private:
   const NodeId* applied(NodeId id, ScalarOp op) const { return operands_of(nodes_[id], op); }
@@ -244,12 +250,20 @@ class Matcher {
 
   const std::vector<Node>& nodes_;
   FoundAttention found_;
+  bool has_softmax_ = false;
 };
 
 }  // namespace
 
 std::optional<FoundAttention> match_attention(const std::vector<Node>& nodes, const Node& product) {
-  return Matcher(nodes).match(product);
+  Matcher matcher(nodes);
+  std::optional<FoundAttention> found = matcher.match(product);
+  if (!found && matcher.has_softmax() && is_half(product.type)) {
+    log_line(
+        "attention stores its scores: they are more than a scaled and masked product, or a head is "
+        "not contiguous");
+  }
+  return found;
 }
 
 }  // namespace braze::graph

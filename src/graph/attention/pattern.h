@@ -27,12 +27,6 @@ struct FoundAttention {
 /// `product` is a matrix product over those nodes, which may be the one of weights and values.
 std::optional<FoundAttention> match_attention(const std::vector<Node>& nodes, const Node& product);
 
-/// The node's operands if it is that operation, and otherwise null.
-inline const NodeId* operands_of(const Node& node, ScalarOp op) {
-  const auto* pointwise = node.as<Pointwise>();
-  return pointwise != nullptr && pointwise->op == op ? node.operands.data() : nullptr;
-}
-
 inline bool is_filled_with(const Node& node, double value) {
   return node.as<Fill>() != nullptr && node.as<Fill>()->value.as_double() == value;
 }

@@ -22,7 +22,7 @@ constexpr std::int64_t bias_row_step = 16;
 /// How far up a mask's operations the broadcasts are looked for.
 constexpr int deepest_mask = 16;
 
-class Finder {
+class Finder : Appender {
  public:
   explicit Finder(const Graph& graph) : graph_(graph), users_(sole_users(graph)) {}
 
@@ -48,13 +48,6 @@ class Finder {
   }
 
  private:
-  const Node& at(NodeId id) const { return (*nodes_)[id]; }
-
-  NodeId append(Node node) {
-    nodes_->push_back(std::move(node));
-    return static_cast<NodeId>(nodes_->size()) - 1;
-  }
-
   /// The kernel rounds its weights to 16 bits, which a result that stays in f32 would show.
   bool ends_as(NodeId id, DType type) const {
     while (graph_[id].type != type && users_[id] &&
@@ -216,7 +209,6 @@ class Finder {
 
   const Graph& graph_;
   const std::vector<std::optional<NodeId>> users_;
-  std::vector<Node>* nodes_ = nullptr;
   std::map<std::pair<NodeId, std::size_t>, NodeId> narrowed_;
 };
 

@@ -255,8 +255,10 @@ void offer_rows(Offers& offers, const Formula& dense, const Formula& strided) {
   const Tiling general{.wide_sums = offers.target().has_f64};
   offer_split(offers, "general split", any,
               shaped(general, {streaming_shape.team, general_unroll}));
-  for (const Shape shape : {Shape{4, general_unroll}, Shape{32, general_unroll}}) {
-    const Expr is_short = less_equal(any->columns, 4 * shape.team * shape.unroll);
+  // The larger the team, the more of each sector that one of its loads uses.
+  for (const auto& [team, steps] : {std::pair(4, 2), std::pair(16, 1), std::pair(32, 4)}) {
+    const Shape shape{team, general_unroll};
+    const Expr is_short = less_equal(any->columns, steps * team * general_unroll);
     offers.whole_rows("strided", any, where(shaped(general, shape, threads), is_short),
                       Kept::nothing);
   }

@@ -182,7 +182,7 @@ class Call {
     }
     const std::optional<Tensor> workspace = add_bytes(list->workspace_bytes);
     const bool fails_late = options_.fails_late && !device.target().is_cpu();
-    const std::optional<Tensor> status = add_status(list->needs_status, fails_late);
+    const std::optional<Tensor> status = add_status(list->needs_status, fails_late, is_captured);
 
     if (program_.replays && !is_captured) {
       program_.replays->run(list, device, stream, bases_);
@@ -315,10 +315,11 @@ class Call {
     return tensor;
   }
 
-  std::optional<Tensor> add_status(bool is_needed, bool fails_late) {
+  std::optional<Tensor> add_status(bool is_needed, bool fails_late, bool is_captured) {
     if (!is_needed || !fails_late) {
       std::optional<Tensor> status = add_bytes(is_needed ? sizeof(Status) : 0);
-      if (status) {
+      // Nobody reads the status of a captured call.
+      if (status && !is_captured) {
         Access::stream(stream_).zero(bases_.back(), sizeof(Status));
       }
       return status;

@@ -1,5 +1,6 @@
 #include "drivers/opencl/api.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <utility>
@@ -85,6 +86,11 @@ bool lost_to_fork = false;
 
 std::vector<std::string> loader_names() {
   std::vector<std::string> names = {"libOpenCL.so.1", "libOpenCL.so"};
+  // Oclgrind preloads itself under the second name, and oneDNN may bring the loader under the
+  // first.
+  if (dlopen(names[1].c_str(), RTLD_NOW | RTLD_NOLOAD) != nullptr) {
+    std::swap(names[0], names[1]);
+  }
 #ifdef __ANDROID__
   // Android has no loader of its own: each vendor puts the functions in a library of its choosing.
   const char* lib = sizeof(void*) == 8 ? "lib64" : "lib";

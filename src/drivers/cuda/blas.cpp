@@ -62,9 +62,8 @@ std::array<std::uint32_t, 3> alignments(const device::Matmul& product) {
 /// of each other share one. Where the rows decide an alignment, each keeps its own.
 std::int64_t rounded_rows(const device::Matmul& product) {
   const auto step = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(product.m / 8 | 1));
-  return product.a_transposed || product.batch > 1
-             ? product.m
-             : (product.m + step - 1) / step * step;
+  return product.a_transposed || product.batch > 1 ? product.m
+                                                   : (product.m + step - 1) / step * step;
 }
 
 template <typename Handle>

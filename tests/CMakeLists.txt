@@ -93,15 +93,7 @@ add_dependencies(test_drivers_plugin toy_plugin faulty_plugin stand_in_cuda)
 target_compile_definitions(test_drivers_plugin PRIVATE TOY_PLUGIN="${BRAZE_TOY_PLUGIN}"
   FAULTY_PLUGIN="$<TARGET_FILE:faulty_plugin>" NOT_A_PLUGIN="$<TARGET_FILE:stand_in_cuda>")
 
-set(installed ${CMAKE_CURRENT_BINARY_DIR}/installed)
-add_test(NAME install COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${installed})
-add_test(NAME installed COMMAND ${CMAKE_CTEST_COMMAND}
-  --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/installed ${installed}/user
-  --build-generator ${CMAKE_GENERATOR} --build-options -DCMAKE_PREFIX_PATH=${installed}
-  --test-command demo)
-set_tests_properties(install PROPERTIES FIXTURES_SETUP package)
-set_tests_properties(installed PROPERTIES FIXTURES_REQUIRED package
-  ENVIRONMENT BRAZE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
+include(installed/tests.cmake)
 
 find_package(Python REQUIRED COMPONENTS Interpreter)
 add_test(NAME layers COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/scripts/check_layers.py

@@ -16,7 +16,6 @@ using Reals = std::vector<double>;
 struct Affine {
   Reals scale;
   Reals shift;
-  std::vector<NodeId> nodes = {};
 };
 
 /// The node's value along its last axis, if it is a constant that varies along no other.
@@ -59,7 +58,6 @@ bool extend(Affine& affine, const Graph& graph, NodeId id, NodeId before) {
     affine.scale[i] *= factor;
     affine.shift[i] = affine.shift[i] * factor + (op == add ? value : op == sub ? -value : 0);
   }
-  affine.nodes.push_back(id);
   return true;
 }
 
@@ -181,7 +179,8 @@ class Folder : Appender {
     const std::int64_t filters = graph_[convolution].shape.back().value();
     Affine affine{Reals(filters, 1), Reals(filters, 0)};
     std::unordered_map<NodeId, Folded> folded;
-    for (NodeId last = convolution; users_[last]; last = *users_[last]) {
+    NodeId last = convolution;
+    for (; users_[last]; last = *users_[last]) {
       const Node& user = graph_[*users_[last]];
       if (user.as<Pointwise>() == nullptr || !extend(affine, graph_, *users_[last], last)) {
         break;
@@ -197,7 +196,7 @@ class Folder : Appender {
     if (!bytes || !shift) {
       return id;
     }
-    folded[affine.nodes.back()].shift =
+    folded[last].shift =
         constant(std::move(*shift), weights.type, with_rank({filters}, weights.shape.size()));
     folded_.merge(folded);
     return constant(std::move(*bytes), weights.type, weights.shape);

@@ -35,6 +35,7 @@ typedef struct braze_event braze_event;
 typedef struct braze_tensor braze_tensor;
 typedef struct braze_kernel braze_kernel;
 typedef struct braze_program braze_program;
+typedef struct braze_decoding braze_decoding;
 
 #pragma GCC visibility push(default)
 
@@ -312,6 +313,17 @@ braze_status braze_program_load_from_memory(braze_device* device, const void* da
                                             const braze_load_options* options,
                                             braze_program** program);
 
+/* The same, with the model's f32 matrix products and convolutions in BRAZE_F16 or BRAZE_BF16. */
+braze_status braze_program_load_narrow(braze_device* device, const char* path,
+                                       const braze_load_options* options, braze_dtype precision,
+                                       braze_program** program);
+braze_status braze_program_load_narrow_from_memory(braze_device* device, const void* data,
+                                                   size_t bytes, const braze_load_options* options,
+                                                   braze_dtype precision, braze_program** program);
+
+/* Options::replay and Options::workspace_limit, for the programs that are loaded from now on. */
+braze_status braze_serving_configure(int32_t replay, uint64_t workspace_limit_bytes);
+
 /* Each writes a bundle at `path`. The second needs no device. */
 braze_status braze_program_save(const braze_program* program, const char* path);
 braze_status braze_compile_bundle(const char* model, const char* target, const char* path,
@@ -335,6 +347,28 @@ braze_status braze_program_outputs(const braze_program* program, const braze_por
  * that is NULL is set to a new tensor. */
 braze_status braze_program_run(const braze_program* program, braze_tensor* const* inputs,
                                size_t input_count, braze_tensor** outputs, size_t output_count);
+/* The same, queued on `stream`. NULL is the stream of the first input that is on the device. */
+braze_status braze_program_run_on(const braze_program* program, braze_stream* stream,
+                                  braze_tensor* const* inputs, size_t input_count,
+                                  braze_tensor** outputs, size_t output_count);
+
+/* Runs on zeros at sizes throughout the ranges, so that later runs find their kernels compiled. */
+braze_status braze_program_warm_up(const braze_program* program, const braze_dim* dims,
+                                   size_t dim_count);
+
+/* Decodings: requests that keep a decoder's past in place. One thread may use each at a time. */
+
+/* The past starts empty, and can grow to `capacity`. Its other open sizes are `batch`. */
+braze_status braze_decoding_create(const braze_program* program, int64_t capacity, int64_t batch,
+                                   braze_decoding** decoding);
+/* The tensors are in the order of the program's ports, with NULL for each past and every output.
+ * The presents stay NULL, and the other outputs are set to new tensors. */
+braze_status braze_decoding_run(braze_decoding* decoding, braze_tensor* const* inputs,
+                                size_t input_count, braze_tensor** outputs, size_t output_count);
+braze_status braze_decoding_get_length(const braze_decoding* decoding, int64_t* length);
+/* Forgets all of the past beyond that length. */
+braze_status braze_decoding_truncate(braze_decoding* decoding, int64_t length);
+void braze_decoding_release(braze_decoding* decoding);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -2,6 +2,7 @@
 #include <deque>
 
 #include "api/jit/c_boundary.h"
+#include "braze/options.h"
 #include "braze/program.h"
 
 using namespace braze;
@@ -12,7 +13,7 @@ namespace {
 /// Ports as C sees them, with the strings that those point into.
 class Ports {
  public:
-  explicit Ports(std::vector<Port> ports) : ports_(std::move(ports)) {
+  Ports(std::vector<Port> ports, const char* kind) : ports_(std::move(ports)), kind_(kind) {
     for (const Port& port : ports_) {
       std::vector<const char*>& shape = shapes_.emplace_back();
       for (const std::string& size : port.shape) {
@@ -23,32 +24,59 @@ class Ports {
     }
   }
 
-  const std::string& name(std::size_t index) const { return ports_[index].name; }
-
   void show(const braze_port** ports, std::size_t* count) const {
     required(count, "the place for the count");
     *required(ports, "the place for the ports") = views_.data();
     *count = views_.size();
   }
 
-  /// Those that are not NULL.
-  Tensors named(braze_tensor* const* tensors, std::size_t count, const char* what) const {
+  /// With nothing for those that are NULL.
+  std::vector<std::optional<Tensor>> some(braze_tensor* const* tensors, std::size_t count) const {
     if (count != ports_.size()) {
-      fail_argument("the program has {} {}, but was given {}", ports_.size(), what, count);
+      fail_argument("the program has {} {}s, but was given {}", ports_.size(), kind_, count);
     }
-    Tensors named;
-    std::size_t index = 0;
+    std::vector<std::optional<Tensor>> given;
     for (const braze_tensor* tensor : array(tensors, count, "the list of tensors")) {
-      if (tensor != nullptr) {
-        named.emplace(name(index), tensor->value);
+      given.push_back(tensor != nullptr ? std::optional(tensor->value) : std::nullopt);
+    }
+    return given;
+  }
+
+  std::vector<Tensor> all(braze_tensor* const* tensors, std::size_t count) const {
+    std::vector<Tensor> given;
+    for (std::optional<Tensor>& tensor : some(tensors, count)) {
+      if (!tensor) {
+        fail_argument("{} '{}' is missing: it is NULL", kind_, ports_[given.size()].name);
       }
-      ++index;
+      given.push_back(*std::move(tensor));
+    }
+    return given;
+  }
+
+  /// Those that are not NULL.
+  Tensors named(braze_tensor* const* tensors, std::size_t count) const {
+    const std::vector<std::optional<Tensor>> given = some(tensors, count);
+    Tensors named;
+    for (std::size_t index = 0; index < count; ++index) {
+      if (given[index]) {
+        named.emplace(ports_[index].name, *given[index]);
+      }
     }
     return named;
   }
 
+  /// Gives each port that has a result a new handle on it.
+  void hand_over(const Tensors& results, braze_tensor** tensors) const {
+    for (std::size_t index = 0; index < ports_.size(); ++index) {
+      if (const auto result = results.find(ports_[index].name); result != results.end()) {
+        tensors[index] = new braze_tensor{result->second};
+      }
+    }
+  }
+
  private:
   std::vector<Port> ports_;
+  const char* kind_;
   std::deque<std::vector<const char*>> shapes_;
   std::vector<braze_port> views_;
 };
@@ -69,13 +97,23 @@ Operation operation_from(const braze_operation& given) {
   return operation;
 }
 
-LoadOptions load_options_from(const braze_load_options* given) {
+std::map<std::string, DimRange> ranges_from(const braze_dim* dims, std::size_t count) {
+  std::map<std::string, DimRange> ranges;
+  for (const braze_dim& dim : array(dims, count, "the list of dims")) {
+    ranges[required(dim.name, "a dim's name")] = {dim.min, dim.max,
+                                                  dim.multiple_of == 0 ? 1 : dim.multiple_of};
+  }
+  return ranges;
+}
+
+LoadOptions load_options_from(const braze_load_options* given,
+                              std::optional<braze_dtype> precision = std::nullopt) {
   LoadOptions options;
+  if (precision) {
+    options.precision = dtype_from(*precision);
+  }
   if (given != nullptr) {
-    for (const braze_dim& dim : array(given->dims, given->dim_count, "the list of dims")) {
-      options.dims[required(dim.name, "a dim's name")] = {
-          dim.min, dim.max, dim.multiple_of == 0 ? 1 : dim.multiple_of};
-    }
+    options.dims = ranges_from(given->dims, given->dim_count);
     for (const braze_operation& operation :
          array(given->operations, given->operation_count, "the list of operations")) {
       options.operations.push_back(operation_from(operation));
@@ -84,12 +122,23 @@ LoadOptions load_options_from(const braze_load_options* given) {
   return options;
 }
 
+std::string contents_of(const void* data, std::size_t bytes) {
+  const std::span contents = array(static_cast<const char*>(data), bytes, "the data");
+  return {contents.begin(), contents.end()};
+}
+
 }  // namespace
 
 struct braze_program {
   Program value;
-  Ports inputs{value.inputs()};
-  Ports outputs{value.outputs()};
+  Ports inputs{value.inputs(), "input"};
+  Ports outputs{value.outputs(), "output"};
+};
+
+struct braze_decoding {
+  /// Its own, since the caller's may be released first.
+  braze_program program;
+  Decoding value;
 };
 
 braze_status braze_program_load(braze_device* device, const char* path, braze_program** program) {
@@ -107,9 +156,33 @@ braze_status braze_program_load_from_memory(braze_device* device, const void* da
                                             const braze_load_options* options,
                                             braze_program** program) {
   return create(program, [&] {
-    const std::span contents = array(static_cast<const char*>(data), bytes, "the data");
-    return load_from_memory({contents.begin(), contents.end()}, unwrap(device),
-                            load_options_from(options));
+    return load_from_memory(contents_of(data, bytes), unwrap(device), load_options_from(options));
+  });
+}
+
+braze_status braze_program_load_narrow(braze_device* device, const char* path,
+                                       const braze_load_options* options, braze_dtype precision,
+                                       braze_program** program) {
+  return create(program, [&] {
+    return load(required(path, "the path"), unwrap(device), load_options_from(options, precision));
+  });
+}
+
+braze_status braze_program_load_narrow_from_memory(braze_device* device, const void* data,
+                                                   size_t bytes, const braze_load_options* options,
+                                                   braze_dtype precision, braze_program** program) {
+  return create(program, [&] {
+    return load_from_memory(contents_of(data, bytes), unwrap(device),
+                            load_options_from(options, precision));
+  });
+}
+
+braze_status braze_serving_configure(int32_t replay, uint64_t workspace_limit_bytes) {
+  return guarded([&] {
+    Options changed = options();
+    changed.replay = replay != 0;
+    changed.workspace_limit = workspace_limit_bytes;
+    set_options(changed);
   });
 }
 
@@ -141,15 +214,67 @@ braze_status braze_program_outputs(const braze_program* program, const braze_por
 
 braze_status braze_program_run(const braze_program* program, braze_tensor* const* inputs,
                                size_t input_count, braze_tensor** outputs, size_t output_count) {
+  return braze_program_run_on(program, nullptr, inputs, input_count, outputs, output_count);
+}
+
+braze_status braze_program_run_on(const braze_program* program, braze_stream* stream,
+                                  braze_tensor* const* inputs, size_t input_count,
+                                  braze_tensor** outputs, size_t output_count) {
   return guarded([&] {
     required(program, "the program");
-    const Tensors results =
-        program->value.run(program->inputs.named(inputs, input_count, "inputs"),
-                           program->outputs.named(outputs, output_count, "outputs"));
-    for (std::size_t index = 0; index < output_count; ++index) {
-      if (outputs[index] == nullptr) {
-        outputs[index] = new braze_tensor{results.at(program->outputs.name(index))};
+    const std::vector<Tensor> arguments = program->inputs.all(inputs, input_count);
+    const std::vector<std::optional<Tensor>> supplied =
+        program->outputs.some(outputs, output_count);
+    const std::vector<Tensor> results = program->value.call(
+        arguments, {.stream = stream != nullptr ? std::optional(stream->value) : std::nullopt,
+                    .outputs = supplied});
+
+    for (std::size_t port = 0; port < output_count; ++port) {
+      if (outputs[port] == nullptr) {
+        outputs[port] = new braze_tensor{results[port]};
       }
     }
   });
+}
+
+braze_status braze_program_warm_up(const braze_program* program, const braze_dim* dims,
+                                   size_t dim_count) {
+  return guarded(
+      [&] { required(program, "the program")->value.warm_up(ranges_from(dims, dim_count)); });
+}
+
+braze_status braze_decoding_create(const braze_program* program, int64_t capacity, int64_t batch,
+                                   braze_decoding** decoding) {
+  return guarded([&] {
+    const Program& whole = required(program, "the program")->value;
+    required(decoding, "the place for the result");
+    *decoding = new braze_decoding{{whole}, whole.decoding(capacity, batch)};
+  });
+}
+
+braze_status braze_decoding_run(braze_decoding* decoding, braze_tensor* const* inputs,
+                                size_t input_count, braze_tensor** outputs, size_t output_count) {
+  return guarded([&] {
+    const braze_program& program = required(decoding, "the decoding")->program;
+    if (const Tensors given = program.outputs.named(outputs, output_count); !given.empty()) {
+      fail_argument("a decoding makes its own outputs, but '{}' is not NULL", given.begin()->first);
+    }
+    program.outputs.hand_over(decoding->value.run(program.inputs.named(inputs, input_count)),
+                              outputs);
+  });
+}
+
+braze_status braze_decoding_get_length(const braze_decoding* decoding, int64_t* length) {
+  return guarded([&] {
+    *required(length, "the place for the length") =
+        required(decoding, "the decoding")->value.length();
+  });
+}
+
+braze_status braze_decoding_truncate(braze_decoding* decoding, int64_t length) {
+  return guarded([&] { required(decoding, "the decoding")->value.truncate(length); });
+}
+
+void braze_decoding_release(braze_decoding* decoding) {
+  delete decoding;
 }

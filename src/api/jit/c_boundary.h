@@ -62,6 +62,8 @@ braze_status create(Handle** result, Make make) noexcept {
   });
 }
 
+DType dtype_from(braze_dtype dtype);
+
 /// Null gives none.
 CompileOptions options_from(const braze_compile_options* given);
 

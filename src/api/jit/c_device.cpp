@@ -29,13 +29,6 @@ Stream stream_on(const braze_device* device, const braze_stream* stream) {
   return stream->value;
 }
 
-DType dtype_from(braze_dtype dtype) {
-  if (dtype < 0 || dtype >= std::ssize(all_dtypes)) {
-    fail_argument("{} is not a braze_dtype", dtype);
-  }
-  return static_cast<DType>(dtype);
-}
-
 Extents extents_from(const std::int64_t* values, std::size_t rank) {
   if (rank > max_rank) {
     fail_argument("the rank is {}, but a tensor has at most {} axes", rank, max_rank);
@@ -53,6 +46,13 @@ const Tensor& of_size(const braze_tensor* handle, std::size_t bytes) {
 }
 
 }  // namespace
+
+DType braze::c::dtype_from(braze_dtype dtype) {
+  if (dtype < 0 || dtype >= std::ssize(all_dtypes)) {
+    fail_argument("{} is not a braze_dtype", dtype);
+  }
+  return static_cast<DType>(dtype);
+}
 
 braze_status braze::c::record_failure() noexcept {
   try {

@@ -5,14 +5,11 @@
 #include <thread>
 
 #include "braze/braze.h"
+#include "support/c_errors.h"
 
 namespace {
 
-::testing::AssertionResult refused(braze_status status, braze_status wanted, const char* cause) {
-  const std::string message = braze_last_error();
-  return ::testing::AssertionResult(status == wanted && message.find(cause) != message.npos)
-         << status << ": " << message;
-}
+using braze::testing::refused;
 
 braze_device* cpu() {
   braze_device* device = nullptr;

@@ -28,6 +28,7 @@ endif()
 
 if(BRAZE_BUILD_TOOLS)
   add_subdirectory(tools)
+  install(TARGETS braze_command DESTINATION bin COMPONENT command)
 endif()
 
 if(BRAZE_BUILD_EXAMPLES)

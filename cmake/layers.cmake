@@ -17,9 +17,17 @@ function(braze_layer folder)
 
   add_library(${target} STATIC ${sources})
   target_include_directories(${target}
-    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
+    PUBLIC ${PROJECT_SOURCE_DIR}/include
     PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${target} PUBLIC ${used} PRIVATE ${layer_LINKS})
   target_compile_features(${target} INTERFACE cxx_std_20)
-  install(TARGETS ${target} EXPORT braze ARCHIVE DESTINATION lib/braze COMPONENT library)
+
+  # The layer and all below it: what an installed library is made of.
+  set(closure ${target})
+  foreach(below ${used})
+    get_target_property(layers ${below} BRAZE_LAYERS)
+    list(APPEND closure ${layers})
+  endforeach()
+  list(REMOVE_DUPLICATES closure)
+  set_target_properties(${target} PROPERTIES BRAZE_LAYERS "${closure}")
 endfunction()

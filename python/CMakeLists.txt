@@ -13,7 +13,9 @@ set_target_properties(braze_python PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/braze)
 target_link_libraries(braze_python PRIVATE braze::braze)
 # Other frameworks in the process have their own copies of what we link.
-target_link_options(braze_python PRIVATE LINKER:--exclude-libs,ALL)
+file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__core; local: *; };")
+target_link_options(braze_python
+  PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map)
 set_source_files_properties(src/module.cpp PROPERTIES
   COMPILE_DEFINITIONS BRAZE_VERSION="${PROJECT_VERSION}")
 

@@ -1,11 +1,11 @@
-# Tries what is installed from a user's project.
+# The package has the command in it.
+if(NOT BRAZE_BUILD_TOOLS)
+  return()
+endif()
 
-set(installed ${CMAKE_CURRENT_BINARY_DIR}/installed)
-add_test(NAME install COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${installed})
-add_test(NAME installed COMMAND ${CMAKE_CTEST_COMMAND}
-  --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/installed ${installed}/user
-  --build-generator ${CMAKE_GENERATOR} --build-options -DCMAKE_PREFIX_PATH=${installed}
-  --test-command demo)
-set_tests_properties(install PROPERTIES FIXTURES_SETUP package)
-set_tests_properties(installed PROPERTIES FIXTURES_REQUIRED package
-  ENVIRONMENT BRAZE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
+find_package(Python REQUIRED COMPONENTS Interpreter)
+add_test(NAME installed COMMAND Python::Interpreter
+  ${CMAKE_CURRENT_LIST_DIR}/package_test.py ${PROJECT_BINARY_DIR})
+set(environment BRAZE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache CMAKE_GENERATOR=${CMAKE_GENERATOR}
+  CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER})
+set_tests_properties(installed PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1200)

@@ -2,7 +2,7 @@
 
 #include "base/format.h"
 #include "codegen/emit.h"
-#include "schedule/variant.h"
+#include "schedule/cpu/attention.h"
 
 namespace braze::compiler {
 namespace {
@@ -130,38 +130,61 @@ plan::Code code_of(const Form& form, const Sizes& sizes, int tiles, const device
 
 }  // namespace
 
-bool has_attention_kernel(const device::Target& target) {
-  return target.dialect == device::Dialect::cuda && target.compute_capability >= 80;
+std::vector<DType> attention_types(const device::Target& target) {
+  if (target.is_cpu()) {
+    return {f32, f16, bf16};
+  }
+  const bool has_tensor_cores =
+      target.dialect == device::Dialect::cuda && target.compute_capability >= 80;
+  return has_tensor_cores ? std::vector{f16, bf16} : std::vector<DType>();
 }
 
-AttentionKernel attention_kernel(const graph::Graph& graph, const graph::Node& node,
-                                 const device::Target& target) {
-  const auto& attention = *node.as<graph::Attention>();
+AttentionKernel::AttentionKernel(const graph::Graph& graph, const graph::Node& node,
+                                 const device::Target& target)
+    : graph(graph), node(node), target(target), values(node.as<graph::Attention>()->sizes()) {
+  values.insert(values.begin(), node.shape.begin(), node.shape.end() - 1);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    symbols.push_back(sym::symbol(format("s{}", i), i < 4 ? sym::non_negative : sym::Interval()));
+  }
+}
+
+std::string AttentionKernel::key() const {
+  return Form(graph, node).constants();
+}
+
+std::vector<schedule::Variant> AttentionKernel::variants() const {
   const Form form(graph, node);
-  AttentionKernel kernel{.key = form.constants(),
-                         .symbols = {},
-                         .values = attention.sizes(),
-                         .variants = {},
-                         .code = {}};
-  kernel.values.insert(kernel.values.begin(), node.shape.begin(), node.shape.end() - 1);
-  for (std::size_t i = 0; i < kernel.values.size(); ++i) {
-    kernel.symbols.push_back(
-        sym::symbol(format("s{}", i), i < 4 ? sym::non_negative : sym::Interval()));
+  const Sizes sizes(symbols);
+  if (target.is_cpu()) {
+    std::vector types = {node.type};
+    for (const graph::NodeId operand : node.operands) {
+      types.push_back(graph[operand].type);
+    }
+    return schedule::cpu::attention_variants(form.attention.with_sizes(sizes.all.subspan(3)),
+                                             {sizes.batch, sizes.queries, sizes.heads, form.size},
+                                             types, symbols, target);
+  }
+  if (form.size > largest_doubled_head) {
+    return {{"attention 64", 1}};
   }
 
   // Twice the rows read each key half as often, if they still fill the device.
-  const Sizes sizes(kernel.symbols);
-  if (form.size <= largest_doubled_head) {
-    const Expr rows = sizes.queries * attention.group;
-    const Expr wastes_little =
-        less_equal(8 * ceil_div(rows, 2 * tile_rows), 5 * ceil_div(rows, tile_rows));
-    const Expr fills = less_equal(2 * target.compute_units, row_blocks(sizes, attention.group, 2));
-    kernel.variants.push_back({"attention 128", both(wastes_little, fills)});
-    kernel.code.push_back(code_of(form, sizes, 2, target));
+  const Expr rows = sizes.queries * form.attention.group;
+  const Expr wastes_little =
+      less_equal(8 * ceil_div(rows, 2 * tile_rows), 5 * ceil_div(rows, tile_rows));
+  const Expr fills =
+      less_equal(2 * target.compute_units, row_blocks(sizes, form.attention.group, 2));
+  return {{"attention 128", both(wastes_little, fills)}, {"attention 64", 1}};
+}
+
+std::vector<plan::Code> AttentionKernel::code() const {
+  const Form form(graph, node);
+  std::vector<plan::Code> all;
+  for (int tiles = form.size > largest_doubled_head ? 1 : 2; tiles > 0 && !target.is_cpu();
+       --tiles) {
+    all.push_back(code_of(form, Sizes(symbols), tiles, target));
   }
-  kernel.variants.push_back({"attention 64", 1});
-  kernel.code.push_back(code_of(form, sizes, 1, target));
-  return kernel;
+  return all;
 }
 
 }  // namespace braze::compiler

@@ -68,7 +68,10 @@ plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
   rewritten = graph::fold_convolutions(rewritten);
   if (target.dialect == device::Dialect::cuda) {
     rewritten = graph::merge_products(rewritten, target.matmul_types);
-    rewritten = has_attention_kernel(target) ? graph::find_attention(rewritten) : rewritten;
+  }
+  const std::vector<DType> types = attention_types(target);
+  rewritten = types.empty() ? rewritten : graph::find_attention(rewritten, types);
+  if (target.dialect == device::Dialect::cuda || !types.empty()) {
     rewritten = graph::simplify(rewritten, evaluate);
   }
   if (dumping()) {

@@ -9,11 +9,13 @@
 #include "compiler/attention.h"
 #include "compiler/compile.h"
 #include "compiler/custom.h"
+#include "compiler/epilogues.h"
 #include "compiler/in_place.h"
 #include "fusion/copies.h"
 #include "graph/custom.h"
 #include "graph/shape.h"
 #include "schedule/convolution.h"
+#include "schedule/cpu/rules.h"
 #include "schedule/matmul.h"
 #include "symbolic/facts.h"
 
@@ -203,10 +205,16 @@ class Planner {
   void add_group(const schedule::Group& group) {
     const schedule::Inlined dense = inline_group(group, false);
     const std::vector<NodeId>& nodes = dense.nodes;
+    const std::optional<std::size_t> row_axes = add_waiting_products(dense);
+
     std::array formulas = {dense.formula, inline_group(group, true).formula};
-    plan::KernelStep step = step_for("group\n", formulas, nodes, [&] {
-      return schedule::variants(formulas[0], formulas[1], target_);
+    const std::string kind = row_axes ? braze::format("epilogue {}\n", *row_axes) : "group\n";
+    plan::KernelStep step = step_for(kind, formulas, nodes, [&] {
+      return row_axes
+                 ? schedule::cpu::epilogue_variants(formulas[0], formulas[1], *row_axes, target_)
+                 : schedule::variants(formulas[0], formulas[1], target_);
     });
+    step.is_epilogue = row_axes.has_value();
 
     std::vector<Expr> filled;
     filled.reserve(group.outputs.size());
@@ -228,7 +236,35 @@ class Planner {
     plan_.steps.emplace_back(std::move(step));
   }
 
+  /// If the group can be the epilogue of one, that comes last and has the group's buffer. The
+  /// result then says how many of the formula's axes make its rows.
+  std::optional<std::size_t> add_waiting_products(const schedule::Inlined& group) {
+    const auto& [formula, nodes] = group;
+    std::optional<std::size_t> row_axes;
+    NodeId finished = -1;
+    for (const auto& [written, read] : overwritable(formula)) {
+      if (!row_axes && waiting_.contains(nodes[read])) {
+        row_axes = schedule::cpu::epilogue_row_axes(formula, graph_[nodes[read]].shape);
+        finished = row_axes ? nodes[read] : -1;
+      }
+    }
+
+    for (const NodeId node : nodes) {
+      if (node != finished && waiting_.contains(node)) {
+        add_product(node);
+      }
+    }
+    if (row_axes) {
+      buffers_[finished] = buffer_of(nodes[0]);
+      add_product(finished);
+    }
+    return row_axes;
+  }
+
   void add_lone_step(NodeId id) {
+    if (waiting_.contains(id)) {
+      return;
+    }
     match(
         graph_[id].operation, [&](const graph::Matmul&) { add_product(id); },
         [&](const graph::Convolution&) { add_convolution(id); },
@@ -236,21 +272,19 @@ class Planner {
   }
 
   void add_attention(NodeId id) {
-    AttentionKernel kernel = attention_kernel(graph_, graph_[id], target_);
+    const AttentionKernel kernel(graph_, graph_[id], target_);
     plan::KernelStep step{.buffers = {buffer_of(id)},
                           .sizes = kernel.values,
                           .needed = less(0, product(graph_[id].shape))};
     for (const NodeId operand : graph_[id].operands) {
       step.buffers.push_back(buffer_of(operand));
     }
-    step.kernel = kernel_for(kernel.key, kernel.symbols, false, [&] {
-      std::vector<schedule::Variant> variants;
-      for (const auto& [name, condition] : kernel.variants) {
-        variants.push_back({name, condition});
+    step.kernel = kernel_for(kernel.key(), kernel.symbols, false, [&] {
+      if (std::vector<plan::Code> code = kernel.code(); !code.empty()) {
+        hand_written_.emplace(variants_.size(), std::move(code));
       }
-      return variants;
+      return kernel.variants();
     });
-    hand_written_.emplace(step.kernel, std::move(kernel.code));
     plan_.steps.emplace_back(std::move(step));
   }
 
@@ -353,6 +387,8 @@ class Planner {
   const graph::Graph& graph_;
   const fusion::Partition& partition_;
   const device::Target& target_;
+
+  const std::unordered_set<NodeId> waiting_ = products_with_one_reader(graph_, partition_, target_);
 
   plan::Plan plan_;
   std::vector<std::vector<schedule::Variant>> variants_;

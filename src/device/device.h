@@ -110,6 +110,10 @@ struct Matmul {
   bool b_packed = false;
   /// If not null, n elements to add to each row. Only CUDA's driver is given one.
   const Buffer* bias = nullptr;
+  /// If not null, a kernel to run on the tiles of c that target.h describes, in a batch of one.
+  /// Only the CPU's driver is given one.
+  const Function* epilogue = nullptr;
+  std::span<const Argument> epilogue_arguments;
   Place a;
   Place b;
   Place c;

@@ -32,6 +32,11 @@ struct Syntax {
   std::string shuffle;
 };
 
+/// A CPU's matrix product can run a kernel on each part of its result while that is in the cache.
+/// The kernel's blocks are tiles of this size, row by row.
+inline constexpr int epilogue_rows = 6;
+inline constexpr int epilogue_columns = 64;
+
 struct Target {
   /// "sm_90", "x86-64-v3", "opencl" and the like.
   std::string name;

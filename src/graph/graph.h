@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -163,6 +164,17 @@ struct Attention {
       all.insert(all.end(), {first, batch, head, row});
     }
     return all;
+  }
+
+  /// With those replaced, in the same order.
+  Attention with_sizes(std::span<const sym::Expr> all) const {
+    Attention result = *this;
+    result.keys = all[0];
+    result.reach = all[1];
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      result.rows[i] = {all[4 * i + 2], all[4 * i + 3], all[4 * i + 4], all[4 * i + 5]};
+    }
+    return result;
   }
 };
 

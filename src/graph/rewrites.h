@@ -39,9 +39,10 @@ Graph fold_convolutions(const Graph& graph);
 /// product, and constant biases become their third operands.
 Graph merge_products(const Graph& graph, std::span<const DType> types);
 
-/// Replaces two products of 16-bit floats around a softmax by an Attention, where its heads have a
-/// constant size that is a multiple of 8 and at most 128. Views of its operands become strides.
-Graph find_attention(const Graph& graph);
+/// Replaces two products around a softmax by an Attention of one of these types, where its heads
+/// have a constant size that is a multiple of 8 and at most 128. Views of its operands become
+/// strides.
+Graph find_attention(const Graph& graph, std::span<const DType> types);
 
 /// The f32 products and convolutions take and give a 16-bit type instead, between casts.
 Graph narrow_products(Graph graph, DType type);

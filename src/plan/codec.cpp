@@ -33,7 +33,7 @@ BRAZE_FIELDS(Kernel, sizes, variants, checks_indices)
 BRAZE_FIELDS(ConvolutionSizes<Expr>::Axis, input, output, kernel, stride, dilation, before)
 BRAZE_FIELDS(ConvolutionSizes<Expr>, batch, channels, filters, groups, axes, transposed)
 BRAZE_FIELDS(KernelStep, kernel, buffers, sizes, needed, can_share, overwritable, replaces,
-             convolution)
+             convolution, is_epilogue)
 BRAZE_FIELDS(MatmulStep, type, c, a, b, batch, m, n, k, a_transposed, b_transposed, bias)
 BRAZE_FIELDS(LaunchRule, coverage, numbers)
 BRAZE_FIELDS(Code::Launch, source, entry, blocks, threads, cluster, shared_bytes, buffer_count,

@@ -75,6 +75,9 @@ struct KernelStep {
   int replaces = 0;
   /// If it is one, a library may do it instead. Its buffers are then y, x and the weights.
   std::optional<ConvolutionSizes<Expr>> convolution = std::nullopt;
+  /// It works in place on the result of the step before, which is a product and can run the
+  /// kernel's first variant as its epilogue.
+  bool is_epilogue = false;
 };
 
 /// A library's product, as device::Matmul describes it.

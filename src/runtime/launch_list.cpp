@@ -58,11 +58,7 @@ void LaunchList::run(device::Device& device, device::Stream& stream,
 
   const bool passes_offsets = !device.target().buffers_have_addresses;
   thread_local std::vector<device::Argument> arguments;
-  const auto launch = [&](const KernelLaunch& kernel) {
-    if (kernel.is_copy && is_same(place(kernel.buffers[0]), place(kernel.buffers[1]))) {
-      return;
-    }
-
+  const auto prepare = [&](const KernelLaunch& kernel) {
     // An offset is passed from where it lies in this vector, which therefore must not move.
     arguments.clear();
     arguments.reserve(2 * kernel.buffers.size() + kernel.sizes.size());
@@ -82,18 +78,28 @@ void LaunchList::run(device::Device& device, device::Stream& stream,
     if (dumps) {
       dump_replay(device, kernel, place);
     }
-    stream.launch(*kernel.function, kernel.shape, arguments);
     jit::counters().launches.add();
   };
 
   for (const auto& command : commands) {
     match(
-        command, launch,
+        command,
+        [&](const KernelLaunch& kernel) {
+          if (!kernel.is_copy || !is_same(place(kernel.buffers[0]), place(kernel.buffers[1]))) {
+            prepare(kernel);
+            stream.launch(*kernel.function, kernel.shape, arguments);
+          }
+        },
         [&](const LibraryProduct& call) {
           device::Matmul product = call.product;
           product.a = place(call.a);
           product.b = place(call.b);
           product.c = place(call.c);
+          if (call.epilogue) {
+            prepare(*call.epilogue);
+            product.epilogue = call.epilogue->function;
+            product.epilogue_arguments = arguments;
+          }
           stream.matmul(product);
         },
         [&](const LibraryConvolution& call) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <variant>
 #include <vector>
@@ -44,6 +45,7 @@ struct LibraryProduct {
   Location c;
   Location a;
   Location b;
+  std::optional<KernelLaunch> epilogue = std::nullopt;
 };
 
 struct LibraryConvolution {

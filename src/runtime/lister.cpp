@@ -66,7 +66,8 @@ void Executable::Lister::add_task(std::size_t step, const plan::KernelStep& kern
   Task task{.step = step,
             .kernel = &executable_.kernels_[kernel.kernel],
             .replaces = static_cast<std::size_t>(kernel.replaces),
-            .is_copy = is_copy};
+            .is_copy = is_copy,
+            .is_epilogue = kernel.is_epilogue};
   for (const plan::BufferId id : kernel.buffers) {
     task.buffers.push_back(shared_[id]);
   }
@@ -262,7 +263,13 @@ void Executable::Lister::list_launches(const Task& task, std::vector<Location> b
                                    executable_.context_.device().target());
       number += std::ssize(code.rule->numbers);
     }
-    if (launch.shape.grid[0] > 0) {
+    // A product with nothing to add up is a Clearing.
+    auto* product = task.is_epilogue && task.chosen == task.kernel->variants[0].get()
+                        ? std::get_if<LibraryProduct>(&list_.commands.back())
+                        : nullptr;
+    if (product != nullptr) {
+      product->epilogue = std::move(launch);
+    } else if (launch.shape.grid[0] > 0) {
       list_.commands.emplace_back(std::move(launch));
     }
   }

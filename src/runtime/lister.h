@@ -29,6 +29,7 @@ class Executable::Lister {
     /// As in plan::KernelStep.
     std::size_t replaces = 0;
     bool is_copy = false;
+    bool is_epilogue = false;
     bool is_left_out = false;
   };
 

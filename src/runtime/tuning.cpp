@@ -108,7 +108,8 @@ Variant* Executable::Lister::fastest(Task task, const std::vector<int>& size_cla
 void Executable::Lister::put_fastest_first(Tune mode) {
   const std::lock_guard lock(executable_.tuning_);
   for (Task& task : tasks_) {
-    if (task.candidates.size() < 2) {
+    // An epilogue's worth does not show when it runs alone.
+    if (task.candidates.size() < 2 || task.is_epilogue) {
       continue;
     }
 

@@ -8,6 +8,8 @@
 namespace braze::graph {
 namespace {
 
+constexpr std::array halves = {f16, bf16};
+
 Graph simplified(const Graph& graph) {
   return simplify(graph, reference::evaluate);
 }
@@ -47,7 +49,7 @@ void expect_same_results(const Graph& before, const Graph& after,
 TEST(FindAttention, ReadsViewsWhereTheyLieAndKeepsTheValues) {
   for (const support::AttentionCase& each : support::attention_cases()) {
     const Graph before = prepared(each.text());
-    const Graph after = simplified(find_attention(before));
+    const Graph after = simplified(find_attention(before, halves));
     ASSERT_EQ(count_nodes<Attention>(after), 1) << to_text(before);
     EXPECT_EQ(
         count_nodes<Matmul>(after) + count_nodes<Transpose>(after) + count_nodes<Slice>(after), 0)
@@ -59,7 +61,8 @@ TEST(FindAttention, ReadsViewsWhereTheyLieAndKeepsTheValues) {
 
 TEST(FindAttention, StoresAMaskOnlyAlongTheAxesOnWhichItVaries) {
   const auto found = [](const std::string& masked) {
-    const Graph graph = find_attention(prepared(support::AttentionCase{.masked = masked}.text()));
+    const Graph graph =
+        find_attention(prepared(support::AttentionCase{.masked = masked}.text()), halves);
     return *std::ranges::find_if(graph.nodes, &Node::as<Attention>)->as<Attention>();
   };
   const Attention of_keys =
@@ -82,7 +85,8 @@ TEST(FindAttention, LeavesWhatOnlyLooksLikeIt) {
                                            {.masked = "where(keep, scores, -9)"},
                                            {.weights = "p * p"},
                                            {.weights = "where(keep, 0, p)"}}) {
-    EXPECT_EQ(count_nodes<Attention>(find_attention(prepared(each.text()))), 0) << each.text();
+    EXPECT_EQ(count_nodes<Attention>(find_attention(prepared(each.text()), halves)), 0)
+        << each.text();
   }
 }
 

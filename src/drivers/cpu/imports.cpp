@@ -17,6 +17,10 @@ const void* address(Function* function) {
   return reinterpret_cast<const void*>(function);
 }
 
+__uint128_t divide(__uint128_t a, __uint128_t b) {
+  return a / b;
+}
+
 }  // namespace
 
 #define BRAZE_LIBM(name, of_f64, of_f32)           \
@@ -48,6 +52,8 @@ const void* find_import(std::string_view name) {
       {"memcpy", address(::memcpy)},
       {"memmove", address(::memmove)},
       {"memset", address(::memset)},
+      // A quotient is a 128-bit product, and LLVM may divide that further before it truncates it.
+      {"__udivti3", address(divide)},
   };
 
   for (const Import& import : imports) {

@@ -1,8 +1,7 @@
 #include "drivers/cpu/module.h"
 
-#include <array>
+#include <algorithm>
 #include <cstring>
-#include <vector>
 
 #include "base/error.h"
 #include "drivers/cpu/memory.h"
@@ -11,11 +10,6 @@
 
 namespace braze::cpu {
 namespace {
-
-using Entry = void (*)(const std::uint64_t* arguments, std::int64_t block, std::int64_t blocks);
-
-/// Up to this many arguments, a launch allocates nothing.
-constexpr std::size_t usual_arguments = 64;
 
 class Function final : public device::Function {
  public:
@@ -80,20 +74,19 @@ std::shared_ptr<device::Module> load_module(const device::Binary& binary) {
   return std::make_shared<Module>(binary.bytes);
 }
 
+BoundKernel::BoundKernel(const device::Function& function,
+                         std::span<const device::Argument> arguments)
+    : entry_(static_cast<const Function&>(function).entry()),
+      many_(arguments.size() > few_.size() ? arguments.size() : 0) {
+  std::ranges::transform(arguments, many_.empty() ? few_.data() : many_.data(), slot_of);
+}
+
 void run(const device::Function& function, const device::LaunchShape& shape,
          std::span<const device::Argument> arguments, int threads) {
   check_shape(shape);
-
-  std::array<std::uint64_t, usual_arguments> few;
-  std::vector<std::uint64_t> many(arguments.size() > few.size() ? arguments.size() : 0);
-  std::uint64_t* slots = many.empty() ? few.data() : many.data();
-  for (std::size_t position = 0; position < arguments.size(); ++position) {
-    slots[position] = slot_of(arguments[position]);
-  }
-
-  const Entry entry = static_cast<const Function&>(function).entry();
+  const BoundKernel kernel(function, arguments);
   const std::int64_t blocks = shape.grid[0];
-  for_each_task(blocks, threads, [&](std::int64_t block) { entry(slots, block, blocks); });
+  for_each_task(blocks, threads, [&](std::int64_t block) { kernel.run(block, blocks); });
 }
 
 }  // namespace braze::cpu

@@ -1,5 +1,6 @@
 #include "graph/attention/pattern.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/dtype.h"
@@ -34,7 +35,7 @@ struct Source {
 
 class Matcher {
  public:
-  explicit Matcher(const std::vector<Node>& nodes) : nodes_(nodes) {}
+  Matcher(const std::vector<Node>& nodes, bool is_wide) : nodes_(nodes), is_wide_(is_wide) {}
 
   std::optional<FoundAttention> match(const Node& product) {
     const std::size_t rank = product.shape.size();
@@ -184,7 +185,7 @@ class Matcher {
     return nodes_[id].as<Matmul>() != nullptr ? &nodes_[id] : nullptr;
   }
 
-  /// The furthest tensor of 16-bit floats that the operand is a scaled view of.
+  /// The furthest tensor of the wanted width that the operand is a scaled view of.
   std::optional<Source> source_of(NodeId id, bool is_transposed, bool may_group) const {
     std::vector<NodeId> chain = {id};
     while (chain.size() < longest_chain) {
@@ -199,7 +200,8 @@ class Matcher {
     }
 
     for (; !chain.empty(); chain.pop_back()) {
-      if (auto source = is_half(nodes_[chain.back()].type)
+      const DType type = nodes_[chain.back()].type;
+      if (auto source = (is_wide_ ? type == f32 : is_half(type))
                             ? read_along(chain, is_transposed, may_group)
                             : std::nullopt) {
         return source;
@@ -249,16 +251,20 @@ class Matcher {
   }
 
   const std::vector<Node>& nodes_;
+  /// Whether the operands are to be f32, rather than 16-bit floats.
+  bool is_wide_;
   FoundAttention found_;
   bool has_softmax_ = false;
 };
 
 }  // namespace
 
-std::optional<FoundAttention> match_attention(const std::vector<Node>& nodes, const Node& product) {
-  Matcher matcher(nodes);
+std::optional<FoundAttention> match_attention(const std::vector<Node>& nodes, const Node& product,
+                                              std::span<const DType> types) {
+  const bool is_served = std::ranges::count(types, product.type) != 0;
+  Matcher matcher(nodes, is_served && product.type == f32);
   std::optional<FoundAttention> found = matcher.match(product);
-  if (!found && matcher.has_softmax() && is_half(product.type)) {
+  if (!found && matcher.has_softmax() && is_served) {
     log_line(
         "attention stores its scores: they are more than a scaled and masked product, or a head is "
         "not contiguous");

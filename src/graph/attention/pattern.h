@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "graph/graph.h"
@@ -25,7 +26,8 @@ struct FoundAttention {
 };
 
 /// `product` is a matrix product over those nodes, which may be the one of weights and values.
-std::optional<FoundAttention> match_attention(const std::vector<Node>& nodes, const Node& product);
+std::optional<FoundAttention> match_attention(const std::vector<Node>& nodes, const Node& product,
+                                              std::span<const DType> types);
 
 inline bool is_filled_with(const Node& node, double value) {
   return node.as<Fill>() != nullptr && node.as<Fill>()->value.as_double() == value;

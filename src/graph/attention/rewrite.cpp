@@ -24,11 +24,15 @@ constexpr int deepest_mask = 16;
 
 class Finder : Appender {
  public:
-  explicit Finder(const Graph& graph) : graph_(graph), users_(sole_users(graph)) {}
+  Finder(const Graph& graph, std::span<const DType> types)
+      : graph_(graph), types_(types), users_(sole_users(graph)) {}
 
   NodeId add(NodeId id, Node node, std::vector<Node>& nodes) {
     nodes_ = &nodes;
-    auto found = node.as<Matmul>() != nullptr ? match_attention(nodes, node) : std::nullopt;
+    // Weights that something else reads are stored in any case.
+    auto found = node.as<Matmul>() != nullptr && users_[graph_[id].operands[0]]
+                     ? match_attention(nodes, node, types_)
+                     : std::nullopt;
     const DType type = found ? at(found->operands[0]).type : node.type;
     if (!found || !ends_as(id, type)) {
       return append(std::move(node));
@@ -208,14 +212,15 @@ class Finder : Appender {
   }
 
   const Graph& graph_;
+  const std::span<const DType> types_;
   const std::vector<std::optional<NodeId>> users_;
   std::map<std::pair<NodeId, std::size_t>, NodeId> narrowed_;
 };
 
 }  // namespace
 
-Graph find_attention(const Graph& graph) {
-  Finder finder(graph);
+Graph find_attention(const Graph& graph, std::span<const DType> types) {
+  Finder finder(graph, types);
   return rebuild(graph, [&](NodeId id, Node node, std::vector<Node>& nodes) {
     return finder.add(id, std::move(node), nodes);
   });

@@ -61,6 +61,25 @@ DType summary_type(const Table& table, const Reduction& reduction, bool wide_sum
   return wide_sums && type == f32 && reduction.summary == Summary::sum ? f64 : type;
 }
 
+/// Each round of interleaving moves one bit of the vector's number into the lane's.
+std::vector<Value> turn(KernelBuilder& builder, std::vector<Value> square) {
+  const std::size_t side = square.size();
+  for (std::size_t done = 1; done < side; done *= 2) {
+    std::vector<Value> zipped;
+    for (std::size_t i = 0; i < side / 2; ++i) {
+      for (const std::size_t first : {std::size_t{0}, side / 2}) {
+        std::vector<int> lanes;
+        for (std::size_t lane = 0; lane < side; ++lane) {
+          lanes.push_back(static_cast<int>(lane % 2 * side + first + lane / 2));
+        }
+        zipped.push_back(builder.permute(square[i], square[i + side / 2], std::move(lanes)));
+      }
+    }
+    square = std::move(zipped);
+  }
+  return square;
+}
+
 void prefetch(Scope& scope, const Site& site, TermId stream, const sym::Substitution& further) {
   const Term& term = scope.table.formula[stream];
   const Read& read = *term.as<Read>();

@@ -27,6 +27,9 @@ struct Style {
 /// For a nest along rows with no reduction. Each thread takes a run of elements.
 Kernels pointwise(const Nest& nest, const Style& style);
 
+/// The same with a block for each of the tiles that a product's epilogue has.
+Kernels tiles(const Nest& nest, const Style& style);
+
 /// For a nest along rows: each row is swept once for each pass, while it is in the cache.
 Kernels rows(const Nest& nest, const Style& style);
 
@@ -61,6 +64,9 @@ DType summary_type(const Table& table, const Reduction& reduction, bool wide_sum
 inline Lanes lanes_along(const Expr& index, int count) {
   return {.along = index, .count = count, .aligned_access = false};
 }
+
+/// Transposes as many vectors as each has lanes.
+std::vector<Value> turn(KernelBuilder& builder, std::vector<Value> square);
 
 /// Prefetches what a stream's read would touch at the site, were the indices further on.
 void prefetch(Scope& scope, const Site& site, TermId stream, const sym::Substitution& further);

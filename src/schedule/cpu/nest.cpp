@@ -149,6 +149,14 @@ bool is_regular(const Table& table, const Expr& along) {
                               [&](const Write& write) { return bends(write.offset, along); });
 }
 
+bool is_gathered(const Table& table, TermId id) {
+  const auto* read = table.formula[id].as<Read>();
+  const Expr column = column_index();
+  return table.formula[id].as<Check>() != nullptr ||
+         (read != nullptr && mentions(read->offset, column) &&
+          mentions(read->offset - column, column));
+}
+
 bool is_stream(const Nest& nest, TermId id, const Expr& along) {
   const Term& term = nest.table.formula[id];
   const auto* read = term.as<Read>();

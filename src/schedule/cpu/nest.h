@@ -48,6 +48,9 @@ Nest across_rows(const Formula& formula);
 /// Whether a vector along this index may start anywhere and be of any length.
 bool is_regular(const Table& table, const Expr& along);
 
+/// Whether the term makes an access for each lane, which is slow to compile.
+bool is_gathered(const Table& table, TermId id);
+
 /// Whether the term reads consecutive elements along the index, and others at every point.
 bool is_stream(const Nest& nest, TermId id, const Expr& along);
 

@@ -14,15 +14,6 @@ constexpr int roomy_lanes = 16;
 /// With wide sums, this many steps are added in f32 before their total joins the others.
 constexpr int narrow_steps = 64;
 
-/// Whether the term makes an access for each lane, which is slow to compile.
-bool is_gathered(const Table& table, TermId id) {
-  const auto* read = table.formula[id].as<Read>();
-  const Expr column = column_index();
-  return table.formula[id].as<Check>() != nullptr ||
-         (read != nullptr && mentions(read->offset, column) &&
-          mentions(read->offset - column, column));
-}
-
 }  // namespace
 
 struct RowSweeper::Sweep {

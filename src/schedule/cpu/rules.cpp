@@ -32,10 +32,20 @@ constexpr std::size_t max_turned_reads = 3;
 
 using Family = std::function<Kernels(const Nest&, const Style&)>;
 
+Nest as_matrix(const Formula& formula, std::size_t row_axes) {
+  return make_nest(formula,
+                   [&](std::size_t axis) { return axis < row_axes ? Role::row : Role::column; });
+}
+
 class Rules {
  public:
   Rules(const Formula& dense, const Formula& strided, const device::Target& target)
       : dense_(dense), strided_(strided), target_(target) {}
+
+  void offer_epilogue(std::size_t row_axes) {
+    const Nest nest = as_matrix(dense_, row_axes);
+    offer("epilogue", tiles, nest, vectors(nest.table.columns));
+  }
 
   std::vector<Variant> run() && {
     const bool reduces = dense_.reduces();
@@ -245,6 +255,26 @@ class Rules {
 std::vector<Variant> variants(const Formula& dense, const Formula& strided,
                               const device::Target& target) {
   return Rules(dense, strided, target).run();
+}
+
+std::optional<std::size_t> epilogue_row_axes(const Formula& formula, std::span<const Expr> shape) {
+  for (std::size_t row_axes = formula.axes.size(); row_axes-- > 0;) {
+    if (const Table table = as_matrix(formula, row_axes).table;
+        table.rows == shape[0] && table.columns == shape[1]) {
+      const auto gathers = [&](TermId id) { return is_gathered(table, id); };
+      const bool is_plain = table.passes.size() == 1 && is_regular(table, column_index()) &&
+                            std::ranges::none_of(table.passes[0].terms, gathers);
+      return is_plain ? std::optional(row_axes) : std::nullopt;
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<Variant> epilogue_variants(const Formula& dense, const Formula& strided,
+                                       std::size_t row_axes, const device::Target& target) {
+  Rules rules(dense, strided, target);
+  rules.offer_epilogue(row_axes);
+  return std::move(rules).run();
 }
 
 }  // namespace braze::schedule::cpu

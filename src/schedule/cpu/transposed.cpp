@@ -13,25 +13,6 @@ constexpr int tile_pitch = tile_columns + 16;
 /// A tile's rows are too short for the hardware's prefetcher.
 constexpr int rows_ahead = 4;
 
-/// Each round of interleaving moves one bit of the vector's number into the lane's.
-std::vector<Value> turn(KernelBuilder& builder, std::vector<Value> square) {
-  const std::size_t side = square.size();
-  for (std::size_t done = 1; done < side; done *= 2) {
-    std::vector<Value> zipped;
-    for (std::size_t i = 0; i < side / 2; ++i) {
-      for (const std::size_t first : {std::size_t{0}, side / 2}) {
-        std::vector<int> lanes;
-        for (std::size_t lane = 0; lane < side; ++lane) {
-          lanes.push_back(static_cast<int>(lane % 2 * side + first + lane / 2));
-        }
-        zipped.push_back(builder.permute(square[i], square[i + side / 2], std::move(lanes)));
-      }
-    }
-    square = std::move(zipped);
-  }
-  return square;
-}
-
 struct Tile {
   Expr outer;
   Range rows;
@@ -53,9 +34,7 @@ loops::BufferId fill_tile(Scope& scope, const Tile& tile, TermId id, int side) {
       for (int i = 0; i < side; ++i) {
         Site site(row, {min(left + i, tile.columns.end - 1)});
         square.push_back(builder.widen(site[id], side));
-        {
-          prefetch(scope, site, id, {{column_index(), column_index() + side}});
-        }
+        prefetch(scope, site, id, {{column_index(), column_index() + side}});
       }
 
       Expr slot = (top - tile.rows.begin) * tile_pitch + left - tile.columns.begin;

@@ -5,10 +5,19 @@ namespace braze::testing {
 namespace {
 
 TEST_P(Programs, AttentionIsRightAtEveryLength) {
-  if (target().compute_capability < 80) {
-    GTEST_SKIP() << "attention is one kernel only on NVIDIA's tensor cores";
+  if (!target().is_cpu() && target().compute_capability < 80) {
+    GTEST_SKIP() << "attention is one kernel only on a CPU and on NVIDIA's tensor cores";
   }
-  for (const support::AttentionCase& each : support::attention_cases()) {
+  std::vector<support::AttentionCase> cases = support::attention_cases();
+  if (target().is_cpu()) {
+    const std::string causal = "where(column <= row + size(i64[], t - s), scores, -inf)";
+    cases.insert(
+        cases.end(),
+        {{.type = "f32", .size = 64, .masked = "scores + bias"},
+         {.type = "f32", .size = 120, .group = 3, .masked = causal},
+         {.type = "f32", .masked = "where(keep, scores, -inf)", .weights = "where(p != p, 0, p)"}});
+  }
+  for (const support::AttentionCase& each : cases) {
     SCOPED_TRACE(each.text());
     const Graph graph = Graph::from_text(each.text());
     const Program program = compile(graph, device());

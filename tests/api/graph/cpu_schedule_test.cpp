@@ -3,6 +3,7 @@
 #include "api/graph/program_fixture.h"
 #include "base/format.h"
 #include "drivers/cpu/driver.h"
+#include "support/attention_graphs.h"
 #include "support/compare.h"
 
 namespace braze::testing {
@@ -61,7 +62,8 @@ class CpuSchedules : public ::testing::TestWithParam<int> {
 
   Device device() { return Access::device(*context_); }
 
-  void check(const Graph& graph, const Calls& calls, Lay lay = Lay::dense) {
+  /// Returns the kernels of the last call.
+  std::size_t check(const Graph& graph, const Calls& calls, Lay lay = Lay::dense) {
     const graph::Graph exact = GraphAccess::finish(graph);
     const Program program = compile(graph, device());
     for (const auto& shapes : calls) {
@@ -72,6 +74,7 @@ class CpuSchedules : public ::testing::TestWithParam<int> {
       EXPECT_EQ(support::explain_mismatch(exact, inputs, run(program, inputs, lay)), "")
           << "first input [" << join(shapes[0]) << "]";
     }
+    return program.kernel_count();
   }
 
   Graph g_;
@@ -168,6 +171,45 @@ TEST_P(CpuSchedules, RowsWithGapsBetweenThemAreReadInVectors) {
   EXPECT_EQ(results.at("twice").to_vector<float>()[4 * 37 + 36], 72);
   EXPECT_EQ(results.at("rows").to_vector<float>(), std::vector<float>(5, 666));
   EXPECT_EQ(results.at("columns").to_vector<float>()[36], 180);
+}
+
+TEST_P(CpuSchedules, AProductRunsWhatFollowsItOnEachTile) {
+  const Dim k = g_.dim("k");
+  const Value x = g_.input("x", f32, {b_, m_, k});
+  const Value product = matmul(x, g_.input("w", f32, {k, n_}));
+  const Value active = gelu(product + g_.input("bias", f32, {n_}));
+  g_.output("y", active + g_.input("r", f32, {b_, m_, n_}));
+
+  const auto call = [](std::int64_t b, std::int64_t m, std::int64_t n, std::int64_t depth) {
+    return std::vector<reference::Sizes>{{b, m, depth}, {depth, n}, {n}, {b, m, n}};
+  };
+  // Ragged tiles, nothing to add up, two slices of the depth, and work for several threads.
+  const Calls calls = {call(1, 1, 1, 1), call(2, 7, 65, 3),    call(1, 5, 70, 0),
+                       call(0, 3, 4, 2), call(1, 9, 130, 800), call(3, 67, 200, 16)};
+  EXPECT_EQ(check(g_, calls), 1);
+  check(g_, {calls[1]}, Lay::shifted);
+  check(g_, {calls[1]}, Lay::scattered);
+}
+
+TEST_P(CpuSchedules, AProductThatIsReadTwiceOrOutOfOrderHasNoEpilogue) {
+  const Value x = g_.input("x", f64, {m_, m_});
+  const Value kept = matmul(x, x);
+  const Value turned = matmul(kept, x);
+  g_.output("kept", kept);
+  g_.output("y", relu(kept) * transpose(turned, {1, 0}) + turned + matmul(x, x + 1));
+  check(g_, {{{7, 7}}, {{70, 70}}});
+}
+
+TEST_P(CpuSchedules, AttentionTakesItsKeysInChunks) {
+  for (const support::AttentionCase& each :
+       std::vector<support::AttentionCase>{{.type = "f32", .size = 88, .masked = "scores + bias"},
+                                           {.type = "f32",
+                                            .size = 8,
+                                            .group = 3,
+                                            .masked = "where(column <= row, scores, -inf)"}}) {
+    EXPECT_LE(
+        check(Graph::from_text(each.text()), {each.shapes(1, 101, 7), each.shapes(1, 1, 300)}), 2);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Narrower, CpuSchedules, ::testing::Values(1, 2, 4));

@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "drivers/cpu/module.h"
 #include "drivers/cpu/team.h"
 
 namespace braze::cpu {
@@ -45,7 +47,11 @@ class Product {
       : shape_(product),
         tiles_(tiles),
         panels_(divide_up(product.n, tiles.width)),
-        depth_(even_part(product.k, max_depth)) {}
+        depth_(even_part(product.k, max_depth)) {
+    if (product.epilogue != nullptr) {
+      epilogue_.emplace(*product.epilogue, product.epilogue_arguments);
+    }
+  }
 
   std::shared_ptr<device::Buffer> pack(const char* b, Allocator& allocator, int threads) const {
     auto packed = allocator.allocate(panels_ * tiles_.width * shape_.k * sizeof(T));
@@ -64,7 +70,7 @@ class Product {
                         static_cast<double>(shape_.n * shape_.k);
     Index tasks = static_cast<Index>(std::clamp<double>(work / grain, 1, threads));
     choose_blocks(tasks);
-    const Index strips = shape_.batch * blocks_ * panels_;
+    const Index strips = shape_.batch * blocks_ * bands_;
     tasks = std::min(tasks, strips);
 
     const Index scratch_each = panel_scratch() + (shape_.a_transposed ? block_rows_ * depth_ : 0);
@@ -75,9 +81,10 @@ class Product {
     for_each_task(tasks, threads, [&](Index task) {
       const Index end = strips * (task + 1) / tasks;
       for (Index strip = strips * task / tasks; strip < end;) {
-        const Index first = strip % panels_;
-        const Index last = std::min(panels_, first + end - strip);
-        multiply_block(strip / panels_, first, last, room + task * scratch_each);
+        const Index first = strip % bands_;
+        const Index last = std::min(bands_, first + end - strip);
+        multiply_block(strip / bands_, first * band_panels_, std::min(last * band_panels_, panels_),
+                       room + task * scratch_each);
         strip += last - first;
       }
     });
@@ -86,15 +93,19 @@ class Product {
  private:
   /// As few blocks as fit the cache, unless more would let the threads finish together.
   void choose_blocks(Index tasks) {
-    blocks_ = divide_up(shape_.m, max_block_bytes / (depth_ * sizeof(T)));
+    blocks_ = divide_up(tiles_down_, max_block_bytes / (tile_rows * depth_ * sizeof(T)));
     const auto is_balanced = [&](Index strips) {
       return strips % tasks == 0 || strips >= strips_for_balance * tasks;
     };
-    while (!is_balanced(shape_.batch * blocks_ * panels_) &&
+    while (!is_balanced(shape_.batch * blocks_ * bands_) &&
            shape_.m / (blocks_ + 1) >= 2 * tile_rows) {
       ++blocks_;
     }
-    block_rows_ = divide_up(shape_.m, blocks_);
+    block_rows_ = divide_up(tiles_down_, blocks_) * tile_rows;
+  }
+
+  Index top_of(Index block) const {
+    return std::min(tiles_down_ * block / blocks_ * tile_rows, shape_.m);
   }
 
   Index depth_from(Index start) const { return std::min(depth_, shape_.k - start); }
@@ -154,12 +165,12 @@ class Product {
     const Index n = shape_.n;
     const Index k = shape_.k;
     const Index matrix = block / blocks_;
-    const Index top = m * (block % blocks_) / blocks_;
+    const Index top = top_of(block % blocks_);
     const T* a = reinterpret_cast<const T*>(address_of(shape_.a)) + matrix * m * k;
     const T* b = reinterpret_cast<const T*>(address_of(shape_.b)) + matrix * k * n;
     T* c = reinterpret_cast<T*>(address_of(shape_.c)) + (matrix * m + top) * n;
 
-    Strip<T> strip{.c_pitch = n, .rows = m * (block % blocks_ + 1) / blocks_ - top};
+    Strip<T> strip{.c_pitch = n, .rows = top_of(block % blocks_ + 1) - top};
     for (Index start = 0; start < k; start += depth_) {
       strip.depth = depth_from(start);
       strip.adds = start > 0;
@@ -183,7 +194,18 @@ class Product {
                                              : packed_offset(next_start, first));
         }
         tiles_.multiply(strip);
+        if (epilogue_ && start + depth_ >= k &&
+            ((panel + 1) % band_panels_ == 0 || panel + 1 == last)) {
+          finish(top, strip.rows, panel / band_panels_);
+        }
       }
+    }
+  }
+
+  void finish(Index top, Index rows, Index band) const {
+    static_assert(tile_rows == device::epilogue_rows);
+    for (Index row = top; row < top + rows; row += tile_rows) {
+      epilogue_->run(row / tile_rows * bands_ + band, tiles_down_ * bands_);
     }
   }
 
@@ -191,6 +213,12 @@ class Product {
   const Tiles<T>& tiles_;
   Index panels_;
   Index depth_;
+  std::optional<BoundKernel> epilogue_;
+
+  /// Threads share the panels in bands, each as wide as an epilogue's tiles if there is one.
+  Index band_panels_ = shape_.epilogue != nullptr ? device::epilogue_columns / tiles_.width : 1;
+  Index bands_ = divide_up(panels_, band_panels_);
+  Index tiles_down_ = divide_up(shape_.m, tile_rows);
   Index blocks_ = 1;
   Index block_rows_ = 0;
 };

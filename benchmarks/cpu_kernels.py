@@ -71,17 +71,16 @@ def peer_call(peer: str, workload: Workload, inputs: Sequence[Tensor], settings:
     return functools.partial(function, *inputs)
 
 
-def copy_rate(settings: Namespace) -> float:
-    """The bytes read and written in a second by the best of three ways to copy."""
+def copies(settings: Namespace) -> dict[str, Call]:
+    """Three ways to copy COPIED_BYTES, times the scale."""
     source = torch.rand(COPIED_BYTES * settings.scale // 4)
     destination = torch.empty_like(source)
     negate = braze.jit(lambda x: -x)
-    calls: dict[str, Call] = {
-        "pytorch": lambda: destination.copy_(source),
-        "memcpy": lambda: np.copyto(destination.numpy(), source.numpy()),
-        "braze": lambda: negate(source),
+    return {
+        "copy by pytorch": lambda: destination.copy_(source),
+        "copy by memcpy": lambda: np.copyto(destination.numpy(), source.numpy()),
+        "copy by braze": lambda: negate(source),
     }
-    return 2 * source.nbytes / min(best_seconds(calls, settings).values())
 
 
 def draw(workload: Workload, shape: Shape) -> tuple[list[Tensor], int]:
@@ -91,10 +90,10 @@ def draw(workload: Workload, shape: Shape) -> tuple[list[Tensor], int]:
 
 
 def run(settings: Namespace) -> Ratios:
-    rate = copy_rate(settings)
+    ways_to_copy = copies(settings)
     columns = ["braze", *settings.peers]
-    print(f"{settings.threads} threads copy {rate / 1e9:.1f} GB/s; microseconds a call")
-    print(f"{'':32}", *(f"{name:>11}" for name in columns), " peer/braze  of copy rate")
+    print(f"{settings.threads} threads; microseconds a call")
+    print(f"{'':32}", *(f"{name:>11}" for name in columns), " peer/braze  of the copy rate")
     ratios: Ratios = {
         "best peer / braze": [],
         "the same, without the large cases where the peer is near the copy rate": [],
@@ -121,12 +120,17 @@ def run(settings: Namespace) -> Ratios:
                 except Exception as error:
                     print(f"{label}: {peer} fails: {type(error).__name__}")
 
-            seconds = best_seconds(calls, settings)
-            peer_seconds = min((seconds[name] for name in calls if name != "braze"), default=0)
-            speedup, share = peer_seconds / seconds["braze"], moved / rate / seconds["braze"]
+            # The rate of memory changes with what else the machine does, so copies take turns too.
             is_large = moved >= LARGE_BYTES
+            seconds = best_seconds(calls | (ways_to_copy if is_large else {}), settings)
+            copy_seconds = min(seconds.get(name, np.inf) for name in ways_to_copy)
+            rate = 2 * COPIED_BYTES * settings.scale / copy_seconds
+            peer_seconds = min((seconds[name] for name in calls if name != "braze"), default=0)
+            speedup = peer_seconds / seconds["braze"]
+            share = moved / rate / seconds["braze"] if is_large else 0
             cells = (f"{1e6 * seconds.get(name, np.nan):11.1f}" for name in columns)
-            print(f"{label:32}", *cells, f"{speedup:11.2f}", f"{share:9.0%}" * is_large)
+            of_rate = f"{share:5.0%} of {rate / 1e9:.1f} GB/s" * is_large
+            print(f"{label:32}", *cells, f"{speedup:11.2f}", of_rate)
 
             large_cases += [share] * is_large
             if speedup > 0:

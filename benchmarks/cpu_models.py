@@ -71,6 +71,9 @@ def build(name: str) -> torch.nn.Module:
     torch.manual_seed(0)
     # Written out, attention is what onnxruntime knows how to fuse.
     model = transformers.AutoModel.from_config(configs[name](), attn_implementation="eager")
+    # Biases start as 0 and scales as 1, which a compiler would fold away.
+    for vector in (each for each in model.parameters() if each.ndim == 1):
+        vector.data += 0.02 * torch.randn_like(vector)
     return HiddenStates(model).eval()
 
 

@@ -31,3 +31,18 @@ function(braze_layer folder)
   list(REMOVE_DUPLICATES closure)
   set_target_properties(${target} PROPERTIES BRAZE_LAYERS "${closure}")
 endfunction()
+
+# braze_digest(<variable> <pattern>...)
+#
+# Sets the variable to eight hexadecimal digits that change with the files that match.
+function(braze_digest variable)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${ARGN})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  set(digest "")
+  foreach(file ${files})
+    file(SHA256 ${file} part)
+    string(SHA256 digest ${digest}${part})
+  endforeach()
+  string(SUBSTRING ${digest} 0 8 digest)
+  set(${variable} ${digest} PARENT_SCOPE)
+endfunction()

@@ -43,19 +43,17 @@ braze_layer(fusion USES schedule)
 
 braze_layer(plan USES symbolic device)
 # A bundle's plans serve only a build that means the same by them, even between releases.
-set(plan_digest "")
-foreach(file plan/plan.h plan/signature.h plan/form.h plan/codec.h plan/codec.cpp)
-  file(SHA256 ${CMAKE_CURRENT_SOURCE_DIR}/${file} digest)
-  string(SHA256 plan_digest ${plan_digest}${digest})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
-endforeach()
-string(SUBSTRING ${plan_digest} 0 8 plan_digest)
+braze_digest(plan_digest plan/plan.h plan/signature.h plan/form.h plan/codec.* device/target.h)
 set_source_files_properties(plan/codec.cpp PROPERTIES
   COMPILE_DEFINITIONS BRAZE_PLAN_RELEASE="${PROJECT_VERSION}+${plan_digest}")
 
 braze_layer(compiler USES fusion codegen plan)
 braze_layer(runtime USES plan jit)
 braze_layer(api/graph USES api/jit compiler runtime onnx reference)
+# Likewise, lowered kernels in the cache serve only a build that would lower them alike.
+braze_digest(lowering_digest base/* symbolic/* loops/* codegen/* compiler/compile.cpp)
+set_source_files_properties(api/graph/lowered.cpp PROPERTIES
+  COMPILE_DEFINITIONS BRAZE_LOWERING_DIGEST="${lowering_digest}${plan_digest}")
 
 add_library(braze::jit ALIAS braze_api_jit)
 add_library(braze::braze ALIAS braze_api_graph)

@@ -14,6 +14,7 @@
 #include "graph/text.h"
 #include "loops/passes.h"
 #include "loops/text.h"
+#include "plan/codec.h"
 
 namespace braze::compiler {
 namespace {
@@ -35,11 +36,11 @@ plan::Code::Launch launch_of(const loops::Kernel& kernel, const device::Target& 
   return launch;
 }
 
-std::optional<plan::Code> lower(const schedule::Variant& variant, const device::Target& target) {
-  schedule::Kernels built = variant.build();
+std::optional<plan::Code> lower(schedule::Kernels built, bool must_fit,
+                                const device::Target& target) {
   for (loops::Kernel& kernel : built.kernels) {
     kernel = loops::optimize(std::move(kernel));
-    if (variant.condition == 1) {
+    if (must_fit) {
       loops::require_fit(kernel, target);
     } else if (!loops::fits(kernel, target)) {
       return std::nullopt;
@@ -59,10 +60,28 @@ std::optional<plan::Code> lower(const schedule::Variant& variant, const device::
   return code;
 }
 
+/// The passes' proofs are most of a start with a warm cache, unless their results are kept too.
+std::optional<plan::Code> code_of(const schedule::Variant& variant, const device::Target& target,
+                                  const Memo& memo) {
+  schedule::Kernels built = variant.build();
+  const bool must_fit = variant.condition == 1;
+  const Lowering lowering = [&] { return lower(std::move(built), must_fit, target); };
+  if (!memo || dumping()) {
+    return lowering();
+  }
+
+  std::string key = format("{} {}\n{}", plan::encode(target), must_fit, join(built.kernels, ""));
+  for (const auto& [type, count] : built.scratch) {
+    key += format("scratch {} {}\n", type, count);
+  }
+  return memo(key, lowering);
+}
+
 }  // namespace
 
 plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
-                       const device::Target& target, const graph::Evaluator& evaluate) {
+                       const device::Target& target, const graph::Evaluator& evaluate,
+                       const Memo& memo) {
   graph::Graph rewritten = graph::specialize(expand_unserved(graph, target), sample);
   rewritten = graph::simplify(graph::carry_layouts(std::move(rewritten)), evaluate);
   rewritten = graph::fold_convolutions(rewritten);
@@ -85,9 +104,9 @@ plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
   Planned planned = make_plan(rewritten, partition, target);
   return {std::move(planned.plan),
           [variants = std::move(planned.variants), written = std::move(planned.hand_written),
-           target](int kernel, int variant) {
+           target, memo](int kernel, int variant) {
             return written.contains(kernel) ? written.at(kernel)[variant]
-                                            : lower(variants[kernel][variant], target);
+                                            : code_of(variants[kernel][variant], target, memo);
           }};
 }
 

@@ -24,6 +24,14 @@ concept Is = std::same_as<std::remove_const_t<T>, Record>;
 BRAZE_FIELDS(device::Header, name, text)
 BRAZE_FIELDS(device::Source, name, text, options, headers, instantiations)
 BRAZE_FIELDS(device::Binary, bytes, symbols, log)
+BRAZE_FIELDS(device::Syntax, prelude, function_qualifiers, entry_point, parameters, unpack,
+             global_qualifier, shared_qualifier, restrict_qualifier, shared_memory, thread, block,
+             blocks, barrier, shuffle)
+BRAZE_FIELDS(device::Target, name, dialect, compute_units, max_unit_threads, unit_registers,
+             max_unit_blocks, max_block_threads, usual_block_threads, max_block, max_grid,
+             max_cluster_blocks, warp_size, vector_bytes, block_shared_bytes, unit_shared_bytes,
+             cache_bytes, has_f64, buffers_have_addresses, compute_capability, triple, processor,
+             features, matmul_types, syntax)
 BRAZE_FIELDS(sym::Requirement, condition, message, shapes)
 BRAZE_FIELDS(Input, name, type, shape, values)
 BRAZE_FIELDS(Buffer, kind, type, count, port, data)
@@ -50,12 +58,6 @@ template <typename Pair>
   requires requires(Pair pair) { pair.second; }
 auto fields(Pair& pair) {
   return std::tie(pair.first, pair.second);
-}
-
-auto fields(Is<device::Target> auto& target) {
-  return std::tie(target.name, target.dialect, target.triple, target.max_block_threads,
-                  target.max_grid[0], target.max_cluster_blocks, target.warp_size,
-                  target.block_shared_bytes, target.has_f64);
 }
 
 template <typename T>
@@ -245,6 +247,12 @@ class Reader {
     }
   }
 
+  template <typename T, std::size_t Count>
+  void get(std::array<T, Count>& items) {
+    check(read<std::size_t>() == Count);
+    std::ranges::for_each(items, [&](T& item) { get(item); });
+  }
+
   template <typename T>
   void get(std::optional<T>& value) {
     if (read<bool>()) {
@@ -276,6 +284,12 @@ class Reader {
   std::vector<Expr> exprs_;
 };
 
+std::string bytes_of(const auto& value, Sections& sections) {
+  Writer writer(sections);
+  writer.put(value);
+  return std::move(writer).bytes();
+}
+
 }  // namespace
 
 std::vector<const Built*> Stored::all_plans() const {
@@ -293,13 +307,25 @@ std::string_view release() {
 }
 
 std::string encode(const Stored& stored, Sections& sections) {
-  Writer writer(sections);
-  writer.put(stored);
-  return std::move(writer).bytes();
+  return bytes_of(stored, sections);
 }
 
 Stored decode(std::string_view bytes, const Sections& sections) {
   return Reader(bytes, sections).read<Stored>();
+}
+
+std::string encode(const std::optional<Code>& code) {
+  Sections none;
+  return bytes_of(code, none);
+}
+
+std::optional<Code> decode_code(std::string_view bytes) {
+  return Reader(bytes, {}).read<std::optional<Code>>();
+}
+
+std::string encode(const device::Target& target) {
+  Sections none;
+  return bytes_of(target, none);
 }
 
 }  // namespace braze::plan

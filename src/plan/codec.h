@@ -31,7 +31,6 @@ struct Stored {
     std::vector<Built> plans;
   };
 
-  /// Only what `misfit` compares is stored.
   device::Target target;
   /// Where binaries suit only the driver that made them, its compiler's identity.
   std::string compiler;
@@ -47,6 +46,12 @@ std::string_view release();
 /// Constants that lie in one of the sections are referred to, and the others become sections.
 std::string encode(const Stored& stored, Sections& sections);
 Stored decode(std::string_view bytes, const Sections& sections);
+
+std::string encode(const std::optional<Code>& code);
+std::optional<Code> decode_code(std::string_view bytes);
+
+/// All of it, to tell it from another.
+std::string encode(const device::Target& target);
 
 /// Why a device with this target cannot run the plans; empty if it can.
 std::string misfit(const Stored& stored, const device::Target& target);

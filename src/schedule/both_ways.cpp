@@ -4,49 +4,18 @@
 // That leaves room for few threads, so each loads its next row before it works on this one.
 #include <algorithm>
 
+#include "schedule/crossing.h"
 #include "schedule/pieces.h"
 #include "schedule/walk.h"
 
 namespace braze::schedule {
 namespace {
 
-/// `along`, with more terms: the operands of the first pass of `across`, which go into `operands`.
-Table join(const Table& along, const Table& across, std::vector<TermId>& operands) {
-  Formula other = across.formula;
-  map_expressions(other, [](const Expr& expr) {
-    return substitute(expr, {{row_index(), column_index()}, {column_index(), row_index()}});
-  });
-
-  Formula joint = along.formula;
-  joint.buffers = other.buffers;
-  joint.terms.clear();
-  TermTable terms(joint);
-  const auto copy = [&](const Formula& from, const std::function<bool(TermId)>& is_wanted) {
-    std::vector<TermId> copies(from.terms.size());
-    for (TermId id = 0; id < from.terms.size(); ++id) {
-      if (Term term = from[id]; is_wanted(id)) {
-        std::ranges::for_each(term.operands, [&](TermId& operand) { operand = copies[operand]; });
-        copies[id] = terms.add(std::move(term));
-      }
-    }
-    return copies;
-  };
-
-  const std::vector<TermId> own = copy(along.formula, [](TermId) { return true; });
-  std::ranges::for_each(joint.writes, [&](Write& write) { write.value = own[write.value]; });
-  const std::vector<TermId> others =
-      copy(other, [&](TermId id) { return across.waits_for[id] == 0; });
-  for (const Reduction& reduction : across.passes[0].reductions) {
-    operands.push_back(others[reduction.operand]);
-  }
-  return make_table(std::move(joint), along.rows, along.columns);
-}
-
 class Sweeper {
  public:
   Sweeper(const Table& along, const Table& across, const Tiling& tiling,
           const device::Target& target, const Expr& blocks)
-      : table_(join(along, across, operands_)),
+      : table_(with_terms_across(along, across, operands_)),
         reductions_(across.passes[0].reductions),
         tiling_(tiling),
         target_(target),

@@ -35,15 +35,18 @@ std::vector<Variant> variants(const Formula& dense, const Formula& strided,
 
 std::vector<Variant> joint_variants(const std::vector<Formula>& dense,
                                     const device::Target& target) {
-  if (target.is_cpu()) {
-    return {};
-  }
   if (!dense[0].reduces()) {
-    return {side_by_side_variant(dense, target)};
+    return target.is_cpu() ? std::vector<Variant>()
+                           : std::vector{side_by_side_variant(dense, target)};
+  }
+  const bool rows_first = dense[0].axes.back().reduced;
+  const Formula& along = dense[rows_first ? 0 : 1];
+  const Formula& across = dense[rows_first ? 1 : 0];
+  if (target.is_cpu()) {
+    return cpu::both_ways_variants(along, across, target);
   }
   Offers offers(target);
-  const bool rows_first = dense[0].axes.back().reduced;
-  offer_both_ways(offers, dense[rows_first ? 0 : 1], dense[rows_first ? 1 : 0]);
+  offer_both_ways(offers, along, across);
   return std::move(offers).take();
 }
 

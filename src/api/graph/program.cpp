@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "api/graph/graph_access.h"
+#include "api/graph/lowered.h"
 #include "api/graph/program_state.h"
 #include "api/graph/stages.h"
 #include "api/jit/access.h"
@@ -52,13 +53,15 @@ Plans likely_plans(const Origin& origin, const device::Target& target) {
   for (const auto& [name, node] : likely->outputs) {
     result.outputs.push_back(port(name, (*likely)[node].type, (*likely)[node].shape));
   }
-  result.plans.push_back(compiler::compile(*likely, nullptr, target, reference::evaluate));
+  result.plans.push_back(
+      compiler::compile(*likely, nullptr, target, reference::evaluate, lower_once));
   return result;
 }
 
 plan::Compiled plan_for(const Origin& origin, const graph::Sample& sample,
                         const device::Target& target) {
-  return compiler::compile(*origin.graph_for(&sample), &sample, target, reference::evaluate);
+  return compiler::compile(*origin.graph_for(&sample), &sample, target, reference::evaluate,
+                           lower_once);
 }
 
 Plans plans_of(const Program& program) {

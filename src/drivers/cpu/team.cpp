@@ -18,6 +18,30 @@ Turn::~Turn() {
   omp_set_num_threads(usual_threads_);
 }
 
+Shares::Shares(std::int64_t items, std::int64_t tasks)
+    : untaken_(items), runs_(tasks > 1 ? tasks : 0) {
+  for (std::int64_t task = 0; task < std::ssize(runs_); ++task) {
+    runs_[task].next = items * task / tasks;
+    runs_[task].end = items * (task + 1) / tasks;
+  }
+}
+
+std::pair<std::int64_t, std::int64_t> Shares::take(std::int64_t task) {
+  if (runs_.empty()) {
+    return {0, std::exchange(untaken_, 0)};
+  }
+  for (std::size_t i = 0; i < runs_.size(); ++i) {
+    Run& run = runs_[(task + i) % runs_.size()];
+    for (std::int64_t begin = run.next; begin < run.end;) {
+      const std::int64_t end = begin + (run.end - begin + 1) / 2;
+      if (run.next.compare_exchange_weak(begin, end)) {
+        return {begin, end};
+      }
+    }
+  }
+  return {0, 0};
+}
+
 bool can_have_team() {
   return openmp_is_usable() && omp_in_parallel() == 0;
 }

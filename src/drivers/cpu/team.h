@@ -1,8 +1,11 @@
 // Sharing work among the processor's threads.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <utility>
+#include <vector>
 
 #include "base/fork_guard.h"
 
@@ -26,6 +29,26 @@ class Turn {
   ForkGuard guard_;
   std::unique_lock<std::mutex> lock_;
   int usual_threads_;
+};
+
+/// Gives each task an equal run of some items, a part at a time. One that has finished its own goes
+/// on with the others', so that a slow or busy processor holds nobody up.
+class Shares {
+ public:
+  Shares(std::int64_t items, std::int64_t tasks);
+
+  /// Where the task's next items begin and end. They are none once all have been taken.
+  std::pair<std::int64_t, std::int64_t> take(std::int64_t task);
+
+ private:
+  struct alignas(64) Run {
+    std::atomic<std::int64_t> next;
+    std::int64_t end;
+  };
+
+  /// A lone task needs only this.
+  std::int64_t untaken_;
+  std::vector<Run> runs_;
 };
 
 /// Inside the application's own parallel region, the other processors are taken.

@@ -37,6 +37,9 @@ Kernels rows(const Nest& nest, const Style& style);
 /// by in the order of memory.
 Kernels columns(const Nest& nest, const Style& style);
 
+/// `rows`, with the one pass of a nest across them made on the way.
+Kernels both_ways(const Nest& along, const Nest& across, const Style& style);
+
 /// For a nest with no reduction, of which the `turned` reads are consecutive down the rows.
 Kernels transposed(const Nest& nest, const Style& style, const std::vector<TermId>& turned);
 

@@ -21,12 +21,17 @@ constexpr int max_narrow_sum = 512;
 
 /// With fewer elements, sharing a reduction among threads costs more than it saves.
 constexpr int least_split_work = 1 << 16;
-/// A thread's own strip of rows should cover several cache lines, or it would fetch the others'.
-constexpr int least_strip = 256;
+/// A thread's own strip of rows should cover a page, or it would fetch the others' and use only
+/// some sets of its cache.
+constexpr int least_strip = 1024;
+/// A thread that has fewer columns would spend its time on merging.
+constexpr int least_piece = 32;
 /// Sixteen lines of f32, of which two may be ragged.
 constexpr int least_streamed_stretch = 256;
 /// A narrower tensor would leave most of each square empty.
 constexpr int least_turned_side = 6;
+/// With fewer rows for each thread, starting and merging its sums costs more than a second read.
+constexpr int least_crossed_rows = 16;
 /// Each tile takes up to 140 KB of the stack.
 constexpr std::size_t max_turned_reads = 3;
 
@@ -45,6 +50,30 @@ class Rules {
   void offer_epilogue(std::size_t row_axes) {
     const Nest nest = as_matrix(dense_, row_axes);
     offer("epilogue", tiles, nest, vectors(nest.table.columns));
+  }
+
+  /// The formulas are then those along the rows.
+  std::vector<Variant> run_with(const Nest& across) && {
+    const Nest nest = along_rows(dense_);
+    const Table& table = nest.table;
+    const std::vector<Pass>& passes = across.table.passes;
+    if (nest.segments != 1 || !nest.breaks.empty() || across.outers != 1 ||
+        table.rows != across.table.columns || table.columns != across.table.rows ||
+        passes.size() != 1 || !passes[0].writes.empty() || !is_regular(table, column_index()) ||
+        !is_regular(across.table, row_index())) {
+      return {};
+    }
+
+    const Family family = [across](const Nest& along, const Style& style) {
+      return both_ways(along, across, style);
+    };
+    Style style = vectors(table.columns);
+    style.wide_sums = true;
+    style.condition = sym::all_of({equal(dense_flag(), 1), less(0, table.columns),
+                                   less_equal(least_crossed_rows * style.threads, table.rows)});
+    offer("streamed both ways", family, nest, streaming(style, nest, column_index()));
+    offer("both ways", family, nest, style);
+    return std::move(variants_);
   }
 
   std::vector<Variant> run() && {
@@ -211,9 +240,10 @@ class Rules {
     style.wide_sums = table.columns.bounds().upper > max_narrow_sum;
     Style split = style;
     split.splits = true;
-    const Expr is_narrow = sym::all_of(
-        {sym::less(1, style.threads), less(nest.outers * table.rows, least_strip * style.threads),
-         less(least_split_work, nest.elements()), less(table.rows, table.columns)});
+    const Expr is_narrow = sym::all_of({sym::less(1, style.threads),
+                                        less(nest.outers * table.rows, least_strip * style.threads),
+                                        less(least_split_work, nest.elements()),
+                                        less(least_piece * style.threads, table.columns)});
 
     // Beyond the cache, a pass saved is worth the arithmetic.
     Nest merged = nest;
@@ -255,6 +285,11 @@ class Rules {
 std::vector<Variant> variants(const Formula& dense, const Formula& strided,
                               const device::Target& target) {
   return Rules(dense, strided, target).run();
+}
+
+std::vector<Variant> both_ways_variants(const Formula& along, const Formula& across,
+                                        const device::Target& target) {
+  return Rules(along, along, target).run_with(across_rows(across));
 }
 
 std::optional<std::size_t> epilogue_row_axes(const Formula& formula, std::span<const Expr> shape) {

@@ -8,6 +8,10 @@ namespace braze::schedule::cpu {
 std::vector<Variant> variants(const Formula& dense, const Formula& strided,
                               const device::Target& target);
 
+/// For a reduction along rows and one across them, over one read. There may be none.
+std::vector<Variant> both_ways_variants(const Formula& along, const Formula& across,
+                                        const device::Target& target);
+
 /// Of a formula with one write, which can take the place of a product of this shape: how many of
 /// its axes make the product's rows. Nothing if it is no good as that one's epilogue.
 std::optional<std::size_t> epilogue_row_axes(const Formula& formula, std::span<const Expr> shape);

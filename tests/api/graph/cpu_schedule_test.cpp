@@ -146,6 +146,21 @@ TEST_P(CpuSchedules, ColumnsAreReducedInStripsOrSplit) {
   check(sums, {{{9001, 9}}, {{17, 4099}}});
 }
 
+TEST_P(CpuSchedules, RowsAndColumnsAreReducedOverOneRead) {
+  const Value x = g_.input("x", f32, {m_, n_});
+  const Value scaled = x * g_.input("scale", f32, {m_, 1});
+  g_.output("y", softmax(scaled));
+  g_.output("total", sum(scaled * x, 0));
+  g_.output("peak", max(x, 0));
+  Calls calls;
+  for (const auto& [m, n] : {std::pair{3, 5}, {60, 0}, {48, 1}, {49, 301}, {801, 32}, {901, 75}}) {
+    calls.push_back({{m, n}, {m, 1}});
+  }
+  check(g_, calls);
+  check(g_, {calls[3]}, Lay::shifted);
+  check(g_, {calls[3]}, Lay::sliced);
+}
+
 TEST_P(CpuSchedules, TransposesGoThroughTiles) {
   const Value x = g_.input("x", f32, {b_, m_, n_});
   g_.output("z", x + cast(transpose(g_.input("y", f16, {n_, b_, m_}), {1, 2, 0}), f32));

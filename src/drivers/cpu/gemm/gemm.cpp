@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <tuple>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -78,14 +79,11 @@ class Product {
         scratch_each > 0 ? allocator.allocate(tasks * scratch_each * sizeof(T)) : nullptr;
     T* const room = scratch ? static_cast<T*>(scratch->address()) : nullptr;
 
+    Shares shares(strips, tasks);
     for_each_task(tasks, threads, [&](Index task) {
-      const Index end = strips * (task + 1) / tasks;
-      for (Index strip = strips * task / tasks; strip < end;) {
-        const Index first = strip % bands_;
-        const Index last = std::min(bands_, first + end - strip);
-        multiply_block(strip / bands_, first * band_panels_, std::min(last * band_panels_, panels_),
-                       room + task * scratch_each);
-        strip += last - first;
+      for (auto [strip, end] = shares.take(task); strip < end;
+           std::tie(strip, end) = shares.take(task)) {
+        multiply_strips(strip, end, room + task * scratch_each);
       }
     });
   }
@@ -159,6 +157,16 @@ class Product {
     }
   }
 
+  void multiply_strips(Index strip, Index end, T* scratch) const {
+    while (strip < end) {
+      const Index first = strip % bands_;
+      const Index last = std::min(bands_, first + end - strip);
+      multiply_block(strip / bands_, first * band_panels_, std::min(last * band_panels_, panels_),
+                     scratch);
+      strip += last - first;
+    }
+  }
+
   /// One of all the batch's blocks, by the panels from `first` up to `last`.
   void multiply_block(Index block, Index first, Index last, T* scratch) const {
     const Index m = shape_.m;
@@ -189,9 +197,9 @@ class Product {
         strip.columns = columns_of(panel);
         find_panel(strip, b, start, panel, scratch);
         if (shape_.b_packed) {
-          const Index next_start = start + depth_ < k ? start + depth_ : 0;
-          strip.next = b + (panel + 1 < last ? packed_offset(start, panel + 1)
-                                             : packed_offset(next_start, first));
+          strip.next = b + (panel + 1 < last     ? packed_offset(start, panel + 1)
+                            : start + depth_ < k ? packed_offset(start + depth_, first)
+                                                 : packed_offset(0, last % panels_));
         }
         tiles_.multiply(strip);
         if (epilogue_ && start + depth_ >= k &&

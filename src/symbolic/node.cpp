@@ -80,7 +80,9 @@ Expr symbol(std::string name, Interval range, std::int64_t divisor) {
 
 Expr make_node(Kind kind, std::vector<Expr> operands, std::vector<std::int64_t> coefficients,
                std::int64_t value) {
-  std::vector<std::uint64_t> words(coefficients.begin(), coefficients.end());
+  std::vector<std::uint64_t> words;
+  words.reserve(coefficients.size() + 1 + 2 * operands.size());
+  words.assign(coefficients.begin(), coefficients.end());
   words.push_back(value);
   for (const Expr& operand : operands) {
     const Fingerprint part = operand.fingerprint();

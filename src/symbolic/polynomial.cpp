@@ -39,6 +39,7 @@ Terms terms_of(const Expr& expr) {
   }
 
   Terms terms;
+  terms.reserve(expr.operands().size() + 1);
   for (std::size_t i = 0; i < expr.operands().size(); ++i) {
     terms.push_back({expr.coefficients()[i], factors_of(expr.operands()[i])});
   }
@@ -80,6 +81,8 @@ Expr collect(const Terms& terms) {
   std::int64_t constant = 0;
   std::vector<Expr> monomials;
   std::vector<std::int64_t> coefficients;
+  monomials.reserve(terms.size());
+  coefficients.reserve(terms.size());
   for (std::size_t i = 0; i < sorted.size();) {
     const std::vector<Expr>& factors = sorted[i]->factors;
     std::int64_t coefficient = 0;
@@ -165,11 +168,16 @@ Affine::Affine(const Expr& expr) : core(expr) {
     scale = expr.coefficients()[0] < 0 ? -common : common;
   }
 
-  Terms terms = terms_of(expr);
-  for (Term& term : terms) {
-    term.coefficient = term.factors.empty() ? 0 : floor_div(term.coefficient, scale);
+  // The monomials stay in canonical order.
+  const std::span<const Expr> monomials = expr.operands();
+  if (monomials.size() <= 1) {
+    core = monomials.empty() ? 0 : monomials[0];
+  } else if (scale != 1 || offset != 0) {
+    std::vector<std::int64_t> reduced(monomials.size());
+    std::ranges::transform(expr.coefficients(), reduced.begin(),
+                           [&](std::int64_t each) { return floor_div(each, scale); });
+    core = make_node(Kind::sum, {monomials.begin(), monomials.end()}, std::move(reduced));
   }
-  core = collect(terms);
 }
 
 }  // namespace braze::sym

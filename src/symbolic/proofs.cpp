@@ -230,7 +230,10 @@ bool Simplifier::proves_non_negative(const Expr& expr, int& effort) {
   for (std::size_t t = 0; t < terms.size(); ++t) {
     for (std::size_t f = 0; f < terms[t].factors.size() && effort > 0; ++f) {
       const Expr& atom = terms[t].factors[f];
-      const Interval scale = bounds(terms[t].without(f).expr());
+      Interval scale = {terms[t].coefficient, terms[t].coefficient};
+      for (const Expr& other : terms[t].factors) {
+        scale = &other != &atom ? scale * bounds(other) : scale;
+      }
       if (scale.lower < 0 && scale.upper > 0) {
         continue;
       }

@@ -14,7 +14,7 @@ namespace {
 constexpr std::int64_t max_extent = std::int64_t{1} << 40;
 
 std::int64_t bound(const Kernel& kernel, const Buffer& buffer, const sym::Facts& facts) {
-  const std::int64_t upper = facts.bounds(facts.simplify(buffer.extent)).upper;
+  const std::int64_t upper = facts.bounds(buffer.extent).upper;
   if (upper > max_extent) {
     fail_argument("kernel {}: the {} buffer '{}' has the extent {}, which {}", kernel.name,
                   buffer.space == Space::shared ? "shared" : "local", buffer.name, buffer.extent,

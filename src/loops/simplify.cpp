@@ -73,8 +73,10 @@ class Simplifier {
       add_access(statement, facts, out);
     } else {
       if (const Allocate* allocate = as<Allocate>(statement)) {
+        // A limit that is proved idle may be all that bounds the extent.
         Expr& extent = kernel_.buffers[allocate->buffer].extent;
-        extent = simplified(extent, context);
+        const std::int64_t limit = extent.bounds().upper;
+        extent = min(simplified(extent, context), limit);
       } else if (Expr* symbol = symbol_of(statement)) {
         make_unique(*symbol);
         learn(context.facts, statement);

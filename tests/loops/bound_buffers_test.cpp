@@ -3,6 +3,7 @@
 #include "base/format.h"
 #include "kernel_text.h"
 #include "loops/passes.h"
+#include "random_kernel.h"
 
 namespace braze::loops {
 namespace {
@@ -45,6 +46,28 @@ TEST(BoundBuffers, FindsTheBoundAnywhereInANest) {
           << extent << " in " << around;
     }
   }
+}
+
+TEST(BoundBuffers, NeverGivesARandomBufferLessThanItNeeds) {
+  int buffers = 0;
+  int bounded = 0;
+  for (int seed = 0; seed < 100 && !HasFailure(); ++seed) {
+    const Kernel before = testing::RandomKernel(seed, 2, /*allocates=*/true).kernel();
+    const Kernel results[] = {bound_buffers(before), bound_buffers(simplify(before))};
+    for (const sym::Substitution& sizes : testing::sizes_for(before)) {
+      const testing::Interpreter run(before, sizes);
+      for (const auto& [id, extent] : run.extents()) {
+        for (const Kernel& after : results) {
+          const std::int64_t bound = after.buffers[id].extent.value();
+          EXPECT_GE(bound, extent)
+              << format("{} of seed {}\n{}", after.buffers[id].name, seed, before);
+          buffers += 1;
+          bounded += bound < testing::RandomKernel::largest_extent ? 1 : 0;
+        }
+      }
+    }
+  }
+  EXPECT_GT(bounded, buffers / 4) << "too few bounds took any reasoning";
 }
 
 TEST(BoundBuffers, NamesABufferThatHasNoBound) {

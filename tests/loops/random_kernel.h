@@ -21,8 +21,11 @@ class RandomKernel {
  public:
   static constexpr int input_size = 16;
   static constexpr int slots = 4;
+  static constexpr int largest_extent = 1000;
 
-  RandomKernel(int seed, int threads) : random_(seed) {
+  /// If it `allocates`, it also has buffers of random extents, which it does not use.
+  RandomKernel(int seed, int threads, bool allocates = false)
+      : random_(seed), allocates_(allocates) {
     const char* const conditions[] = {"1", "n <= 4", "n % 2 == 0", "m == 2 * n", "0 < n && n <= m"};
     const char* const grids[] = {"1", "3", "m", "(n + 1) / 2"};
     text_ = format(
@@ -131,12 +134,16 @@ class RandomKernel {
       }
 
       ++count_;
+      if (allocates_) {
+        text_ += format("local t{}: i64[max(min({}, {}), 0)]\n", count_, index(2), largest_extent);
+      }
       const std::string value = index(2);
       mix(format("from_index {} step {}", value, below(3) - 1));
     }
   }
 
   std::mt19937 random_;
+  bool allocates_;
   std::string text_;
   std::vector<std::string> names_ = {"m", "n", "n", "$thread", "$block", "$blocks"};
   int count_ = 0;
@@ -145,7 +152,8 @@ class RandomKernel {
 /// Runs one thread after another. It also checks that each symbol is what it is declared to be.
 class Interpreter {
  public:
-  Interpreter(const loops::Kernel& kernel, const sym::Substitution& sizes) {
+  Interpreter(const loops::Kernel& kernel, const sym::Substitution& sizes)
+      : declared_(kernel.buffers) {
     const std::int64_t blocks = sym::evaluate(kernel.blocks, sizes);
     buffers_ = {RandomKernel::input(), Lanes(blocks * kernel.threads * RandomKernel::slots)};
     for (std::int64_t position = 0; position < blocks * kernel.threads; ++position) {
@@ -160,6 +168,8 @@ class Interpreter {
   }
 
   const std::vector<std::int64_t>& output() const { return buffers_[1]; }
+  /// The most that any thread asked for, of each buffer that was allocated.
+  const std::map<loops::BufferId, std::int64_t>& extents() const { return extents_; }
 
  private:
   using Lanes = std::vector<std::int64_t>;
@@ -230,10 +240,16 @@ class Interpreter {
             }
           },
           [&](const Branch& branch) { run(of(branch.condition) ? branch.then : branch.otherwise); },
-          [](const Barrier&) {}, [](const Prefetch&) {}, [](const Allocate&) {});
+          [&](const Allocate& allocate) {
+            std::int64_t& most = extents_[allocate.buffer];
+            most = std::max(most, of(declared_[allocate.buffer].extent));
+          },
+          [](const Barrier&) {}, [](const Prefetch&) {});
     }
   }
 
+  std::vector<loops::Buffer> declared_;
+  std::map<loops::BufferId, std::int64_t> extents_;
   std::vector<Lanes> buffers_;
   std::map<int, Lanes> values_;
   sym::Substitution indices_;

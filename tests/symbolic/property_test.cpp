@@ -20,8 +20,12 @@ class Generator {
  public:
   explicit Generator(unsigned seed) : random_(seed) {
     for (const char* name : {"a", "b", "c"}) {
-      symbols.push_back(symbol(name));
-      values.push_back(pick(4) == 0 ? 8 * pick(4) : pick(12));
+      if (pick(2) == 0) {
+        symbols.push_back(symbol(name));
+        values.push_back(pick(4) == 0 ? 8 * pick(4) : pick(12));
+      } else {
+        add_declared_symbol(name);
+      }
     }
   }
 
@@ -94,6 +98,16 @@ class Generator {
   std::vector<std::int64_t> values;
 
  private:
+  /// Perhaps negative, as a stride may be. Its value is often at an end of its range.
+  void add_declared_symbol(const char* name) {
+    const std::int64_t divisor = pick(2) == 0 ? 1 : 2 + pick(3);
+    const std::int64_t value = (pick(12) - 4) * divisor;
+    const std::int64_t lower = pick(4) == 0 ? no_lower_bound : value - pick(2) * pick(9);
+    const std::int64_t upper = pick(4) == 0 ? no_upper_bound : value + pick(2) * pick(9);
+    symbols.push_back(symbol(name, {lower, upper}, divisor));
+    values.push_back(value);
+  }
+
   std::int64_t pick(std::int64_t count) { return static_cast<std::int64_t>(random_() % count); }
 
   std::mt19937 random_;
@@ -113,6 +127,55 @@ TEST(Simplifier, KeepsValuesAndNeverOverstatesBounds) {
     ASSERT_TRUE(expr.bounds().contains(value));
     ASSERT_TRUE(facts.bounds(expr).contains(value));
     ASSERT_EQ(floor_mod(value, facts.divisor(expr)), 0);
+    ASSERT_EQ(floor_mod(value, expr.divisor()), 0);
+  }
+}
+
+TEST(Expr, KeepsItsValueThroughSubstitutionAndExactDivision) {
+  int quotients = 0;
+  for (unsigned seed = 0; seed < seeds; ++seed) {
+    Generator generator(seed);
+    const auto [expr, value] = generator.number(3);
+    const auto [other, other_value] = generator.number(1);
+    SCOPED_TRACE("seed " + std::to_string(seed) + ": " + to_string(expr));
+
+    const Expr equal_in_value = other + (generator.values[0] - other_value);
+    ASSERT_EQ(generator.evaluate(substitute(expr, {{generator.symbols[0], equal_in_value}})),
+              value);
+
+    if (const auto quotient = other_value != 0 ? exact_quotient(expr, other) : std::nullopt) {
+      ASSERT_EQ(generator.evaluate(*quotient) * other_value, value) << to_string(other);
+      ++quotients;
+    }
+  }
+  EXPECT_GT(quotients, seeds / 20);
+}
+
+TEST(Interval, HoldsEveryResultEvenWhereItsEndsOverflow) {
+  constexpr std::int64_t huge = std::int64_t{1} << 62;
+  const std::vector<std::int64_t> ends = {no_lower_bound, -huge, -(1LL << 32),  -3, -1, 0, 1, 2,
+                                          1LL << 32,      huge,  no_upper_bound};
+  std::vector<std::pair<Interval, std::int64_t>> members;
+  for (const std::int64_t lower : ends) {
+    for (const std::int64_t upper : ends) {
+      for (const std::int64_t x : std::span(ends).subspan(1, ends.size() - 2)) {
+        if (lower <= x && x <= upper) {
+          members.push_back({{lower, upper}, x});
+        }
+      }
+    }
+  }
+
+  for (const auto& [a, x] : members) {
+    for (const auto& [b, y] : members) {
+      std::int64_t result = 0;
+      ASSERT_TRUE(__builtin_add_overflow(x, y, &result) || (a + b).contains(result))
+          << x << " + " << y;
+      ASSERT_TRUE(__builtin_mul_overflow(x, y, &result) || (a * b).contains(result))
+          << x << " * " << y;
+      ASSERT_TRUE((a / b).contains(floor_div(x, y))) << x << " / " << y;
+      ASSERT_TRUE((a % b).contains(floor_mod(x, y))) << x << " % " << y;
+    }
   }
 }
 
@@ -123,7 +186,9 @@ TEST(Text, ReadsBackWithTheSameValue) {
     const std::string text = to_string(expr);
 
     Lexer lexer(text, "test");
-    const Expr read = parse_expr(lexer, [](const std::string& name) { return symbol(name); });
+    const Expr read = parse_expr(lexer, [&](const std::string& name) {
+      return *std::ranges::find(generator.symbols, name, &Expr::name);
+    });
     ASSERT_TRUE(lexer.at_end()) << text;
     ASSERT_EQ(generator.evaluate(read), value) << text;
   }

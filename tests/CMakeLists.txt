@@ -53,7 +53,7 @@ braze_test(jit)
 braze_test(api/jit)
 
 add_library(random_graph STATIC
-  support/compare.cpp support/random_generator.cpp support/random_graph.cpp)
+  support/compare.cpp support/random_generator.cpp support/random_graph.cpp support/shrink.cpp)
 target_include_directories(random_graph PRIVATE ${PROJECT_SOURCE_DIR}/src .)
 target_link_libraries(random_graph PUBLIC braze_reference)
 

@@ -173,8 +173,13 @@ TEST(RandomPrograms, KeepTheirValuesThroughRewritesAndText) {
     expect_specialised(special);
     expect_specialised(specialize(program.graph(), nullptr));
 
-    for (const Graph& graph :
-         {parse_graph(text), storing_everything(special), parse_graph(to_text(special))}) {
+    const Graph folded = fold_convolutions(
+        simplify(carry_layouts(specialize(program.graph(), &sample)), reference::evaluate));
+    const Graph merged =
+        simplify(merge_products(folded, std::array{f32, f16, bf16}), reference::evaluate);
+
+    for (const Graph& graph : {parse_graph(text), storing_everything(special),
+                               parse_graph(to_text(special)), folded, merged}) {
       EXPECT_EQ(support::explain_mismatch(expected, reference::run(graph, inputs)), "")
           << to_text(graph);
     }

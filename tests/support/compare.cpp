@@ -275,7 +275,19 @@ class ErrorBound {
     Reals errors = rerun({mix(0, slack, 1), mix(1, 1, 1)});
     std::ranges::transform(errors, rerun({mix(0, 1, 0), mix(1, 0, 1)}), errors.begin(),
                            std::plus<>());
+    if (node_.as<graph::Convolution>() != nullptr) {
+      allow_for_padding(errors);
+    }
     return rounded(std::move(errors), 0);
+  }
+
+  /// A tap beyond the edge may be left out, or its weight multiplied by 0. That differs only for a
+  /// weight that is not finite.
+  void allow_for_padding(Reals& errors) const {
+    const auto is_finite = [](Element weight) { return std::isfinite(weight.real()); };
+    if (is_uncertain(1) || !std::ranges::all_of(operands_[1]->values.elements, is_finite)) {
+      std::ranges::fill(errors, infinity);
+    }
   }
 
   const graph::Node& node_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "graph/composites.h"
 #include "graph/shape.h"
@@ -52,7 +53,8 @@ class Generator {
     pool_.push_back(fresh_input());
     for (int made = 0, tried = 0; made < options_.steps && tried < 20 * options_.steps; ++tried) {
       const std::optional<Item> item = step(random_.one_in(4) ? random_.pick(pool_) : pool_.back());
-      if (item && typical(sym::product(item->value.shape())) <= typical_elements) {
+      const std::int64_t elements = item ? typical(sym::product(item->value.shape())) : 0;
+      if (0 < elements && elements <= typical_elements) {
         pool_.push_back(tamed(*item));
         ++made;
       }
@@ -75,15 +77,17 @@ class Generator {
   using Step = std::optional<Item> (Generator::*)(const Item&);
 
   std::optional<Item> step(const Item& x) {
-    const Step chosen = random_.pick<Step>(
-        {&Generator::pointwise, &Generator::pointwise, &Generator::pointwise, &Generator::pointwise,
-         &Generator::pointwise, &Generator::choose,    &Generator::cast,      &Generator::transpose,
-         &Generator::reshape,   &Generator::slice,     &Generator::broadcast, &Generator::concat,
-         &Generator::gather,    &Generator::reduce,    &Generator::reduce,    &Generator::normalise,
-         &Generator::normalise, &Generator::matmul,    &Generator::scan,      &Generator::scatter});
-    const bool needs_axis = chosen != &Generator::pointwise && chosen != &Generator::broadcast &&
-                            chosen != &Generator::choose && chosen != &Generator::cast;
-    return needs_axis && x.value.rank() == 0 ? std::nullopt : (this->*chosen)(x);
+    using G = Generator;
+    const Step chosen =
+        x.value.rank() == 0 || random_.below(5) < 2
+            ? random_.pick<Step>({&G::pointwise, &G::pointwise, &G::pointwise, &G::pointwise,
+                                  &G::pointwise, &G::choose, &G::cast, &G::cast, &G::broadcast,
+                                  &G::activate, &G::start_again})
+            : random_.pick<Step>({&G::transpose, &G::transpose, &G::reshape, &G::reshape, &G::slice,
+                                  &G::slice, &G::concat, &G::concat, &G::gather, &G::reduce,
+                                  &G::reduce, &G::reduce, &G::normalise, &G::normalise, &G::matmul,
+                                  &G::convolve, &G::attend, &G::scan, &G::scatter});
+    return (this->*chosen)(x);
   }
 
   void mark(NodeId id, std::vector<bool>& read) const {
@@ -116,16 +120,23 @@ class Generator {
   }
 
   sym::Expr random_size() {
-    return random_.one_in(3) ? random_.pick({1, 2, 3, 4, 8, 12, 33}) : random_.pick(symbols_);
+    return random_.one_in(3) ? random_.pick({1, 2, 3, 4, 7, 8, 12, 16, 33, 64, 100, 384})
+                             : random_.pick(symbols_);
   }
 
   Item fresh_input() {
-    Shape shape(random_.pick({1, 2, 2, 2, 3, 3, 4}));
+    Shape shape(random_.one_in(12) ? random_.between(5, max_rank)
+                                   : random_.pick({1, 2, 2, 2, 3, 3, 4}));
     do {
-      std::ranges::generate(shape, [&] { return random_size(); });
+      std::ranges::generate(shape, [&] {
+        return shape.size() > 4 && !random_.one_in(4) ? random_.between(1, 3) : random_size();
+      });
     } while (typical(sym::product(shape)) > typical_elements);
     return input(random_type(), shape);
   }
+
+  /// Work that does not depend on what came before.
+  std::optional<Item> start_again(const Item&) { return pointwise(fresh_input()); }
 
   /// The shape with some sizes 1, or 1 only in some calls, and perhaps without its first axes.
   Shape narrower(Shape shape) {
@@ -150,6 +161,21 @@ class Generator {
     return {builder_.constant(type, shape, SharedBytes::own(bytes))};
   }
 
+  /// A constant where the shape allows one.
+  Value weights(DType type, const Shape& shape) {
+    return (constant_count(shape).value_or(INT64_MAX) <= typical_elements ? constant(type, shape)
+                                                                          : input(type, shape))
+        .value;
+  }
+
+  /// One of those for which a simplifier has rules, or should have none.
+  Item number(DType type) {
+    const double value = options_.special_values && random_.one_in(4)
+                             ? random_.pick({INFINITY, -INFINITY, NAN})
+                             : random_.pick({0.0, -0.0, 1.0, 1.0, -1.0, 2.0, -2.0, 0.5, 3.0, 4.0});
+    return {builder_.fill(Scalar::from_double(type, value)), 4};
+  }
+
   /// A value of this type that broadcasts to the shape.
   Item partner(DType type, const Shape& shape) {
     const auto fits = [&](const Item& item) {
@@ -164,6 +190,9 @@ class Generator {
       return random_.pick(known);
     }
 
+    if (random_.one_in(6)) {
+      return number(type);
+    }
     if (!shape.empty() && random_.one_in(6)) {
       const Value counted = random_.one_in(3)
                                 ? builder_.size(random_.pick(shape), i32)
@@ -171,7 +200,7 @@ class Generator {
       return {convert(remainder(counted, 3), type)};
     }
     const Shape own = narrower(shape);
-    return constant_count(own) && !random_.one_in(3) ? constant(type, own) : input(type, own);
+    return random_.one_in(3) ? input(type, own) : Item{weights(type, own)};
   }
 
   std::optional<Item> pointwise(const Item& x) {
@@ -237,6 +266,14 @@ class Generator {
     }
   }
 
+  std::optional<Item> activate(const Item& x) {
+    if (!is_float(x.value.type())) {
+      return std::nullopt;
+    }
+    const auto function = random_.pick({relu, silu, gelu, gelu_tanh});
+    return Item{function(x.value), x.bound, x.exact && function == relu};
+  }
+
   /// A comparison, and as a rule a select on it.
   std::optional<Item> choose(const Item& x) {
     const Shape& shape = x.value.shape();
@@ -290,7 +327,7 @@ class Generator {
       shape.erase(at);
     } else if (at + 1 != shape.end() && random_.one_in(3)) {
       std::swap(at[0], at[1]);
-    } else if (shape.size() < 5) {
+    } else if (shape.size() < max_rank) {
       const sym::Expr factor = size.kind() == sym::Kind::product ? size.operands()[0]
                                : size.divisor() % 4 == 0         ? 4
                                : size.divisor() % 3 == 0         ? 3
@@ -305,8 +342,9 @@ class Generator {
     const int axis = random_.below(x.value.rank());
     const sym::Expr half = x.value.size(axis) / 2;
     const std::int64_t step = random_.pick({1, 1, 1, 2, 3, -1, -2});
-    const sym::Expr low = random_.pick<sym::Expr>({0, 0, 1, 2, -3, half});
-    const sym::Expr high = random_.pick<sym::Expr>({INT64_MAX, INT64_MAX, -1, 5, half});
+    const sym::Expr other = random_.pick(x.value.shape());
+    const sym::Expr low = random_.pick<sym::Expr>({0, 0, 0, 1, 2, -3, half, other / 4});
+    const sym::Expr high = random_.pick<sym::Expr>({INT64_MAX, INT64_MAX, -1, 5, half, other});
     const Value part = step > 0
                            ? graph::slice(x.value, axis, low, high, step)
                            : graph::slice(x.value, axis, high, low == 0 ? INT64_MIN : low, step);
@@ -314,7 +352,7 @@ class Generator {
   }
 
   std::optional<Item> broadcast(const Item& x) {
-    if (x.value.rank() > 3) {
+    if (x.value.rank() == max_rank) {
       return std::nullopt;
     }
     const int axis = random_.below(x.value.rank() + 1);
@@ -344,11 +382,21 @@ class Generator {
     return moved(joined, builder_.concat(parts, axis));
   }
 
+  /// In [0, size): as a rule from an input, and otherwise computed from their own places.
+  Value indices(const Shape& shape, const sym::Expr& size) {
+    builder_.conditions().require({sym::less(0, size), "there is nothing to index"});
+    const DType type = random_.pick({i32, i64, u32});
+
+    // Even if it is not read, the input binds the sizes.
+    Value numbers = input(type, shape).value;
+    if (!shape.empty() && random_.one_in(4)) {
+      numbers = builder_.iota(type, shape, random_.below(shape.size())) * 3 + 1;
+    }
+    return remainder(numbers, size);
+  }
+
   std::optional<Item> gather(const Item& x) {
     const int axis = random_.below(x.value.rank());
-    const sym::Expr& size = x.value.size(axis);
-    builder_.conditions().require({sym::less(0, size), "there is nothing to gather"});
-
     const bool elementwise = random_.one_in(2);
     Shape shape = x.value.shape();
     shape[axis] = random_size();
@@ -357,9 +405,9 @@ class Generator {
       std::ranges::generate(shape, [&] { return random_size(); });
     }
 
-    const Value indices = remainder(input(random_.pick({i32, i64, u32}), shape).value, size);
-    return moved(x, elementwise ? builder_.gather_elements(x.value, indices, axis)
-                                : builder_.gather(x.value, indices, axis));
+    const Value places = indices(shape, x.value.size(axis));
+    return moved(x, elementwise ? builder_.gather_elements(x.value, places, axis)
+                                : builder_.gather(x.value, places, axis));
   }
 
   std::vector<int> random_axes(Value x) {
@@ -377,11 +425,18 @@ class Generator {
     return sym::max(count, 1);
   }
 
+  ScalarOp combination() {
+    using enum ScalarOp;
+    return random_.pick({add, add, max, min, mul});
+  }
+
+  /// Factors of which `count` have a product of at most exp(x's bound).
+  static Value near_one(Value x, const sym::Expr& count) { return 1 + widen(x) / count; }
+
   std::optional<Item> reduce(const Item& x) {
     const std::vector<int> axes = random_axes(x.value);
     const bool keep = !random_.one_in(3);
-    const ScalarOp op =
-        random_.pick({ScalarOp::add, ScalarOp::add, ScalarOp::max, ScalarOp::min, ScalarOp::mul});
+    const ScalarOp op = combination();
     if (x.exact && random_.one_in(6)) {
       return Item{(op == ScalarOp::add ? argmax : argmin)(x.value, axes[0], keep)};
     }
@@ -394,9 +449,12 @@ class Generator {
 
     const sym::Expr count = count_of(x.value, axes);
     if (op == ScalarOp::mul) {
-      const Value near_one = 1 + widen(x.value) / count;
-      return Item{convert(graph::reduce(op, near_one, axes, keep), x.value.type()),
+      return Item{convert(graph::reduce(op, near_one(x.value, count), axes, keep), x.value.type()),
                   std::exp(x.bound), false};
+    }
+
+    if (op == ScalarOp::add && random_.one_in(4)) {
+      return Item{variance(x.value, axes, keep), 4 * x.bound * x.bound, false};
     }
 
     const Value result = graph::reduce(op, x.value, axes, keep);
@@ -411,9 +469,13 @@ class Generator {
 
   std::optional<Item> scan(const Item& x) {
     const int axis = random_.below(x.value.rank());
-    const ScalarOp op = random_.pick({ScalarOp::add, ScalarOp::add, ScalarOp::max, ScalarOp::min});
+    const ScalarOp op = combination();
     if (!accepts(op, x.value.type())) {
       return std::nullopt;
+    }
+    if (op == ScalarOp::mul && is_float(x.value.type())) {
+      const Value factors = near_one(x.value, count_of(x.value, {axis}));
+      return Item{builder_.scan(op, factors, axis), std::exp(x.bound), false};
     }
     const Value result = builder_.scan(op, x.value, axis);
     return op == ScalarOp::add && is_float(result.type())
@@ -424,7 +486,7 @@ class Generator {
   std::optional<Item> scatter(const Item& x) {
     const int axis = random_.below(x.value.rank());
     const sym::Expr& size = x.value.size(axis);
-    const ScalarOp op = random_.pick({ScalarOp::add, ScalarOp::add, ScalarOp::max});
+    const ScalarOp op = combination();
     if (random_.one_in(4)) {
       const Value backwards = size - 1 - builder_.iota(i64, x.value.shape(), axis);
       return moved(x, builder_.scatter(std::nullopt, x.value, backwards, x.value, axis));
@@ -432,17 +494,23 @@ class Generator {
     if (!accepts(op, x.value.type())) {
       return std::nullopt;
     }
-    builder_.conditions().require({sym::less(0, size), "there is nowhere to scatter"});
 
+    Shape whole = x.value.shape();
+    whole[axis] = random_.pick<sym::Expr>({size, size, 3, 100, random_.pick(x.value.shape())});
     Shape shape = random_.one_in(2) ? x.value.shape() : Shape(x.value.rank(), 1);
     shape[axis] = size;
-    const Value indices = remainder(input(random_.pick({i32, i64}), shape).value, size);
-    const Item data = partner(x.value.type(), x.value.shape());
-    const Value result = builder_.scatter(op, builder_.broadcast(data.value, x.value.shape()),
-                                          indices, x.value, axis);
-    return is_float(result.type())
-               ? Item{result / count_of(result, {axis}), x.bound + data.bound, false}
-               : Item{result};
+    const Value places = indices(shape, whole[axis]);
+    const Item data = partner(x.value.type(), whole);
+    const sym::Expr count = count_of(x.value, {axis});
+    const bool rounds = is_float(x.value.type()) && (op == ScalarOp::add || op == ScalarOp::mul);
+    const Value updates =
+        rounds && op == ScalarOp::mul ? convert(near_one(x.value, count), x.value.type()) : x.value;
+
+    const Value result =
+        builder_.scatter(op, builder_.broadcast(data.value, whole), places, updates, axis);
+    return !rounds ? Item{result, std::max(x.bound, data.bound), x.exact && data.exact}
+           : op == ScalarOp::add ? Item{result / count, x.bound + data.bound, false}
+                                 : Item{result, std::exp(x.bound) * data.bound, false};
   }
 
   /// A reduction whose result feeds back into its operand.
@@ -471,7 +539,7 @@ class Generator {
   }
 
   std::optional<Item> matmul(const Item& x) {
-    if (!options_.matmul || !is_float(x.value.type())) {
+    if (x.value.type() == boolean) {
       return std::nullopt;
     }
 
@@ -486,14 +554,87 @@ class Generator {
     if (!transposed) {
       std::swap(shape[shape.size() - 1], shape[shape.size() - 2]);
     }
-    const Value right =
-        (constant_count(shape) ? constant(x.value.type(), shape) : input(x.value.type(), shape))
-            .value;
-    const Value product = graph::matmul(x.value, transposed ? move_axis(right, -1, -2) : right);
+    const auto multiply = [&] {
+      const Value right = weights(x.value.type(), shape);
+      return graph::matmul(x.value, transposed ? move_axis(right, -1, -2) : right);
+    };
+    // A sibling, as the keys are of the queries.
     if (random_.one_in(3)) {
-      output(product);
+      output(with_bias(multiply()));
     }
-    return Item{product / sym::max(depth, 1), 2 * x.bound, false};
+    return averaged(x, multiply(), depth);
+  }
+
+  /// With its channels last, or second as most models have them.
+  std::optional<Item> convolve(const Item& x) {
+    if (x.value.type() == boolean || x.value.rank() < 3 || x.value.rank() > 5) {
+      return std::nullopt;
+    }
+    const bool turns = random_.one_in(2);
+    const Value image = turns ? move_axis(x.value, 1, -1) : x.value;
+    const sym::Expr& channels = image.size(-1);
+
+    Convolution window;
+    window.groups = channels.divisor() % 2 == 0 ? random_.between(1, 2) : 1;
+    window.transposed = random_.one_in(4);
+    const std::int64_t filters = random_.pick({1, 3, 8}) * window.groups;
+    Shape kernel = {window.transposed ? channels : filters};
+    Shape space;
+    for (int axis = 1; axis + 1 < image.rank(); ++axis) {
+      const std::int64_t stride = random_.pick({1, 1, 2});
+      kernel.emplace_back(random_.between(1, 3));
+      window.strides.push_back(stride);
+      window.dilations.push_back(random_.pick({1, 1, 2}));
+      window.before.emplace_back(random_.pick({0, 0, 1, 1, 2, -1}));
+      space.push_back(window.transposed ? image.size(axis) * stride : image.size(axis) / stride);
+    }
+    kernel.push_back((window.transposed ? filters : channels) / window.groups);
+
+    const Value result = builder_.convolution(image, weights(image.type(), kernel), window, space);
+    const Item y = averaged(x, result, sym::product(kernel) / filters);
+    return moved(y, turns ? move_axis(y.value, -1, 1) : y.value);
+  }
+
+  /// Attention, with queries that come from x.
+  std::optional<Item> attend(const Item& x) {
+    const DType type = x.value.type();
+    if (!is_float(type) || x.value.rank() < 2 || x.value.rank() > 4) {
+      return std::nullopt;
+    }
+    const int head = random_.pick({8, 8, 24});
+    const sym::Expr& depth = x.value.size(-1);
+    const Value queries = graph::matmul(x.value, weights(type, {depth, head})) / sym::max(depth, 1);
+
+    Shape shape = queries.shape();
+    shape.end()[-2] = random_.one_in(2) ? shape.end()[-2] : random_size();
+    const Value keys = input(type, shape).value;
+    const Value values = random_.one_in(3) ? keys : input(type, shape).value;
+    Value scores = graph::matmul(queries, move_axis(keys, -1, -2)) * 0.125;
+
+    const Shape all = scores.shape();
+    if (random_.one_in(3)) {
+      scores = scores + partner(type, all).value;
+    }
+    if (random_.one_in(3)) {
+      const Value column = builder_.iota(i64, all, -1);
+      const Value row = builder_.iota(i64, all, -2);
+      scores = where(apply(ScalarOp::less_equal, {column, row}), scores, -INFINITY);
+    } else if (options_.special_values && random_.one_in(2)) {
+      scores = where(partner(boolean, all).value, scores, -INFINITY);
+    }
+    return Item{graph::matmul(softmax(scores, {scores.rank() - 1}), values), 2, false};
+  }
+
+  Value with_bias(Value x) { return x.rank() == 0 ? x : x + weights(x.type(), {x.size(-1)}); }
+
+  /// Brings sums of `depth` products of x with weights back to the size of x.
+  Item averaged(const Item& x, Value sums, const sym::Expr& depth) {
+    if (random_.one_in(3)) {
+      output(sums);
+    }
+    const bool is_real = is_float(sums.type());
+    const Value mean = is_real ? sums / sym::max(depth, 1) : sums;
+    return {random_.one_in(2) ? with_bias(mean) : mean, 2 * x.bound + 2, !is_real};
   }
 
   Random random_;

@@ -1,6 +1,7 @@
 #include "support/random_graph.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "graph/shape.h"
@@ -13,21 +14,30 @@ namespace {
 
 using reference::Element;
 
-std::int64_t random_size(Random& random, const sym::Expr& symbol, bool is_long) {
-  const std::int64_t size =
-      is_long ? random.pick({31,  32,  33,   64,   67,   127,  128,  129,  255,  256,  257, 384,
-                             509, 768, 1000, 1021, 1024, 1025, 2048, 2053, 3001, 4096, 4099})
-      : random.one_in(20) ? 0
-                          : random.pick({1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 8, 13, 16, 24});
+/// A power of two or one and a half times one, or a neighbour of those, or any size between.
+std::int64_t long_size(Random& random, std::int64_t most) {
+  const int top = std::bit_width<std::uint64_t>(most) - 1;
+  const int power = 1 << random.between(random.one_in(3) ? top - 2 : 4, top);
+  const int edge = random.one_in(4) ? power / 2 * 3 : power;
+  return edge + random.pick({0, 0, -1, 1, 8, random.below(power)});
+}
+
+std::int64_t random_size(Random& random, const sym::Expr& symbol,
+                         std::optional<std::int64_t> most) {
+  const std::int64_t size = most ? long_size(random, *most)
+                            : random.one_in(20)
+                                ? 0
+                                : random.pick({1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 8, 13, 16, 24});
   const std::int64_t step = symbol.divisor();
   return std::clamp((size + step - 1) / step * step, symbol.bounds().lower, symbol.bounds().upper);
 }
 
-graph::Sample random_sample(Random& random, const std::vector<sym::Expr>& symbols) {
+graph::Sample random_sample(Random& random, const std::vector<sym::Expr>& symbols, int long_one,
+                            std::int64_t max_elements) {
   graph::Sample sample;
-  const int long_one = random.below(symbols.size() + 1);
   for (std::size_t i = 0; i < symbols.size(); ++i) {
-    sample[symbols[i]] = random_size(random, symbols[i], i == long_one);
+    sample[symbols[i]] =
+        random_size(random, symbols[i], i == long_one ? std::optional(max_elements) : std::nullopt);
   }
 
   for (const sym::Expr& twin : symbols) {
@@ -53,7 +63,7 @@ bool is_legal_and_small(const graph::Graph& graph, const graph::Sample& sample,
 }
 
 /// Coarse values tie with each other and land on halves. Fine ones use every bit.
-Scalar random_element(Random& random, DType type, bool coarse, bool special_values) {
+Scalar random_element(Random& random, DType type, bool coarse) {
   if (type == boolean) {
     return Scalar::from_integer(type, random.below(2));
   }
@@ -64,11 +74,39 @@ Scalar random_element(Random& random, DType type, bool coarse, bool special_valu
     return Scalar::from_integer(
         type, coarse ? random.between(-3, 9) : static_cast<std::int64_t>(random.bits()));
   }
-
-  if (special_values && random.one_in(100)) {
-    return Scalar::from_double(type, random.pick({INFINITY, -INFINITY, NAN, -0.0F}));
-  }
   return Scalar::from_double(type, coarse ? random.between(-8, 8) / 4.0 : 2 * random.real());
+}
+
+/// A few, so that most rows and columns have none; or a stretch of one, as a mask makes.
+void add_special_values(Random& random, std::vector<Element>& elements) {
+  for (int left = random.between(1, 3); left > 0 && !elements.empty(); --left) {
+    const Element special =
+        Element::from_real(random.pick({INFINITY, -INFINITY, -INFINITY, NAN, -0.0F}));
+    const std::size_t last = elements.size() - 1;
+    const auto first = random.pick<std::size_t>({0, last, random.bits() % elements.size()});
+    std::fill_n(&elements[first], random.one_in(4) ? 1 + random.below(last - first + 1) : 1,
+                special);
+  }
+}
+
+reference::Array random_array(Random& random, DType type, const reference::Sizes& sizes,
+                              bool special_values) {
+  reference::Array array = reference::Array::zeros(type, sizes);
+  std::vector<Element>& elements = array.elements;
+  const bool coarse = random.one_in(is_float(type) ? 4 : 2);
+  std::ranges::generate(elements,
+                        [&] { return Element::from_scalar(random_element(random, type, coarse)); });
+  if (special_values && is_float(type) && !random.one_in(3)) {
+    add_special_values(random, elements);
+  }
+
+  if (!elements.empty() && !sizes.empty() && random.one_in(10)) {
+    const std::size_t row = elements.size() / sizes[0];
+    for (std::size_t at = row; at < elements.size(); ++at) {
+      elements[at] = elements[at - row];
+    }
+  }
+  return array;
 }
 
 }  // namespace
@@ -84,8 +122,10 @@ reference::Arrays RandomProgram::inputs(std::uint64_t call) const {
   for (const sym::Expr& symbol : symbols) {
     sample[symbol] = typical_size;
   }
-  for (int tries = 0; tries < 100; ++tries) {
-    graph::Sample drawn = random_sample(random, symbols);
+  // The choice of the long axis lasts, or calls that have none would be the most likely to fit.
+  for (int tries = 0, long_one = 0; tries < 100; ++tries) {
+    long_one = tries % 20 == 0 ? random.below(symbols.size() + 1) : long_one;
+    graph::Sample drawn = random_sample(random, symbols, long_one, options_.max_elements);
     if (is_legal_and_small(graph_, drawn, options_.max_elements)) {
       sample = std::move(drawn);
       break;
@@ -98,14 +138,8 @@ reference::Arrays RandomProgram::inputs(std::uint64_t call) const {
     for (const sym::Expr& size : port.shape) {
       sizes.push_back(sym::evaluate(size, sample));
     }
-
-    reference::Array& array = arrays[port.name];
-    array = reference::Array::zeros(graph_[port.node].type, sizes);
-    const bool coarse = random.one_in(is_float(array.type) ? 4 : 2);
-    for (Element& element : array.elements) {
-      element =
-          Element::from_scalar(random_element(random, array.type, coarse, options_.special_values));
-    }
+    arrays[port.name] =
+        random_array(random, graph_[port.node].type, sizes, options_.special_values);
   }
   return arrays;
 }

@@ -23,9 +23,7 @@ struct RandomOptions {
   int steps = 10;
   /// The types of inputs and casts. Composites and indices bring in f32, i64 and bool regardless.
   std::vector<DType> types = {all_dtypes.begin(), all_dtypes.end()};
-  /// Products of floats.
-  bool matmul = true;
-  /// Whether a few float inputs are NaN or infinite.
+  /// Whether some floats, in inputs and in the graph, are NaN or infinite.
   bool special_values = false;
   /// The most elements in any tensor of a call.
   std::int64_t max_elements = 40000;
@@ -39,7 +37,8 @@ class RandomProgram {
   const graph::Graph& graph() const { return graph_; }
 
   /// A legal call. Its sizes are awkward ones: 0, 1, multiples of 8, and on one axis primes and
-  /// neighbours of powers of two up to a few thousand. Some inputs broadcast only in some calls.
+  /// neighbours of powers of two as far as `max_elements` allows. Some inputs broadcast only in
+  /// some calls, and some repeat their first row.
   reference::Arrays inputs(std::uint64_t call) const;
 
  private:

@@ -2,8 +2,8 @@
 // Most would be chosen only at sizes that a simulator cannot afford, so each is run on its own.
 #include <set>
 
+#include "api/graph/each_variant.h"
 #include "api/graph/graph_access.h"
-#include "api/graph/program_fixture.h"
 #include "api/graph/program_state.h"
 #include "support/compare.h"
 
@@ -14,9 +14,7 @@ namespace {
 using Family = std::pair<int, std::string>;
 
 Family family_of(const plan::Plan& plan, int kernel, int variant) {
-  const std::string& name = plan.kernels[kernel].variants[variant].name;
-  const bool has_tiling = std::isdigit(static_cast<unsigned char>(name.back())) != 0;
-  return {kernel, has_tiling ? name.substr(0, name.rfind(' ')) : name};
+  return {kernel, testing::family_of(plan.kernels[kernel].variants[variant].name)};
 }
 
 /// Thrown instead of compiling a variant of another family.

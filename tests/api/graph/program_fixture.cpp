@@ -12,7 +12,14 @@ namespace braze::testing {
 
 namespace {
 
-Extents strides_of(reference::Sizes shape, Lay lay) {
+bool repeats_its_first_row(const reference::Array& array) {
+  const auto& all = array.elements;
+  return !array.shape.empty() && !all.empty() &&
+         std::equal(all.begin() + std::ssize(all) / array.shape[0], all.end(), all.begin());
+}
+
+Extents strides_of(const reference::Array& array, Lay lay) {
+  reference::Sizes shape = array.shape;
   if (lay == Lay::sliced && shape.size() > 1) {
     shape.back() += 8;
   }
@@ -26,6 +33,12 @@ Extents strides_of(reference::Sizes shape, Lay lay) {
       strides[axis] = stride;
     }
   }
+  if (lay == Lay::reversed && !shape.empty()) {
+    strides[shape.size() - 1] = -1;
+  }
+  if (lay > Lay::shifted && repeats_its_first_row(array)) {
+    strides[0] = 0;
+  }
   return strides;
 }
 
@@ -34,7 +47,7 @@ Extents strides_of(reference::Sizes shape, Lay lay) {
 Tensor to_tensor(const Device& device, const reference::Array& array, Lay lay) {
   const std::string dense = array.to_bytes();
   const std::int64_t size = size_of(array.type);
-  const Extents strides = strides_of(array.shape, lay);
+  const Extents strides = strides_of(array, lay);
 
   std::int64_t first = lay == Lay::shifted || lay == Lay::scattered ? size : 0;
   std::int64_t length = first + (dense.empty() ? 0 : size);
@@ -44,7 +57,7 @@ Tensor to_tensor(const Device& device, const reference::Array& array, Lay lay) {
     length += std::abs(reach);
   }
 
-  std::string stored(length, '\x7f');
+  std::string stored(length, poison);
   if (lay == Lay::dense || lay == Lay::shifted) {
     stored.replace(first, dense.size(), dense);
   } else {

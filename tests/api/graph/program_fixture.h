@@ -10,7 +10,7 @@
 
 namespace braze::testing {
 
-/// How an input lies in memory.
+/// How an input lies in memory. In the last three, rows that are all equal have a stride of 0.
 enum class Lay : std::uint8_t {
   dense,
   /// Dense, but one element into its buffer.
@@ -19,7 +19,12 @@ enum class Lay : std::uint8_t {
   scattered,
   /// With a gap of eight elements after each row. An odd number of rows runs backwards.
   sliced,
+  /// With no gaps, and its last axis running backwards.
+  reversed,
 };
+
+/// What fills the gaps. No result is likely to be made of it.
+inline constexpr char poison = '\x7f';
 
 Tensor to_tensor(const Device& device, const reference::Array& array, Lay lay = Lay::dense);
 reference::Array to_array(const Tensor& tensor);

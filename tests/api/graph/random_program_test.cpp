@@ -1,48 +1,150 @@
-// BRAZE_TEST_SEEDS=FIRST:COUNT runs other programs than the usual ones.
-
+// docs/testing.md says how to run other programs than the usual few.
+#include <iostream>
 #include <sstream>
 
-#include "api/graph/program_fixture.h"
-#include "api/graph/program_state.h"
+#include "api/graph/each_variant.h"
+#include "base/format.h"
 #include "graph/text.h"
+#include "support/random.h"
 #include "support/random_graph.h"
+#include "support/shrink.h"
 
 namespace braze::testing {
 namespace {
 
-TEST_P(Programs, RandomProgramsMatchTheReference) {
-  int first = 0;
-  int count = GetParam() == "opencl" ? 12 : 60;
-  if (const char* seeds = std::getenv("BRAZE_TEST_SEEDS")) {
-    char colon = 0;
-    std::istringstream text(seeds);
-    ASSERT_TRUE(text >> first >> colon >> count) << seeds;
+using support::Random;
+
+constexpr int calls_of_a_program = 4;
+/// Shrinking takes long, and more failures are likely to have the same cause.
+constexpr int most_failures = 5;
+
+/// As a rule it has other limits than the device, so that little data reaches every variant.
+device::Target random_target(Random& random, device::Target target) {
+  if (random.one_in(4)) {
+    return target;
+  }
+  if (target.name == "x86-64-v4" && random.one_in(2)) {
+    target = device::named_target(random.one_in(3) ? "x86-64" : "x86-64-v3");
+  }
+  if (target.is_cpu()) {
+    target.compute_units = random.pick({1, 3, 5});
+    target.cache_bytes = 4 << 10;
+  } else {
+    target.compute_units = random.pick({2, 24, 132});
+    target.max_block_threads = std::min(target.max_block_threads, random.pick({192, 256, 1024}));
+    target.block_shared_bytes = std::min<std::int64_t>(target.block_shared_bytes, 32 << 10);
+  }
+  return target;
+}
+
+/// Dense tensors reach the most variants, so only the last call is sure to have others.
+Memory random_memory(Random& random, const graph::Graph& graph, int call) {
+  Memory memory{.shifts_outputs = random.one_in(6), .in_place = random.one_in(4)};
+  if (call + 1 == calls_of_a_program || random.one_in(6)) {
+    using enum Lay;
+    const Lay lay = random.pick({shifted, scattered, sliced, sliced, reversed});
+    for (const graph::InputPort& port : graph.inputs) {
+      memory.lays[port.name] = random.pick({lay, lay, lay, dense, shifted});
+    }
+  }
+  return memory;
+}
+
+/// Empty if all is right. Adds the variants that ran to their families' `counts`.
+std::string fault_of_seed(int seed, const Device& device, const device::Target& real,
+                          std::map<std::string, int>& counts) {
+  Random random(~static_cast<std::uint64_t>(seed));
+  support::RandomOptions choices{.steps = random.between(2, 10),
+                                 .special_values = random.one_in(3),
+                                 .max_elements = random.one_in(12) ? 300'000 : 20'000};
+  std::erase_if(choices.types, [&](DType type) { return type == f64 && !real.has_f64; });
+  const support::RandomProgram program(seed, choices);
+  const device::Target target = random_target(random, real);
+  const EachVariant::Planner planner = EachVariant::planner_for(target);
+
+  EachVariant variants(program.graph(), device, planner);
+  for (int call = 0; call < calls_of_a_program; ++call) {
+    const reference::Arrays inputs = program.inputs(call);
+    Memory memory = random_memory(random, program.graph(), call);
+    const std::string fault = variants.fault_in(inputs, memory);
+    if (fault.empty()) {
+      continue;
+    }
+
+    const auto fault_of = [&](const support::Example& example) {
+      return EachVariant(example.graph, device, planner).fault_in(example.inputs, memory);
+    };
+    const support::Example small = support::shrink(
+        {program.graph(), inputs}, [&](const auto& example) { return !fault_of(example).empty(); });
+    std::erase_if(memory.lays, [&](const auto& lay) { return !small.inputs.contains(lay.first); });
+    return format("call {} on {} with {} units: {}\nIt shrinks to:\n{}# {}\n# {}", call,
+                  target.name, target.compute_units, fault, small, memory, fault_of(small));
   }
 
-  for (int seed = first; seed < first + count; ++seed) {
-    support::RandomOptions choices{.steps = 4 + seed % 9, .special_values = seed % 4 == 3};
-    std::erase_if(choices.types, [&](DType type) { return type == f64 && !target().has_f64; });
-    const support::RandomProgram random(seed, choices);
+  for (const auto& [name, count] : variants.variants_run()) {
+    counts[family_of(name)] += count;
+  }
+  return "";
+}
 
-    int call = 0;
-    std::string mismatch;
-    try {
-      const Program program = make_program(random.graph(), device());
-      for (const Lay lay : {Lay::dense, Lay::dense, Lay::dense,
-                            std::array{Lay::shifted, Lay::scattered, Lay::sliced}[seed % 3]}) {
-        const reference::Arrays inputs = random.inputs(call);
-        mismatch = support::explain_mismatch(random.graph(), inputs, run(program, inputs, lay));
-        if (!mismatch.empty()) {
-          break;
-        }
-        ++call;
-      }
-    } catch (const Error& error) {
-      mismatch = error.what();
+TEST_P(Programs, RandomProgramsMatchTheReference) {
+  int first = 0;
+  int count = GetParam() == "opencl" ? 3 : 20;
+  const char* seeds = std::getenv("BRAZE_TEST_SEEDS");
+  if (seeds != nullptr) {
+    char colon = 0;
+    std::istringstream text(seeds);
+    ASSERT_TRUE(text >> first >> colon >> count)
+        << "BRAZE_TEST_SEEDS is FIRST:COUNT, not " << seeds;
+  }
+
+  std::map<std::string, int> counts;
+  int failures = 0;
+  int seed = first;
+  for (; seed < first + count && failures < most_failures; ++seed) {
+    if (seeds != nullptr) {
+      // A crash leaves no other trace of its seed.
+      std::cerr << "seed " << seed << '\r';
     }
-    EXPECT_TRUE(mismatch.empty()) << "seed " << seed << ", call " << call << ": " << mismatch
-                                  << "\n"
-                                  << graph::to_text(random.graph());
+    if (const std::string fault = fault_of_seed(seed, device(), target(), counts); !fault.empty()) {
+      ADD_FAILURE() << "seed " << seed << ", " << fault;
+      ++failures;
+    }
+    // A process can map only so many kernels.
+    if (seed % 100 == 99) {
+      Access::context(device()).unload();
+    }
+  }
+  std::cout << format("{} programs, {} wrong. The others ran these variants: {}\n", seed - first,
+                      failures, join(counts, ", ", [](const auto& entry) {
+                        return format("{} ({})", entry.first, entry.second);
+                      }));
+}
+
+// A variant that launches nothing would pass if its output held what the one before it wrote.
+TEST_P(Programs, AFaultInAnyVariantThatHoldsIsFound) {
+  const graph::Graph graph =
+      graph::parse_graph("braze graph 1 dim n input x: f32[n] output y = -x");
+  const reference::Arrays inputs = {{"x", noise(f32, {64})}};
+  const EachVariant::Planner sound = EachVariant::planner_for(target());
+  EachVariant all(graph, device(), sound);
+  ASSERT_EQ(all.fault_in(inputs), "");
+  EXPECT_GE(all.variants_run().size(), 3);
+
+  for (const auto& [name, count] : all.variants_run()) {
+    const auto faulty = [&, name = name](const graph::Graph& given, const graph::Sample* sample) {
+      plan::Compiled compiled = sound(given, sample);
+      compiled.code = [name, whole = compiled](int kernel, int variant) {
+        std::optional<plan::Code> code = whole.code(kernel, variant);
+        if (whole.plan.kernels[kernel].variants[variant].name == name) {
+          code->launches[0].blocks = 0;
+        }
+        return code;
+      };
+      return compiled;
+    };
+    const std::string fault = EachVariant(graph, device(), faulty).fault_in(inputs);
+    EXPECT_TRUE(fault.ends_with("on the variants " + name)) << name << ": " << fault;
   }
 }
 

@@ -1,8 +1,11 @@
 // Sizes that reach each family of schedules, and the edges between their variants.
 #include <atomic>
+#include <set>
 
 #include "api/graph/program_fixture.h"
+#include "api/graph/program_state.h"
 #include "support/temporary_cache.h"
+#include "symbolic/facts.h"
 
 namespace braze::testing {
 namespace {
@@ -31,10 +34,15 @@ struct Rows : Graph {
   }
 };
 
-/// A software OpenCL device compiles slowly, so it gets every `stride`th of a long list.
+/// A software OpenCL device compiles slowly.
+bool is_thinned(const std::string& backend) {
+  return backend == "opencl" && std::getenv("BRAZE_TEST_ALL") == nullptr;
+}
+
+/// Such a device gets every `stride`th of a long list.
 std::vector<reference::Sizes> thinned(std::vector<reference::Sizes> shapes,
                                       const std::string& backend, int stride) {
-  if (backend == "opencl" && std::getenv("BRAZE_TEST_ALL") == nullptr) {
+  if (is_thinned(backend)) {
     std::erase_if(shapes, [&, seen = 0](const auto&) mutable { return seen++ % stride != 0; });
   }
   return shapes;
@@ -51,6 +59,32 @@ TEST_P(Programs, SoftmaxIsRightNearEachEdge) {
   Rows g;
   g.narrow_output("y", softmax(g.matrix("x")));
   check(g, Rows::calls(thinned(shapes, GetParam(), 13)));
+}
+
+// These edges follow from the device, as from its shared memory, and need not be round numbers.
+TEST_P(Programs, SoftmaxIsRightOnBothSidesOfEachVariantsLimit) {
+  Graph g;
+  g.output("y", softmax(g.input("x", f32, {3, g.dim("n")})));
+  const Program program = compile(g, device());
+  const plan::Plan plan = plans_of(program).plans.at(0).plan;
+  const plan::Kernel& kernel = plan.kernels.at(0);
+  ASSERT_EQ(to_string(std::get<plan::KernelStep>(plan.steps.at(0)).sizes[0]), "n");
+
+  std::set<std::int64_t> limits;
+  for (const plan::Variant& variant : kernel.variants) {
+    limits.insert(sym::Facts(variant.condition).bounds(kernel.sizes[0]).upper);
+  }
+  Calls calls;
+  // A software OpenCL device gets the greatest, which is that of its shared memory.
+  for (auto limit = limits.lower_bound(1 << 21);
+       limit != limits.begin() && (calls.empty() || !is_thinned(GetParam()));) {
+    --limit;
+    for (const std::int64_t width : {*limit / 8 * 8, *limit, *limit + 1}) {
+      calls.push_back({{3, width}});
+    }
+  }
+  ASSERT_FALSE(calls.empty());
+  expect_reference_results(program, g, calls);
 }
 
 TEST_P(Programs, ManyRowsAreNormalisedAtEveryWidth) {

@@ -1,8 +1,12 @@
 // Shapes on which compilers are known to go wrong.
 #include <cstring>
 
+#include "api/graph/each_variant.h"
+#include "api/graph/graph_access.h"
 #include "api/graph/program_fixture.h"
+#include "api/graph/program_state.h"
 #include "braze/stats.h"
+#include "graph/text.h"
 #include "support/errors.h"
 
 namespace braze::testing {
@@ -46,6 +50,39 @@ TEST_P(Programs, MoreWorkThanAGridHoldsIsDone) {
   EXPECT_EQ(std::ranges::count(y, columns), rows);
 }
 
+TEST_P(Programs, ATransposeMayHaveMoreSquaresDownItThanAGridHasAlongY) {
+  if (is_software(GetParam(), target())) {
+    GTEST_SKIP() << "no hardware that is quick enough";
+  }
+  Graph g;
+  g.output("y", transpose(g.input("x", u8, {g.dim("m"), g.dim("n")}), {1, 0}));
+
+  constexpr std::int64_t side = 16;
+  constexpr std::int64_t length = 64 * 65536 + 1;
+  std::string rows;
+  std::string turned;
+  for (char row = 1; row <= side; ++row) {
+    rows.append(length, row);
+    turned += row;
+  }
+  const Tensor x = Tensor::from_host(device(), u8, {side, length}, rows.data());
+  compile(g, device()).run({{"x", x}}).at("y").read(rows.data());
+  EXPECT_TRUE(rows.starts_with(turned));
+  EXPECT_EQ(std::memcmp(rows.data(), &rows[side], rows.size() - side), 0);
+}
+
+TEST_P(Programs, AProgramThatHasSeenAlignedInputsTakesShiftedOnes) {
+  Graph g;
+  const Value x = g.input("x", f16, {g.dim("n")});
+  g.output("y", x + x);
+  const Program program = compile(g, device());
+  const reference::Arrays inputs = {{"x", noise(f16, {1024})}};
+
+  const reference::Array aligned = run(program, inputs).at("y");
+  EXPECT_EQ(aligned.elements[9].real(), 2 * inputs.at("x").elements[9].real());
+  EXPECT_TRUE(run(program, inputs, Lay::shifted).at("y").elements == aligned.elements);
+}
+
 TEST_P(Programs, AnEmptyAxisGivesNothingOrZeros) {
   Graph g;
   const Value x = g.input("x", f32, {g.dim("a"), g.dim("b"), g.dim("c"), g.dim("d")});
@@ -78,6 +115,31 @@ TEST_P(Programs, ChainsOfViewsKeepVectorsAligned) {
   const Value wide = broadcast_to(g.input("x", f16, {m, 1, n}), {m, 6, n});
   g.output("y", -reshape(transpose(reshape(wide, {2 * m, 3, n}), {1, 0, 2}), {6, m * n}));
   check(g, {{{4, 1, 8}}, {{5, 1, 7}}, {{8, 1, 33}}});
+}
+
+// With AVX-512, LLVM 22 has made one store of four bytes out of a cast and a mask of one lane.
+TEST_P(Programs, AVectorWithOneLaneLeftWritesOneElement) {
+  const graph::Graph graph = graph::parse_graph(R"(braze graph 1 dim n
+      input x: bf16[1, n, 3] input w: bf16[1, 2, 3] input i: i32[n, 17]
+      output y = convolution(x, w, [1], [1], [0], [n]) output z = cast(i, i8))");
+  EachVariant variants(graph, device(), EachVariant::planner_for(target()));
+  EXPECT_EQ(variants.fault_in({{"x", noise(bf16, {1, 5, 3})},
+                               {"w", noise(bf16, {1, 2, 3})},
+                               {"i", noise(i32, {5, 17})}}),
+            "");
+}
+
+// For a CPU with one thread, LLVM divides these indices in 128 bits.
+TEST_P(Programs, AnIndexIsDividedByASizeAndThenByConstants) {
+  const Graph g = Graph::from_text(R"(braze graph 1 dim b, c(max=4096, multiple_of=8)
+      input x: i32[2, b, 1, 6, 3, 2, c] input u: i32[1, b, 1, 1, 3, 2, c]
+      input v: i32[2, b, 1, 6, 3, 1, c] output y = where(x != u, x, v))");
+  device::Target alone = target();
+  alone.compute_units = 1;
+  const auto origin = origin_of(GraphAccess::finish(g));
+  expect_reference_results(
+      make_program(origin, device(), likely_plans(*origin, alone)), g,
+      {{{2, 3, 1, 6, 3, 2, 16}, {1, 3, 1, 1, 3, 2, 16}, {2, 3, 1, 6, 3, 1, 16}}});
 }
 
 TEST_P(Programs, AnIndexOutOfRangeFailsOnlyItsOwnRun) {

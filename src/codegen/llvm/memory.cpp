@@ -73,7 +73,13 @@ void store_part(const Operand& value, const std::string& pointer, const Operand&
     return;
   }
 
-  const Operand mask = first_lanes(count, type.lanes);
+  // If LLVM 22 sees that one lane of a truncated vector is stored, it stores that lane's full
+  // width. So it may not see the count.
+  const Operand hidden =
+      is_integer(type.element) || is_half(type.element)
+          ? builder.define({i64}, "call i64 asm \"\", \"=r,0\"({}) readnone nounwind", count)
+          : count;
+  const Operand mask = first_lanes(hidden, type.lanes);
   const std::string function = braze::format("void @llvm.masked.store.{}.p0", type_suffix(type));
   builder.declare(braze::format("declare {}({}, ptr, i32, {})", function, type_name(type),
                                 type_name(mask.type)));

@@ -25,17 +25,28 @@ std::size_t size_class(std::size_t bytes) {
   return std::max((bytes + step - 1) / step * step, cache_line);
 }
 
-/// Null if there is not enough.
+/// Huge pages take 512 times fewer faults. NumPy asks for them from the same size on.
+bool is_huge(std::size_t bytes) {
+  return bytes >= 2 * huge_page;
+}
+
+/// Null if there is not enough. What malloc has used before keeps its small pages, so a huge block
+/// is mapped afresh.
 void* system_memory(std::size_t bytes) {
-  // Huge pages take 512 times fewer faults. NumPy asks for them from the same size on.
-  const bool huge = bytes >= 2 * huge_page;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, huge ? huge_page : cache_line, bytes) != 0) {
+  if (!is_huge(bytes)) {
+    return std::aligned_alloc(cache_line, bytes);
+  }
+  void* mapped =
+      mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) {
     return nullptr;
   }
-  if (huge) {
-    madvise(memory, bytes, MADV_HUGEPAGE);
-  }
+
+  const std::size_t before = huge_page - reinterpret_cast<std::uintptr_t>(mapped) % huge_page;
+  char* memory = static_cast<char*>(mapped) + before;
+  munmap(mapped, before);
+  munmap(memory + bytes, huge_page - before);
+  madvise(memory, bytes, MADV_HUGEPAGE);
   return memory;
 }
 
@@ -75,6 +86,10 @@ class Allocator::Lease final : public device::Buffer {
   std::size_t bytes_;
 };
 
+void Allocator::Free::operator()(void* memory) const {
+  is_huge(bytes) ? void(munmap(memory, bytes)) : std::free(memory);
+}
+
 std::size_t Allocator::default_cache_limit() {
   const auto memory = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   return std::min(memory / 8, std::size_t{1} << 30);
@@ -108,7 +123,7 @@ Allocator::Block Allocator::reuse(std::size_t bytes) {
   const std::scoped_lock lock(mutex_);
   const auto found = std::ranges::find(idle_.rbegin(), idle_.rend(), bytes, &Block::bytes);
   if (found == idle_.rend()) {
-    return {.bytes = bytes};
+    return {{nullptr, Free{bytes}}, bytes};
   }
 
   Block block = std::move(*found);

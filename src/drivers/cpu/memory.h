@@ -38,7 +38,9 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
 
  private:
   struct Free {
-    void operator()(void* memory) const { std::free(memory); }
+    void operator()(void* memory) const;
+
+    std::size_t bytes;
   };
 
   struct Block {

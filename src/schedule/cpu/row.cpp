@@ -1,0 +1,87 @@
+#include "schedule/cpu/row.h"
+
+#include <algorithm>
+
+namespace braze::schedule::cpu {
+namespace {
+
+/// How far ahead to prefetch at least, in elements: what memory delivers while one read is under
+/// way.
+constexpr int least_ahead = 1024;
+
+/// Memory would be idle during the later passes, so the longest of them fetches a row to come.
+const Pass* prefetching_pass(const Table& table) {
+  const auto later = std::span(table.passes).subspan(std::min<std::size_t>(table.passes.size(), 1));
+  const auto costly =
+      std::ranges::find_if(later, [&](const Pass& pass) { return is_costly(table, pass); });
+  return costly != later.end() ? &*costly : later.empty() ? nullptr : &later.back();
+}
+
+}  // namespace
+
+KeptTerms::KeptTerms(const Nest& nest, const Style& style, const Expr& blocks, Kernels& kernels)
+    : nest_(nest), pitch_((nest.segments * nest.table.columns / style.lanes + 1) * style.lanes) {
+  const Table& table = nest.table;
+  std::map<TermId, const Pass*> first_use;
+  for (const Pass& pass : table.passes) {
+    for (const TermId id : pass.terms) {
+      const auto* apply = table.formula[id].as<Apply>();
+      if (style.lanes > 1 && apply != nullptr && info(apply->op).costly &&
+          !first_use.try_emplace(id, &pass).second && !kept_.contains(id)) {
+        kept_[id] = {static_cast<int>(table.formula.buffers.size() + kernels.scratch.size()),
+                     first_use[id]};
+        kernels.scratch.push_back({table.formula[id].type, pitch_ * blocks});
+      }
+    }
+  }
+}
+
+void KeptTerms::visit(KernelBuilder& builder, const Pass& pass, Site& site) const {
+  const Expr column = site.at(segment_index() * nest_.table.columns + column_index(), 0);
+  for (const auto& [id, kept] : kept_) {
+    const loops::Access access{kept.buffer, loops::block_index() * pitch_ + column, 1,
+                               site.place().count};
+    if (kept.source == &pass) {
+      builder.store(access, builder.widen(site[id], site.lanes()));
+    } else if (kept.source < &pass) {
+      site.define(id, builder.load(access, site.lanes()));
+    }
+  }
+}
+
+void prefetch_streams(Scope& scope, const Nest& nest, const Site& site,
+                      const sym::Substitution& further) {
+  for (TermId id = 0; id < nest.table.formula.terms.size(); ++id) {
+    if (site.lanes() > 1 && is_stream(nest, id, column_index())) {
+      prefetch(scope, site, id, further);
+    }
+  }
+}
+
+void write_row(const Table& table, Site& row) {
+  for (const Write& write : table.row_writes) {
+    row.write(write);
+  }
+}
+
+void compute_row(Scope& scope, const Nest& nest, const Style& style, const KeptTerms& kept,
+                 Site& row, const RowSweeper::Hook& also) {
+  const Table& table = nest.table;
+  const Expr rows_ahead = least_ahead / max(nest.segments * table.columns, 1) + 1;
+  for (const Pass& pass : table.passes) {
+    const auto visit = [&](Site& site) {
+      kept.visit(scope.builder, pass, site);
+      if (&pass == prefetching_pass(table)) {
+        prefetch_streams(scope, nest, site, {{row_index(), row_index() + rows_ahead}});
+      }
+      if (also && &pass == &table.passes.back()) {
+        also(site);
+      }
+    };
+    define_results(scope, row, pass,
+                   RowSweeper(scope, nest, style).sweep(row, pass, {0, table.columns}, visit));
+  }
+  write_row(table, row);
+}
+
+}  // namespace braze::schedule::cpu

@@ -113,6 +113,29 @@ bool has_narrow_results(const Formula& formula) {
       formula.writes, [&](const Write& write) { return is_half(formula.buffers[write.buffer]); });
 }
 
+std::string kernel_name(std::string family, const Formula& formula) {
+  constexpr std::size_t most_words = 4;
+  constexpr std::array summaries = {"sum", "product", "max", "min", "max_exp_sum", "mean_variance"};
+  std::vector<std::string_view> words;
+  for (const Term& term : formula.terms) {
+    const std::string_view word = match(
+        term.operation,
+        [&](const Reduce& reduce) -> std::string_view {
+          return summaries[static_cast<int>(reduce.summary)];
+        },
+        [&](const Scan& scan) -> std::string_view {
+          return summaries[static_cast<int>(scan.summary)];
+        },
+        [](const Apply& apply) { return info(apply.op).costly ? info(apply.op).name : ""; },
+        [](const Check&) { return std::string_view("lookup"); },
+        [](const auto&) { return std::string_view(); });
+    if (!word.empty() && words.size() < most_words && std::ranges::count(words, word) == 0) {
+      family += format("_{}", words.emplace_back(word));
+    }
+  }
+  return family;
+}
+
 std::vector<Expr> expressions_of(const Term& term) {
   std::vector<Expr> found;
   visit_expressions(term, [&](const Expr& expr) { found.push_back(expr); });

@@ -147,6 +147,10 @@ void map_expressions(Formula& formula, const std::function<Expr(const Expr&)>& r
 /// Whether all that it writes is a 16-bit float.
 bool has_narrow_results(const Formula& formula);
 
+/// For a profiler's list of kernels: the family, and then the first few summaries and costly
+/// operations, as in "rows_sum_rsqrt".
+std::string kernel_name(std::string family, const Formula& formula);
+
 /// The expressions in one term.
 std::vector<Expr> expressions_of(const Term& term);
 

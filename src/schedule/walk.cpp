@@ -32,7 +32,7 @@ Expr count_blocks(const Table& table, const Tiling& tiling, const device::Target
 loops::Kernel start_kernel(const Table& table, const Tiling& tiling, const std::string& name,
                            const Expr& blocks) {
   const Formula& formula = table.formula;
-  loops::Kernel kernel = kernel_taking(name, formula.buffers, formula.sizes);
+  loops::Kernel kernel = kernel_taking(kernel_name(name, formula), formula.buffers, formula.sizes);
   kernel.condition = tiling.condition;
   kernel.blocks = blocks;
   kernel.cluster = tiling.cluster;

@@ -33,7 +33,7 @@ loops::Kernel start_kernel(const char* name, const Nest& nest, const Style& styl
     buffers.push_back(type);
   }
 
-  loops::Kernel kernel = kernel_taking(name, buffers, formula.sizes);
+  loops::Kernel kernel = kernel_taking(kernel_name(name, formula), buffers, formula.sizes);
   kernel.condition = style.condition;
   kernel.index_type = style.index_type;
   kernel.blocks = min(items, useful_threads(nest, style));

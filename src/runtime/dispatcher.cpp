@@ -7,7 +7,7 @@
 namespace braze::runtime {
 namespace {
 
-// Past these, the oldest plan is dropped, and all lists are. Both can be made again.
+// Past these, the oldest is dropped. It can be made again.
 constexpr std::size_t most_plans = 64;
 constexpr std::size_t most_lists = 256;
 
@@ -72,13 +72,24 @@ std::shared_ptr<const LaunchList> Dispatcher::launches_for(std::span<const Layou
       {values, alignments}, settled ? Variants::wait : policy_, may_tune ? tune_ : Tune::off));
 
   if (!list->is_provisional) {
-    const std::lock_guard lock(remembering_);
-    if (lists_.size() == most_lists) {
-      lists_.clear();
-    }
-    lists_.emplace(key, list);
+    remember(key, list);
   }
   return list;
+}
+
+void Dispatcher::remember(const std::string& key, const std::shared_ptr<const LaunchList>& list) {
+  // A list has thousands of parts, so it is freed after the lock is.
+  Lists::node_type dropped;
+  const std::lock_guard lock(remembering_);
+  if (lists_.contains(key)) {
+    return;
+  }
+  keys_.push_back(key);
+  lists_.emplace(key, list);
+  if (keys_.size() > most_lists) {
+    dropped = lists_.extract(keys_.front());
+    keys_.pop_front();
+  }
 }
 
 std::shared_ptr<const Executable> Dispatcher::executable_for(std::span<const std::int64_t> values) {

@@ -1,6 +1,7 @@
 // From a call to its launch list, through the plan that serves it.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -33,6 +34,10 @@ class Dispatcher {
                                                  std::span<const int> alignments, bool settled);
 
  private:
+  /// By the bytes of the call's layouts and alignments.
+  using Lists = std::unordered_map<std::string, std::shared_ptr<const LaunchList>>;
+
+  void remember(const std::string& key, const std::shared_ptr<const LaunchList>& list);
   std::shared_ptr<const Executable> executable_for(std::span<const std::int64_t> values);
   std::shared_ptr<const Executable> add(plan::Compiled compiled);
 
@@ -47,8 +52,9 @@ class Dispatcher {
   std::vector<std::shared_ptr<const Executable>> executables_;
 
   std::mutex remembering_;
-  /// By the bytes of the call's layouts and alignments.
-  std::unordered_map<std::string, std::shared_ptr<const LaunchList>> lists_;
+  Lists lists_;
+  /// Theirs, the oldest first.
+  std::deque<std::string> keys_;
 };
 
 }  // namespace braze::runtime

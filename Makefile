@@ -6,7 +6,8 @@ JOBS ?= $(shell nproc)
 VENV := $(CURDIR)/.venv/bin
 REPORTS := $(CURDIR)/build/reports
 
-.PHONY: build demo test test-pytorch test-threads lint format clean wheel-installed lint-tools
+.PHONY: build demo test test-pytorch test-threads test-sanitized fuzz lint format clean
+.PHONY: wheel-installed lint-tools
 .NOTPARALLEL:
 
 # The library, the command and the examples, in build/release.
@@ -41,6 +42,27 @@ test-threads:
 	cmake --build build/tsan -j $(JOBS) --target test_jit test_drivers_gpu
 	setarch -R build/tsan/bin/test_jit
 	setarch -R build/tsan/bin/test_drivers_gpu --gtest_filter='*Threads*'
+
+# The unit tests under AddressSanitizer and UndefinedBehaviorSanitizer.
+test-sanitized:
+	@scripts/setup.sh build test sanitize
+	cmake --preset sanitize
+	cmake --build build/sanitize -j $(JOBS) --target unit_tests fuzzers
+	ctest --preset sanitize -j $(JOBS)
+
+# Runs each fuzzer for so many seconds, going on from the inputs that earlier runs kept.
+FUZZERS ?= onnx graph_text npy bundle cache_entry
+FUZZ_SECONDS ?= 180
+
+fuzz: wheel-installed
+	@scripts/setup.sh sanitize
+	cmake --preset sanitize
+	cmake --build build/sanitize -j $(JOBS) --target fuzzers
+	$(VENV)/python tests/fuzz/seeds.py build/fuzz
+	for name in $(FUZZERS); do \
+	  build/sanitize/bin/fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=60 \
+	    -artifact_prefix=build/fuzz/$$name- build/fuzz/$$name || exit; \
+	done
 
 wheel-installed:
 	@scripts/setup.sh build test

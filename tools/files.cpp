@@ -49,6 +49,11 @@ std::string read_file(const std::string& path) {
   if (std::ferror(file.get()) != 0) {
     fail_on("read", path);
   }
+  if (bytes.starts_with("version https://git-lfs")) {
+    throw Error(
+        ErrorKind::invalid_argument,
+        "cannot read '" + path + "': it is a Git LFS pointer; `git lfs pull` fetches the file");
+  }
   return bytes;
 }
 

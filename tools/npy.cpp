@@ -19,6 +19,7 @@ static_assert(std::endian::native == std::endian::little);
 constexpr std::string_view magic = "\x93NUMPY";
 /// NumPy pads the header so that the data starts at a multiple of this.
 constexpr std::size_t data_alignment = 64;
+constexpr std::size_t max_rank = 8;
 
 struct TypeCode {
   std::string_view code;
@@ -203,6 +204,12 @@ DType dtype_of(const std::string& type) {
 }
 
 void check_length(const Array& array) {
+  if (array.shape.size() > max_rank) {
+    refuse("it has " + std::to_string(array.shape.size()) + " axes, and a tensor has at most " +
+               std::to_string(max_rank),
+           ErrorKind::unsupported);
+  }
+
   std::size_t needed = std::ranges::count(array.shape, 0) > 0 ? 0 : size_of(array.dtype);
   for (const std::int64_t size : array.shape) {
     if (__builtin_mul_overflow(needed, size, &needed)) {

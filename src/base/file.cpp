@@ -54,7 +54,13 @@ SharedBytes map_file(const std::string& path) {
   if (start == MAP_FAILED) {
     fail_on("map", path);
   }
-  return {std::shared_ptr<void>(start, Unmap{size}), {static_cast<const char*>(start), size}};
+  SharedBytes mapped = {std::shared_ptr<void>(start, Unmap{size}),
+                        {static_cast<const char*>(start), size}};
+  if (mapped.bytes.starts_with("version https://git-lfs")) {
+    fail_argument("cannot read '{}': it is a Git LFS pointer; `git lfs pull` fetches the file",
+                  path);
+  }
+  return mapped;
 }
 
 void write_file(const std::string& path, std::string_view bytes) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <climits>
 
 #include "base/error.h"
 
@@ -51,6 +52,11 @@ std::size_t punctuation_length(std::string_view text) {
 }  // namespace
 
 Lexer::Lexer(std::string_view text, std::string origin) : rest_(text), origin_(std::move(origin)) {
+  // Lines are counted in an int.
+  if (text.size() >= INT_MAX) {
+    braze::fail(ErrorKind::unsupported, "{}: text must be under 2 GiB", origin_);
+  }
+
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
   if (rest_.starts_with(byte_order_mark)) {
     rest_.remove_prefix(byte_order_mark.size());

@@ -9,6 +9,12 @@
 namespace braze::graph {
 namespace {
 
+/// The largest models have some tens of thousands. Unrolled operators can reach this.
+constexpr std::size_t max_primitives = 2'000'000;
+
+/// A size that is made from the last one twice, as a slice's may be, doubles with each node.
+constexpr int max_size_operations = 10'000;
+
 void check_shape(const Shape& shape, DType type) {
   if (shape.size() > max_rank) {
     fail(ErrorKind::unsupported, "the shape {} has rank {}, and the highest is {}",
@@ -20,6 +26,25 @@ void check_shape(const Shape& shape, DType type) {
     if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(size.constant().value_or(1), 1),
                                &bytes)) {
       fail_argument("the shape {} has too many elements", shape_text(shape));
+    }
+  }
+}
+
+/// Takes the operations of the size, written out in full, from the budget.
+void spend_on(const sym::Expr& size, int& budget) {
+  if (--budget < 0) {
+    fail(ErrorKind::unsupported, "a size takes more than {} operations", max_size_operations);
+  }
+  for (const sym::Expr& operand : size.operands()) {
+    spend_on(operand, budget);
+  }
+}
+
+/// Symbols are known by their names alone, and the compiler's own start with '$'.
+void check_size_names(const Shape& sizes) {
+  for (const sym::Expr& size : sizes) {
+    if (size.kind() == sym::Kind::symbol && size.name().starts_with('$')) {
+      fail_argument("the name of the size '{}' starts with '$'", size.name());
     }
   }
 }
@@ -101,6 +126,8 @@ Value Builder::input(const std::string& name, DType type, const Shape& shape,
     }
   }
 
+  check_size_names(shape);
+  check_size_names(values);
   require_sizes("input", shape);
   const Value value = add(Input{}, {}, type, shape);
   input_names_.insert(name);
@@ -416,7 +443,17 @@ Graph Builder::finish() const {
 
 Value Builder::add(Operation operation, const std::vector<Value>& operands, DType type,
                    Shape shape) {
+  if (nodes_.size() == max_primitives) {
+    fail(ErrorKind::unsupported, "the graph needs more than {} primitives", max_primitives);
+  }
   check_shape(shape, type);
+  if (operands.empty() || shape != operands[0].shape()) {
+    for (const sym::Expr& size : shape) {
+      int budget = max_size_operations;
+      spend_on(size, budget);
+    }
+  }
+
   std::vector<NodeId> ids;
   for (const Value operand : operands) {
     check_own(operand);

@@ -103,7 +103,8 @@ void Conditions::assume(const sym::Expr& condition) {
     }
   }
   facts_.assume(condition);
-  simplified_ = {};
+  // Clearing it would keep its buckets, and go through them all at each new fact.
+  simplified_ = decltype(simplified_)();
 }
 
 }  // namespace braze::graph

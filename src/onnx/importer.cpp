@@ -97,9 +97,6 @@ void Importer::import_node(const NodeProto& node) {
     if (i >= results.size()) {
       fail(ErrorKind::unsupported, "output {} is not supported", i);
     }
-    if (results[i].id() > max_primitives) {
-      fail(ErrorKind::unsupported, "the model needs more than {} primitives", max_primitives);
-    }
 
     const Shape shape = builder_.conditions().simplify(results[i].shape());
     if (!std::ranges::all_of(shape, is_short)) {

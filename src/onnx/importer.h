@@ -14,9 +14,6 @@
 
 namespace braze::onnx {
 
-/// The most primitives in an imported graph, which unrolled operators can reach.
-inline constexpr graph::NodeId max_primitives = 2'000'000;
-
 class Importer {
  public:
   /// The sample, if there is one, and the settings must outlive this.

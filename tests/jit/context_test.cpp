@@ -141,6 +141,43 @@ TEST_F(Caching, EightProcessesFillOneEmptyCache) {
   }
 }
 
+TEST_F(Caching, AProcessKilledWhileWritingLeavesTheCacheUsable) {
+  // With no room for a file, the signal comes as the entry is written.
+  int status = 0;
+  waitpid(start_child([&] {
+            const rlimit none = {0, 0};
+            setrlimit(RLIMIT_CORE, &none);
+            setrlimit(RLIMIT_FSIZE, &none);
+            compiles(plain);
+          }),
+          &status, 0);
+  ASSERT_EQ(WTERMSIG(status), SIGXFSZ);
+  const fs::path left = files().at(0);
+  fs::last_write_time(left, fs::last_write_time(left) - std::chrono::hours(2));
+
+  EXPECT_TRUE(compiles(plain));
+  EXPECT_FALSE(compiles(plain));
+  EXPECT_EQ(jit::DiskCache::current()->usage().entries, 1);
+  EXPECT_FALSE(fs::exists(left));
+}
+
+TEST_F(Caching, AnEntryIsWholeWheneverItsWriterIsKilled) {
+  const std::string key(32, 'a');
+  const jit::DiskCache::Record record = {std::string(1 << 20, 'x')};
+  jit::DiskCache::current()->store(key, record);
+  for (int milliseconds = 0; milliseconds < 20; ++milliseconds) {
+    const pid_t writer = start_child([&] {
+      while (true) {
+        jit::DiskCache::current()->store(key, record);
+      }
+    });
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+    kill(writer, SIGKILL);
+    waitpid(writer, nullptr, 0);
+    EXPECT_TRUE(jit::DiskCache::current()->find(key) == record);
+  }
+}
+
 TEST_F(Caching, ACacheThatIsOffOrCannotBeWrittenCostsOnlyCompiles) {
   in_child([&] {
     const rlimit full_disk = {10, 10};

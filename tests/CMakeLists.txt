@@ -3,6 +3,8 @@
 find_package(GTest REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
+add_custom_target(unit_tests)
+
 function(braze_test folder)
   cmake_parse_arguments(test "" "" "LINKS" ${ARGN})
   string(REPLACE "/" "_" name ${folder})
@@ -18,8 +20,10 @@ function(braze_test folder)
   target_link_libraries(test_${name}
     PRIVATE $<TARGET_NAME_IF_EXISTS:braze_${name}> ${test_LINKS} GTest::gtest_main)
 
+  add_dependencies(unit_tests test_${name})
   add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES
+    LABELS unit
     ENVIRONMENT BRAZE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache
     TIMEOUT 1200)
 endfunction()
@@ -53,7 +57,7 @@ braze_test(jit)
 braze_test(api/jit)
 
 add_library(random_graph STATIC
-  support/compare.cpp support/random_generator.cpp support/random_graph.cpp support/shrink.cpp)
+  support/random_generator.cpp support/random_graph.cpp support/shrink.cpp)
 target_include_directories(random_graph PRIVATE ${PROJECT_SOURCE_DIR}/src .)
 target_link_libraries(random_graph PUBLIC braze_reference)
 
@@ -68,6 +72,7 @@ braze_test(fusion)
 braze_test(compiler LINKS braze_reference)
 braze_test(api/graph LINKS random_graph)
 braze_test(api/bundles LINKS braze_api_graph stand_in_cuda)
+braze_test(api/robustness LINKS braze_api_graph)
 
 # Oclgrind reports races and stray accesses, but exits with 0 all the same.
 find_program(BRAZE_OCLGRIND oclgrind)
@@ -100,3 +105,8 @@ add_test(NAME layers COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/scripts/c
   ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/layers.txt)
 add_test(NAME scripts/check_layers COMMAND Python::Interpreter
   ${CMAKE_CURRENT_SOURCE_DIR}/scripts/check_layers_test.py ${PROJECT_BINARY_DIR}/layers.txt)
+
+if(BRAZE_SANITIZE)
+  include(precompiled.cmake)
+  add_subdirectory(fuzz)
+endif()

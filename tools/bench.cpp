@@ -2,23 +2,20 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 #include <future>
-#include <map>
 #include <nlohmann/json.hpp>
 
 #include "braze/options.h"
 #include "braze/program.h"
 #include "command.h"
 #include "elements.h"
-#include "kernel_argument.h"
+#include "inputs.h"
 
 namespace braze::tools {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Shape = std::vector<std::int64_t>;
 
 constexpr std::int64_t most_threads = 1024;
 /// Enough for every variant to be chosen, and for a call to be recorded.
@@ -34,65 +31,6 @@ struct Settings {
   bool replay = false;
   bool json = false;
 };
-
-std::optional<Shape> numbers_in(const std::vector<std::string>& sizes) {
-  Shape shape;
-  for (const std::string& size : sizes) {
-    const auto [end, error] =
-        std::from_chars(size.data(), size.data() + size.size(), shape.emplace_back());
-    if (error != std::errc() || end != size.data() + size.size() || shape.back() < 0) {
-      return std::nullopt;
-    }
-  }
-  return shape;
-}
-
-/// For each input: its own --shape, or else its fixed shape, or else the --shape without a name.
-std::vector<Shape> shapes_of(const std::vector<Port>& ports,
-                             const std::vector<std::string>& arguments) {
-  std::map<std::string, Shape> given;
-  for (const std::string& argument : arguments) {
-    const std::size_t equals = argument.rfind('=');
-    const std::string name = equals == std::string::npos ? "" : argument.substr(0, equals);
-    const auto shape = numbers_in(split(argument.substr(equals + 1), 'x'));
-    if (!shape) {
-      refuse("--shape '" + argument + "' is not like 4x64 or NAME=4x64");
-    }
-    if (!name.empty() && std::ranges::count(ports, name, &Port::name) == 0) {
-      refuse("the model has no input '" + name + "'");
-    }
-    if (!given.emplace(name, *shape).second) {
-      refuse("--shape '" + argument + "' is the second for the same inputs");
-    }
-  }
-
-  std::vector<Shape> shapes;
-  for (const Port& port : ports) {
-    const std::optional<Shape> fixed = numbers_in(port.shape);
-    if (!given.contains(port.name) && !fixed && !given.contains("")) {
-      refuse("input '" + port.name + "' has open sizes: give --shape " + port.name + "=AxB");
-    }
-    shapes.push_back(given.contains(port.name) ? given[port.name] : fixed ? *fixed : given[""]);
-  }
-  return shapes;
-}
-
-std::vector<Tensor> ones(const Program& program, const std::vector<Shape>& shapes,
-                         const Stream& stream) {
-  std::vector<Tensor> inputs;
-  for (const Port& port : program.inputs()) {
-    // An impossible size is refused here, before the host makes room for it.
-    const std::int64_t count =
-        Tensor::empty(stream, port.dtype, shapes[inputs.size()]).element_count();
-    const std::string one = encode_element(port.dtype, 1);
-    std::string bytes;
-    for (std::int64_t i = 0; i < count; ++i) {
-      bytes += one;
-    }
-    inputs.push_back(Tensor::from_host(stream, port.dtype, shapes[inputs.size()], bytes.data()));
-  }
-  return inputs;
-}
 
 /// In milliseconds, until its results are ready.
 double time_one(const Program& program, const std::vector<Tensor>& inputs, const Stream& stream) {

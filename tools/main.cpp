@@ -7,6 +7,7 @@ void add_bench(Command& braze);
 void add_cache(Command& braze);
 void add_compile(Command& braze);
 void add_devices(Command& braze);
+void add_explain(Command& braze);
 void add_kernel(Command& braze);
 void add_run(Command& braze);
 void add_lower(Command& braze);
@@ -19,6 +20,7 @@ int main(int count, char** arguments) {
   Command braze("braze", "A fusion compiler and kernel runtime", BRAZE_VERSION);
   add_devices(braze);
   add_run(braze);
+  add_explain(braze);
   add_bench(braze);
   add_compile(braze);
   add_kernel(braze);

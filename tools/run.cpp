@@ -10,7 +10,9 @@
 #include "braze/stats.h"
 #include "command.h"
 #include "files.h"
+#include "inputs.h"
 #include "npz.h"
+#include "report.h"
 
 namespace braze::tools {
 namespace {
@@ -25,6 +27,7 @@ struct Settings {
   std::vector<std::string> inputs;
   std::string output;
   std::string device;
+  bool check = false;
   bool json = false;
 };
 
@@ -35,49 +38,8 @@ struct Result {
   Array array;
 };
 
-std::string lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
-  return text;
-}
-
 bool is_archive(const std::string& path) {
   return lower_case(path).ends_with(".npz");
-}
-
-/// The arrays of one --input. An input's name and a path may both contain '='.
-Arrays read_input(const std::string& argument, const std::vector<Port>& ports) {
-  std::error_code ignored;
-  std::size_t equals = fs::exists(argument, ignored) ? std::string::npos : argument.find('=');
-  for (const Port& port : ports) {
-    if (argument.starts_with(port.name + "=") && equals < port.name.size()) {
-      equals = port.name.size();
-    }
-  }
-
-  if (equals != std::string::npos) {
-    return {{argument.substr(0, equals), read_npy(argument.substr(equals + 1))}};
-  }
-  if (!lower_case(argument).ends_with(".npy")) {
-    return read_npz(argument);
-  }
-  if (ports.size() != 1) {
-    refuse("say which input '" + argument + "' is: --input NAME=" + argument);
-  }
-  return {{ports.front().name, read_npy(argument)}};
-}
-
-Tensors read_inputs(const std::vector<std::string>& arguments, const Program& program) {
-  Tensors inputs;
-  for (const std::string& argument : arguments) {
-    for (const auto& [name, array] : read_input(argument, program.inputs())) {
-      if (inputs.contains(name)) {
-        refuse("input '" + name + "' is given twice");
-      }
-      inputs.emplace(
-          name, Tensor::from_host(program.device(), array.dtype, array.shape, array.bytes.data()));
-    }
-  }
-  return inputs;
 }
 
 /// A name that stays in its folder, is not hidden and is not taken for an option.
@@ -175,7 +137,7 @@ void print_text(const Program& program, const std::vector<Result>& results,
 }
 
 void print_json(const Program& program, const std::vector<Result>& results,
-                const std::string& output) {
+                const std::string& output, const std::optional<Explanation>& check) {
   using Json = nlohmann::ordered_json;
   Json outputs = Json::array();
   for (const Result& result : results) {
@@ -191,10 +153,12 @@ void print_json(const Program& program, const std::vector<Result>& results,
     outputs.push_back(entry);
   }
 
-  const Json report = {
-      {"device", program.device().name()}, {"operations", program.operation_count()},
-      {"kernels", program.kernel_count()}, {"compiles", stats().compiles},
-      {"cache_hits", stats().cache_hits},  {"outputs", outputs}};
+  Json report = {{"device", program.device().name()}, {"operations", program.operation_count()},
+                 {"kernels", program.kernel_count()}, {"compiles", stats().compiles},
+                 {"cache_hits", stats().cache_hits},  {"outputs", outputs}};
+  if (check) {
+    report["check"] = check_as_json(*check);
+  }
   std::cout << report.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
 }
 
@@ -205,12 +169,26 @@ void run(const Settings& settings) {
 
   const Device device = settings.device.empty() ? Device::best() : Device::open(settings.device);
   const Program program = load(settings.model, device);
-  const auto results = collect(program, program.run(read_inputs(settings.inputs, program)));
+  const Tensors inputs = read_inputs(settings.inputs, program);
+  const auto results = collect(program, program.run(inputs));
 
   if (!settings.output.empty()) {
     save(results, settings.output);
   }
-  (settings.json ? print_json : print_text)(program, results, settings.output);
+  const auto check = settings.check
+                         ? std::optional(explain(program, {.inputs = inputs, .check = true}))
+                         : std::nullopt;
+  if (settings.json) {
+    print_json(program, results, settings.output, check);
+  } else {
+    print_text(program, results, settings.output);
+    std::cout << (check ? check_as_text(*check) : "");
+  }
+  if (const auto step = check ? first_difference(*check) : std::nullopt) {
+    throw Error(ErrorKind::internal, title_of(*check, *step) +
+                                         " is the first that differs from the reference: " +
+                                         *check->steps[*step].difference);
+  }
 }
 
 }  // namespace
@@ -222,6 +200,7 @@ void add_run(Command& braze) {
   command.option("-i,--input", settings.inputs, "NAME=FILE.npy, or FILE.npz; may be repeated");
   command.option("-o,--output", settings.output, "A folder for a .npy file each, or FILE.npz");
   command.option("-d,--device", settings.device, "Such as cpu or cuda:0; by default, the best");
+  command.flag("--check", settings.check, "Compare each kernel with the reference");
   command.json_flag(settings.json);
   command.footer("Example: braze run model.onnx --input x=x.npy --output out/ --device cuda:0");
   command.action([&settings] { run(settings); });

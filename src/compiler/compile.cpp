@@ -81,7 +81,7 @@ std::optional<plan::Code> code_of(const schedule::Variant& variant, const device
 
 plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
                        const device::Target& target, const graph::Evaluator& evaluate,
-                       const Memo& memo) {
+                       const Memo& memo, Trace* trace) {
   graph::Graph rewritten = graph::specialize(expand_unserved(graph, target), sample);
   rewritten = graph::simplify(graph::carry_layouts(std::move(rewritten)), evaluate);
   rewritten = graph::fold_convolutions(rewritten);
@@ -102,6 +102,9 @@ plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
       fusion::join_neighbours(rewritten, fusion::partition(rewritten));
 
   Planned planned = make_plan(rewritten, partition, target);
+  if (trace != nullptr) {
+    *trace = {std::move(rewritten), partition.reasons, std::move(planned.results)};
+  }
   return {std::move(planned.plan),
           [variants = std::move(planned.variants), written = std::move(planned.hand_written),
            target, memo](int kernel, int variant) {

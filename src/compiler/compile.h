@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "device/target.h"
 #include "graph/rewrites.h"
 #include "plan/plan.h"
@@ -10,10 +12,20 @@ using Lowering = std::function<std::optional<plan::Code>()>;
 /// Gives what the lowering does, which within one build of Braze follows from the key alone.
 using Memo = std::function<std::optional<plan::Code>(const std::string& key, const Lowering&)>;
 
+/// Where a plan's steps came from.
+struct Trace {
+  /// After its rewrites.
+  graph::Graph graph;
+  /// As in fusion::Partition.
+  std::vector<std::string_view> reasons;
+  /// For each step, the nodes that it completes, each with its buffer.
+  std::vector<std::map<graph::NodeId, plan::BufferId>> results;
+};
+
 /// Plans a graph for all calls that are like the sample, or with none, like the most likely call.
 plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
                        const device::Target& target, const graph::Evaluator& evaluate,
-                       const Memo& memo = {});
+                       const Memo& memo = {}, Trace* trace = nullptr);
 
 plan::Signature signature_of(const graph::Graph& graph);
 

@@ -62,6 +62,11 @@ class Planner {
     plan_.guards = graph_.guards;
     plan_.requirements = graph_.requirements;
     add_ports();
+    for (NodeId id = 0; id < std::ssize(graph_.nodes); ++id) {
+      if (graph_[id].as<graph::Custom>() != nullptr) {
+        customs_.emplace(graph_[id].operands, id);
+      }
+    }
 
     for (const auto& step : partition_.steps) {
       match(
@@ -69,7 +74,7 @@ class Planner {
           [&](NodeId id) { add_lone_step(id); });
     }
     find_replacements(plan_);
-    return {std::move(plan_), std::move(variants_), std::move(hand_written_)};
+    return {std::move(plan_), std::move(variants_), std::move(hand_written_), std::move(results_)};
   }
 
  private:
@@ -114,6 +119,27 @@ class Planner {
     const bool is_constant = graph_[id].as<graph::Constant>() != nullptr;
     return add_buffer(id,
                       is_constant ? plan::Buffer::Kind::constant : plan::Buffer::Kind::temporary);
+  }
+
+  void add_step(plan::Step step, const std::vector<NodeId>& results) {
+    plan_.steps.push_back(std::move(step));
+    results_.emplace_back();
+    for (const NodeId id : results) {
+      results_.back()[id] = buffer_of(id);
+    }
+  }
+
+  /// The first of a scatter's two groups leaves it unfinished.
+  std::vector<NodeId> results_of(std::span<const schedule::Group> groups) const {
+    std::vector<NodeId> results;
+    for (const schedule::Group& group : groups) {
+      for (const auto& [node, per_element] : group.outputs) {
+        if (group.scatters || graph_[node].as<graph::Scatter>() == nullptr) {
+          results.push_back(node);
+        }
+      }
+    }
+    return results;
   }
 
   /// None unless it is an input whose strides can matter.
@@ -196,7 +222,7 @@ class Planner {
                                        [&] { return schedule::joint_variants(formulas, target_); });
       step.replaces = static_cast<int>(party.size());
       if (!plan_.kernels[step.kernel].variants.empty()) {
-        plan_.steps.emplace_back(std::move(step));
+        add_step(std::move(step), results_of(party));
       }
     }
     std::ranges::for_each(party, [&](const schedule::Group& group) { add_group(group); });
@@ -233,7 +259,7 @@ class Planner {
         step.can_share = step.sizes.back();
       }
     }
-    plan_.steps.emplace_back(std::move(step));
+    add_step(std::move(step), results_of({&group, 1}));
   }
 
   /// If the group can be the epilogue of one, that comes last and has the group's buffer. The
@@ -285,7 +311,7 @@ class Planner {
       }
       return kernel.variants();
     });
-    plan_.steps.emplace_back(std::move(step));
+    add_step(std::move(step), {id});
   }
 
   /// The first of a call's outputs to be reached makes them all.
@@ -296,13 +322,15 @@ class Planner {
       return;
     }
 
+    const auto [first, last] = customs_.equal_range(node.operands);
     std::vector<plan::BufferId> outputs(call.operation->outputs.size(), -1);
-    for (NodeId other = 0; other < std::ssize(graph_.nodes); ++other) {
-      const auto* twin = graph_[other].as<graph::Custom>();
-      if (twin != nullptr && graph_[other].operands == node.operands && twin->sizes == call.sizes &&
-          twin->operation->text == call.operation->text) {
-        outputs[twin->output] = buffer_of(other);
+    std::vector<NodeId> results;
+    for (const auto& [operands, other] : std::ranges::subrange(first, last)) {
+      const graph::Custom& twin = *graph_[other].as<graph::Custom>();
+      if (twin.sizes == call.sizes && twin.operation->text == call.operation->text) {
+        outputs[twin.output] = buffer_of(other);
         customs_made_.insert(other);
+        results.push_back(other);
       }
     }
 
@@ -326,7 +354,7 @@ class Planner {
                              [] { return std::vector<schedule::Variant>{{"hand-written", 1}}; });
     hand_written_.emplace(step.kernel, std::vector{std::move(written.code)});
     std::ranges::copy(written.requirements, std::back_inserter(plan_.requirements));
-    plan_.steps.emplace_back(std::move(step));
+    add_step(std::move(step), results);
   }
 
   void add_product(NodeId id) {
@@ -341,10 +369,12 @@ class Planner {
                                  buffer_of(node.operands[1])};
 
     if (std::ranges::count(target_.matmul_types, node.type) != 0) {
-      plan_.steps.emplace_back(plan::MatmulStep{
-          node.type, buffers[0], buffers[1], buffers[2], batch, m, n, k, layout.a_transposed,
-          layout.b_transposed,
-          node.operands.size() > 2 ? std::optional(buffer_of(node.operands[2])) : std::nullopt});
+      add_step(
+          plan::MatmulStep{
+              node.type, buffers[0], buffers[1], buffers[2], batch, m, n, k, layout.a_transposed,
+              layout.b_transposed,
+              node.operands.size() > 2 ? std::optional(buffer_of(node.operands[2])) : std::nullopt},
+          {id});
       return;
     }
 
@@ -353,8 +383,7 @@ class Planner {
     const int kernel = kernel_for(key, schedule::matmul_sizes(), false, [&] {
       return schedule::matmul_variants(node.type, layout, target_);
     });
-    plan_.steps.emplace_back(
-        plan::KernelStep{kernel, buffers, {batch, m, n, k}, less(0, batch * m * n)});
+    add_step(plan::KernelStep{kernel, buffers, {batch, m, n, k}, less(0, batch * m * n)}, {id});
   }
 
   void add_convolution(NodeId id) {
@@ -381,7 +410,7 @@ class Planner {
     step.kernel = kernel_for(key + "\n", names, false, [&] {
       return schedule::convolution_variants(node.type, sizes, names, target_);
     });
-    plan_.steps.emplace_back(std::move(step));
+    add_step(std::move(step), {id});
   }
 
   const graph::Graph& graph_;
@@ -393,6 +422,9 @@ class Planner {
   plan::Plan plan_;
   std::vector<std::vector<schedule::Variant>> variants_;
   std::map<int, std::vector<plan::Code>> hand_written_;
+  std::vector<std::map<NodeId, plan::BufferId>> results_;
+  /// The Custom nodes, by their operands.
+  std::multimap<std::vector<NodeId>, NodeId> customs_;
   std::unordered_set<NodeId> customs_made_;
   std::unordered_map<NodeId, plan::BufferId> buffers_;
   std::unordered_map<std::string, int> kernels_;

@@ -15,6 +15,8 @@ struct Planned {
   std::vector<std::vector<schedule::Variant>> variants;
   /// By kernel: the variants of a custom operation or of attention.
   std::map<int, std::vector<plan::Code>> hand_written;
+  /// As in Trace.
+  std::vector<std::map<graph::NodeId, plan::BufferId>> results;
 };
 
 Planned make_plan(const graph::Graph& graph, const fusion::Partition& partition,

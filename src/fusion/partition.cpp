@@ -102,7 +102,8 @@ class Partitioner {
         costs_(estimate_costs(graph)),
         rows_(find_rows()),
         demands_(graph.nodes.size()),
-        stored_(graph.nodes.size()) {}
+        stored_(graph.nodes.size()),
+        reasons_(graph.nodes.size()) {}
 
   Partition run() && {
     for (const graph::OutputPort& port : graph_.outputs) {
@@ -112,7 +113,7 @@ class Partitioner {
       place(id);
     }
 
-    Partition result{{}, std::move(stored_)};
+    Partition result{{}, std::move(stored_), std::move(reasons_)};
     for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
       if (graph_[step->root].stands_alone()) {
         result.steps.emplace_back(step->root);
@@ -137,6 +138,7 @@ class Partitioner {
 
     if (node.stands_alone()) {
       stored_[id] = true;
+      reasons_[id] = "this operation is a step of its own";
       const int step = places_[new_step(id)].step;
       for (const NodeId operand : node.operands) {
         require_in_memory(operand, step);
@@ -149,7 +151,10 @@ class Partitioner {
       return;
     }
 
-    if (!demand.in_memory_by && can_inline(id)) {
+    reasons_[id] = !demand.in_memory_by      ? obstacle_to_inlining(id)
+                   : demand.in_memory_by < 0 ? "it is an output"
+                                             : "a step of its own reads it";
+    if (reasons_[id].empty()) {
       for (const int place : demand.places) {
         compute_at(id, place);
       }
@@ -173,6 +178,7 @@ class Partitioner {
   void place_scatter(NodeId id) {
     const std::vector<NodeId>& operands = graph_[id].operands;
     stored_[id] = true;
+    reasons_[id] = "a scatter's updates may land anywhere";
     const int updates = new_step(id);
     step_at(updates).scatters = true;
     step_at(updates).outputs.emplace_back(id, updates);
@@ -231,35 +237,44 @@ class Partitioner {
     return rows;
   }
 
-  /// Whether each step that wants the node should compute it for itself.
-  bool can_inline(NodeId id) {
+  /// Empty if each step that wants the node should compute it for itself.
+  std::string_view obstacle_to_inlining(NodeId id) {
     const graph::Node& node = graph_[id];
     const std::vector<int>& places = demands_[id].places;
     if (node.operands.empty() || node.as<graph::Reshape>() != nullptr) {
-      return true;
+      return {};
     }
-    if (!reduced(id).empty() || node.as<graph::Scan>() != nullptr || places.size() > max_uses ||
-        std::ranges::any_of(places,
+    if (!reduced(id).empty() || node.as<graph::Scan>() != nullptr) {
+      return "it takes whole rows, and is wanted outside them";
+    }
+    if (places.size() > max_uses) {
+      return "it is wanted in too many ways";
+    }
+    if (std::ranges::any_of(places,
                             [&](int place) { return places_[place].depth > max_view_depth; })) {
-      return false;
+      return "it is read through too many views";
     }
     if (is_view(node)) {
-      return true;
+      return {};
+    }
+    if (!std::ranges::all_of(places, [&](int place) { return has_room(place); })) {
+      return "the kernel that reads it is full";
     }
 
     const bool repeated = product(node.shape) != 1 && !costs_[id].follows_reduction &&
                           std::ranges::any_of(places, [&](int place) {
                             return places_[place].repeated && step_at(place).row_place != place;
                           });
-    if (!std::ranges::all_of(places, [&](int place) { return has_room(place); })) {
-      return false;
-    }
-    if (places.size() > 1) {
-      return (!repeated || is_cheap(costs_[id])) &&
-             is_worth_repeating(node, costs_[id], static_cast<int>(places.size()));
-    }
     const auto* pointwise = node.as<graph::Pointwise>();
-    return !repeated || pointwise == nullptr || !info(pointwise->op).costly;
+    if (repeated && (places.size() > 1 ? !is_cheap(costs_[id])
+                                       : pointwise != nullptr && info(pointwise->op).costly)) {
+      return "it is costly, and each element is read many times";
+    }
+    if (places.size() > 1 &&
+        !is_worth_repeating(node, costs_[id], static_cast<int>(places.size()))) {
+      return "storing it costs less than computing it for each reader";
+    }
+    return {};
   }
 
   /// The earliest step that needs the node, other than by computing it at `except`.
@@ -431,6 +446,7 @@ class Partitioner {
   const std::vector<Pattern> rows_;
   std::vector<Demand> demands_;
   std::vector<bool> stored_;
+  std::vector<std::string_view> reasons_;
   std::vector<Step> steps_;
   std::vector<Place> places_;
 };

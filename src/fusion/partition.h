@@ -1,6 +1,7 @@
 // Divides a graph into kernels and matrix products.
 #pragma once
 
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct Partition {
   /// For each node, whether it lies in memory: an input, a constant, or the result of a step. A
   /// reshape never does; it is its operand's memory.
   std::vector<bool> stored;
+  /// For each result of a step: why, for people to read.
+  std::vector<std::string_view> reasons;
 };
 
 /// The graph must be specialised, and have its copies. Takes time linear in its size.

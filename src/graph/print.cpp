@@ -67,6 +67,18 @@ class Printer {
     return std::move(text_);
   }
 
+  std::vector<Line> lines() {
+    print();
+    for (const InputPort& port : graph_.inputs) {
+      names_[port.node] = value_name(port.name);
+    }
+    std::vector<Line> lines;
+    for (const Node& node : graph_.nodes) {
+      lines.push_back({names_[lines.size()], call(node), type_text(node.type, node.shape)});
+    }
+    return lines;
+  }
+
  private:
   void print_conditions() {
     for (const sym::Expr& guard : graph_.guards) {
@@ -225,6 +237,10 @@ std::string to_text(const Graph& graph, std::int64_t max_elements) {
 
 std::string to_text(const Graph& graph, std::vector<SharedBytes>& weights) {
   return Printer(graph, INT64_MAX, &weights).print();
+}
+
+std::vector<Line> lines_of(const Graph& graph, std::int64_t max_elements) {
+  return Printer(graph, max_elements, nullptr).lines();
 }
 
 }  // namespace braze::graph

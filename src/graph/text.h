@@ -32,6 +32,15 @@ std::string to_text(const Graph& graph, std::int64_t max_elements = INT64_MAX);
 /// The same, with the constants appended to `weights`.
 std::string to_text(const Graph& graph, std::vector<SharedBytes>& weights);
 
+/// What the text says of one node. An input has no definition.
+struct Line {
+  std::string name;
+  std::string definition;
+  std::string type;
+};
+
+std::vector<Line> lines_of(const Graph& graph, std::int64_t max_elements);
+
 /// `origin` is what errors call the text.
 Graph parse_graph(std::string_view text, const std::string& origin = "graph",
                   const Settings& settings = {});

@@ -80,6 +80,16 @@ struct LaunchList {
   bool needs_status = false;
   std::vector<std::variant<KernelLaunch, LibraryProduct, LibraryConvolution, Clearing>> commands;
 
+  /// A step of the plan that has commands. Those of a product and its epilogue are the latter's.
+  struct Step {
+    std::size_t position;
+    /// Past its last command.
+    std::size_t end;
+    /// Nothing if a library does it.
+    std::optional<std::size_t> variant;
+  };
+  std::vector<Step> steps;
+
   /// Whether a variant stands in for a better one that is still being compiled.
   bool is_provisional = false;
   /// Whether each launch writes a script that replays it into the dump folder.

@@ -199,6 +199,7 @@ void Executable::Lister::list_commands() {
     } else {
       list_product(task, buffers);
     }
+    note_step(task);
 
     for (const plan::BufferId id : task.buffers) {
       if (last_use[id] == &task && offsets_[id]) {
@@ -207,6 +208,20 @@ void Executable::Lister::list_commands() {
     }
   }
   list_.workspace_bytes = arena_.size();
+}
+
+void Executable::Lister::note_step(const Task& task) {
+  LaunchList::Step step{task.step, list_.commands.size(), std::nullopt};
+  if (task.kernel != nullptr) {
+    const auto& variants = task.kernel->variants;
+    step.variant =
+        std::ranges::find(variants, task.chosen, &std::shared_ptr<Variant>::get) - variants.begin();
+  }
+  if (step.end > (list_.steps.empty() ? 0 : list_.steps.back().end)) {
+    list_.steps.push_back(step);
+  } else if (task.is_epilogue) {
+    list_.steps.back() = step;
+  }
 }
 
 Location Executable::Lister::locate(plan::BufferId id) {

@@ -52,6 +52,7 @@ class Executable::Lister {
 
   void list_outputs();
   void list_commands();
+  void note_step(const Task& task);
   Location locate(plan::BufferId id);
   void list_launches(const Task& task, std::vector<Location> buffers);
   void list_product(const Task& task, std::span<const Location> buffers);

@@ -44,7 +44,7 @@ bool shows_the_planted_fault(const support::Example& example) {
     }
   }
   const reference::Arrays outputs = reference::run(faulty, example.inputs);
-  return !support::explain_mismatch(example.graph, example.inputs, outputs).empty();
+  return !reference::explain_mismatch(example.graph, example.inputs, outputs).empty();
 }
 
 TEST(Shrink, LeavesOnlyTheOperationAndTheSizesAtFault) {

@@ -167,7 +167,7 @@ TEST(RandomPrograms, KeepTheirValuesThroughRewritesAndText) {
     SCOPED_TRACE(format("seed {}\n{}", seed, text));
 
     const reference::Arrays inputs = program.inputs(0);
-    const auto expected = support::expected_outputs(program.graph(), inputs);
+    const auto expected = reference::expected_outputs(program.graph(), inputs);
     const Sample sample = reference::bind_sizes(program.graph().inputs, inputs);
     const Graph special = simplify(specialize(program.graph(), &sample), reference::evaluate);
     expect_specialised(special);
@@ -180,14 +180,15 @@ TEST(RandomPrograms, KeepTheirValuesThroughRewritesAndText) {
 
     for (const Graph& graph : {parse_graph(text), storing_everything(special),
                                parse_graph(to_text(special)), folded, merged}) {
-      EXPECT_EQ(support::explain_mismatch(expected, reference::run(graph, inputs)), "")
+      EXPECT_EQ(reference::explain_mismatch(expected, reference::run(graph, inputs)), "")
           << to_text(graph);
     }
 
     const reference::Arrays others = program.inputs(1);
     if (admits(special, reference::bind_sizes(special.inputs, others))) {
-      EXPECT_EQ(support::explain_mismatch(program.graph(), others, reference::run(special, others)),
-                "");
+      EXPECT_EQ(
+          reference::explain_mismatch(program.graph(), others, reference::run(special, others)),
+          "");
     }
   }
 }
@@ -198,7 +199,7 @@ TEST(RandomPrograms, HaveTolerancesThatCatchASmallError) {
   for (int seed = 0; seed < 40; ++seed) {
     const support::RandomProgram program(seed, {.types = {f32}, .max_elements = 3000});
     for (const auto& [name, output] :
-         support::expected_outputs(program.graph(), program.inputs(0))) {
+         reference::expected_outputs(program.graph(), program.inputs(0))) {
       const std::vector<double> values = output.values.to_doubles();
       // A zero, as from x - x, has no size to compare an error with.
       for (std::size_t i = 0; i < values.size(); ++i) {
@@ -213,7 +214,7 @@ TEST(RandomPrograms, HaveTolerancesThatCatchASmallError) {
   const reference::Arrays inputs = {{"x", counting({2, 3})}};
   reference::Arrays outputs = reference::run(graph, inputs);
   outputs["y"].elements[0] = reference::Element::from_real(1.000001);
-  EXPECT_EQ(support::explain_mismatch(graph, inputs, outputs),
+  EXPECT_EQ(reference::explain_mismatch(graph, inputs, outputs),
             "output 'y' (f32[2, 3]) is wrong in 1 places, from [0, 0] to [0, 0]: "
             "first 1.000001 for 1 +- 4.77e-07");
 }

@@ -2,19 +2,19 @@
 //
 //   const support::RandomProgram program(seed);
 //   const reference::Arrays inputs = program.inputs(call);
-//   EXPECT_EQ(support::explain_mismatch(program.graph(), inputs, run_on_device(inputs)), "")
+//   EXPECT_EQ(reference::explain_mismatch(program.graph(), inputs, run_on_device(inputs)), "")
 //       << graph::to_text(program.graph());
 //
 // The programs are tame: values stay near 1, and nothing discontinuous is applied to a value that
-// has been rounded. So the tolerances of support/compare.h come out tight.
+// has been rounded. So the tolerances of reference/compare.h come out tight.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
 #include "graph/graph.h"
+#include "reference/compare.h"
 #include "reference/reference.h"
-#include "support/compare.h"
 
 namespace braze::support {
 

@@ -54,20 +54,6 @@ int alignment_of(const Tensor& tensor) {
   return static_cast<int>(address & -address);
 }
 
-std::vector<std::int64_t> sizes_in(const Tensor& tensor) {
-  const std::size_t width = size_of(tensor.dtype());
-  std::string bytes(tensor.element_count() * width, 0);
-  tensor.read(bytes.data());
-
-  std::vector<std::int64_t> values;
-  for (std::size_t at = 0; at < bytes.size(); at += width) {
-    const Scalar value = Scalar::load(tensor.dtype(), &bytes[at]);
-    values.push_back(is_float(value.type()) ? static_cast<std::int64_t>(value.bits())
-                                            : value.as_integer());
-  }
-  return values;
-}
-
 /// A chain of runs that nobody waits for is waited for after this many, to bound its memory.
 constexpr std::size_t most_pending_verdicts = 64;
 
@@ -378,6 +364,20 @@ void check_names(const Tensors& tensors, const Ports& ports, std::string_view wh
 }
 
 }  // namespace
+
+std::vector<std::int64_t> sizes_in(const Tensor& tensor) {
+  const std::size_t width = size_of(tensor.dtype());
+  std::string bytes(tensor.element_count() * width, 0);
+  tensor.read(bytes.data());
+
+  std::vector<std::int64_t> values;
+  for (std::size_t at = 0; at < bytes.size(); at += width) {
+    const Scalar value = Scalar::load(tensor.dtype(), &bytes[at]);
+    values.push_back(is_float(value.type()) ? static_cast<std::int64_t>(value.bits())
+                                            : value.as_integer());
+  }
+  return values;
+}
 
 Stream stream_for(const Device& device, std::span<const Tensor> inputs,
                   const CallOptions& options) {

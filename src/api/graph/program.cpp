@@ -21,18 +21,21 @@ Port port(const std::string& name, DType type, const std::vector<sym::Expr>& sha
   return result;
 }
 
-/// For a call whose inputs are dense and not empty.
-std::size_t typical_kernel_count(const plan::Plan& plan) {
-  std::size_t count = 0;
+}  // namespace
+
+std::vector<std::size_t> typical_steps(const plan::Plan& plan) {
+  std::vector<std::size_t> steps;
   for (std::size_t step = 0; step < plan.steps.size(); ++step) {
     const auto* kernel = std::get_if<plan::KernelStep>(&plan.steps[step]);
-    count += kernel != nullptr && plan.may_share(*kernel) ? 0 : 1;
+    if (kernel != nullptr && kernel->is_epilogue) {
+      steps.back() = step;
+    } else if (kernel == nullptr || !plan.may_share(*kernel)) {
+      steps.push_back(step);
+    }
     step += kernel != nullptr ? kernel->replaces : 0;
   }
-  return count;
+  return steps;
 }
-
-}  // namespace
 
 void precede(plan::Compiled& compiled, const BeforeCompiling& before) {
   if (before) {
@@ -86,7 +89,7 @@ Program make_program(const std::shared_ptr<const Origin>& origin, const Device& 
       origin,
       std::move(plans.outputs),
       before});
-  state->kernel_count = plans.plans.empty() ? 0 : typical_kernel_count(plans.plans[0].plan);
+  state->kernel_count = plans.plans.empty() ? 0 : typical_steps(plans.plans[0].plan).size();
   for (plan::Compiled& compiled : plans.plans) {
     state->dispatcher.adopt(std::move(compiled));
   }

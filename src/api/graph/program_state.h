@@ -53,6 +53,12 @@ struct ProgramAccess {
 /// Throws unless there is a tensor for each input, and no other.
 std::vector<Tensor> in_order(const Tensors& inputs, const plan::Signature& signature);
 
+/// The elements of an input that holds sizes.
+std::vector<std::int64_t> sizes_in(const Tensor& tensor);
+
+/// Those that run in a call whose inputs are dense and not empty, as LaunchList::steps has them.
+std::vector<std::size_t> typical_steps(const plan::Plan& plan);
+
 /// Where a call's work is queued.
 Stream stream_for(const Device& device, std::span<const Tensor> inputs, const CallOptions& options);
 

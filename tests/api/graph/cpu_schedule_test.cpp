@@ -3,8 +3,8 @@
 #include "api/graph/program_fixture.h"
 #include "base/format.h"
 #include "drivers/cpu/driver.h"
+#include "reference/compare.h"
 #include "support/attention_graphs.h"
-#include "support/compare.h"
 
 namespace braze::testing {
 namespace {
@@ -71,7 +71,7 @@ class CpuSchedules : public ::testing::TestWithParam<int> {
       for (const Port& port : program.inputs()) {
         inputs[port.name] = noise(port.dtype, shapes[inputs.size()]);
       }
-      EXPECT_EQ(support::explain_mismatch(exact, inputs, run(program, inputs, lay)), "")
+      EXPECT_EQ(reference::explain_mismatch(exact, inputs, run(program, inputs, lay)), "")
           << "first input [" << join(shapes[0]) << "]";
     }
     return program.kernel_count();

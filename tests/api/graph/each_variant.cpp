@@ -12,7 +12,7 @@
 namespace braze::testing {
 namespace {
 
-using Expectations = std::map<std::string, support::Expected>;
+using Expectations = std::map<std::string, reference::Expected>;
 
 /// A tensor with poison on both sides.
 class Guarded {
@@ -58,7 +58,7 @@ class Trial {
       : graph_(graph),
         inputs_(inputs),
         memory_(memory),
-        expected_(support::expected_outputs(graph, inputs)) {
+        expected_(reference::expected_outputs(graph, inputs)) {
     for (const graph::InputPort& port : graph.inputs) {
       const auto lay = memory.lays.find(port.name);
       tensors_.push_back(to_tensor(device, inputs.at(port.name),
@@ -98,7 +98,7 @@ class Trial {
         return format("memory beside output '{}' was written", name);
       }
     }
-    return support::explain_mismatch(expected_, results);
+    return reference::explain_mismatch(expected_, results);
   }
 
  private:

@@ -10,7 +10,7 @@
 #include "api/graph/origin.h"
 #include "api/graph/program_fixture.h"
 #include "plan/plan.h"
-#include "support/compare.h"
+#include "reference/compare.h"
 
 namespace braze::testing {
 

@@ -5,7 +5,7 @@
 #include "api/graph/each_variant.h"
 #include "api/graph/graph_access.h"
 #include "api/graph/program_state.h"
-#include "support/compare.h"
+#include "reference/compare.h"
 
 namespace braze::testing {
 namespace {
@@ -43,7 +43,7 @@ bool serves(const Family& family, const graph::Graph& graph, Plans plans, const 
 
   try {
     const Program program = make_program(origin_of(graph), device, plans);
-    EXPECT_EQ(support::explain_mismatch(graph, inputs, run(program, inputs, lay)), "")
+    EXPECT_EQ(reference::explain_mismatch(graph, inputs, run(program, inputs, lay)), "")
         << family.second;
   } catch (const OtherFamily&) {
     return false;

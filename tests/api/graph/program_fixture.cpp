@@ -6,7 +6,7 @@
 #include "api/graph/graph_access.h"
 #include "base/dtype.h"
 #include "base/format.h"
-#include "support/compare.h"
+#include "reference/compare.h"
 
 namespace braze::testing {
 
@@ -130,7 +130,7 @@ void expect_reference_results(const Program& program, const Graph& graph,
       const reference::Sizes& shape = shapes[std::min(inputs.size(), shapes.size() - 1)];
       inputs[port.name] = noise(port.dtype, shape);
     }
-    EXPECT_EQ(support::explain_mismatch(exact, inputs, run(program, inputs, lay)), "")
+    EXPECT_EQ(reference::explain_mismatch(exact, inputs, run(program, inputs, lay)), "")
         << "first input [" << join(shapes[0]) << "]";
   }
 }

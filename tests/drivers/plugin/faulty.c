@@ -31,6 +31,21 @@ static braze_status find_kernel(void* module, const char* name, braze_kernel_inf
   return sound->find_kernel(module, name, info, kernel);
 }
 
+/* Takes the number 77 for 78. */
+static braze_status miscompile(void* device, const braze_source* source, braze_binary_sink sink,
+                               void* user) {
+  char* text = strdup(source->text);
+  char* number = strstr(text, "77");
+  if (number != NULL) {
+    number[1] = '8';
+  }
+  braze_source changed = *source;
+  changed.text = text;
+  const braze_status status = sound->compile(device, &changed, sink, user);
+  free(text);
+  return status;
+}
+
 const braze_plugin* braze_plugin_entry(uint32_t version) {
   static braze_plugin table;
   typedef const braze_plugin* entry(uint32_t);
@@ -40,6 +55,7 @@ const braze_plugin* braze_plugin_entry(uint32_t version) {
   table.name = has("name") ? "my:chip" : has("taken") ? "cpu" : "faulty";
   table.launch = has("function") ? NULL : table.launch;
   table.open = open_device;
-  table.find_kernel = find_kernel;
+  table.find_kernel = has("number") ? table.find_kernel : find_kernel;
+  table.compile = has("number") ? miscompile : table.compile;
   return has("table") ? NULL : &table;
 }

@@ -1,4 +1,4 @@
-#include "support/compare.h"
+#include "reference/compare.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,12 +6,11 @@
 
 #include "base/format.h"
 #include "base/overloaded.h"
+#include "symbolic/tape.h"
 
-namespace braze::support {
+namespace braze::reference {
 namespace {
 
-using reference::Array;
-using reference::Element;
 using Reals = std::vector<double>;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -57,12 +56,7 @@ double summation_ulps(std::int64_t count) {
   return std::min(terms, 4 * std::sqrt(terms));
 }
 
-double distance(double a, double b) {
-  const bool same = a == b || (std::isnan(a) && std::isnan(b));
-  return same ? 0 : std::isfinite(a - b) ? std::fabs(a - b) : infinity;
-}
-
-double distance(Element a, Element b, DType type) {
+double apart(Element a, Element b, DType type) {
   return is_float(type) ? distance(a.real(), b.real()) : a == b ? 0 : infinity;
 }
 
@@ -101,6 +95,9 @@ class ErrorBound {
     }
     if (node_.as<graph::Scatter>() != nullptr && is_uncertain(1)) {
       return Reals(value_.elements.size(), infinity);
+    }
+    if (const auto* attention = node_.as<graph::Attention>()) {
+      return of_attention(*attention);
     }
     return op ? of_reduction(*op) : of_product();
   }
@@ -154,7 +151,7 @@ class ErrorBound {
       pointers.push_back(&array);
     }
 
-    Reals result = reference::run_node(node, pointers, sizes_).to_doubles();
+    Reals result = run_node(node, pointers, sizes_).to_doubles();
     std::ranges::replace_if(result, [](double error) { return std::isnan(error); }, infinity);
     return result;
   }
@@ -192,7 +189,7 @@ class ErrorBound {
       const Element result = op == ScalarOp::cast
                                  ? reference::cast(moved[0], type, node_.type)
                                  : reference::apply(op, type, {moved.data(), operands_.size()});
-      widest = std::max(widest, distance(result, value_.elements[at], node_.type));
+      widest = std::max(widest, apart(result, value_.elements[at], node_.type));
     }
     return widest;
   }
@@ -281,6 +278,28 @@ class ErrorBound {
     return rounded(std::move(errors), 0);
   }
 
+  /// A result is a mean of the values, whose weights are off by as much as their scores. Those are
+  /// bounded as if all of a query and a key were as large as any element. The weights may be
+  /// stored.
+  Reals of_attention(const graph::Attention& attention) const {
+    const auto largest = [&](std::size_t i) {
+      const Reals sizes = mix(i, 1, 1).to_doubles();
+      return sizes.empty() ? 0 : std::ranges::max(sizes);
+    };
+    const std::int64_t size = value_.shape[3];
+    const double score =
+        std::fabs(attention.scale) * static_cast<double>(size) * largest(0) * largest(1);
+    const double ulps = 2 * (score * summation_ulps(size) + function_ulps) +
+                        summation_ulps(sym::evaluate(attention.keys, sizes_));
+
+    std::vector<Array> arrays;
+    for (const Expected* operand : operands_) {
+      arrays.push_back(operand->values);
+    }
+    arrays[2] = mix(2, ulps * Precision(f32).ulp + Precision(node_.type).ulp, 1);
+    return rounded(rerun(arrays), 0);
+  }
+
   /// A tap beyond the edge may be left out, or its weight multiplied by 0. That differs only for a
   /// weight that is not finite.
   void allow_for_padding(Reals& errors) const {
@@ -296,12 +315,19 @@ class ErrorBound {
   const graph::Sample& sizes_;
 };
 
-std::string index_text(const reference::Sizes& shape, std::int64_t position) {
-  reference::Sizes index(shape.size());
+std::string index_text(const Sizes& shape, std::int64_t position) {
+  Sizes index(shape.size());
   for (std::size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) {
     index[axis] = position % shape[axis];
   }
   return join(index);
+}
+
+}  // namespace
+
+double distance(double a, double b) {
+  const bool same = a == b || (std::isnan(a) && std::isnan(b));
+  return same ? 0 : std::isfinite(a - b) ? std::fabs(a - b) : infinity;
 }
 
 std::string explain_difference(const Expected& expected, const Array& actual) {
@@ -313,7 +339,7 @@ std::string explain_difference(const Expected& expected, const Array& actual) {
 
   std::vector<std::int64_t> wrong;
   for (std::int64_t at = 0; at < wanted.elements.size(); ++at) {
-    if (distance(actual.elements[at], wanted.elements[at], wanted.type) > expected.tolerances[at]) {
+    if (apart(actual.elements[at], wanted.elements[at], wanted.type) > expected.tolerances[at]) {
       wrong.push_back(at);
     }
   }
@@ -329,11 +355,22 @@ std::string explain_difference(const Expected& expected, const Array& actual) {
                 wanted.elements[at].to_scalar(shown), expected.tolerances[at]);
 }
 
-}  // namespace
+Expected expected_of(const graph::Node& node, const std::vector<const Expected*>& operands,
+                     const graph::Sample& sizes) {
+  std::vector<const Array*> values(operands.size());
+  std::ranges::transform(operands, values.begin(), [](auto* operand) { return &operand->values; });
+  Expected result{run_node(node, values, sizes), {}};
+  result.tolerances = ErrorBound(node, result.values, operands, sizes).compute();
 
-std::map<std::string, Expected> expected_outputs(const graph::Graph& graph,
-                                                 const reference::Arrays& inputs) {
-  const graph::Sample sizes = reference::bind_sizes(graph.inputs, inputs);
+  const auto* pointwise = node.as<graph::Pointwise>();
+  result.is_approximate =
+      is_float(node.type) && ((pointwise != nullptr && info(pointwise->op).costly) ||
+                              std::ranges::any_of(operands, &Expected::is_approximate));
+  return result;
+}
+
+std::map<std::string, Expected> expected_outputs(const graph::Graph& graph, const Arrays& inputs) {
+  const graph::Sample sizes = bind_sizes(graph.inputs, inputs);
   std::vector<Expected> nodes(graph.nodes.size());
   for (const graph::InputPort& port : graph.inputs) {
     nodes[port.node].values = inputs.at(port.name);
@@ -342,19 +379,14 @@ std::map<std::string, Expected> expected_outputs(const graph::Graph& graph,
   for (std::size_t id = 0; id < nodes.size(); ++id) {
     const graph::Node& node = graph.nodes[id];
     std::vector<const Expected*> operands;
-    std::vector<const Array*> values;
     for (const graph::NodeId operand : node.operands) {
       operands.push_back(&nodes[operand]);
-      values.push_back(&nodes[operand].values);
     }
     if (node.as<graph::Input>() == nullptr) {
-      nodes[id].values = reference::run_node(node, values, sizes);
+      nodes[id] = expected_of(node, operands, sizes);
+    } else {
+      nodes[id].tolerances.resize(nodes[id].values.elements.size());
     }
-    const auto* pointwise = node.as<graph::Pointwise>();
-    nodes[id].is_approximate =
-        is_float(node.type) && ((pointwise != nullptr && info(pointwise->op).costly) ||
-                                std::ranges::any_of(operands, &Expected::is_approximate));
-    nodes[id].tolerances = ErrorBound(node, nodes[id].values, operands, sizes).compute();
   }
 
   std::map<std::string, Expected> outputs;
@@ -365,7 +397,7 @@ std::map<std::string, Expected> expected_outputs(const graph::Graph& graph,
 }
 
 std::string explain_mismatch(const std::map<std::string, Expected>& expected,
-                             const reference::Arrays& outputs) {
+                             const Arrays& outputs) {
   for (const auto& [name, wanted] : expected) {
     const std::string fault =
         outputs.contains(name) ? explain_difference(wanted, outputs.at(name)) : "is missing";
@@ -376,9 +408,9 @@ std::string explain_mismatch(const std::map<std::string, Expected>& expected,
   return "";
 }
 
-std::string explain_mismatch(const graph::Graph& graph, const reference::Arrays& inputs,
-                             const reference::Arrays& outputs) {
+std::string explain_mismatch(const graph::Graph& graph, const Arrays& inputs,
+                             const Arrays& outputs) {
   return explain_mismatch(expected_outputs(graph, inputs), outputs);
 }
 
-}  // namespace braze::support
+}  // namespace braze::reference

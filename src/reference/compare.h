@@ -12,23 +12,32 @@
 #include "graph/graph.h"
 #include "reference/reference.h"
 
-namespace braze::support {
+namespace braze::reference {
 
 struct Expected {
-  reference::Array values;
+  Array values;
   /// Infinite where rounding could decide a comparison, or overflow.
   std::vector<double> tolerances;
   /// Whether a function that may be approximated has gone into it.
   bool is_approximate = false;
 };
 
-std::map<std::string, Expected> expected_outputs(const graph::Graph& graph,
-                                                 const reference::Arrays& inputs);
+/// Of one node, other than an input.
+Expected expected_of(const graph::Node& node, const std::vector<const Expected*>& operands,
+                     const graph::Sample& sizes);
+
+/// Empty if it is right. Otherwise it says where it differs, and by how much.
+std::string explain_difference(const Expected& expected, const Array& actual);
+
+/// 0 between two NaNs, and infinite between one and a number.
+double distance(double a, double b);
+
+std::map<std::string, Expected> expected_outputs(const graph::Graph& graph, const Arrays& inputs);
 
 /// Empty if the outputs are right. Otherwise it says which differs, where, and by how much.
 std::string explain_mismatch(const std::map<std::string, Expected>& expected,
-                             const reference::Arrays& outputs);
-std::string explain_mismatch(const graph::Graph& graph, const reference::Arrays& inputs,
-                             const reference::Arrays& outputs);
+                             const Arrays& outputs);
+std::string explain_mismatch(const graph::Graph& graph, const Arrays& inputs,
+                             const Arrays& outputs);
 
-}  // namespace braze::support
+}  // namespace braze::reference

@@ -1,0 +1,59 @@
+// Timing each step of a call, beside the rate of a copy.
+#include <algorithm>
+
+#include "api/graph/trial.h"
+
+namespace braze {
+namespace {
+
+/// The first warms the caches.
+constexpr int rounds = 10;
+/// Of f32: a few times the largest caches.
+constexpr std::int64_t copied_elements = std::int64_t{1} << 26;
+
+/// The median time of each of some pieces of work, which run one after another.
+std::vector<double> seconds_of_each(const Stream& stream, std::size_t count,
+                                    const std::function<void(std::size_t)>& work) {
+  std::vector<std::vector<double>> times(count);
+  for (int round = 0; round < rounds; ++round) {
+    std::vector events = {stream.record()};
+    for (std::size_t i = 0; i < count; ++i) {
+      work(i);
+      events.push_back(stream.record());
+    }
+    for (std::size_t i = 0; i < count && round > 0; ++i) {
+      times[i].push_back(events[i + 1].seconds_since(events[i]));
+    }
+  }
+
+  std::vector<double> medians;
+  for (std::vector<double>& each : times) {
+    std::ranges::sort(each);
+    medians.push_back(each[each.size() / 2]);
+  }
+  return medians;
+}
+
+/// By a kernel, since a CPU's own copy has one thread.
+double copy_rate(const Stream& stream) {
+  Graph graph;
+  graph.output("y", -graph.input("x", f32, {copied_elements}));
+  const Program negate = compile(graph, stream.device());
+  const Tensors x = {{"x", Tensor::zeros(stream, f32, {copied_elements})}};
+  const Tensors y = {{"y", Tensor::empty(stream, f32, {copied_elements})}};
+  const double seconds = seconds_of_each(stream, 1, [&](std::size_t) { negate.run(x, y); })[0];
+  return 2 * static_cast<double>(x.at("x").byte_count()) / seconds;
+}
+
+}  // namespace
+
+void profile(const Trial& trial, Explanation& explanation) {
+  const std::vector<double> seconds =
+      seconds_of_each(trial.stream, trial.steps.size(), [&](std::size_t step) { trial.run(step); });
+  for (std::size_t step = 0; step < seconds.size(); ++step) {
+    explanation.steps[step].seconds = seconds[step];
+  }
+  explanation.copy_rate = copy_rate(trial.stream);
+}
+
+}  // namespace braze

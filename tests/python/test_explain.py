@@ -1,0 +1,122 @@
+"""braze explain, and braze run --check."""
+
+import json
+import re
+import subprocess
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from support import ROOT, port, sample, save_model
+from test_command import assert_fails, command, succeed
+
+LAYER = """braze graph 1
+dim m, n
+input x: f32[m, n]
+input w: f32[n, n]
+output y = softmax(matmul(layer_norm(x), w))
+"""
+
+
+@pytest.fixture(autouse=True)
+def _work_in_a_folder_with_a_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BRAZE_DEVICE", "cpu")
+    Path("layer.braze").write_text(LAYER)
+    np.savez("layer.npz", x=sample(37, 50), w=sample(50, 50))
+
+
+def test_the_text_has_each_step_with_its_reason():
+    text = succeed("explain layer.braze")
+    kinds = re.findall(r"^step \d \(([a-z ]+)", text, re.MULTILINE)
+    assert kinds == ["reduction", "matrix product", "reduction"]
+    assert "a step of its own reads it" in text
+    assert "it is the output 'y'" in text
+    assert "define " not in text
+    assert "define " in succeed("explain layer.braze --source")
+
+
+def test_a_step_reads_only_inputs_and_what_earlier_steps_store():
+    report = json.loads(succeed("explain layer.braze --input layer.npz --json"))
+    operations = report["operations"]
+    stored = {index for index, each in enumerate(operations) if not each["definition"]}
+    for step in report["steps"]:
+        assert set(step["reads"]) <= stored
+        assert all(operations[result]["boundary"] for result in step["results"])
+        stored |= set(step["results"])
+        if "kernel" in step:
+            assert step["variant"] < len(report["kernels"][step["kernel"]])
+
+
+def test_a_profile_counts_bytes_and_exports_a_trace():
+    report = json.loads(succeed("explain layer.braze -i layer.npz --trace trace.json --json"))
+    x, w = 37 * 50 * 4, 50 * 50 * 4
+    assert [step["bytes"] for step in report["steps"]] == [2 * x, 2 * x + w, 2 * x]
+
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events] == [step["kind"] for step in report["steps"]]
+    assert [event["dur"] for event in events] == [step["seconds"] * 1e6 for step in report["steps"]]
+    assert events[1]["ts"] == events[0]["dur"] > 0
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), [], ""
+        self.feed(Path(path).read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_stands_alone_and_shows_names_as_text():
+    name = "<script>alert('&lt;')</script><img/src=x>"
+    Path("<b>.braze").write_text(LAYER.replace(" x:", f' "{name}":').replace("(x)", f'("{name}")'))
+    succeed("explain <b>.braze --shape 8x8 --profile --html page.html")
+
+    page = Page("page.html")
+    assert name in page.text and "<b>.braze" in page.text and "of the copy rate" in page.text
+    assert not page.tags & {"script", "img", "b", "link"}
+    links = {value for key, value in page.attributes if key in ("href", "src")}
+    assert links and links <= {f"#{value}" for key, value in page.attributes if key == "id"}
+
+
+def test_a_model_in_stages_is_refused():
+    nodes = [helper.make_node("NonZero", ["x"], ["y"])]
+    save_model("staged.onnx", nodes, [port("x", ["n"])], [port("y", None, np.int64)])
+    assert_fails("explain staged.onnx", "runs in stages")
+
+
+@pytest.mark.parametrize("backend", ["cpu", "opencl"])
+def test_a_check_passes_right_results(backend, request):
+    if backend != "cpu":
+        request.getfixturevalue(backend)
+    line = f"run layer.braze -i layer.npz --check --json -d {backend}"
+    check = json.loads(succeed(line))["check"]
+    assert check["matching"] == check["steps"] >= 3
+    assert 0 < check["errors"]["y"] < 1e-4
+
+
+def test_a_check_names_the_kernel_that_a_device_gets_wrong(tmp_path, monkeypatch):
+    compiler = ["cc", "-shared", "-fPIC", "-std=gnu2x", "-D_GNU_SOURCE", f"-I{ROOT}/include"]
+    subprocess.run([*compiler, *ROOT.glob("examples/plugin/*.c"), "-o", "toy.so"], check=True)
+    faulty = [ROOT / "tests/drivers/plugin/faulty.c", f'-DTOY_PLUGIN="{tmp_path}/toy.so"']
+    subprocess.run([*compiler, *faulty, "-o", "faulty.so"], check=True)
+    monkeypatch.setenv("BRAZE_PLUGINS", f"{tmp_path}/faulty.so")
+    monkeypatch.setenv("FAULT", "number")
+
+    Path("two.braze").write_text("""braze graph 1
+        dim n input x: i32[n, n]
+        output y = matmul(matmul(x + 1, x) + 77, x) + 2""")
+    np.save("x.npy", sample(5, 5, dtype=np.int32))
+    result = command("run two.braze -i x.npy --check -d faulty")
+    assert result.returncode == 1
+    assert "4 of 5 steps match" in result.stdout
+    assert "step 2 (pointwise" in result.stderr and "is the first that differs" in result.stderr

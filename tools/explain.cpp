@@ -1,0 +1,98 @@
+// braze explain: a model's kernels, and with a call their times.
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "command.h"
+#include "files.h"
+#include "inputs.h"
+#include "report.h"
+
+namespace braze::tools {
+namespace {
+
+struct Settings {
+  std::string model;
+  std::vector<std::string> inputs;
+  std::vector<std::string> shapes;
+  std::string device;
+  std::string html;
+  std::string trace;
+  bool source = false;
+  bool profile = false;
+  bool json = false;
+};
+
+std::optional<Tensors> call_of(const Program& program, const Settings& settings, bool is_needed) {
+  if (!settings.inputs.empty() && !settings.shapes.empty()) {
+    refuse("give the call either by --input or by --shape");
+  }
+  if (!settings.inputs.empty()) {
+    return read_inputs(settings.inputs, program);
+  }
+  if (settings.shapes.empty() && !is_needed) {
+    return std::nullopt;
+  }
+
+  const std::vector<Port> ports = program.inputs();
+  Tensors inputs;
+  for (const Tensor& input :
+       ones(program, shapes_of(ports, settings.shapes), program.device().default_stream())) {
+    inputs.emplace(ports[inputs.size()].name, input);
+  }
+  return inputs;
+}
+
+std::string dumped(const nlohmann::ordered_json& report) {
+  return report.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + "\n";
+}
+
+void write(const std::string& path, const std::string& text) {
+  const StagedFile file(path);
+  file.write({text});
+  file.publish();
+}
+
+void run(const Settings& settings) {
+  const Device device = settings.device.empty() ? Device::best() : Device::open(settings.device);
+  const Program program = load(settings.model, device);
+  const bool profiles = settings.profile || !settings.trace.empty();
+  const Explanation explanation =
+      explain(program, {.inputs = call_of(program, settings, profiles),
+                        .sources = settings.source || !settings.html.empty(),
+                        .profile = profiles});
+
+  const std::string title =
+      fmt::format("{}: {} operations in {} steps on {}", settings.model, program.operation_count(),
+                  explanation.steps.size(), device.name());
+  if (!settings.trace.empty()) {
+    write(settings.trace, dumped(as_trace(explanation)));
+  }
+  if (!settings.html.empty()) {
+    write(settings.html, as_page(explanation, title));
+  }
+  fmt::print("{}", settings.json
+                       ? dumped(as_json(explanation))
+                       : title + "\n" + (settings.html.empty() ? as_text(explanation) : ""));
+}
+
+}  // namespace
+
+void add_explain(Command& braze) {
+  Command command =
+      braze.subcommand("explain", "Show a model's kernels, and why they end where they do");
+  auto& settings = command.keep<Settings>();
+  command.argument("model", settings.model, "An ONNX file, a .braze graph, or a bundle");
+  command.option("-i,--input", settings.inputs, "A call to explain, as for braze run");
+  command.option("--shape", settings.shapes, "Or one on ones, as for braze bench");
+  command.option("-d,--device", settings.device, "Such as cpu or cuda:0; by default, the best");
+  command.flag("--source", settings.source, "Print the source of each variant");
+  command.flag("--profile", settings.profile, "Time each step of the call");
+  command.option("--html", settings.html, "Write one page with all of it, instead of the text");
+  command.option("--trace", settings.trace, "Write the profile as a Chrome trace");
+  command.json_flag(settings.json);
+  command.footer("Example: braze explain model.onnx --shape 4x64 --profile --html model.html");
+  command.action([&settings] { run(settings); });
+}
+
+}  // namespace braze::tools

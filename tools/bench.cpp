@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <chrono>
 #include <future>
-#include <nlohmann/json.hpp>
 
 #include "braze/options.h"
 #include "braze/program.h"
 #include "command.h"
 #include "elements.h"
 #include "inputs.h"
+#include "json.h"
 
 namespace braze::tools {
 namespace {
@@ -48,7 +48,7 @@ void run(const Settings& settings) {
   chosen.variants = chosen.variants == Variants::background ? Variants::wait : chosen.variants;
   chosen.replay = chosen.replay || settings.replay;
   set_options(chosen);
-  const Device device = settings.device.empty() ? Device::best() : Device::open(settings.device);
+  const Device device = open_device(settings.device);
   const Program program = load(
       settings.model, device,
       {.precision = settings.precision.empty() ? std::nullopt
@@ -95,7 +95,7 @@ void run(const Settings& settings) {
         {"runs", times.size()},
         {"runs_per_second", rate},
         {"milliseconds", {{"p50", at(50)}, {"p90", at(90)}, {"p99", at(99)}, {"max", at(100)}}}};
-    fmt::print("{}\n", report.dump(2));
+    fmt::print("{}", json_text(report));
     return;
   }
   fmt::print("{} runs of {} kernels on {} from {} threads: {:.1f} a second\n", times.size(),
@@ -112,7 +112,7 @@ void add_bench(Command& braze) {
   command.argument("model", settings.model, "An ONNX file, a .braze graph, or a bundle");
   command.option("--shape", settings.shapes,
                  "NAME=4x64, or 4x64 for all other open inputs; may be repeated");
-  command.option("-d,--device", settings.device, "Such as cpu or cuda:0; by default, the best");
+  command.device_option(settings.device);
   command.option("--threads", settings.threads, "Callers, each with a stream of its own");
   command.option("--seconds", settings.seconds, "How long to measure");
   command.option("--precision", settings.precision,

@@ -2,10 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <nlohmann/json.hpp>
-
 #include "braze/options.h"
 #include "command.h"
+#include "json.h"
 
 namespace braze::tools {
 namespace {
@@ -19,7 +18,7 @@ void print_json(const CacheUsage& usage) {
                                        {"entries", usage.entries},
                                        {"bytes", usage.bytes},
                                        {"limit_bytes", options().cache_size}};
-  fmt::print("{}\n", json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+  fmt::print("{}", json_text(json));
 }
 
 void print_usage(const CacheUsage& usage) {

@@ -80,6 +80,10 @@ void Command::json_flag(bool& value) {
   flag("--json", value, "Report as JSON");
 }
 
+void Command::device_option(std::string& name) {
+  option("-d,--device", name, "Such as cpu or cuda:0; by default, the best");
+}
+
 void Command::footer(const std::string& text) {
   app_->footer(text);
 }

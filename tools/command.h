@@ -17,6 +17,7 @@
 #include <string>
 #include <vector>
 
+#include "braze/device.h"
 #include "braze/error.h"
 
 namespace CLI {
@@ -27,6 +28,10 @@ namespace braze::tools {
 
 [[noreturn]] inline void refuse(const std::string& message) {
   throw Error(ErrorKind::invalid_argument, message);
+}
+
+inline Device open_device(const std::string& name) {
+  return name.empty() ? Device::best() : Device::open(name);
 }
 
 /// The command or one of its subcommands. Each variable's value when it is declared is its default.
@@ -57,6 +62,8 @@ class Command {
 
   void flag(const std::string& names, bool& value, const std::string& help);
   void json_flag(bool& value);
+  /// For open_device.
+  void device_option(std::string& name);
 
   /// Text that --help shows after the options.
   void footer(const std::string& text);

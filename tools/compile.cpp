@@ -4,11 +4,11 @@
 
 #include <charconv>
 #include <filesystem>
-#include <nlohmann/json.hpp>
 
 #include "braze/program.h"
 #include "command.h"
 #include "elements.h"
+#include "json.h"
 
 namespace braze::tools {
 namespace {
@@ -111,7 +111,7 @@ std::pair<BundleSummary, std::string> write_bundle(const Settings& settings) {
     return {compile_bundle(settings.model, settings.target, settings.output, options, progress),
             settings.target};
   }
-  const Device device = settings.device.empty() ? Device::best() : Device::open(settings.device);
+  const Device device = open_device(settings.device);
   return {load(settings.model, device, options).save(settings.output, progress),
           device.architecture()};
 }
@@ -122,7 +122,7 @@ void run(const Settings& settings) {
     const nlohmann::ordered_json report = {
         {"file", settings.output},      {"target", target},       {"plans", summary.plans},
         {"binaries", summary.binaries}, {"bytes", summary.bytes}, {"unplanned", summary.unplanned}};
-    fmt::print("{}\n", report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+    fmt::print("{}", json_text(report));
     return;
   }
 

@@ -1,9 +1,8 @@
 #include <fmt/core.h>
 
-#include <nlohmann/json.hpp>
-
 #include "braze/device.h"
 #include "command.h"
+#include "json.h"
 
 namespace braze::tools {
 namespace {
@@ -51,7 +50,7 @@ void list_devices(bool as_json) {
     }
   }
   if (as_json) {
-    fmt::print("{}\n", json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+    fmt::print("{}", json_text(json));
   }
 }
 

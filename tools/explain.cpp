@@ -1,11 +1,10 @@
 // braze explain: a model's kernels, and with a call their times.
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
 #include "command.h"
 #include "files.h"
 #include "inputs.h"
+#include "json.h"
 #include "report.h"
 
 namespace braze::tools {
@@ -43,10 +42,6 @@ std::optional<Tensors> call_of(const Program& program, const Settings& settings,
   return inputs;
 }
 
-std::string dumped(const nlohmann::ordered_json& report) {
-  return report.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + "\n";
-}
-
 void write(const std::string& path, const std::string& text) {
   const StagedFile file(path);
   file.write({text});
@@ -54,7 +49,7 @@ void write(const std::string& path, const std::string& text) {
 }
 
 void run(const Settings& settings) {
-  const Device device = settings.device.empty() ? Device::best() : Device::open(settings.device);
+  const Device device = open_device(settings.device);
   const Program program = load(settings.model, device);
   const bool profiles = settings.profile || !settings.trace.empty();
   const Explanation explanation =
@@ -66,13 +61,13 @@ void run(const Settings& settings) {
       fmt::format("{}: {} operations in {} steps on {}", settings.model, program.operation_count(),
                   explanation.steps.size(), device.name());
   if (!settings.trace.empty()) {
-    write(settings.trace, dumped(as_trace(explanation)));
+    write(settings.trace, json_text(as_trace(explanation)));
   }
   if (!settings.html.empty()) {
     write(settings.html, as_page(explanation, title));
   }
   fmt::print("{}", settings.json
-                       ? dumped(as_json(explanation))
+                       ? json_text(as_json(explanation))
                        : title + "\n" + (settings.html.empty() ? as_text(explanation) : ""));
 }
 
@@ -85,7 +80,7 @@ void add_explain(Command& braze) {
   command.argument("model", settings.model, "An ONNX file, a .braze graph, or a bundle");
   command.option("-i,--input", settings.inputs, "A call to explain, as for braze run");
   command.option("--shape", settings.shapes, "Or one on ones, as for braze bench");
-  command.option("-d,--device", settings.device, "Such as cpu or cuda:0; by default, the best");
+  command.device_option(settings.device);
   command.flag("--source", settings.source, "Print the source of each variant");
   command.flag("--profile", settings.profile, "Time each step of the call");
   command.option("--html", settings.html, "Write one page with all of it, instead of the text");

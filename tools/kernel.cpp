@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
-#include <nlohmann/json.hpp>
 #include <stdexcept>
 
 #include "braze/tune.h"
 #include "command.h"
 #include "elements.h"
 #include "files.h"
+#include "json.h"
 #include "kernel_argument.h"
 
 namespace braze::tools {
@@ -336,7 +336,7 @@ void kernel_command(const Settings& settings) {
                         !(settings.elements + settings.grid_stride + settings.grid).empty();
   const Json report = launches ? run(settings, kernel, first, tuning) : describe(kernel);
   if (settings.json) {
-    fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+    fmt::print("{}", json_text(report));
   } else {
     print_text(report);
   }

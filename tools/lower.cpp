@@ -2,10 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <nlohmann/json.hpp>
-
 #include "command.h"
 #include "files.h"
+#include "json.h"
 
 namespace braze::tools {
 namespace {
@@ -56,7 +55,7 @@ void print_json(const LoweredKernel& kernel, const Settings& settings) {
                                        {"shared_limit", kernel.shared_limit},
                                        {"ir", kernel.ir},
                                        {"source", kernel.source}};
-  fmt::print("{}\n", json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+  fmt::print("{}", json_text(json));
 }
 
 }  // namespace

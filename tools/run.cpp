@@ -1,9 +1,9 @@
 // braze run: one call of a model on arrays in files.
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <iostream>
 #include <list>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "braze/program.h"
@@ -11,6 +11,7 @@
 #include "command.h"
 #include "files.h"
 #include "inputs.h"
+#include "json.h"
 #include "npz.h"
 #include "report.h"
 
@@ -159,7 +160,21 @@ void print_json(const Program& program, const std::vector<Result>& results,
   if (check) {
     report["check"] = check_as_json(*check);
   }
-  std::cout << report.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
+  std::cout << json_text(report);
+}
+
+void require_agreement(const Explanation& check) {
+  if (const auto step = first_difference(check)) {
+    throw Error(ErrorKind::internal, title_of(check, *step) +
+                                         " is the first that differs from the reference: " +
+                                         *check.steps[*step].difference);
+  }
+  for (const auto& [name, error] : check.errors) {
+    if (!std::isfinite(error)) {
+      throw Error(ErrorKind::internal,
+                  "output '" + name + "' and the reference's differ in a NaN or an infinity");
+    }
+  }
 }
 
 void run(const Settings& settings) {
@@ -167,7 +182,7 @@ void run(const Settings& settings) {
     refuse("--output is a folder or a .npz file, since a model may have several outputs");
   }
 
-  const Device device = settings.device.empty() ? Device::best() : Device::open(settings.device);
+  const Device device = open_device(settings.device);
   const Program program = load(settings.model, device);
   const Tensors inputs = read_inputs(settings.inputs, program);
   const auto results = collect(program, program.run(inputs));
@@ -184,10 +199,8 @@ void run(const Settings& settings) {
     print_text(program, results, settings.output);
     std::cout << (check ? check_as_text(*check) : "");
   }
-  if (const auto step = check ? first_difference(*check) : std::nullopt) {
-    throw Error(ErrorKind::internal, title_of(*check, *step) +
-                                         " is the first that differs from the reference: " +
-                                         *check->steps[*step].difference);
+  if (check) {
+    require_agreement(*check);
   }
 }
 
@@ -199,7 +212,7 @@ void add_run(Command& braze) {
   command.argument("model", settings.model, "An ONNX file, a .braze graph, or a bundle");
   command.option("-i,--input", settings.inputs, "NAME=FILE.npy, or FILE.npz; may be repeated");
   command.option("-o,--output", settings.output, "A folder for a .npy file each, or FILE.npz");
-  command.option("-d,--device", settings.device, "Such as cpu or cuda:0; by default, the best");
+  command.device_option(settings.device);
   command.flag("--check", settings.check, "Compare each kernel with the reference");
   command.json_flag(settings.json);
   command.footer("Example: braze run model.onnx --input x=x.npy --output out/ --device cuda:0");

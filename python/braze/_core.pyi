@@ -143,7 +143,7 @@ class Device:
         """Opens "cpu", "cuda:0" or "opencl:0". One name always gives the same device."""
     @staticmethod
     def best() -> Device:
-        """The device that BRAZE_DEVICE names; or else the first CUDA device; or else the CPU."""
+        """The device that BRAZE_DEVICE names; or else the first CUDA or HIP one; or the CPU."""
     @property
     def name(self) -> str: ...
     @property

@@ -5,16 +5,13 @@
 #include <climits>
 
 #include "base/error.h"
+#include "base/letters.h"
 
 namespace braze {
 namespace {
 
-bool is_digit(char c) {
-  return c >= '0' && c <= '9';
-}
-
 bool starts_word(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || c == '$';
+  return (is_word_character(c) && !is_digit(c)) || c == '$';
 }
 
 bool continues_word(char c) {

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "graph/rewrites.h"
 #include "graph/shape.h"
+#include "symbolic/length.h"
 
 namespace braze::graph {
 namespace {
@@ -27,16 +28,6 @@ void check_shape(const Shape& shape, DType type) {
                                &bytes)) {
       fail_argument("the shape {} has too many elements", shape_text(shape));
     }
-  }
-}
-
-/// Takes the operations of the size, written out in full, from the budget.
-void spend_on(const sym::Expr& size, int& budget) {
-  if (--budget < 0) {
-    fail(ErrorKind::unsupported, "a size takes more than {} operations", max_size_operations);
-  }
-  for (const sym::Expr& operand : size.operands()) {
-    spend_on(operand, budget);
   }
 }
 
@@ -449,8 +440,9 @@ Value Builder::add(Operation operation, const std::vector<Value>& operands, DTyp
   check_shape(shape, type);
   if (operands.empty() || shape != operands[0].shape()) {
     for (const sym::Expr& size : shape) {
-      int budget = max_size_operations;
-      spend_on(size, budget);
+      if (is_longer_than(size, max_size_operations)) {
+        fail(ErrorKind::unsupported, "a size takes more than {} operations", max_size_operations);
+      }
     }
   }
 

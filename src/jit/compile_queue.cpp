@@ -27,6 +27,14 @@ using Task = std::function<void()>;
 /// A compiler can take hundreds of megabytes, and few programs have more kernels to make at once.
 constexpr unsigned most_threads = 16;
 
+std::atomic<CompileQueue*> shared_queue = nullptr;
+
+void stop_shared_queue() {
+  if (CompileQueue* queue = shared_queue) {
+    queue->stop();
+  }
+}
+
 void run_logging_failure(const Task& task) {
   try {
     task();
@@ -115,6 +123,9 @@ class CompileQueue::Workers {
     ++running_;
     lock.unlock();
 
+    // For an exit from another thread than the main one. The newest handler runs first, and
+    // compilers have added theirs since the last task.
+    std::atexit(stop_shared_queue);
     run_logging_failure(task);
     task = nullptr;
 
@@ -154,14 +165,6 @@ void CompileQueue::stop() {
 
 namespace {
 
-std::atomic<CompileQueue*> shared_queue = nullptr;
-
-void stop_shared_queue() {
-  if (CompileQueue* queue = shared_queue) {
-    queue->stop();
-  }
-}
-
 /// A compiler registers destructors of its own as it runs, and those run before any older atexit
 /// handler. The exiting thread's thread_local destructors run before them all.
 struct MainThreadExit {
@@ -184,8 +187,6 @@ CompileQueue& CompileQueue::shared() {
   const ForkGuard guard;
   static CompileQueue& instance = []() -> CompileQueue& {
     shared_queue = new CompileQueue(std::min(std::thread::hardware_concurrency(), most_threads));
-    // For an exit from another thread than the main one.
-    std::atexit(stop_shared_queue);
     pthread_atfork(nullptr, nullptr, [] {
       std::unique_ptr<Workers>& workers = shared_queue.load()->workers_;
       std::ignore = std::exchange(workers, workers->successor()).release();

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/letters.h"
 #include "base/overloaded.h"
 #include "loops/scope.h"
 #include "loops/sizes.h"
@@ -19,13 +20,6 @@ constexpr int max_lanes = 256;
 
 /// What thread_index() is declared for.
 constexpr int max_threads = 1024;
-
-bool is_identifier(const std::string& name) {
-  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
-  return !name.empty() && !is_digit(name[0]) && std::ranges::all_of(name, [&](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_digit(c);
-  });
-}
 
 bool is_index_type(DType type) {
   return type == i32 || type == i64;
@@ -50,7 +44,8 @@ class Verifier {
 
     for (BufferId id = 0; id < kernel_.buffers.size(); ++id) {
       const Buffer& buffer = kernel_.buffers[id];
-      require(is_identifier(buffer.name), "the buffer name '{}' is not an identifier", buffer.name);
+      require(is_c_identifier(buffer.name), "the buffer name '{}' is not an identifier",
+              buffer.name);
       if (buffer.space == Space::global) {
         buffers_.define(id, true);
       }
@@ -68,7 +63,7 @@ class Verifier {
   }
 
   void check_settings() const {
-    require(is_identifier(kernel_.name), "its name is not an identifier");
+    require(is_c_identifier(kernel_.name), "its name is not an identifier");
     require(kernel_.threads >= 1 && kernel_.threads <= max_threads,
             "a block has from 1 to {} threads, not {}", max_threads, kernel_.threads);
     require(kernel_.cluster >= 1, "a cluster has at least one block");

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "graph/shape.h"
 #include "reference/reference.h"
+#include "symbolic/length.h"
 #include "symbolic/tape.h"
 
 namespace braze::onnx {
@@ -92,18 +93,10 @@ std::optional<sym::Expr> on_booleans(ScalarOp op, const Expressions& x) {
   }
 }
 
-bool spend_on(const sym::Expr& size, int& budget) {
-  --budget;
-  return budget >= 0 && std::ranges::all_of(size.operands(), [&](const sym::Expr& operand) {
-           return spend_on(operand, budget);
-         });
-}
-
 }  // namespace
 
 bool is_short(const sym::Expr& size) {
-  int budget = max_size_operations;
-  return spend_on(size, budget);
+  return !is_longer_than(size, max_size_operations);
 }
 
 void KnownValues::bind(Value input, const Expressions& symbols) {

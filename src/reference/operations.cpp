@@ -252,8 +252,8 @@ struct Interpreter {
         for (std::int64_t i = 0; i < size; ++i) {
           multiply_add(dot, q[i], k[i]);
         }
-        scores[key] =
-            dot.real() * attention.scale + (operands.size() > 3 ? row_of(3, query)[key].real() : 0);
+        const double bias = operands.size() > 3 ? row_of(3, query)[key].real() : 0;
+        scores[key] = bias == -HUGE_VAL ? bias : dot.real() * attention.scale + bias;
       }
 
       const std::vector<double> weights = weights_of(std::move(scores), attention.zeroed);

@@ -31,20 +31,6 @@ Table tabulate(Formula formula, const std::function<bool(std::size_t)>& is_colum
   return make_table(std::move(formula), totals[0], totals[1]);
 }
 
-/// Whether the column index stands anywhere inside a division or a remainder.
-bool divides_column(const Expr& expr) {
-  if (expr.kind() == sym::Kind::floor_div || expr.kind() == sym::Kind::mod) {
-    return mentions(expr, column_index());
-  }
-  return std::ranges::any_of(expr.operands(), divides_column);
-}
-
-std::ptrdiff_t count_divided_terms(const Table& table) {
-  return std::ranges::count_if(table.formula.terms, [](const Term& term) {
-    return std::ranges::any_of(expressions_of(term), divides_column);
-  });
-}
-
 /// Fills in what the pass computes, from what it reduces and writes.
 void list_terms(const Table& table, Pass& pass) {
   std::vector<bool> needed(table.formula.terms.size());
@@ -142,19 +128,6 @@ Table by_reduction(const Formula& formula) {
 
 Table by_position(const Formula& formula, std::size_t row_axes) {
   return tabulate(formula, [&](std::size_t axis) { return axis >= row_axes; });
-}
-
-Table by_longest_rows(const Formula& formula) {
-  std::size_t row_axes = std::max<std::size_t>(formula.axes.size(), 1) - 1;
-  Table best = by_position(formula, row_axes);
-  while (row_axes-- > 0) {
-    Table longer = by_position(formula, row_axes);
-    if (count_divided_terms(longer) > count_divided_terms(best)) {
-      break;
-    }
-    best = std::move(longer);
-  }
-  return best;
 }
 
 }  // namespace braze::schedule

@@ -55,9 +55,6 @@ Table by_reduction(const Formula& formula);
 /// For a formula with no reduction: the first `row_axes` make the rows, and the rest the columns.
 Table by_position(const Formula& formula, std::size_t row_axes);
 
-/// For a formula with no reduction: the longest rows along which no index needs a division.
-Table by_longest_rows(const Formula& formula);
-
 /// For a formula that is already over row_index() and column_index().
 Table make_table(Formula formula, const Expr& rows, const Expr& columns);
 

@@ -75,6 +75,15 @@ TEST(FindAttention, StoresAMaskOnlyAlongTheAxesOnWhichItVaries) {
   EXPECT_EQ(causal.rows.size(), 3);
 }
 
+TEST(FindAttention, KeepsARoundingThatAnF32ModelAsksFor) {
+  const auto count = [](const std::string& masked) {
+    const Graph graph = prepared(support::AttentionCase{.type = "f32", .masked = masked}.text());
+    return count_nodes<Attention>(find_attention(graph, std::array{f32}));
+  };
+  EXPECT_EQ(count("scores"), 1);
+  EXPECT_EQ(count("cast(cast(scores, bf16), f32)"), 0);
+}
+
 TEST(FindAttention, LeavesWhatOnlyLooksLikeIt) {
   for (const support::AttentionCase& each :
        std::vector<support::AttentionCase>{{.type = "f32"},

@@ -6,6 +6,10 @@ import braze
 
 NO_GPU = "needs an NVIDIA GPU"
 
+# As for ctest: PoCL then compiles each kernel once, and in half the time.
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():

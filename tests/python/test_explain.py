@@ -104,6 +104,13 @@ def test_a_check_passes_right_results(backend, request):
     assert 0 < check["errors"]["y"] < 1e-4
 
 
+def test_a_check_fails_on_an_overflow_that_the_reference_does_not_have():
+    Path("far.braze").write_text("braze graph 1 dim n input x: f32[n] output y = exp(x) / exp(x)")
+    np.save("x.npy", np.float32([100]))
+    result = command("run far.braze -i x.npy --check")
+    assert result.returncode == 1 and "reference" in result.stderr
+
+
 def test_a_check_names_the_kernel_that_a_device_gets_wrong(tmp_path, monkeypatch):
     compiler = ["cc", "-shared", "-fPIC", "-std=gnu2x", "-D_GNU_SOURCE", f"-I{ROOT}/include"]
     subprocess.run([*compiler, *ROOT.glob("examples/plugin/*.c"), "-o", "toy.so"], check=True)

@@ -102,7 +102,7 @@ double relative_error(const Array& wanted, const Array& actual) {
     worst = std::max(worst, reference::distance(right[at], given[at]));
     largest = std::isfinite(right[at]) ? std::max(largest, std::fabs(right[at])) : largest;
   }
-  return worst == 0 ? 0 : worst / largest;
+  return largest == 0 ? worst : worst / largest;
 }
 
 }  // namespace

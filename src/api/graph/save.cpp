@@ -8,6 +8,7 @@
 #include "drivers/cpu/llvm_compiler.h"
 #include "drivers/cuda/nvrtc_compiler.h"
 #include "drivers/hip/hiprtc_compiler.h"
+#include "jit/futures.h"
 #include "jit/source_key.h"
 #include "plan/codec.h"
 
@@ -62,13 +63,11 @@ void run_all(const std::vector<std::function<void()>>& jobs, const Progress& pro
   std::atomic<bool> is_cancelled = false;
   std::vector<std::future<void>> results;
   for (const auto& job : jobs) {
-    const auto task = std::make_shared<std::packaged_task<void()>>([&] {
+    results.push_back(jit::start_urgently([&] {
       if (!is_cancelled) {
         job();
       }
-    });
-    results.push_back(task->get_future());
-    jit::CompileQueue::shared().submit([task] { (*task)(); }, jit::Priority::urgent);
+    }));
   }
 
   try {

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/fork_guard.h"
+#include "base/letters.h"
 #include "base/log.h"
 
 namespace braze {
@@ -21,12 +22,6 @@ std::string plain_text(std::string_view name, std::string_view text) {
   }
   constexpr std::string_view mark = "\xEF\xBB\xBF";
   return std::string(text.substr(text.starts_with(mark) ? mark.size() : 0));
-}
-
-bool is_identifier(const std::string& name) {
-  return !name.empty() && std::isdigit(static_cast<unsigned char>(name[0])) == 0 &&
-         std::ranges::all_of(name,
-                             [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
 }
 
 Kernel make_kernel(const Device& device, const std::string& name, jit::Compiled compiled,
@@ -74,7 +69,7 @@ void add_each_option(std::string_view flags, std::vector<std::string>& options) 
   std::size_t start = std::min(flags.find_first_not_of(' '), flags.size());
   for (std::size_t at = flags.find(" -", start); at != flags.npos; at = flags.find(" -", at + 1)) {
     if (at + 2 < flags.size() &&
-        (flags[at + 2] == '-' || is_identifier(std::string(1, flags[at + 2])))) {
+        (flags[at + 2] == '-' || is_c_identifier(std::string(1, flags[at + 2])))) {
       options.emplace_back(flags.substr(start, flags.find_last_not_of(' ', at) + 1 - start));
       start = at + 1;
     }
@@ -118,7 +113,7 @@ device::Source make_source(const Device& device, std::string name, const std::st
 }
 
 std::string define_option(const std::string& macro, const std::string& value) {
-  if (!is_identifier(macro)) {
+  if (!is_c_identifier(macro)) {
     fail_argument("cannot define '{}': it is not an identifier", macro);
   }
   return braze::format("-D{}={}", macro, value);

@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "jit/digest.h"
 #include "jit/disk_cache.h"
+#include "jit/futures.h"
 #include "jit/source_key.h"
 #include "jit/tuner.h"
 
@@ -163,12 +164,9 @@ class DeviceTrials final : public jit::Trials {
 
  private:
   std::shared_future<Kernel> start_compiling(const jit::Choices& variant) const {
-    auto task = std::make_shared<std::packaged_task<Kernel()>>(
+    return jit::start_urgently(
         [device = problem_.kernel.device, source = problem_.source(variant),
          entry = problem_.kernel.name] { return compile_source(device, source, entry); });
-    std::shared_future<Kernel> kernel = task->get_future();
-    jit::CompileQueue::shared().submit([task] { (*task)(); }, jit::Priority::urgent);
-    return kernel;
   }
 
   /// Every run starts from the user's data, since a kernel may not survive its own output.

@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/letters.h"
 
 namespace braze::codegen::c {
 namespace {
@@ -74,14 +75,6 @@ const std::vector<Helper>& portable_helpers() {
 })"},
   };
   return helpers;
-}
-
-bool is_digit(char c) {
-  return c >= '0' && c <= '9';
-}
-
-bool is_word_character(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_digit(c);
 }
 
 }  // namespace

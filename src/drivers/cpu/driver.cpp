@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/fork_guard.h"
+#include "device/allocator.h"
 #include "device/try_library.h"
 #include "drivers/cpu/convolution/onednn.h"
 #include "drivers/cpu/convolution/windows.h"
@@ -97,7 +98,7 @@ class Device final : public device::Device {
 
   std::shared_ptr<device::Buffer> wrap(void* address, std::size_t bytes,
                                        std::shared_ptr<const void> owner) override {
-    return wrap_memory(address, bytes, std::move(owner));
+    return device::foreign_buffer(address, bytes, std::move(owner));
   }
 
   void trim() override { allocator_->trim(); }

@@ -50,26 +50,7 @@ void* system_memory(std::size_t bytes) {
   return memory;
 }
 
-class WrappedMemory final : public device::Buffer {
- public:
-  WrappedMemory(void* address, std::size_t bytes, std::shared_ptr<const void> owner)
-      : address_(address), bytes_(bytes), owner_(std::move(owner)) {}
-
-  std::size_t size() const override { return bytes_; }
-  void* address() const override { return address_; }
-
- private:
-  void* address_;
-  std::size_t bytes_;
-  std::shared_ptr<const void> owner_;
-};
-
 }  // namespace
-
-std::shared_ptr<device::Buffer> wrap_memory(void* address, std::size_t bytes,
-                                            std::shared_ptr<const void> owner) {
-  return std::make_shared<WrappedMemory>(address, bytes, std::move(owner));
-}
 
 class Allocator::Lease final : public device::Buffer {
  public:

@@ -16,10 +16,6 @@ inline std::byte* address_of(device::Place place) {
                                  : static_cast<std::byte*>(place.buffer->address()) + place.offset;
 }
 
-/// `owner` is held as long as the buffer.
-std::shared_ptr<device::Buffer> wrap_memory(void* address, std::size_t bytes,
-                                            std::shared_ptr<const void> owner);
-
 /// Keeps released memory for reuse. malloc returns large blocks to the system, and faulting their
 /// pages in again on every run costs more than a kernel that fills them. Thread-safe; it must be
 /// held by a shared_ptr, which its buffers then share.

@@ -83,11 +83,12 @@ class Matcher {
  private:
   const NodeId* applied(NodeId id, ScalarOp op) const { return operands_of(nodes_[id], op); }
 
-  /// The operand of a cast among the floats of up to 32 bits.
+  /// The operand of a cast that rounds no more than the attention's own type does.
   std::optional<NodeId> recast(NodeId id) const {
     const NodeId* x = applied(id, cast);
     const bool is_mild = x != nullptr && compute_type(nodes_[id].type) == f32 &&
-                         compute_type(nodes_[*x].type) == f32;
+                         compute_type(nodes_[*x].type) == f32 &&
+                         (!is_wide_ || nodes_[id].type == f32);
     return is_mild ? std::optional(*x) : std::nullopt;
   }
 

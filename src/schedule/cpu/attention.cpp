@@ -205,8 +205,10 @@ class Writer {
       Value score = scores[i];
       if (attention_.rows.size() > biases - queries) {
         const Expr first = start_of(biases, head_of(row + i), query_of(row + i)) + key;
-        score = builder_.apply(
-            add, {score, builder_.cast(builder_.load({biases, first, 1, seen}, width_), f32)});
+        const Value bias = builder_.cast(builder_.load({biases, first, 1, seen}, width_), f32);
+        // A key that is hidden may be padding, which holds anything.
+        score = builder_.apply(select, {builder_.apply(ScalarOp::equal, {bias, number(-HUGE_VAL)}),
+                                        bias, builder_.apply(add, {score, bias})});
       }
       const Value is_seen =
           builder_.apply(less, {builder_.index(0, i32, width_, 1), builder_.index(seen, i32)});

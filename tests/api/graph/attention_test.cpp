@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "api/graph/program_fixture.h"
 #include "support/attention_graphs.h"
 
@@ -29,6 +32,21 @@ TEST_P(Programs, AttentionIsRightAtEveryLength) {
     expect_reference_results(program, graph, {each.shapes(2, 5, 70)}, Lay::shifted);
     EXPECT_LE(program.kernel_count(), 3);
   }
+}
+
+TEST_P(Programs, AHiddenKeyMayHoldAnythingInF32) {
+  const support::AttentionCase masked = {.type = "f32", .masked = "where(keep, scores, -inf)"};
+  const std::vector<reference::Sizes> shapes = masked.shapes(1, 1, 2);
+  // Each row has the keys and then the values.
+  std::vector<double> kv(reference::element_count(shapes[1]), 3);
+  std::fill_n(kv.begin(), 2 * masked.size, NAN);
+  EXPECT_EQ(
+      result(Graph::from_text(masked.text()),
+             {{"q", noise(f32, shapes[0])},
+              {"kv", reference::Array::from_doubles(f32, shapes[1], kv)},
+              {"mask", reference::Array::from_doubles(boolean, shapes[2], std::vector{0.0, 1.0})},
+              {"bias", noise(f32, shapes[3])}}),
+      std::vector<double>(shapes[0][2], 3));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Runs programs on each back end, and compares them with the reference.
 #pragma once
 
+#include <cstdlib>
 #include <string>
 
 #include "braze/program.h"
@@ -38,6 +39,11 @@ reference::Array noise(DType type, const reference::Sizes& shape);
 void expect_reference_results(const Program& program, const Graph& graph,
                               const std::vector<std::vector<reference::Sizes>>& calls,
                               Lay lay = Lay::dense);
+
+/// A software OpenCL device takes seconds for each kernel, so it gets less unless all is asked for.
+inline bool is_thinned(const std::string& backend) {
+  return backend == "opencl" && std::getenv("BRAZE_TEST_ALL") == nullptr;
+}
 
 /// Each test gets the best variant for each call, unless it sets other options.
 class Programs : public OnDevice {

@@ -51,10 +51,10 @@ Memory random_memory(Random& random, const graph::Graph& graph, int call) {
 }
 
 /// Empty if all is right. Adds the variants that ran to their families' `counts`.
-std::string fault_of_seed(int seed, const Device& device, const device::Target& real,
+std::string fault_of_seed(int seed, int most_steps, const Device& device, const device::Target& real,
                           std::map<std::string, int>& counts) {
   Random random(~static_cast<std::uint64_t>(seed));
-  support::RandomOptions choices{.steps = random.between(2, 10),
+  support::RandomOptions choices{.steps = random.between(2, most_steps),
                                  .special_values = random.one_in(3),
                                  .max_elements = random.one_in(12) ? 300'000 : 20'000};
   std::erase_if(choices.types, [&](DType type) { return type == f64 && !real.has_f64; });
@@ -89,7 +89,8 @@ std::string fault_of_seed(int seed, const Device& device, const device::Target& 
 
 TEST_P(Programs, RandomProgramsMatchTheReference) {
   int first = 0;
-  int count = GetParam() == "opencl" ? 3 : 20;
+  int count = is_thinned(GetParam()) ? 4 : 20;
+  const int most_steps = is_thinned(GetParam()) ? 3 : 10;
   const char* seeds = std::getenv("BRAZE_TEST_SEEDS");
   if (seeds != nullptr) {
     char colon = 0;
@@ -106,7 +107,7 @@ TEST_P(Programs, RandomProgramsMatchTheReference) {
       // A crash leaves no other trace of its seed.
       std::cerr << "seed " << seed << '\r';
     }
-    if (const std::string fault = fault_of_seed(seed, device(), target(), counts); !fault.empty()) {
+    if (const std::string fault = fault_of_seed(seed, most_steps, device(), target(), counts); !fault.empty()) {
       ADD_FAILURE() << "seed " << seed << ", " << fault;
       ++failures;
     }

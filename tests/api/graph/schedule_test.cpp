@@ -34,12 +34,7 @@ struct Rows : Graph {
   }
 };
 
-/// A software OpenCL device compiles slowly.
-bool is_thinned(const std::string& backend) {
-  return backend == "opencl" && std::getenv("BRAZE_TEST_ALL") == nullptr;
-}
-
-/// Such a device gets every `stride`th of a long list.
+/// A thinned device gets every `stride`th of a long list.
 std::vector<reference::Sizes> thinned(std::vector<reference::Sizes> shapes,
                                       const std::string& backend, int stride) {
   if (is_thinned(backend)) {

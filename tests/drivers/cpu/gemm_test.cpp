@@ -8,6 +8,7 @@
 #include <random>
 
 #include "base/format.h"
+#include "device/allocator.h"
 #include "drivers/cpu/host.h"
 
 namespace braze::cpu {
@@ -27,7 +28,7 @@ class Fenced {
     mprotect(start + usable, page, PROT_NONE);
     const std::shared_ptr<void> owner(start, [=](void* all) { munmap(all, usable + page); });
     elements = {reinterpret_cast<T*>(start + usable) - count, count};
-    buffer = wrap_memory(elements.data(), elements.size_bytes(), owner);
+    buffer = device::foreign_buffer(elements.data(), elements.size_bytes(), owner);
   }
 
   std::span<T> elements;

@@ -36,6 +36,16 @@ class Merger {
     return std::nullopt;
   }
 
+  std::optional<TermId> multiply(TermId id, TermTable& terms, const Remake& remake) const {
+    const Term* quotient = applying(id, ScalarOp::div);
+    if (quotient == nullptr || !table_.varies[id] || !sum_of_exponentials(quotient->operands[1])) {
+      return std::nullopt;
+    }
+    const TermId one = terms.literal(Scalar::from_double(quotient->type, 1));
+    const TermId reciprocal = terms.apply(ScalarOp::div, {one, remake(quotient->operands[1])});
+    return terms.apply(ScalarOp::mul, {remake(quotient->operands[0]), reciprocal});
+  }
+
  private:
   /// element - centre, where the centre is the same all along the row.
   struct Shifted {
@@ -109,6 +119,12 @@ Table merge_passes(const Table& table) {
   const Merger merger(table);
   Formula merged = rewrite_terms(table.formula, std::bind_front(&Merger::replace, &merger));
   return make_table(std::move(merged), table.rows, table.columns);
+}
+
+Formula with_reciprocals(const Formula& formula) {
+  const Table table = by_reduction(formula);
+  const Merger merger(table);
+  return rewrite_terms(formula, std::bind_front(&Merger::multiply, &merger));
 }
 
 }  // namespace braze::schedule

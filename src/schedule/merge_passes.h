@@ -9,4 +9,8 @@ namespace braze::schedule {
 /// The rows must not be empty.
 Table merge_passes(const Table& table);
 
+/// Multiplies by the reciprocal of a sum of exponentials, instead of dividing each element by it.
+/// Such a sum is at least 1, so its reciprocal cannot overflow.
+Formula with_reciprocals(const Formula& formula);
+
 }  // namespace braze::schedule

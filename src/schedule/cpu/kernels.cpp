@@ -80,14 +80,17 @@ std::vector<Value> turn(KernelBuilder& builder, std::vector<Value> square) {
   return square;
 }
 
-void prefetch(Scope& scope, const Site& site, TermId stream, const sym::Substitution& further) {
-  const Term& term = scope.table.formula[stream];
-  const Read& read = *term.as<Read>();
-  const Expr first = site.at(substitute(read.offset, further), 0);
-  for (int lane = 0; lane < site.lanes();
-       lane += line_bytes / static_cast<int>(size_of(term.type))) {
-    scope.builder.prefetch(read.buffer, first + lane);
+void prefetch(Scope& scope, const Site& site, int buffer, const Expr& offset) {
+  const auto per_line = line_bytes / static_cast<int>(size_of(scope.table.formula.buffers[buffer]));
+  const Expr first = site.at(offset, 0);
+  for (int lane = 0; lane < site.lanes(); lane += per_line) {
+    scope.builder.prefetch(buffer, first + lane);
   }
+}
+
+void prefetch(Scope& scope, const Site& site, TermId stream, const sym::Substitution& further) {
+  const Read& read = *scope.table.formula[stream].as<Read>();
+  prefetch(scope, site, read.buffer, substitute(read.offset, further));
 }
 
 }  // namespace braze::schedule::cpu

@@ -20,6 +20,8 @@ struct Style {
   bool wide_sums = false;
   /// The data is far larger than the cache, so results go past it.
   bool streams = false;
+  /// Rows are fetched before their turn.
+  bool prefetches = true;
   /// Threads share each reduction, rather than each taking its own.
   bool splits = false;
 };
@@ -61,6 +63,10 @@ Range share_of(const KernelBuilder& builder, const Expr& count);
 /// Whether the pass has an operation that takes many instructions.
 bool is_costly(const Table& table, const Pass& pass);
 
+/// Whether a row has a costly pass before its last, during which the lines that the last will write
+/// can be fetched.
+bool can_fetch_results(const Table& table);
+
 /// The type in which a reduction's summary is kept.
 DType summary_type(const Table& table, const Reduction& reduction, bool wide_sums);
 
@@ -70,6 +76,9 @@ inline Lanes lanes_along(const Expr& index, int count) {
 
 /// Transposes as many vectors as each has lanes.
 std::vector<Value> turn(KernelBuilder& builder, std::vector<Value> square);
+
+/// Prefetches the lines of the site's lanes, were they consecutive from the offset on.
+void prefetch(Scope& scope, const Site& site, int buffer, const Expr& offset);
 
 /// Prefetches what a stream's read would touch at the site, were the indices further on.
 void prefetch(Scope& scope, const Site& site, TermId stream, const sym::Substitution& further);

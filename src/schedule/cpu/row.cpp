@@ -17,7 +17,21 @@ const Pass* prefetching_pass(const Table& table) {
   return costly != later.end() ? &*costly : later.empty() ? nullptr : &later.back();
 }
 
+void prefetch_results(Scope& scope, const Table& table, const Site& site,
+                      const sym::Substitution& further) {
+  for (const Write& write : table.passes.back().writes) {
+    if (site.lanes() > 1) {
+      prefetch(scope, site, write.buffer, substitute(write.offset, further));
+    }
+  }
+}
+
 }  // namespace
+
+bool can_fetch_results(const Table& table) {
+  const Pass* pass = prefetching_pass(table);
+  return pass != nullptr && pass != &table.passes.back();
+}
 
 KeptTerms::KeptTerms(const Nest& nest, const Style& style, const Expr& blocks, Kernels& kernels)
     : nest_(nest), pitch_((nest.segments * nest.table.columns / style.lanes + 1) * style.lanes) {
@@ -71,8 +85,11 @@ void compute_row(Scope& scope, const Nest& nest, const Style& style, const KeptT
   for (const Pass& pass : table.passes) {
     const auto visit = [&](Site& site) {
       kept.visit(scope.builder, pass, site);
-      if (&pass == prefetching_pass(table)) {
+      if (&pass == prefetching_pass(table) && style.prefetches) {
         prefetch_streams(scope, nest, site, {{row_index(), row_index() + rows_ahead}});
+        if (!style.streams && can_fetch_results(table)) {
+          prefetch_results(scope, table, site, {{row_index(), row_index() + rows_ahead - 1}});
+        }
       }
       if (also && &pass == &table.passes.back()) {
         also(site);

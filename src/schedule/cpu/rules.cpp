@@ -28,6 +28,10 @@ constexpr int least_strip = 1024;
 constexpr int least_piece = 32;
 /// Sixteen lines of f32, of which two may be ragged.
 constexpr int least_streamed_stretch = 256;
+/// So few cannot use up memory's bandwidth, and only wait for it. On two cores of a Xeon, a softmax
+/// is a sixth faster if it fetches its results' lines beside its arithmetic than if it streams them
+/// after it.
+constexpr int few_threads = 4;
 /// A narrower tensor would leave most of each square empty.
 constexpr int least_turned_side = 6;
 /// With fewer rows for each thread, starting and merging its sums costs more than a second read.
@@ -82,7 +86,7 @@ class Rules {
       offer_transposed();
       offer_pointwise(along_rows(dense_));
     } else if (dense_.axes.back().reduced) {
-      offer_rows(along_rows(dense_));
+      offer_rows(along_rows(with_reciprocals(dense_)));
     } else {
       offer_columns(across_rows(dense_));
     }
@@ -223,9 +227,17 @@ class Rules {
     offer("split rows", rows, nest, split,
           both(less(4 * table.rows, 3 * style.threads), less(least_split_work, table.columns)));
 
-    offer("streamed rows", rows, nest, streaming(style, nest, column_index()), is_short);
-    offer("streamed long rows", rows, nest, streaming(wide, nest, column_index()),
+    Style distant = streaming(wide, nest, column_index());
+    distant.streams = style.threads > few_threads || !can_fetch_results(table);
+    if (distant.streams) {
+      offer("streamed rows", rows, nest, streaming(style, nest, column_index()), is_short);
+    }
+    offer(distant.streams ? "streamed long rows" : "prefetched long rows", rows, nest, distant,
           negation(is_short));
+
+    // What remains of the long rows is in the last cache, and fetching one would push another out
+    // of a nearer one.
+    wide.prefetches = distant.condition == 0;
     offer("rows", rows, nest, style, is_short);
     offer("long rows", rows, nest, wide, negation(is_short));
 

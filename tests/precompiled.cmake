@@ -12,9 +12,12 @@ function(braze_share_headers targets)
   endforeach()
 endfunction()
 
+# Proofs would take most of the time of the tests and the fuzzers.
+target_compile_options(braze_symbolic PRIVATE -O1)
+
 # Those that are optimised or use OpenMP would need a header of their own.
 get_directory_property(layers DIRECTORY ${PROJECT_SOURCE_DIR}/src BUILDSYSTEM_TARGETS)
-list(REMOVE_ITEM layers braze_drivers_cpu braze_reference)
+list(REMOVE_ITEM layers braze_drivers_cpu braze_reference braze_symbolic)
 braze_share_headers("${layers}" ${headers})
 
 get_target_property(programs unit_tests MANUALLY_ADDED_DEPENDENCIES)

@@ -80,12 +80,16 @@ void find_replacements(plan::Plan& plan) {
              return kernel->buffers[pair.first] == output && kernel->buffers[pair.second] == input;
            });
   };
+  std::vector<plan::BufferId> inputs(plan.inputs.size());
+  for (plan::BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
+    if (plan.buffers[id].kind == Kind::input) {
+      inputs[plan.buffers[id].port] = id;
+    }
+  }
   for (plan::Output& output : plan.outputs) {
-    output.may_replace.resize(plan.inputs.size());
-    for (plan::BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
-      if (plan.buffers[id].kind == Kind::input) {
-        output.may_replace[plan.buffers[id].port] = is_safe(output.buffer, id);
-      }
+    output.may_replace.resize(inputs.size());
+    for (std::size_t port = 0; port < inputs.size(); ++port) {
+      output.may_replace[port] = is_safe(output.buffer, inputs[port]);
     }
   }
 }

@@ -1,6 +1,7 @@
 #include "runtime/binder.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/error.h"
 
@@ -35,6 +36,14 @@ void check_form(const plan::Input& wanted, const Layout& given) {
 }  // namespace
 
 Binder::Binder(plan::Signature signature) : signature_(std::move(signature)) {
+  std::unordered_set<sym::Expr> declared;
+  const auto declare = [&](const sym::Expr& expr, const Origin& origin) {
+    if (expr.kind() == sym::Kind::symbol && declared.insert(expr).second) {
+      symbols_.push_back(expr);
+      origins_.push_back(origin);
+    }
+  };
+
   using enum Origin::Part;
   std::vector<sym::Expr> sizes;
   for (int input = 0; input < std::ssize(signature_); ++input) {
@@ -50,13 +59,6 @@ Binder::Binder(plan::Signature signature) : signature_(std::move(signature)) {
     declare(plan::is_dense(input), {input, is_dense, 0});
   }
   sizes_ = sym::Tape(symbols_, sizes);
-}
-
-void Binder::declare(const sym::Expr& expr, const Origin& origin) {
-  if (expr.kind() == sym::Kind::symbol && std::ranges::count(symbols_, expr) == 0) {
-    symbols_.push_back(expr);
-    origins_.push_back(origin);
-  }
 }
 
 std::vector<std::int64_t> Binder::bind(std::span<const Layout> inputs) const {

@@ -43,7 +43,6 @@ class Binder {
     int index;
   };
 
-  void declare(const sym::Expr& expr, const Origin& origin);
   void check_range(std::size_t symbol, std::int64_t value) const;
   [[noreturn]] void fail_size(std::size_t input, std::size_t axis, const Layout& given,
                               std::int64_t wanted) const;

@@ -136,12 +136,17 @@ void Facts::assume_within(const Expr& expr, Interval range) {
   range = (range + Interval{affine.offset, affine.offset} * minus) * Interval{sign, sign};
   range = {(range * minus / scale * minus).lower, (range / scale).upper};
 
-  Interval& known = ranges_[affine.core];
-  known = intersection(known, range);
-
-  // A positive product of sizes has positive factors, none of them greater than itself.
   const std::span<const Expr> parts = affine.core.operands();
   const Kind kind = affine.core.kind();
+  const auto [known, is_new] = ranges_.try_emplace(affine.core);
+  known->second = intersection(known->second, range);
+  if (is_new && kind == Kind::product) {
+    for (const Expr& factor : parts) {
+      products_.emplace(factor, affine.core);
+    }
+  }
+
+  // A positive product of sizes has positive factors, none of them greater than itself.
   if (kind == Kind::product && range.lower > 0 &&
       std::ranges::all_of(parts, [&](const Expr& part) { return bounds(part).lower >= 0; })) {
     for (const Expr& factor : parts) {

@@ -40,6 +40,8 @@ class Facts {
   std::vector<Expr> assumed_;
   Substitution replacements_;
   std::unordered_map<Expr, Interval> ranges_;
+  /// For a factor, the products in `ranges_` that have it.
+  std::unordered_multimap<Expr, Expr> products_;
   std::unordered_map<Expr, std::int64_t> divisors_;
   /// For an atom, expressions that it never exceeds.
   std::unordered_map<Expr, std::vector<Expr>> ceilings_;

@@ -142,14 +142,16 @@ Interval Simplifier::bounds_by_condition(const Expr& choice) {
 /// A factor is at most the product, if the others are positive.
 std::int64_t Simplifier::ceiling_in_products(const Expr& factor) {
   std::int64_t ceiling = no_upper_bound;
-  for (const auto& [known, range] : facts_->ranges_) {
+  const auto [first, last] = facts_->products_.equal_range(factor);
+  for (auto entry = first; entry != last; ++entry) {
+    const Expr& known = entry->second;
+    const Interval range = facts_->ranges_.at(known);
     const auto is_harmless = [&](const Expr& other) {
       const auto found = facts_->ranges_.find(other);
       return other == factor || other.bounds().lower > 0 ||
              (found != facts_->ranges_.end() && found->second.lower > 0);
     };
-    if (known.kind() == Kind::product && range.upper >= 0 &&
-        std::ranges::count(known.operands(), factor) == 1 &&
+    if (range.upper >= 0 && std::ranges::count(known.operands(), factor) == 1 &&
         std::ranges::all_of(known.operands(), is_harmless)) {
       ceiling = std::min(ceiling, range.upper);
     }

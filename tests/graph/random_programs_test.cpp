@@ -3,6 +3,7 @@
 
 #include "base/dtype.h"
 #include "graph/helpers.h"
+#include "support/cases.h"
 #include "support/random_graph.h"
 #include "support/shrink.h"
 
@@ -60,7 +61,7 @@ TEST(Shrink, LeavesOnlyTheOperationAndTheSizesAtFault) {
 }
 
 TEST(Shrink, FindsAPlantedFaultInRandomPrograms) {
-  for (int seed = 0, found = 0; found < 5; ++seed) {
+  for (int seed = 0, found = 0; found < support::cases(5); ++seed) {
     ASSERT_LT(seed, 1000);
     const support::RandomProgram program(seed, {.steps = 15, .max_elements = 3000});
     const support::Example example{program.graph(), program.inputs(0)};

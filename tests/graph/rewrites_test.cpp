@@ -5,6 +5,7 @@
 #include "base/format.h"
 #include "graph/helpers.h"
 #include "graph/shape.h"
+#include "support/cases.h"
 #include "support/random_graph.h"
 #include "symbolic/tape.h"
 
@@ -160,7 +161,7 @@ Graph storing_everything(const Graph& graph) {
 }
 
 TEST(RandomPrograms, KeepTheirValuesThroughRewritesAndText) {
-  for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < support::cases(150) && !HasFailure(); ++seed) {
     const support::RandomProgram program(seed,
                                          {.special_values = seed % 4 == 0, .max_elements = 3000});
     const std::string text = to_text(program.graph());

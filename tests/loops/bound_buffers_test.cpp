@@ -4,6 +4,7 @@
 #include "kernel_text.h"
 #include "loops/passes.h"
 #include "random_kernel.h"
+#include "support/cases.h"
 
 namespace braze::loops {
 namespace {
@@ -51,7 +52,7 @@ TEST(BoundBuffers, FindsTheBoundAnywhereInANest) {
 TEST(BoundBuffers, NeverGivesARandomBufferLessThanItNeeds) {
   int buffers = 0;
   int bounded = 0;
-  for (int seed = 0; seed < 100 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < support::cases(100) && !HasFailure(); ++seed) {
     const Kernel before = testing::RandomKernel(seed, 2, /*allocates=*/true).kernel();
     const Kernel results[] = {bound_buffers(before), bound_buffers(simplify(before))};
     for (const sym::Substitution& sizes : testing::sizes_for(before)) {

@@ -7,6 +7,7 @@
 #include "loops/verify.h"
 #include "loops/walk.h"
 #include "random_kernel.h"
+#include "support/cases.h"
 
 namespace braze::loops {
 namespace {
@@ -135,7 +136,7 @@ TEST(ApproximableValues, LeavesOutWhatWouldBeMagnified) {
 
 TEST(Passes, KeepWhatRandomKernelsCompute) {
   int quotients = 0;
-  for (int seed = 0; seed < 60 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < support::cases(60) && !HasFailure(); ++seed) {
     const Kernel before = testing::RandomKernel(seed, 2).kernel();
     const Kernel after = optimize(before);
     SCOPED_TRACE(format("seed {}\n{}\n{}", seed, before, after));

@@ -5,6 +5,7 @@
 #include "api/graph/each_variant.h"
 #include "base/format.h"
 #include "graph/text.h"
+#include "support/cases.h"
 #include "support/random.h"
 #include "support/random_graph.h"
 #include "support/shrink.h"
@@ -51,8 +52,8 @@ Memory random_memory(Random& random, const graph::Graph& graph, int call) {
 }
 
 /// Empty if all is right. Adds the variants that ran to their families' `counts`.
-std::string fault_of_seed(int seed, int most_steps, const Device& device, const device::Target& real,
-                          std::map<std::string, int>& counts) {
+std::string fault_of_seed(int seed, int most_steps, const Device& device,
+                          const device::Target& real, std::map<std::string, int>& counts) {
   Random random(~static_cast<std::uint64_t>(seed));
   support::RandomOptions choices{.steps = random.between(2, most_steps),
                                  .special_values = random.one_in(3),
@@ -89,7 +90,7 @@ std::string fault_of_seed(int seed, int most_steps, const Device& device, const 
 
 TEST_P(Programs, RandomProgramsMatchTheReference) {
   int first = 0;
-  int count = is_thinned(GetParam()) ? 4 : 20;
+  int count = is_thinned(GetParam()) ? 4 : support::cases(20);
   const int most_steps = is_thinned(GetParam()) ? 3 : 10;
   const char* seeds = std::getenv("BRAZE_TEST_SEEDS");
   if (seeds != nullptr) {
@@ -107,7 +108,8 @@ TEST_P(Programs, RandomProgramsMatchTheReference) {
       // A crash leaves no other trace of its seed.
       std::cerr << "seed " << seed << '\r';
     }
-    if (const std::string fault = fault_of_seed(seed, most_steps, device(), target(), counts); !fault.empty()) {
+    if (const std::string fault = fault_of_seed(seed, most_steps, device(), target(), counts);
+        !fault.empty()) {
       ADD_FAILURE() << "seed " << seed << ", " << fault;
       ++failures;
     }

@@ -196,7 +196,7 @@ class Strip {
   void visit_sites(std::span<Site> sites, const Expr& slot, const Expr& ahead) {
     for (const TermId id : pass().terms) {
       for (const Site& site : sites) {
-        if (is_stream(nest_, id, row_index())) {
+        if (style_.prefetches && is_stream(nest_, id, row_index())) {
           prefetch(scope_, site, id, {{column_index(), column_index() + ahead}});
         }
       }

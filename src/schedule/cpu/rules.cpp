@@ -32,6 +32,8 @@ constexpr int least_streamed_stretch = 256;
 /// is a sixth faster if it fetches its results' lines beside its arithmetic than if it streams them
 /// after it.
 constexpr int few_threads = 4;
+/// The f32 that a core's own cache holds. Prefetching them would only take turns from the loads.
+constexpr int own_cache_elements = 1 << 18;
 /// A narrower tensor would leave most of each square empty.
 constexpr int least_turned_side = 6;
 /// With fewer rows for each thread, starting and merging its sums costs more than a second read.
@@ -262,6 +264,10 @@ class Rules {
     merged.table = merge_passes(table);
     offer("streamed split columns", columns, merged, streaming(split, nest, row_index()),
           is_narrow);
+    Style small = split;
+    small.prefetches = false;
+    offer("small split columns", columns, nest, small,
+          both(is_narrow, less_equal(nest.elements(), own_cache_elements * style.threads)));
     offer("split columns", columns, nest, split, is_narrow);
     offer("streamed columns", columns, merged, streaming(style, nest, row_index()));
     offer("columns", columns, nest, style);

@@ -472,6 +472,12 @@ def test_masked_attention_in_16_bits_is_one_kernel(cuda):
     assert "attend" in [event.name for event in profile.events()]
 
 
+def test_a_query_that_sees_no_key_gives_zeros(on_device):
+    mask = torch.rand(2, 1, 9, 9) < 0.7
+    mask[1, 0, 4] = False
+    assert_same_results(F.scaled_dot_product_attention, *torch.randn(3, 2, 3, 9, 16), mask)
+
+
 def test_causal_attention_with_shared_heads_is_compiled_on_request(on_device):
     def function(*tensors):
         return F.scaled_dot_product_attention(*tensors, is_causal=True, enable_gqa=True)

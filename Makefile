@@ -84,6 +84,7 @@ lint: lint-tools
 	run-clang-tidy-22 -p build/lint -j $(JOBS) -quiet \
 	  -extra-arg=-idirafter$(OPENMP_HEADERS) \
 	  '^$(CURDIR)/(src|tools|python|tests|examples|benchmarks)/.*\.(c|cpp)$$'
+	clang-tidy-22 -quiet tests/fuzz/*.cpp -- -std=c++20 -DFMT_HEADER_ONLY -Iinclude -Isrc -I.
 
 format: lint-tools
 	$(VENV)/ruff format

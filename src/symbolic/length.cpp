@@ -6,7 +6,8 @@ namespace braze::sym {
 namespace {
 
 bool exhausts(const Expr& expr, int& budget) {
-  return --budget < 0 ||
+  budget -= 1;
+  return budget < 0 ||
          std::ranges::any_of(
              expr.operands(), [&](const Expr& operand) { return exhausts(operand, budget); });
 }

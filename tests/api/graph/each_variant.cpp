@@ -197,9 +197,7 @@ EachVariant::Planner EachVariant::planner_for(const device::Target& target) {
 }
 
 EachVariant::EachVariant(graph::Graph graph, Device device, Planner planner)
-    : origin_(origin_of(std::move(graph))),
-      device_(std::move(device)),
-      planner_(std::move(planner)) {}
+    : origin_(origin_of(std::move(graph))), device_(device), planner_(std::move(planner)) {}
 
 /// As a program does, it starts with the likely plan and keeps to any whose guards hold.
 std::shared_ptr<EachVariant::Planned> EachVariant::plan_for(const graph::Sample& sample) {

@@ -263,7 +263,7 @@ std::shared_ptr<device::Buffer> Gemm::pack_weights(const Matmul& product, const 
   if (product.batch != 1 || product.n <= 0 || product.k <= 0) {
     return nullptr;
   }
-  return with_product(product, tiles_, [&](auto typed) {
+  return with_product(product, tiles_, [&](const auto& typed) {
     return typed.pack(static_cast<const char*>(b), *allocator_, threads_);
   });
 }

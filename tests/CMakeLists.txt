@@ -108,5 +108,8 @@ add_test(NAME scripts/check_layers COMMAND Python::Interpreter
 
 if(BRAZE_SANITIZE)
   include(precompiled.cmake)
+  # The sweeps of the schedules would spend most of an hour in the reference.
+  set_property(TEST api_graph APPEND PROPERTY ENVIRONMENT
+    GTEST_FILTER=PublicGraph.*:Lower.*:*CPrograms*/cpu:*.An*/cpu:*.Custom*/cpu:*.Random*/cpu)
   add_subdirectory(fuzz)
 endif()

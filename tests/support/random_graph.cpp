@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "braze/error.h"
 #include "graph/shape.h"
 #include "support/random.h"
 #include "support/random_generator.h"
@@ -58,8 +59,13 @@ bool is_legal_and_small(const graph::Graph& graph, const graph::Sample& sample,
   const auto is_small = [&](const graph::Node& node) {
     return sym::evaluate(sym::product(node.shape), sample) <= max_elements;
   };
-  return std::ranges::all_of(graph.requirements, holds) &&
-         std::ranges::all_of(graph.nodes, is_small);
+  try {
+    return std::ranges::all_of(graph.requirements, holds) &&
+           std::ranges::all_of(graph.nodes, is_small);
+  } catch (const Error&) {
+    // A long size on several axes can overflow.
+    return false;
+  }
 }
 
 /// Coarse values tie with each other and land on halves. Fine ones use every bit.

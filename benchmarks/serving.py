@@ -126,6 +126,19 @@ def settled(program: braze.Program) -> Model:
     return as_model(program)
 
 
+def turn_replay_on() -> None:
+    options = braze.options()
+    options.replay = True
+    braze.set_options(options)
+
+
+def check(result: Any, eager: torch.Tensor, exact: torch.Tensor) -> float:
+    """Gives its distance from the result in f32, over that of eager PyTorch in f16."""
+    error = ((torch.from_dlpack(result) - exact).norm() / (eager - exact).norm()).item()
+    assert error <= 2, f"the result is {error} times as far from the one in f32 as eager's"
+    return error
+
+
 def with_braze(name: str, folder: Path) -> Figures:
     module, inputs = build(name, "eager"), request(*FIXED[0])
     path = exported(module, folder)
@@ -134,17 +147,16 @@ def with_braze(name: str, folder: Path) -> Figures:
 
     free = torch.cuda.mem_get_info()[0]
     program, figures = first_result(path)
-    error = (torch.from_dlpack(as_model(program)(*inputs)) - exact).norm() / (eager - exact).norm()
-    assert error <= 2, f"the result is {error} times as far from the one in f32 as eager's"
-    figures |= {"kernels": program.kernel_count, "error / eager's": error.item()}
+    error = check(as_model(program)(*inputs), eager, exact)
+    figures |= {"kernels": program.kernel_count, "error / eager's": error}
     figures |= at_new_shapes(as_model(program)) | at_fixed_shapes(settled(program))
     figures["memory, GiB"] = (free - torch.cuda.mem_get_info()[0]) / 2**30
 
-    options = braze.options()
-    options.replay = True
-    braze.set_options(options)
-    replayed = at_fixed_shapes(settled(braze.load(path, "cuda:0")))
-    return figures | {f"replayed {key}": value for key, value in replayed.items()}
+    turn_replay_on()
+    model = settled(braze.load(path, "cuda:0"))
+    figures |= {f"replayed {key}": value for key, value in at_fixed_shapes(model).items()}
+    check(model(*inputs), eager, exact)
+    return figures
 
 
 def with_bundle(name: str, folder: Path) -> Figures:
@@ -156,28 +168,44 @@ def with_bundle(name: str, folder: Path) -> Figures:
     return first_result(bundle)[1] | {"compiles": braze.stats().compiles + braze.stats().cache_hits}
 
 
-def with_tokens(name: str, folder: Path) -> Figures:
-    model = transformers.AutoModelForCausalLM.from_config(
-        CONFIGS[name](), attn_implementation="eager"
-    )
-    decoder.export(model.half(), folder / "model.onnx")
-    capacity = PASTS[-1] + WARM_CALLS + CALLS
-    ones = torch.ones(1, capacity, dtype=torch.int64, device="cuda")
-    wait_for_best_variants()
-    decoding = braze.load(folder / "model.onnx", "cuda:0").decoding(capacity)
-    wait_for_turn()
+def time_tokens(decoding: braze.Decoding, ids: torch.Tensor) -> tuple[Figures, Any]:
+    """Also gives the logits of the last of the tokens."""
+    ones, logits = torch.ones_like(ids), None
 
-    def step(count: int) -> float:
-        inputs = ones[:, :count], ones[:, : decoding.length + count]
-        return milliseconds(
-            lambda ids, mask: decoding.run({"input_ids": ids, "attention_mask": mask}), inputs
-        )
+    def step(tokens: torch.Tensor, mask: torch.Tensor) -> None:
+        nonlocal logits
+        logits = decoding.run({"input_ids": tokens, "attention_mask": mask})["logits"]
+
+    def up_to(end: int) -> float:
+        return milliseconds(step, (ids[:, decoding.length : end].clone(), ones[:, :end]))
 
     figures = {}
     for past in PASTS:
-        step(past - decoding.length)
-        times = [step(1) for _ in range(WARM_CALLS + CALLS)]
+        up_to(past)
+        times = [up_to(decoding.length + 1) for _ in range(WARM_CALLS + CALLS)]
         figures[f"a token after {past}, ms"] = statistics.median(times[WARM_CALLS:])
+    return figures, logits
+
+
+def with_tokens(name: str, folder: Path) -> Figures:
+    config, path = CONFIGS[name](), folder / "model.onnx"
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    decoder.export(model.half(), path)
+    ids = torch.randint(1000, (1, PASTS[-1] + WARM_CALLS + CALLS), device="cuda")
+    eager = model.cuda()(ids, logits_to_keep=1).logits
+    exact = model.float()(ids, logits_to_keep=1).logits
+
+    wait_for_best_variants()
+    decodings = {"": braze.load(path, "cuda:0").decoding(ids.shape[1])}
+    turn_replay_on()
+    decodings["replayed, "] = braze.load(path, "cuda:0").decoding(ids.shape[1])
+    wait_for_turn()
+
+    figures = {}
+    for label, decoding in decodings.items():
+        times, logits = time_tokens(decoding, ids)
+        check(logits, eager, exact)
+        figures |= {label + key: value for key, value in times.items()}
     return figures
 
 

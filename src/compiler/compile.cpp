@@ -86,6 +86,7 @@ plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
   rewritten = graph::simplify(graph::carry_layouts(std::move(rewritten)), evaluate);
   rewritten = graph::fold_convolutions(rewritten);
   if (target.dialect == device::Dialect::cuda) {
+    rewritten = graph::absorb_biases(rewritten, target.matmul_types);
     rewritten = graph::merge_products(rewritten, target.matmul_types);
   }
   const std::vector<DType> types = attention_types(target);

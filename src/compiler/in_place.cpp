@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/overloaded.h"
-
 namespace braze::compiler {
 namespace {
 
@@ -19,12 +17,6 @@ std::vector<bool> sources_of(const schedule::Formula& formula, schedule::TermId 
     }
   }
   return sources;
-}
-
-std::vector<plan::BufferId> buffers_of(const plan::Step& step) {
-  return match(
-      step, [](const plan::KernelStep& kernel) { return kernel.buffers; },
-      [](const plan::MatmulStep& product) { return std::vector{product.c, product.a, product.b}; });
 }
 
 }  // namespace

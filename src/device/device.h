@@ -108,8 +108,8 @@ struct Matmul {
   bool b_transposed = false;
   /// b comes from Device::pack_weights.
   bool b_packed = false;
-  /// If not null, n elements to add to each row. Only CUDA's driver is given one.
-  const Buffer* bias = nullptr;
+  /// If it has a buffer, n elements to add to each row. Only CUDA's driver is given one.
+  Place bias = {};
   /// If not null, a kernel to run on the tiles of c that target.h describes, in a batch of one.
   /// Only the CPU's driver is given one.
   const Function* epilogue = nullptr;
@@ -155,13 +155,21 @@ class Stream {
   virtual void* native_handle() const { return nullptr; }
 };
 
-/// Work that is queued again as a whole, at the addresses that it had.
+/// Steps that are queued again as a whole, at the addresses that they had. It serves one thread at
+/// a time.
 class Recording {
  public:
   virtual ~Recording() = default;
 
-  virtual void replay(Stream& stream) const = 0;
+  virtual void replay(Stream& stream) = 0;
+  /// Gives a step that was one launch of that function another grid and other arguments, in the
+  /// replays that are not queued yet.
+  virtual void amend(std::size_t step, const Function& function, const LaunchShape& shape,
+                     std::span<const Argument> arguments) = 0;
 };
+
+/// Queues one of a recording's steps.
+using QueueStep = std::function<void(std::size_t step, Stream&)>;
 
 /// No size is 0.
 using Convolution = ConvolutionSizes<std::int64_t>;
@@ -220,9 +228,8 @@ class Device {
     return nullptr;
   }
 
-  /// What `work` queues on the stream that it is given, without running it. Null if that fails, or
-  /// the device cannot record.
-  virtual std::unique_ptr<Recording> record(const std::function<void(Stream&)>& /*work*/) {
+  /// What so many steps queue, without running it. Null if that fails, or the device cannot record.
+  virtual std::unique_ptr<Recording> record(std::size_t /*steps*/, const QueueStep& /*queue*/) {
     return nullptr;
   }
 

@@ -20,7 +20,7 @@ using graph::NodeId;
 /// Operands in one kernel. It bounds compile time, and keeps the arguments within CUDA's 4 KB.
 constexpr int max_group_operands = 192;
 
-/// A node that is wanted in more ways than this is stored, even if it is a view.
+/// A node that is wanted in more ways than this is stored, even if it is a slice.
 constexpr std::size_t max_uses = 16;
 
 /// Views in a row, after which the index arithmetic outweighs a copy.
@@ -247,7 +247,8 @@ class Partitioner {
     if (!reduced(id).empty() || node.as<graph::Scan>() != nullptr) {
       return "it takes whole rows, and is wanted outside them";
     }
-    if (places.size() > max_uses) {
+    // A broadcast leaves that to its operand, which is smaller.
+    if (places.size() > max_uses && node.as<graph::Broadcast>() == nullptr) {
       return "it is wanted in too many ways";
     }
     if (std::ranges::any_of(places,

@@ -116,7 +116,7 @@ struct Scatter {
 };
 
 /// [..., m, k] by [..., k, n], with equal batch sizes. A transposed operand has its last two axes
-/// the other way round. merge_products may add a third operand, of n elements, to add to each row.
+/// the other way round. absorb_biases may add a third operand, of n elements, to add to each row.
 struct Matmul {
   bool a_transposed = false;
   bool b_transposed = false;

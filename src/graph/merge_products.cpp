@@ -20,34 +20,32 @@ struct Part {
 
 class Merger : Appender {
  public:
-  Merger(const Graph& graph, std::span<const DType> types)
-      : graph_(graph), users_(sole_users(graph)) {
+  Merger(const Graph& graph, std::span<const DType> types) : graph_(graph) {
+    const auto is_constant = [&](NodeId id) { return graph[id].as<Constant>() != nullptr; };
     for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
       const Node& node = graph[id];
       if (node.as<Matmul>() != nullptr && node.shape.size() == 2 &&
           std::ranges::count(types, node.type) != 0 &&
-          graph[node.operands[1]].as<Constant>() != nullptr) {
-        family_of(id).push_back({id, take_bias(id)});
+          std::ranges::all_of(std::span(node.operands).subspan(1), is_constant)) {
+        const bool has_bias = node.operands.size() > 2;
+        family_of(id).push_back(
+            {id, has_bias ? graph[node.operands[2]].as<Constant>()->data.bytes : ""});
       }
     }
   }
 
   NodeId add(NodeId id, Node node, std::vector<Node>& nodes) {
-    if (const auto sum = sums_.find(id); sum != sums_.end()) {
-      return node.operands[sum->second];
-    }
     nodes_ = &nodes;
     const std::vector<Part>* family = node.as<Matmul>() != nullptr ? &family_of(id) : nullptr;
-    if (family == nullptr || std::ranges::count(*family, id, &Part::product) == 0) {
+    if (family == nullptr || family->size() < 2 ||
+        std::ranges::count(*family, id, &Part::product) == 0) {
       return append(std::move(node));
     }
 
     if (family->front().product == id) {
       Node whole = node;
       whole.shape[1] = column_of(*family, -1);
-      if (family->size() > 1) {
-        whole.operands[1] = append(joined_weights(*family, whole.shape[1]));
-      }
+      whole.operands = {node.operands[0], append(joined_weights(*family, whole.shape[1]))};
       if (std::ranges::any_of(*family, [](const Part& part) { return !part.bias.empty(); })) {
         whole.operands.push_back(
             append({Constant{joined_biases(*family)}, {}, node.type, {whole.shape[1]}}));
@@ -67,29 +65,6 @@ class Merger : Appender {
     const auto [a_transposed, b_transposed] = *node.as<Matmul>();
     const bool can_join = node.shape.back().constant().value_or(1) % width_step == 0;
     return families_[{node.operands[0], a_transposed, b_transposed, can_join ? -1 : id}];
-  }
-
-  /// The constant row that is added to the product before anything else reads it.
-  std::string_view take_bias(NodeId product) {
-    NodeId last = product;
-    while (users_[last] && graph_[*users_[last]].as<Reshape>() != nullptr) {
-      last = *users_[last];
-    }
-    const Node* sum = users_[last] ? &graph_[*users_[last]] : nullptr;
-    if (sum == nullptr || operands_of(*sum, ScalarOp::add) == nullptr) {
-      return {};
-    }
-
-    const int side = sum->operands[0] == last ? 0 : 1;
-    const Node& other = graph_[sum->operands[1 - side]];
-    const Node& bias = other.as<Broadcast>() != nullptr ? graph_[other.operands[0]] : other;
-    const sym::Expr& width = graph_[product].shape[1];
-    if (bias.as<Constant>() == nullptr || bias.shape.empty() || bias.shape.back() != width ||
-        sym::product(bias.shape) != width) {
-      return {};
-    }
-    sums_[*users_[last]] = side;
-    return bias.as<Constant>()->data.bytes;
   }
 
   /// Where a part starts, or with no such part, where they all end.
@@ -131,10 +106,7 @@ class Merger : Appender {
   }
 
   const Graph& graph_;
-  const std::vector<std::optional<NodeId>> users_;
   std::map<std::tuple<NodeId, bool, bool, NodeId>, std::vector<Part>> families_;
-  /// The additions of biases, each with its operand that leads to the product.
-  std::unordered_map<NodeId, int> sums_;
   /// By the first of its family.
   std::unordered_map<NodeId, NodeId> merged_;
 };

@@ -35,8 +35,11 @@ Graph carry_layouts(Graph graph);
 /// becomes a matrix product.
 Graph fold_convolutions(const Graph& graph);
 
-/// For a library that can add a bias. Products of one matrix with several constants become one
-/// product, and constant biases become their third operands.
+/// For a library that can add a bias. A constant or an input that is added to each row of a product
+/// of one of these types, before anything else reads that, becomes its third operand.
+Graph absorb_biases(const Graph& graph, std::span<const DType> types);
+
+/// Products of one matrix with several constants become one product.
 Graph merge_products(const Graph& graph, std::span<const DType> types);
 
 /// Replaces two products around a softmax by an Attention of one of these types, where its heads

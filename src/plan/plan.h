@@ -92,11 +92,22 @@ struct MatmulStep {
   Expr k;
   bool a_transposed;
   bool b_transposed;
-  /// A constant.
   std::optional<BufferId> bias = std::nullopt;
 };
 
 using Step = std::variant<KernelStep, MatmulStep>;
+
+inline std::vector<BufferId> buffers_of(const Step& step) {
+  const auto* product = std::get_if<MatmulStep>(&step);
+  if (product == nullptr) {
+    return std::get<KernelStep>(step).buffers;
+  }
+  std::vector buffers = {product->c, product->a, product->b};
+  if (product->bias) {
+    buffers.push_back(*product->bias);
+  }
+  return buffers;
+}
 
 /// How a hand-written kernel is launched.
 struct LaunchRule {

@@ -40,7 +40,7 @@ Binder::Binder(plan::Signature signature) : signature_(std::move(signature)) {
   const auto declare = [&](const sym::Expr& expr, const Origin& origin) {
     if (expr.kind() == sym::Kind::symbol && declared.insert(expr).second) {
       symbols_.push_back(expr);
-      origins_.push_back(origin);
+      origins_.push_back({origin.input, origin.part, origin.index, expr.bounds(), expr.divisor()});
     }
   };
 
@@ -68,9 +68,10 @@ std::vector<std::int64_t> Binder::bind(std::span<const Layout> inputs) const {
 
   std::vector<std::int64_t> values;
   values.reserve(origins_.size());
-  for (const auto& [input, part, index] : origins_) {
-    const Layout& given = inputs[input];
-    switch (part) {
+  for (const Origin& origin : origins_) {
+    const Layout& given = inputs[origin.input];
+    const int index = origin.index;
+    switch (origin.part) {
       case Origin::Part::size:
         values.push_back(given.shape[index]);
         break;
@@ -109,21 +110,21 @@ sym::Substitution Binder::substitution(std::span<const std::int64_t> values) con
 }
 
 void Binder::check_range(std::size_t symbol, std::int64_t value) const {
-  const sym::Expr& expr = symbols_[symbol];
+  const Origin& origin = origins_[symbol];
   const auto refuse = [&](std::string_view relation, std::int64_t limit) {
-    fail_argument("{} is {}, but '{}' must be {} {}", describe(origins_[symbol]), value,
-                  expr.name(), relation, limit);
+    fail_argument("{} is {}, but '{}' must be {} {}", describe(origin), value,
+                  symbols_[symbol].name(), relation, limit);
   };
 
-  const auto [least, most] = expr.bounds();
+  const auto [least, most] = origin.range;
   if (value < least) {
     refuse("at least", least);
   }
   if (value > most) {
     refuse("at most", most);
   }
-  if (expr.divisor() > 1 && value % expr.divisor() != 0) {
-    refuse("a multiple of", expr.divisor());
+  if (origin.divisor > 1 && value % origin.divisor != 0) {
+    refuse("a multiple of", origin.divisor);
   }
 }
 

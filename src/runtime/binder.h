@@ -41,6 +41,9 @@ class Binder {
     int input;
     Part part;
     int index;
+    /// The symbol's own.
+    sym::Interval range = {};
+    std::int64_t divisor = 1;
   };
 
   void check_range(std::size_t symbol, std::int64_t value) const;

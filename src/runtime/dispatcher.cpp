@@ -78,7 +78,7 @@ std::shared_ptr<const LaunchList> Dispatcher::launches_for(std::span<const Layou
 }
 
 void Dispatcher::remember(const std::string& key, const std::shared_ptr<const LaunchList>& list) {
-  // A list has thousands of parts, so it is freed after the lock is.
+  // It is freed after the lock is.
   Lists::node_type dropped;
   const std::lock_guard lock(remembering_);
   if (lists_.contains(key)) {

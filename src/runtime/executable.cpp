@@ -59,10 +59,11 @@ void Executable::record_numbers() {
     record(output.shape);
   }
   for (const plan::Step& step : plan_.steps) {
-    steps_.push_back({numbers.size()});
+    steps_.push_back({numbers.size(), plan::buffers_of(step)});
     match(
         step,
         [&](const plan::KernelStep& kernel) {
+          steps_.back().may_share = plan_.may_share(kernel);
           record({kernel.needed, kernel.can_share});
           record(kernel.sizes);
           if (kernel.convolution) {
@@ -115,9 +116,6 @@ void Executable::place_constants(Constants& constants) {
         },
         [&](const plan::MatmulStep& product) {
           upload(product.a);
-          if (product.bias && !is_constant(*product.bias)) {
-            fail_internal("the bias of a product is no constant");
-          }
           upload(product.bias.value_or(product.a));
           steps_[i].packed = pack(product);
           if (!steps_[i].packed) {

@@ -57,6 +57,10 @@ class Executable : public std::enable_shared_from_this<Executable> {
   struct Step {
     /// Where its numbers start in the results of `numbers_`.
     std::size_t first_number;
+    /// A product's are c, a, b and the bias.
+    std::vector<plan::BufferId> buffers;
+    /// As plan::Plan says.
+    bool may_share = false;
     /// What the device's library has for a product's weights, and for a convolution.
     std::shared_ptr<device::Buffer> packed = nullptr;
     std::shared_ptr<device::Convolver> convolver = nullptr;

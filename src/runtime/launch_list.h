@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <memory_resource>
 #include <optional>
 #include <span>
 #include <variant>
@@ -34,8 +35,9 @@ struct KernelLaunch {
   const plan::Code::Launch* code;
   const device::Function* function;
   device::LaunchShape shape;
-  std::vector<Location> buffers;
-  std::vector<Size> sizes;
+  /// These lie in the list's memory.
+  std::span<const Location> buffers;
+  std::span<const Size> sizes;
   /// It copies its second buffer into its first, so it is not needed if they are one.
   bool is_copy = false;
 };
@@ -45,6 +47,7 @@ struct LibraryProduct {
   Location c;
   Location a;
   Location b;
+  std::optional<Location> bias;
   std::optional<KernelLaunch> epilogue = std::nullopt;
 };
 
@@ -59,6 +62,8 @@ struct Clearing {
   Location where;
   std::size_t bytes;
 };
+
+using Command = std::variant<KernelLaunch, LibraryProduct, LibraryConvolution, Clearing>;
 
 struct LaunchList {
   struct Output {
@@ -78,7 +83,7 @@ struct LaunchList {
   std::vector<Output> outputs;
   std::size_t workspace_bytes = 0;
   bool needs_status = false;
-  std::vector<std::variant<KernelLaunch, LibraryProduct, LibraryConvolution, Clearing>> commands;
+  std::vector<Command> commands;
 
   /// A step of the plan that has commands. Those of a product and its epilogue are the latter's.
   struct Step {
@@ -96,6 +101,8 @@ struct LaunchList {
   bool dumps = dumping();
   /// Keeps the functions and constants alive.
   std::shared_ptr<const void> owner;
+  /// A decoder needs a new list for each token, so its thousands of parts share a few allocations.
+  std::shared_ptr<std::pmr::monotonic_buffer_resource> memory = nullptr;
 
   /// The launches and library calls.
   std::size_t kernel_count() const;
@@ -103,6 +110,29 @@ struct LaunchList {
   /// `bases` are a call's buffers, in the order of Location.
   void run(device::Device& device, device::Stream& stream,
            std::span<const device::Place> bases) const;
+};
+
+/// Puts the buffers of one call into the commands of a list.
+class Launcher {
+ public:
+  Launcher(const LaunchList& list, const device::Device& device,
+           std::span<const device::Place> bases)
+      : device_(device), bases_(bases), dumps_(list.dumps) {}
+
+  device::Place place(const Location& location) const;
+  /// False for a copy onto itself.
+  bool is_needed(const KernelLaunch& kernel) const;
+  /// They last until this thread asks for others.
+  std::span<const device::Argument> arguments_of(const KernelLaunch& kernel) const;
+
+  void queue(std::span<const Command> commands, device::Stream& stream) const;
+
+ private:
+  void note_launch(const KernelLaunch& kernel) const;
+
+  const device::Device& device_;
+  std::span<const device::Place> bases_;
+  bool dumps_;
 };
 
 /// Waits for the stream, and throws if a kernel met an index that was out of range.

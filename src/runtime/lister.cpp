@@ -1,6 +1,7 @@
 #include "runtime/lister.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <utility>
 
@@ -13,6 +14,9 @@ namespace braze::runtime {
 
 using Kind = plan::Buffer::Kind;
 
+/// A kernel at more sizes than this, as in an optimiser's step, is not worth a search for each.
+constexpr std::size_t most_known_choices = 16;
+
 Executable::Lister::Lister(const Executable& executable, std::vector<std::int64_t> numbers,
                            std::span<const int> alignments)
     : executable_(executable),
@@ -21,8 +25,11 @@ Executable::Lister::Lister(const Executable& executable, std::vector<std::int64_
       alignments_(alignments),
       workspace_(alignments.size()),
       shared_(plan_.buffers.size()),
+      known_(plan_.kernels.size()),
       offsets_(plan_.buffers.size()) {
   std::iota(shared_.begin(), shared_.end(), 0);
+  tasks_.reserve(plan_.steps.size());
+  list_.memory = std::make_shared<std::pmr::monotonic_buffer_resource>();
 }
 
 LaunchList Executable::Lister::run(Variants policy, Tune tune) && {
@@ -55,7 +62,7 @@ void Executable::Lister::add_task(std::size_t step, const plan::KernelStep& kern
   const std::span numbers = numbers_of(step);
   const bool is_needed = numbers[0] != 0;
   const bool is_copy = numbers[1] != 0;
-  const bool can_share = is_copy && plan_.may_share(kernel);
+  const bool can_share = is_copy && executable_.steps_[step].may_share;
   if (can_share) {
     shared_[kernel.buffers[0]] = shared_[kernel.buffers[1]];
   }
@@ -63,43 +70,56 @@ void Executable::Lister::add_task(std::size_t step, const plan::KernelStep& kern
     return;
   }
 
-  Task task{.step = step,
-            .kernel = &executable_.kernels_[kernel.kernel],
-            .replaces = static_cast<std::size_t>(kernel.replaces),
-            .is_copy = is_copy,
-            .is_epilogue = kernel.is_epilogue};
-  for (const plan::BufferId id : kernel.buffers) {
-    task.buffers.push_back(shared_[id]);
-  }
-  task.sizes.assign(numbers.begin() + 2, numbers.begin() + 2 + std::ssize(kernel.sizes));
-  for (const Kind kind : {Kind::input, Kind::output}) {
-    const auto is_fine = [&](plan::BufferId id) {
-      return plan_.buffers[id].kind != kind || alignments_[locate(id).base] == full_alignment;
-    };
-    task.sizes.push_back(std::ranges::all_of(task.buffers, is_fine) ? 1 : 0);
-  }
-
-  if (const bool is_aligned = task.sizes.end()[-2] != 0 && task.sizes.back() != 0; is_aligned) {
+  const bool inputs_are_aligned = are_aligned(kernel.buffers, Kind::input);
+  const bool outputs_are_aligned = are_aligned(kernel.buffers, Kind::output);
+  if (inputs_are_aligned && outputs_are_aligned) {
     if (auto planned = plan_convolution(step, kernel)) {
-      tasks_.push_back({step, std::move(task.buffers), std::move(planned)});
+      tasks_.push_back({.step = step, .convolution = std::move(planned)});
       return;
     }
   }
 
-  std::vector<std::int64_t> holds(task.kernel->variants.size());
-  task.kernel->conditions.evaluate(task.sizes, holds);
-  for (std::size_t variant = 0; variant < holds.size(); ++variant) {
-    if (holds[variant] != 0) {
-      task.candidates.push_back(task.kernel->variants[variant].get());
-    }
-  }
-  tasks_.push_back(std::move(task));
+  sizes_.assign(numbers.begin() + 2, numbers.begin() + 2 + std::ssize(kernel.sizes));
+  sizes_.push_back(inputs_are_aligned ? 1 : 0);
+  sizes_.push_back(outputs_are_aligned ? 1 : 0);
+  tasks_.push_back({.step = step, .choice = &choice_for(kernel, sizes_), .is_copy = is_copy});
 }
 
 void Executable::Lister::add_task(std::size_t step, const plan::MatmulStep& product) {
   if (numbers_[product.c] != 0) {
-    tasks_.push_back({step, {product.c, shared_[product.a], shared_[product.b]}});
+    tasks_.push_back({step});
   }
+}
+
+bool Executable::Lister::are_aligned(std::span<const plan::BufferId> buffers, Kind kind) {
+  return std::ranges::all_of(buffers, [&](plan::BufferId id) {
+    return plan_.buffers[shared_[id]].kind != kind ||
+           alignments_[locate(shared_[id]).base] == full_alignment;
+  });
+}
+
+Executable::Lister::Choice& Executable::Lister::choice_for(const plan::KernelStep& step,
+                                                           std::span<const std::int64_t> sizes) {
+  std::vector<Choice*>& known = known_[step.kernel];
+  for (Choice* choice : known) {
+    if (std::ranges::equal(choice->sizes, sizes)) {
+      return *choice;
+    }
+  }
+
+  const Kernel& kernel = executable_.kernels_[step.kernel];
+  Choice& choice = choices_.emplace_back(Choice{&step, &kernel, {sizes.begin(), sizes.end()}});
+  std::vector<std::int64_t> holds(kernel.variants.size());
+  kernel.conditions.evaluate(sizes, holds);
+  for (std::size_t variant = 0; variant < holds.size(); ++variant) {
+    if (holds[variant] != 0) {
+      choice.candidates.push_back(kernel.variants[variant].get());
+    }
+  }
+  if (known.size() < most_known_choices) {
+    known.push_back(&choice);
+  }
+  return choice;
 }
 
 std::shared_ptr<const device::Convolver::Plan> Executable::Lister::plan_convolution(
@@ -136,74 +156,87 @@ void Executable::Lister::choose_variants(Variants policy) {
 
 std::vector<Variant*> Executable::Lister::try_to_choose(bool may_stand_in) {
   list_.is_provisional = false;
+  for (Choice& choice : choices_) {
+    choice.is_made = false;
+  }
+
   std::vector<Variant*> missing;
   std::size_t next_step = 0;
   for (Task& task : tasks_) {
     task.is_left_out = task.step < next_step;
-    if (task.is_left_out || task.kernel == nullptr) {
+    if (task.is_left_out || task.choice == nullptr) {
       continue;
     }
 
-    choose(task, may_stand_in);
-    task.is_left_out = task.chosen == nullptr;
-    if (task.chosen != nullptr) {
-      next_step = task.step + 1 + task.replaces;
-      if (task.chosen->state() != Variant::State::ready &&
-          std::ranges::count(missing, task.chosen) == 0) {
-        missing.push_back(task.chosen);
+    Choice& choice = *task.choice;
+    if (!std::exchange(choice.is_made, true)) {
+      choose(choice, may_stand_in);
+      if (choice.chosen != nullptr && choice.chosen->state() != Variant::State::ready &&
+          std::ranges::count(missing, choice.chosen) == 0) {
+        missing.push_back(choice.chosen);
       }
+    }
+    task.is_left_out = choice.chosen == nullptr;
+    if (!task.is_left_out) {
+      next_step = task.step + 1 + choice.step->replaces;
     }
   }
   return missing;
 }
 
 /// Only a shortcut may end up with no variant.
-void Executable::Lister::choose(Task& task, bool may_stand_in) {
+void Executable::Lister::choose(Choice& choice, bool may_stand_in) {
   using enum Variant::State;
-  std::erase_if(task.candidates, [](const Variant* variant) { return variant->state() == unfit; });
-  if (task.candidates.empty() && task.replaces == 0) {
+  std::vector<Variant*>& candidates = choice.candidates;
+  const bool is_shortcut = choice.step->replaces != 0;
+  std::erase_if(candidates, [](const Variant* variant) { return variant->state() == unfit; });
+  if (candidates.empty() && !is_shortcut) {
     fail(ErrorKind::unsupported,
          "every variant of a kernel needs more threads in a block than {} has registers for",
          executable_.context_.device().name());
   }
 
-  Variant* const best = task.candidates.empty() ? nullptr : task.candidates[0];
-  task.chosen = best;
+  Variant* const best = candidates.empty() ? nullptr : candidates[0];
+  choice.chosen = best;
   if (best != nullptr && may_stand_in && best->state() != ready && best->state() != failed) {
     best->request(jit::Priority::background);
     list_.is_provisional = true;
-    const auto at_hand = std::ranges::find(task.candidates, ready, &Variant::state);
-    task.chosen = at_hand != task.candidates.end() ? *at_hand : task.replaces == 0 ? best : nullptr;
+    const auto at_hand = std::ranges::find(candidates, ready, &Variant::state);
+    choice.chosen = at_hand != candidates.end() ? *at_hand : is_shortcut ? nullptr : best;
   }
 }
 
 void Executable::Lister::list_commands() {
   std::vector<const Task*> last_use(plan_.buffers.size());
   for (const Task& task : tasks_) {
-    for (const plan::BufferId id : task.buffers) {
-      last_use[id] = &task;
+    for (const plan::BufferId id : executable_.steps_[task.step].buffers) {
+      last_use[shared_[id]] = &task;
     }
   }
 
+  list_.commands.reserve(tasks_.size());
+  list_.steps.reserve(tasks_.size());
+  std::vector<Location> buffers;
   for (const Task& task : tasks_) {
-    std::vector<Location> buffers;
-    for (const plan::BufferId id : task.buffers) {
-      buffers.push_back(locate(id));
+    const std::span ids = executable_.steps_[task.step].buffers;
+    buffers.clear();
+    for (const plan::BufferId id : ids) {
+      buffers.push_back(locate(shared_[id]));
       buffers.back().type = plan_.buffers[id].type;
     }
-    if (task.kernel != nullptr) {
-      list_launches(task, std::move(buffers));
+    if (task.choice != nullptr) {
+      list_launches(*task.choice, task.is_copy, buffers);
     } else if (task.convolution) {
       list_.commands.emplace_back(
           LibraryConvolution{task.convolution, buffers[0], buffers[1], buffers[2]});
     } else {
-      list_product(task, buffers);
+      list_product(task.step, buffers);
     }
     note_step(task);
 
-    for (const plan::BufferId id : task.buffers) {
-      if (last_use[id] == &task && offsets_[id]) {
-        arena_.release(*std::exchange(offsets_[id], std::nullopt));
+    for (const plan::BufferId id : ids) {
+      if (auto& offset = offsets_[shared_[id]]; offset && last_use[shared_[id]] == &task) {
+        arena_.release(*std::exchange(offset, std::nullopt));
       }
     }
   }
@@ -211,17 +244,22 @@ void Executable::Lister::list_commands() {
 }
 
 void Executable::Lister::note_step(const Task& task) {
-  LaunchList::Step step{task.step, list_.commands.size(), std::nullopt};
-  if (task.kernel != nullptr) {
-    const auto& variants = task.kernel->variants;
-    step.variant =
-        std::ranges::find(variants, task.chosen, &std::shared_ptr<Variant>::get) - variants.begin();
-  }
+  const Choice* const choice = task.choice;
+  const LaunchList::Step step{task.step, list_.commands.size(),
+                              choice != nullptr ? std::optional(choice->position) : std::nullopt};
   if (step.end > (list_.steps.empty() ? 0 : list_.steps.back().end)) {
     list_.steps.push_back(step);
-  } else if (task.is_epilogue) {
+  } else if (choice != nullptr && choice->step->is_epilogue) {
     list_.steps.back() = step;
   }
+}
+
+/// On a GPU, small blocks are rounded up. One that grows, such as a decoder's mask, then seldom
+/// moves the others, which would cost the recordings.
+std::size_t Executable::Lister::take_room(std::size_t bytes) {
+  constexpr std::size_t small = 64 << 10;
+  const bool is_rounded = bytes < small && !executable_.context_.device().target().is_cpu();
+  return arena_.take(is_rounded ? std::bit_ceil(bytes) : bytes);
 }
 
 Location Executable::Lister::locate(plan::BufferId id) {
@@ -237,26 +275,28 @@ Location Executable::Lister::locate(plan::BufferId id) {
       break;
   }
   if (!offsets_[id]) {
-    offsets_[id] = arena_.take(numbers_[id]);
+    offsets_[id] = take_room(numbers_[id]);
   }
   return {.base = workspace_, .offset = *offsets_[id]};
 }
 
-void Executable::Lister::list_launches(const Task& task, std::vector<Location> buffers) {
-  if (plan_.kernels[task.kernel - executable_.kernels_.data()].checks_indices) {
-    buffers.push_back({.base = workspace_ + 1});
-    list_.needs_status = true;
-  }
+template <typename Item>
+std::span<const Item> Executable::Lister::keep(const std::vector<Item>& items) {
+  Item* const first =
+      std::pmr::polymorphic_allocator<Item>(list_.memory.get()).allocate(items.size());
+  return {first, std::uninitialized_copy(items.begin(), items.end(), first)};
+}
 
-  const Loaded& variant = task.chosen->loaded();
+void Executable::Lister::prepare_launches(Choice& choice) {
+  const auto& variants = choice.kernel->variants;
+  choice.position =
+      std::ranges::find(variants, choice.chosen, &std::shared_ptr<Variant>::get) - variants.begin();
+
+  const Loaded& variant = choice.chosen->loaded();
   std::vector<std::int64_t> numbers(variant.numbers.result_count());
-  variant.numbers.evaluate(task.sizes, numbers);
-  auto number = numbers.begin();
-
-  const std::size_t first_scratch = buffers.size();
-  for (std::size_t i = 0; i < variant.code.scratch_bytes.size(); ++i) {
-    buffers.push_back({.base = workspace_, .offset = arena_.take(*number++)});
-  }
+  variant.numbers.evaluate(choice.sizes, numbers);
+  auto number = numbers.begin() + std::ssize(variant.code.scratch_bytes);
+  choice.scratch_bytes.assign(numbers.begin(), number);
 
   for (std::size_t i = 0; i < variant.functions.size(); ++i) {
     const plan::Code::Launch& code = variant.code.launches[i];
@@ -266,53 +306,73 @@ void Executable::Lister::list_launches(const Task& task, std::vector<Location> b
                                   .block = {code.threads, 1, 1},
                                   .cluster = {code.cluster, 1, 1},
                                   .shared_bytes = code.shared_bytes,
-                                  .starts_early = code.starts_early},
-                        .buffers = {buffers.begin(), buffers.begin() + static_cast<std::ptrdiff_t>(
-                                                                           code.buffer_count)}};
-    launch.is_copy = task.is_copy;
+                                  .starts_early = code.starts_early}};
+    std::vector<KernelLaunch::Size> sizes;
+    sizes.reserve(code.sizes.size());
     for (const auto& [size, type] : code.sizes) {
-      launch.sizes.push_back({*number++, size_of(type)});
+      sizes.push_back({*number++, size_of(type)});
     }
+    launch.sizes = keep(sizes);
     if (code.rule) {
       launch.shape = shape_by_rule(code, {number, code.rule->numbers.size()}, *launch.function,
                                    executable_.context_.device().target());
       number += std::ssize(code.rule->numbers);
     }
+    choice.launches.push_back(launch);
+  }
+}
+
+void Executable::Lister::list_launches(Choice& choice, bool is_copy,
+                                       std::vector<Location>& buffers) {
+  if (choice.launches.empty()) {
+    prepare_launches(choice);
+  }
+  if (plan_.kernels[choice.step->kernel].checks_indices) {
+    buffers.push_back({.base = workspace_ + 1});
+    list_.needs_status = true;
+  }
+  for (const std::size_t bytes : choice.scratch_bytes) {
+    buffers.push_back({.base = workspace_, .offset = take_room(bytes)});
+  }
+
+  const std::span kept = keep(buffers);
+  for (KernelLaunch launch : choice.launches) {
+    launch.buffers = kept.first(launch.code->buffer_count);
+    launch.is_copy = is_copy;
     // A product with nothing to add up is a Clearing.
-    auto* product = task.is_epilogue && task.chosen == task.kernel->variants[0].get()
+    auto* product = choice.step->is_epilogue && choice.position == 0
                         ? std::get_if<LibraryProduct>(&list_.commands.back())
                         : nullptr;
     if (product != nullptr) {
-      product->epilogue = std::move(launch);
+      product->epilogue = launch;
     } else if (launch.shape.grid[0] > 0) {
-      list_.commands.emplace_back(std::move(launch));
+      list_.commands.emplace_back(launch);
     }
   }
 
-  for (const Location& scratch : std::span(buffers).subspan(first_scratch)) {
+  for (const Location& scratch : kept.last(choice.scratch_bytes.size())) {
     arena_.release(scratch.offset);
   }
 }
 
-void Executable::Lister::list_product(const Task& task, std::span<const Location> buffers) {
-  const auto& step = std::get<plan::MatmulStep>(plan_.steps[task.step]);
-  const std::span sizes = numbers_of(task.step);
-  const device::Buffer* packed = executable_.steps_[task.step].packed.get();
-  const device::Matmul product{
-      .type = step.type,
-      .batch = sizes[0],
-      .m = sizes[1],
-      .n = sizes[2],
-      .k = sizes[3],
-      .a_transposed = step.a_transposed,
-      .b_transposed = step.b_transposed,
-      .b_packed = packed != nullptr,
-      .bias = step.bias ? executable_.constants_[*step.bias].get() : nullptr};
+void Executable::Lister::list_product(std::size_t position, std::span<const Location> buffers) {
+  const auto& step = std::get<plan::MatmulStep>(plan_.steps[position]);
+  const std::span sizes = numbers_of(position);
+  const device::Buffer* packed = executable_.steps_[position].packed.get();
+  const device::Matmul product{.type = step.type,
+                               .batch = sizes[0],
+                               .m = sizes[1],
+                               .n = sizes[2],
+                               .k = sizes[3],
+                               .a_transposed = step.a_transposed,
+                               .b_transposed = step.b_transposed,
+                               .b_packed = packed != nullptr};
   if (product.k == 0) {
     list_.commands.emplace_back(Clearing{buffers[0], static_cast<std::size_t>(numbers_[step.c])});
   } else {
-    list_.commands.emplace_back(LibraryProduct{product, buffers[0], buffers[1],
-                                               packed != nullptr ? Location{packed} : buffers[2]});
+    list_.commands.emplace_back(LibraryProduct{
+        product, buffers[0], buffers[1], packed != nullptr ? Location{packed} : buffers[2],
+        step.bias ? std::optional(buffers[3]) : std::nullopt});
   }
 }
 

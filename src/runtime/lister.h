@@ -1,6 +1,8 @@
 // From a plan and a call's numbers to a launch list: which variants, and where each buffer lies.
 #pragma once
 
+#include <deque>
+
 #include "runtime/arena.h"
 #include "runtime/executable.h"
 
@@ -14,48 +16,63 @@ class Executable::Lister {
   LaunchList run(Variants policy, Tune tune) &&;
 
  private:
+  /// A kernel at certain sizes. The layers of a model have most of them in common.
+  struct Choice {
+    /// The first step that has it.
+    const plan::KernelStep* step;
+    const Kernel* kernel;
+    std::vector<std::int64_t> sizes;
+    std::vector<Variant*> candidates = {};
+    Variant* chosen = nullptr;
+    bool is_made = false;
+
+    /// Of the chosen variant, with no buffers yet.
+    std::vector<KernelLaunch> launches = {};
+    std::vector<std::size_t> scratch_bytes = {};
+    std::size_t position = 0;
+  };
+
   /// A step that has work to do in this call.
   struct Task {
     std::size_t step;
-    /// Those it writes first, each as the buffer that it shares, if any.
-    std::vector<plan::BufferId> buffers;
-    /// Null unless a library does it.
+    /// Null if a library does it.
+    Choice* choice = nullptr;
     std::shared_ptr<const device::Convolver::Plan> convolution = nullptr;
-    /// A library's task has none of these.
-    const Kernel* kernel = nullptr;
-    std::vector<std::int64_t> sizes;
-    std::vector<Variant*> candidates;
-    Variant* chosen = nullptr;
-    /// As in plan::KernelStep.
-    std::size_t replaces = 0;
     bool is_copy = false;
-    bool is_epilogue = false;
     bool is_left_out = false;
   };
 
   std::span<const std::int64_t> numbers_of(std::size_t step) const;
   void add_task(std::size_t step, const plan::KernelStep& kernel);
   void add_task(std::size_t step, const plan::MatmulStep& product);
+  /// Whether the caller's buffers of that kind among these are.
+  bool are_aligned(std::span<const plan::BufferId> buffers, plan::Buffer::Kind kind);
   std::shared_ptr<const device::Convolver::Plan> plan_convolution(
       std::size_t step, const plan::KernelStep& kernel) const;
+  Choice& choice_for(const plan::KernelStep& step, std::span<const std::int64_t> sizes);
 
   void choose_variants(Variants policy);
   /// Returns the variants that the choice is waiting for.
   std::vector<Variant*> try_to_choose(bool may_stand_in);
-  void choose(Task& task, bool may_stand_in);
+  void choose(Choice& choice, bool may_stand_in);
 
   void put_fastest_first(Tune mode);
   /// Null if none of its candidates fits the device.
-  Variant* fastest(Task task, const std::vector<int>& size_class, Tune mode) const;
+  Variant* fastest(Choice choice, const std::vector<int>& size_class, Tune mode) const;
   /// Of its chosen variant, on memory of its own.
-  double seconds_of(const Task& task) const;
+  double seconds_of(Choice choice) const;
 
   void list_outputs();
   void list_commands();
   void note_step(const Task& task);
+  std::size_t take_room(std::size_t bytes);
   Location locate(plan::BufferId id);
-  void list_launches(const Task& task, std::vector<Location> buffers);
-  void list_product(const Task& task, std::span<const Location> buffers);
+  template <typename Item>
+  std::span<const Item> keep(const std::vector<Item>& items);
+  void prepare_launches(Choice& choice);
+  /// It adds the status and the scratch to `buffers`.
+  void list_launches(Choice& choice, bool is_copy, std::vector<Location>& buffers);
+  void list_product(std::size_t position, std::span<const Location> buffers);
 
   const Executable& executable_;
   const plan::Plan& plan_;
@@ -66,6 +83,10 @@ class Executable::Lister {
   /// For each buffer: itself, or the one of which it would be a copy.
   std::vector<plan::BufferId> shared_;
   std::vector<Task> tasks_;
+  std::deque<Choice> choices_;
+  /// For each kernel.
+  std::vector<std::vector<Choice*>> known_;
+  std::vector<std::int64_t> sizes_;
 
   Arena arena_;
   /// For each temporary that is live.

@@ -1,7 +1,8 @@
 #include "runtime/replays.h"
 
-#include <algorithm>
+#include <utility>
 
+#include "base/overloaded.h"
 #include "jit/counters.h"
 
 namespace braze::runtime {
@@ -9,54 +10,150 @@ namespace {
 
 /// A replay costs the host about as much as this many launches.
 constexpr std::size_t least_commands = 4;
-/// Recording costs as much as a few runs, so it waits until a call looks like a habit.
+/// The device runs the first piece while the host amends the others, and a piece that is never the
+/// same, as with an output that the caller keeps, leaves the others their recordings.
+constexpr std::size_t most_commands = 48;
+/// Recording costs as much as a few runs, so it waits until a piece looks like a habit.
 constexpr int times_before_recording = 3;
-constexpr std::size_t most_calls = 64;
+constexpr std::size_t pieces_per_generation = 256;
+
+template <typename... Values>
+void append(std::string& bytes, const Values&... values) {
+  (bytes.append(reinterpret_cast<const char*>(&values), sizeof(Values)), ...);
+}
+
+std::uintptr_t address_of(const Location& location, const Launcher& launcher) {
+  const auto [buffer, offset] = launcher.place(location);
+  return buffer != nullptr ? reinterpret_cast<std::uintptr_t>(buffer->address()) + offset : 0;
+}
+
+void append_fixed(std::string& bytes, const Command& command, const Launcher& launcher) {
+  const auto at = [&](const Location& location) { return address_of(location, launcher); };
+  append(bytes, command.index());
+  match(
+      command,
+      [&](const KernelLaunch& kernel) {
+        append(bytes, kernel.function, launcher.is_needed(kernel), kernel.shape.block,
+               kernel.shape.cluster, kernel.shape.shared_bytes);
+      },
+      [&](const LibraryProduct& call) {
+        const device::Matmul& product = call.product;
+        append(bytes, product.type, product.batch, product.m, product.n, product.k,
+               product.a_transposed, product.b_transposed, at(call.a), at(call.b), at(call.c),
+               call.bias ? at(*call.bias) : 0);
+      },
+      [&](const LibraryConvolution& call) {
+        append(bytes, call.plan.get(), at(call.y), at(call.x), at(call.weights));
+      },
+      [&](const Clearing& clearing) { append(bytes, at(clearing.where), clearing.bytes); });
+}
+
+/// Empty unless the command launches a kernel.
+void write_amendable(std::string& bytes, const Command& command, const Launcher& launcher) {
+  bytes.clear();
+  const auto* kernel = std::get_if<KernelLaunch>(&command);
+  if (kernel == nullptr || !launcher.is_needed(*kernel)) {
+    return;
+  }
+  append(bytes, kernel->shape.grid);
+  for (const Location& buffer : kernel->buffers) {
+    append(bytes, address_of(buffer, launcher));
+  }
+  for (const KernelLaunch::Size& size : kernel->sizes) {
+    append(bytes, size.value);
+  }
+}
 
 }  // namespace
 
-Replays::Call& Replays::remember(Call call) {
-  const auto known = std::ranges::find_if(calls_, [&](const Call& each) {
-    return each.list == call.list && each.addresses == call.addresses;
-  });
-  if (known != calls_.end()) {
-    calls_.splice(calls_.begin(), calls_, known);
-  } else {
-    calls_.push_front(std::move(call));
-    if (calls_.size() > most_calls) {
-      calls_.pop_back();
+class Replays::Piece {
+ public:
+  explicit Piece(std::shared_ptr<const void> owner) : owners_{std::move(owner)} {}
+
+  void run(std::span<const Command> commands, const Launcher& launcher, device::Device& device,
+           device::Stream& stream) {
+    const std::scoped_lock lock(mutex_);
+    if (recording_) {
+      amend(commands, launcher);
+      jit::counters().launches.add();
+    } else if (++times_ == times_before_recording) {
+      record(commands, launcher, device);
+    }
+    recording_ ? recording_->replay(stream) : launcher.queue(commands, stream);
+  }
+
+ private:
+  void record(std::span<const Command> commands, const Launcher& launcher, device::Device& device) {
+    amendable_.resize(commands.size());
+    recording_ = device.record(commands.size(), [&](std::size_t step, device::Stream& recorder) {
+      launcher.queue(commands.subspan(step, 1), recorder);
+      write_amendable(amendable_[step], commands[step], launcher);
+      if (const auto* convolution = std::get_if<LibraryConvolution>(&commands[step])) {
+        owners_.push_back(convolution->plan);
+      }
+    });
+  }
+
+  void amend(std::span<const Command> commands, const Launcher& launcher) {
+    thread_local std::string wanted;
+    for (std::size_t step = 0; step < commands.size(); ++step) {
+      write_amendable(wanted, commands[step], launcher);
+      if (wanted != amendable_[step]) {
+        const auto& kernel = std::get<KernelLaunch>(commands[step]);
+        recording_->amend(step, *kernel.function, kernel.shape, launcher.arguments_of(kernel));
+        amendable_[step] = wanted;
+      }
     }
   }
-  return calls_.front();
+
+  /// Of the functions and the libraries' plans, whose addresses are in the key.
+  std::vector<std::shared_ptr<const void>> owners_;
+
+  std::mutex mutex_;
+  std::int64_t times_ = 0;
+  std::unique_ptr<device::Recording> recording_;
+  /// What the recording has now, for each command.
+  std::vector<std::string> amendable_;
+};
+
+std::shared_ptr<Replays::Piece> Replays::piece_for(const std::string& key, const LaunchList& list) {
+  // Recordings are destroyed after the lock is released.
+  Pieces forgotten;
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = recent_.find(key); found != recent_.end()) {
+    return found->second;
+  }
+
+  const auto old = older_.find(key);
+  auto piece = old != older_.end() ? old->second : std::make_shared<Piece>(list.owner);
+  if (recent_.size() == pieces_per_generation) {
+    forgotten = std::exchange(older_, std::exchange(recent_, {}));
+  }
+  recent_.emplace(key, piece);
+  return piece;
 }
 
-void Replays::run(const std::shared_ptr<const LaunchList>& list, device::Device& device,
-                  device::Stream& stream, std::span<const device::Place> bases) {
-  if (list->is_provisional || list->dumps || list->commands.size() < least_commands) {
-    return list->run(device, stream, bases);
-  }
-  Call call{list, {}};
-  for (const auto& [buffer, offset] : bases) {
-    call.addresses.push_back(
-        buffer != nullptr ? reinterpret_cast<std::uintptr_t>(buffer->address()) + offset : 0);
+void Replays::run(const LaunchList& list, device::Device& device, device::Stream& stream,
+                  std::span<const device::Place> bases) {
+  const std::size_t total = list.commands.size();
+  if (list.is_provisional || list.dumps || total < least_commands) {
+    return list.run(device, stream, bases);
   }
 
-  std::unique_lock lock(mutex_);
-  Call& known = remember(call);
-  const bool is_due = ++known.times == times_before_recording;
-  std::shared_ptr<const device::Recording> recording = known.recording;
-  lock.unlock();
-
-  if (is_due) {
-    recording =
-        device.record([&](device::Stream& recorder) { list->run(device, recorder, bases); });
-    lock.lock();
-    remember(std::move(call)).recording = recording;
-    lock.unlock();
-  } else if (recording) {
-    jit::counters().launches.add();
+  const Launcher launcher(list, device, bases);
+  const std::size_t count = (total + most_commands - 1) / most_commands;
+  thread_local std::string key;
+  for (std::size_t index = 0; index < count; ++index) {
+    const std::span commands =
+        std::span(list.commands).first(total * (index + 1) / count).subspan(total * index / count);
+    // The replays of one recording wait for each other, so streams do not share one.
+    key.clear();
+    append(key, list.owner.get(), &stream, index);
+    for (const Command& command : commands) {
+      append_fixed(key, command, launcher);
+    }
+    piece_for(key, list)->run(commands, launcher, device, stream);
   }
-  recording ? recording->replay(stream) : list->run(device, stream, bases);
 }
 
 }  // namespace braze::runtime

@@ -1,9 +1,13 @@
-// Runs a launch list as one recording, once it has come several times with the same addresses. An
-// allocator that caches gives those to a server's repeated shapes.
+// Runs launch lists as recordings, a few dozen commands to each. A recording serves every call that
+// has the same kernels and the same library calls at the same addresses, which an allocator that
+// caches gives to a server's repeated shapes and to a decoder's steps. The kernels' grids and
+// arguments are amended.
 #pragma once
 
-#include <list>
+#include <memory>
 #include <mutex>
+#include <string>
+#include <unordered_map>
 
 #include "runtime/launch_list.h"
 
@@ -13,23 +17,20 @@ namespace braze::runtime {
 class Replays {
  public:
   /// LaunchList::run, for a stream that is not being captured.
-  void run(const std::shared_ptr<const LaunchList>& list, device::Device& device,
-           device::Stream& stream, std::span<const device::Place> bases);
+  void run(const LaunchList& list, device::Device& device, device::Stream& stream,
+           std::span<const device::Place> bases);
 
  private:
-  struct Call {
-    std::shared_ptr<const LaunchList> list;
-    std::vector<std::uintptr_t> addresses;
-    std::int64_t times = 0;
-    std::shared_ptr<const device::Recording> recording = nullptr;
-  };
+  class Piece;
+  /// By the bytes of all that cannot be amended.
+  using Pieces = std::unordered_map<std::string, std::shared_ptr<Piece>>;
 
-  /// With the lock held.
-  Call& remember(Call call);
+  std::shared_ptr<Piece> piece_for(const std::string& key, const LaunchList& list);
 
   std::mutex mutex_;
-  /// The latest first.
-  std::list<Call> calls_;
+  /// When `recent_` is full it becomes `older_`, and the pieces that were there are forgotten.
+  Pieces recent_;
+  Pieces older_;
 };
 
 }  // namespace braze::runtime

@@ -1,4 +1,4 @@
-// Choosing among a task's variants by timing them, where the user has asked for that.
+// Choosing among a kernel's variants by timing them, where the user has asked for that.
 #include <algorithm>
 #include <bit>
 
@@ -33,14 +33,14 @@ std::string winner_key(device::Device& device, std::span<Variant* const> candida
 
 }  // namespace
 
-double Executable::Lister::seconds_of(const Task& task) const {
+double Executable::Lister::seconds_of(Choice choice) const {
   Lister trial(executable_, numbers_, alignments_);
   std::vector<Location> buffers;
-  for (const plan::BufferId id : task.buffers) {
+  for (const plan::BufferId id : choice.step->buffers) {
     buffers.push_back({.base = workspace_, .offset = trial.arena_.take(numbers_[id])});
   }
   const std::size_t status = trial.arena_.take(sizeof(LaunchList::Status));
-  trial.list_launches(task, std::move(buffers));
+  trial.list_launches(choice, false, buffers);
 
   // Zeros are legal everywhere, as indices too.
   device::Device& device = executable_.context_.device();
@@ -64,42 +64,42 @@ double Executable::Lister::seconds_of(const Task& task) const {
   return times[samples / 2];
 }
 
-Variant* Executable::Lister::fastest(Task task, const std::vector<int>& size_class,
+Variant* Executable::Lister::fastest(Choice choice, const std::vector<int>& size_class,
                                      Tune mode) const {
-  if (mode == Tune::fast && task.candidates.size() > fast_candidates) {
-    task.candidates.resize(fast_candidates);
+  if (mode == Tune::fast && choice.candidates.size() > fast_candidates) {
+    choice.candidates.resize(fast_candidates);
   }
-  build_all(task.candidates);
-  std::erase_if(task.candidates,
+  build_all(choice.candidates);
+  std::erase_if(choice.candidates,
                 [](const Variant* each) { return each->state() != Variant::State::ready; });
 
-  const std::string key = winner_key(executable_.context_.device(), task.candidates, size_class);
+  const std::string key = winner_key(executable_.context_.device(), choice.candidates, size_class);
   if (const auto record = jit::DiskCache::current()->find(key)) {
-    for (std::size_t i = 0; i < task.candidates.size(); ++i) {
+    for (std::size_t i = 0; i < choice.candidates.size(); ++i) {
       if (*record == jit::DiskCache::Record{std::to_string(i)}) {
-        return task.candidates[i];
+        return choice.candidates[i];
       }
     }
   }
 
   Variant* best = nullptr;
   double least = 0;
-  const plan::Kernel& planned = plan_.kernels[task.kernel - executable_.kernels_.data()];
+  const plan::Kernel& planned = plan_.kernels[choice.step->kernel];
   for (std::size_t i = 0; i < planned.variants.size(); ++i) {
-    task.chosen = task.kernel->variants[i].get();
-    if (std::ranges::count(task.candidates, task.chosen) == 0) {
+    choice.chosen = choice.kernel->variants[i].get();
+    if (std::ranges::count(choice.candidates, choice.chosen) == 0) {
       continue;
     }
 
-    const double seconds = seconds_of(task);
+    const double seconds = seconds_of(choice);
     log_line(format("tuning variant '{}': {:.1f} us", planned.variants[i].name, seconds * 1e6));
     if (best == nullptr || seconds < least * (1 - clear_gain)) {
-      best = task.chosen;
+      best = choice.chosen;
       least = seconds;
     }
   }
   if (best != nullptr) {
-    const auto place = std::ranges::find(task.candidates, best) - task.candidates.begin();
+    const auto place = std::ranges::find(choice.candidates, best) - choice.candidates.begin();
     jit::DiskCache::current()->store(key, {std::to_string(place)});
   }
   return best;
@@ -107,22 +107,22 @@ Variant* Executable::Lister::fastest(Task task, const std::vector<int>& size_cla
 
 void Executable::Lister::put_fastest_first(Tune mode) {
   const std::lock_guard lock(executable_.tuning_);
-  for (Task& task : tasks_) {
+  for (Choice& choice : choices_) {
     // An epilogue's worth does not show when it runs alone.
-    if (task.candidates.size() < 2 || task.is_epilogue) {
+    if (choice.candidates.size() < 2 || choice.step->is_epilogue) {
       continue;
     }
 
-    SizeClass size_class{task.candidates, {}};
-    for (const std::int64_t size : task.sizes) {
+    SizeClass size_class{choice.candidates, {}};
+    for (const std::int64_t size : choice.sizes) {
       size_class.second.push_back(std::bit_width(static_cast<std::uint64_t>(size)));
     }
     auto winner = executable_.winners_.find(size_class);
     if (winner == executable_.winners_.end()) {
       winner =
-          executable_.winners_.emplace(size_class, fastest(task, size_class.second, mode)).first;
+          executable_.winners_.emplace(size_class, fastest(choice, size_class.second, mode)).first;
     }
-    std::ranges::stable_partition(task.candidates,
+    std::ranges::stable_partition(choice.candidates,
                                   [&](const Variant* each) { return each == winner->second; });
   }
 }

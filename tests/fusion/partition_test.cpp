@@ -19,13 +19,19 @@ struct Fused {
         input x: f32[m, n]  input r: f32[m, n]  input w: f32[n]  input b: f32[n]
         )" + statements);
     const graph::Graph graph = insert_copies(graph::specialize(given, nullptr));
-    for (const auto& step : join_neighbours(graph, partition(graph)).steps) {
+    const Partition parts = join_neighbours(graph, partition(graph));
+    for (const auto& step : parts.steps) {
       ++(std::holds_alternative<Party>(step) ? kernels : products);
+    }
+    for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
+      stored_broadcasts +=
+          parts.stored[id] && graph.nodes[id].as<graph::Broadcast>() != nullptr ? 1 : 0;
     }
   }
 
   int kernels = 0;
   int products = 0;
+  int stored_broadcasts = 0;
 };
 
 TEST(Partition, BiasAndGeluAreOneKernel) {
@@ -51,6 +57,16 @@ TEST(Partition, AProductStandsBetweenKernels) {
 
 TEST(Partition, AReductionThatWaitsForOneAcrossItIsAnotherKernel) {
   EXPECT_EQ(Fused("output y = sum(x - mean(x, 0, keep_dims), 1)").kernels, 2);
+}
+
+TEST(Partition, ARowThatManyKernelsRepeatIsNotStoredRepeated) {
+  constexpr int layers = 40;
+  std::string statements = "row = broadcast_to(w, [m, n])  v0 = x ";
+  for (int layer = 0; layer < layers; ++layer) {
+    statements += format("v{} = matmul(v{} * row, square) ", layer + 1, layer);
+  }
+  const Fused fused(format("input square: f32[n, n] {} output y = v{}", statements, layers));
+  EXPECT_EQ(fused.stored_broadcasts, 0);
 }
 
 TEST(Partition, AVeryLongChainIsCutIntoKernelsOfBoundedSize) {

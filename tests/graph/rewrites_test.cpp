@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "graph/helpers.h"
+#include "graph/rebuild.h"
 #include "graph/shape.h"
 #include "support/cases.h"
 #include "support/random_graph.h"
@@ -37,6 +38,25 @@ Sample sizes(std::int64_t m, std::int64_t n) {
 }
 
 const char* const broadcasting = "dim m, n input x: f32[m] input y: f32[n] output z = x + y";
+
+TEST(AbsorbBiases, TakesOnlyAStoredRowThatIsAddedToAProductWithNoOtherReader) {
+  const auto sums_left = [](const std::string& outputs) {
+    const Graph graph = parse(R"(dim m, k
+        input x: f32[m, 4]  input w: f32[4, 6]  input b: f32[6]  input c: f32[m, 1]
+        input u: f32[m, k]  input v: f32[k, 6]  p = matmul(x, w) )" +
+                              outputs);
+    return std::ranges::count_if(
+        absorb_biases(specialize(graph, nullptr), std::array{f32}).nodes,
+        [](const Node& node) { return operands_of(node, ScalarOp::add) != nullptr; });
+  };
+  EXPECT_EQ(sums_left("output y = p + b"), 0);
+  EXPECT_EQ(sums_left("output y = b + reshape(p, [1, m, 6])"), 0);
+  EXPECT_EQ(sums_left("output y = p + b + b"), 1);
+  EXPECT_EQ(sums_left("output y = p + c"), 1);
+  EXPECT_EQ(sums_left("output y = p + exp(b)"), 1);
+  EXPECT_EQ(sums_left("output y = p + b  output z = p"), 1);
+  EXPECT_EQ(sums_left("output y = matmul(u, v) + b"), 1);
+}
 
 TEST(Specialize, PrefersEqualSizes) {
   const Sample ones = sizes(1, 1);
@@ -176,8 +196,9 @@ TEST(RandomPrograms, KeepTheirValuesThroughRewritesAndText) {
 
     const Graph folded = fold_convolutions(
         simplify(carry_layouts(specialize(program.graph(), &sample)), reference::evaluate));
+    const std::array types = {f32, f16, bf16};
     const Graph merged =
-        simplify(merge_products(folded, std::array{f32, f16, bf16}), reference::evaluate);
+        simplify(merge_products(absorb_biases(folded, types), types), reference::evaluate);
 
     for (const Graph& graph : {parse_graph(text), storing_everything(special),
                                parse_graph(to_text(special)), folded, merged}) {

@@ -51,12 +51,29 @@ def test_sibling_products_and_their_biases_are_one_call(layers, cuda):
     assert assert_agrees(layers, cuda, *calls, error=1e-4).kernel_count == 5
 
 
-def test_a_replay_reads_new_inputs_and_fails_alone(layers, device, replaying):
-    program = braze.load(layers, device)
-    expected = run(program, ids=np.arange(50))[0]
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_bias_that_is_an_input_costs_no_kernel_wherever_it_lies(tmp_path, cuda, dtype):
+    cupy = pytest.importorskip("cupy")
+    kind = "float16" if dtype == np.float16 else "float"
+    text = f"g ({kind}[n, 24] x, {kind}[24, 16] w, {kind}[16] b) => ({kind}[n, 16] y)"
+    program = braze.load(save_text(tmp_path, text + "{ y = Gemm(x, w, b) }"), cuda)
+    x, w, row = (sample(*shape).astype(dtype) for shape in [(70, 24), (24, 16), (33,)])
+    on_device = cuda.tensor(row)
+    for first, step, kernels in [(0, 1, 1), (1, 1, 1), (0, 2, 2)]:
+        part = slice(first, first + 16 * step, step)
+        y = run(program, x=x, w=w, b=cupy.from_dlpack(on_device)[part])[0]
+        expected = x.astype(float) @ w.astype(float) + row[part]
+        np.testing.assert_allclose(y, expected, 0, 20 * np.finfo(dtype).eps)
+        assert program.kernel_count == kernels
+
+
+def test_threads_that_replay_two_models_read_new_inputs_and_fail_alone(layers, device, replaying):
+    programs = [braze.load(layers, device, precision=each) for each in (None, braze.f16)]
+    results = [run(program, ids=np.arange(50))[0] for program in programs]
 
     def serve(start):
         for step in range(30):
+            program, expected = programs[(start + step) % 2], results[(start + step) % 2]
             ids = (np.arange(50) + start + step) % 50
             assert_same(run(program, ids=ids)[0], expected[ids])
             if step % 10 == 9:
@@ -102,6 +119,36 @@ def test_a_decoding_appends_in_place_and_can_be_cut_back(tmp_path, device, batch
         assert request.length == kept + count
         other.truncate(0)
         run(other, x=sample(batch, 2, 8))
+
+
+ATTENDING = """
+g (float16[1, s, 16] x, float16[1, p, 16] past) => (float16[1, s, 16] y, float16[1, ?, 16] keys) {
+  k = MatMul(x, w)
+  keys = Concat<axis = 1>(past, k)
+  turned = Transpose<perm = [0, 2, 1]>(keys)
+  scores = MatMul(x, turned)
+  weights = Softmax(scores)
+  mixed = MatMul(weights, keys)
+  o = MatMul(mixed, w)
+  y = Add(o, x)
+}
+"""
+
+
+def test_the_steps_of_a_decoding_are_replayed_at_each_new_length(tmp_path, cuda, options):
+    path = save_text(tmp_path, ATTENDING, w=sample(16, 16).astype(np.float16) / 4)
+    options(variants=braze.Variants.wait)
+    plain = braze.load(path, cuda).decoding(600)
+    options(replay=True)
+    replayed = braze.load(path, cuda).decoding(600)
+
+    launches = []
+    for seed in range(600):
+        x = sample(1, 1, 16, seed=seed).astype(np.float16)
+        expected, before = run(plain, x=x)[0], braze.stats().launches
+        assert_same(run(replayed, x=x)[0], expected)
+        launches.append(braze.stats().launches - before)
+    assert launches.count(1) > 500
 
 
 def test_a_decoding_refuses_what_does_not_fit_and_goes_on(tmp_path, device):

@@ -6,6 +6,7 @@
 #include <map>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "drivers/cuda/cuda_api.h"
 #include "stand_in.h"
@@ -134,10 +135,61 @@ Result launch_with_attributes(const LaunchConfig* config, FunctionHandle functio
       return error_invalid_value;
     }
   }
-  return queue_launch(function,
-                      {std::to_array(config->grid), std::to_array(config->block), cluster,
-                       config->shared_bytes, config->stream},
-                      parameters);
+  return queue_launch({.grid = std::to_array(config->grid),
+                       .block = std::to_array(config->block),
+                       .cluster = cluster,
+                       .shared_bytes = config->shared_bytes,
+                       .stream = config->stream,
+                       .arguments = arguments_of(function, parameters),
+                       .function = function});
+}
+
+Result begin_capture(StreamHandle /*stream*/, int /*mode*/) {
+  capture = new Graph;
+  return success;
+}
+
+Result end_capture(StreamHandle /*stream*/, GraphHandle* graph) {
+  *graph = reinterpret_cast<GraphHandle>(std::exchange(capture, nullptr));
+  return success;
+}
+
+Result graph_destroy(GraphHandle graph) {
+  delete reinterpret_cast<Graph*>(graph);
+  return success;
+}
+
+/// A replay is its graph.
+Result replay_create(ReplayHandle* replay, GraphHandle graph, unsigned long long /*flags*/) {
+  *replay = reinterpret_cast<ReplayHandle>(graph);
+  return success;
+}
+
+Result replay_destroy(ReplayHandle /*replay*/) {
+  return success;
+}
+
+Result replay_amend(ReplayHandle replay, NodeHandle node, const KernelNode* wanted) {
+  for (Launch& launch : reinterpret_cast<Graph*>(replay)->launches) {
+    if (&launch == node && launch.function == wanted->function) {
+      launch.grid = std::to_array(wanted->grid);
+      launch.arguments = arguments_of(wanted->function, wanted->parameters);
+      ++controls().amendments;
+      return success;
+    }
+  }
+  return error_invalid_value;
+}
+
+Result replay_launch(ReplayHandle replay, StreamHandle stream) {
+  ++controls().replays;
+  for (Launch launch : reinterpret_cast<Graph*>(replay)->launches) {
+    launch.stream = stream;
+    if (const Result result = queue_launch(launch); result != success) {
+      return result;
+    }
+  }
+  return success;
 }
 
 Result function_get_parameter(FunctionHandle function, std::size_t index, std::size_t* /*offset*/,

@@ -97,8 +97,16 @@ Controls& controls() {
   return instance;
 }
 
-Result queue_launch(FunctionHandle function, Launch launch, void** parameters) {
-  const Kernel& kernel = *reinterpret_cast<Kernel*>(function);
+std::vector<std::string> arguments_of(FunctionHandle function, void** parameters) {
+  std::vector<std::string> arguments;
+  for (const std::size_t size : reinterpret_cast<Kernel*>(function)->parameter_sizes) {
+    arguments.emplace_back(static_cast<const char*>(*parameters++), size);
+  }
+  return arguments;
+}
+
+Result queue_launch(Launch launch) {
+  const Kernel& kernel = *reinterpret_cast<Kernel*>(launch.function);
   if (current == nullptr || kernel.device != *current) {
     return error_invalid_context;
   }
@@ -108,11 +116,15 @@ Result queue_launch(FunctionHandle function, Launch launch, void** parameters) {
   }
 
   launch.device = kernel.device;
-  for (const std::size_t size : kernel.parameter_sizes) {
-    launch.arguments.emplace_back(static_cast<const char*>(*parameters++), size);
+  if (capture != nullptr) {
+    capture->latest = &capture->launches.emplace_back(launch);
+    return success;
   }
   return with_queue(launch.stream, [&](const auto& queue) {
     controls().last_launch = launch;
+    if (controls().on_launch) {
+      controls().on_launch(launch);
+    }
     queue->pending.push_back([&kernel, launch] {
       if (kernel.run && !kernel.run(launch)) {
         controls().fault = error_launch_failed;
@@ -232,9 +244,13 @@ Result function_get_attribute(int* value, int which, FunctionHandle function) {
 Result launch(FunctionHandle function, unsigned x, unsigned y, unsigned z, unsigned threads_x,
               unsigned threads_y, unsigned threads_z, unsigned shared_bytes, StreamHandle stream,
               void** parameters, void** /*extra*/) {
-  return queue_launch(
-      function, {{x, y, z}, {threads_x, threads_y, threads_z}, {1, 1, 1}, shared_bytes, stream},
-      parameters);
+  return queue_launch({.grid = {x, y, z},
+                       .block = {threads_x, threads_y, threads_z},
+                       .cluster = {1, 1, 1},
+                       .shared_bytes = shared_bytes,
+                       .stream = stream,
+                       .arguments = arguments_of(function, parameters),
+                       .function = function});
 }
 
 Result memory_allocate(Address* address, std::size_t bytes) {
@@ -314,12 +330,15 @@ Result stream_wait_event(StreamHandle stream, EventHandle event, unsigned /*flag
   return enqueue(stream, [mark = event_of(event)] { mark->queue->run_until(mark->position); });
 }
 
-// Nothing here can start a capture.
-
 Result stream_get_capture_info(StreamHandle stream, int* status, std::uint64_t* /*id*/,
-                               GraphHandle* /*graph*/, const void** /*nodes*/,
-                               std::size_t* /*count*/) {
-  return with_queue(stream, [&](const auto& /*queue*/) { *status = capture_status_none; });
+                               GraphHandle* /*graph*/, const NodeHandle** nodes,
+                               std::size_t* count) {
+  *status = capture != nullptr ? capture_status_active : capture_status_none;
+  if (capture != nullptr && nodes != nullptr) {
+    *nodes = &capture->latest;
+    *count = capture->latest != nullptr ? 1 : 0;
+  }
+  return with_queue(stream, [](const auto& /*queue*/) {});
 }
 
 Result exchange_capture_mode(int* /*mode*/) {

@@ -2,12 +2,13 @@
 //
 // They refuse a handle outside its context, and put a stream's work off until something waits for
 // it, so that a missing wait gives a wrong result. The CUDA one reads real cubins and only notes
-// launches. The HIP one runs kernels on the host.
+// launches, in graphs too. The HIP one runs kernels on the host.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <functional>
+#include <list>
 #include <memory>
 #include <string>
 #include <vector>
@@ -32,6 +33,9 @@ struct Launch {
   StreamHandle stream;
   int device;
   std::vector<std::string> arguments;
+  FunctionHandle function = nullptr;
+
+  bool operator==(const Launch&) const = default;
 };
 
 /// What a test sets, and what it reads back.
@@ -50,6 +54,10 @@ struct Controls {
   std::size_t bytes_in_use = 0;
   std::string last_image;
   Launch last_launch{};
+  /// Of a graph's too, when it is replayed.
+  std::function<void(const Launch&)> on_launch;
+  int replays = 0;
+  int amendments = 0;
 };
 
 __attribute__((visibility("default"))) Controls& controls();
@@ -74,6 +82,16 @@ struct Module {
   std::vector<Kernel> kernels;
 };
 
-Result queue_launch(FunctionHandle function, Launch launch, void** parameters);
+/// A graph has only launches, and runs them in order.
+struct Graph {
+  std::list<Launch> launches;
+  NodeHandle latest = nullptr;
+};
+
+/// What the thread's launches go to instead of their stream.
+inline thread_local Graph* capture = nullptr;
+
+std::vector<std::string> arguments_of(FunctionHandle function, void** parameters);
+Result queue_launch(Launch launch);
 
 }  // namespace braze::stand_in

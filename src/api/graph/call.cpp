@@ -171,7 +171,7 @@ class Call {
     const std::optional<Tensor> status = add_status(list->needs_status, fails_late, is_captured);
 
     if (program_.replays && !is_captured) {
-      program_.replays->run(list, device, stream, bases_);
+      program_.replays->run(*list, device, stream, bases_);
     } else {
       list->run(device, stream, bases_);
     }

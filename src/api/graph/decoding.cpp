@@ -14,6 +14,8 @@ struct Decoder {
   /// The positions of the ports that the caller still sees.
   std::vector<std::size_t> inputs;
   std::vector<std::size_t> outputs;
+  /// Of those inputs.
+  plan::Signature signature = {};
 };
 
 struct Decoding::State {
@@ -68,19 +70,24 @@ Decoder decoder_of(const Program::State& whole) {
   const Program program = make_program(origin, whole.device, std::move(plans),
                                        whole.before_compiling, &whole.dispatcher);
   ProgramAccess::state(program).workspace_limit = whole.workspace_limit;
-  // No two steps have the same sizes.
-  ProgramAccess::state(program).replays = nullptr;
-  return {program, growths, others(likely->inputs.size(), growths, &graph::Growth::past),
-          others(likely->outputs.size(), growths, &graph::Growth::present)};
+  ProgramAccess::state(program).replays =
+      whole.replays ? std::make_unique<runtime::Replays>() : nullptr;
+  Decoder decoder{program, growths, others(likely->inputs.size(), growths, &graph::Growth::past),
+                  others(likely->outputs.size(), growths, &graph::Growth::present)};
+  for (const std::size_t port : decoder.inputs) {
+    decoder.signature.push_back(ProgramAccess::state(program).dispatcher.signature()[port]);
+  }
+  return decoder;
 }
 
 Tensor past_like(const Tensor& store, int axis, const Decoding::State& state) {
-  std::vector<std::int64_t> shape(store.shape().begin(), store.shape().end());
-  shape[axis] = state.length;
   Tensor::State past = Access::state(state.stores.back());
   past.dtype = store.dtype();
-  past.shape = shape;
-  past.strides = std::vector<std::int64_t>(shape.size());
+  past.shape = past.strides = store.shape();
+  past.shape[axis] = state.length;
+  for (std::size_t each = 0; each < past.strides.size(); ++each) {
+    past.strides[each] = 0;
+  }
   return Access::tensor(std::move(past));
 }
 
@@ -117,10 +124,7 @@ Tensors Decoding::run(const Tensors& inputs) {
   const Decoder& decoder = *state_->decoder;
   const Program::State& program = ProgramAccess::state(decoder.program);
   const plan::Signature& signature = program.dispatcher.signature();
-  plan::Signature seen;
-  std::ranges::transform(decoder.inputs, std::back_inserter(seen),
-                         [&](std::size_t i) { return signature[i]; });
-  const std::vector<Tensor> given = in_order(inputs, seen);
+  const std::vector<Tensor> given = in_order(inputs, decoder.signature);
 
   const Stream stream = stream_for(program.device, given, {});
   const std::size_t pasts = decoder.growths.size();

@@ -165,13 +165,15 @@ struct Mailbox {
 
   __device__ void open() {
     if (threadIdx.x != 0) return;
-    asm volatile("mbarrier.init.shared.b64 [%0], 1;"
-                 "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
-                 "fence.mbarrier_init.release.cluster;"
-                 :: "r"(address(&barrier)), "n"(blocks * (int)sizeof(Letter)) : "memory");
+    asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;"
+                 :: "r"(address(&barrier)) : "memory");
   }
 
   __device__ Letter exchange(Letter own, u32 from) {
+    if (threadIdx.x == 0) {
+      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+                   :: "r"(address(&barrier)), "n"(blocks * (int)sizeof(Letter)) : "memory");
+    }
     if (threadIdx.x < blocks) {
 #pragma unroll
       for (int i = 0; i < sizeof(Letter) / 4; ++i) {

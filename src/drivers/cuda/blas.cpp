@@ -46,13 +46,15 @@ std::array<std::size_t, 3> matrix_bytes(const device::Matmul& product) {
           product.m * product.n * element};
 }
 
-/// What every matrix of a, of b and of c is aligned to.
+/// What every matrix of a, of b and of c is aligned to. The bias counts as a row of c.
 std::array<std::uint32_t, 3> alignments(const device::Matmul& product) {
   const std::array places = {product.a, product.b, product.c};
+  const Address bias = product.bias.buffer != nullptr ? address_of(product.bias) : 0;
   std::array<std::uint32_t, 3> result{};
   for (std::size_t index = 0; index < places.size(); ++index) {
     const Address step = product.batch > 1 ? matrix_bytes(product)[index] : 0;
-    const Address bits = address_of(places[index]) | step | full_alignment;
+    const Address bits =
+        address_of(places[index]) | step | (index == 2 ? bias : 0) | full_alignment;
     result[index] = bits & (~bits + 1);
   }
   return result;
@@ -120,8 +122,8 @@ class Blas::Plan {
       return reinterpret_cast<void*>(address_of(place));
     };
     // The description holds the bias's address, and other threads use this plan with other biases.
-    const auto biased =
-        product.bias != nullptr ? operation(product) : Owned<OperationHandle>(nullptr, nullptr);
+    const auto biased = product.bias.buffer != nullptr ? operation(product)
+                                                       : Owned<OperationHandle>(nullptr, nullptr);
     const auto multiply = [&](auto one, auto zero) {
       return api_.matmul(handle_, (biased ? biased : operation_).get(), &one, pointer(product.b),
                          b_.get(), pointer(product.a), a_.get(), &zero, pointer(product.c),
@@ -151,9 +153,9 @@ class Blas::Plan {
                       product.b_transposed ? transposed : as_stored);
     set<std::int32_t>(api_.operation_set, handle, operation_transpose_b,
                       product.a_transposed ? transposed : as_stored);
-    if (product.bias != nullptr) {
+    if (product.bias.buffer != nullptr) {
       set<std::uint32_t>(api_.operation_set, handle, operation_epilogue, adding_bias);
-      set<const void*>(api_.operation_set, handle, operation_bias, product.bias->address());
+      set<Address>(api_.operation_set, handle, operation_bias, address_of(product.bias));
     }
     return owned;
   }
@@ -209,7 +211,7 @@ std::shared_ptr<const Blas::Plan> Blas::plan_for(const device::Matmul& product) 
                    static_cast<int>(product.type),
                    product.a_transposed,
                    product.b_transposed,
-                   product.bias != nullptr,
+                   product.bias.buffer != nullptr,
                    a,
                    b,
                    c};

@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "drivers/gpu/module.h"
+#include "drivers/gpu/parameters.h"
 
 namespace braze::cuda {
 namespace {
@@ -10,58 +12,85 @@ using namespace gpu;
 
 class Recording final : public device::Recording {
  public:
-  Recording(const Gpu& gpu, GraphHandle graph) : gpu_(gpu) {
-    const Result result = gpu.api().replay_create(&handle_, graph, 0);
-    gpu.api().graph_destroy(graph);
-    gpu.check(result, "prepare a graph");
-  }
+  explicit Recording(const Gpu& gpu) : gpu_(gpu), api_(gpu.api()) {}
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
   /// The driver lets a replay that is under way finish.
   ~Recording() override {
-    gpu_.release([&] { gpu_.api().replay_destroy(handle_); });
+    gpu_.release([&] {
+      if (replay_ != nullptr) {
+        api_.replay_destroy(replay_);
+      }
+      if (graph_ != nullptr) {
+        api_.graph_destroy(graph_);
+      }
+    });
   }
 
-  void replay(device::Stream& stream) const override {
+  void capture(gpu::Stream& stream, std::size_t steps, const device::QueueStep& queue) {
+    const Gpu::OutsideCapture current(gpu_);
+    std::unique_lock lock(gpu_.recording());
+    gpu_.check(api_.begin_capture(stream.handle(), capture_mode_relaxed), "start a capture");
+    try {
+      for (std::size_t step = 0; step < steps; ++step) {
+        queue(step, stream);
+        nodes_.push_back(latest_node(stream));
+      }
+    } catch (...) {
+      api_.end_capture(stream.handle(), &graph_);
+      throw;
+    }
+    gpu_.check(api_.end_capture(stream.handle(), &graph_), "end a capture");
+    lock.unlock();
+    gpu_.check(api_.replay_create(&replay_, graph_, 0), "prepare a graph");
+  }
+
+  void replay(device::Stream& stream) override {
     const Gpu::Current current(gpu_);
-    const std::scoped_lock lock(mutex_);
-    gpu_.check(gpu_.api().replay_launch(handle_, static_cast<gpu::Stream&>(stream).handle()),
+    gpu_.check(api_.replay_launch(replay_, static_cast<gpu::Stream&>(stream).handle()),
                "replay a graph");
   }
 
- private:
-  const Gpu& gpu_;
-  ReplayHandle handle_ = nullptr;
-  mutable std::mutex mutex_;
-};
-
-GraphHandle capture(const Gpu& gpu, gpu::Stream& stream,
-                    const std::function<void(device::Stream&)>& work) {
-  GraphHandle graph = nullptr;
-  const std::scoped_lock lock(gpu.recording());
-  gpu.check(gpu.api().begin_capture(stream.handle(), capture_mode_relaxed), "start a capture");
-  try {
-    work(stream);
-  } catch (...) {
-    if (gpu.api().end_capture(stream.handle(), &graph) == success) {
-      gpu.api().graph_destroy(graph);
-    }
-    throw;
+  void amend(std::size_t step, const device::Function& function, const device::LaunchShape& shape,
+             std::span<const device::Argument> arguments) override {
+    const Gpu::Current current(gpu_);
+    Parameters parameters(arguments);
+    const KernelNode node = {
+        .function = static_cast<const Function&>(function).handle(),
+        .grid = {narrow(shape.grid[0]), narrow(shape.grid[1]), narrow(shape.grid[2])},
+        .block = {narrow(shape.block[0]), narrow(shape.block[1]), narrow(shape.block[2])},
+        .shared_bytes = narrow(shape.shared_bytes),
+        .parameters = parameters.data()};
+    gpu_.check(api_.replay_amend(replay_, nodes_[step], &node), "change a launch in a graph");
   }
-  gpu.check(gpu.api().end_capture(stream.handle(), &graph), "end a capture");
-  return graph;
-}
+
+ private:
+  NodeHandle latest_node(const gpu::Stream& stream) const {
+    int status = 0;
+    const NodeHandle* nodes = nullptr;
+    std::size_t count = 0;
+    gpu_.check(
+        api_.stream_get_capture_info(stream.handle(), &status, nullptr, nullptr, &nodes, &count),
+        "examine a capture");
+    return count == 1 ? nodes[0] : nullptr;
+  }
+
+  const Gpu& gpu_;
+  const Api& api_;
+  /// The nodes are the graph's, so it stays.
+  GraphHandle graph_ = nullptr;
+  std::vector<NodeHandle> nodes_;
+  ReplayHandle replay_ = nullptr;
+};
 
 }  // namespace
 
-std::unique_ptr<device::Recording> record_on(const Gpu& gpu, gpu::Stream& stream,
-                                             const std::function<void(device::Stream&)>& work) {
-  if (gpu.api().replay_create == nullptr) {
-    return nullptr;
-  }
+std::unique_ptr<device::Recording> record_on(const Gpu& gpu, gpu::Stream& stream, std::size_t steps,
+                                             const device::QueueStep& queue) {
   try {
-    const Gpu::OutsideCapture current(gpu);
-    return std::make_unique<Recording>(gpu, capture(gpu, stream, work));
+    auto recording = std::make_unique<Recording>(gpu);
+    recording->capture(stream, steps, queue);
+    return recording;
   } catch (const Error& error) {
     log_line(format("a call is not recorded: {}", error.what()));
     return nullptr;

@@ -7,6 +7,6 @@ namespace braze::cuda {
 
 /// Device::record, on a stream that serves nothing else.
 std::unique_ptr<device::Recording> record_on(const gpu::Gpu& gpu, gpu::Stream& stream,
-                                             const std::function<void(device::Stream&)>& work);
+                                             std::size_t steps, const device::QueueStep& queue);
 
 }  // namespace braze::cuda

@@ -17,6 +17,7 @@ using FunctionHandle = struct OpaqueFunction*;
 using ReplayHandle = struct OpaqueReplay*;
 using GraphHandle = struct OpaqueGraph*;
 using ModuleHandle = struct OpaqueModule*;
+using NodeHandle = const void*;
 using StreamHandle = struct OpaqueStream*;
 using UserObjectHandle = struct OpaqueUserObject*;
 
@@ -76,6 +77,16 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
+/// A launch as a graph has it.
+struct KernelNode {
+  FunctionHandle function;
+  unsigned grid[3];
+  unsigned block[3];
+  unsigned shared_bytes;
+  void** parameters;
+  void* unused[3] = {};
+};
+
 // X(our name, CUDA's symbol, HIP's symbol, type). CUDA 12.0 and HIP 5.3 have them all.
 #define BRAZE_GPU_FUNCTIONS(X)                                                                    \
   X(init, cuInit, hipInit, Result(unsigned))                                                      \
@@ -119,7 +130,7 @@ struct LaunchConfig {
   X(stream_wait_event, cuStreamWaitEvent, hipStreamWaitEvent,                                     \
     Result(StreamHandle, EventHandle, unsigned))                                                  \
   X(stream_get_capture_info, cuStreamGetCaptureInfo_v2, hipStreamGetCaptureInfo_v2,               \
-    Result(StreamHandle, int*, std::uint64_t*, GraphHandle*, const void**, std::size_t*))         \
+    Result(StreamHandle, int*, std::uint64_t*, GraphHandle*, const NodeHandle**, std::size_t*))   \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode, \
     Result(int*))                                                                                 \
   X(user_object_create, cuUserObjectCreate, hipUserObjectCreate,                                  \
@@ -144,6 +155,8 @@ struct LaunchConfig {
   X(replay_create, cuGraphInstantiateWithFlags,                                        \
     Result(ReplayHandle*, GraphHandle, unsigned long long))                            \
   X(replay_launch, cuGraphLaunch, Result(ReplayHandle, StreamHandle))                  \
+  X(replay_amend, cuGraphExecKernelNodeSetParams_v2,                                   \
+    Result(ReplayHandle, NodeHandle, const KernelNode*))                               \
   X(replay_destroy, cuGraphExecDestroy, Result(ReplayHandle))                          \
   X(function_get_parameter, cuFuncGetParamInfo,                                        \
     Result(FunctionHandle, std::size_t, std::size_t*, std::size_t*))                   \

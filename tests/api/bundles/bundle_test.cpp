@@ -6,12 +6,11 @@
 #include "braze/braze.h"
 #include "braze/program.h"
 #include "braze/stats.h"
-#include "drivers/cuda/nvrtc_api.h"
-#include "drivers/cuda/toolkit.h"
 #include "plan/bundle.h"
 #include "stand_in/stand_in.h"
 #include "support/child.h"
 #include "support/errors.h"
+#include "support/nvrtc.h"
 #include "support/skip.h"
 #include "support/temporary_cache.h"
 
@@ -43,14 +42,7 @@ class Bundles : public ::testing::Test {
 class CudaBundles : public Bundles {
  protected:
   void SetUp() override {
-    const pid_t child = start_child([] {
-      try {
-        cuda::NvrtcApi{cuda::newest_major};
-      } catch (const Error&) {
-        _exit(1);
-      }
-    });
-    if (int status = 0; waitpid(child, &status, 0) < 0 || status != 0) {
+    if (!has_nvrtc()) {
       BRAZE_SKIP_FOR_PACKAGE("NVRTC");
     }
     compile_for("sm_90");

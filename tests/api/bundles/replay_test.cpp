@@ -1,0 +1,87 @@
+// Replays, on the stand-in for the CUDA driver.
+#include <gtest/gtest.h>
+
+#include "base/format.h"
+#include "braze/program.h"
+#include "stand_in/stand_in.h"
+#include "support/child.h"
+#include "support/nvrtc.h"
+#include "support/temporary_cache.h"
+
+namespace braze::testing {
+namespace {
+
+using stand_in::controls;
+
+/// Each layer is a kernel of its own, since it sums along the other axis than the one before.
+std::string layers(int count) {
+  std::string text = "braze graph 1\n dim m\n dim n\n input v0: f32[m, n]\n";
+  for (int i = 0; i < count; ++i) {
+    text += format("v{} = v{} - sum(v{}, {}, keep_dims)\n", i + 1, i, i, i % 2);
+  }
+  return text + format("output y = v{}\n", count);
+}
+
+class Replays : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (!has_nvrtc()) {
+      BRAZE_SKIP_FOR_PACKAGE("NVRTC");
+    }
+  }
+
+  Program program(int count, bool replay) const {
+    Options changed = options();
+    changed.replay = replay;
+    changed.variants = Variants::wait;
+    set_options(changed);
+    return load(folder.write("layers.braze", layers(count)), Device::open("cuda"));
+  }
+
+  static std::vector<stand_in::Launch> launches_of(const Program& program, const Tensor& x,
+                                                   const Tensor& y) {
+    std::vector<stand_in::Launch> launches;
+    controls().on_launch = [&](const stand_in::Launch& launch) { launches.push_back(launch); };
+    program.run({{"v0", x}}, {{"y", y}});
+    controls().on_launch = nullptr;
+    return launches;
+  }
+
+  TemporaryCache folder;
+};
+
+TEST_F(Replays, LaunchWhatAPlainRunDoesAtOtherSizesAndAddresses) {
+  in_child([&] {
+    const Program plain = program(60, false);
+    const Program replayed = program(60, true);
+    std::vector<Tensor> kept;
+    for (const std::int64_t rows : {40, 40, 40, 40, 41, 48, 40, 3000, 41}) {
+      const Tensor x = kept.emplace_back(Tensor::empty(plain.device(), f32, {rows, 64}));
+      const Tensor y = kept.emplace_back(Tensor::empty(plain.device(), f32, {rows, 64}));
+      const auto expected = launches_of(plain, x, y);
+      EXPECT_GE(expected.size(), 60);
+      EXPECT_TRUE(launches_of(replayed, x, y) == expected) << rows;
+    }
+    // Two pieces, from the third call on, but for the one that takes other variants.
+    EXPECT_EQ(controls().replays, 2 * 6);
+  });
+}
+
+TEST_F(Replays, AmendOnlyTheLaunchesThatChange) {
+  in_child([&] {
+    const Program replayed = program(8, true);
+    const auto tensor = [&] { return Tensor::empty(replayed.device(), f32, {40, 64}); };
+    const Tensor x = tensor();
+    const Tensor y = tensor();
+    for (int call = 0; call < 5; ++call) {
+      launches_of(replayed, x, y);
+    }
+    EXPECT_EQ(controls().amendments, 0);
+
+    launches_of(replayed, x, tensor());
+    EXPECT_EQ(controls().amendments, 1);
+  });
+}
+
+}  // namespace
+}  // namespace braze::testing

@@ -3,9 +3,9 @@
 braze     one ONNX file with symbolic sizes, from an empty cache
 bundle    the first result of BERT-base from its bundle
 tokens    a step of SmolLM2's decoding, after a short past and a long one
-backend   torch.compile(backend="braze"), with dynamic sizes
+backend   torch.compile(backend="braze"), with both sizes marked as dynamic
 static    Inductor, compiled for each fixed shape, with CUDA graphs
-dynamic   Inductor, compiled once, at shapes that it has not seen
+dynamic   Inductor, likewise marked, at shapes that it has not seen
 eager     PyTorch, for its memory
 
 All have the same masks. Each is a process: they get ready together, and are timed in turn.
@@ -132,6 +132,11 @@ def turn_replay_on() -> None:
     braze.set_options(options)
 
 
+def free_gibibytes() -> float:
+    """Neither allocator gives memory back, so what is gone at the end is the peak."""
+    return torch.cuda.mem_get_info()[0] / 2**30
+
+
 def check(result: Any, eager: torch.Tensor, exact: torch.Tensor) -> float:
     """Gives its distance from the result in f32, over that of eager PyTorch in f16."""
     error = ((torch.from_dlpack(result) - exact).norm() / (eager - exact).norm()).item()
@@ -143,14 +148,15 @@ def with_braze(name: str, folder: Path) -> Figures:
     module, inputs = build(name, "eager"), request(*FIXED[0])
     path = exported(module, folder)
     eager, exact = module(*inputs), module.float()(*inputs)
+    torch.cuda.empty_cache()
     wait_for_turn()
 
-    free = torch.cuda.mem_get_info()[0]
+    free = free_gibibytes()
     program, figures = first_result(path)
     error = check(as_model(program)(*inputs), eager, exact)
     figures |= {"kernels": program.kernel_count, "error / eager's": error}
     figures |= at_new_shapes(as_model(program)) | at_fixed_shapes(settled(program))
-    figures["memory, GiB"] = (free - torch.cuda.mem_get_info()[0]) / 2**30
+    figures["memory, GiB"] = free - free_gibibytes()
 
     turn_replay_on()
     model = settled(braze.load(path, "cuda:0"))
@@ -210,25 +216,36 @@ def with_tokens(name: str, folder: Path) -> Figures:
 
 
 def with_pytorch(name: str, shapes: list[tuple[int, int]], **settings: Any) -> Model:
-    """Compiled for those shapes, if there are any."""
+    is_static = settings.get("dynamic") is False
     # cuDNN plans each new length for tens of milliseconds.
-    torch.backends.cuda.enable_cudnn_sdp(settings.get("dynamic") is False)
-    model = torch.compile(build(name), **settings) if shapes else build(name)
+    torch.backends.cuda.enable_cudnn_sdp(is_static)
+    model = torch.compile(build(name), **settings)
     for shape in shapes:
-        model(*request(*shape))
+        inputs = request(*shape)
+        # With dynamic=True, each call would also wrap each of the model's floats in a tensor.
+        for tensor in () if is_static else inputs:
+            torch._dynamo.maybe_mark_dynamic(tensor, [0, 1])
+        model(*inputs)
     wait_for_turn()
     return model
 
 
 def with_backend(name: str, _: Path) -> Figures:
     wait_for_best_variants()
-    return at_fixed_shapes(with_pytorch(name, FIXED, backend="braze", dynamic=True))
+    return at_fixed_shapes(with_pytorch(name, FIXED, backend="braze"))
 
 
 def with_eager(name: str, _: Path) -> Figures:
-    model = with_pytorch(name, [])
-    figures = at_new_shapes(model) | at_fixed_shapes(model)
-    return figures | {"memory, GiB": torch.cuda.max_memory_reserved() / 2**30}
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    model = build(name)
+    model(*request(*FIXED[0]))
+    model.cpu()
+    torch.cuda.empty_cache()
+    wait_for_turn()
+
+    free = free_gibibytes()
+    figures = at_new_shapes(model.cuda()) | at_fixed_shapes(model)
+    return figures | {"memory, GiB": free - free_gibibytes()}
 
 
 WAYS: dict[str, Callable[[str, Path], Figures]] = {
@@ -239,7 +256,7 @@ WAYS: dict[str, Callable[[str, Path], Figures]] = {
     "static": lambda name, _: at_fixed_shapes(
         with_pytorch(name, FIXED, dynamic=False, mode="reduce-overhead")
     ),
-    "dynamic": lambda name, _: at_new_shapes(with_pytorch(name, [(5, 67)], dynamic=True)),
+    "dynamic": lambda name, _: at_new_shapes(with_pytorch(name, [(5, 67), (5, 64)])),
     "eager": with_eager,
 }
 ONLY_FOR = {"bundle": "bert-base", "tokens": "smollm2"}

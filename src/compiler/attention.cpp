@@ -17,8 +17,11 @@ constexpr int vector_elements = 8;
 
 /// A block that has no more tiles than this is done before a second launch could help.
 constexpr int most_unsplit_tiles = 6;
-/// With larger heads, a thread has no registers for a second tile of rows.
-constexpr int largest_doubled_head = 64;
+
+/// Its four warps multiply together, with instructions that no later GPU has.
+bool is_hopper(const device::Target& target) {
+  return target.compute_capability == 90;
+}
 
 /// The kernel's symbols, by name.
 struct Sizes {
@@ -61,16 +64,22 @@ constexpr float scale = {:a};
                   attention.scale);
   }
 
-  /// Two tiles each of keys and of values, and 16 elements of the bias for each row of a thread.
+  /// Two stages, each with a tile of keys, one of values, and the bias.
   std::int64_t shared_bytes(int tiles) const {
-    const std::int64_t pitch = (size + 15) / 16 * 16 + vector_elements;
-    return 2 * pitch * 4 * tile_keys +
-           bias_bytes * 16 * block_threads * (bias_has_rows ? 2 * tiles : 1);
+    const std::int64_t panels = (size + 63) / 64;
+    const std::int64_t bias = bias_has_rows ? bias_bytes * tile_keys * tiles * tile_rows : 2048;
+    return 2 * (2 * panels * tile_keys * 128 + (bias_bytes != 0 ? bias : 0));
+  }
+
+  /// Of rows, for a block. Warps that multiply alone use each key that they load for all of them,
+  /// if they have the registers.
+  int most_tiles(const device::Target& target) const {
+    return is_hopper(target) || size > 64 ? 1 : 2;
   }
 
   /// As many as leave a thread the registers for its scores, sums and queries.
-  int resident_blocks(int tiles) const {
-    return size * tiles <= 32 ? 4 : size * tiles <= 64 ? 3 : 2;
+  int resident_blocks(int tiles, const device::Target& target) const {
+    return (is_hopper(target) ? 3 : 2) + (tiles * size <= 64 ? 1 : 0);
   }
 
   const graph::Attention& attention;
@@ -105,9 +114,9 @@ plan::Code code_of(const Form& form, const Sizes& sizes, int tiles, const device
 
   plan::Code::Launch attend{
       .source = {.name = "attention",
-                 .text = format("{}constexpr int row_tiles = {}, resident_blocks = {};\n{}",
-                                form.constants(), tiles, form.resident_blocks(tiles),
-                                attention_source())},
+                 .text = format("{}constexpr int row_tiles = {}, resident_blocks = {};\n{}{}",
+                                form.constants(), tiles, form.resident_blocks(tiles, target),
+                                tiles_source(), attention_source())},
       .entry = "attend",
       .blocks = blocks * pieces,
       .threads = block_threads,
@@ -116,12 +125,16 @@ plan::Code code_of(const Form& form, const Sizes& sizes, int tiles, const device
       .buffer_count = form.attention.rows.size() + 2,
       .sizes = {{pieces, i64}, {piece_tiles, i64}, {all_of(is_aligned), i64}},
       .starts_early = codegen::waits_for_earlier_kernels(target)};
+  if (is_hopper(target)) {
+    attend.source.options = {"--gpu-architecture=sm_90a"};
+  }
   plan::Code::Launch merge = attend;
   for (const Expr& each : sizes.all) {
     attend.sizes.emplace_back(each, i64);
   }
   merge.entry = "merge_pieces";
   merge.blocks = merged_rows;
+  merge.threads = block_threads;
   merge.shared_bytes = 0;
   merge.sizes.resize(1);
   return {{max(merged_rows * pieces * (form.size + 2), 1) * std::int64_t{sizeof(float)}},
@@ -164,7 +177,7 @@ std::vector<schedule::Variant> AttentionKernel::variants() const {
                                              {sizes.batch, sizes.queries, sizes.heads, form.size},
                                              types, symbols, target);
   }
-  if (form.size > largest_doubled_head) {
+  if (form.most_tiles(target) == 1) {
     return {{"attention 64", 1}};
   }
 
@@ -180,8 +193,7 @@ std::vector<schedule::Variant> AttentionKernel::variants() const {
 std::vector<plan::Code> AttentionKernel::code() const {
   const Form form(graph, node);
   std::vector<plan::Code> all;
-  for (int tiles = form.size > largest_doubled_head ? 1 : 2; tiles > 0 && !target.is_cpu();
-       --tiles) {
+  for (int tiles = form.most_tiles(target); tiles > 0 && !target.is_cpu(); --tiles) {
     all.push_back(code_of(form, Sizes(symbols), tiles, target));
   }
   return all;

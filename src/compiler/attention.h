@@ -29,7 +29,8 @@ struct AttentionKernel {
   std::vector<sym::Expr> symbols;
 };
 
-/// CUDA, to follow the constants that AttentionKernel defines.
+/// CUDA, to follow the constants that AttentionKernel defines, in this order.
+std::string_view tiles_source();
 std::string_view attention_source();
 
 }  // namespace braze::compiler

@@ -6,11 +6,6 @@ namespace braze::compiler {
 
 std::string_view attention_source() {
   return R"cuda(
-typedef unsigned short Half;
-typedef unsigned u32;
-typedef long long i64;
-#define DEVICE static __device__ __forceinline__
-#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 #define HIDDEN __int_as_float(0xff800000)
 #if HAS_BIAS
 #define WITH_BIAS(...) __VA_ARGS__
@@ -19,11 +14,7 @@ typedef long long i64;
 #endif
 
 constexpr int threads = 128;
-constexpr int tile_keys = 64;
 constexpr int block_rows = 64 * row_tiles;
-// A head in steps of 16. The gap after a row puts the next one in other banks.
-constexpr int steps = (head_size + 15) / 16;
-constexpr int pitch = 16 * steps + 8;
 // Scores are kept unscaled, so a bias is divided by the scale.
 constexpr float to_exponent = scale * 1.44269504f;
 // A tile is skipped if its bias lies this far below 0 and the peaks so far, as a mask's does.
@@ -32,6 +23,13 @@ constexpr float negligible = -30000 / scale;
 constexpr int bias_vectors = is_bias_wide ? 4 : 2;
 constexpr bool may_be_huge = is_bf16 || is_bias_wide;
 constexpr int bias_rows = bias_has_rows ? 2 * row_tiles : 1;
+constexpr int copiers = bias_has_rows ? threads : threads / 8;
+// A tile of keys, one of values, and the bias.
+constexpr int stage_bytes =
+    2 * tile_bytes + HAS_BIAS * (bias_has_rows ? bias_rows * bias_vectors * copiers * 16 : 2048);
+// Threads that copy one key, and the keys that a block copies at once.
+constexpr int key_threads = steps <= 1 ? 2 : steps <= 2 ? 4 : steps <= 4 ? 8 : 16;
+constexpr int keys_at_once = threads / key_threads;
 
 DEVICE void await_turn() {
 #if __CUDA_ARCH__ >= 900
@@ -56,71 +54,41 @@ DEVICE float widen(Half x) {
   return wide;
 }
 
-// A 16 by 16 tile times a 16 by 8 one. Lane l has columns l % 4 * 2 and the next of the sums, first
-// in row l / 4 and then 8 rows below.
-DEVICE void multiply_add(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." ELEMENT "." ELEMENT ".f32"
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-}
+// Keys are stored in the order that gives each lane the scores of 16 neighbours.
+DEVICE u32 slot_of(u32 key) { return key % 16 / 2 * 8 + key / 16 * 2 + key % 2; }
 
-// Four 8 by 8 tiles. Each lane names one row.
-#define LOAD_TILES(how, to, row)                                                          \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];"  \
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                       \
-               : "r"((u32)__cvta_generic_to_shared(row)) : "memory")
+// A row of what this thread has copied.
+struct Bias {
+  alignas(16) u32 words[4 * bias_vectors];
 
-// Starts `count` copies of 16 bytes to shared memory, with zeros for those that do not exist.
-struct Copy {
-  Half* to;
-  const Half* from;
-  bool exists;
+  __device__ Bias(u32 own, int row) {
+    EACH(i, bias_vectors) {
+      const u32 from = own + ((bias_has_rows ? row : 0) * bias_vectors + i) * copiers * 16;
+      *(uint4*)(words + 4 * i) = *(const uint4*)__cvta_shared_to_generic(from);
+    }
+  }
+
+  __device__ float operator[](int i) const {
+    const u32 word = words[i * bias_vectors / 4];
+    return is_bias_wide ? __uint_as_float(word) : widen(word >> i % 2 * 16);
+  }
+
+  __device__ bool is_zero() const {
+    u32 bits = 0;
+    EACH(i, 4 * bias_vectors) bits |= words[i];
+    return bits == 0;
+  }
+
+  __device__ float highest() const {
+    float x = HIDDEN;
+    EACH(i, 16) x = fmaxf(x, (*this)[i]);
+    return x;
+  }
 };
 
-// What several threads copy goes through the first-level cache.
-template <int count, bool is_shared, typename Describe>
-DEVICE void start_copies(bool is_aligned, Describe describe) {
-  if (is_aligned) {
-    EACH(i, count) {
-      const Copy copy = describe(i);
-      const u32 to = __cvta_generic_to_shared(copy.to), bytes = copy.exists ? 16 : 0;
-#define START(cache)                                             \
-  asm volatile("cp.async." cache ".shared.global [%0], [%1], 16, %2;" \
-               :: "r"(to), "l"(copy.from), "r"(bytes) : "memory")
-      if (is_shared) START("ca"); else START("cg");
-    }
-    return;
-  }
-#pragma unroll 1
-  for (int i = 0; i < 8 * count; ++i) {
-    const Copy copy = describe(i / 8);
-    copy.to[i % 8] = copy.exists ? copy.from[i % 8] : 0;
-  }
-  asm volatile("" ::: "memory");
-}
-
-DEVICE void await_copies() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
-  __syncthreads();
-}
-
-// Keys are stored in the order that gives each lane the scores of 16 neighbours.
-DEVICE int slot_of(int key) { return key % 16 / 2 * 8 + key / 16 * 2 + key % 2; }
-
-// A row of what this thread has copied. The lowest finite numbers must stay finite.
-DEVICE void read_bias(float (&to)[16], const Half* own) {
-  u32 words[4 * bias_vectors];
-  EACH(i, bias_vectors) {
-    const uint4 four = *(const uint4*)(own + i * threads * 8);
-    words[4 * i] = four.x, words[4 * i + 1] = four.y;
-    words[4 * i + 2] = four.z, words[4 * i + 3] = four.w;
-  }
-  EACH(i, 16) {
-    const u32 word = words[i * bias_vectors / 4];
-    const float x = is_bias_wide ? __uint_as_float(word) : widen(word >> i % 2 * 16);
-    to[i] = x * (may_be_huge && fabsf(x) > 1e30f ? 1 : 1 / scale);
-  }
+// The lowest finite numbers must stay finite.
+DEVICE float unscaled(float bias) {
+  return bias * (may_be_huge && fabsf(bias) > 1e30f ? 1 : 1 / scale);
 }
 
 // exp(scale * (score - shift)). In one step, the rounding of a huge shift would overflow it.
@@ -157,9 +125,8 @@ struct Normalizer {
 extern "C" __global__ void __launch_bounds__(threads, resident_blocks) attend(
     BUFFERS, i64 pieces, i64 piece_tiles, i64 is_aligned, i64 batches, i64 queries, i64 heads,
     i64 keys, i64 reach, ROWS(q), ROWS(k), ROWS(v) WITH_BIAS(, ROWS(bias))) {
-  // Two stages, each with a tile of keys and one of values, and then the bias.
-  extern __shared__ __align__(16) Half stages[];
-  constexpr int tile = tile_keys * pitch;
+  extern __shared__ __align__(1024) Half memory[];
+  const u32 stages = __cvta_generic_to_shared(memory);
   const int lane = threadIdx.x % 32;
 
   const u32 rows = queries * group;
@@ -173,149 +140,153 @@ extern "C" __global__ void __launch_bounds__(threads, resident_blocks) attend(
 
   const int begin = piece * piece_tiles * tile_keys;
   const i64 seen = is_causal ? (min(top + block_rows, rows) - 1) / group + reach + 1 : keys;
-  const int end = max(min(min(begin + piece_tiles * tile_keys, keys), seen), 0ll);
+  const int end = kept<int>(max(min(min(begin + piece_tiles * tile_keys, keys), seen), 0ll));
   k += k_first + batch * k_batch + key_head * k_head;
   v += v_first + batch * v_batch + key_head * v_head;
   q += q_first + batch * q_batch + key_head * group * q_head;
 
   const auto row_of = [&](int t, int half) { return warp_top + 16 * t + 8 * half + lane / 4; };
-  const auto start_tile = [&](int first, Half* stage) {
-    start_copies<2 * steps, false>(is_aligned, [&](int i) {
-      const u32 vector = threadIdx.x + i / 2 * threads;
-      const int key = vector / (2 * steps), column = vector % (2 * steps) * 8;
-      return Copy{stage + i % 2 * tile + slot_of(key) * pitch + column,
-                  (i % 2 == 0 ? k + (first + key) * k_row : v + (first + key) * v_row) + column,
-                  first + key < end && column < head_size};
-    });
-  };
 #if HAS_BIAS
   // If all rows have one bias, the lanes of a warp's first row copy it for the others.
-  const int copier = bias_has_rows ? threadIdx.x : threadIdx.x - lane + lane % 4;
-  Half* const own_bias = stages + 4 * tile + copier * 8;
-  const auto start_bias = [&](int first) {
-    if (copier != threadIdx.x) return;
-    start_copies<bias_rows * bias_vectors, true>(is_aligned, [&](int i) {
-      const u32 row = min(row_of(0, i / bias_vectors), rows - 1), key = first + lane % 4 * 16;
-      const i64 index = bias_first + batch * bias_batch + row / group * bias_row +
-                        (key_head * group + row % group) * bias_head + key;
-      return Copy{own_bias + i * threads * 8,
-                  bias + index * (bias_vectors / 2) + i % bias_vectors * 8, key < end};
-    });
-  };
+  const u32 own_bias =
+      kept(2 * tile_bytes + 16 * (bias_has_rows ? threadIdx.x : threadIdx.x / 32 * 4 + lane % 4));
+  const Half* biases[bias_rows];
+  EACH(i, bias_rows) {
+    const u32 row = min(row_of(0, i), rows - 1);
+    biases[i] = bias + (bias_first + batch * bias_batch + row / group * bias_row +
+                        (key_head * group + row % group) * bias_head + lane % 4 * 16) *
+                           (bias_vectors / 2);
+  }
 #endif
 
-  // The queries pass through the second stage.
-  await_turn();
-  start_copies<steps * row_tiles, false>(is_aligned, [&](int i) {
-    const u32 vector = threadIdx.x + i * threads;
-    const u32 row = top + vector / (2 * steps), column = vector % (2 * steps) * 8;
-    return Copy{stages + 2 * tile + (row - top) * pitch + column,
-                q + row / group * q_row + row % group * q_head + column,
-                row < rows && column < head_size};
-  });
-  start_tile(begin, stages);
-  WITH_BIAS(start_bias(begin));
-  await_copies();
-  u32 own[row_tiles][steps][4];
-  EACH(t, row_tiles) EACH(s, steps) {
-    const int row = warp_top - top + 16 * t + lane % 16;
-    LOAD_TILES("", own[t][s], stages + 2 * tile + row * pitch + 16 * s + lane / 16 * 8);
-  }
-  __syncthreads();
+  const int key = threadIdx.x / key_threads, column = threadIdx.x % key_threads * 8;
+  const i64 pitches[] = {k_row, v_row};
+  const Half* sources[] = {k + (begin + key) * k_row + column, v + (begin + key) * v_row + column};
+  const u32 own_place = kept(place_in_tile(slot_of(key), column));
+  const int own_end = kept(column < head_size ? end - key : 0);
 
-  float sums[row_tiles][2 * steps][4] = {}, totals[row_tiles][2] = {}, peaks[row_tiles][2];
+  const auto start_stage = [&](int first, u32 stage) {
+    if (first >= end) return;
+    if (column < 16 * steps) EACH(side, 2) {
+      start_copies<tile_keys / keys_at_once, false>(is_aligned, [&](int i) {
+        const int later = i * keys_at_once;
+        return Copy{stage + side * tile_bytes + (own_place ^ place_in_tile(slot_of(later), 0)),
+                    sources[side] + later * pitches[side], later < own_end - first};
+      });
+      sources[side] += tile_keys * pitches[side];
+    }
+#if HAS_BIAS
+    if (bias_has_rows || lane < 4) EACH(row, bias_rows) {
+      const Half* const from = biases[row] + first * (i64)(bias_vectors / 2);
+      start_copies<bias_vectors, true>(is_aligned, [&](int i) {
+        return Copy{stage + own_bias + (row * bias_vectors + i) * copiers * 16, from + i * 8,
+                    first + lane % 4 * 16 < end};
+      });
+    }
+#endif
+  };
+
+  await_turn();
+  start_stage(begin, stages);
+
+  Left own[row_tiles][steps] = {};
+  const auto load_queries = [&](bool in_pairs) {
+    EACH(t, row_tiles) EACH(half, 2) {
+      const u32 row = min(row_of(t, half), rows - 1);
+      const Half* const from = q + row / group * q_row + row % group * q_head + lane % 4 * 2;
+      EACH(j, head_size / 8) {
+        const Half* const at = from + 8 * j;
+        own[t][j / 2][j % 2 * 2 + half] = in_pairs ? *(const u32*)at : at[0] | (u32)at[1] << 16;
+      }
+    }
+  };
+  is_aligned ? load_queries(true) : load_queries(false);
+
+  const int seen_by_all =
+      kept<int>(is_causal ? max(min(warp_top / group + reach + 1, (i64)end), 0ll) : end);
+  Sums sums[row_tiles][8 * panels] = {};
+  float totals[row_tiles][2] = {}, peaks[row_tiles][2];
   EACH(t, row_tiles) EACH(half, 2) peaks[t][half] = HIDDEN;
 
-  for (int first = begin, parity = 0; first < end; first += tile_keys, parity ^= 1) {
-    const Half* const stage = stages + parity * 2 * tile;
-    const bool has_next = first + tile_keys < end;
-    if (has_next) start_tile(first + tile_keys, stages + (parity ^ 1) * 2 * tile);
+  for (int first = begin, turn = 0; first < end; first += tile_keys, turn ^= 1) {
+    const u32 stage = stages + turn * stage_bytes, spare = stages + (turn ^ 1) * stage_bytes;
+    await_copies();
 
-    // The scores start as the bias.
-    float scores[row_tiles][8][4] = {};
-    const auto score = [&](int t, int half, int i) -> float& {
-      return scores[t][i / 2][2 * half + i % 2];
-    };
-    bool matters = warp_top < rows &&
-                   (!is_causal || first <= (warp_top + 16 * row_tiles - 1) / group + reach);
+    bool is_biased = false, matters = true;
 #if HAS_BIAS
-    float added[16], highest;
-    bool is_faint = true;
-    EACH(t, row_tiles) EACH(half, 2) {
-      if (2 * t + half < bias_rows) {
-        read_bias(added, own_bias + (2 * t + half) * bias_vectors * threads * 8);
-        highest = HIDDEN;
-        EACH(i, 16) highest = fmaxf(highest, added[i]);
-      }
-      EACH(i, 16) score(t, half, i) = added[i];
-      is_faint &= highest == HIDDEN || highest - fminf(peaks[t][half], 0) < negligible;
-    }
-    matters &= !__all_sync(~0u, is_faint);
     __syncwarp();
-    if (has_next) start_bias(first + tile_keys);
-#endif
-
-    if (matters) {
-      EACH(s, steps) EACH(j, 4) {
-        u32 b[4];
-        const int slot = 16 * j + lane / 16 * 8 + lane % 8;
-        LOAD_TILES("", b, stage + slot * pitch + 16 * s + lane / 8 % 2 * 8);
-        EACH(t, row_tiles) {
-          multiply_add(scores[t][2 * j], own[t][s], b[0], b[1]);
-          multiply_add(scores[t][2 * j + 1], own[t][s], b[2], b[3]);
-        }
-      }
-
-      const int last = first + tile_keys - 1;
-      if (last >= end || (is_causal && last > warp_top / group + reach)) {
-        EACH(t, row_tiles) EACH(half, 2) {
-          const i64 own_end = is_causal ? min(row_of(t, half) / group + reach + 1, (i64)end) : end;
-          const int count = max(own_end, 0ll) - first - lane % 4 * 16;
-          EACH(i, 16) score(t, half, i) = i < count ? score(t, half, i) : HIDDEN;
-        }
-      }
-
+    EACH(row, bias_rows) is_biased |= !Bias(stage + own_bias, row).is_zero();
+    is_biased = __any_sync(~0u, is_biased);
+    if (is_biased) {
+      matters = false;
       EACH(t, row_tiles) EACH(half, 2) {
-        // fmaxf passes over a NaN, which then spoils the total.
+        const float highest = unscaled(Bias(stage + own_bias, 2 * t + half).highest());
+        matters |= highest != HIDDEN && !(highest - fminf(peaks[t][half], 0) < negligible);
+      }
+    }
+    matters = __syncthreads_or(matters);
+#else
+    __syncthreads();
+#endif
+    if (!matters) {
+      start_stage(first + tile_keys, spare);
+      continue;
+    }
+
+    Sums scores[row_tiles][8];
+    Left weights[row_tiles][4];
+    start_scores(scores, own, stage);
+    start_stage(first + tile_keys, spare);
+
+    const bool is_cut = first + tile_keys > seen_by_all;
+    EACH(t, row_tiles) {
+      await_products<row_tiles - 1>(scores[t]);
+      const auto score = [&](int half, int i) -> float& {
+        return scores[t][i / 2][2 * half + i % 2];
+      };
+#if HAS_BIAS
+      if (is_biased) EACH(half, 2) {
+        const Bias added(stage + own_bias, 2 * t + half);
+        EACH(i, 16) {
+          score(half, i) = added[i] == HIDDEN ? HIDDEN : score(half, i) + unscaled(added[i]);
+        }
+      }
+#endif
+      if (is_cut) EACH(half, 2) {
+        const i64 seen = is_causal ? min(row_of(t, half) / group + reach + 1, (i64)end) : end;
+        const int count = max(seen, 0ll) - first - lane % 4 * 16;
+        EACH(i, 16) score(half, i) = i < count ? score(half, i) : HIDDEN;
+      }
+
+      // fmaxf passes over a NaN, which then spoils the total.
+      EACH(half, 2) {
         float peak = peaks[t][half];
-        EACH(i, 16) peak = fmaxf(peak, score(t, half, i));
+        EACH(i, 16) peak = fmaxf(peak, score(half, i));
         EACH(i, 2) peak = fmaxf(peak, __shfl_xor_sync(~0u, peak, 1 << i));
         const float shift = peak == HIDDEN ? 0 : peak;
         const float fade = fade_of(peaks[t][half], shift);
         peaks[t][half] = peak;
         totals[t][half] *= fade;
-        EACH(i, 16) totals[t][half] += score(t, half, i) = weight_of(score(t, half, i), shift);
         EACH(j, 2 * steps) EACH(i, 2) sums[t][j][2 * half + i] *= fade;
-      }
-
-      EACH(j, 4) {
-        u32 weights[row_tiles][4];
-        EACH(t, row_tiles) EACH(i, 4) {
-          const int key = 4 * j + i / 2 * 2;
-          weights[t][i] = pack(score(t, i % 2, key), score(t, i % 2, key + 1));
-        }
-        EACH(s, steps) {
-          u32 b[4];
-          const int slot = 16 * j + lane % 16;
-          LOAD_TILES(".trans", b, stage + tile + slot * pitch + 16 * s + lane / 16 * 8);
-          EACH(t, row_tiles) {
-            multiply_add(sums[t][2 * s], weights[t], b[0], b[1]);
-            multiply_add(sums[t][2 * s + 1], weights[t], b[2], b[3]);
-          }
+        EACH(i, 8) {
+          const float low = weight_of(score(half, 2 * i), shift);
+          const float high = weight_of(score(half, 2 * i + 1), shift);
+          totals[t][half] += low + high;
+          weights[t][i / 2][i % 2 * 2 + half] = pack(low, high);
         }
       }
+      start_adding(t, sums, weights, stage + tile_bytes);
     }
-    await_copies();
+    EACH(t, row_tiles) await_products<0>(sums[t]);
   }
 
   EACH(t, row_tiles) EACH(half, 2) {
     float total = totals[t][half];
     EACH(i, 2) total += __shfl_xor_sync(~0u, total, 1 << i);
     const u32 row = row_of(t, half);
-    if (row >= rows) continue;
-
     const i64 place = (batch * queries + row / group) * heads + key_head * group + row % group;
     if (pieces > 1) {
+      if (row >= rows) continue;
       float2* const to = (float2*)(partial + (place * pieces + piece) * (head_size + 2));
       EACH(j, head_size / 8) {
         to[4 * j + lane % 4] = {sums[t][j][2 * half], sums[t][j][2 * half + 1]};
@@ -323,14 +294,24 @@ extern "C" __global__ void __launch_bounds__(threads, resident_blocks) attend(
       if (lane % 4 == 0) to[head_size / 2] = {peaks[t][half], total};
       continue;
     }
+
+    // Neighbours swap pairs, so that four lanes store a whole sector.
     const Normalizer normalize(total, keys != 0);
-    EACH(j, head_size / 8) {
-      const u32 pair = normalize(sums[t][j][2 * half], sums[t][j][2 * half + 1]);
-      Half* const to = result + place * head_size + 8 * j + lane % 4 * 2;
-      if (is_aligned) {
-        *(u32*)to = pair;
+    const bool is_odd = lane % 2 == 1;
+    EACH(s, steps) {
+      u32 pairs[2];
+      EACH(i, 2) {
+        pairs[i] = normalize(sums[t][2 * s + i][2 * half], sums[t][2 * s + i][2 * half + 1]);
+      }
+      const u32 other = __shfl_xor_sync(~0u, is_odd ? pairs[0] : pairs[1], 1);
+      const uint2 four = is_odd ? uint2{other, pairs[1]} : uint2{pairs[0], other};
+      const int column = 16 * s + lane % 2 * 8 + lane % 4 / 2 * 4;
+      Half* const to = result + place * head_size + column;
+      if (row >= rows || column >= head_size) {
+      } else if (is_aligned) {
+        *(uint2*)to = four;
       } else {
-        to[0] = pair, to[1] = pair >> 16;
+        to[0] = four.x, to[1] = four.x >> 16, to[2] = four.y, to[3] = four.y >> 16;
       }
     }
   }

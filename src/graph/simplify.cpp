@@ -156,6 +156,9 @@ class Simplifier : Appender {
       if (std::optional<Node> merged = merge_view(node, operand(node, 0))) {
         return add(std::move(*merged));
       }
+      if (const std::optional<NodeId> part = first_part(node)) {
+        return part;
+      }
     }
     if (const std::optional<NodeId> folded = fold(node)) {
       return folded;
@@ -238,6 +241,23 @@ class Simplifier : Appender {
     }
   }
 
+  /// Whether its elements come from memory, however the graph is fused.
+  bool is_stored(const Node& node) const {
+    return is_view(node) ? is_stored(operand(node, 0))
+                         : node.as<Input>() != nullptr || node.stands_alone();
+  }
+
+  /// PyTorch aligns the rows of a mask by padding them and cutting the padding off.
+  std::optional<NodeId> first_part(const Node& view) const {
+    const auto* slice = view.as<Slice>();
+    const Node& whole = operand(view, 0);
+    const bool is_first = slice != nullptr && whole.as<Concat>() != nullptr &&
+                          operand(whole, 0).shape == view.shape &&
+                          slice->starts == Shape(view.shape.size(), 0) &&
+                          std::ranges::count(slice->steps, 1) == std::ssize(slice->steps);
+    return is_first ? std::optional(whole.operands[0]) : std::nullopt;
+  }
+
   std::optional<NodeId> rewrite_cast(const Node& node) {
     const Node& inner = operand(node, 0);
     if (inner.as<Pointwise>() == nullptr || inner.as<Pointwise>()->op != ScalarOp::cast) {
@@ -246,7 +266,7 @@ class Simplifier : Appender {
 
     // A 16-bit float may be carried as f32, so a cast back to it rounds.
     const Node& source = operand(inner, 0);
-    const bool rounds = is_half(node.type) && node.as<Pointwise>()->rounds;
+    const bool rounds = is_half(node.type) && node.as<Pointwise>()->rounds && !is_stored(source);
     if (source.type == node.type && !rounds && widens(source.type, inner.type)) {
       return inner.operands[0];
     }

@@ -219,6 +219,9 @@ void Executable::Lister::list_commands() {
   std::vector<Location> buffers;
   for (const Task& task : tasks_) {
     const std::span ids = executable_.steps_[task.step].buffers;
+    if (task.choice != nullptr) {
+      write_over_dying(task, last_use);
+    }
     buffers.clear();
     for (const plan::BufferId id : ids) {
       buffers.push_back(locate(shared_[id]));
@@ -241,6 +244,21 @@ void Executable::Lister::list_commands() {
     }
   }
   list_.workspace_bytes = arena_.size();
+}
+
+/// A new temporary takes the place of one that nothing reads later, where the kernel allows it.
+void Executable::Lister::write_over_dying(const Task& task, std::span<const Task*> last_use) {
+  const auto& step = std::get<plan::KernelStep>(plan_.steps[task.step]);
+  for (const auto& [first, second] : step.overwritable) {
+    const plan::BufferId written = step.buffers[first];
+    const plan::BufferId read = step.buffers[second];
+    if (plan_.buffers[written].kind == Kind::temporary && !offsets_[written] && offsets_[read] &&
+        last_use[read] == &task && numbers_[written] == numbers_[read]) {
+      offsets_[written] = offsets_[read];
+      // The room is released with its new owner.
+      last_use[read] = nullptr;
+    }
+  }
 }
 
 void Executable::Lister::note_step(const Task& task) {

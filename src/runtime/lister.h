@@ -64,6 +64,7 @@ class Executable::Lister {
 
   void list_outputs();
   void list_commands();
+  void write_over_dying(const Task& task, std::span<const Task*> last_use);
   void note_step(const Task& task);
   std::size_t take_room(std::size_t bytes);
   Location locate(plan::BufferId id);

@@ -125,6 +125,7 @@ TEST(Simplify, FindsTheShorterForm) {
       {"x / 8", "x * 0.125"},
       {"cast(cast(x, f64), f32)", "x"},
       {"concatenate([fill(f32[0, 4], 0), x])", "x"},
+      {"slice(concatenate([x, -x], 1), 1, 0, 4)", "x"},
       {"matmul(x, transpose(x, [1, 0]))", "matmul(x, x, b_transposed)"},
       {"matmul(transpose(z, [0, 2, 1, 3]), transpose(z, [0, 2, 3, 1]))",
        "matmul(transpose(z, [0, 2, 1, 3]), transpose(z, [0, 2, 1, 3]), b_transposed)"},
@@ -137,12 +138,26 @@ TEST(Simplify, FindsTheShorterForm) {
 
 TEST(Simplify, KeepsWhatChangesValuesOrWouldGrow) {
   for (const std::string expression :
-       {"x + 0", "x * 0", "x / 3", "cast(cast(x, f16), f32)", "exp(iota(f32[4], 0))",
-        "broadcast_to(constant(f32[1, 2], [1, 2]), [3, 2])",
+       {"x + 0", "x * 0", "slice(concatenate([x, -x], 1), 1, 1, 5)",
+        "slice(concatenate([x, -x], 1), 1, 0, 8, 2)", "x / 3", "cast(cast(x, f16), f32)",
+        "exp(iota(f32[4], 0))", "broadcast_to(constant(f32[1, 2], [1, 2]), [3, 2])",
         "take(constant(f32[2], [1, 2]), fill(i64[], 2))"}) {
     const Graph graph = parse("dim n input x: f32[n, 4] output y = " + expression);
     EXPECT_EQ(to_text(simplify(graph, reference::evaluate)), to_text(graph));
   }
+}
+
+TEST(Simplify, DropsARoundingOnlyOfWhatComesFromMemory) {
+  const auto casts_left = [](const std::string& narrow) {
+    const Graph graph =
+        parse(format("input x: f16[4, 4] output y = cast(cast({}, f32), f16)", narrow));
+    return std::ranges::count_if(simplify(graph, reference::evaluate).nodes, [](const Node& node) {
+      return operands_of(node, ScalarOp::cast) != nullptr;
+    });
+  };
+  EXPECT_EQ(casts_left("transpose(x, [1, 0])"), 0);
+  EXPECT_EQ(casts_left("matmul(x, x)"), 0);
+  EXPECT_GT(casts_left("x * x"), 0);
 }
 
 TEST(Simplify, NeverCopiesWeights) {

@@ -61,7 +61,7 @@ def test_a_bias_that_is_an_input_costs_no_kernel_wherever_it_lies(tmp_path, cuda
     on_device = cuda.tensor(row)
     for first, step, kernels in [(0, 1, 1), (1, 1, 1), (0, 2, 2)]:
         part = slice(first, first + 16 * step, step)
-        y = run(program, x=x, w=w, b=cupy.from_dlpack(on_device)[part])[0]
+        y = program.run({"x": x, "w": w, "b": cupy.from_dlpack(on_device)[part]})["y"].numpy()
         expected = x.astype(float) @ w.astype(float) + row[part]
         np.testing.assert_allclose(y, expected, 0, 20 * np.finfo(dtype).eps)
         assert program.kernel_count == kernels
@@ -212,6 +212,18 @@ def test_a_call_beyond_the_workspace_limit_fails_alone(layers, device, options):
     with fails("limit is 20000", kind=braze.ErrorKind.out_of_memory):
         run(program, ids=np.zeros(1000, np.int64))
     assert run(program, ids=np.arange(10))[0].shape == (10, 7)
+
+
+def test_an_activation_takes_the_room_of_its_operand(tmp_path, device, options):
+    text = """
+    g (float[n, 8] x) => (float[?, ?] y) {
+      h = MatMul(x, up)
+      a = Tanh(h)
+      y = MatMul(a, down)
+    }"""
+    path = save_text(tmp_path, text, up=sample(8, 256), down=sample(256, 8) / 9)
+    options(workspace_limit=100 * 256 * 4 * 3 // 2)
+    assert_agrees(path, device, {"x": sample(100, 8)}, error=1e-4)
 
 
 def test_an_input_that_is_read_as_well_as_joined_is_no_past(tmp_path):

@@ -608,19 +608,29 @@ class Generator {
     Shape shape = queries.shape();
     shape.end()[-2] = random_.one_in(2) ? shape.end()[-2] : random_size();
     const Value keys = input(type, shape).value;
-    const Value values = random_.one_in(3) ? keys : input(type, shape).value;
+    Value values = random_.one_in(3) ? keys : input(type, shape).value;
     Value scores = graph::matmul(queries, move_axis(keys, -1, -2)) * 0.125;
 
+    // Two edges that docs/serving.md leaves open are kept away from: what -inf does to a NaN that
+    // it is added to, and whether a hidden value is read.
     const Shape all = scores.shape();
     if (random_.one_in(3)) {
-      scores = scores + partner(type, all).value;
+      const Value bias = partner(type, all).value;
+      scores = scores + (options_.special_values ? apply(ScalarOp::max, {bias, -100}) : bias);
     }
+    std::optional<Value> is_seen;
     if (random_.one_in(3)) {
-      const Value column = builder_.iota(i64, all, -1);
-      const Value row = builder_.iota(i64, all, -2);
-      scores = where(apply(ScalarOp::less_equal, {column, row}), scores, -INFINITY);
+      is_seen =
+          apply(ScalarOp::less_equal, {builder_.iota(i64, all, -1), builder_.iota(i64, all, -2)});
     } else if (options_.special_values && random_.one_in(2)) {
-      scores = where(partner(boolean, all).value, scores, -INFINITY);
+      is_seen = partner(boolean, all).value;
+    }
+    if (is_seen) {
+      scores = where(*is_seen, scores, -INFINITY);
+      values =
+          options_.special_values
+              ? where(apply(ScalarOp::less, {apply(ScalarOp::abs, {values}), INFINITY}), values, 0)
+              : values;
     }
     return Item{graph::matmul(softmax(scores, {scores.rank() - 1}), values), 2, false};
   }

@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/graph/program_fixture.h"
+#include "api/graph/each_variant.h"
+#include "graph/text.h"
 #include "support/attention_graphs.h"
 
 namespace braze::testing {
@@ -34,19 +35,40 @@ TEST_P(Programs, AttentionIsRightAtEveryLength) {
   }
 }
 
-TEST_P(Programs, AHiddenKeyMayHoldAnythingInF32) {
-  const support::AttentionCase masked = {.type = "f32", .masked = "where(keep, scores, -inf)"};
-  const std::vector<reference::Sizes> shapes = masked.shapes(1, 1, 2);
-  // Each row has the keys and then the values.
-  std::vector<double> kv(reference::element_count(shapes[1]), 3);
-  std::fill_n(kv.begin(), 2 * masked.size, NAN);
-  EXPECT_EQ(
-      result(Graph::from_text(masked.text()),
-             {{"q", noise(f32, shapes[0])},
-              {"kv", reference::Array::from_doubles(f32, shapes[1], kv)},
-              {"mask", reference::Array::from_doubles(boolean, shapes[2], std::vector{0.0, 1.0})},
-              {"bias", noise(f32, shapes[3])}}),
-      std::vector<double>(shapes[0][2], 3));
+TEST_P(Programs, AttentionIsRightWithWarpsThatMultiplyAlone) {
+  if (target().compute_capability != 90) {
+    GTEST_SKIP() << "only Hopper has a second way";
+  }
+  device::Target older = device::named_target("sm_80");
+  older.compute_units = 2;
+  for (const support::AttentionCase& each : support::attention_cases()) {
+    const graph::Graph graph = graph::parse_graph(each.text());
+    const std::vector<reference::Sizes> shapes = each.shapes(2, 120, 131);
+    reference::Arrays inputs;
+    for (std::size_t i = 0; i < shapes.size(); ++i) {
+      inputs[graph.inputs[i].name] = noise(graph[graph.inputs[i].node].type, shapes[i]);
+    }
+    EXPECT_EQ(EachVariant(graph, device(), EachVariant::planner_for(older)).fault_in(inputs), "")
+        << each.text();
+  }
+}
+
+TEST_P(Programs, AHiddenKeyMayHoldAnything) {
+  for (const DType type : {f32, f16}) {
+    const support::AttentionCase masked = {.type = format("{}", type),
+                                           .masked = "where(keep, scores, -inf)"};
+    const std::vector<reference::Sizes> shapes = masked.shapes(1, 1, 2);
+    // Each row has the keys and then the values.
+    std::vector<double> kv(reference::element_count(shapes[1]), 3);
+    std::fill_n(kv.begin(), 2 * masked.size, NAN);
+    EXPECT_EQ(
+        result(Graph::from_text(masked.text()),
+               {{"q", noise(type, shapes[0])},
+                {"kv", reference::Array::from_doubles(type, shapes[1], kv)},
+                {"mask", reference::Array::from_doubles(boolean, shapes[2], std::vector{0.0, 1.0})},
+                {"bias", noise(type, shapes[3])}}),
+        std::vector<double>(shapes[0][2], 3));
+  }
 }
 
 }  // namespace

@@ -6,7 +6,9 @@
 #include "api/graph/graph_access.h"
 #include "compiler/compile.h"
 #include "drivers/cuda/nvrtc_compiler.h"
+#include "graph/text.h"
 #include "reference/reference.h"
+#include "support/attention_graphs.h"
 #include "support/skip.h"
 
 namespace braze {
@@ -31,16 +33,37 @@ Graph every_kind_of_kernel() {
   return g;
 }
 
-class CudaTargets : public ::testing::TestWithParam<const char*> {};
+class CudaTargets : public ::testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override {
+    try {
+      nvrtc = cuda::make_nvrtc_compiler(target);
+    } catch (const Error& error) {
+      BRAZE_SKIP_FOR_PACKAGE(error.what());
+    }
+  }
 
-TEST_P(CudaTargets, EachFamilyCompiles) {
   const device::Target target = device::named_target(GetParam());
   std::unique_ptr<device::Compiler> nvrtc;
-  try {
-    nvrtc = cuda::make_nvrtc_compiler(target);
-  } catch (const Error& error) {
-    BRAZE_SKIP_FOR_PACKAGE(error.what());
+};
+
+TEST_P(CudaTargets, AttentionCompilesWhereThereAreTensorCores) {
+  const support::AttentionCase masked = {.size = 64, .masked = "scores + bias"};
+  const auto [plan, code] =
+      compiler::compile(graph::parse_graph(masked.text()), nullptr, target, reference::evaluate);
+  int compiled = 0;
+  for (int kernel = 0; kernel < std::ssize(plan.kernels); ++kernel) {
+    for (int variant = 0; variant < std::ssize(plan.kernels[kernel].variants); ++variant) {
+      if (plan.kernels[kernel].variants[variant].name.starts_with("attention")) {
+        compiled +=
+            nvrtc->compile(code(kernel, variant).value().launches[0].source).bytes.empty() ? 0 : 1;
+      }
+    }
   }
+  EXPECT_EQ(compiled > 0, target.compute_capability >= 80);
+}
+
+TEST_P(CudaTargets, EachFamilyCompiles) {
   const auto [plan, code] = compiler::compile(GraphAccess::finish(every_kind_of_kernel()), nullptr,
                                               target, reference::evaluate);
 

@@ -21,6 +21,7 @@ constexpr float to_exponent = scale * 1.44269504f;
 constexpr float negligible = -30000 / scale;
 // What a thread copies of the bias for each tile: 16 keys in each of its rows.
 constexpr int bias_vectors = is_bias_wide ? 4 : 2;
+constexpr u32 two_ones = is_bf16 ? 0x3f803f80 : 0x3c003c00;
 constexpr bool may_be_huge = is_bf16 || is_bias_wide;
 constexpr int bias_rows = bias_has_rows ? 2 * row_tiles : 1;
 constexpr int copiers = bias_has_rows ? threads : threads / 8;
@@ -204,8 +205,8 @@ extern "C" __global__ void __launch_bounds__(threads, resident_blocks) attend(
 
   const int seen_by_all =
       kept<int>(is_causal ? max(min(warp_top / group + reach + 1, (i64)end), 0ll) : end);
-  Sums sums[row_tiles][8 * panels] = {};
-  float totals[row_tiles][2] = {}, peaks[row_tiles][2];
+  Sums sums[row_tiles][8 * panels] = {}, totals[row_tiles] = {};
+  float peaks[row_tiles][2];
   EACH(t, row_tiles) EACH(half, 2) peaks[t][half] = HIDDEN;
 
   for (int first = begin, turn = 0; first < end; first += tile_keys, turn ^= 1) {
@@ -266,23 +267,22 @@ extern "C" __global__ void __launch_bounds__(threads, resident_blocks) attend(
         const float shift = peak == HIDDEN ? 0 : peak;
         const float fade = fade_of(peaks[t][half], shift);
         peaks[t][half] = peak;
-        totals[t][half] *= fade;
+        totals[t][2 * half] *= fade;
         EACH(j, 2 * steps) EACH(i, 2) sums[t][j][2 * half + i] *= fade;
         EACH(i, 8) {
-          const float low = weight_of(score(half, 2 * i), shift);
-          const float high = weight_of(score(half, 2 * i + 1), shift);
-          totals[t][half] += low + high;
-          weights[t][i / 2][i % 2 * 2 + half] = pack(low, high);
+          weights[t][i / 2][i % 2 * 2 + half] =
+              pack(weight_of(score(half, 2 * i), shift), weight_of(score(half, 2 * i + 1), shift));
         }
       }
+      // The total is of the rounded weights, so that their errors mostly cancel.
+      EACH(j, 4) multiply_add(totals[t], weights[t][j], two_ones, two_ones);
       start_adding(t, sums, weights, stage + tile_bytes);
     }
     EACH(t, row_tiles) await_products<0>(sums[t]);
   }
 
   EACH(t, row_tiles) EACH(half, 2) {
-    float total = totals[t][half];
-    EACH(i, 2) total += __shfl_xor_sync(~0u, total, 1 << i);
+    const float total = totals[t][2 * half];
     const u32 row = row_of(t, half);
     const i64 place = (batch * queries + row / group) * heads + key_head * group + row % group;
     if (pieces > 1) {

@@ -64,6 +64,13 @@ DEVICE void start_copies(bool is_aligned, Describe describe) {
 typedef float Sums[4];
 typedef u32 Left[4];
 
+DEVICE void multiply_add(Sums& sums, const Left& a, u32 b0, u32 b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." ELEMENT "." ELEMENT ".f32"
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 // Four warps multiply together, straight from shared memory, and do other work meanwhile.
 
@@ -131,13 +138,6 @@ DEVICE void start_adding(int t, Sums (&sums)[row_tiles][8 * panels],
 // Each warp multiplies alone, and uses what it loads for all its tiles of rows.
 
 DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
-
-DEVICE void multiply_add(Sums& sums, const Left& a, u32 b0, u32 b1) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." ELEMENT "." ELEMENT ".f32"
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-}
 
 // Four 8 by 8 tiles. Each lane names one row.
 #define LOAD_TILES(how, to, row)                                                          \

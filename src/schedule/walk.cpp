@@ -209,7 +209,7 @@ Traversal Walk::streaming(Site& row, const Piece& piece) {
   traversal.sweep = [this, &row, piece](const Pass& pass, const Visit& visit) {
     KernelBuilder& builder = scope_.builder;
     const Expr vectors = cut(row).vectors;
-    const Expr start = piece.after + piece.number * piece.length.value_or(0);
+    const Expr start = piece.after.value_or(0) + piece.number * piece.length.value_or(0);
 
     // Each warp's vectors are one run, so at the piece's end most warps have all or nothing to do.
     const Team& team = tiling_.team;
@@ -221,7 +221,7 @@ Traversal Walk::streaming(Site& row, const Piece& piece) {
 
     // On a GPU the ends are asked for first, so that their wait passes with that of the rest.
     std::vector<Site> ends =
-        piece.after == 0 ? ragged_ends(row, equal(piece.number, 0)) : std::vector<Site>();
+        piece.after ? std::vector<Site>() : ragged_ends(row, equal(piece.number, 0));
     for (const TermId id : pass.terms) {
       const Term& term = table_.formula[id];
       if (!target_.is_cpu() && table_.reduces() && is_streamed(table_, id) &&

@@ -12,8 +12,8 @@ struct Piece {
   std::optional<Expr> length;
   /// If set, the length is one step, and the piece also has every run that is this many further on.
   std::optional<Expr> period;
-  /// The vectors before the first run, which another sweep covers together with the ragged ends.
-  Expr after = 0;
+  /// If set, another sweep covers the ragged ends, and this many vectors before the first run.
+  std::optional<Expr> after;
 };
 
 /// A kernel with the tiling's settings and no body, which takes the table's buffers and sizes.

@@ -141,9 +141,13 @@ class Emitter {
                                 indices_.exact(max(let.limit, 0)), indices_.type_name()));
           },
           [&](const LetQuotient& let) {
+            // It has 64 bits, whatever the indices have.
+            const std::string multiplier = let.multiplier.constant()
+                                               ? indices_.exact(let.multiplier)
+                                               : indices_.text(let.multiplier);
             define_index(let.symbol,
                          format("{}quotient({}, {})", kernel_.index_type == i32 ? "" : "wide_",
-                                indices_.text(let.dividend), indices_.exact(let.multiplier)));
+                                indices_.text(let.dividend), multiplier));
           },
           [&](const Store& store) {
             if (store.adds_atomically) {

@@ -72,7 +72,8 @@ std::string fault_of_seed(int seed, int most_steps, const Device& device,
       continue;
     }
 
-    std::cerr << "seed " << seed << " fails, and is being shrunk: " << fault << '\n';
+    std::cerr << format("seed {} fails, and is being shrunk: {}\n{}# {}\n", seed, fault,
+                        support::Example{program.graph(), inputs}, memory);
     const auto fault_of = [&](const support::Example& example) {
       return EachVariant(example.graph, device, planner).fault_in(example.inputs, memory);
     };

@@ -220,6 +220,24 @@ TEST_P(Programs, AScatterInPlaceDoesNotCopyItsData) {
   EXPECT_EQ(inputs.at("x").to_vector<float>(), (std::vector<float>{1, 9, 3}));
 }
 
+// Its rows have n - 1 elements, which is not negative only where there is work.
+TEST_P(Programs, RowsMayLoseTheirFirstElement) {
+  check(Graph::from_text(
+            "braze graph 1 dim m, n input x: i64[m, 64, n] output y = -slice(x, 2, 1, n)"),
+        {{{4, 64, 40}}});
+}
+
+TEST_P(Programs, RowsShorterThanAVectorAreCountedOnceInAVariantForLongOnes) {
+  if (target().max_cluster_blocks < 2) {
+    GTEST_SKIP() << "no hardware with clusters";
+  }
+  const graph::Graph graph = graph::parse_graph(
+      "braze graph 1 dim m input x: f16[m, 7] output y = x - sum(x, 1, keep_dims)");
+  EachVariant all(graph, device(), EachVariant::planner_for(target()));
+  EXPECT_EQ(all.fault_in({{"x", noise(f16, {100, 7})}}), "");
+  EXPECT_TRUE(all.variants_run().contains("ragged partly shared 8x512x4x8"));
+}
+
 TEST_P(Programs, ANewShapeRunsOnTheGeneralVariantWhileItsOwnCompiles) {
   set_variants(Variants::background);
   Graph g;

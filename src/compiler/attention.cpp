@@ -113,10 +113,12 @@ plan::Code code_of(const Form& form, const Sizes& sizes, int tiles, const device
   }
 
   plan::Code::Launch attend{
-      .source = {.name = "attention",
-                 .text = format("{}constexpr int row_tiles = {}, resident_blocks = {};\n{}{}",
-                                form.constants(), tiles, form.resident_blocks(tiles, target),
-                                tiles_source(), attention_source())},
+      .source =
+          {.name = "attention",
+           .text = format(
+               "{}constexpr int row_tiles = {}, resident_blocks = {}, shared_bytes = {};\n{}{}",
+               form.constants(), tiles, form.resident_blocks(tiles, target),
+               form.shared_bytes(tiles), tiles_source(), attention_source())},
       .entry = "attend",
       .blocks = blocks * pieces,
       .threads = block_threads,
@@ -134,7 +136,6 @@ plan::Code code_of(const Form& form, const Sizes& sizes, int tiles, const device
   }
   merge.entry = "merge_pieces";
   merge.blocks = merged_rows;
-  merge.threads = block_threads;
   merge.shared_bytes = 0;
   merge.sizes.resize(1);
   return {{max(merged_rows * pieces * (form.size + 2), 1) * std::int64_t{sizeof(float)}},

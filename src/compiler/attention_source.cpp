@@ -28,6 +28,7 @@ constexpr int copiers = bias_has_rows ? threads : threads / 8;
 // A tile of keys, one of values, and the bias.
 constexpr int stage_bytes =
     2 * tile_bytes + HAS_BIAS * (bias_has_rows ? bias_rows * bias_vectors * copiers * 16 : 2048);
+static_assert(2 * stage_bytes == shared_bytes);
 // Threads that copy one key, and the keys that a block copies at once.
 constexpr int key_threads = steps <= 1 ? 2 : steps <= 2 ? 4 : steps <= 4 ? 8 : 16;
 constexpr int keys_at_once = threads / key_threads;

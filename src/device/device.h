@@ -228,8 +228,10 @@ class Device {
     return nullptr;
   }
 
-  /// What so many steps queue, without running it. Null if that fails, or the device cannot record.
-  virtual std::unique_ptr<Recording> record(std::size_t /*steps*/, const QueueStep& /*queue*/) {
+  /// What so many steps queue, without running it, for replays on that stream alone. Null if that
+  /// fails, or the device cannot record.
+  virtual std::unique_ptr<Recording> record(Stream& /*runner*/, std::size_t /*steps*/,
+                                            const QueueStep& /*queue*/) {
     return nullptr;
   }
 

@@ -416,7 +416,7 @@ class Partitioner {
 
   void want(NodeId id, int place) {
     std::vector<int>& places = demands_[id].places;
-    // Past the limit, it is stored whatever else is wanted, and a repeat does no harm.
+    // Past the limit, the count no longer matters, so a repeat does no harm.
     if (places.size() > max_uses || std::ranges::count(places, place) == 0) {
       places.push_back(place);
     }

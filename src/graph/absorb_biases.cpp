@@ -13,7 +13,10 @@ class Absorber : Appender {
 
   NodeId add(NodeId id, Node node, std::vector<Node>& nodes) {
     nodes_ = &nodes;
-    for (int side = 0; side < 2 && operands_of(node, ScalarOp::add) != nullptr; ++side) {
+    if (operands_of(node, ScalarOp::add) == nullptr) {
+      return append(std::move(node));
+    }
+    for (const int side : {0, 1}) {
       if (!is_lone_product(graph_[id].operands[side])) {
         continue;
       }
@@ -34,8 +37,9 @@ class Absorber : Appender {
     }
     const Node& node = graph_[id];
     const auto* product = node.as<Matmul>();
-    // A library is not called for a product with nothing to add up.
-    return users_[id] && product != nullptr && node.shape.size() == 2 &&
+    // A library is not called for a product with nothing to add up, and has other kernels for one
+    // with a single column.
+    return users_[id] && product != nullptr && node.shape.size() == 2 && node.shape[1] != 1 &&
            std::ranges::count(types_, node.type) != 0 &&
            graph_[node.operands[0]].shape[product->a_transposed ? 0 : 1].bounds().lower > 0;
   }

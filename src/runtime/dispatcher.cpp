@@ -27,6 +27,11 @@ void write_key(std::string& key, std::span<const Layout> inputs, std::span<const
   }
 }
 
+/// A limit is on what the temporaries need, so it leaves no room.
+Listing listing_of(const Options& options) {
+  return {options.variants, options.tune, options.replay && options.workspace_limit == 0};
+}
+
 }  // namespace
 
 Dispatcher::Dispatcher(plan::Signature signature, Planner planner, jit::Context& context,
@@ -34,8 +39,7 @@ Dispatcher::Dispatcher(plan::Signature signature, Planner planner, jit::Context&
     : binder_(std::move(signature)),
       planner_(std::move(planner)),
       context_(context),
-      policy_(sibling != nullptr ? sibling->policy_ : options().variants),
-      tune_(sibling != nullptr ? sibling->tune_ : options().tune),
+      listing_(sibling != nullptr ? sibling->listing_ : listing_of(options())),
       constants_(sibling != nullptr ? sibling->constants_
                                     : std::make_shared<Constants>(context.device())) {}
 
@@ -68,9 +72,10 @@ std::shared_ptr<const LaunchList> Dispatcher::launches_for(std::span<const Layou
   const std::vector<std::int64_t> values = binder_.bind(inputs);
   // A stream that is being captured allows no timing.
   const bool may_tune = !settled && std::ranges::all_of(inputs, is_dense);
-  auto list = std::make_shared<const LaunchList>(executable_for(values)->list_launches(
-      {values, alignments}, settled ? Variants::wait : policy_, may_tune ? tune_ : Tune::off));
-
+  const Listing listing{settled ? Variants::wait : listing_.variants,
+                        may_tune ? listing_.tune : Tune::off, listing_.leaves_room};
+  auto list = std::make_shared<const LaunchList>(
+      executable_for(values)->list_launches({values, alignments}, listing));
   if (!list->is_provisional) {
     remember(key, list);
   }
@@ -110,7 +115,7 @@ std::shared_ptr<const Executable> Dispatcher::executable_for(std::span<const std
 std::shared_ptr<const Executable> Dispatcher::add(plan::Compiled compiled) {
   auto executable = std::make_shared<const Executable>(std::move(compiled.plan), compiled.code,
                                                        binder_, context_, *constants_);
-  if (policy_ == Variants::ahead) {
+  if (listing_.variants == Variants::ahead) {
     executable->build_ahead();
   }
   if (executables_.size() == most_plans) {

@@ -44,8 +44,7 @@ class Dispatcher {
   const Binder binder_;
   const Planner planner_;
   jit::Context& context_;
-  const Variants policy_;
-  const Tune tune_;
+  const Listing listing_;
 
   std::mutex planning_;
   const std::shared_ptr<Constants> constants_;

@@ -156,10 +156,10 @@ void Executable::check_requirements(std::span<const std::int64_t> values) const 
   }
 }
 
-LaunchList Executable::list_launches(const Sizes& sizes, Variants policy, Tune tune) const {
+LaunchList Executable::list_launches(const Sizes& sizes, const Listing& listing) const {
   check_requirements(sizes.values);
   LaunchList list =
-      Lister(*this, results_of(numbers_, sizes.values), sizes.alignments).run(policy, tune);
+      Lister(*this, results_of(numbers_, sizes.values), sizes.alignments, listing).run();
   list.owner = shared_from_this();
   return list;
 }

@@ -26,6 +26,16 @@ struct Sizes {
   std::span<const int> alignments;
 };
 
+/// How a call's launches are chosen.
+struct Listing {
+  Variants variants;
+  /// It may only tune if the inputs are dense.
+  Tune tune;
+  /// Whether small temporaries get room to grow. One that does, such as a decoder's mask, then
+  /// seldom moves the others, which would cost their recordings.
+  bool leaves_room;
+};
+
 /// Any thread may use it.
 class Executable : public std::enable_shared_from_this<Executable> {
  public:
@@ -39,8 +49,7 @@ class Executable : public std::enable_shared_from_this<Executable> {
   bool serves(std::span<const std::int64_t> values) const;
 
   /// Throws if the call is illegal. Compiles, and if it must, waits for, the variants it needs.
-  /// It may only tune if the inputs are dense.
-  LaunchList list_launches(const Sizes& sizes, Variants policy, Tune tune) const;
+  LaunchList list_launches(const Sizes& sizes, const Listing& listing) const;
 
   /// Compiles every variant.
   void build_ahead() const;

@@ -18,11 +18,12 @@ using Kind = plan::Buffer::Kind;
 constexpr std::size_t most_known_choices = 16;
 
 Executable::Lister::Lister(const Executable& executable, std::vector<std::int64_t> numbers,
-                           std::span<const int> alignments)
+                           std::span<const int> alignments, const Listing& listing)
     : executable_(executable),
       plan_(executable.plan_),
       numbers_(std::move(numbers)),
       alignments_(alignments),
+      listing_(listing),
       workspace_(alignments.size()),
       shared_(plan_.buffers.size()),
       known_(plan_.kernels.size()),
@@ -32,15 +33,15 @@ Executable::Lister::Lister(const Executable& executable, std::vector<std::int64_
   list_.memory = std::make_shared<std::pmr::monotonic_buffer_resource>();
 }
 
-LaunchList Executable::Lister::run(Variants policy, Tune tune) && {
+LaunchList Executable::Lister::run() && {
   list_outputs();
   for (std::size_t step = 0; step < plan_.steps.size(); ++step) {
     std::visit([&](const auto& planned) { add_task(step, planned); }, plan_.steps[step]);
   }
-  if (tune != Tune::off) {
-    put_fastest_first(tune);
+  if (listing_.tune != Tune::off) {
+    put_fastest_first(listing_.tune);
   }
-  choose_variants(plan_.is_built ? Variants::wait : policy);
+  choose_variants(plan_.is_built ? Variants::wait : listing_.variants);
   list_commands();
   return std::move(list_);
 }
@@ -249,6 +250,16 @@ void Executable::Lister::list_commands() {
 /// A new temporary takes the place of one that nothing reads later, where the kernel allows it.
 void Executable::Lister::write_over_dying(const Task& task, std::span<const Task*> last_use) {
   const auto& step = std::get<plan::KernelStep>(plan_.steps[task.step]);
+  // A compiler may find that one result ignores the old values, and store it before they are read
+  // for another.
+  const auto is_new = [&](plan::BufferId id) {
+    const Kind kind = plan_.buffers[shared_[id]].kind;
+    return kind == Kind::output || (kind == Kind::temporary && !offsets_[shared_[id]]);
+  };
+  if (std::ranges::count_if(step.buffers, is_new) != 1) {
+    return;
+  }
+
   for (const auto& [first, second] : step.overwritable) {
     const plan::BufferId written = step.buffers[first];
     const plan::BufferId read = step.buffers[second];
@@ -272,12 +283,9 @@ void Executable::Lister::note_step(const Task& task) {
   }
 }
 
-/// On a GPU, small blocks are rounded up. One that grows, such as a decoder's mask, then seldom
-/// moves the others, which would cost the recordings.
 std::size_t Executable::Lister::take_room(std::size_t bytes) {
   constexpr std::size_t small = 64 << 10;
-  const bool is_rounded = bytes < small && !executable_.context_.device().target().is_cpu();
-  return arena_.take(is_rounded ? std::bit_ceil(bytes) : bytes);
+  return arena_.take(listing_.leaves_room && bytes < small ? std::bit_ceil(bytes) : bytes);
 }
 
 Location Executable::Lister::locate(plan::BufferId id) {

@@ -11,9 +11,9 @@ namespace braze::runtime {
 class Executable::Lister {
  public:
   Lister(const Executable& executable, std::vector<std::int64_t> numbers,
-         std::span<const int> alignments);
+         std::span<const int> alignments, const Listing& listing);
 
-  LaunchList run(Variants policy, Tune tune) &&;
+  LaunchList run() &&;
 
  private:
   /// A kernel at certain sizes. The layers of a model have most of them in common.
@@ -79,6 +79,7 @@ class Executable::Lister {
   const plan::Plan& plan_;
   const std::vector<std::int64_t> numbers_;
   const std::span<const int> alignments_;
+  const Listing listing_;
   const std::size_t workspace_;
 
   /// For each buffer: itself, or the one of which it would be a copy.

@@ -77,21 +77,23 @@ class Replays::Piece {
       amend(commands, launcher);
       jit::counters().launches.add();
     } else if (++times_ == times_before_recording) {
-      record(commands, launcher, device);
+      record(commands, launcher, device, stream);
     }
     recording_ ? recording_->replay(stream) : launcher.queue(commands, stream);
   }
 
  private:
-  void record(std::span<const Command> commands, const Launcher& launcher, device::Device& device) {
+  void record(std::span<const Command> commands, const Launcher& launcher, device::Device& device,
+              device::Stream& stream) {
     amendable_.resize(commands.size());
-    recording_ = device.record(commands.size(), [&](std::size_t step, device::Stream& recorder) {
-      launcher.queue(commands.subspan(step, 1), recorder);
-      write_amendable(amendable_[step], commands[step], launcher);
-      if (const auto* convolution = std::get_if<LibraryConvolution>(&commands[step])) {
-        owners_.push_back(convolution->plan);
-      }
-    });
+    recording_ =
+        device.record(stream, commands.size(), [&](std::size_t step, device::Stream& recorder) {
+          launcher.queue(commands.subspan(step, 1), recorder);
+          write_amendable(amendable_[step], commands[step], launcher);
+          if (const auto* convolution = std::get_if<LibraryConvolution>(&commands[step])) {
+            owners_.push_back(convolution->plan);
+          }
+        });
   }
 
   void amend(std::span<const Command> commands, const Launcher& launcher) {

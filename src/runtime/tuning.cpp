@@ -34,7 +34,7 @@ std::string winner_key(device::Device& device, std::span<Variant* const> candida
 }  // namespace
 
 double Executable::Lister::seconds_of(Choice choice) const {
-  Lister trial(executable_, numbers_, alignments_);
+  Lister trial(executable_, numbers_, alignments_, listing_);
   std::vector<Location> buffers;
   for (const plan::BufferId id : choice.step->buffers) {
     buffers.push_back({.base = workspace_, .offset = trial.arena_.take(numbers_[id])});

@@ -214,6 +214,14 @@ def test_a_call_beyond_the_workspace_limit_fails_alone(layers, device, options):
     assert run(program, ids=np.arange(10))[0].shape == (10, 7)
 
 
+@pytest.mark.parametrize("replay", [False, True])
+def test_the_workspace_limit_is_met_by_the_temporaries_alone(tmp_path, device, options, replay):
+    text = "g (float[n, 64] x) => (float[?, ?] y) { h = MatMul(x, w)  y = MatMul(h, w) }"
+    options(workspace_limit=130 * 64 * 4, replay=replay)
+    path = save_text(tmp_path, text, w=sample(64, 64) / 8)
+    assert_agrees(path, device, {"x": sample(130, 64)}, error=1e-4)
+
+
 def test_an_activation_takes_the_room_of_its_operand(tmp_path, device, options):
     text = """
     g (float[n, 8] x) => (float[?, ?] y) {

@@ -2,6 +2,7 @@
 #include <elf.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <span>
@@ -145,7 +146,9 @@ Result launch_with_attributes(const LaunchConfig* config, FunctionHandle functio
 }
 
 Result begin_capture(StreamHandle /*stream*/, int /*mode*/) {
+  static std::atomic<std::uint64_t> count = 0;
   capture = new Graph;
+  capture->id = ++count;
   return success;
 }
 

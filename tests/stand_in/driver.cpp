@@ -330,10 +330,13 @@ Result stream_wait_event(StreamHandle stream, EventHandle event, unsigned /*flag
   return enqueue(stream, [mark = event_of(event)] { mark->queue->run_until(mark->position); });
 }
 
-Result stream_get_capture_info(StreamHandle stream, int* status, std::uint64_t* /*id*/,
+Result stream_get_capture_info(StreamHandle stream, int* status, std::uint64_t* id,
                                GraphHandle* /*graph*/, const NodeHandle** nodes,
                                std::size_t* count) {
   *status = capture != nullptr ? capture_status_active : capture_status_none;
+  if (capture != nullptr && id != nullptr) {
+    *id = capture->id;
+  }
   if (capture != nullptr && nodes != nullptr) {
     *nodes = &capture->latest;
     *count = capture->latest != nullptr ? 1 : 0;
@@ -345,14 +348,16 @@ Result exchange_capture_mode(int* /*mode*/) {
   return success;
 }
 
-Result user_object_create(UserObjectHandle* /*object*/, void* /*held*/, void (* /*drop*/)(void*),
+/// It goes straight to the graph that is being captured.
+Result user_object_create(UserObjectHandle* /*object*/, void* held, void (*drop)(void*),
                           unsigned /*count*/, unsigned /*flags*/) {
-  return error_invalid_value;
+  capture->held.emplace_back(held, drop);
+  return success;
 }
 
 Result graph_retain_user_object(GraphHandle /*graph*/, UserObjectHandle /*object*/,
                                 unsigned /*count*/, unsigned /*flags*/) {
-  return error_invalid_value;
+  return success;
 }
 
 Result event_create(EventHandle* event, unsigned /*flags*/) {

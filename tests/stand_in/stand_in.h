@@ -84,6 +84,8 @@ struct Module {
 
 /// A graph has only launches, and runs them in order.
 struct Graph {
+  std::uint64_t id = 0;
+  std::vector<std::shared_ptr<void>> held;
   std::list<Launch> launches;
   NodeHandle latest = nullptr;
 };

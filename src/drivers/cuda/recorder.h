@@ -7,6 +7,7 @@ namespace braze::cuda {
 
 /// Device::record, on a stream that serves nothing else.
 std::unique_ptr<device::Recording> record_on(const gpu::Gpu& gpu, gpu::Stream& stream,
-                                             std::size_t steps, const device::QueueStep& queue);
+                                             gpu::Stream& runner, std::size_t steps,
+                                             const device::QueueStep& queue);
 
 }  // namespace braze::cuda

@@ -106,7 +106,13 @@ std::shared_ptr<device::Pool> Stream::pool_of(const Capture& capture) {
   // The driver drops the graph's reference when the graph and all its launches are gone.
   using Reference = std::shared_ptr<device::Pool>;
   const Gpu::Current current(gpu_);
-  auto pool = std::make_shared<device::Pool>(pool_);
+  Reference pool = runner_ != nullptr ? runner_->shared_pool_.lock() : nullptr;
+  if (!pool) {
+    pool = std::make_shared<device::Pool>(pool_);
+  }
+  if (runner_ != nullptr) {
+    runner_->shared_pool_ = pool;
+  }
   auto reference = std::make_unique<Reference>(pool);
   const auto drop = [](void* held) { delete static_cast<Reference*>(held); };
   UserObjectHandle object = nullptr;
@@ -119,6 +125,11 @@ std::shared_ptr<device::Pool> Stream::pool_of(const Capture& capture) {
   capture_id_ = capture.id;
   capture_pool_ = pool;
   return pool;
+}
+
+void Stream::capture_for(Stream& runner) {
+  const std::scoped_lock lock(capture_mutex_);
+  runner_ = &runner;
 }
 
 std::shared_ptr<device::Buffer> Stream::allocate(std::size_t bytes) {

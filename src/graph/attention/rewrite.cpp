@@ -169,7 +169,7 @@ class Finder : Appender {
     std::vector<ScoreTerm> terms;
     for (ScoreTerm term : found.terms) {
       term.node = narrowed(term.node, at(term.node).shape.size());
-      // Widening changes no value, and a narrow bias is half as much to read.
+      // A narrow bias is half as much to read.
       if (const NodeId* narrow = operands_of(at(term.node), ScalarOp::cast);
           narrow != nullptr && !term.hides_where && at(*narrow).type == element &&
           at(term.node).type == f32) {

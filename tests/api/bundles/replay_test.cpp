@@ -33,6 +33,8 @@ class Replays : public ::testing::Test {
   Program program(int count, bool replay) const {
     Options changed = options();
     changed.replay = replay;
+    // With a limit, a program that replays lays its temporaries out as any other does.
+    changed.workspace_limit = 1 << 30;
     changed.variants = Variants::wait;
     set_options(changed);
     return load(folder.write("layers.braze", layers(count)), Device::open("cuda"));

@@ -4,10 +4,12 @@
 #include <cstring>
 #include <thread>
 
+#include "api/jit/access.h"
 #include "api/jit/example_kernels.h"
 #include "braze/jit.h"
 #include "drivers/cuda/nvrtc_api.h"
 #include "drivers/cuda/toolkit.h"
+#include "drivers/gpu/stream.h"
 #include "stand_in/stand_in.h"
 #include "support/child.h"
 #include "support/errors.h"
@@ -210,6 +212,24 @@ TEST_IN_CHILD(MemoryIsReusedOnItsOwnStreamAlone) {
   EXPECT_EQ(Tensor::empty(stream, u8, {99'000}).data(), first);
   EXPECT_NE(Tensor::empty(gpu(), u8, {100'000}).data(), first);
   EXPECT_EQ(controls().allocations, 2);
+  gpu().trim();
+  EXPECT_EQ(controls().bytes_in_use, 0);
+}
+
+TEST_IN_CHILD(RecordingsShareTheirWorkspacesOnOneStreamAlone) {
+  const auto record_for = [](const Stream& runner) {
+    return Access::context(runner).device().record(
+        Access::stream(runner), 1, [](std::size_t, device::Stream& recorder) {
+          static_cast<braze::gpu::Stream&>(recorder).allocate(1 << 20);
+        });
+  };
+  const std::array streams = {gpu().create_stream(), gpu().create_stream()};
+  {
+    const std::array recordings = {record_for(streams[0]), record_for(streams[0]),
+                                   record_for(streams[1])};
+    gpu().trim();
+    EXPECT_EQ(controls().bytes_in_use, 2 << 20);
+  }
   gpu().trim();
   EXPECT_EQ(controls().bytes_in_use, 0);
 }

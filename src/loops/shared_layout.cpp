@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "base/rounding.h"
 #include "loops/walk.h"
 
 namespace braze::loops {
@@ -115,8 +116,7 @@ bool can_follow(const Lifetime& earlier, const Lifetime& later) {
 }
 
 std::int64_t end_of(const Buffer& buffer) {
-  return buffer.offset +
-         (bytes_of(buffer) + shared_alignment - 1) / shared_alignment * shared_alignment;
+  return buffer.offset + round_up(bytes_of(buffer), shared_alignment);
 }
 
 }  // namespace

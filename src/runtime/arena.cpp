@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/rounding.h"
 
 namespace braze::runtime {
 
 std::size_t Arena::take(std::size_t bytes) {
-  const std::size_t width =
-      (std::max<std::size_t>(bytes, 1) + alignment - 1) / alignment * alignment;
+  const std::size_t width = round_up(std::max<std::size_t>(bytes, 1), alignment);
 
   std::size_t begin = 0;
   auto next = live_.begin();

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/fork_guard.h"
+#include "base/rounding.h"
 
 namespace braze::cpu {
 namespace {
@@ -22,7 +23,7 @@ constexpr std::size_t max_idle_blocks = 256;
 /// fifth of it is spare.
 std::size_t size_class(std::size_t bytes) {
   const std::size_t step = std::max(std::bit_floor(bytes) / 4, cache_line);
-  return std::max((bytes + step - 1) / step * step, cache_line);
+  return std::max(round_up(bytes, step), cache_line);
 }
 
 /// Huge pages take 512 times fewer faults. NumPy asks for them from the same size on.

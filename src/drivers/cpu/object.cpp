@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/rounding.h"
 #include "drivers/cpu/imports.h"
 
 namespace braze::cpu {
@@ -177,7 +178,7 @@ class Linker {
       if (!std::has_single_bit(alignment) || alignment > max_alignment) {
         reject("a section asks to be aligned to {} bytes", alignment);
       }
-      offset = (image_bytes_ + alignment - 1) / alignment * alignment;
+      offset = round_up(image_bytes_, alignment);
       image_bytes_ = *offset + contents(section).size();
       if (image_bytes_ > max_image_bytes) {
         reject("it is larger than {} bytes", max_image_bytes);

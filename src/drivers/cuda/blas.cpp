@@ -8,6 +8,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/rounding.h"
 #include "base/shared_library.h"
 #include "drivers/cuda/toolkit.h"
 #include "drivers/gpu/folders.h"
@@ -64,8 +65,7 @@ std::array<std::uint32_t, 3> alignments(const device::Matmul& product) {
 /// of each other share one. Where the rows decide an alignment, each keeps its own.
 std::int64_t rounded_rows(const device::Matmul& product) {
   const auto step = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(product.m / 8 | 1));
-  return product.a_transposed || product.batch > 1 ? product.m
-                                                   : (product.m + step - 1) / step * step;
+  return product.a_transposed || product.batch > 1 ? product.m : round_up(product.m, step);
 }
 
 template <typename Handle>

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 
+#include "base/rounding.h"
 #include "schedule/cpu/kernels.h"
 #include "schedule/passes.h"
 
@@ -302,7 +303,7 @@ class Writer {
   const int width_ =
       lanes_ * (lanes_ == 16 || problem_.target.triple.starts_with("aarch64") ? 4 : 2);
   /// A head in whole vectors.
-  const std::int64_t pitch_ = (problem_.size + lanes_ - 1) / lanes_ * lanes_;
+  const std::int64_t pitch_ = round_up(problem_.size, lanes_);
   const std::int64_t chunk_keys_ =
       std::min(chunk_elements / pitch_ / width_ * width_, most_chunk_keys);
   const std::int64_t most_rows_ = block_elements / pitch_ / tile_rows_ * tile_rows_;

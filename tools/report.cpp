@@ -42,6 +42,9 @@ Json step_as_json(const Explanation& explanation, const Step& step) {
   if (step.variant) {
     entry["variant"] = *step.variant;
   }
+  if (step.stage) {
+    entry["stage"] = *step.stage;
+  }
   if (explanation.copy_rate > 0) {
     entry.update({{"seconds", step.seconds},
                   {"bytes", step.bytes},
@@ -66,7 +69,7 @@ std::string title_of(const Explanation& explanation, std::size_t step) {
       title += fmt::format(", variant '{}'", explanation.kernels[*each.kernel][*each.variant].name);
     }
   }
-  return title + ")";
+  return title + (each.stage ? fmt::format(") of stage {}", *each.stage) : ")");
 }
 
 std::string speed_of(const Explanation& explanation, std::size_t step) {

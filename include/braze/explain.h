@@ -65,6 +65,8 @@ struct Explanation {
     /// Of a check: how its results differ from the reference's on the same operands, if they do.
     /// Nothing if the reference cannot run it.
     std::optional<std::string> difference = std::nullopt;
+    /// Of a model that runs in stages. Names and sizes mean something only within one.
+    std::optional<std::size_t> stage = std::nullopt;
   };
 
   /// What the plan assumes of the sizes.
@@ -77,11 +79,13 @@ struct Explanation {
   /// Of a profile: the bytes that a large copy reads and writes in a second.
   double copy_rate = 0;
   /// Of a check, by output: its greatest distance from the reference's for the whole model, over
-  /// the greatest finite magnitude of that. Empty if the reference cannot run the model.
+  /// the greatest finite magnitude of that. Empty if the reference cannot run the model. Each stage
+  /// counts as a model here.
   std::map<std::string, double> errors = {};
 };
 
-/// Plans the program again, and so needs a compiler. A model that runs in stages is refused.
+/// Plans the program again, and so needs a compiler. A model that runs in stages needs inputs,
+/// and gives each stage that they reach as it first runs.
 Explanation explain(const Program& program, const ExplainOptions& options = {});
 
 }  // namespace braze

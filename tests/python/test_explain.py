@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import helper
 
-from support import ROOT, port, sample, save_model
+from onnx_support import save_text
+from support import ROOT, sample
 from test_command import assert_fails, command, succeed
+from test_onnx_stages import HALVING, POSITIVE
 
 LAYER = """braze graph 1
 dim m, n
@@ -39,8 +40,7 @@ def test_the_text_has_each_step_with_its_reason():
     assert "define " in succeed("explain layer.braze --source")
 
 
-def test_a_step_reads_only_inputs_and_what_earlier_steps_store():
-    report = json.loads(succeed("explain layer.braze --input layer.npz --json"))
+def assert_reads_follow_stores(report):
     operations = report["operations"]
     stored = {index for index, each in enumerate(operations) if not each["definition"]}
     for step in report["steps"]:
@@ -49,6 +49,10 @@ def test_a_step_reads_only_inputs_and_what_earlier_steps_store():
         stored |= set(step["results"])
         if "kernel" in step:
             assert step["variant"] < len(report["kernels"][step["kernel"]])
+
+
+def test_a_step_reads_only_inputs_and_what_earlier_steps_store():
+    assert_reads_follow_stores(json.loads(succeed("explain layer.braze --input layer.npz --json")))
 
 
 def test_a_profile_counts_bytes_and_exports_a_trace():
@@ -88,10 +92,37 @@ def test_the_page_stands_alone_and_shows_names_as_text():
     assert links and links <= {f"#{value}" for key, value in page.attributes if key == "id"}
 
 
-def test_a_model_in_stages_is_refused():
-    nodes = [helper.make_node("NonZero", ["x"], ["y"])]
-    save_model("staged.onnx", nodes, [port("x", ["n"])], [port("y", None, np.int64)])
+def test_a_model_in_stages_needs_a_call():
+    save_text(Path(), POSITIVE).rename("staged.onnx")
     assert_fails("explain staged.onnx", "runs in stages")
+
+
+@pytest.mark.parametrize("steps", [1, 6])
+def test_a_loop_is_explained_once_however_often_it_runs(steps):
+    save_text(Path(), HALVING).rename("loop.onnx")
+    np.savez("loop.npz", x=np.float32([3, 100, -7]), most=np.int64(steps))
+    report = json.loads(succeed("explain loop.onnx -i loop.npz --profile --json"))
+    assert_reads_follow_stores(report)
+
+    def stages_with(operation):
+        return [
+            step["stage"]
+            for step in report["steps"]
+            if any(operation in report["operations"][at]["definition"] for at in step["operations"])
+        ]
+
+    before, body = stages_with("max(")
+    assert before != body and set(stages_with("mul(")) == {body}
+    assert all(step["seconds"] > 0 for step in report["steps"])
+
+
+@pytest.mark.parametrize("x", [sample(5, 3), -np.ones((2, 3), np.float32)], ids=["some", "none"])
+def test_each_stage_is_checked(x):
+    save_text(Path(), POSITIVE).rename("staged.onnx")
+    np.save("x.npy", x)
+    check = json.loads(succeed("run staged.onnx -i x.npy --check --json"))["check"]
+    assert check["matching"] == check["steps"] > 0
+    assert check["errors"]["at"] == 0 and check["errors"]["y"] < 1e-6
 
 
 @pytest.mark.parametrize("backend", ["cpu", "opencl"])

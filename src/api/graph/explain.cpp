@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "api/graph/stages.h"
 #include "api/graph/trial.h"
 #include "base/error.h"
 #include "fusion/partition.h"
@@ -154,13 +155,7 @@ class Describer {
   Explanation result_;
 };
 
-}  // namespace
-
-Explanation explain(const Program& program, const ExplainOptions& options) {
-  if (!options.inputs && (options.profile || options.check)) {
-    fail_argument("a profile or a check needs the inputs of a call");
-  }
-
+Explanation explain_whole(const Program& program, const ExplainOptions& options) {
   const Trial trial(program, options.inputs);
   Explanation explanation = Describer(trial).run(options);
   if (options.check) {
@@ -168,6 +163,77 @@ Explanation explain(const Program& program, const ExplainOptions& options) {
   }
   if (options.profile) {
     profile(trial, explanation);
+  }
+  return explanation;
+}
+
+void append(Explanation& whole, Explanation part, std::size_t stage) {
+  const auto shift = [before = whole.operations.size()](std::vector<std::size_t>& operations) {
+    for (std::size_t& position : operations) {
+      position += before;
+    }
+  };
+  for (Explanation::Step& step : part.steps) {
+    shift(step.operations);
+    shift(step.results);
+    shift(step.reads);
+    if (step.kernel) {
+      *step.kernel += whole.kernels.size();
+    }
+    step.stage = stage;
+    whole.steps.push_back(std::move(step));
+  }
+  for (Explanation::Operation& operation : part.operations) {
+    shift(operation.operands);
+    whole.operations.push_back(std::move(operation));
+  }
+  std::ranges::move(part.kernels, std::back_inserter(whole.kernels));
+  for (const std::string& guard : part.guards) {
+    whole.guards.push_back(format("{} in stage {}", guard, stage));
+  }
+  // A graph inside another may give a name a second time.
+  for (const auto& [name, error] : part.errors) {
+    whole.errors[name] = std::max(whole.errors[name], error);
+  }
+}
+
+/// Each stage that the call reaches, on the inputs that it has the first time.
+Explanation explain_stages(Program::State& program, ExplainOptions options) {
+  if (!options.inputs) {
+    fail_argument(
+        "the model runs in stages that depend on its inputs, so explaining it takes some");
+  }
+  const std::vector<Tensor> arguments =
+      in_order(*options.inputs, program.stages->binder().signature());
+
+  Explanation whole;
+  std::set<std::size_t> seen;
+  const auto add = [&](std::size_t index, const Program& stage, std::span<const Tensor> inputs) {
+    if (!seen.insert(index).second) {
+      return;
+    }
+    Tensors& named = options.inputs.emplace();
+    for (const Port& port : stage.inputs()) {
+      named.emplace(port.name, inputs[named.size()]);
+    }
+    append(whole, explain_whole(stage, options), index);
+  };
+  call_in_stages(program, arguments, {}, add);
+  return whole;
+}
+
+}  // namespace
+
+Explanation explain(const Program& program, const ExplainOptions& options) {
+  if (!options.inputs && (options.profile || options.check)) {
+    fail_argument("a profile or a check needs the inputs of a call");
+  }
+
+  Program::State& state = ProgramAccess::state(program);
+  Explanation explanation =
+      state.stages ? explain_stages(state, options) : explain_whole(program, options);
+  if (options.profile) {
+    explanation.copy_rate = copy_rate(program.device());
   }
   return explanation;
 }

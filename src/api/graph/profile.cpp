@@ -34,17 +34,6 @@ std::vector<double> seconds_of_each(const Stream& stream, std::size_t count,
   return medians;
 }
 
-/// By a kernel, since a CPU's own copy has one thread.
-double copy_rate(const Stream& stream) {
-  Graph graph;
-  graph.output("y", -graph.input("x", f32, {copied_elements}));
-  const Program negate = compile(graph, stream.device());
-  const Tensors x = {{"x", Tensor::zeros(stream, f32, {copied_elements})}};
-  const Tensors y = {{"y", Tensor::empty(stream, f32, {copied_elements})}};
-  const double seconds = seconds_of_each(stream, 1, [&](std::size_t) { negate.run(x, y); })[0];
-  return 2 * static_cast<double>(x.at("x").byte_count()) / seconds;
-}
-
 }  // namespace
 
 void profile(const Trial& trial, Explanation& explanation) {
@@ -53,7 +42,18 @@ void profile(const Trial& trial, Explanation& explanation) {
   for (std::size_t step = 0; step < seconds.size(); ++step) {
     explanation.steps[step].seconds = seconds[step];
   }
-  explanation.copy_rate = copy_rate(trial.stream);
+}
+
+// By a kernel, since a CPU's own copy has one thread.
+double copy_rate(const Device& device) {
+  Graph graph;
+  graph.output("y", -graph.input("x", f32, {copied_elements}));
+  const Program negate = compile(graph, device);
+  const Stream stream = device.default_stream();
+  const Tensors x = {{"x", Tensor::zeros(stream, f32, {copied_elements})}};
+  const Tensors y = {{"y", Tensor::empty(stream, f32, {copied_elements})}};
+  const double seconds = seconds_of_each(stream, 1, [&](std::size_t) { negate.run(x, y); })[0];
+  return 2 * static_cast<double>(x.at("x").byte_count()) / seconds;
 }
 
 }  // namespace braze

@@ -58,8 +58,11 @@ Held slice_of(const Held& whole, std::int64_t index) {
 /// One call's way through the flow.
 class Run {
  public:
-  Run(Stages& stages, Stream stream)
-      : stages_(stages), stream_(std::move(stream)), slots_(stages.flow().slot_count) {}
+  Run(Stages& stages, Stream stream, const StageObserver& observe)
+      : stages_(stages),
+        stream_(std::move(stream)),
+        observe_(observe),
+        slots_(stages.flow().slot_count) {}
 
   std::size_t kernel_count() const { return kernel_count_; }
 
@@ -101,6 +104,9 @@ class Run {
     // An index out of range shows when a result is waited for, and nobody else will wait for these.
     if (!outputs.empty() && Access::state(outputs[0].tensor).verdicts.pending()) {
       outputs[0].tensor.wait();
+    }
+    if (observe_) {
+      observe_(index, compiled->program, inputs);
     }
     return outputs;
   }
@@ -259,6 +265,7 @@ class Run {
 
   Stages& stages_;
   const Stream stream_;
+  const StageObserver& observe_;
   std::vector<std::optional<Held>> slots_;
   std::size_t kernel_count_ = 0;
 };
@@ -290,7 +297,7 @@ Helds arguments_of(const runtime::Binder& binder, std::span<const Tensor> inputs
 }  // namespace
 
 std::vector<Tensor> call_in_stages(Program::State& program, std::span<const Tensor> inputs,
-                                   const CallOptions& options) {
+                                   const CallOptions& options, const StageObserver& observe) {
   Stages& stages = *program.stages;
   const Stream stream = stream_for(program.device, inputs, options);
   if (Access::stream(stream).capturing()) {
@@ -299,7 +306,7 @@ std::vector<Tensor> call_in_stages(Program::State& program, std::span<const Tens
          "data");
   }
 
-  Run run(stages, stream);
+  Run run(stages, stream, observe);
   Helds results = run.block(stages.flow().main, arguments_of(stages.binder(), inputs, stream));
   const auto is_given = [](const std::optional<Tensor>& output) { return output.has_value(); };
   if (options.allocate || std::ranges::any_of(options.outputs, is_given)) {

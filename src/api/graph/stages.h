@@ -64,8 +64,13 @@ class Stages {
   std::vector<std::vector<Version>> versions_;
 };
 
+/// Told of each call of a stage, once it is queued. `index` is a position in Flow::stages.
+using StageObserver =
+    std::function<void(std::size_t index, const Program& stage, std::span<const Tensor> inputs)>;
+
 /// Program::call, for a program that has stages.
 std::vector<Tensor> call_in_stages(Program::State& program, std::span<const Tensor> inputs,
-                                   const CallOptions& options);
+                                   const CallOptions& options,
+                                   const StageObserver& observe = nullptr);
 
 }  // namespace braze

@@ -14,12 +14,6 @@ namespace braze {
 Trial::Trial(const Program& program, const std::optional<Tensors>& inputs)
     : stream(program.device().default_stream()) {
   Program::State& state = ProgramAccess::state(program);
-  if (state.stages) {
-    fail(ErrorKind::unsupported,
-         "a model with control flow, or with sizes that depend on its data, runs in stages, which "
-         "cannot be explained or checked");
-  }
-
   jit::Context& context = Access::context(state.device);
   const auto plan = [&](const graph::Graph& graph, const graph::Sample* sample) {
     return compiled = compiler::compile(graph, sample, context.device().target(),

@@ -9,7 +9,7 @@ namespace braze {
 
 class Trial {
  public:
-  /// Without inputs it has the most likely plan, and no call.
+  /// Without inputs it has the most likely plan, and no call. The program must have no stages.
   Trial(const Program& program, const std::optional<Tensors>& inputs);
 
   compiler::Trace trace;
@@ -40,5 +40,8 @@ class Trial {
 void profile(const Trial& trial, Explanation& explanation);
 void check(const Trial& trial, const Program& program, const Tensors& inputs,
            Explanation& explanation);
+
+/// The bytes that a large copy reads and writes in a second.
+double copy_rate(const Device& device);
 
 }  // namespace braze

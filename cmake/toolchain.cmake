@@ -8,9 +8,10 @@ endif()
 if(PROJECT_IS_TOP_LEVEL)
   find_program(BRAZE_CCACHE ccache)
   if(BRAZE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-    # Relative paths let checkouts in different folders share compiled objects.
-    set(CMAKE_CXX_COMPILER_LAUNCHER
-        env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${BRAZE_CCACHE})
+    # Relative paths let checkouts in different folders share compiled objects. The locale must
+    # not count, since Python gives pip's build one where the shell has none.
+    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
+        CCACHE_SLOPPINESS=locale ${BRAZE_CCACHE})
   endif()
 
   include(CheckLinkerFlag)

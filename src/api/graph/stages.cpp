@@ -81,7 +81,7 @@ std::shared_ptr<const Stages::Compiled> Stages::compiled_for(std::size_t index, 
   auto compiled = start(origin, std::move(plans));
   // A bundle's version stays, since the wider one may find no compiler.
   const bool replaces = like != versions.end() && !before_;
-  (replaces ? *like : versions.emplace_back()) = {std::move(forms), compiled};
+  (replaces ? *like : versions.emplace_back()) = Version{std::move(forms), compiled};
   return compiled;
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <mutex>
 
 #include "braze/device.h"
 #include "braze/kernel.h"
@@ -26,21 +27,37 @@ class Verdicts {
   using Verdict = std::shared_ptr<const std::function<void()>>;
   using List = std::shared_ptr<const std::vector<Verdict>>;
 
+  Verdicts() = default;
+  Verdicts(const Verdicts& other) : pending_(other.pending()) {}
+  Verdicts(Verdicts&& other) noexcept : pending_(std::move(other.pending_)) {}
+
   /// Null if there are none.
-  List pending() const { return std::atomic_load(&pending_); }
-  void replace(List list) const { std::atomic_store(&pending_, std::move(list)); }
+  List pending() const {
+    const std::scoped_lock lock(mutex_);
+    return pending_;
+  }
+
+  void replace(List list) const {
+    const std::scoped_lock lock(mutex_);
+    pending_.swap(list);
+  }
 
   /// Those that pass are not asked again.
   void hear() const {
-    if (List list = pending()) {
+    if (const List list = pending()) {
       for (const Verdict& verdict : *list) {
         (*verdict)();
       }
-      std::atomic_compare_exchange_strong(&pending_, &list, List());
+      const std::scoped_lock lock(mutex_);
+      if (pending_ == list) {
+        pending_ = nullptr;
+      }
     }
   }
 
  private:
+  /// ThreadSanitizer takes g++ 12's atomic shared_ptr for a race.
+  mutable std::mutex mutex_;
   mutable List pending_;
 };
 

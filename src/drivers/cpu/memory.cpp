@@ -60,7 +60,7 @@ class Allocator::Lease final : public device::Buffer {
   ~Lease() override { allocator_->release(std::move(block_)); }
 
   std::size_t size() const override { return bytes_; }
-  void* address() const override { return block_.memory.get(); }
+  void* address() const override { return block_.get(); }
 
  private:
   std::shared_ptr<Allocator> allocator_;
@@ -85,14 +85,14 @@ Allocator::Block Allocator::acquire(std::size_t bytes) {
   if (bytes <= PTRDIFF_MAX / 2) {
     const std::size_t rounded = size_class(bytes);
     Block block = reuse(rounded);
-    if (!block.memory) {
-      block.memory.reset(system_memory(rounded));
+    if (!block) {
+      block.reset(system_memory(rounded));
     }
-    if (!block.memory) {
+    if (!block) {
       trim();
-      block.memory.reset(system_memory(rounded));
+      block.reset(system_memory(rounded));
     }
-    if (block.memory) {
+    if (block) {
       return block;
     }
   }
@@ -103,9 +103,9 @@ Allocator::Block Allocator::acquire(std::size_t bytes) {
 Allocator::Block Allocator::reuse(std::size_t bytes) {
   const ForkGuard guard;
   const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find(idle_.rbegin(), idle_.rend(), bytes, &Block::bytes);
+  const auto found = std::ranges::find(idle_.rbegin(), idle_.rend(), bytes, bytes_of);
   if (found == idle_.rend()) {
-    return {{nullptr, Free{bytes}}, bytes};
+    return {nullptr, Free{bytes}};
   }
 
   Block block = std::move(*found);
@@ -115,17 +115,17 @@ Allocator::Block Allocator::reuse(std::size_t bytes) {
 }
 
 void Allocator::release(Block block) {
-  if (block.bytes > cache_limit_) {
+  if (bytes_of(block) > cache_limit_) {
     return;
   }
 
   const ForkGuard guard;
   const std::scoped_lock lock(mutex_);
-  idle_bytes_ += block.bytes;
+  idle_bytes_ += bytes_of(block);
   idle_.push_back(std::move(block));
 
   while (idle_bytes_ > cache_limit_ || idle_.size() > max_idle_blocks) {
-    idle_bytes_ -= idle_.front().bytes;
+    idle_bytes_ -= bytes_of(idle_.front());
     idle_.erase(idle_.begin());
   }
 }

@@ -39,12 +39,11 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
     std::size_t bytes;
   };
 
-  struct Block {
-    std::unique_ptr<void, Free> memory;
-    std::size_t bytes = 0;
-  };
+  using Block = std::unique_ptr<void, Free>;
 
   class Lease;
+
+  static std::size_t bytes_of(const Block& block) { return block.get_deleter().bytes; }
 
   Block acquire(std::size_t bytes);
   Block reuse(std::size_t bytes);

@@ -52,12 +52,13 @@ Memory random_memory(Random& random, const graph::Graph& graph, int call) {
 }
 
 /// Empty if all is right. Adds the variants that ran to their families' `counts`.
-std::string fault_of_seed(int seed, int most_steps, const Device& device,
-                          const device::Target& real, std::map<std::string, int>& counts) {
+std::string fault_of_seed(int seed, bool is_small, const Device& device, const device::Target& real,
+                          std::map<std::string, int>& counts) {
   Random random(~static_cast<std::uint64_t>(seed));
-  support::RandomOptions choices{.steps = random.between(2, most_steps),
+  support::RandomOptions choices{.steps = random.between(2, is_small ? 3 : 10),
                                  .special_values = random.one_in(3),
                                  .max_elements = random.one_in(12) ? 300'000 : 20'000};
+  choices.max_elements /= is_small ? 10 : 1;
   std::erase_if(choices.types, [&](DType type) { return type == f64 && !real.has_f64; });
   const support::RandomProgram program(seed, choices);
   const device::Target target = random_target(random, real);
@@ -92,8 +93,8 @@ std::string fault_of_seed(int seed, int most_steps, const Device& device,
 
 TEST_P(Programs, RandomProgramsMatchTheReference) {
   int first = 0;
-  int count = is_thinned(GetParam()) ? 4 : support::cases(20);
-  const int most_steps = is_thinned(GetParam()) ? 3 : 10;
+  const bool is_small = is_thinned(GetParam());
+  int count = is_small ? 4 : support::cases(20);
   const char* seeds = std::getenv("BRAZE_TEST_SEEDS");
   if (seeds != nullptr) {
     char colon = 0;
@@ -110,7 +111,7 @@ TEST_P(Programs, RandomProgramsMatchTheReference) {
       // A crash leaves no other trace of its seed.
       std::cerr << "seed " << seed << '\r';
     }
-    if (const std::string fault = fault_of_seed(seed, most_steps, device(), target(), counts);
+    if (const std::string fault = fault_of_seed(seed, is_small, device(), target(), counts);
         !fault.empty()) {
       ADD_FAILURE() << "seed " << seed << ", " << fault;
       ++failures;

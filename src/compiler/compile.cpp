@@ -79,32 +79,33 @@ std::optional<plan::Code> code_of(const schedule::Variant& variant, const device
 
 }  // namespace
 
-plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
+plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
                        const device::Target& target, const graph::Evaluator& evaluate,
                        const Memo& memo, Trace* trace) {
-  graph::Graph rewritten = graph::specialize(expand_unserved(graph, target), sample);
-  rewritten = graph::simplify(graph::carry_layouts(std::move(rewritten)), evaluate);
-  rewritten = graph::fold_convolutions(rewritten);
+  graph = graph::specialize(expand_unserved(std::move(graph), target), sample);
+  graph = graph::simplify(graph::carry_layouts(std::move(graph)), evaluate);
+  graph = graph::fold_convolutions(graph);
   if (target.dialect == device::Dialect::cuda) {
-    rewritten = graph::absorb_biases(rewritten, target.matmul_types);
-    rewritten = graph::merge_products(rewritten, target.matmul_types);
+    graph = graph::absorb_biases(graph, target.matmul_types);
+    graph = graph::merge_products(graph, target.matmul_types);
   }
   const std::vector<DType> types = attention_types(target);
-  rewritten = types.empty() ? rewritten : graph::find_attention(rewritten, types);
+  if (!types.empty()) {
+    graph = graph::find_attention(graph, types);
+  }
   if (target.dialect == device::Dialect::cuda || !types.empty()) {
-    rewritten = graph::simplify(rewritten, evaluate);
+    graph = graph::simplify(std::move(graph), evaluate);
   }
   if (dumping()) {
-    dump_stage("graph", "braze", to_text(rewritten, /*max_elements=*/16));
+    dump_stage("graph", "braze", to_text(graph, /*max_elements=*/16));
   }
 
-  rewritten = fusion::insert_copies(rewritten);
-  const fusion::Partition partition =
-      fusion::join_neighbours(rewritten, fusion::partition(rewritten));
+  graph = fusion::insert_copies(std::move(graph));
+  const fusion::Partition partition = fusion::join_neighbours(graph, fusion::partition(graph));
 
-  Planned planned = make_plan(rewritten, partition, target);
+  Planned planned = make_plan(graph, partition, target);
   if (trace != nullptr) {
-    *trace = {std::move(rewritten), partition.reasons, std::move(planned.results)};
+    *trace = {std::move(graph), partition.reasons, std::move(planned.results)};
   }
   return {std::move(planned.plan),
           [variants = std::move(planned.variants), written = std::move(planned.hand_written),

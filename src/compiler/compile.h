@@ -23,7 +23,7 @@ struct Trace {
 };
 
 /// Plans a graph for all calls that are like the sample, or with none, like the most likely call.
-plan::Compiled compile(const graph::Graph& graph, const graph::Sample* sample,
+plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
                        const device::Target& target, const graph::Evaluator& evaluate,
                        const Memo& memo = {}, Trace* trace = nullptr);
 

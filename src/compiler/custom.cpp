@@ -53,9 +53,9 @@ Expr fits(const Expr& value, DType type) {
 
 }  // namespace
 
-graph::Graph expand_unserved(const graph::Graph& graph, const device::Target& target) {
+graph::Graph expand_unserved(graph::Graph graph, const device::Target& target) {
   const std::string dialect = dialect_of(target);
-  return graph::expand_custom(graph, [&](const CustomOperation& operation) {
+  return graph::expand_custom(std::move(graph), [&](const CustomOperation& operation) {
     const bool is_served = std::ranges::count(operation.definition.kernels, dialect,
                                               &graph::CustomDefinition::Kernel::dialect) != 0;
     if (!is_served && !operation.graph) {

@@ -9,7 +9,7 @@ namespace braze::compiler {
 
 /// Puts each operation's graph in its place unless it has a kernel for the target. One that has
 /// neither is an error.
-graph::Graph expand_unserved(const graph::Graph& graph, const device::Target& target);
+graph::Graph expand_unserved(graph::Graph graph, const device::Target& target);
 
 struct HandWritten {
   /// Its buffers are the operation's inputs and then its outputs.

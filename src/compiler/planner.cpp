@@ -233,7 +233,10 @@ class Planner {
     const std::vector<NodeId>& nodes = dense.nodes;
     const std::optional<std::size_t> row_axes = add_waiting_products(dense);
 
-    std::array formulas = {dense.formula, inline_group(group, true).formula};
+    const bool has_strides =
+        std::ranges::any_of(nodes, [&](NodeId id) { return !strides_of(id).empty(); });
+    std::array formulas = {dense.formula,
+                           has_strides ? inline_group(group, true).formula : dense.formula};
     const std::string kind = row_axes ? braze::format("epilogue {}\n", *row_axes) : "group\n";
     plan::KernelStep step = step_for(kind, formulas, nodes, [&] {
       return row_axes

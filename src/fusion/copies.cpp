@@ -4,6 +4,7 @@
 #include <numeric>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "fusion/partition.h"
 
@@ -26,40 +27,39 @@ bool is_copy(const graph::Node& node) {
   return transpose != nullptr && std::ranges::is_sorted(transpose->permutation);
 }
 
-graph::Graph insert_copies(const graph::Graph& graph) {
-  graph::Graph result = graph;
-  result.nodes.clear();
+graph::Graph insert_copies(graph::Graph graph) {
+  std::vector<graph::Node> nodes = std::exchange(graph.nodes, {});
 
   std::vector<NodeId> renumbered;
   std::unordered_map<NodeId, NodeId> dense_copies;
-  for (graph::Node node : graph.nodes) {
+  for (graph::Node& node : nodes) {
     for (NodeId& operand : node.operands) {
       operand = renumbered[operand];
-      if (node.stands_alone() && result[source_of(result, operand)].as<graph::Input>() != nullptr) {
+      if (node.stands_alone() && graph[source_of(graph, operand)].as<graph::Input>() != nullptr) {
         if (!dense_copies.contains(operand)) {
-          dense_copies[operand] = append_copy(result, operand);
+          dense_copies[operand] = append_copy(graph, operand);
         }
         operand = dense_copies[operand];
       }
     }
-    renumbered.push_back(static_cast<NodeId>(result.nodes.size()));
-    result.nodes.push_back(std::move(node));
+    renumbered.push_back(static_cast<NodeId>(graph.nodes.size()));
+    graph.nodes.push_back(std::move(node));
   }
 
-  for (graph::InputPort& port : result.inputs) {
+  for (graph::InputPort& port : graph.inputs) {
     port.node = renumbered[port.node];
   }
 
   std::unordered_set<NodeId> taken;
-  for (graph::OutputPort& port : result.outputs) {
+  for (graph::OutputPort& port : graph.outputs) {
     port.node = renumbered[port.node];
-    const NodeId source = source_of(result, port.node);
-    if (result[source].as<graph::Input>() != nullptr ||
-        result[source].as<graph::Constant>() != nullptr || !taken.insert(source).second) {
-      port.node = append_copy(result, port.node);
+    const NodeId source = source_of(graph, port.node);
+    if (graph[source].as<graph::Input>() != nullptr ||
+        graph[source].as<graph::Constant>() != nullptr || !taken.insert(source).second) {
+      port.node = append_copy(graph, port.node);
     }
   }
-  return result;
+  return graph;
 }
 
 }  // namespace braze::fusion

@@ -69,6 +69,14 @@ bool Conditions::decide(const sym::Expr& likely) {
 }
 
 Stretched Conditions::decide_broadcast(const sym::Expr& first, const sym::Expr& second) {
+  const std::pair key(first.fingerprint(), second.fingerprint());
+  if (const auto known = broadcasts_.find(key); known != broadcasts_.end()) {
+    return known->second;
+  }
+  return broadcasts_[key] = decide_new_broadcast(first, second);
+}
+
+Stretched Conditions::decide_new_broadcast(const sym::Expr& first, const sym::Expr& second) {
   const std::pair<sym::Expr, Stretched> choices[] = {
       {sym::equal(first, second), Stretched::neither},
       {sym::equal(first, 1), Stretched::first},

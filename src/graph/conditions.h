@@ -1,6 +1,7 @@
 // The guards and requirements of a graph in the making, and what follows from them.
 #pragma once
 
+#include <map>
 #include <string>
 #include <unordered_set>
 #include <vector>
@@ -43,6 +44,7 @@ class Conditions {
   Stretched decide_broadcast(const sym::Expr& first, const sym::Expr& second);
 
  private:
+  Stretched decide_new_broadcast(const sym::Expr& first, const sym::Expr& second);
   bool may_hold(const sym::Expr& condition) const;
   void assume(const sym::Expr& condition);
 
@@ -55,6 +57,8 @@ class Conditions {
   /// All that was assumed, word for word: Facts learns nothing from some conditions.
   std::unordered_set<sym::Expr> assumed_;
   mutable sym::Substitution simplified_;
+  /// An answer stays right, since the guards only grow.
+  std::map<std::pair<sym::Fingerprint, sym::Fingerprint>, Stretched> broadcasts_;
 };
 
 }  // namespace braze::graph

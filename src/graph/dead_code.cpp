@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "graph/rebuild.h"
 #include "graph/rewrites.h"
 
@@ -17,6 +19,9 @@ Graph remove_dead_code(Graph graph) {
     }
   }
 
+  if (std::ranges::count(live, false) == 0) {
+    return graph;
+  }
   return rebuild(std::move(graph), [&](NodeId id, Node node, std::vector<Node>& nodes) {
     if (live[id]) {
       nodes.push_back(std::move(node));

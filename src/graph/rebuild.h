@@ -35,6 +35,7 @@ class Appender {
 template <typename Rewrite>
 Graph rebuild(Graph graph, Rewrite rewrite) {
   std::vector<Node> nodes;
+  nodes.reserve(graph.nodes.size());
   std::vector<NodeId> new_ids;
   new_ids.reserve(graph.nodes.size());
   for (Node& node : graph.nodes) {

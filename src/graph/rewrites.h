@@ -24,7 +24,7 @@ using Evaluator = std::function<SharedBytes(const Graph&)>;
 
 /// Folds small constants, merges views and common subexpressions, moves transposes into matrix
 /// products, applies the identities that IEEE allows, and removes dead code.
-Graph simplify(const Graph& graph, const Evaluator& evaluate);
+Graph simplify(Graph graph, const Evaluator& evaluate);
 
 /// Channels come last in a convolution and second in most models, so each lies between two
 /// transposes. This moves those down past the operations that do not mind, until they cancel.

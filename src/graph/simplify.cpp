@@ -369,10 +369,10 @@ class Simplifier : Appender {
 
 }  // namespace
 
-Graph simplify(const Graph& graph, const Evaluator& evaluate) {
+Graph simplify(Graph graph, const Evaluator& evaluate) {
   Simplifier simplifier(evaluate);
   return remove_dead_code(
-      rebuild(remove_dead_code(graph), [&](NodeId, Node node, std::vector<Node>& nodes) {
+      rebuild(remove_dead_code(std::move(graph)), [&](NodeId, Node node, std::vector<Node>& nodes) {
         return simplifier.add(std::move(node), nodes);
       }));
 }

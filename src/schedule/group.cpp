@@ -21,8 +21,7 @@ struct Position {
   std::vector<Expr> indices;
   /// Where it does not hold, there is no such element, and its value is not used.
   Expr exists = 1;
-
-  Expr flat() const { return flatten(indices, shape); }
+  Expr flat = flatten(indices, shape);
 };
 
 Summary summary_of(ScalarOp op) {
@@ -39,14 +38,17 @@ class Inliner {
 
   Inlined run(const std::vector<NodeId>& nodes) && {
     std::ranges::for_each(nodes, [&](NodeId node) { buffer_of(node); });
-    element_.shape = group_.domain;
-    Position row = element_;
-    for (int axis = 0; axis < group_.domain.size(); ++axis) {
-      const bool reduced = std::ranges::count(group_.reduced_axes, axis) != 0;
-      element_.indices.push_back(add_axis(group_.domain[axis], reduced));
-      row.indices.push_back(reduced ? 0 : element_.indices.back());
-      row.shape[axis] = reduced ? 1 : row.shape[axis];
+    Shape shape = group_.domain;
+    std::vector<Expr> indices;
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      indices.push_back(add_axis(shape[axis], std::ranges::count(group_.reduced_axes, axis) != 0));
     }
+    element_ = {shape, indices};
+    for (const int axis : group_.reduced_axes) {
+      shape[axis] = 1;
+      indices[axis] = 0;
+    }
+    const Position row = {shape, indices};
 
     for (const Group::Output& output : group_.outputs) {
       buffer_of(output.node);
@@ -58,7 +60,7 @@ class Inliner {
       }
       const Position& position = per_element ? element_ : row;
       const TermId stored = table_.cast(value(node, position), graph_[node].type);
-      formula_.writes.push_back({buffer_of(node), position.flat(), stored, per_element});
+      formula_.writes.push_back({buffer_of(node), position.flat, stored, per_element});
     }
 
     if (!checks_.empty()) {
@@ -87,12 +89,18 @@ class Inliner {
     }
     Expr index = sym::symbol(braze::format("$i{}", formula_.axes.size()));
     formula_.axes.push_back({index, extent, reduced});
-    // A kept axis is never empty when a kernel runs, but a reduced one may be.
-    if (!reduced) {
-      row_facts_.assume(less(index, extent));
-    }
-    element_facts_.assume(less(index, extent));
     return index;
+  }
+
+  /// A kept axis is never empty when a kernel runs, but a reduced one may be.
+  const sym::Facts& facts(bool in_row) {
+    const auto [known, is_new] = facts_.try_emplace(in_row);
+    for (const Axis& axis : formula_.axes) {
+      if (is_new && (in_row || !axis.reduced)) {
+        known->second.assume(less(axis.index, axis.extent));
+      }
+    }
+    return known->second;
   }
 
   int buffer_of(NodeId id) {
@@ -112,15 +120,14 @@ class Inliner {
   }
 
   /// The position's indices along the node's own axes.
-  std::vector<Expr> indices_in(const Position& position, const Shape& shape) const {
+  std::vector<Expr> indices_in(const Position& position, const Shape& shape) {
     if (position.shape == shape) {
       return position.indices;
     }
-    const Expr flat = position.flat();
     const bool in_row = std::ranges::any_of(formula_.axes, [&](const Axis& axis) {
-      return axis.reduced && mentions(flat, axis.index);
+      return axis.reduced && mentions(position.flat, axis.index);
     });
-    return unflatten(flat, shape, in_row ? element_facts_ : row_facts_);
+    return unflatten(position.flat, shape, facts(in_row));
   }
 
   /// A term with expressions, which depends on the checks whose symbols they mention.
@@ -146,7 +153,7 @@ class Inliner {
   }
 
   TermId value(NodeId id, const Position& position) {
-    const std::tuple key(id, position.flat().fingerprint(), position.exists.fingerprint());
+    const std::tuple key(id, position.flat.fingerprint(), position.exists.fingerprint());
     if (const auto found = values_.find(key); found != values_.end()) {
       return found->second;
     }
@@ -158,7 +165,7 @@ class Inliner {
 
   TermId read(NodeId id, const Position& position) {
     const graph::Node& node = graph_[id];
-    Expr offset = position.flat();
+    Expr offset = position.flat;
     if (const std::vector<Expr> strides = memory_.strides(id); !strides.empty()) {
       const std::vector<Expr> indices = indices_in(position, node.shape);
       offset = 0;
@@ -308,8 +315,8 @@ class Inliner {
   std::vector<NodeId> nodes_;
 
   Position element_;
-  sym::Facts row_facts_;
-  sym::Facts element_facts_;
+  /// Few groups need them.
+  std::map<bool, sym::Facts> facts_;
   std::unordered_map<Expr, TermId> checks_;
   std::map<std::tuple<NodeId, sym::Fingerprint, sym::Fingerprint>, TermId> values_;
 };

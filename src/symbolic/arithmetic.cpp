@@ -7,6 +7,10 @@
 namespace braze::sym {
 namespace {
 
+bool is_division(const Expr& atom) {
+  return atom.kind() == Kind::floor_div || atom.kind() == Kind::mod;
+}
+
 /// Sorts the terms of `a` into the quotients of those that `by` divides, and the others.
 std::pair<Expr, Expr> partition(const Expr& a, const Term& by) {
   Terms quotients;
@@ -39,7 +43,11 @@ std::optional<Terms> exchange(Terms terms, const Terms& removed, const Terms& ad
 
 Expr Simplifier::sum(const Terms& terms) {
   Expr total = collect(terms);
-  if (total.kind() != Kind::sum && total.kind() != Kind::product) {
+  const auto divides = [](const Term& term) {
+    return std::ranges::any_of(term.factors, is_division);
+  };
+  if ((total.kind() != Kind::sum && total.kind() != Kind::product) ||
+      std::ranges::none_of(terms, divides)) {
     return total;
   }
   return rejoin(terms_of(total)).value_or(total);
@@ -50,7 +58,7 @@ std::optional<Expr> Simplifier::rejoin(const Terms& terms) {
   for (const Term& term : terms) {
     for (std::size_t i = 0; i < term.factors.size(); ++i) {
       const Expr& atom = term.factors[i];
-      if (atom.kind() != Kind::mod && atom.kind() != Kind::floor_div) {
+      if (!is_division(atom)) {
         continue;
       }
       const Expr& x = atom.operands()[0];

@@ -47,7 +47,7 @@ void precede(plan::Compiled& compiled, const BeforeCompiling& before) {
 }
 
 Plans likely_plans(const Origin& origin, const device::Target& target) {
-  const std::optional<graph::Graph> likely = origin.graph_for(nullptr);
+  std::optional<graph::Graph> likely = origin.graph_for(nullptr);
   if (!likely) {
     return {origin.declared_outputs(), {}, {}};
   }
@@ -57,7 +57,7 @@ Plans likely_plans(const Origin& origin, const device::Target& target) {
     result.outputs.push_back(port(name, (*likely)[node].type, (*likely)[node].shape));
   }
   result.plans.push_back(
-      compiler::compile(*likely, nullptr, target, reference::evaluate, lower_once));
+      compiler::compile(std::move(*likely), nullptr, target, reference::evaluate, lower_once));
   return result;
 }
 

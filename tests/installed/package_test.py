@@ -13,8 +13,8 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 CC, CXX = os.environ.get("CC", "cc"), os.environ.get("CXX", "c++")
 # A name in C, or in a namespace that is not the standard library's. That library exports the
-# instances of its templates whatever the visibility.
-OURS = re.compile(r"[^_]|_Z[A-Z]*\d+[A-Za-z]")
+# instances of its templates whatever the visibility, as fmt 10 does the type of its exception.
+OURS = re.compile(r"[^_]|_Z(?!T[ISV]N3fmt3v1012format_errorE)[A-Z]*\d+[A-Za-z]")
 
 
 def run(*command, **options):

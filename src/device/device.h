@@ -191,6 +191,12 @@ class Convolver {
   virtual std::shared_ptr<const Plan> plan(const Convolution& sizes) = 0;
 };
 
+class Pool;
+
+/// The memory that some recordings share, for what libraries allocate. They must all be replayed on
+/// one stream, and the last of them frees it. Only Device::record may use it.
+using SharedWorkspace = std::weak_ptr<Pool>;
+
 class Device {
  public:
   virtual ~Device() = default;
@@ -228,9 +234,8 @@ class Device {
     return nullptr;
   }
 
-  /// What so many steps queue, without running it, for replays on that stream alone. Null if that
-  /// fails, or the device cannot record.
-  virtual std::unique_ptr<Recording> record(Stream& /*runner*/, std::size_t /*steps*/,
+  /// What so many steps queue, without running it. Null if that fails, or the device cannot record.
+  virtual std::unique_ptr<Recording> record(SharedWorkspace& /*workspace*/, std::size_t /*steps*/,
                                             const QueueStep& /*queue*/) {
     return nullptr;
   }

@@ -68,7 +68,8 @@ void write_amendable(std::string& bytes, const Command& command, const Launcher&
 
 class Replays::Piece {
  public:
-  explicit Piece(std::shared_ptr<const void> owner) : owners_{std::move(owner)} {}
+  Piece(std::shared_ptr<const void> owner, device::SharedWorkspace& workspace)
+      : owners_{std::move(owner)}, workspace_(workspace) {}
 
   void run(std::span<const Command> commands, const Launcher& launcher, device::Device& device,
            device::Stream& stream) {
@@ -77,17 +78,16 @@ class Replays::Piece {
       amend(commands, launcher);
       jit::counters().launches.add();
     } else if (++times_ == times_before_recording) {
-      record(commands, launcher, device, stream);
+      record(commands, launcher, device);
     }
     recording_ ? recording_->replay(stream) : launcher.queue(commands, stream);
   }
 
  private:
-  void record(std::span<const Command> commands, const Launcher& launcher, device::Device& device,
-              device::Stream& stream) {
+  void record(std::span<const Command> commands, const Launcher& launcher, device::Device& device) {
     amendable_.resize(commands.size());
     recording_ =
-        device.record(stream, commands.size(), [&](std::size_t step, device::Stream& recorder) {
+        device.record(workspace_, commands.size(), [&](std::size_t step, device::Stream& recorder) {
           launcher.queue(commands.subspan(step, 1), recorder);
           write_amendable(amendable_[step], commands[step], launcher);
           if (const auto* convolution = std::get_if<LibraryConvolution>(&commands[step])) {
@@ -110,6 +110,7 @@ class Replays::Piece {
 
   /// Of the functions and the libraries' plans, whose addresses are in the key.
   std::vector<std::shared_ptr<const void>> owners_;
+  device::SharedWorkspace& workspace_;
 
   std::mutex mutex_;
   std::int64_t times_ = 0;
@@ -118,7 +119,8 @@ class Replays::Piece {
   std::vector<std::string> amendable_;
 };
 
-std::shared_ptr<Replays::Piece> Replays::piece_for(const std::string& key, const LaunchList& list) {
+std::shared_ptr<Replays::Piece> Replays::piece_for(const std::string& key, const LaunchList& list,
+                                                   const device::Stream& stream) {
   // Recordings are destroyed after the lock is released.
   Pieces forgotten;
   const std::scoped_lock lock(mutex_);
@@ -127,7 +129,8 @@ std::shared_ptr<Replays::Piece> Replays::piece_for(const std::string& key, const
   }
 
   const auto old = older_.find(key);
-  auto piece = old != older_.end() ? old->second : std::make_shared<Piece>(list.owner);
+  auto piece =
+      old != older_.end() ? old->second : std::make_shared<Piece>(list.owner, workspaces_[&stream]);
   if (recent_.size() == pieces_per_generation) {
     forgotten = std::exchange(older_, std::exchange(recent_, {}));
   }
@@ -154,7 +157,7 @@ void Replays::run(const LaunchList& list, device::Device& device, device::Stream
     for (const Command& command : commands) {
       append_fixed(key, command, launcher);
     }
-    piece_for(key, list)->run(commands, launcher, device, stream);
+    piece_for(key, list, stream)->run(commands, launcher, device, stream);
   }
 }
 

@@ -25,9 +25,11 @@ class Replays {
   /// By the bytes of all that cannot be amended.
   using Pieces = std::unordered_map<std::string, std::shared_ptr<Piece>>;
 
-  std::shared_ptr<Piece> piece_for(const std::string& key, const LaunchList& list);
+  std::shared_ptr<Piece> piece_for(const std::string& key, const LaunchList& list,
+                                   const device::Stream& stream);
 
   std::mutex mutex_;
+  std::unordered_map<const device::Stream*, device::SharedWorkspace> workspaces_;
   /// When `recent_` is full it becomes `older_`, and the pieces that were there are forgotten.
   Pieces recent_;
   Pieces older_;

@@ -68,11 +68,10 @@ class Device final : public gpu::Device {
     equip(std::move(target), std::move(blas));
   }
 
-  std::unique_ptr<device::Recording> record(device::Stream& runner, std::size_t steps,
+  std::unique_ptr<device::Recording> record(device::SharedWorkspace& workspace, std::size_t steps,
                                             const device::QueueStep& queue) override {
     std::call_once(recorder_made_, [&] { recorder_ = create_stream(); });
-    return record_on(gpu(), static_cast<gpu::Stream&>(*recorder_),
-                     static_cast<gpu::Stream&>(runner), steps, queue);
+    return record_on(gpu(), static_cast<gpu::Stream&>(*recorder_), workspace, steps, queue);
   }
 
   std::unique_ptr<device::Convolver> convolver(DType type,

@@ -27,11 +27,11 @@ class Recording final : public device::Recording {
     });
   }
 
-  void capture(gpu::Stream& stream, gpu::Stream& runner, std::size_t steps,
+  void capture(gpu::Stream& stream, device::SharedWorkspace& workspace, std::size_t steps,
                const device::QueueStep& queue) {
     const Gpu::OutsideCapture current(gpu_);
     std::unique_lock lock(gpu_.recording());
-    stream.capture_for(runner);
+    stream.capture_with(workspace);
     gpu_.check(api_.begin_capture(stream.handle(), capture_mode_relaxed), "start a capture");
     try {
       for (std::size_t step = 0; step < steps; ++step) {
@@ -88,11 +88,11 @@ class Recording final : public device::Recording {
 }  // namespace
 
 std::unique_ptr<device::Recording> record_on(const Gpu& gpu, gpu::Stream& stream,
-                                             gpu::Stream& runner, std::size_t steps,
+                                             device::SharedWorkspace& workspace, std::size_t steps,
                                              const device::QueueStep& queue) {
   try {
     auto recording = std::make_unique<Recording>(gpu);
-    recording->capture(stream, runner, steps, queue);
+    recording->capture(stream, workspace, steps, queue);
     return recording;
   } catch (const Error& error) {
     log_line(format("a call is not recorded: {}", error.what()));

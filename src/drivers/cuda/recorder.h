@@ -7,7 +7,7 @@ namespace braze::cuda {
 
 /// Device::record, on a stream that serves nothing else.
 std::unique_ptr<device::Recording> record_on(const gpu::Gpu& gpu, gpu::Stream& stream,
-                                             gpu::Stream& runner, std::size_t steps,
+                                             device::SharedWorkspace& workspace, std::size_t steps,
                                              const device::QueueStep& queue);
 
 }  // namespace braze::cuda

@@ -106,12 +106,12 @@ std::shared_ptr<device::Pool> Stream::pool_of(const Capture& capture) {
   // The driver drops the graph's reference when the graph and all its launches are gone.
   using Reference = std::shared_ptr<device::Pool>;
   const Gpu::Current current(gpu_);
-  Reference pool = runner_ != nullptr ? runner_->shared_pool_.lock() : nullptr;
+  Reference pool = workspace_ != nullptr ? workspace_->lock() : nullptr;
   if (!pool) {
     pool = std::make_shared<device::Pool>(pool_);
   }
-  if (runner_ != nullptr) {
-    runner_->shared_pool_ = pool;
+  if (workspace_ != nullptr) {
+    *workspace_ = pool;
   }
   auto reference = std::make_unique<Reference>(pool);
   const auto drop = [](void* held) { delete static_cast<Reference*>(held); };
@@ -127,9 +127,9 @@ std::shared_ptr<device::Pool> Stream::pool_of(const Capture& capture) {
   return pool;
 }
 
-void Stream::capture_for(Stream& runner) {
+void Stream::capture_with(device::SharedWorkspace& workspace) {
   const std::scoped_lock lock(capture_mutex_);
-  runner_ = &runner;
+  workspace_ = &workspace;
 }
 
 std::shared_ptr<device::Buffer> Stream::allocate(std::size_t bytes) {

@@ -43,9 +43,8 @@ class Stream final : public device::Stream {
   /// During a capture the memory belongs to the graph, whose every replay will use it: it serves
   /// nothing outside the graph until the graph is destroyed.
   std::shared_ptr<device::Buffer> allocate(std::size_t bytes);
-  /// Its next capture will only run on `runner`, in turn with the others that are made for that. So
-  /// they share their memory, such as a library's workspace.
-  void capture_for(Stream& runner);
+  /// Where its next capture gets memory. That must outlast the capture.
+  void capture_with(device::SharedWorkspace& workspace);
 
   void launch(const device::Function& function, const device::LaunchShape& shape,
               std::span<const device::Argument> arguments) override;
@@ -86,9 +85,7 @@ class Stream final : public device::Stream {
   std::mutex capture_mutex_;
   std::uint64_t capture_id_ = 0;
   std::weak_ptr<device::Pool> capture_pool_;
-  Stream* runner_ = nullptr;
-  /// Of the captures that are made for this stream.
-  std::weak_ptr<device::Pool> shared_pool_;
+  device::SharedWorkspace* workspace_ = nullptr;
 };
 
 }  // namespace braze::gpu

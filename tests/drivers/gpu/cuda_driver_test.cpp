@@ -216,22 +216,23 @@ TEST_IN_CHILD(MemoryIsReusedOnItsOwnStreamAlone) {
   EXPECT_EQ(controls().bytes_in_use, 0);
 }
 
-TEST_IN_CHILD(RecordingsShareTheirWorkspacesOnOneStreamAlone) {
-  const auto record_for = [](const Stream& runner) {
-    return Access::context(runner).device().record(
-        Access::stream(runner), 1, [](std::size_t, device::Stream& recorder) {
+TEST_IN_CHILD(ASharedWorkspaceGoesWithTheLastOfItsRecordings) {
+  const auto record = [](device::SharedWorkspace& workspace) {
+    return Access::context(gpu()).device().record(
+        workspace, 1, [](std::size_t, device::Stream& recorder) {
           static_cast<braze::gpu::Stream&>(recorder).allocate(1 << 20);
         });
   };
-  const std::array streams = {gpu().create_stream(), gpu().create_stream()};
-  {
-    const std::array recordings = {record_for(streams[0]), record_for(streams[0]),
-                                   record_for(streams[1])};
+  std::array<device::SharedWorkspace, 2> workspaces;
+  std::array recordings = {record(workspaces[0]), record(workspaces[0]), record(workspaces[1])};
+
+  std::vector<std::size_t> mebibytes;
+  for (std::unique_ptr<device::Recording>& recording : recordings) {
+    recording = nullptr;
     gpu().trim();
-    EXPECT_EQ(controls().bytes_in_use, 2 << 20);
+    mebibytes.push_back(controls().bytes_in_use >> 20);
   }
-  gpu().trim();
-  EXPECT_EQ(controls().bytes_in_use, 0);
+  EXPECT_EQ(mebibytes, (std::vector<std::size_t>{2, 1, 0}));
 }
 
 TEST_IN_CHILD(KeptMemoryIsFreedBeforeAnAllocationFails) {

@@ -43,7 +43,7 @@ Json step_as_json(const Explanation& explanation, const Step& step) {
     entry["variant"] = *step.variant;
   }
   if (step.stage) {
-    entry["stage"] = *step.stage;
+    entry.update({{"stage", *step.stage}, {"runs", step.runs}});
   }
   if (explanation.copy_rate > 0) {
     entry.update({{"seconds", step.seconds},
@@ -69,7 +69,8 @@ std::string title_of(const Explanation& explanation, std::size_t step) {
       title += fmt::format(", variant '{}'", explanation.kernels[*each.kernel][*each.variant].name);
     }
   }
-  return title + (each.stage ? fmt::format(") of stage {}", *each.stage) : ")");
+  title += each.stage ? fmt::format(") of stage {}", *each.stage) : ")";
+  return title + (each.runs > 1 ? fmt::format(", run {} times", each.runs) : "");
 }
 
 std::string speed_of(const Explanation& explanation, std::size_t step) {
@@ -88,7 +89,7 @@ std::string as_text(const Explanation& explanation) {
   double seconds = 0;
   for (std::size_t step = 0; step < explanation.steps.size(); ++step) {
     text += step_as_text(explanation, step);
-    seconds += explanation.steps[step].seconds;
+    seconds += explanation.steps[step].seconds * static_cast<double>(explanation.steps[step].runs);
   }
 
   for (std::size_t kernel = 0; kernel < explanation.kernels.size(); ++kernel) {

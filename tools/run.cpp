@@ -172,7 +172,7 @@ void require_agreement(const Explanation& check) {
   for (const auto& [name, error] : check.errors) {
     if (!std::isfinite(error)) {
       throw Error(ErrorKind::internal,
-                  "output '" + name + "' and the reference's differ in a NaN or an infinity");
+                  "'" + name + "' differs from the reference in a NaN or an infinity");
     }
   }
 }

@@ -67,6 +67,8 @@ struct Explanation {
     std::optional<std::string> difference = std::nullopt;
     /// Of a model that runs in stages. Names and sizes mean something only within one.
     std::optional<std::size_t> stage = std::nullopt;
+    /// How often a loop runs it. The bytes, the time and the check are of the first run.
+    std::size_t runs = 1;
   };
 
   /// What the plan assumes of the sizes.
@@ -79,13 +81,12 @@ struct Explanation {
   /// Of a profile: the bytes that a large copy reads and writes in a second.
   double copy_rate = 0;
   /// Of a check, by output: its greatest distance from the reference's for the whole model, over
-  /// the greatest finite magnitude of that. Empty if the reference cannot run the model. Each stage
-  /// counts as a model here.
+  /// the greatest finite magnitude of that. Empty if the reference cannot run the model. A model in
+  /// stages has the worst of each stage's outputs instead, as "stage 0" and so on.
   std::map<std::string, double> errors = {};
 };
 
-/// Plans the program again, and so needs a compiler. A model that runs in stages needs inputs,
-/// and gives each stage that they reach as it first runs.
+/// Plans the program again, and so needs a compiler. A model that runs in stages needs inputs.
 Explanation explain(const Program& program, const ExplainOptions& options = {});
 
 }  // namespace braze

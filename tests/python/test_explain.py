@@ -97,6 +97,18 @@ def test_a_model_in_stages_needs_a_call():
     assert_fails("explain staged.onnx", "runs in stages")
 
 
+def test_a_model_in_stages_without_inputs_needs_none():
+    text = """
+    g () => (float[2] y) {
+      y = Loop(three, "", x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) {
+        d = Identity(c)
+        w = Exp(v)
+      }>
+    }"""
+    save_text(Path(), text, three=3, x=sample(2))
+    assert "run 3 times" in succeed("explain model.onnx")
+
+
 @pytest.mark.parametrize("steps", [1, 6])
 def test_a_loop_is_explained_once_however_often_it_runs(steps):
     save_text(Path(), HALVING).rename("loop.onnx")
@@ -113,7 +125,28 @@ def test_a_loop_is_explained_once_however_often_it_runs(steps):
 
     before, body = stages_with("max(")
     assert before != body and set(stages_with("mul(")) == {body}
+    assert {step["runs"] for step in report["steps"] if step["stage"] == body} == {steps}
     assert all(step["seconds"] > 0 for step in report["steps"])
+
+
+def test_a_loop_shows_the_kernels_that_only_its_later_steps_run():
+    text = """
+    g (float[n] x) => (float[n] y) {
+      y = Loop(three, "", x) <body = b (int64 i, bool c, float[n] v) => (bool d, float[n] w) {
+        d = Identity(c)
+        later = Greater(i, zero)
+        w = If(later) <then_branch = t () => (float[n] a) { a = Exp(v) },
+                       else_branch = e () => (float[n] b) { b = Neg(v) }>
+      }>
+    }"""
+    save_text(Path(), text, zero=0, three=3)
+    report = json.loads(succeed("explain model.onnx --shape 5 --json"))
+    runs = {
+        report["operations"][at]["definition"]: step["runs"]
+        for step in report["steps"]
+        for at in step["operations"]
+    }
+    assert (runs["neg(v)"], runs["exp(v)"]) == (1, 2)
 
 
 @pytest.mark.parametrize("x", [sample(5, 3), -np.ones((2, 3), np.float32)], ids=["some", "none"])
@@ -122,7 +155,8 @@ def test_each_stage_is_checked(x):
     np.save("x.npy", x)
     check = json.loads(succeed("run staged.onnx -i x.npy --check --json"))["check"]
     assert check["matching"] == check["steps"] > 0
-    assert check["errors"]["at"] == 0 and check["errors"]["y"] < 1e-6
+    assert check["errors"].keys() == {"stage 0", "stage 1"}
+    assert max(check["errors"].values()) < 1e-6
 
 
 @pytest.mark.parametrize("backend", ["cpu", "opencl"])

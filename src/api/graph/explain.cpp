@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <set>
 
-#include "api/graph/stages.h"
 #include "api/graph/trial.h"
 #include "base/error.h"
 #include "fusion/partition.h"
@@ -59,10 +58,6 @@ class Describer {
     }
     for (const runtime::LaunchList::Step& step : trial_.steps) {
       add_step(step, options.inputs.has_value());
-    }
-    for (const graph::OutputPort& port : graph_.outputs) {
-      result_.operations[fusion::source_of(graph_, port.node)].boundary =
-          format("it is the output '{}'", port.name);
     }
     return std::move(result_);
   }
@@ -155,9 +150,18 @@ class Describer {
   Explanation result_;
 };
 
-Explanation explain_whole(const Program& program, const ExplainOptions& options) {
+}  // namespace
+
+Explanation explain_straight(const Program& program, const ExplainOptions& options,
+                             bool names_outputs) {
   const Trial trial(program, options.inputs);
   Explanation explanation = Describer(trial).run(options);
+  if (names_outputs) {
+    for (const graph::OutputPort& port : trial.trace.graph.outputs) {
+      explanation.operations[fusion::source_of(trial.trace.graph, port.node)].boundary =
+          format("it is the output '{}'", port.name);
+    }
+  }
   if (options.check) {
     check(trial, program, *options.inputs, explanation);
   }
@@ -167,71 +171,15 @@ Explanation explain_whole(const Program& program, const ExplainOptions& options)
   return explanation;
 }
 
-void append(Explanation& whole, Explanation part, std::size_t stage) {
-  const auto shift = [before = whole.operations.size()](std::vector<std::size_t>& operations) {
-    for (std::size_t& position : operations) {
-      position += before;
-    }
-  };
-  for (Explanation::Step& step : part.steps) {
-    shift(step.operations);
-    shift(step.results);
-    shift(step.reads);
-    if (step.kernel) {
-      *step.kernel += whole.kernels.size();
-    }
-    step.stage = stage;
-    whole.steps.push_back(std::move(step));
-  }
-  for (Explanation::Operation& operation : part.operations) {
-    shift(operation.operands);
-    whole.operations.push_back(std::move(operation));
-  }
-  std::ranges::move(part.kernels, std::back_inserter(whole.kernels));
-  for (const std::string& guard : part.guards) {
-    whole.guards.push_back(format("{} in stage {}", guard, stage));
-  }
-  // A graph inside another may give a name a second time.
-  for (const auto& [name, error] : part.errors) {
-    whole.errors[name] = std::max(whole.errors[name], error);
-  }
-}
-
-/// Each stage that the call reaches, on the inputs that it has the first time.
-Explanation explain_stages(Program::State& program, ExplainOptions options) {
-  if (!options.inputs) {
-    fail_argument(
-        "the model runs in stages that depend on its inputs, so explaining it takes some");
-  }
-  const std::vector<Tensor> arguments =
-      in_order(*options.inputs, program.stages->binder().signature());
-
-  Explanation whole;
-  std::set<std::size_t> seen;
-  const auto add = [&](std::size_t index, const Program& stage, std::span<const Tensor> inputs) {
-    if (!seen.insert(index).second) {
-      return;
-    }
-    Tensors& named = options.inputs.emplace();
-    for (const Port& port : stage.inputs()) {
-      named.emplace(port.name, inputs[named.size()]);
-    }
-    append(whole, explain_whole(stage, options), index);
-  };
-  call_in_stages(program, arguments, {}, add);
-  return whole;
-}
-
-}  // namespace
-
 Explanation explain(const Program& program, const ExplainOptions& options) {
   if (!options.inputs && (options.profile || options.check)) {
     fail_argument("a profile or a check needs the inputs of a call");
   }
 
   Program::State& state = ProgramAccess::state(program);
-  Explanation explanation =
-      state.stages ? explain_stages(state, options) : explain_whole(program, options);
+  Explanation explanation = state.stages
+                                ? explain_stages(state, options)
+                                : explain_straight(program, options, /*names_outputs=*/true);
   if (options.profile) {
     explanation.copy_rate = copy_rate(program.device());
   }

@@ -11,6 +11,25 @@
 
 namespace braze {
 
+ListedCall list_call(runtime::Dispatcher& dispatcher, std::span<const Tensor> inputs,
+                     std::size_t outputs) {
+  const plan::Signature& signature = dispatcher.signature();
+  std::vector<std::vector<std::int64_t>> values(signature.size());
+  std::vector<runtime::Layout> layouts;
+  for (const Tensor& input : inputs) {
+    const std::size_t port = layouts.size();
+    if (!signature[port].values.empty()) {
+      values[port] = sizes_in(input);
+    }
+    layouts.push_back({input.dtype(), input.shape(), input.strides(), values[port]});
+  }
+
+  const runtime::Binder binder(signature);
+  const std::vector alignments(layouts.size() + outputs, runtime::full_alignment);
+  return {binder.substitution(binder.bind(layouts)),
+          dispatcher.launches_for(layouts, alignments, true)};
+}
+
 Trial::Trial(const Program& program, const std::optional<Tensors>& inputs)
     : stream(program.device().default_stream()) {
   Program::State& state = ProgramAccess::state(program);
@@ -47,22 +66,11 @@ Trial::Trial(const Program& program, const std::optional<Tensors>& inputs)
 
 void Trial::prepare_call(runtime::Dispatcher& dispatcher, const Tensors& inputs,
                          std::size_t outputs) {
-  const plan::Signature& signature = dispatcher.signature();
-  std::vector<std::vector<std::int64_t>> values(signature.size());
-  std::vector<runtime::Layout> layouts;
-  for (const Tensor& given : in_order(inputs, signature)) {
-    const std::size_t port = layouts.size();
-    if (!signature[port].values.empty()) {
-      values[port] = sizes_in(given);
-    }
-    const Tensor::State& copy = Access::state(tensors_.emplace_back(given.copy_to(stream)));
-    layouts.push_back({copy.dtype, copy.shape, copy.strides, values[port]});
+  for (const Tensor& given : in_order(inputs, dispatcher.signature())) {
+    tensors_.push_back(given.copy_to(stream));
   }
-  const runtime::Binder binder(signature);
-  sizes = binder.substitution(binder.bind(layouts));
-
-  const std::vector alignments(layouts.size() + outputs, runtime::full_alignment);
-  const auto list = dispatcher.launches_for(layouts, alignments, true);
+  const auto [sample, list] = list_call(dispatcher, tensors_, outputs);
+  sizes = sample;
   for (const auto& output : list->outputs) {
     tensors_.push_back(Tensor::empty(stream, output.type, output.shape));
   }

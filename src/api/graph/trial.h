@@ -7,6 +7,15 @@
 
 namespace braze {
 
+struct ListedCall {
+  graph::Sample sizes;
+  std::shared_ptr<const runtime::LaunchList> launches;
+};
+
+/// What a call with so many outputs launches if all is aligned, and every compile has finished.
+ListedCall list_call(runtime::Dispatcher& dispatcher, std::span<const Tensor> inputs,
+                     std::size_t outputs);
+
 class Trial {
  public:
   /// Without inputs it has the most likely plan, and no call. The program must have no stages.
@@ -40,6 +49,11 @@ class Trial {
 void profile(const Trial& trial, Explanation& explanation);
 void check(const Trial& trial, const Program& program, const Tensors& inputs,
            Explanation& explanation);
+
+/// All of `explain` but the copy rate, for a program without stages and for one with them.
+Explanation explain_straight(const Program& program, const ExplainOptions& options,
+                             bool names_outputs);
+Explanation explain_stages(Program::State& program, ExplainOptions options);
 
 /// The bytes that a large copy reads and writes in a second.
 double copy_rate(const Device& device);

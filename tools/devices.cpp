@@ -16,7 +16,7 @@ void print_text(const Backend& backend) {
   }
   for (const Backend::Library& library : backend.libraries) {
     if (library.detail != backend.problem) {
-      fmt::print("{:<10}  {}{}: {}\n", "", library.name, library.found ? "" : " is missing",
+      fmt::print("{:<10}  {}{}: {}\n", "", library.name, library.found ? "" : " (missing)",
                  library.detail);
     }
   }

@@ -5,44 +5,23 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/shared_library.h"
 #include "drivers/cpu/convolution/onednn_api.h"
 #include "drivers/cpu/team.h"
 
 namespace braze::cpu {
 namespace onednn {
-
-Api::Api() {
-  const SharedLibrary library("oneDNN 2", {"libdnnl.so.2"});
-#define BRAZE_BIND(name, ...) library.bind(name, #name);
-  BRAZE_ONEDNN_FUNCTIONS(BRAZE_BIND)
-  const Version& version = *dnnl_version();
-  description = format("{}.{}.{}, {}", version.major, version.minor, version.patch, library.name());
-  if (version.cpu_runtime != with_openmp) {
-    fail(ErrorKind::unavailable, "oneDNN {} does not use OpenMP's threads", description);
-  }
-}
-
 namespace {
 
 using device::Convolution;
 using device::Place;
-using Numbers = std::vector<std::int64_t>;
 
 template <typename T>
 using Owned = std::unique_ptr<T, int (*)(T*)>;
 
-void check(int status) {
-  if (status != success) {
-    fail(status == out_of_memory ? ErrorKind::out_of_memory : ErrorKind::device,
-         "oneDNN failed with the status {}", status);
-  }
-}
-
 /// A tensor in the library's terms.
 struct Operand {
   int role;
-  const Layout& layout;
+  const SharedLayout& layout;
   void* address;
 };
 
@@ -55,16 +34,18 @@ struct Library : Api {
   }
 
   /// Of the sizes, when `order` lists the axes from the outermost in memory.
-  Layout layout(const Numbers& sizes, const std::vector<int>& order) const {
+  SharedLayout dense(const Numbers& sizes, const std::vector<int>& order) const {
     Numbers strides(sizes.size());
     std::int64_t stride = 1;
     for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
       strides[*axis] = std::exchange(stride, stride * sizes[*axis]);
     }
-    Layout result{};
-    check(dnnl_memory_desc_init_by_strides(&result, static_cast<int>(sizes.size()), sizes.data(),
-                                           type_f32, strides.data()));
-    return result;
+    return layout(sizes, strides);
+  }
+
+  /// It belongs to the choice, and so keeps that.
+  SharedLayout chosen(const std::shared_ptr<const Choice>& choice, int query) const {
+    return {choice, dnnl_primitive_desc_query_md(choice.get(), query, 0)};
   }
 
   Owned<Primitive> primitive(const Choice* choice) const {
@@ -78,8 +59,8 @@ struct Library : Api {
     std::vector<Owned<Memory>> memories;
     std::vector<Argument> arguments;
     for (const auto& [role, layout, address] : operands) {
-      check(dnnl_memory_create(&arguments.emplace_back(Argument{role, nullptr}).memory, &layout,
-                               engine, address));
+      check(dnnl_memory_create(&arguments.emplace_back(Argument{role, nullptr}).memory,
+                               layout.get(), engine, address));
       memories.emplace_back(arguments.back().memory, dnnl_memory_destroy);
     }
     Stream* stream = nullptr;
@@ -108,17 +89,14 @@ const Library* find_library() {
 
 /// The library names axes in one order, whatever their order in memory: the batch, the channels and
 /// space, and for weights the groups, a group's filters and channels, and the kernel.
-struct Description {
+struct Description : Problem {
   Description(const Library& library, const Convolution& sizes) {
+    transposed = sizes.transposed;
     Numbers inputs = {sizes.batch, sizes.channels};
     Numbers outputs = {sizes.batch, sizes.filters};
     Numbers kernel = {sizes.groups, sizes.filters / sizes.groups, sizes.channels / sizes.groups};
     std::vector<int> data_order = {0};
     std::vector<int> weight_order = {0, sizes.transposed ? 2 : 1};
-    Numbers strides;
-    Numbers gaps;
-    Numbers before;
-    Numbers after;
     for (const Convolution::Axis& axis : sizes.axes) {
       data_order.push_back(static_cast<int>(inputs.size()));
       weight_order.push_back(static_cast<int>(kernel.size()));
@@ -137,28 +115,17 @@ struct Description {
     data_order.push_back(1);
     weight_order.push_back(sizes.transposed ? 1 : 2);
 
-    x = library.layout(inputs, data_order);
-    y = library.layout(outputs, data_order);
-    weights = library.layout(kernel, weight_order);
-    Layout best{};
-    check(library.dnnl_memory_desc_init_by_tag(&best, static_cast<int>(kernel.size()),
-                                               kernel.data(), type_f32, any_layout));
-    const auto describe = sizes.transposed ? library.dnnl_dilated_deconvolution_forward_desc_init
-                                           : library.dnnl_dilated_convolution_forward_desc_init;
-    is_valid =
-        describe(&operation, inference, sizes.transposed ? direct_transposed : direct, &x, &best,
-                 nullptr, &y, strides.data(), gaps.data(), before.data(), after.data()) == success;
+    x = library.dense(inputs, data_order);
+    y = library.dense(outputs, data_order);
+    weights = library.layout(kernel);
+    given_weights = library.dense(kernel, weight_order);
   }
 
-  Layout x{};
-  Layout y{};
-  Layout weights{};
-  Operation operation{};
-  bool is_valid = false;
+  SharedLayout given_weights;
 };
 
 struct Packed {
-  Layout layout;
+  SharedLayout layout;
   std::shared_ptr<device::Buffer> buffer;
 };
 
@@ -167,7 +134,7 @@ struct Plan final : device::Convolver::Plan {
     if (!can_have_team()) {
       return otherwise->plan(sizes)->run(stream, y, x, weights);
     }
-    const auto memory = allocator->allocate(library->dnnl_memory_desc_get_size(&scratch));
+    const auto memory = allocator->allocate(library->dnnl_memory_desc_get_size(scratch.get()));
     const Turn turn(threads);
     library->execute(primitive.get(), {{role_source, x_layout, address_of(x)},
                                        {role_result, y_layout, address_of(y)},
@@ -179,9 +146,9 @@ struct Plan final : device::Convolver::Plan {
   std::shared_ptr<Allocator> allocator;
   int threads = 1;
   Owned<Primitive> primitive = {nullptr, nullptr};
-  Layout x_layout{};
-  Layout y_layout{};
-  Layout scratch{};
+  SharedLayout x_layout;
+  SharedLayout y_layout;
+  SharedLayout scratch;
   Packed packed{};
   /// For a caller who cannot have the threads that the primitive was made for.
   std::shared_ptr<device::Convolver> otherwise;
@@ -222,17 +189,15 @@ class Convolver final : public device::Convolver {
     const std::scoped_lock lock(mutex_);
     const Turn turn(threads_);
     const Description description(library_, sizes);
-    Choice* choice = nullptr;
-    if (!description.is_valid ||
-        library_.dnnl_primitive_desc_create(&choice, &description.operation, library_.attributes,
-                                            library_.engine, nullptr) != success) {
+    const auto choice = library_.choose(description, library_.engine, library_.attributes);
+    if (!choice) {
       return nullptr;
     }
-    const Owned<Choice> owned(choice, library_.dnnl_primitive_desc_destroy);
 
     // Its plain loops are thousands of times slower than its kernels.
     const char* name = "";
-    check(library_.dnnl_primitive_desc_query(choice, query_name, 0, static_cast<void*>(&name)));
+    check(
+        library_.dnnl_primitive_desc_query(choice.get(), query_name, 0, static_cast<void*>(&name)));
     if (std::string_view(name).find("ref") != std::string_view::npos) {
       return nullptr;
     }
@@ -243,26 +208,26 @@ class Convolver final : public device::Convolver {
     plan->threads = threads_;
     plan->otherwise = otherwise_;
     plan->sizes = sizes;
-    plan->primitive = library_.primitive(choice);
+    plan->primitive = library_.primitive(choice.get());
     plan->x_layout = description.x;
     plan->y_layout = description.y;
-    plan->scratch = *library_.dnnl_primitive_desc_query_md(choice, query_scratch, 0);
-    plan->packed = packed_as(*library_.dnnl_primitive_desc_query_md(choice, query_weights, 0),
-                             description.weights);
+    plan->scratch = library_.chosen(choice, query_scratch);
+    plan->packed = packed_as(library_.chosen(choice, query_weights), description.given_weights);
     return plan;
   }
 
-  Packed packed_as(const Layout& wanted, const Layout& given) {
+  Packed packed_as(const SharedLayout& wanted, const SharedLayout& given) {
     for (const Packed& packed : packed_) {
-      if (library_.dnnl_memory_desc_equal(&packed.layout, &wanted) != 0) {
+      if (library_.dnnl_memory_desc_equal(packed.layout.get(), wanted.get()) != 0) {
         return packed;
       }
     }
 
-    const Packed packed{wanted, allocator_->allocate(library_.dnnl_memory_desc_get_size(&wanted))};
+    const Packed packed{wanted,
+                        allocator_->allocate(library_.dnnl_memory_desc_get_size(wanted.get()))};
     Choice* choice = nullptr;
-    check(library_.dnnl_reorder_primitive_desc_create(&choice, &given, library_.engine, &wanted,
-                                                      library_.engine, nullptr));
+    check(library_.dnnl_reorder_primitive_desc_create(&choice, given.get(), library_.engine,
+                                                      wanted.get(), library_.engine, nullptr));
     const Owned<Choice> owned(choice, library_.dnnl_primitive_desc_destroy);
     library_.execute(library_.primitive(choice).get(),
                      {{role_source, given, weights_.address()},

@@ -1,28 +1,28 @@
-// The part of oneDNN 2's C API that Braze calls. A test checks every declaration against dnnl.h.
+// The part of oneDNN's C API that Braze calls, in versions 2 and 3. A test checks every declaration
+// against dnnl.h.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <type_traits>
+#include <vector>
 
 namespace braze::cpu::onednn {
 
 struct Attributes;
 struct Choice;
 struct Engine;
+struct Layout;
 struct Memory;
 struct Primitive;
 struct Stream;
 
-/// The library fills these two, and we only pass them on.
-struct Layout {
-  std::int64_t words[87];
-};
-
-struct Operation {
-  std::int64_t words[747];
-};
+/// Version 2 fills its caller's memory with these two, and we only pass them on.
+using RoomForLayout = std::array<std::int64_t, 87>;
+using Operation = std::array<std::int64_t, 747>;
 
 struct Argument {
   int role;
@@ -62,50 +62,97 @@ struct Version {
 using Sizes = const std::int64_t*;
 
 // X(name, type)
-#define BRAZE_ONEDNN_FUNCTIONS(X)                                                                \
-  X(dnnl_version, const Version*())                                                              \
-  X(dnnl_engine_create, int(Engine**, int, std::size_t))                                         \
-  X(dnnl_stream_create, int(Stream**, Engine*, unsigned))                                        \
-  X(dnnl_stream_destroy, int(Stream*))                                                           \
-  X(dnnl_memory_desc_init_by_strides, int(Layout*, int, Sizes, int, Sizes))                      \
-  X(dnnl_memory_desc_init_by_tag, int(Layout*, int, Sizes, int, int))                            \
-  X(dnnl_memory_desc_equal, int(const Layout*, const Layout*))                                   \
-  X(dnnl_memory_desc_get_size, std::size_t(const Layout*))                                       \
-  X(dnnl_memory_create, int(Memory**, const Layout*, Engine*, void*))                            \
-  X(dnnl_memory_destroy, int(Memory*))                                                           \
-  X(dnnl_dilated_convolution_forward_desc_init,                                                  \
-    int(Operation*, int, int, const Layout*, const Layout*, const Layout*, const Layout*, Sizes, \
-        Sizes, Sizes, Sizes))                                                                    \
-  X(dnnl_dilated_deconvolution_forward_desc_init,                                                \
-    int(Operation*, int, int, const Layout*, const Layout*, const Layout*, const Layout*, Sizes, \
-        Sizes, Sizes, Sizes))                                                                    \
-  X(dnnl_primitive_attr_create, int(Attributes**))                                               \
-  X(dnnl_primitive_attr_set_scratchpad_mode, int(Attributes*, int))                              \
-  X(dnnl_primitive_desc_create,                                                                  \
-    int(Choice**, const void*, const Attributes*, Engine*, const Choice*))                       \
-  X(dnnl_reorder_primitive_desc_create,                                                          \
-    int(Choice**, const Layout*, Engine*, const Layout*, Engine*, const Attributes*))            \
-  X(dnnl_primitive_desc_query, int(const Choice*, int, int, void*))                              \
-  X(dnnl_primitive_desc_query_md, const Layout*(const Choice*, int, int))                        \
-  X(dnnl_primitive_desc_destroy, int(Choice*))                                                   \
-  X(dnnl_primitive_create, int(Primitive**, const Choice*))                                      \
-  X(dnnl_primitive_execute, int(const Primitive*, Stream*, int, const Argument*))                \
+#define BRAZE_ONEDNN_FUNCTIONS(X)                                                     \
+  X(dnnl_version, const Version*())                                                   \
+  X(dnnl_engine_create, int(Engine**, int, std::size_t))                              \
+  X(dnnl_stream_create, int(Stream**, Engine*, unsigned))                             \
+  X(dnnl_stream_destroy, int(Stream*))                                                \
+  X(dnnl_memory_desc_equal, int(const Layout*, const Layout*))                        \
+  X(dnnl_memory_desc_get_size, std::size_t(const Layout*))                            \
+  X(dnnl_memory_create, int(Memory**, const Layout*, Engine*, void*))                 \
+  X(dnnl_memory_destroy, int(Memory*))                                                \
+  X(dnnl_primitive_attr_create, int(Attributes**))                                    \
+  X(dnnl_primitive_attr_set_scratchpad_mode, int(Attributes*, int))                   \
+  X(dnnl_reorder_primitive_desc_create,                                               \
+    int(Choice**, const Layout*, Engine*, const Layout*, Engine*, const Attributes*)) \
+  X(dnnl_primitive_desc_query, int(const Choice*, int, int, void*))                   \
+  X(dnnl_primitive_desc_query_md, const Layout*(const Choice*, int, int))             \
+  X(dnnl_primitive_desc_destroy, int(Choice*))                                        \
+  X(dnnl_primitive_create, int(Primitive**, const Choice*))                           \
+  X(dnnl_primitive_execute, int(const Primitive*, Stream*, int, const Argument*))     \
   X(dnnl_primitive_destroy, int(Primitive*))
+
+using Describe = int(Operation*, int, int, const Layout*, const Layout*, const Layout*,
+                     const Layout*, Sizes, Sizes, Sizes, Sizes);
+
+#define BRAZE_ONEDNN_2_FUNCTIONS(X)                                         \
+  X(dnnl_memory_desc_init_by_strides, int(Layout*, int, Sizes, int, Sizes)) \
+  X(dnnl_memory_desc_init_by_tag, int(Layout*, int, Sizes, int, int))       \
+  X(dnnl_dilated_convolution_forward_desc_init, Describe)                   \
+  X(dnnl_dilated_deconvolution_forward_desc_init, Describe)                 \
+  X(dnnl_primitive_desc_create,                                             \
+    int(Choice**, const void*, const Attributes*, Engine*, const Choice*))
+
+using Choose = int(Choice**, Engine*, int, int, const Layout*, const Layout*, const Layout*,
+                   const Layout*, Sizes, Sizes, Sizes, Sizes, const Attributes*);
+
+#define BRAZE_ONEDNN_3_FUNCTIONS(X)                                              \
+  X(dnnl_memory_desc_create_with_strides, int(Layout**, int, Sizes, int, Sizes)) \
+  X(dnnl_memory_desc_create_with_tag, int(Layout**, int, Sizes, int, int))       \
+  X(dnnl_memory_desc_destroy, int(Layout*))                                      \
+  X(dnnl_convolution_forward_primitive_desc_create, Choose)                      \
+  X(dnnl_deconvolution_forward_primitive_desc_create, Choose)
 
 #define BRAZE_DECLARE_CONSTANT(ours, theirs, value) inline constexpr int ours = value;
 BRAZE_ONEDNN_CONSTANTS(BRAZE_DECLARE_CONSTANT)
 #undef BRAZE_DECLARE_CONSTANT
 
-struct Api {
+using Numbers = std::vector<std::int64_t>;
+using SharedLayout = std::shared_ptr<const Layout>;
+
+/// A convolution in the library's terms.
+struct Problem {
+  bool transposed = false;
+  SharedLayout x;
+  SharedLayout weights;
+  SharedLayout y;
+
+  /// For each axis of space.
+  Numbers strides;
+  Numbers gaps;
+  Numbers before;
+  Numbers after;
+};
+
+/// Throws unless the status is `success`.
+void check(int status);
+
+/// Hides the differences between the versions.
+class Api {
+ public:
   /// Throws `unavailable`.
   Api();
 
+  /// Of an f32 tensor. Without strides, it leaves them to the library's choice.
+  SharedLayout layout(const Numbers& sizes, const Numbers& strides = {}) const;
+
+  /// Null if the library has no way to do it.
+  std::shared_ptr<const Choice> choose(const Problem& problem, Engine* engine,
+                                       const Attributes* attributes) const;
+
 #define BRAZE_DECLARE_FUNCTION(name, ...) std::add_pointer_t<__VA_ARGS__> name = nullptr;
   BRAZE_ONEDNN_FUNCTIONS(BRAZE_DECLARE_FUNCTION)
-#undef BRAZE_DECLARE_FUNCTION
 
   /// Its version and file.
   std::string description;
+
+ private:
+  // Those of the other version stay null.
+  BRAZE_ONEDNN_2_FUNCTIONS(BRAZE_DECLARE_FUNCTION)
+  BRAZE_ONEDNN_3_FUNCTIONS(BRAZE_DECLARE_FUNCTION)
+#undef BRAZE_DECLARE_FUNCTION
+
+  int major_ = 0;
 };
 
 }  // namespace braze::cpu::onednn

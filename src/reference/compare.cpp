@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #include "base/format.h"
@@ -60,11 +61,35 @@ double apart(Element a, Element b, DType type) {
   return is_float(type) ? distance(a.real(), b.real()) : a == b ? 0 : infinity;
 }
 
+bool is_finite(Element element) {
+  return std::isfinite(element.real());
+}
+
 bool is_exact(ScalarOp op) {
   using enum ScalarOp;
   return std::ranges::count(
              std::array{cast, neg, abs, floor, ceil, trunc, round, trunc_mod, max, min, select},
              op) != 0;
+}
+
+/// A number made from an element's magnitude and its error.
+using Measure = std::function<double(double size, double error)>;
+
+/// scale * size + error_scale * error, in which a size that is not finite counts as 0.
+Measure mix(double scale, double error_scale) {
+  return [=](double size, double error) {
+    return (std::isfinite(size) ? size * scale : 0) + (error_scale != 0 ? error * error_scale : 0);
+  };
+}
+
+/// These two measures are 1 or 0. An infinity times a factor that may be 0 is NaN or either
+/// infinity.
+double is_infinite(double size, double /*error*/) {
+  return std::isinf(size) ? 1 : 0;
+}
+
+double may_be_zero(double size, double error) {
+  return error > 0 && size <= error ? 1 : 0;
 }
 
 /// Bounds the error of one node, given its value and its operands' values and errors.
@@ -113,14 +138,14 @@ class ErrorBound {
   }
 
   /// Of every operand but the indices.
-  std::vector<Array> mix_all(double scale, double error_scale) const {
+  std::vector<Array> measure_all(const Measure& measure) const {
     const bool has_indices = node_.as<graph::Gather>() != nullptr ||
                              node_.as<graph::GatherElements>() != nullptr ||
                              node_.as<graph::Scatter>() != nullptr;
     std::vector<Array> arrays;
     arrays.reserve(operands_.size());
     for (std::size_t i = 0; i < operands_.size(); ++i) {
-      arrays.push_back(has_indices && i == 1 ? operands_[i]->values : mix(i, scale, error_scale));
+      arrays.push_back(has_indices && i == 1 ? operands_[i]->values : measured(i, measure));
     }
     return arrays;
   }
@@ -129,16 +154,14 @@ class ErrorBound {
     return std::ranges::count(operands_[i]->tolerances, infinity) != 0;
   }
 
-  /// scale * |value| + error_scale * error, for an operand.
-  Array mix(std::size_t i, double scale, double error_scale) const {
+  Array measured(std::size_t i, const Measure& measure) const {
     const Expected& operand = *operands_[i];
-    Array mixed = Array::zeros(f64, operand.values.shape);
-    for (std::size_t at = 0; at < mixed.elements.size(); ++at) {
-      const double size = scale != 0 ? std::fabs(operand.values.elements[at].real()) : 0;
-      const double error = error_scale != 0 ? operand.tolerances[at] : 0;
-      mixed.elements[at] = Element::from_real((std::isfinite(size) ? size : 0) * scale + error);
+    Array result = Array::zeros(f64, operand.values.shape);
+    for (std::size_t at = 0; at < result.elements.size(); ++at) {
+      const double size = std::fabs(operand.values.elements[at].real());
+      result.elements[at] = Element::from_real(measure(size, operand.tolerances[at]));
     }
-    return mixed;
+    return result;
   }
 
   /// The node's own operation, in f64, on other operands.
@@ -217,7 +240,7 @@ class ErrorBound {
   Reals of_movement() const {
     const bool is_lost =
         node_.as<graph::Concat>() == nullptr && operands_.size() > 1 && is_uncertain(1);
-    return is_lost ? Reals(value_.elements.size(), infinity) : rerun(mix_all(0, 1));
+    return is_lost ? Reals(value_.elements.size(), infinity) : rerun(measure_all(mix(0, 1)));
   }
 
   /// The most elements that go into one result.
@@ -232,6 +255,17 @@ class ErrorBound {
            std::max<std::int64_t>(std::ssize(value_.elements), 1);
   }
 
+  /// The largest measure among the elements that go into each result of a reduction.
+  Reals largest_of(const Measure& measure) const {
+    graph::Node widest = node_;
+    match(widest.operation, [](auto& operation) {
+      if constexpr (requires { operation.op; }) {
+        operation.op = ScalarOp::max;
+      }
+    });
+    return ErrorBound(widest, value_, operands_, sizes_).rerun(measure_all(measure));
+  }
+
   Reals of_reduction(ScalarOp op) const {
     const std::int64_t count = depth();
     const double slack = summation_ulps(count) * Precision(compute_type(node_.type)).ulp;
@@ -239,22 +273,23 @@ class ErrorBound {
       return Reals(value_.elements.size());
     }
     if (op == ScalarOp::add) {
-      return rounded(rerun(mix_all(slack, 1)), 0);
+      return rounded(rerun(measure_all(mix(slack, 1))), 0);
     }
     if (op == ScalarOp::mul) {
-      Reals errors = rerun(mix_all(1, 1));
-      std::ranges::transform(errors, rerun(mix_all(1, 0)), errors.begin(),
+      Reals errors = rerun(measure_all(mix(1, 1)));
+      std::ranges::transform(errors, rerun(measure_all(mix(1, 0))), errors.begin(),
                              [](double a, double b) { return distance(a, b); });
+
+      const Reals infinite = largest_of(is_infinite);
+      const Reals vanishing = largest_of(may_be_zero);
+      for (std::size_t at = 0; at < errors.size(); ++at) {
+        if (infinite[at] > 0 && vanishing[at] > 0) {
+          errors[at] = infinity;
+        }
+      }
       return rounded(std::move(errors), static_cast<double>(count) / 2);
     }
-
-    graph::Node widest = node_;
-    match(widest.operation, [](auto& operation) {
-      if constexpr (requires { operation.op; }) {
-        operation.op = ScalarOp::max;
-      }
-    });
-    return ErrorBound(widest, value_, operands_, sizes_).rerun(mix_all(0, 1));
+    return largest_of(mix(0, 1));
   }
 
   /// The terms of each sum of a matrix product or a convolution.
@@ -266,12 +301,23 @@ class ErrorBound {
            std::max<std::int64_t>(value_.shape.back(), 1);
   }
 
+  Reals product_of(const Measure& left, const Measure& right) const {
+    return rerun({measured(0, left), measured(1, right)});
+  }
+
   Reals of_product() const {
     const double slack = summation_ulps(products()) * Precision(compute_type(node_.type)).ulp;
 
-    Reals errors = rerun({mix(0, slack, 1), mix(1, 1, 1)});
-    std::ranges::transform(errors, rerun({mix(0, 1, 0), mix(1, 0, 1)}), errors.begin(),
-                           std::plus<>());
+    Reals errors = product_of(mix(slack, 1), mix(1, 1));
+    std::ranges::transform(errors, product_of(mix(1, 0), mix(0, 1)), errors.begin(), std::plus<>());
+    if (!std::ranges::all_of(value_.elements, is_finite)) {
+      for (const Reals& terms :
+           {product_of(is_infinite, may_be_zero), product_of(may_be_zero, is_infinite)}) {
+        std::ranges::transform(errors, terms, errors.begin(), [](double error, double count) {
+          return count > 0 ? infinity : error;
+        });
+      }
+    }
     if (node_.as<graph::Convolution>() != nullptr) {
       allow_for_padding(errors);
     }
@@ -283,7 +329,7 @@ class ErrorBound {
   /// stored.
   Reals of_attention(const graph::Attention& attention) const {
     const auto largest = [&](std::size_t i) {
-      const Reals sizes = mix(i, 1, 1).to_doubles();
+      const Reals sizes = measured(i, mix(1, 1)).to_doubles();
       return sizes.empty() ? 0 : std::ranges::max(sizes);
     };
     const std::int64_t size = value_.shape[3];
@@ -296,14 +342,13 @@ class ErrorBound {
     for (const Expected* operand : operands_) {
       arrays.push_back(operand->values);
     }
-    arrays[2] = mix(2, ulps * Precision(f32).ulp + Precision(node_.type).ulp, 1);
+    arrays[2] = measured(2, mix(ulps * Precision(f32).ulp + Precision(node_.type).ulp, 1));
     return rounded(rerun(arrays), 0);
   }
 
   /// A tap beyond the edge may be left out, or its weight multiplied by 0. That differs only for a
   /// weight that is not finite.
   void allow_for_padding(Reals& errors) const {
-    const auto is_finite = [](Element weight) { return std::isfinite(weight.real()); };
     if (is_uncertain(1) || !std::ranges::all_of(operands_[1]->values.elements, is_finite)) {
       std::ranges::fill(errors, infinity);
     }

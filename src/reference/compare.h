@@ -16,7 +16,7 @@ namespace braze::reference {
 
 struct Expected {
   Array values;
-  /// Infinite where rounding could decide a comparison, or overflow.
+  /// Infinite where rounding could decide a comparison, an overflow, or the sign of an infinity.
   std::vector<double> tolerances;
   /// Whether a function that may be approximated has gone into it.
   bool is_approximate = false;

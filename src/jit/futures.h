@@ -15,4 +15,17 @@ auto start_urgently(Work work) {
   return future;
 }
 
+/// Waits, and takes the outcome away from the queue's thread. That thread lets go of its task only
+/// after the waiter has woken, and must not be what keeps a kernel, and so its context, alive.
+template <typename Result>
+std::shared_future<Result> settle(std::future<Result> future) {
+  std::promise<Result> outcome;
+  try {
+    outcome.set_value(future.get());
+  } catch (...) {
+    outcome.set_exception(std::current_exception());
+  }
+  return outcome.get_future();
+}
+
 }  // namespace braze::jit

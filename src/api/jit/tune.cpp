@@ -94,14 +94,15 @@ class DeviceTrials final : public jit::Trials {
   int count() const { return count_; }
 
   void prepare(std::span<const jit::Choices> variants) override {
+    std::map<jit::Choices, std::future<Kernel>> compiling;
     for (const jit::Choices& variant : variants) {
-      if (!kernels_.contains(variant)) {
-        kernels_.emplace(variant, start_compiling(variant));
+      if (!kernels_.contains(variant) && !compiling.contains(variant)) {
+        compiling.emplace(variant, start_compiling(variant));
       }
     }
     // A compiler that is still running would disturb the timing.
-    for (const jit::Choices& variant : variants) {
-      kernels_.at(variant).wait();
+    for (auto& [variant, kernel] : compiling) {
+      kernels_.emplace(variant, jit::settle(std::move(kernel)));
     }
   }
 
@@ -163,7 +164,7 @@ class DeviceTrials final : public jit::Trials {
   }
 
  private:
-  std::shared_future<Kernel> start_compiling(const jit::Choices& variant) const {
+  std::future<Kernel> start_compiling(const jit::Choices& variant) const {
     return jit::start_urgently(
         [device = problem_.kernel.device, source = problem_.source(variant),
          entry = problem_.kernel.name] { return compile_source(device, source, entry); });

@@ -106,6 +106,17 @@ TEST_F(Phones, EndTheContextWithItsLastUserAndMakeAnother) {
   }
 }
 
+TEST_F(Phones, EndTheContextAtOnceAfterTuning) {
+  const TemporaryCache cache;
+  // The thread that compiled races with this one, and would seldom lose in one round.
+  for (int round = 0; round < 300; ++round) {
+    tune(adreno_.compile("source " + std::to_string(round), "f"), elements(757), {},
+         {.mode = Tune::fast});
+    opencl::release(adreno_);
+    ASSERT_EQ(state().contexts, 0) << "in round " << round;
+  }
+}
+
 TEST_F(Phones, NameAnErrorAndItsCall) {
   const float number = 0;
   EXPECT_FAILS(device, "clEnqueueWriteBuffer failed with CL_INVALID_OPERATION",

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 namespace braze::tools {
@@ -169,8 +170,10 @@ std::string check_as_text(const Explanation& explanation) {
     text += fmt::format(", which cannot run the {} hand-written", unchecked);
   }
   for (const auto& [name, error] : explanation.errors) {
-    text +=
-        fmt::format("\n{} is within {:.2g} of it, relative to its largest element", name, error);
+    text += std::isfinite(error)
+                ? fmt::format("\n{} is within {:.2g} of it, relative to its largest element", name,
+                              error)
+                : fmt::format("\n{} differs from it in a NaN or an infinity", name);
   }
   return text + "\n";
 }

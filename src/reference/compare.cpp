@@ -192,27 +192,48 @@ class ErrorBound {
     return errors;
   }
 
-  /// How far the result moves when the operands go to the ends of their ranges.
+  /// How far the result moves when the operands go to the ends of their ranges, or to the points
+  /// within them at which a result may jump and come back: 0, and each other.
   double spread(ScalarOp op, std::size_t at) const {
+    const std::size_t count = operands_.size();
+    std::array<Element, 3> given;
+    std::array<double, 3> errors{};
+    for (std::size_t i = 0; i < count; ++i) {
+      given[i] = operands_[i]->values.elements[at];
+      errors[i] = operands_[i]->tolerances[at];
+      if (std::isinf(errors[i]) || op == ScalarOp::sin || op == ScalarOp::cos) {
+        return errors[i];
+      }
+    }
+
     const DType type = operands_.back()->values.type;
     double widest = 0;
-    for (unsigned corner = 0; corner < 1U << operands_.size(); ++corner) {
-      std::array<Element, 3> moved;
-      for (std::size_t i = 0; i < operands_.size(); ++i) {
-        const double error = operands_[i]->tolerances[at];
-        if (std::isinf(error) || op == ScalarOp::sin || op == ScalarOp::cos) {
-          return error;
-        }
-        moved[i] = operands_[i]->values.elements[at];
-        if (error > 0) {
-          moved[i] =
-              Element::from_real(moved[i].real() + ((corner >> i & 1) != 0 ? error : -error));
-        }
-      }
+    const auto attempt = [&](const std::array<Element, 3>& moved) {
       const Element result = op == ScalarOp::cast
                                  ? reference::cast(moved[0], type, node_.type)
-                                 : reference::apply(op, type, {moved.data(), operands_.size()});
+                                 : reference::apply(op, type, {moved.data(), count});
       widest = std::max(widest, apart(result, value_.elements[at], node_.type));
+    };
+    for (unsigned corner = 0; corner < 1U << count; ++corner) {
+      std::array moved = given;
+      for (std::size_t i = 0; i < count; ++i) {
+        if (const double error = errors[i]; error > 0) {
+          moved[i] =
+              Element::from_real(given[i].real() + ((corner >> i & 1) != 0 ? error : -error));
+        }
+      }
+      attempt(moved);
+    }
+    for (std::size_t i = 0; i < count; ++i) {
+      if (may_be_zero(std::fabs(given[i].real()), errors[i]) != 0) {
+        std::array moved = given;
+        moved[i] = Element::from_real(0);
+        attempt(moved);
+      }
+    }
+    if ((op == ScalarOp::equal || op == ScalarOp::not_equal) &&
+        may_be_zero(distance(given[0].real(), given[1].real()), errors[0] + errors[1]) != 0) {
+      attempt({given[0], given[0]});
     }
     return widest;
   }

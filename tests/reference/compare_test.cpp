@@ -35,6 +35,14 @@ TEST(Compare, LeavesOpenOnlyAnInfinityTimesAFactorThatMayBeZero) {
   }
 }
 
+// In f32 the first element of x is 0, and the second is far from it.
+TEST(Compare, LeavesOpenAResultThatJumpsWithinItsOperandsRange) {
+  const std::string operands = "x = exp(constant(f32[2], [-200, 0]))\n";
+  for (const char* result : {"x == 0", "x + 1 != 1", "cast(x, bool)", "1e-30 / x"}) {
+    EXPECT_EQ(undecided(operands + "output y = " + result), (std::vector{true, false})) << result;
+  }
+}
+
 TEST(Compare, HoldsAnInfinityTimesAGivenZeroToNan) {
   const std::string factors = "x = constant(f32[1, 2], [0, inf])\n";
   for (const char* product : {"matmul(x, constant(f32[2, 1], [inf, 1]))", "prod(x, 1)"}) {

@@ -130,15 +130,25 @@ Block Allocator::fresh_block(std::size_t bytes) {
 
 void Allocator::trim() {
   std::vector<Block> blocks;
+  std::vector<std::shared_ptr<Pool>> homes;
   {
     const std::scoped_lock lock(mutex_);
     for (const std::weak_ptr<Pool>& entry : pools_) {
       if (const std::shared_ptr<Pool> pool = entry.lock()) {
         std::ranges::copy(pool->take_all(), std::back_inserter(blocks));
+        homes.resize(blocks.size(), pool);
       }
     }
   }
-  heap_.free(blocks);
+
+  try {
+    heap_.free(blocks);
+  } catch (const Error&) {
+    for (std::size_t i = 0; i < blocks.size(); ++i) {
+      homes[i]->give(blocks[i]);
+    }
+    throw;
+  }
 }
 
 std::shared_ptr<Buffer> foreign_buffer(void* address, std::size_t bytes,

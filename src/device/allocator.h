@@ -46,7 +46,8 @@ class Heap {
 
   /// Throws `out_of_memory` if there is no room.
   virtual void* allocate(std::size_t bytes) = 0;
-  /// Waits for all the device's work, which may still use them.
+  /// Waits for all the device's work, which may still use them. If it cannot, as during a capture,
+  /// it throws and frees none.
   virtual void free(const std::vector<Block>& blocks) = 0;
 };
 

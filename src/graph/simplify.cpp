@@ -194,7 +194,9 @@ class Simplifier : Appender {
   /// Evaluates a node whose operands are known, if the result takes no more room than they do.
   std::optional<NodeId> fold(const Node& node) {
     bool all_fills = node.as<Pointwise>() != nullptr;
-    bool all_small = !node.operands.empty() && is_small(node) && node.as<Custom>() == nullptr;
+    // A convolution of two small operands may still have the square of their size to add up.
+    bool all_small = !node.operands.empty() && is_small(node) && node.as<Custom>() == nullptr &&
+                     node.as<Convolution>() == nullptr;
     std::int64_t stored = 1;
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       const Node& known = operand(node, i);

@@ -12,6 +12,8 @@ namespace {
 /// How many expressions one proof may look at. An index into a tensor of the highest rank needs one
 /// for each axis; the rest is room for wrong turns.
 constexpr int proof_effort = 32;
+/// Each step rebuilds a sum, so a proof about a longer one would cost more than it can gain.
+constexpr std::size_t most_terms_in_proof = 64;
 
 /// Whether the difference of two expressions is sure not to overflow in its constant term.
 bool moderate(const Expr& expr) {
@@ -224,7 +226,8 @@ std::vector<Expr> Simplifier::estimates(const Expr& atom, bool from_above) {
 /// j < n, m*n - 1 - i*n - j becomes 0.
 bool Simplifier::proves_non_negative(const Expr& expr, int& effort) {
   const Interval range = bounds(expr);
-  if (range.lower >= 0 || range.upper < 0 || --effort < 0) {
+  if (range.lower >= 0 || range.upper < 0 || expr.operands().size() > most_terms_in_proof ||
+      --effort < 0) {
     return range.lower >= 0;
   }
 

@@ -147,6 +147,18 @@ TEST(Simplify, KeepsWhatChangesValuesOrWouldGrow) {
   }
 }
 
+TEST(Simplify, FoldsOnlyWhatIsQuickToCompute) {
+  const auto is_folded = [](int count, const std::string& expression) {
+    const Graph graph =
+        parse(format("x = constant(f32[1, 1, {}], [{}2]) output y = {}", count,
+                     join(std::vector<std::string>(count - 1, "1, "), ""), expression));
+    return simplify(graph, reference::evaluate).nodes.size() == 1;
+  };
+  EXPECT_TRUE(is_folded(16384, "x * x"));
+  EXPECT_FALSE(is_folded(16385, "x * x"));
+  EXPECT_FALSE(is_folded(16384, "convolution(x, x, [1], [1], [8192], [16384], 1)"));
+}
+
 TEST(Simplify, DropsARoundingOnlyOfWhatComesFromMemory) {
   const auto casts_left = [](const std::string& narrow) {
     const Graph graph =

@@ -15,6 +15,7 @@ import braze
 ROOT = Path(__file__).parents[2]
 NUMPY_TYPES = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 NUMPY_TYPES += ["float16", "float32", "float64"]
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + 64 * b"0" + b"\nsize 9\n"
 
 
 def port(name, shape, dtype=np.float32):

@@ -11,7 +11,16 @@ import pytest
 from onnx import helper
 
 import braze
-from support import NUMPY_TYPES, add_model, assert_same, copy_model, port, sample, save_model
+from support import (
+    LFS_POINTER,
+    NUMPY_TYPES,
+    add_model,
+    assert_same,
+    copy_model,
+    port,
+    sample,
+    save_model,
+)
 
 X, Y = sample(2, 4), sample(2, 4, seed=1)
 
@@ -75,6 +84,17 @@ def test_runs_into_a_folder(device):
     assert_same(np.load("a/b/z.npy"), X + Y)
 
 
+def test_paths_may_have_spaces_and_accents(tmp_path, monkeypatch, device):
+    folder = tmp_path / "mes modèles"
+    folder.mkdir()
+    np.savez(folder / "entrée 1.npz", x=X, y=Y)
+    monkeypatch.setenv("BRAZE_CACHE_DIR", str(folder / "cache privé"))
+    words = [add_model(folder), "-i", folder / "entrée 1.npz", "-o", folder / "déjà vu.npz"]
+    subprocess.run(["braze", "run", *words, "--device", str(device)], check=True)
+    assert_same(np.load(folder / "déjà vu.npz")["z"], X + Y)
+    assert any((folder / "cache privé").iterdir())
+
+
 def test_runs_into_an_archive_and_reports_json():
     np.savez("rest.npz", y=Y)
     report = json.loads(succeed("run add.onnx -i x=x.npy -i rest.npz -o out.npz --json"))
@@ -129,6 +149,7 @@ def test_the_only_input_needs_no_name_and_names_may_hold_an_equals_sign(tmp_path
 BAD_FILES = {
     "empty": ("bad.npy", b"", "empty"),
     "text": ("bad.npy", b"1,2,3\n", "not a .npy file"),
+    "pointer": ("bad.npy", LFS_POINTER, "Git LFS pointer"),
     "cut header": ("bad.npy", npy(X)[:40], "cut off"),
     "cut data": ("bad.npy", npy(X)[:-1], "cut off"),
     "two arrays": ("bad.npy", npy(X) * 2, "more follows"),

@@ -40,6 +40,11 @@ def test_the_text_has_each_step_with_its_reason():
     assert "define " in succeed("explain layer.braze --source")
 
 
+def test_kernels_are_named_for_what_they_do():
+    names = re.findall(r"^define .*@(\w+)\(", succeed("explain layer.braze --source"), re.MULTILINE)
+    assert {"rows_sum_div_rsqrt", "rows_max_exp_sum_div"} <= set(names)
+
+
 def assert_reads_follow_stores(report):
     operations = report["operations"]
     stored = {index for index, each in enumerate(operations) if not each["definition"]}

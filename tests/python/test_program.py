@@ -9,7 +9,17 @@ from onnx import helper
 
 import braze
 from braze import ErrorKind
-from support import add_model, assert_same, copy_model, fails, port, run_python, sample, save_model
+from support import (
+    LFS_POINTER,
+    add_model,
+    assert_same,
+    copy_model,
+    fails,
+    port,
+    run_python,
+    sample,
+    save_model,
+)
 
 X, Y = sample(2, 4), sample(2, 4, seed=1)
 
@@ -144,6 +154,11 @@ def test_a_missing_foreign_or_cut_off_model_is_named(tmp_path):
         (tmp_path / "bad.onnx").write_bytes(content)
         with fails("bad.onnx"):
             braze.load(tmp_path / "bad.onnx", "cpu")
+
+    for name in ("pointer.onnx", "pointer.brz", "pointer.braze"):
+        (tmp_path / name).write_bytes(LFS_POINTER)
+        with fails(name, "Git LFS pointer"):
+            braze.load(tmp_path / name, "cpu")
 
 
 def test_unsupported_operators_are_listed_at_once(tmp_path):

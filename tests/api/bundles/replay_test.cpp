@@ -30,12 +30,12 @@ class Replays : public ::testing::Test {
     }
   }
 
-  Program program(int count, bool replay) const {
+  Program program(int count, bool replay, Variants variants = Variants::wait) const {
     Options changed = options();
     changed.replay = replay;
     // With a limit, a program that replays lays its temporaries out as any other does.
     changed.workspace_limit = 1 << 30;
-    changed.variants = Variants::wait;
+    changed.variants = variants;
     set_options(changed);
     return load(folder.write("layers.braze", layers(count)), Device::open("cuda"));
   }
@@ -82,6 +82,47 @@ TEST_F(Replays, AmendOnlyTheLaunchesThatChange) {
 
     launches_of(replayed, x, tensor());
     EXPECT_EQ(controls().amendments, 1);
+  });
+}
+
+TEST_F(Replays, OfAPieceThatHasNotComeForLongAreForgotten) {
+  in_child([&] {
+    const Program replayed = program(8, true);
+    const Device device = replayed.device();
+    const std::vector inputs = {Tensor::empty(device, f32, {40, 64})};
+    const auto is_replayed = [&](const Stream& stream) {
+      const int before = controls().replays;
+      replayed.call(inputs, {.stream = stream});
+      return controls().replays > before;
+    };
+    EXPECT_FALSE(is_replayed(device.default_stream()));
+    EXPECT_FALSE(is_replayed(device.default_stream()));
+    EXPECT_TRUE(is_replayed(device.default_stream()));
+
+    // Each stream has pieces of its own.
+    std::vector<Stream> others;
+    while (others.size() < 512) {
+      EXPECT_FALSE(is_replayed(others.emplace_back(device.create_stream())));
+    }
+    EXPECT_FALSE(is_replayed(device.default_stream()));
+  });
+}
+
+TEST_F(Replays, WaitForTheBestVariants) {
+  in_child([&] {
+    const Program best = program(8, false);
+    const Tensor x = Tensor::empty(best.device(), f32, {40, 64});
+    const Tensor y = Tensor::empty(best.device(), f32, {40, 64});
+    const Program replayed = program(8, true, Variants::background);
+    // The stand-in variants serve calls of another shape from the start.
+    const Tensor other = Tensor::empty(best.device(), f32, {3000, 7});
+    launches_of(replayed, other, other);
+
+    std::vector<stand_in::Launch> launches;
+    while (controls().replays == 0) {
+      launches = launches_of(replayed, x, y);
+    }
+    EXPECT_TRUE(launches == launches_of(best, x, y));
   });
 }
 

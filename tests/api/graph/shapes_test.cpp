@@ -13,7 +13,7 @@ namespace braze::testing {
 namespace {
 
 bool is_software(const std::string& backend, const device::Target& target) {
-  return !target.is_cpu() && backend != "cuda";
+  return !target.is_cpu() && backend != "cuda" && std::getenv("BRAZE_TEST_ALL") == nullptr;
 }
 
 TEST_P(Programs, ElementsPastTwoToThe31AreReached) {

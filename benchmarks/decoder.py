@@ -1,9 +1,9 @@
 """A language model exported with its past keys and values, as examples/generate.cpp takes it.
 
-python benchmarks/decoder.py HuggingFaceTB/SmolLM2-135M-Instruct model.onnx
+python benchmarks/decoder.py HuggingFaceTB/SmolLM2-135M-Instruct model.onnx --dtype float16
 """
 
-import sys
+import argparse
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ class Step(torch.nn.Module):
     def forward(self, ids: torch.Tensor, mask: torch.Tensor, *past: torch.Tensor) -> Any:
         cache = transformers.DynamicCache(zip(past[::2], past[1::2], strict=True))
         logits = self.model(ids, attention_mask=mask, past_key_values=cache).logits
-        return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+        return logits.float(), *(x for layer in cache.layers for x in (layer.keys, layer.values))
 
 
 def export(model: Any, path: Path) -> None:
@@ -44,8 +44,19 @@ def export(model: Any, path: Path) -> None:
         )
 
 
-if __name__ == "__main__":
-    name, output = sys.argv[1:]
-    export(
-        transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), Path(output)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="a name on Hugging Face, or a folder")
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--dtype", choices=["float32", "float16"], default="float32")
+    settings = parser.parse_args()
+
+    # In 16 bits, this exporter writes the fused form of attention with products of f32.
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        settings.model, dtype=settings.dtype, attn_implementation="eager"
     )
+    export(model, settings.output)
+
+
+if __name__ == "__main__":
+    main()

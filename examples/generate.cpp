@@ -1,4 +1,4 @@
-// Continues a text with an f32 decoder that was exported with its past keys and values, such as
+// Continues a text with a decoder that has its past keys and values, and logits of f32, such as
 // HuggingFaceTB/SmolLM2-135M-Instruct:
 //
 //   generate onnx/model.onnx tokenizer.json "The capital of France is" 20
@@ -9,6 +9,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <sstream>
 
 namespace {
 
@@ -24,7 +25,11 @@ std::vector<std::string> read_vocabulary(const std::string& path) {
     }
   }
 
-  const auto spellings = nlohmann::json::parse(std::ifstream(path)).at("model").at("vocab");
+  std::ifstream file(path);
+  if (!file) {
+    throw std::runtime_error("cannot read '" + path + "'");
+  }
+  const auto spellings = nlohmann::json::parse(file).at("model").at("vocab");
   std::vector<std::string> tokens(spellings.size());
   for (const auto& [spelling, id] : spellings.items()) {
     for (std::size_t i = 0; i < spelling.size(); ++i) {
@@ -74,14 +79,15 @@ std::int64_t step(const braze::Program& model, braze::Decoding& request, const I
 }  // namespace
 
 int main(int count, char** arguments) try {
-  if (count != 5 || *arguments[3] == 0 || std::isdigit(*arguments[4]) == 0) {
+  int wanted = -1;
+  if (count != 5 || *arguments[3] == 0 || !(std::istringstream(arguments[4]) >> wanted) ||
+      wanted < 0) {
     std::cerr << "usage: generate MODEL.onnx tokenizer.json TEXT TOKENS\n";
     return 2;
   }
   const braze::Program model = braze::load(arguments[1]);
   const std::vector<std::string> tokens = read_vocabulary(arguments[2]);
   Ids ids = encode(arguments[3], tokens);
-  const int wanted = std::stoi(arguments[4]);
 
   braze::Decoding request = model.decoding(std::ssize(ids) + wanted);
   std::cout << arguments[3];

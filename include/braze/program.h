@@ -73,7 +73,8 @@ struct BundleSummary {
 class Decoding {
  public:
   /// Program::run, without the pasts among the inputs and the presents among the outputs. A run
-  /// that throws, as one beyond the capacity does, appends nothing.
+  /// that throws, as one beyond the capacity does, appends nothing. One whose failure shows only
+  /// when a result is read, as an index out of range does on a GPU, has appended: truncate it away.
   Tensors run(const Tensors& inputs);
 
   /// Of the past, along the axis that grows.
@@ -105,8 +106,8 @@ class Program {
   Decoding decoding(std::int64_t capacity, std::int64_t batch = 1) const;
 
   /// Runs on zeros at sizes throughout the ranges, so that later calls find their kernels compiled
-  /// and their libraries' plans made. A size that is not named follows from the others, as a mask's
-  /// length does, or takes the range that it was declared with, which must then be bounded.
+  /// and their libraries' plans made. A size that is not named follows from the others, if the
+  /// model forces that, or takes the range that it was declared with, which must then be bounded.
   void warm_up(const std::map<std::string, DimRange>& dims) const;
 
   std::vector<Port> inputs() const;

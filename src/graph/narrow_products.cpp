@@ -39,10 +39,46 @@ class Narrower : Appender {
                least_depth;
   }
 
+  bool is_one_number(const Node& node) const {
+    return node.as<Fill>() != nullptr ||
+           (node.as<Broadcast>() != nullptr && sym::product(at(node.operands[0]).shape) == 1);
+  }
+
+  /// `view(x) * number` as `view(x * number)`. Exporters scale keys after turning and repeating
+  /// them, and attention takes them only as they lay before.
+  NodeId scaled_above_views(NodeId id) {
+    const Node scaled = at(id);
+    if (operands_of(scaled, ScalarOp::mul) == nullptr || !is_one_number(at(scaled.operands[1]))) {
+      return id;
+    }
+    std::vector<Node> views;
+    NodeId source = scaled.operands[0];
+    while (is_view(at(source)) && at(source).as<Slice>() == nullptr) {
+      source = views.emplace_back(at(source)).operands[0];
+    }
+    if (views.empty()) {
+      return id;
+    }
+
+    const Shape shape = at(source).shape;
+    Node number = at(scaled.operands[1]);
+    number.shape = shape;
+    for (NodeId& element : number.operands) {
+      element = append({Reshape{}, {element}, f32, Shape(shape.size(), 1)});
+    }
+    id = append({scaled.operation, {source, append(number)}, f32, shape});
+    for (; !views.empty(); views.pop_back()) {
+      views.back().operands = {id};
+      id = append(views.back());
+    }
+    return id;
+  }
+
   /// The cast goes above the views, where it may meet a constant or another product.
   NodeId narrowed(NodeId id) {
     std::vector<NodeId> views;
-    for (; !narrowed_.contains(id) && is_view(at(id)); id = at(id).operands[0]) {
+    for (id = scaled_above_views(id); !narrowed_.contains(id) && is_view(at(id));
+         id = scaled_above_views(at(id).operands[0])) {
       views.push_back(id);
     }
     if (!narrowed_.contains(id)) {

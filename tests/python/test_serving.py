@@ -249,3 +249,58 @@ def test_an_input_that_is_read_as_well_as_joined_is_no_past(tmp_path):
         "both": [1, 2, -1, -2],
         "y": [-3, -8],
     }
+
+
+def test_a_step_that_fails_can_be_cut_away(tmp_path, device):
+    text = """
+    g (int64[s] ids, float[p] past) => (float[?] present, float[?] y) {
+      k = Gather(table, ids)
+      present = Concat<axis = 0>(past, k)
+      y = Neg(present)
+    }"""
+    path = save_text(tmp_path, text, table=np.float32([10, 20, 30]))
+    request = braze.load(path, device).decoding(4)
+    run(request, ids=[1])
+    with fails("out of range"):
+        run(request, ids=[99])
+    assert request.length == (1 if device.name == "cpu" else 2)
+    request.truncate(1)
+    assert run(request, ids=[2])[0].tolist() == [-20, -30]
+
+
+def test_stages_have_the_options_with_which_their_model_was_loaded(tmp_path, device, options):
+    text = """
+    g (float[n, 64] x) => (float[?, ?] y) {
+      places = NonZero(x)
+      last = ReduceMax<keepdims = 0>(places)
+      shift = Cast<to = 1>(last)
+      z = Add(x, shift)
+      h = MatMul(z, w)
+      y = MatMul(h, w)
+    }"""
+    path, x = save_text(tmp_path, text, w=sample(64, 64)), sample(1000, 64)
+    free = braze.load(path, device)
+    options(workspace_limit=1000)
+    limited = braze.load(path, device)
+    assert run(free, x=x)[0].shape == x.shape
+    options(workspace_limit=0)
+    with fails("limit is 1000", kind=braze.ErrorKind.out_of_memory):
+        run(limited, x=x)
+
+
+def test_keys_that_are_scaled_after_turning_store_no_scores_in_16_bits(tmp_path, device, options):
+    text = """
+    g (float[1, 2, n, 16] x) => (float[?, ?, ?, ?] y) {
+      k = Tanh(x)
+      turned = Transpose<perm = [0, 1, 3, 2]>(k)
+      left = Mul(x, scale)
+      right = Mul(turned, scale)
+      scores = MatMul(left, right)
+      weights = Softmax(scores)
+      y = MatMul(weights, x)
+    }"""
+    path, x = save_text(tmp_path, text, scale=np.float32([0.5])), sample(1, 2, 2000, 16)
+    expected = run(braze.load(path, device), x=x)[0]
+    options(workspace_limit=2000 * 2000)
+    result = run(braze.load(path, device, precision=braze.f16), x=x)[0]
+    np.testing.assert_allclose(result, expected, 0, 5e-3)

@@ -67,11 +67,8 @@ Decoder decoder_of(const Program::State& whole) {
   const auto origin = std::make_shared<const GrowingOrigin>(whole.origin, growths);
   Plans plans = likely_plans(*origin, Access::context(whole.device).device().target());
   precede(plans.plans[0], whole.before_compiling);
-  const Program program = make_program(origin, whole.device, std::move(plans),
-                                       whole.before_compiling, &whole.dispatcher);
-  ProgramAccess::state(program).workspace_limit = whole.workspace_limit;
-  ProgramAccess::state(program).replays =
-      whole.replays ? std::make_unique<runtime::Replays>() : nullptr;
+  const Program program =
+      make_program(origin, whole.device, std::move(plans), whole.before_compiling, &whole);
   Decoder decoder{program, growths, others(likely->inputs.size(), growths, &graph::Growth::past),
                   others(likely->outputs.size(), growths, &graph::Growth::present)};
   for (const std::size_t port : decoder.inputs) {

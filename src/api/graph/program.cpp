@@ -74,7 +74,7 @@ Plans plans_of(const Program& program) {
 }
 
 Program make_program(const std::shared_ptr<const Origin>& origin, const Device& device, Plans plans,
-                     const BeforeCompiling& before, const runtime::Dispatcher* sibling) {
+                     const BeforeCompiling& before, const Program::State* whole) {
   // An illegal call has a plan too, which refuses it before any kernel is asked for.
   const device::Target& target = Access::context(device).device().target();
   const auto planner = [origin, &target, before](const graph::Sample& sample) {
@@ -83,18 +83,23 @@ Program make_program(const std::shared_ptr<const Origin>& origin, const Device& 
     return compiled;
   };
 
-  const std::shared_ptr<Program::State> state(new Program::State{
-      device,
-      {compiler::signature_of(origin->signature()), planner, Access::context(device), sibling},
-      origin,
-      std::move(plans.outputs),
-      before});
+  const std::shared_ptr<Program::State> state(
+      new Program::State{device,
+                         {compiler::signature_of(origin->signature()), planner,
+                          Access::context(device), whole != nullptr ? &whole->dispatcher : nullptr},
+                         origin,
+                         std::move(plans.outputs),
+                         before});
+  if (whole != nullptr) {
+    state->workspace_limit = whole->workspace_limit;
+    state->replays = whole->replays ? std::make_unique<runtime::Replays>() : nullptr;
+  }
   state->kernel_count = plans.plans.empty() ? 0 : typical_steps(plans.plans[0].plan).size();
   for (plan::Compiled& compiled : plans.plans) {
     state->dispatcher.adopt(std::move(compiled));
   }
   if (const onnx::Model* model = origin->staged_model()) {
-    state->stages = std::make_shared<Stages>(*model, device, std::move(plans.stages), before);
+    state->stages = std::make_shared<Stages>(*model, *state, std::move(plans.stages));
   }
   return Program(state);
 }

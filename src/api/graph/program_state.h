@@ -93,9 +93,10 @@ inline bool is_fault_of_call(const Error& error) {
   return error.kind() == ErrorKind::invalid_argument || error.kind() == ErrorKind::unsupported;
 }
 
+/// A part of a `whole`, such as a stage, has its options, and shares its constants.
 Program make_program(const std::shared_ptr<const Origin>& origin, const Device& device, Plans plans,
                      const BeforeCompiling& before = nullptr,
-                     const runtime::Dispatcher* sibling = nullptr);
+                     const Program::State* whole = nullptr);
 Program make_program(const std::shared_ptr<const Origin>& origin, const Device& device);
 Program make_program(const graph::Graph& graph, const Device& device);
 

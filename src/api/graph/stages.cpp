@@ -36,12 +36,10 @@ std::shared_ptr<const Origin> stage_origin(const onnx::Model& model, std::size_t
   return origin_of(model.stage(stage, inputs));
 }
 
-Stages::Stages(onnx::Model model, const Device& device, std::vector<StagePlans> planned,
-               BeforeCompiling before)
+Stages::Stages(onnx::Model model, const Program::State& whole, std::vector<StagePlans> planned)
     : model_(std::move(model)),
-      device_(device),
+      whole_(whole),
       binder_(compiler::signature_of(model_.signature())),
-      before_(std::move(before)),
       versions_(flow().stages.size()) {
   for (auto& [index, forms, plans] : planned) {
     versions_.at(index).push_back({std::move(forms), std::move(plans)});
@@ -76,18 +74,20 @@ std::shared_ptr<const Stages::Compiled> Stages::compiled_for(std::size_t index, 
   }
 
   const auto origin = stage_origin(model_, index, forms);
-  Plans plans = likely_plans(*origin, Access::context(device_).device().target());
-  std::ranges::for_each(plans.plans, [&](plan::Compiled& each) { precede(each, before_); });
+  Plans plans = likely_plans(*origin, Access::context(whole_.device).device().target());
+  std::ranges::for_each(plans.plans,
+                        [&](plan::Compiled& each) { precede(each, whole_.before_compiling); });
   auto compiled = start(origin, std::move(plans));
   // A bundle's version stays, since the wider one may find no compiler.
-  const bool replaces = like != versions.end() && !before_;
+  const bool replaces = like != versions.end() && !whole_.before_compiling;
   (replaces ? *like : versions.emplace_back()) = Version{std::move(forms), compiled};
   return compiled;
 }
 
 std::shared_ptr<const Stages::Compiled> Stages::start(const std::shared_ptr<const Origin>& origin,
                                                       Plans plans) const {
-  Compiled compiled = {make_program(origin, device_, std::move(plans), before_), {}};
+  Compiled compiled = {
+      make_program(origin, whole_.device, std::move(plans), whole_.before_compiling, &whole_), {}};
   for (const Port& output : compiled.program.outputs()) {
     const std::vector<std::int64_t> shape = form_of(output).shape;
     FixedAxes& fixed = compiled.outputs.emplace_back();

@@ -30,9 +30,9 @@ class Stages {
     std::vector<FixedAxes> outputs;
   };
 
-  /// A stage that is not among the `planned` is planned when a call first reaches it.
-  Stages(onnx::Model model, const Device& device, std::vector<StagePlans> planned,
-         BeforeCompiling before);
+  /// A stage that is not among the `planned` is planned when a call first reaches it. The `whole`
+  /// owns this.
+  Stages(onnx::Model model, const Program::State& whole, std::vector<StagePlans> planned);
 
   const onnx::Flow& flow() const { return *model_.flow(); }
   const runtime::Binder& binder() const { return binder_; }
@@ -56,9 +56,8 @@ class Stages {
                                         Plans plans) const;
 
   const onnx::Model model_;
-  const Device device_;
+  const Program::State& whole_;
   const runtime::Binder binder_;
-  const BeforeCompiling before_;
 
   std::mutex mutex_;
   std::vector<std::vector<Version>> versions_;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/dtype.h"
+#include "base/format.h"
 #include "base/log.h"
 #include "graph/rebuild.h"
 #include "graph/strided.h"
@@ -265,10 +266,11 @@ std::optional<FoundAttention> match_attention(const std::vector<Node>& nodes, co
   const bool is_served = std::ranges::count(types, product.type) != 0;
   Matcher matcher(nodes, is_served && product.type == f32);
   std::optional<FoundAttention> found = matcher.match(product);
-  if (!found && matcher.has_softmax() && is_served) {
-    log_line(
-        "attention stores its scores: they are more than a scaled and masked product, or a head is "
-        "not contiguous");
+  if (!found && matcher.has_softmax()) {
+    log_line(is_served ? "attention stores its scores: they are more than a scaled and masked "
+                         "product, or a head is not contiguous"
+                       : format("attention stores its scores: the target has no kernel for {}",
+                                product.type));
   }
   return found;
 }

@@ -227,6 +227,7 @@ std::vector<Helper> helpers() {
   std::ranges::move(mailbox_helpers(), std::back_inserter(all));
   all.push_back(unaligned_load());
   all.push_back(await_turn());
+  all.push_back(ptx_wrap());
   for (int bytes = 1; bytes <= 16; bytes *= 2) {
     all.push_back(predicated_load(bytes, false));
     all.push_back(predicated_load(bytes, true));
@@ -235,6 +236,16 @@ std::vector<Helper> helpers() {
 }
 
 }  // namespace
+
+// ptxas 13.0 leaves neg.s16 and abs.s16 of -32768 as +32768 in a register of 32 bits, which it then
+// widens or compares as it is. The move keeps the compiler from choosing those two.
+Helper ptx_wrap() {
+  return {"wrap_T", R"(DEVICE $T wrap_$T(u32 x) {
+  u32 y;
+  asm("mov.b32 %0, %1;" : "=r"(y) : "r"(x));
+  return ($T)y;
+})"};
+}
 
 const Dialect& cuda() {
   static const Dialect dialect = {

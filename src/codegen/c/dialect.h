@@ -55,6 +55,9 @@ struct Dialect {
   std::vector<Helper> helpers;
 };
 
+/// wrap_T for whatever becomes PTX.
+Helper ptx_wrap();
+
 const Dialect& cuda();
 /// The name of the target says whose sub-groups it has, if any.
 const Dialect& opencl(std::string_view target);

@@ -37,6 +37,7 @@ const std::vector<Helper>& portable_helpers() {
   return as_f32(bits_f32(y) | (u32)(($T)y != x));
 })"},
 
+      {"wrap_T", "DEVICE $T wrap_$T(u32 x) { return ($T)x; }"},
       {"sub_T", "DEVICE $T sub_$T($T a, $T b) { return a - b; }"},
       {"max_T", "DEVICE $T max_$T($T a, $T b) { return a > b || a != a ? a : b; }"},
       {"min_T", "DEVICE $T min_$T($T a, $T b) { return a < b || a != a ? a : b; }"},
@@ -48,7 +49,7 @@ const std::vector<Helper>& portable_helpers() {
 
       // For signed integers. C leaves the least of them undefined when it is divided by -1.
       {"trunc_div_T", R"(DEVICE $T trunc_div_$T($T a, $T b) {
-  return b == 0 ? 0 : b == -1 ? ($T)(0 - ($U)a) : a / b;
+  return b == 0 ? 0 : b == -1 ? $N(0 - ($U)a) : a / b;
 })"},
       {"trunc_mod_T",
        "DEVICE $T trunc_mod_$T($T a, $T b) { return b == 0 || b == -1 ? 0 : a % b; }"},
@@ -91,6 +92,8 @@ std::string fill(std::string_view pattern, DType type,
       text += to_string(type);
     } else if (key == 'U') {
       text += size_of(type) == 8 ? "u64" : "u32";
+    } else if (key == 'N') {
+      text += size_of(type) == 2 ? format("wrap_{}", type) : format("({})", type);
     } else if (key == 'W') {
       text += std::to_string(8 * size_of(type));
     } else {

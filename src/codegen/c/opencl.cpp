@@ -74,6 +74,7 @@ Dialect nvidia() {
        "mask)); }"},
       {"shuffle_T", "DEVICE u32 shuffle_$T(u32 x, int mask) { return shuffle_word(x, mask); }"}};
   dialect.helpers.insert(dialect.helpers.end(), shuffles.begin(), shuffles.end());
+  dialect.helpers.push_back(ptx_wrap());
   return dialect;
 }
 

@@ -23,7 +23,10 @@ std::string convert(const std::string& x, DType from, DType to) {
   if (to == boolean) {
     return format("({} != 0)", x);
   }
-  return is_float(from) && is_integer(to) ? saturate(x, from, to) : format("({}){}", to, x);
+  if (is_float(from) && is_integer(to)) {
+    return saturate(x, from, to);
+  }
+  return is_integer(to) ? fill("$N($0)", to, {x}) : format("({}){}", to, x);
 }
 
 /// An f32 that rounds to the same 16 bits as x does. Rounding to nearest twice would not.
@@ -83,9 +86,9 @@ std::string_view pattern_of(ScalarOp op, DType type) {
     case cast:
       break;
     case neg:
-      return real ? "-$0" : "($T)(0 - ($U)$0)";
+      return real ? "-$0" : "$N(0 - ($U)$0)";
     case abs:
-      return real ? "fabs($0)" : has_sign ? "$0 < 0 ? ($T)(0 - ($U)$0) : $0" : "$0";
+      return real ? "fabs($0)" : has_sign ? "$0 < 0 ? $N(0 - ($U)$0) : $0" : "$0";
     case bit_not:
       return type == boolean ? "!$0" : "($T)~$0";
     case floor:
@@ -119,11 +122,11 @@ std::string_view pattern_of(ScalarOp op, DType type) {
     case sigmoid:
       return "sigmoid_$T($0)";
     case add:
-      return real ? "$0 + $1" : "($T)(($U)$0 + ($U)$1)";
+      return real ? "$0 + $1" : "$N(($U)$0 + ($U)$1)";
     case sub:
-      return real ? "sub_$T($0, $1)" : "($T)(($U)$0 - ($U)$1)";
+      return real ? "sub_$T($0, $1)" : "$N(($U)$0 - ($U)$1)";
     case mul:
-      return real ? "$0 * $1" : "($T)(($U)$0 * ($U)$1)";
+      return real ? "$0 * $1" : "$N(($U)$0 * ($U)$1)";
     case div:
       return "$0 / $1";
     case floor_div:

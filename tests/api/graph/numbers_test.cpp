@@ -5,6 +5,9 @@
 #include <numeric>
 
 #include "api/graph/program_fixture.h"
+#include "api/graph/program_state.h"
+#include "base/format.h"
+#include "graph/text.h"
 
 namespace braze::testing {
 namespace {
@@ -108,6 +111,28 @@ TEST_P(Programs, IntegerDivisionRoundsDown) {
 
   const Function remainder(device(), i32, [](const Value& x) { return x % 3; });
   EXPECT_EQ(remainder({-7})[0], 2);
+}
+
+TEST_P(Programs, TheLeastIntegerIsItsOwnNegation) {
+  for (const DType type : {i8, i16, i32}) {
+    const graph::Graph graph = graph::parse_graph(format(
+        R"(braze graph 1 dim n input x: {0}[n] input d: {0}[n]
+        output negated = cast(-x, i64) output absolute = cast(abs(x), i64) output is_less = -x < d
+        output rest = trunc_mod(-x, d) output sign = trunc_div(x, abs(x))
+        output product = cast(x * -1, i64) output quotient = cast(trunc_div(x, -1), i64)
+        output narrowed = cast(cast(-cast(x, i64), {0}), i64))",
+        type));
+    const auto all = [&](double value) {
+      return reference::Array::from_doubles(type, {41}, Numbers(41, value));
+    };
+    const double least = Scalar::lowest(type).as_double();
+    const std::map<std::string, double> others = {{"is_less", 1}, {"rest", -3}, {"sign", 1}};
+    for (const auto& [name, y] :
+         run(make_program(graph, device()), {{"x", all(least)}, {"d", all(5)}})) {
+      EXPECT_EQ(y.to_doubles(), Numbers(41, others.contains(name) ? others.at(name) : least))
+          << name << " in " << to_string(type);
+    }
+  }
 }
 
 TEST_P(Programs, ArgmaxGivesTheFirstOfEqualValues) {

@@ -200,8 +200,8 @@ class RowRules {
   void offer_shared(const std::string& name, Tiling tiling, int cluster, int blocks_in_unit) {
     tiling.cluster = cluster;
     tiling.resident_blocks = blocks_in_unit;
-    const Expr fits =
-        has_at_most(*merged_, tiling, std::int64_t{cluster} * piece_vectors(blocks_in_unit));
+    tiling.kept_vectors = piece_vectors(blocks_in_unit);
+    const Expr fits = has_at_most(*merged_, tiling, std::int64_t{cluster} * tiling.kept_vectors);
     offers_.whole_rows(name + " shared", merged_, where(tiling, fits),
                        kept_stream_bytes(*merged_) != 0 ? Kept::streams : Kept::nothing);
   }
@@ -218,7 +218,7 @@ class RowRules {
         both(has_at_most(*merged_, tiling, std::int64_t{3} * cluster * tiling.kept_vectors),
              less_equal(target_.compute_units / 2, merged_->rows * cluster));
     offers_.whole_rows(name + " partly shared", merged_, where(tiling, is_worthwhile),
-                       Kept::streams);
+                       Kept::part_of_streams);
   }
 
   Offers& offers_;

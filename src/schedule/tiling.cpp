@@ -140,10 +140,12 @@ Kernels whole_rows(const Table& table, const Tiling& tiling, const device::Targe
     return ceil_div(vectors, 8 * tiling.cluster) * 8;
   };
   const Expr even = share_of(table.columns / lanes);
-  const Expr share = tiling.kept_vectors != 0 ? min(even, tiling.kept_vectors) : even;
+  const Expr room = min(even, tiling.kept_vectors);
+  const bool has_rest = kept == Kept::part_of_streams;
+  const Expr share = has_rest ? room : even;
   walk.for_each_row([&](Site& row, const Expr& piece) {
-    Traversal traversal = walk.streaming(
-        row, tiling.cluster == 1 && tiling.kept_vectors == 0 ? Piece() : Piece{piece, share});
+    Traversal traversal =
+        walk.streaming(row, tiling.cluster == 1 && !has_rest ? Piece() : Piece{piece, share});
     read_for_row(table, row);
     gather_before_merging(table, row, traversal);
     std::vector<Site> sites;
@@ -156,13 +158,13 @@ Kernels whole_rows(const Table& table, const Tiling& tiling, const device::Targe
     } else if (kept == Kept::costly_terms) {
       keep(scope, traversal, shared_costly_terms(table), loops::Space::local, table.columns,
            [](const Place& place) { return place.index; });
-    } else if (kept == Kept::streams) {
-      keep(scope, traversal, shared_streams(table), loops::Space::shared, share * lanes,
+    } else if (kept == Kept::streams || has_rest) {
+      keep(scope, traversal, shared_streams(table), loops::Space::shared, room * lanes,
            [&](const Place& place) {
              return place.slot ? std::optional(*place.slot * lanes) : std::nullopt;
            });
     }
-    if (tiling.kept_vectors != 0) {
+    if (has_rest) {
       const Expr after = share * tiling.cluster;
       const Expr length = share_of(max(table.columns / lanes - after, 0));
       add_rest(table, traversal, walk.streaming(row, {piece, length, std::nullopt, after}));

@@ -17,8 +17,7 @@ struct Tiling {
   int unroll = 1;
   /// The blocks that share a row, each as one team.
   int cluster = 1;
-  /// For Kept::streams, if not 0: a block keeps at most this many vectors, and reads the rest in
-  /// each pass.
+  /// For the two ways of keeping streams: the vectors that a block has room for.
   int kept_vectors = 0;
 
   /// What the kernels may assume.
@@ -46,8 +45,10 @@ enum class Kept : std::uint8_t {
   registers,
   /// The same, with all reads made at the start. It takes more registers, and less time for a row.
   registers_at_once,
-  /// What it has read from main memory, in shared memory. The tiling must bound how much.
+  /// What it has read from main memory, in shared memory. The condition must make it fit.
   streams,
+  /// As much of that as fits. The rest is read in each pass.
+  part_of_streams,
   /// The costly terms, in a buffer of the thread's. The condition must bound the row's length.
   costly_terms,
 };

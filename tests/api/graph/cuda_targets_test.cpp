@@ -89,6 +89,19 @@ TEST_P(CudaTargets, EachFamilyCompiles) {
   }
 }
 
+TEST_P(CudaTargets, ARowWhoseWidthIsAQuotientHasABoundInSharedMemory) {
+  const graph::Graph graph = graph::parse_graph(R"(braze graph 1 dim m, n
+      input x: f32[n] input v: f32[m, (n / 2 + 1) / 2] output y = v - max(v, [1], keep_dims))");
+  const auto [plan, code] = compiler::compile(graph, nullptr, target, reference::evaluate);
+  int shared = 0;
+  for (int variant = 0; variant < std::ssize(plan.kernels.at(0).variants); ++variant) {
+    if (plan.kernels[0].variants[variant].name.starts_with("aligned shared")) {
+      shared += code(0, variant).value().launches[0].shared_bytes > 1024 ? 1 : 0;
+    }
+  }
+  EXPECT_GT(shared, 0);
+}
+
 INSTANTIATE_TEST_SUITE_P(Nvidia, CudaTargets,
                          ::testing::Values("sm_75", "sm_80", "sm_89", "sm_90", "sm_100"));
 

@@ -51,16 +51,46 @@ Memory random_memory(Random& random, const graph::Graph& graph, int call) {
   return memory;
 }
 
-/// Empty if all is right. Adds the variants that ran to their families' `counts`.
-std::string fault_of_seed(int seed, bool is_small, const Device& device, const device::Target& real,
-                          std::map<std::string, int>& counts) {
-  Random random(~static_cast<std::uint64_t>(seed));
+support::RandomProgram random_program(int seed, Random& random, bool is_small,
+                                      const device::Target& target) {
   support::RandomOptions choices{.steps = random.between(2, is_small ? 3 : 10),
                                  .special_values = random.one_in(3),
                                  .max_elements = random.one_in(12) ? 300'000 : 20'000};
   choices.max_elements /= is_small ? 10 : 1;
-  std::erase_if(choices.types, [&](DType type) { return type == f64 && !real.has_f64; });
-  const support::RandomProgram program(seed, choices);
+  std::erase_if(choices.types, [&](DType type) { return type == f64 && !target.has_f64; });
+  return support::RandomProgram(seed, choices);
+}
+
+/// Those of BRAZE_TEST_SEEDS, or else the first few. `fault_of` gives nothing if all is right.
+void try_seeds(int usual_count, const std::function<std::string(int)>& fault_of) {
+  int first = 0;
+  int count = usual_count;
+  const char* seeds = std::getenv("BRAZE_TEST_SEEDS");
+  if (char colon = 0; seeds != nullptr && !(std::istringstream(seeds) >> first >> colon >> count)) {
+    ADD_FAILURE() << "BRAZE_TEST_SEEDS is FIRST:COUNT, not " << seeds;
+    return;
+  }
+
+  int failures = 0;
+  int seed = first;
+  for (; seed < first + count && failures < most_failures; ++seed) {
+    if (seeds != nullptr) {
+      // A crash leaves no other trace of its seed.
+      std::cerr << "seed " << seed << '\r';
+    }
+    if (const std::string fault = fault_of(seed); !fault.empty()) {
+      ADD_FAILURE() << "seed " << seed << ", " << fault;
+      ++failures;
+    }
+  }
+  std::cout << format("{} programs, {} wrong\n", seed - first, failures);
+}
+
+/// Empty if all is right. Adds the variants that ran to their families' `counts`.
+std::string fault_of_seed(int seed, bool is_small, const Device& device, const device::Target& real,
+                          std::map<std::string, int>& counts) {
+  Random random(~static_cast<std::uint64_t>(seed));
+  const support::RandomProgram program = random_program(seed, random, is_small, real);
   const device::Target target = random_target(random, real);
   const EachVariant::Planner planner = EachVariant::planner_for(target);
 
@@ -92,39 +122,39 @@ std::string fault_of_seed(int seed, bool is_small, const Device& device, const d
 }
 
 TEST_P(Programs, RandomProgramsMatchTheReference) {
-  int first = 0;
   const bool is_small = is_thinned(GetParam());
-  int count = is_small ? 4 : support::cases(20);
-  const char* seeds = std::getenv("BRAZE_TEST_SEEDS");
-  if (seeds != nullptr) {
-    char colon = 0;
-    std::istringstream text(seeds);
-    ASSERT_TRUE(text >> first >> colon >> count)
-        << "BRAZE_TEST_SEEDS is FIRST:COUNT, not " << seeds;
-  }
-
   std::map<std::string, int> counts;
-  int failures = 0;
-  int seed = first;
-  for (; seed < first + count && failures < most_failures; ++seed) {
-    if (seeds != nullptr) {
-      // A crash leaves no other trace of its seed.
-      std::cerr << "seed " << seed << '\r';
-    }
-    if (const std::string fault = fault_of_seed(seed, is_small, device(), target(), counts);
-        !fault.empty()) {
-      ADD_FAILURE() << "seed " << seed << ", " << fault;
-      ++failures;
-    }
+  try_seeds(is_small ? 4 : support::cases(20), [&](int seed) {
     // A process can map only so many kernels.
-    if (seed % 100 == 99) {
+    if (seed % 100 == 0) {
       Access::context(device()).unload();
     }
-  }
-  std::cout << format("{} programs, {} wrong. The others ran these variants: {}\n", seed - first,
-                      failures, join(counts, ", ", [](const auto& entry) {
+    return fault_of_seed(seed, is_small, device(), target(), counts);
+  });
+  std::cout << format("The right ones ran these variants: {}\n",
+                      join(counts, ", ", [](const auto& entry) {
                         return format("{} ({})", entry.first, entry.second);
                       }));
+}
+
+// A bundle has all variants, also those that no small call reaches.
+TEST(RandomBundles, EveryVariantIsWrittenForAGpu) {
+  const device::Target target = device::named_target("sm_90");
+  try_seeds(support::cases(10), [&](int seed) -> std::string {
+    Random random(~static_cast<std::uint64_t>(seed));
+    const support::RandomProgram program = random_program(seed, random, false, target);
+    try {
+      const auto [plan, code] = EachVariant::planner_for(target)(program.graph(), nullptr);
+      for (int kernel = 0; kernel < std::ssize(plan.kernels); ++kernel) {
+        for (int variant = 0; variant < std::ssize(plan.kernels[kernel].variants); ++variant) {
+          code(kernel, variant);
+        }
+      }
+    } catch (const Error& error) {
+      return format("{}\n{}", error.what(), to_text(program.graph()));
+    }
+    return "";
+  });
 }
 
 // A variant that launches nothing would pass if its output held what the one before it wrote.

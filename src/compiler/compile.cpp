@@ -84,7 +84,7 @@ plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
                        const Memo& memo, Trace* trace) {
   graph = graph::specialize(expand_unserved(std::move(graph), target), sample);
   graph = graph::simplify(graph::carry_layouts(std::move(graph)), evaluate);
-  graph = graph::fold_convolutions(graph);
+  graph = graph::fold_convolutions(std::move(graph));
   if (target.dialect == device::Dialect::cuda) {
     graph = graph::absorb_biases(graph, target.matmul_types);
     graph = graph::merge_products(graph, target.matmul_types);

@@ -63,25 +63,38 @@ void find_replacements(plan::Plan& plan) {
     }
   }
 
-  const auto is_safe = [&](plan::BufferId output, plan::BufferId input) {
-    if (last[input] != first[output]) {
-      return last[input] < first[output];
-    }
-    const auto* kernel = std::get_if<plan::KernelStep>(&plan.steps[first[output]]);
-    return kernel != nullptr && std::ranges::any_of(kernel->overwritable, [&](const auto& pair) {
-             return kernel->buffers[pair.first] == output && kernel->buffers[pair.second] == input;
-           });
-  };
-  std::vector<plan::BufferId> inputs(plan.inputs.size());
+  std::vector<plan::BufferId> inputs;
   for (plan::BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
     if (plan.buffers[id].kind == Kind::input) {
-      inputs[plan.buffers[id].port] = id;
+      inputs.push_back(id);
     }
   }
+  std::vector<plan::Output*> outputs;
+  outputs.reserve(plan.outputs.size());
   for (plan::Output& output : plan.outputs) {
-    output.may_replace.resize(inputs.size());
-    for (std::size_t port = 0; port < inputs.size(); ++port) {
-      output.may_replace[port] = is_safe(output.buffer, inputs[port]);
+    outputs.push_back(&output);
+  }
+  std::ranges::sort(inputs, {}, [&](plan::BufferId id) { return last[id]; });
+  std::ranges::sort(outputs, {}, [&](const plan::Output* output) { return first[output->buffer]; });
+
+  // An optimiser has thousands of each, so this sweeps through the steps instead of trying pairs.
+  std::vector<bool> is_dead(plan.inputs.size());
+  auto dying = inputs.begin();
+  for (plan::Output* output : outputs) {
+    const int step = first[output->buffer];
+    for (; dying != inputs.end() && last[*dying] < step; ++dying) {
+      is_dead[plan.buffers[*dying].port] = true;
+    }
+    output->may_replace = is_dead;
+
+    if (const auto* kernel = std::get_if<plan::KernelStep>(&plan.steps.at(step))) {
+      for (const auto& [written, read] : kernel->overwritable) {
+        const plan::Buffer& input = plan.buffers[kernel->buffers[read]];
+        if (kernel->buffers[written] == output->buffer && input.kind == Kind::input &&
+            last[kernel->buffers[read]] == step) {
+          output->may_replace[input.port] = true;
+        }
+      }
     }
   }
 }

@@ -55,7 +55,11 @@ class Planner {
  public:
   Planner(const graph::Graph& graph, const fusion::Partition& partition,
           const device::Target& target)
-      : graph_(graph), partition_(partition), target_(target) {}
+      : graph_(graph),
+        partition_(partition),
+        target_(target),
+        is_made_(graph.nodes.size()),
+        buffers_(graph.nodes.size(), -1) {}
 
   Planned run() && {
     plan_.inputs = signature_of(graph_);
@@ -113,8 +117,8 @@ class Planner {
 
   plan::BufferId buffer_of(NodeId id) {
     id = fusion::source_of(graph_, id);
-    if (const auto found = buffers_.find(id); found != buffers_.end()) {
-      return found->second;
+    if (buffers_[id] >= 0) {
+      return buffers_[id];
     }
     const bool is_constant = graph_[id].as<graph::Constant>() != nullptr;
     return add_buffer(id,
@@ -321,7 +325,7 @@ class Planner {
   void add_custom(NodeId id) {
     const graph::Node& node = graph_[id];
     const graph::Custom& call = *node.as<graph::Custom>();
-    if (!customs_made_.insert(id).second) {
+    if (is_made_[id]) {
       return;
     }
 
@@ -332,7 +336,7 @@ class Planner {
       const graph::Custom& twin = *graph_[other].as<graph::Custom>();
       if (twin.sizes == call.sizes && twin.operation->text == call.operation->text) {
         outputs[twin.output] = buffer_of(other);
-        customs_made_.insert(other);
+        is_made_[other] = true;
         results.push_back(other);
       }
     }
@@ -428,8 +432,9 @@ class Planner {
   std::vector<std::map<NodeId, plan::BufferId>> results_;
   /// The Custom nodes, by their operands.
   std::multimap<std::vector<NodeId>, NodeId> customs_;
-  std::unordered_set<NodeId> customs_made_;
-  std::unordered_map<NodeId, plan::BufferId> buffers_;
+  /// For each node: whether it is a Custom that has its step, and its buffer or else -1.
+  std::vector<bool> is_made_;
+  std::vector<plan::BufferId> buffers_;
   std::unordered_map<std::string, int> kernels_;
   /// Each symbol that the inputs bind, and its twin with all that the guards say of it.
   std::unordered_map<Expr, Expr> symbols_;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "fusion/partition.h"
+#include "graph/rebuild.h"
 
 namespace braze::fusion {
 namespace {
@@ -29,6 +30,7 @@ bool is_copy(const graph::Node& node) {
 
 graph::Graph insert_copies(graph::Graph graph) {
   std::vector<graph::Node> nodes = std::exchange(graph.nodes, {});
+  graph.nodes.reserve(nodes.size() + graph.inputs.size() + graph.outputs.size());
 
   std::vector<NodeId> renumbered;
   std::unordered_map<NodeId, NodeId> dense_copies;
@@ -45,14 +47,10 @@ graph::Graph insert_copies(graph::Graph graph) {
     renumbered.push_back(static_cast<NodeId>(graph.nodes.size()));
     graph.nodes.push_back(std::move(node));
   }
-
-  for (graph::InputPort& port : graph.inputs) {
-    port.node = renumbered[port.node];
-  }
+  renumber_ports(graph, renumbered);
 
   std::unordered_set<NodeId> taken;
   for (graph::OutputPort& port : graph.outputs) {
-    port.node = renumbered[port.node];
     const NodeId source = source_of(graph, port.node);
     if (graph[source].as<graph::Input>() != nullptr ||
         graph[source].as<graph::Constant>() != nullptr || !taken.insert(source).second) {

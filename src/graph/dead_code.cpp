@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "graph/rebuild.h"
 #include "graph/rewrites.h"
 
@@ -19,15 +17,19 @@ Graph remove_dead_code(Graph graph) {
     }
   }
 
-  if (std::ranges::count(live, false) == 0) {
-    return graph;
-  }
-  return rebuild(std::move(graph), [&](NodeId id, Node node, std::vector<Node>& nodes) {
-    if (live[id]) {
-      nodes.push_back(std::move(node));
+  // In place, since most passes end with this and leave little that is dead.
+  std::vector<NodeId> new_ids(graph.nodes.size());
+  NodeId kept = 0;
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    new_ids[id] = live[id] ? kept++ : -1;
+    if (live[id] && new_ids[id] != id) {
+      renumber_operands(graph.nodes[id], new_ids);
+      graph.nodes[new_ids[id]] = std::move(graph.nodes[id]);
     }
-    return static_cast<NodeId>(nodes.size()) - 1;
-  });
+  }
+  graph.nodes.erase(graph.nodes.begin() + kept, graph.nodes.end());
+  renumber_ports(graph, new_ids);
+  return graph;
 }
 
 std::vector<std::optional<NodeId>> sole_users(const Graph& graph) {

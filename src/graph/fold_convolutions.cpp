@@ -228,7 +228,10 @@ class Folder : Appender {
 
 }  // namespace
 
-Graph fold_convolutions(const Graph& graph) {
+Graph fold_convolutions(Graph graph) {
+  if (std::ranges::none_of(graph.nodes, &Node::as<Convolution>)) {
+    return graph;
+  }
   Folder folder(graph);
   return remove_dead_code(rebuild(graph, [&](NodeId id, Node node, std::vector<Node>& nodes) {
     return folder.add(id, std::move(node), nodes);

@@ -30,6 +30,21 @@ class Appender {
   std::vector<Node>* nodes_ = nullptr;
 };
 
+inline void renumber_operands(Node& node, const std::vector<NodeId>& new_ids) {
+  for (NodeId& operand : node.operands) {
+    operand = new_ids[operand];
+  }
+}
+
+inline void renumber_ports(Graph& graph, const std::vector<NodeId>& new_ids) {
+  for (InputPort& port : graph.inputs) {
+    port.node = new_ids[port.node];
+  }
+  for (OutputPort& port : graph.outputs) {
+    port.node = new_ids[port.node];
+  }
+}
+
 /// Calls `rewrite(old id, node, new nodes)` on each node in order, with its operands already
 /// renumbered. That appends what it needs to the new nodes and returns the id that stands for it.
 template <typename Rewrite>
@@ -39,19 +54,12 @@ Graph rebuild(Graph graph, Rewrite rewrite) {
   std::vector<NodeId> new_ids;
   new_ids.reserve(graph.nodes.size());
   for (Node& node : graph.nodes) {
-    for (NodeId& operand : node.operands) {
-      operand = new_ids[operand];
-    }
+    renumber_operands(node, new_ids);
     new_ids.push_back(rewrite(static_cast<NodeId>(new_ids.size()), std::move(node), nodes));
   }
 
   graph.nodes = std::move(nodes);
-  for (InputPort& port : graph.inputs) {
-    port.node = new_ids[port.node];
-  }
-  for (OutputPort& port : graph.outputs) {
-    port.node = new_ids[port.node];
-  }
+  renumber_ports(graph, new_ids);
   return graph;
 }
 

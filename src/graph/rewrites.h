@@ -17,7 +17,7 @@ namespace braze::graph {
 /// The new guards hold for the sample. If it breaks a requirement, the result computes nothing: it
 /// has that requirement, and guards that admit only calls that break it. If, with no sample, the
 /// likely answers contradict each other, the result likewise computes nothing and admits no call.
-Graph specialize(const Graph& graph, const Sample* sample);
+Graph specialize(Graph graph, const Sample* sample);
 
 /// Gives the dense elements of the only output of a graph that has no inputs, or throws an Error.
 using Evaluator = std::function<SharedBytes(const Graph&)>;
@@ -33,7 +33,7 @@ Graph carry_layouts(Graph graph);
 /// Folds constant scales and shifts of a convolution's filters, such as a batch norm, into its
 /// weights and one bias, and stores the weights as they will be read. A convolution of one tap
 /// becomes a matrix product.
-Graph fold_convolutions(const Graph& graph);
+Graph fold_convolutions(Graph graph);
 
 /// For a library that can add a bias. A constant or an input that is added to each row of a product
 /// of one of these types, before anything else reads that, becomes its third operand.

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <unordered_map>
+#include <utility>
 
 #include "base/overloaded.h"
 #include "braze/error.h"
@@ -90,18 +90,67 @@ struct Key {
 
   bool operator==(const Key&) const = default;
 
+  std::uint32_t hash() const {
+    // 2^64 over the golden ratio, which carries each bit of a part into the upper half.
+    constexpr std::uint64_t mixer = 0x9e3779b97f4a7c15;
+    std::uint64_t hash = std::hash<std::string_view>()(bytes);
+    for (const sym::Expr& part : parts) {
+      hash = (std::rotl(hash, 5) ^ part.hash()) * mixer;
+    }
+    return static_cast<std::uint32_t>(hash >> 32);
+  }
+
   std::vector<sym::Expr> parts;
   std::string_view bytes;
 };
 
-struct KeyHash {
-  std::size_t operator()(const Key& key) const {
-    std::size_t hash = std::hash<std::string_view>()(key.bytes);
-    for (const sym::Expr& part : key.parts) {
-      hash = hash * 1000003 + part.hash();
+/// Finds a node's equal among earlier ones. It keeps no keys, and so stays within the processor's
+/// cache for graphs on which a map's look-ups take most of the time.
+class KnownNodes {
+ public:
+  /// If there is none, it notes that the node will be the next of `nodes`.
+  std::optional<NodeId> find(const Node& node, const std::vector<Node>& nodes) {
+    if (2 * count_ >= slots_.size()) {
+      grow();
     }
-    return hash;
+    const Key key(node);
+    const std::uint32_t hash = key.hash();
+    Slot& slot = probe(hash, [&](NodeId id) { return Key(nodes[id]) == key; });
+    if (slot.id >= 0) {
+      return slot.id;
+    }
+    slot = {hash, static_cast<NodeId>(nodes.size())};
+    ++count_;
+    return std::nullopt;
   }
+
+ private:
+  struct Slot {
+    std::uint32_t hash = 0;
+    NodeId id = -1;
+  };
+
+  /// The slot of the node that matches, or else a free one.
+  Slot& probe(std::uint32_t hash, const auto& matches) {
+    for (std::size_t i = hash;; ++i) {
+      Slot& slot = slots_[i & (slots_.size() - 1)];
+      if (slot.id < 0 || (slot.hash == hash && matches(slot.id))) {
+        return slot;
+      }
+    }
+  }
+
+  void grow() {
+    for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+      if (slot.id >= 0) {
+        probe(slot.hash, [](NodeId) { return false; }) = slot;
+      }
+    }
+  }
+
+  /// A power of two of them, of which at most half are taken.
+  std::vector<Slot> slots_ = std::vector<Slot>(16);
+  std::size_t count_ = 0;
 };
 
 /// Whether every value of one type is a value of the other.
@@ -130,8 +179,8 @@ class Simplifier : Appender {
     if (const std::optional<NodeId> simpler = rewrite(node)) {
       return *simpler;
     }
-    const auto [entry, is_new] = known_.emplace(Key(node), static_cast<NodeId>(nodes_->size()));
-    return is_new ? append(std::move(node)) : entry->second;
+    const std::optional<NodeId> equal = known_.find(node, *nodes_);
+    return equal ? *equal : append(std::move(node));
   }
 
   NodeId add_like(const Node& model, Operation operation, std::vector<NodeId> operands = {}) {
@@ -366,7 +415,7 @@ class Simplifier : Appender {
   }
 
   const Evaluator& evaluate_;
-  std::unordered_map<Key, NodeId, KeyHash> known_;
+  KnownNodes known_;
 };
 
 }  // namespace

@@ -40,15 +40,15 @@ std::optional<Graph> refusal(const Graph& graph, const Sample& sample) {
 
 class Specializer {
  public:
-  Specializer(const Graph& graph, const Sample* sample) : graph_(graph), conditions_(sample) {
-    for (const sym::Expr& guard : graph.guards) {
+  Specializer(Graph graph, const Sample* sample) : graph_(std::move(graph)), conditions_(sample) {
+    for (const sym::Expr& guard : graph_.guards) {
       conditions_.guard(guard);
     }
   }
 
   /// All the guards come before any requirement, so that no guard rests on a requirement that was
   /// itself simplified by that guard.
-  Graph run() {
+  Graph run() && {
     for (const Node& node : graph_.nodes) {
       decide(node);
     }
@@ -60,7 +60,7 @@ class Specializer {
       conditions_.require(std::move(requirement));
     }
 
-    Graph result = rebuild(graph_, [&](NodeId id, Node node, std::vector<Node>& nodes) {
+    Graph result = rebuild(std::move(graph_), [&](NodeId id, Node node, std::vector<Node>& nodes) {
       return rewrite(id, std::move(node), nodes);
     });
     result.guards = conditions_.guards();
@@ -136,7 +136,7 @@ class Specializer {
     return add(std::move(node));
   }
 
-  const Graph& graph_;
+  Graph graph_;
   Conditions conditions_;
   sym::Substitution resolved_;
   /// For each Broadcast node, the axes along which its operand has size 1.
@@ -145,13 +145,13 @@ class Specializer {
 
 }  // namespace
 
-Graph specialize(const Graph& graph, const Sample* sample) {
+Graph specialize(Graph graph, const Sample* sample) {
   if (sample != nullptr) {
     if (std::optional<Graph> refusing = refusal(graph, *sample)) {
       return std::move(*refusing);
     }
   }
-  return Specializer(graph, sample).run();
+  return Specializer(std::move(graph), sample).run();
 }
 
 }  // namespace braze::graph

@@ -136,6 +136,21 @@ TEST(Simplify, FindsTheShorterForm) {
   EXPECT_EQ(count_nodes<Pointwise>(parse_graph(simplified("exp(x) + exp(x)"))), 2);
 }
 
+TEST(Simplify, MergesEqualNodesHoweverFarApart) {
+  constexpr int length = 1000;
+  std::string text = "input x: f32[4]  a0 = x  b0 = x ";
+  for (const char chain : {'a', 'b'}) {
+    for (int i = 1; i <= length; ++i) {
+      text += format("{0}{1} = {0}{2} + {1} ", chain, i, i - 1);
+    }
+  }
+  const Graph graph =
+      simplify(parse(text + format("output a{0} output b{0}", length)), reference::evaluate);
+  EXPECT_EQ(graph.outputs[0].node, graph.outputs[1].node);
+  EXPECT_EQ(count_nodes<Fill>(graph), length);
+  EXPECT_EQ(count_nodes<Pointwise>(graph), length);
+}
+
 TEST(Simplify, KeepsWhatChangesValuesOrWouldGrow) {
   for (const std::string expression :
        {"x + 0", "x * 0", "slice(concatenate([x, -x], 1), 1, 1, 5)",

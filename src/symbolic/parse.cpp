@@ -1,6 +1,9 @@
 #include "symbolic/parse.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "symbolic/simplifier.h"
 
 namespace braze::sym {
 namespace {
@@ -57,17 +60,29 @@ class Parser {
     return left;
   }
 
+  /// Adding one term at a time would take the square of their number.
   Expr sum() {
-    Expr total = term();
-    while (true) {
-      if (lexer_.accept("+")) {
-        total = total + term();
-      } else if (lexer_.accept("-")) {
-        total = total - term();
-      } else {
-        return total;
+    const Expr first = term();
+    std::optional<Expr> next = addend();
+    if (!next) {
+      return first;
+    }
+
+    Terms terms = terms_of(first);
+    for (; next; next = addend()) {
+      std::ranges::move(terms_of(*next), std::back_inserter(terms));
+      if (terms.size() > 2 * max_terms) {
+        terms = terms_of(collect(terms));
       }
     }
+    return Simplifier().sum(terms);
+  }
+
+  std::optional<Expr> addend() {
+    if (lexer_.accept("+")) {
+      return term();
+    }
+    return lexer_.accept("-") ? std::optional(-term()) : std::nullopt;
   }
 
   Expr term() {

@@ -9,10 +9,14 @@
 namespace braze::sym {
 namespace {
 
-/// Multiplying out eight padded sizes gives 256 terms; far more than that is no tensor's size.
-constexpr std::size_t max_terms = 1 << 14;
 /// Squaring again and again would double the factors each time. Of 2 or more, this many overflow.
 constexpr std::size_t max_factors = 64;
+
+void check_term_count(std::size_t count) {
+  if (count > max_terms) {
+    fail(ErrorKind::unsupported, "a size expression has more than {} terms", max_terms);
+  }
+}
 
 std::vector<Expr> factors_of(const Expr& monomial) {
   if (monomial.kind() == Kind::product) {
@@ -50,9 +54,7 @@ Terms terms_of(const Expr& expr) {
 }
 
 Terms multiply(const Terms& a, const Terms& b) {
-  if (a.size() * b.size() > max_terms) {
-    fail(ErrorKind::unsupported, "a size expression has more than {} terms", max_terms);
-  }
+  check_term_count(a.size() * b.size());
 
   Terms product;
   for (const Term& x : a) {
@@ -98,6 +100,7 @@ Expr collect(const Terms& terms) {
     }
   }
 
+  check_term_count(monomials.size());
   if (monomials.empty()) {
     return constant;
   }

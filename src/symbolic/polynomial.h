@@ -23,6 +23,9 @@ struct Term {
 /// A constant other than 0 is a term with no factors.
 using Terms = std::vector<Term>;
 
+/// Multiplying out eight padded sizes gives 256 terms; far more than that is no tensor's size.
+inline constexpr std::size_t max_terms = 1 << 14;
+
 Terms terms_of(const Expr& expr);
 Terms multiply(const Terms& a, const Terms& b);
 

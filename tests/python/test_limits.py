@@ -30,9 +30,14 @@ def doubling(count):
     return "\n".join(["x0 = -x", *lines, f"output y = x{count}"])
 
 
+def sum_of_maxima(count):
+    return " + ".join(f"max(m, {floor})" for floor in range(2, count))
+
+
 TEXTS = {
     "2000000 primitives": "output y = x" + "+x" * 2_000_000,
     "10000 operations": doubling(20),
+    "16384 terms": f"output y = fill(f32[{sum_of_maxima(40_000)}], 0)",
     "64 factors": "output y = fill(f32[m" + "*m" * 64 + "], 0)",
     "1000 divisions": "output y = fill(f32[m" + "/1" * 1001 + "], 0)",
 }
@@ -70,7 +75,7 @@ def test_a_size_that_takes_too_many_elements_to_find_is_refused(tmp_path):
 
 
 def test_a_size_of_hundreds_of_terms_is_planned(tmp_path):
-    size = " + ".join(f"max(m, {floor})" for floor in range(2, 300))
+    size = sum_of_maxima(300) + " + m - m" * 40_000
     (tmp_path / "model.braze").write_text(HEADER + f"output y = fill(f32[{size}], 0)")
     program = braze.load(tmp_path / "model.braze", "cpu")
     assert run(program, x=np.float32([1]))[0].shape == (sum(range(2, 300)),)

@@ -24,9 +24,11 @@ const std::vector<Helper>& portable_helpers() {
       {"widen_high_bf16", "DEVICE f32 widen_high_bf16(u32 x) { return as_f32(x & 0xffff0000); }"},
       {"widen_low_f16", "DEVICE f32 widen_low_f16(u32 x) { return widen_f16((f16)x); }"},
       {"widen_high_f16", "DEVICE f32 widen_high_f16(u32 x) { return widen_f16((f16)(x >> 16)); }"},
+      // With the sum inside the choice, PoCL's `loops` method gives one thread's NaN to the rest.
       {"narrow_bf16", R"(DEVICE bf16 narrow_bf16(f32 x) {
   const u32 bits = bits_f32(x);
-  return (bf16)(x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+  const u32 rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  return (bf16)(x != x ? 0x7fc0 : rounded);
 })"},
       {"narrow_pair_T", R"(DEVICE u32 narrow_pair_$T(f32 low, f32 high) {
   return (u32)narrow_$T(low) | (u32)narrow_$T(high) << 16;

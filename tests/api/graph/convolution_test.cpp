@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "api/graph/program_fixture.h"
 #include "base/format.h"
 
@@ -41,6 +43,17 @@ TEST_P(Programs, TransposedConvolutionsSpreadEachPixel) {
                          "[2, 2], [1, 1], [1, 1], [2 * h, 2 * w], 2, transposed"),
           {{{2, 3, 4, 6}, {6, 3, 4, 5}}, {{1, 1, 1, 6}, {6, 3, 4, 5}}});
   }
+}
+
+TEST_P(Programs, ANanStaysInItsOwnImage) {
+  const auto array = [](const reference::Sizes& shape, const std::vector<double>& values) {
+    return reference::Array::from_doubles(bf16, shape, values);
+  };
+  const std::vector<double> y = result(
+      convolution_of(bf16, "n, h, h", "1, 2, h", "[1], [1], [0], [h]"),
+      {{"x", array({2, 2, 2}, {NAN, 0, 0, 0, 1, 2, 3, 4})}, {"k", array({1, 2, 2}, {1, 1, 2, 2})}});
+  EXPECT_TRUE(std::isnan(y[0]));
+  EXPECT_EQ(std::vector(y.begin() + 1, y.end()), std::vector<double>({0, 17, 7}));
 }
 
 TEST_P(Programs, AConvolutionReadsInputsHoweverTheyLie) {

@@ -62,7 +62,7 @@ class Parser {
 
   /// Adding one term at a time would take the square of their number.
   Expr sum() {
-    const Expr first = term();
+    Expr first = term();
     std::optional<Expr> next = addend();
     if (!next) {
       return first;

@@ -25,7 +25,7 @@ for package in pocl-cpu=7.1 intel-opencl-rt=2025.3.2; do
   run test_codegen '*Shuffle*/opencl'
 done
 # Intel's runtime, the last, is the one on which the schedules use sub-groups.
-run test_api_graph '*Workloads*/opencl'
+run test_api_graph '*Workloads*/opencl:*WideNumbers*/opencl'
 
 folder=build/arm64
 cmake -G Ninja -B $folder -DBRAZE_OPENCL_ONLY=ON -DCMAKE_BUILD_TYPE=MinSizeRel \

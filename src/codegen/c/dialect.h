@@ -45,6 +45,8 @@ struct Dialect {
   std::string_view shuffle;
   /// The function that adds to a float or an unsigned integer in memory. Empty if there is none.
   std::string_view atomic_add;
+  /// The u64 whose high word is $0 and whose low word is $1.
+  std::string_view join_words = "((u64)$0 << 32 | $1)";
 
   /// Every dialect defines the element types, bytes1 to bytes16, as_f32, as_f64, bits_f32,
   /// bits_f64, toward_zero_{i64,u64,f64}, widen_f16 and narrow_f16. It may override a portable

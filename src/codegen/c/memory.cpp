@@ -43,11 +43,12 @@ std::string shifted(const std::string& word, const char* direction, int byte) {
 }
 
 /// The lanes of a chunk that is not packed.
-std::string unpack_lane(const Chunk& chunk, const std::string& variable, DType type, int lane) {
+std::string unpack_lane(const Dialect& dialect, const Chunk& chunk, const std::string& variable,
+                        DType type, int lane) {
   const int byte = lane * chunk.element_bytes;
   const std::string bits = chunk.element_bytes == 8
-                               ? format("((u64){} << 32 | {})", chunk.word(variable, byte + 4),
-                                        chunk.word(variable, byte))
+                               ? fill(dialect.join_words, type,
+                                      {chunk.word(variable, byte + 4), chunk.word(variable, byte)})
                                : shifted(chunk.word(variable, byte), ">>", byte);
   return type == f32 || type == f64 ? format("as_{}({})", type, bits)
          : type == boolean          ? format("(u8){} != 0", bits)
@@ -261,7 +262,7 @@ void Memory::load_chunk(const Access& access, const Type& type, int first, Parts
 
   for (int lane = 0; lane < chunk.lanes; lane += is_packed(type) ? 2 : 1) {
     parts.push_back(is_packed(type) ? chunk.word(variable, 2 * lane)
-                                    : unpack_lane(chunk, variable, type.element, lane));
+                                    : unpack_lane(dialect_, chunk, variable, type.element, lane));
   }
 }
 

@@ -49,6 +49,8 @@ Dialect intel() {
       "__kernel __attribute__((reqd_work_group_size($0, 1, 1), intel_reqd_sub_group_size(16))) "
       "void";
   dialect.shuffle = "intel_sub_group_shuffle_xor($0, $1u)";
+  // The compiler for CPUs crashes on a shift and an or of words that only thread 0 loads.
+  dialect.join_words = "upsample($0, $1)";
   return dialect;
 }
 

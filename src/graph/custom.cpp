@@ -69,7 +69,7 @@ std::vector<NodeId> splice(const Node& call, std::vector<Node>& nodes,
   }
   for (NodeId id = 0; id < std::ssize(body.nodes); ++id) {
     if (Node node = body[id]; node.as<Input>() == nullptr) {
-      std::ranges::for_each(node.operands, [&](NodeId& operand) { operand = ids[operand]; });
+      renumber_operands(node, ids);
       append(id, std::move(node));
     }
   }

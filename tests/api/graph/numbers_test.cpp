@@ -137,14 +137,13 @@ TEST_P(Programs, TheLeastIntegerIsItsOwnNegation) {
 
 TEST_P(Programs, WideNumbersThatOneThreadLoadsStayWhole) {
   constexpr double wide = 0x1'0000'0003p0;
-  const auto result = [&](const char* text, DType type, const Numbers& x) {
+  const auto apply = [&](const char* text, DType type, const Numbers& x) {
     const auto input = reference::Array::from_doubles(type, {std::ssize(x)}, x);
-    const graph::Graph graph = graph::parse_graph(format("braze graph 1 {}", text));
-    return run(make_program(graph, device()), {{"x", input}}).at("y").to_doubles();
+    return result(Graph::from_text(format("braze graph 1 {}", text)), {{"x", input}});
   };
-  EXPECT_EQ(result("input x: i64[3] output y = floor_mod(x, 3)", i64, {wide, -wide, 5}),
+  EXPECT_EQ(apply("input x: i64[3] output y = floor_mod(x, 3)", i64, {wide, -wide, 5}),
             (Numbers{1, 2, 2}));
-  EXPECT_EQ(result("input x: f64[1] output y = concatenate([fill(f64[2], 1), x], 0)", f64, {wide}),
+  EXPECT_EQ(apply("input x: f64[1] output y = concatenate([fill(f64[2], 1), x], 0)", f64, {wide}),
             (Numbers{1, 1, wide}));
 }
 

@@ -59,6 +59,18 @@ double decode_half(HalfFormat half, std::uint64_t bits) {
   return (bits & 0x8000) != 0 ? -value : value;
 }
 
+/// A double that rounds to the float `type` as the integer itself does. Of the 11 bits that a double
+/// may lack, it keeps whether any is set: the nearest one could make a tie that was not there.
+template <typename Integer>
+double before_rounding(DType type, Integer value) {
+  const auto nearest = static_cast<double>(value);
+  if (type == f64 || std::fabs(nearest) < 0x1p53) {
+    return nearest;
+  }
+  const Integer lost = value & 0x7ff;
+  return static_cast<double>((value - lost) | (lost != 0 ? 0x800 : 0));
+}
+
 std::uint64_t all_bits(DType type) {
   return ~std::uint64_t{0} >> (64 - 8 * size_of(type));
 }
@@ -100,11 +112,8 @@ Scalar Scalar::from_double(DType type, double value) {
 }
 
 Scalar Scalar::from_integer(DType type, std::int64_t value) {
-  if (type == f32) {
-    return from_double(type, static_cast<float>(value));
-  }
   if (!is_integer(type)) {
-    return from_double(type, static_cast<double>(value));
+    return from_double(type, before_rounding(type, value));
   }
   return {type, static_cast<std::uint64_t>(value) & all_bits(type)};
 }
@@ -169,13 +178,10 @@ std::int64_t Scalar::as_integer() const {
 }
 
 Scalar Scalar::cast(DType type) const {
-  if (type_ == u64 && type == f32) {
-    return from_double(type, static_cast<float>(bits_));
+  if (type_ == u64 && is_float(type)) {
+    return from_double(type, before_rounding(type, bits_));
   }
-  if (is_float(type_) || (type_ == u64 && is_float(type))) {
-    return from_double(type, as_double());
-  }
-  return from_integer(type, as_integer());
+  return is_float(type_) ? from_double(type, as_double()) : from_integer(type, as_integer());
 }
 
 void Scalar::store(void* address) const {

@@ -29,6 +29,26 @@ TEST(Scalar, RoundsToNearestEvenOnce) {
   EXPECT_EQ(Scalar::from_double(f16, 0x1p-25).as_double(), 0);
 }
 
+TEST(Scalar, LongIntegersRoundOnce) {
+  for (const auto& [type, digits] : {std::pair{bf16, 8}, {f32, 24}, {f64, 53}}) {
+    for (int top = digits + 1; top < 64; ++top) {
+      const std::uint64_t step = std::uint64_t{1} << (top + 1 - digits);
+      for (const std::uint64_t odd : {0, 1}) {
+        const std::uint64_t below = (std::uint64_t{1} << top) + odd * step;
+        for (const int off : {-1, 0, 1}) {
+          const std::uint64_t x = below + step / 2 + off;
+          const double y = off > 0 || (off == 0 && odd == 1) ? below + step : below;
+          ASSERT_EQ(Scalar::load(u64, &x).cast(type).as_double(), y) << x;
+          if (top < 63) {
+            ASSERT_EQ(Scalar::from_integer(type, x).as_double(), y) << x;
+            ASSERT_EQ(Scalar::from_integer(type, -x).as_double(), -y) << x;
+          }
+        }
+      }
+    }
+  }
+}
+
 TEST(Scalar, FloatsSaturateAndIntegersWrap) {
   EXPECT_EQ(Scalar::from_double(i8, 1e9).as_integer(), 127);
   EXPECT_EQ(Scalar::from_double(u8, -3).as_integer(), 0);

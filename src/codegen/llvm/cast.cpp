@@ -90,6 +90,23 @@ Operand round_to_odd(const Operand& value) {
   return reinterpret((reinterpret(nearest, u32) - overshot) | inexact, f32);
 }
 
+/// The same from a 64-bit integer to f64, which may lack its last 11 bits.
+Operand round_integer_to_odd(const Operand& value) {
+  const Operand nearest = cast(value, f64);
+  const Operand lost = value & 0x7ff;
+  const Operand odd = (value - lost) | ((lost + 0x7ff) & 0x800);
+  return select(magnitude(nearest) < 0x1p53, nearest, cast(odd, f64));
+}
+
+/// An f32 that rounds to the same 16 bits as the value does.
+Operand before_narrowing(const Operand& value) {
+  const DType from = value.type.element;
+  if (from == f32 || size_of(from) <= 2) {
+    return cast(value, f32);
+  }
+  return round_to_odd(from == i64 || from == u64 ? round_integer_to_odd(value) : cast(value, f64));
+}
+
 /// LLVM's own saturating conversion works one lane at a time on x86.
 Operand saturate(const Operand& value, DType integer) {
   Builder& builder = *value.builder;
@@ -127,8 +144,7 @@ Operand cast(const Operand& value, DType element) {
     return cast(widen(value), element);
   }
   if (is_half(element)) {
-    const bool fits_f32 = from == f32 || size_of(from) <= 2;
-    return narrow(fits_f32 ? cast(value, f32) : round_to_odd(cast(value, f64)), element);
+    return narrow(before_narrowing(value), element);
   }
   if (element == boolean) {
     return not_equal(value, 0);

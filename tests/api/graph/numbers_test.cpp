@@ -102,6 +102,22 @@ TEST_P(Programs, HalvesAreNotRoundedByMeansOrInexactNumbers) {
   EXPECT_EQ(rounded({300})[0], infinity);
 }
 
+// The nearest double to each of these integers lies halfway between two floats.
+TEST_P(Programs, LongIntegersRoundOnce) {
+  for (const auto& [from, base] : {std::pair{i64, 0x1p62}, {i64, -0x1p62}, {u64, 0x1p63}}) {
+    for (const auto& [to, ulp] : {std::pair{bf16, 0x1p-7}, {f32, 0x1p-23}}) {
+      const Numbers ties = {base * (1 + ulp / 2), base * (1 + 3 * ulp / 2)};
+      const auto cast_beside_ties = [&](bool outwards) {
+        const bool adds = outwards == (ties[0] > 0);
+        return Function(device(), from,
+                        [&](const Value& x) { return cast(adds ? x + 1 : x - 1, to); })(ties);
+      };
+      EXPECT_EQ(cast_beside_ties(false), (Numbers{base, base * (1 + ulp)}));
+      EXPECT_EQ(cast_beside_ties(true), (Numbers{base * (1 + ulp), base * (1 + 2 * ulp)}));
+    }
+  }
+}
+
 TEST_P(Programs, IntegerDivisionRoundsDown) {
   const Function halved(device(), i32, [](const Value& x) { return floor_divide(x, -2); });
   Numbers counting(16);

@@ -85,13 +85,15 @@ plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
   graph = graph::specialize(expand_unserved(std::move(graph), target), sample);
   graph = graph::simplify(graph::carry_layouts(std::move(graph)), evaluate);
   graph = graph::fold_convolutions(std::move(graph));
-  if (target.dialect == device::Dialect::cuda) {
-    graph = graph::absorb_biases(graph, target.matmul_types);
-    graph = graph::merge_products(graph, target.matmul_types);
-  }
   const std::vector<DType> types = attention_types(target);
-  if (!types.empty()) {
-    graph = graph::find_attention(graph, types);
+  if (std::ranges::any_of(graph.nodes, &graph::Node::as<graph::Matmul>)) {
+    if (target.dialect == device::Dialect::cuda) {
+      graph = graph::absorb_biases(graph, target.matmul_types);
+      graph = graph::merge_products(graph, target.matmul_types);
+    }
+    if (!types.empty()) {
+      graph = graph::find_attention(graph, types);
+    }
   }
   if (target.dialect == device::Dialect::cuda || !types.empty()) {
     graph = graph::simplify(std::move(graph), evaluate);

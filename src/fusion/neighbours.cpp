@@ -28,18 +28,18 @@ struct Member {
   std::set<NodeId> nodes = {};
   /// Whether it has no lookups, scans or transposes, and is more than a copy that may be left out.
   bool is_plain = true;
+  Pattern pattern = {};
 
-  Pattern pattern() const {
-    graph::Shape kept = group.domain;
-    std::ranges::for_each(group.reduced_axes, [&](int axis) { kept[axis] = 1; });
-    return pattern_of(group.domain, kept);
-  }
+  std::size_t buffer_count() const { return reads.size() + group.outputs.size(); }
 };
 
 class Matchmaker {
  public:
   Matchmaker(const graph::Graph& graph, const std::vector<bool>& stored)
-      : graph_(graph), stored_(stored), written_by_(graph.nodes.size(), -1) {}
+      : graph_(graph),
+        stored_(stored),
+        written_by_(graph.nodes.size(), -1),
+        read_by_(written_by_) {}
 
   void add(NodeId product) {
     written_by_[product] = static_cast<int>(slots_.size());
@@ -47,13 +47,16 @@ class Matchmaker {
   }
 
   void add(const Party& party) {
-    Member member = describe(party[0]);
+    const Member member = describe(party[0]);
     int earliest = std::max(static_cast<int>(slots_.size()) - max_distance, 0);
     for (const NodeId read : member.reads) {
       earliest = std::max(earliest, written_by_[read] + 1);
     }
 
-    const int slot = settle(std::move(member), earliest);
+    const int slot = settle(member, earliest);
+    for (const NodeId read : member.reads) {
+      read_by_[read] = std::max(read_by_[read], slot);
+    }
     for (const Group::Output& output : party[0].outputs) {
       written_by_[output.node] = slot;
     }
@@ -76,10 +79,23 @@ class Matchmaker {
   struct Slot {
     std::vector<Member> members = {};
     NodeId product = 0;
+    /// Summed over the members.
+    std::size_t node_count = 0;
+    std::size_t buffer_count = 0;
+
+    void recount() {
+      node_count = buffer_count = 0;
+      for (const Member& member : members) {
+        node_count += member.nodes.size();
+        buffer_count += member.buffer_count();
+      }
+    }
   };
 
   Member describe(const Group& group) const {
-    Member member{group};
+    graph::Shape kept = group.domain;
+    std::ranges::for_each(group.reduced_axes, [&](int axis) { kept[axis] = 1; });
+    Member member{.group = group, .pattern = pattern_of(group.domain, kept)};
     std::vector<NodeId> pending;
     for (const Group::Output& output : group.outputs) {
       member.nodes.insert(output.node);
@@ -113,28 +129,34 @@ class Matchmaker {
   }
 
   /// Returns its slot.
-  int settle(Member member, int earliest) {
-    const int end = static_cast<int>(slots_.size());
-    for (int slot = end; slot-- > earliest;) {
+  int settle(const Member& member, int earliest) {
+    int last_reader = -1;
+    for (const NodeId read : member.reads) {
+      last_reader = std::max(last_reader, read_by_[read]);
+    }
+    for (int slot = last_reader; slot >= earliest; --slot) {
       for (Member& other : slots_[slot].members) {
         if (can_merge(other, member)) {
           std::ranges::copy(member.group.outputs, std::back_inserter(other.group.outputs));
-          other.reads.merge(member.reads);
-          other.nodes.merge(member.nodes);
+          other.reads.insert(member.reads.begin(), member.reads.end());
+          other.nodes.insert(member.nodes.begin(), member.nodes.end());
+          slots_[slot].recount();
           return slot;
         }
       }
     }
 
+    const int end = static_cast<int>(slots_.size());
     int slot = end - 1;
-    while (slot >= earliest && !can_join(slots_[slot].members, member)) {
+    while (slot >= earliest && !can_join(slots_[slot], member)) {
       --slot;
     }
     if (slot < earliest) {
       slot = end;
       slots_.emplace_back();
     }
-    slots_[slot].members.push_back(std::move(member));
+    slots_[slot].members.push_back(member);
+    slots_[slot].recount();
     return slot;
   }
 
@@ -151,12 +173,13 @@ class Matchmaker {
            a.nodes.size() + b.nodes.size() <= max_merged_nodes && share_a_stream(a, b);
   }
 
-  bool can_join(const std::vector<Member>& party, const Member& member) const {
+  bool can_join(const Slot& slot, const Member& member) const {
+    const std::vector<Member>& party = slot.members;
     if (party.empty() || !party[0].is_plain || !member.is_plain) {
       return false;
     }
-    const Pattern first = party[0].pattern();
-    const Pattern second = member.pattern();
+    const Pattern& first = party[0].pattern;
+    const Pattern& second = member.pattern;
     if (!first.empty() || !second.empty()) {
       const auto cross = [](const Pattern& along, const Pattern& across) {
         return along.size() == 2 && across == Pattern{1, along[0], along[1]};
@@ -164,14 +187,8 @@ class Matchmaker {
       return party.size() == 1 && (cross(first, second) || cross(second, first)) &&
              share_a_stream(party[0], member);
     }
-
-    std::size_t nodes = member.nodes.size();
-    std::size_t buffers = member.reads.size() + member.group.outputs.size();
-    for (const Member& other : party) {
-      nodes += other.nodes.size();
-      buffers += other.reads.size() + other.group.outputs.size();
-    }
-    return nodes <= max_nodes && buffers <= max_buffers;
+    return slot.node_count + member.nodes.size() <= max_nodes &&
+           slot.buffer_count + member.buffer_count() <= max_buffers;
   }
 
   const graph::Graph& graph_;
@@ -179,6 +196,8 @@ class Matchmaker {
   std::vector<Slot> slots_;
   /// For each node, the slot that stores it; -1 for inputs and constants.
   std::vector<int> written_by_;
+  /// And the last slot that reads it, after which no group can share it.
+  std::vector<int> read_by_;
 };
 
 }  // namespace

@@ -170,6 +170,9 @@ Scalar float_attribute(DType type, const Expr& bits) {
 }
 
 Graph expand_custom(Graph graph, const std::function<bool(const CustomOperation&)>& wanted) {
+  if (std::ranges::none_of(graph.nodes, &Node::as<Custom>)) {
+    return remove_dead_code(std::move(graph));
+  }
   std::vector<sym::Requirement> requirements = std::move(graph.requirements);
   // Each output has a copy of the graph, and simplifying merges what they share.
   graph = rebuild(std::move(graph), [&](NodeId /*id*/, Node node, std::vector<Node>& nodes) {

@@ -2,8 +2,6 @@
 // reads a convolution's result, or another such node, is computed as its twin and transposed back.
 // Where the next node wants the twin too, that transpose is dead.
 #include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "base/overloaded.h"
 #include "graph/rebuild.h"
@@ -69,7 +67,7 @@ class Carrier : Appender {
     const std::size_t data = node.as<Gather>() != nullptr ? 1 : node.operands.size();
     const bool follows = std::any_of(node.operands.begin(),
                                      node.operands.begin() + static_cast<std::ptrdiff_t>(data),
-                                     [&](NodeId id) { return carried_.contains(id); });
+                                     [&](NodeId id) { return known(id).is_carried; });
     const std::optional<Operation> operation =
         follows ? twin_operation(node, nodes[node.operands[0]]) : std::nullopt;
     if (!operation) {
@@ -84,16 +82,26 @@ class Carrier : Appender {
   }
 
  private:
+  struct Known {
+    std::optional<NodeId> twin;
+    /// Whether the node is computed as its twin.
+    bool is_carried = false;
+  };
+
+  Known& known(NodeId id) {
+    known_.resize(nodes_->size());
+    return known_[id];
+  }
+
   NodeId turned_back(NodeId twin, const Node& like) {
     const NodeId id = append({Transpose{twin_axes(like)}, {twin}, like.type, like.shape});
-    twins_[id] = twin;
-    carried_.insert(id);
+    known(id) = {twin, true};
     return id;
   }
 
   /// What is broadcast is turned first, while it is small enough to fold.
   NodeId twin_of(NodeId id) {
-    if (!twins_.contains(id)) {
+    if (!known(id).twin) {
       Node twin = at(id);
       twin.shape = channels_last(twin.shape);
       if (twin.as<Broadcast>() != nullptr) {
@@ -103,19 +111,20 @@ class Carrier : Appender {
             Transpose{channels_last(axis_range(0, static_cast<int>(twin.shape.size())))};
         twin.operands = {id};
       }
-      twins_[id] = append(std::move(twin));
+      known(id).twin = append(std::move(twin));
     }
-    return twins_[id];
+    return *known(id).twin;
   }
 
-  std::unordered_map<NodeId, NodeId> twins_;
-  /// Those that are computed as their twins.
-  std::unordered_set<NodeId> carried_;
+  std::vector<Known> known_;
 };
 
 }  // namespace
 
 Graph carry_layouts(Graph graph) {
+  if (std::ranges::none_of(graph.nodes, &Node::as<Convolution>)) {
+    return graph;
+  }
   Carrier carrier;
   return rebuild(std::move(graph), [&](NodeId, Node node, std::vector<Node>& nodes) {
     return carrier.add(std::move(node), nodes);

@@ -50,7 +50,8 @@ inline void renumber_ports(Graph& graph, const std::vector<NodeId>& new_ids) {
 template <typename Rewrite>
 Graph rebuild(Graph graph, Rewrite rewrite) {
   std::vector<Node> nodes;
-  nodes.reserve(graph.nodes.size());
+  // Room that stays unused is never touched, while growing would move every node.
+  nodes.reserve(2 * graph.nodes.size());
   std::vector<NodeId> new_ids;
   new_ids.reserve(graph.nodes.size());
   for (Node& node : graph.nodes) {

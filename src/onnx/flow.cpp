@@ -6,6 +6,7 @@
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "base/error.h"
 #include "onnx/context.h"
@@ -138,8 +139,12 @@ class Splitter {
     Block block;
     std::vector<std::size_t> pending;
     std::unordered_set<std::string> pending_names;
-    /// All that its stages and steps give.
+    /// All that its earlier stages and its steps give.
     std::unordered_set<std::string> own_names;
+
+    bool gives(const std::string& name) const {
+      return pending_names.contains(name) || own_names.contains(name);
+    }
   };
 
   /// Null for a custom operation.
@@ -184,13 +189,16 @@ class Splitter {
     std::unordered_set<std::string> given;
     for (std::size_t i = first_output; i < graph.outputs.size(); ++i) {
       const std::string& name = graph.outputs[i].name;
-      const bool is_own = open.own_names.contains(name) && given.insert(name).second;
+      const bool is_own = open.gives(name) && given.insert(name).second;
       open.block.results.push_back(slot(is_own ? name : copy_of(open, name)));
     }
     if (before_closing) {
       before_closing(open);
     }
-    close_stage(open);
+    // A straight line is imported whole, so its one stage would only be a copy of it.
+    if (!is_straight_) {
+      close_stage(open);
+    }
     return std::move(open.block);
   }
 
@@ -222,7 +230,6 @@ class Splitter {
     for (const std::string& name : node.outputs) {
       if (is_data) {
         open.pending_names.insert(name);
-        open.own_names.insert(name);
       } else {
         recipes_[name] = nodes_.size();
       }
@@ -266,7 +273,11 @@ class Splitter {
     }
 
     for (const std::string& name : node.outputs) {
-      sources_[name] = source;
+      if (source == Source::data) {
+        sources_.erase(name);
+      } else {
+        sources_[name] = source;
+      }
     }
     return source;
   }
@@ -350,7 +361,7 @@ class Splitter {
         return !name.empty() && open.pending_names.contains(name);
       });
     }
-    open.pending_names.clear();
+    open.own_names.merge(std::exchange(open.pending_names, {}));
     open.block.steps.push_back({"", flow_.stages.size()});
     flow_.stages.push_back(std::move(stage));
   }
@@ -362,7 +373,7 @@ class Splitter {
     for (const std::string& name : node.outputs) {
       action.outputs.push_back(slot(name));
       open.own_names.insert(name);
-      sources_[name] = Source::data;
+      sources_.erase(name);
     }
     open.block.steps.push_back({context_of(node), std::move(action)});
   }
@@ -460,6 +471,7 @@ class Splitter {
   std::deque<NodeProto> made_;
   std::size_t name_count_ = 0;
 
+  /// Most tensors are data, and need not be in it.
   std::unordered_map<std::string, Source> sources_;
   std::unordered_set<std::string> small_inputs_;
   /// A tensor is a weight, or has a node that any stage may repeat, or else passes through a slot.

@@ -1,6 +1,6 @@
+#include <algorithm>
 #include <ranges>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "base/error.h"
 #include "onnx/context.h"
@@ -31,11 +31,16 @@ class Renamer {
     for (ValueInfo& output : graph.outputs) {
       use(output.name);
     }
+    if (scopes_.size() > 1) {
+      closed_.merge(scopes_.back());
+    }
     scopes_.pop_back();
     return graph;
   }
 
  private:
+  using Scope = std::unordered_map<std::string, std::string>;
+
   void rename_node(NodeProto& node) {
     node.name = name_of(node);
     for (std::string& name : node.inputs) {
@@ -57,8 +62,9 @@ class Renamer {
 
   /// Names with a tab in them are kept for those that are made up.
   void define(std::string& name) {
-    const bool is_free =
-        !name.empty() && name.find('\t') == std::string::npos && taken_.insert(name).second;
+    const auto has_it = [&](const Scope& scope) { return scope.contains(name); };
+    const bool is_free = !name.empty() && name.find('\t') == std::string::npos &&
+                         !has_it(closed_) && std::ranges::none_of(scopes_, has_it);
     std::string& unique = scopes_.back()[name];
     unique = is_free ? name : format("{}\t#{}", name, ++renamed_);
     name = unique;
@@ -74,8 +80,9 @@ class Renamer {
     fail_argument("'{}' is used before any node defines it", name);
   }
 
-  std::vector<std::unordered_map<std::string, std::string>> scopes_;
-  std::unordered_set<std::string> taken_;
+  std::vector<Scope> scopes_;
+  /// The names of the graphs that have ended.
+  Scope closed_;
   std::size_t renamed_ = 0;
 };
 

@@ -47,13 +47,15 @@ using Fingerprint = std::array<std::uint64_t, 2>;
 
 class Expr {
  public:
-  Expr(std::int64_t value = 0);  // NOLINT(google-explicit-constructor)
-  explicit Expr(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
+  Expr(std::int64_t value = 0) : word_(value) {}  // NOLINT(google-explicit-constructor)
+  explicit Expr(std::shared_ptr<const Node> node);
 
   Kind kind() const;
   /// A constant's value, or a sum's constant term.
   std::int64_t value() const;
-  std::optional<std::int64_t> constant() const;
+  std::optional<std::int64_t> constant() const {
+    return node_ ? std::nullopt : std::optional(word_);
+  }
   /// A symbol's name.
   const std::string& name() const;
   std::span<const Expr> operands() const;
@@ -65,15 +67,17 @@ class Expr {
   std::int64_t divisor() const;
 
   Fingerprint fingerprint() const;
-  std::size_t hash() const { return fingerprint()[0]; }
+  std::size_t hash() const { return static_cast<std::size_t>(word_); }
   friend bool operator==(const Expr& a, const Expr& b) {
-    return a.fingerprint() == b.fingerprint();
+    return a.word_ == b.word_ && (a.node_ == b.node_ || a.fingerprint() == b.fingerprint());
   }
 
  private:
+  /// Constants, which most expressions are, have none.
   std::shared_ptr<const Node> node_;
-  /// Constants, which most expressions are, have no node.
-  std::int64_t constant_ = 0;
+  /// A constant's value, or else the first half of the fingerprint, so that a table can be searched
+  /// without a visit to each key's node.
+  std::int64_t word_;
 };
 
 }  // namespace braze::sym

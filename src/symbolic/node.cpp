@@ -24,18 +24,15 @@ std::int64_t multiply_divisors(std::int64_t a, std::int64_t b) {
 
 }  // namespace
 
-Expr::Expr(std::int64_t value) : constant_(value) {}
+Expr::Expr(std::shared_ptr<const Node> node)
+    : node_(std::move(node)), word_(static_cast<std::int64_t>(node_->fingerprint[0])) {}
 
 Kind Expr::kind() const {
   return node_ ? node_->kind : Kind::constant;
 }
 
 std::int64_t Expr::value() const {
-  return node_ ? node_->value : constant_;
-}
-
-std::optional<std::int64_t> Expr::constant() const {
-  return node_ ? std::nullopt : std::optional(constant_);
+  return node_ ? node_->value : word_;
 }
 
 const std::string& Expr::name() const {
@@ -54,15 +51,15 @@ std::span<const std::int64_t> Expr::coefficients() const {
 }
 
 Interval Expr::bounds() const {
-  return node_ ? node_->bounds : Interval{constant_, constant_};
+  return node_ ? node_->bounds : Interval{word_, word_};
 }
 
 std::int64_t Expr::divisor() const {
-  return node_ ? node_->divisor : common_divisor(constant_, 0);
+  return node_ ? node_->divisor : common_divisor(word_, 0);
 }
 
 Fingerprint Expr::fingerprint() const {
-  return node_ ? node_->fingerprint : Fingerprint{static_cast<std::uint64_t>(constant_), 0};
+  return node_ ? node_->fingerprint : Fingerprint{static_cast<std::uint64_t>(word_), 0};
 }
 
 Expr symbol(std::string name, Interval range, std::int64_t divisor) {

@@ -237,12 +237,16 @@ std::vector<Helper> helpers() {
 
 }  // namespace
 
-// ptxas 13.0 leaves neg.s16 and abs.s16 of -32768 as +32768 in a register of 32 bits, which it then
-// widens or compares as it is. The move keeps the compiler from choosing those two.
+// ptxas 13.0 goes wrong in three ways where it sees that an integer is a negation or a magnitude:
+// - It leaves neg.s16 and abs.s16 of -32768 as +32768, and widens or compares that as it is.
+// - It takes abs.s32 of the least integer for positive in a remainder.
+// - From sm_90 on, it drops the negation when it makes one instruction of max(max(-a, b), c).
+// Any sum or product may prove to be a negation, so each is or-ed with a 0 that no compiler knows.
 Helper ptx_wrap() {
   return {"wrap_T", R"(DEVICE $T wrap_$T(u32 x) {
   u32 y;
-  asm("mov.b32 %0, %1;" : "=r"(y) : "r"(x));
+  asm("{ .reg .b32 zero; mov.u32 zero, %%dynamic_smem_size; shr.s32 zero, zero, 31;"
+      "or.b32 %0, %1, zero; }" : "=r"(y) : "r"(x));
   return ($T)y;
 })"};
 }

@@ -1,5 +1,7 @@
 #include "codegen/c/indices.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "codegen/c/values.h"
 
@@ -119,7 +121,8 @@ std::string Indices::sum(const Expr& index) const {
   if (index.value() != 0) {
     add(index.value(), "");
   }
-  return terms;
+  const bool is_negation = index.value() == 0 && std::ranges::max(index.coefficients()) < 0;
+  return is_negation && type_ == i32 ? format("wrap_u32({})", terms) : terms;
 }
 
 std::string Indices::division(const Expr& index) const {

@@ -51,7 +51,7 @@ const std::vector<Helper>& portable_helpers() {
 
       // For signed integers. C leaves the least of them undefined when it is divided by -1.
       {"trunc_div_T", R"(DEVICE $T trunc_div_$T($T a, $T b) {
-  return b == 0 ? 0 : b == -1 ? $N(0 - ($U)a) : a / b;
+  return $N(b == 0 ? 0 : b == -1 ? 0 - ($U)a : ($U)(a / b));
 })"},
       {"trunc_mod_T",
        "DEVICE $T trunc_mod_$T($T a, $T b) { return b == 0 || b == -1 ? 0 : a % b; }"},
@@ -95,7 +95,7 @@ std::string fill(std::string_view pattern, DType type,
     } else if (key == 'U') {
       text += size_of(type) == 8 ? "u64" : "u32";
     } else if (key == 'N') {
-      text += size_of(type) == 2 ? format("wrap_{}", type) : format("({})", type);
+      text += size_of(type) <= 4 ? format("wrap_{}", type) : format("({})", type);
     } else if (key == 'W') {
       text += std::to_string(8 * size_of(type));
     } else {

@@ -15,8 +15,8 @@ namespace braze::codegen::c {
 
 /// The pattern with $0, $1... replaced by the operands, $T by the type's name, $W by its width in
 /// bits, and $U by the unsigned type in which its arithmetic wraps, which C does not promote. $N
-/// goes before parentheses, and narrows their integer to the type: by a cast, or for 16 bits by the
-/// helper wrap_T.
+/// goes before parentheses, and narrows their integer to the type: by the helper wrap_T, or for 64
+/// bits by a cast.
 std::string fill(std::string_view pattern, DType type,
                  std::initializer_list<std::string_view> operands = {});
 

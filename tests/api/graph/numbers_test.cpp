@@ -136,13 +136,15 @@ TEST_P(Programs, TheLeastIntegerIsItsOwnNegation) {
         output negated = cast(-x, i64) output absolute = cast(abs(x), i64) output is_less = -x < d
         output rest = trunc_mod(-x, d) output sign = trunc_div(x, abs(x))
         output product = cast(x * -1, i64) output quotient = cast(trunc_div(x, -1), i64)
+        output left = trunc_mod(abs(x), d) output floored = floor_mod(maximum(x, 0 - x), d)
         output narrowed = cast(cast(-cast(x, i64), {0}), i64))",
         type));
     const auto all = [&](double value) {
       return reference::Array::from_doubles(type, {41}, Numbers(41, value));
     };
     const double least = Scalar::lowest(type).as_double();
-    const std::map<std::string, double> others = {{"is_less", 1}, {"rest", -3}, {"sign", 1}};
+    const std::map<std::string, double> others = {
+        {"is_less", 1}, {"rest", -3}, {"sign", 1}, {"left", -3}, {"floored", 2}};
     for (const auto& [name, y] :
          run(make_program(graph, device()), {{"x", all(least)}, {"d", all(5)}})) {
       EXPECT_EQ(y.to_doubles(), Numbers(41, others.contains(name) ? others.at(name) : least))
@@ -161,6 +163,25 @@ TEST_P(Programs, WideNumbersThatOneThreadLoadsStayWhole) {
             (Numbers{1, 2, 2}));
   EXPECT_EQ(apply("input x: f64[1] output y = concatenate([fill(f64[2], 1), x], 0)", f64, {wide}),
             (Numbers{1, 1, wide}));
+}
+
+TEST_P(Programs, ExtremesOfNegatedIntegersKeepTheSign) {
+  for (const DType type : {i8, i16, i32}) {
+    const graph::Graph graph = graph::parse_graph(format(
+        R"(braze graph 1 dim n input x: {0}[n] input low: {0}[n] input lower: {0}[n]
+        output negated = maximum(maximum(-x, low), lower)
+        output subtracted = maximum(maximum(0 - x, lower), low)
+        output least = -minimum(minimum(low * -1, -lower), x)
+        output reduced = broadcast_to(max(-x, [0], keep_dims), [n]))",
+        type));
+    const auto all = [&](double value) {
+      return reference::Array::from_doubles(type, {41}, Numbers(41, value));
+    };
+    for (const auto& [name, y] :
+         run(make_program(graph, device()), {{"x", all(-7)}, {"low", all(2)}, {"lower", all(1)}})) {
+      EXPECT_EQ(y.to_doubles(), Numbers(41, 7)) << name << " in " << to_string(type);
+    }
+  }
 }
 
 TEST_P(Programs, ArgmaxGivesTheFirstOfEqualValues) {

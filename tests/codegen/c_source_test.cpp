@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <regex>
+
 #include "codegen/emit.h"
 #include "drivers/cuda/nvrtc_compiler.h"
 #include "loops/kernel_text.h"
@@ -79,6 +81,14 @@ class Nvrtc : public ::testing::Test {
     const device::Source source = {kernel.name, source_of(kernel, target)};
     EXPECT_FALSE(cuda::make_nvrtc_compiler(target)->compile(source).bytes.empty());
   }
+
+  /// For an architecture that it does not know, the compiler stops at PTX.
+  static std::string ptx_of(const loops::Kernel& kernel) {
+    device::Target future = device::named_target("sm_90");
+    const std::string source = source_of(kernel, future);
+    future.compute_capability = 9990;
+    return cuda::make_nvrtc_compiler(future)->compile({"test", source}).bytes;
+  }
 };
 
 TEST_F(Nvrtc, CompilesEveryOperationInEveryType) {
@@ -100,12 +110,7 @@ TEST_F(Nvrtc, CompilesEveryKindOfStatement) {
 }
 
 TEST_F(Nvrtc, MakesTheInstructionsThatReachTheSpeedOfMemory) {
-  // For an architecture that it does not know, the compiler stops at PTX.
-  device::Target future = device::named_target("sm_90");
-  const std::string source = source_of(silu_kernel(), future);
-  future.compute_capability = 9990;
-  const std::string ptx = cuda::make_nvrtc_compiler(future)->compile({"test", source}).bytes;
-
+  const std::string ptx = ptx_of(silu_kernel());
   const std::pair<const char*, int> expected[] = {
       {"@p ld.global.nc.v4", 4},
       {"ld.global", 4},
@@ -121,6 +126,27 @@ TEST_F(Nvrtc, MakesTheInstructionsThatReachTheSpeedOfMemory) {
   for (const auto& [instruction, count] : expected) {
     EXPECT_EQ(occurrences(ptx, instruction), count) << instruction;
   }
+}
+
+TEST_F(Nvrtc, ShowsPtxasNoNegationInAnExtremeAndNoMagnitude) {
+  const std::string ptx = ptx_of(kernel(R"(size m size n global x: i32 global y: i32
+    blocks 1 threads 128 index_type i32 {
+    let a: i32 = load x[$thread]
+    let b: i32 = load x[128 + max(max(-$thread, m - 64), n - $thread - 64)]
+    let negated: i32 = neg(a) let larger: i32 = max(negated, b)
+    let magnitude: i32 = abs(a) let rest: i32 = trunc_mod(magnitude, larger)
+    store y[$thread] = rest
+  })"));
+  EXPECT_EQ(occurrences(ptx, "abs.s32"), 0) << ptx;
+
+  int negations = 0;
+  const std::regex negation(R"(neg\.s32\s+(%r\d+))");
+  for (std::sregex_iterator each(ptx.begin(), ptx.end(), negation), end; each != end; ++each) {
+    const std::regex extreme(R"((min|max)\.s32[^;]*)" + each->str(1) + R"(\b)");
+    EXPECT_FALSE(std::regex_search(ptx, extreme)) << each->str() << " in\n" << ptx;
+    ++negations;
+  }
+  EXPECT_GE(negations, 2) << ptx;
 }
 
 }  // namespace

@@ -133,7 +133,10 @@ class Emitter {
     for (const Statement& statement : block) {
       match(
           statement.node, [&](const Let& let) { values_[let.value.id] = parts_of(let); },
-          [&](const LetIndex& let) { define_index(let.symbol, indices_.text(let.index)); },
+          [&](const LetIndex& let) {
+            define_index(let.symbol, indices_.text(let.index));
+            indices_.note_value(let.symbol, let.index);
+          },
           [&](const LetChecked& let) {
             const std::string& value = parts(let.value)[0];
             define_index(let.symbol,

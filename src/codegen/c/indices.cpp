@@ -20,6 +20,12 @@ const std::string& Indices::define(const Expr& symbol) {
   return names_[symbol] = format("k{}", count_++);
 }
 
+void Indices::note_value(const Expr& symbol, const Expr& value) {
+  if (is_negation(value)) {
+    negations_.insert(symbol);
+  }
+}
+
 std::string Indices::text(const Expr& index) const {
   const std::span<const Expr> operands = index.operands();
   switch (index.kind()) {
@@ -38,9 +44,7 @@ std::string Indices::text(const Expr& index) const {
       return division(index);
     case Kind::min:
     case Kind::max:
-      return format("{} ? {} : {}",
-                    compare(operands[0], index.kind() == Kind::min ? "<" : ">", operands[1]),
-                    operand(operands[0]), operand(operands[1]));
+      return extreme(index);
     case Kind::select:
       return format("({})({} ? {} : {})", type_name(), condition(operands[0]), operand(operands[1]),
                     operand(operands[2]));
@@ -121,8 +125,24 @@ std::string Indices::sum(const Expr& index) const {
   if (index.value() != 0) {
     add(index.value(), "");
   }
-  const bool is_negation = index.value() == 0 && std::ranges::max(index.coefficients()) < 0;
-  return is_negation && type_ == i32 ? format("wrap_u32({})", terms) : terms;
+  return terms;
+}
+
+bool Indices::is_negation(const Expr& index) const {
+  return negations_.contains(index) || (index.kind() == Kind::sum && index.value() == 0 &&
+                                        std::ranges::max(index.coefficients()) < 0);
+}
+
+std::string Indices::extreme(const Expr& index) const {
+  const Expr& a = index.operands()[0];
+  const Expr& b = index.operands()[1];
+  const char* const relation = index.kind() == Kind::min ? "<" : ">";
+  if (type_ == i32 && (is_negation(a) || is_negation(b))) {
+    // ptx_wrap says why.
+    return format("(u32)(wrap_i32({0}) {1} wrap_i32({2}) ? wrap_i32({0}) : wrap_i32({2}))", text(a),
+                  relation, text(b));
+  }
+  return format("{} ? {} : {}", compare(a, relation, b), operand(a), operand(b));
 }
 
 std::string Indices::division(const Expr& index) const {

@@ -4,6 +4,7 @@
 
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "loops/ir.h"
 
@@ -20,6 +21,8 @@ class Indices {
 
   /// Makes up the name of a variable that holds the symbol from now on.
   const std::string& define(const Expr& symbol);
+  /// Tells it what the symbol stands for.
+  void note_value(const Expr& symbol, const Expr& value);
   void define(const Expr& symbol, const std::string& name) { names_[symbol] = name; }
 
   /// Its value, unsigned.
@@ -39,10 +42,13 @@ class Indices {
  private:
   std::string as_signed(const Expr& index) const;
   std::string sum(const Expr& index) const;
+  bool is_negation(const Expr& index) const;
+  std::string extreme(const Expr& index) const;
   std::string division(const Expr& index) const;
 
   DType type_;
   std::unordered_map<Expr, std::string> names_;
+  std::unordered_set<Expr> negations_;
   int count_ = 0;
 };
 

@@ -51,7 +51,8 @@ const std::vector<Helper>& portable_helpers() {
 
       // For signed integers. C leaves the least of them undefined when it is divided by -1.
       {"trunc_div_T", R"(DEVICE $T trunc_div_$T($T a, $T b) {
-  return $N(b == 0 ? 0 : b == -1 ? 0 - ($U)a : ($U)(a / b));
+  const $T quotient = b == 0 ? 0 : b == -1 ? ($T)(0 - ($U)a) : a / b;
+  return b < 0 ? $N(quotient) : quotient;
 })"},
       {"trunc_mod_T",
        "DEVICE $T trunc_mod_$T($T a, $T b) { return b == 0 || b == -1 ? 0 : a % b; }"},

@@ -196,7 +196,7 @@ class Matchmaker {
   std::vector<Slot> slots_;
   /// For each node, the slot that stores it; -1 for inputs and constants.
   std::vector<int> written_by_;
-  /// And the last slot that reads it, after which no group can share it.
+  /// And the last slot that reads it: only groups that read one node can merge.
   std::vector<int> read_by_;
 };
 

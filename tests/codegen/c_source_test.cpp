@@ -128,25 +128,31 @@ TEST_F(Nvrtc, MakesTheInstructionsThatReachTheSpeedOfMemory) {
   }
 }
 
-TEST_F(Nvrtc, ShowsPtxasNoNegationInAnExtremeAndNoMagnitude) {
+TEST_F(Nvrtc, ShowsPtxasNoMagnitudeAndNoNegationInAChainOfMaxima) {
   const std::string ptx = ptx_of(kernel(R"(size m size n global x: i32 global y: i32
     blocks 1 threads 128 index_type i32 {
     let a: i32 = load x[$thread]
     let b: i32 = load x[128 + max(max(-$thread, m - 64), n - $thread - 64)]
-    let negated: i32 = neg(a) let larger: i32 = max(negated, b)
-    let magnitude: i32 = abs(a) let rest: i32 = trunc_mod(magnitude, larger)
-    store y[$thread] = rest
+    let negated: i32 = neg(a) let c: i32 = max(negated, b) let d: i32 = max(c, a)
+    let size: i32 = from_index -$thread let e: i32 = max(size, b) let f: i32 = max(e, a)
+    let magnitude: i32 = abs(b) let rest: i32 = trunc_mod(magnitude, d)
+    let total: i32 = add(rest, f)
+    store y[$thread] = total
   })"));
   EXPECT_EQ(occurrences(ptx, "abs.s32"), 0) << ptx;
 
-  int negations = 0;
-  const std::regex negation(R"(neg\.s32\s+(%r\d+))");
-  for (std::sregex_iterator each(ptx.begin(), ptx.end(), negation), end; each != end; ++each) {
-    const std::regex extreme(R"((min|max)\.s32[^;]*)" + each->str(1) + R"(\b)");
-    EXPECT_FALSE(std::regex_search(ptx, extreme)) << each->str() << " in\n" << ptx;
-    ++negations;
-  }
-  EXPECT_GE(negations, 2) << ptx;
+  // The registers that an instruction sets, from an operand that matches.
+  const auto results = [&](const std::string& instruction, const std::string& operand) {
+    const std::regex pattern(instruction + R"(\s+(%r\d+),[^;]*()" + operand + R"()\b)");
+    std::string names = "none";
+    for (std::sregex_iterator each(ptx.begin(), ptx.end(), pattern), end; each != end; ++each) {
+      names += "|" + each->str(1);
+    }
+    return names;
+  };
+  const std::string negations = results("neg.s32", R"(%r\d+)");
+  EXPECT_GE(occurrences(negations, "|"), 2) << ptx;
+  EXPECT_EQ(results("max.s32", results("max.s32", negations)), "none") << ptx;
 }
 
 }  // namespace

@@ -241,7 +241,8 @@ std::vector<Helper> helpers() {
 // - It leaves neg.s16 and abs.s16 of -32768 as +32768, and widens or compares that as it is.
 // - It takes abs.s32 of the least integer for positive in a remainder.
 // - From sm_90 on, it drops the negation when it makes one instruction of max(max(-a, b), c).
-// Any sum or product may prove to be a negation, so each is or-ed with a 0 that no compiler knows.
+// Any sum or product of elements may prove to be a negation, so each is or-ed with a 0 that no
+// compiler knows. Indices, whose speed counts, only have their minima and maxima kept apart.
 Helper ptx_wrap() {
   return {"wrap_T", R"(DEVICE $T wrap_$T(u32 x) {
   u32 y;

@@ -135,7 +135,7 @@ class Emitter {
           statement.node, [&](const Let& let) { values_[let.value.id] = parts_of(let); },
           [&](const LetIndex& let) {
             define_index(let.symbol, indices_.text(let.index));
-            indices_.note_value(let.symbol, let.index);
+            indices_.note_extreme(let.symbol, let.index);
           },
           [&](const LetChecked& let) {
             const std::string& value = parts(let.value)[0];
@@ -239,14 +239,18 @@ class Emitter {
   }
 
   Parts from_index(const FromIndex& from, const Type& type) const {
+    const std::string first = indices_.as_value(from.index);
+    const bool may_be_negation = is_integer(type.element) && from.index.bounds().lower < 0;
+    const char* const conversion = type.element == boolean ? "$0 != 0"
+                                   : may_be_negation       ? "$N($0)"
+                                                           : "($T)$0";
     Parts lanes;
     for (std::uint64_t l = 0; l < type.lanes; ++l) {
       const auto offset = static_cast<std::int64_t>(l * static_cast<std::uint64_t>(from.step));
-      const std::string number = offset == 0 ? indices_.exact(from.index)
-                                             : format("((u64){} + {})", indices_.exact(from.index),
-                                                      literal(Scalar::from_integer(u64, offset)));
-      lanes.push_back(type.element == boolean ? number + " != 0"
-                                              : format("({}){}", type.element, number));
+      const std::string number =
+          offset == 0 ? first
+                      : format("((u64){} + {})", first, literal(Scalar::from_integer(u64, offset)));
+      lanes.push_back(fill(conversion, type.element, {number}));
     }
     return lanes;
   }

@@ -1,7 +1,5 @@
 #include "codegen/c/indices.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "codegen/c/values.h"
 
@@ -20,9 +18,9 @@ const std::string& Indices::define(const Expr& symbol) {
   return names_[symbol] = format("k{}", count_++);
 }
 
-void Indices::note_value(const Expr& symbol, const Expr& value) {
-  if (is_negation(value)) {
-    negations_.insert(symbol);
+void Indices::note_extreme(const Expr& symbol, const Expr& value) {
+  if (is_extreme(value)) {
+    extremes_.insert(symbol);
   }
 }
 
@@ -73,6 +71,11 @@ std::string Indices::as_signed(const Expr& index) const {
 
 std::string Indices::exact(const Expr& index) const {
   return non_negative(index) && !index.constant() ? operand(index) : as_signed(index);
+}
+
+std::string Indices::as_value(const Expr& index) const {
+  const bool is_plain = index.constant() || (non_negative(index) && !is_extreme(index));
+  return is_plain || type_ != i32 ? exact(index) : format("wrap_i32({})", text(index));
 }
 
 std::string Indices::condition(const Expr& index) const {
@@ -128,17 +131,15 @@ std::string Indices::sum(const Expr& index) const {
   return terms;
 }
 
-bool Indices::is_negation(const Expr& index) const {
-  return negations_.contains(index) || (index.kind() == Kind::sum && index.value() == 0 &&
-                                        std::ranges::max(index.coefficients()) < 0);
+bool Indices::is_extreme(const Expr& index) const {
+  return index.kind() == Kind::min || index.kind() == Kind::max || extremes_.contains(index);
 }
 
 std::string Indices::extreme(const Expr& index) const {
   const Expr& a = index.operands()[0];
   const Expr& b = index.operands()[1];
   const char* const relation = index.kind() == Kind::min ? "<" : ">";
-  if (type_ == i32 && (is_negation(a) || is_negation(b))) {
-    // ptx_wrap says why.
+  if (type_ == i32 && (is_extreme(a) || is_extreme(b))) {
     return format("(u32)(wrap_i32({0}) {1} wrap_i32({2}) ? wrap_i32({0}) : wrap_i32({2}))", text(a),
                   relation, text(b));
   }

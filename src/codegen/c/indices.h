@@ -21,9 +21,10 @@ class Indices {
 
   /// Makes up the name of a variable that holds the symbol from now on.
   const std::string& define(const Expr& symbol);
-  /// Tells it what the symbol stands for.
-  void note_value(const Expr& symbol, const Expr& value);
   void define(const Expr& symbol, const std::string& name) { names_[symbol] = name; }
+  /// Remembers the symbol if its value is a minimum or a maximum. One that goes into another passes
+  /// through wrap_i32, so that ptxas cannot join the two: see ptx_wrap.
+  void note_extreme(const Expr& symbol, const Expr& value);
 
   /// Its value, unsigned.
   std::string text(const Expr& index) const;
@@ -31,6 +32,8 @@ class Indices {
   std::string operand(const Expr& index) const;
   /// An operand that has the right value when it is widened.
   std::string exact(const Expr& index) const;
+  /// The same for a tensor's element, which may go into any operation.
+  std::string as_value(const Expr& index) const;
 
   /// Whether it is not 0, as a bool.
   std::string condition(const Expr& index) const;
@@ -42,13 +45,13 @@ class Indices {
  private:
   std::string as_signed(const Expr& index) const;
   std::string sum(const Expr& index) const;
-  bool is_negation(const Expr& index) const;
+  bool is_extreme(const Expr& index) const;
   std::string extreme(const Expr& index) const;
   std::string division(const Expr& index) const;
 
   DType type_;
   std::unordered_map<Expr, std::string> names_;
-  std::unordered_set<Expr> negations_;
+  std::unordered_set<Expr> extremes_;
   int count_ = 0;
 };
 

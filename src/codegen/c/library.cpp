@@ -49,10 +49,11 @@ const std::vector<Helper>& portable_helpers() {
   return (x < 0 ? small : 1) / (1 + small);
 })"},
 
-      // For signed integers. C leaves the least of them undefined when it is divided by -1.
+      // For signed integers. C leaves the least of them undefined when it is divided by -1. A
+      // division by a negative constant ends in a negation, which $N must hide.
       {"trunc_div_T", R"(DEVICE $T trunc_div_$T($T a, $T b) {
-  const $T quotient = b == 0 ? 0 : b == -1 ? ($T)(0 - ($U)a) : a / b;
-  return b < 0 ? $N(quotient) : quotient;
+  const $T whole = b == 0 ? 0 : b == -1 ? ($T)(0 - ($U)a) : a / b;
+  return b < 0 ? $N(whole) : whole;
 })"},
       {"trunc_mod_T",
        "DEVICE $T trunc_mod_$T($T a, $T b) { return b == 0 || b == -1 ? 0 : a % b; }"},

@@ -166,20 +166,28 @@ TEST_P(Programs, WideNumbersThatOneThreadLoadsStayWhole) {
 }
 
 TEST_P(Programs, ExtremesOfNegatedIntegersKeepTheSign) {
+  constexpr std::size_t count = 7;
   for (const DType type : {i8, i16, i32}) {
     const graph::Graph graph = graph::parse_graph(format(
-        R"(braze graph 1 dim n input x: {0}[n] input low: {0}[n] input lower: {0}[n]
-        output negated = maximum(maximum(-x, low), lower)
-        output subtracted = maximum(maximum(0 - x, lower), low)
-        output least = -minimum(minimum(low * -1, -lower), x)
-        output reduced = broadcast_to(max(-x, [0], keep_dims), [n]))",
+        R"(braze graph 1 dim n input x: {0}[n] input one: {0}[n] input two: {0}[n]
+        output negated = maximum(maximum(-x, one), two)
+        output subtracted = maximum(maximum(0 - x, two), one)
+        output least = -minimum(minimum(abs(x) * -1, one), two)
+        output size = -minimum(minimum(cast(one, i64), -n), cast(two, i64)))",
         type));
     const auto all = [&](double value) {
-      return reference::Array::from_doubles(type, {41}, Numbers(41, value));
+      return reference::Array::from_doubles(type, {count}, Numbers(count, value));
     };
     for (const auto& [name, y] :
-         run(make_program(graph, device()), {{"x", all(-7)}, {"low", all(2)}, {"lower", all(1)}})) {
-      EXPECT_EQ(y.to_doubles(), Numbers(41, 7)) << name << " in " << to_string(type);
+         run(make_program(graph, device()), {{"x", all(-7)}, {"one", all(1)}, {"two", all(2)}})) {
+      EXPECT_EQ(y.to_doubles(), Numbers(count, 7)) << name << " in " << to_string(type);
+    }
+
+    const Function largest(device(), type, [](const Value& x) { return max(-x); });
+    for (std::size_t place = 0; place < count; ++place) {
+      Numbers x(count, 1);
+      x[place] = -7;
+      EXPECT_EQ(largest(x)[0], 7) << place << " in " << to_string(type);
     }
   }
 }

@@ -43,7 +43,7 @@ class Matchmaker {
 
   void add(NodeId product) {
     written_by_[product] = static_cast<int>(slots_.size());
-    slots_.push_back({.product = product});
+    open_slot().product = product;
   }
 
   void add(const Party& party) {
@@ -69,7 +69,9 @@ class Matchmaker {
         steps.emplace_back(slot.product);
       } else {
         auto& party = std::get<Party>(steps.emplace_back());
-        std::ranges::transform(slot.members, std::back_inserter(party), &Member::group);
+        for (Member& member : slot.members) {
+          party.push_back(std::move(member.group));
+        }
       }
     }
     return steps;
@@ -91,6 +93,16 @@ class Matchmaker {
       }
     }
   };
+
+  /// One that falls out of reach keeps only its groups.
+  Slot& open_slot() {
+    if (std::ssize(slots_) >= max_distance) {
+      for (Member& member : slots_[slots_.size() - max_distance].members) {
+        member = {std::move(member.group)};
+      }
+    }
+    return slots_.emplace_back();
+  }
 
   Member describe(const Group& group) const {
     graph::Shape kept = group.domain;
@@ -153,7 +165,7 @@ class Matchmaker {
     }
     if (slot < earliest) {
       slot = end;
-      slots_.emplace_back();
+      open_slot();
     }
     slots_[slot].members.push_back(member);
     slots_[slot].recount();

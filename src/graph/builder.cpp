@@ -422,12 +422,22 @@ Value Builder::convolution(Value x, Value weights, const Convolution& window, co
   return add(window, {x, weights}, x.type(), shape);
 }
 
-Graph Builder::finish() const {
-  Graph graph = remove_dead_code({{nodes_.begin(), nodes_.end()},
-                                  inputs_,
-                                  outputs_,
-                                  conditions_.guards(),
-                                  conditions_.requirements()});
+Graph Builder::finish() const& {
+  return graph_of({nodes_.begin(), nodes_.end()});
+}
+
+Graph Builder::finish() && {
+  std::vector<Node> nodes;
+  nodes.reserve(nodes_.size());
+  for (; !nodes_.empty(); nodes_.pop_front()) {
+    nodes.push_back(std::move(nodes_.front()));
+  }
+  return graph_of(std::move(nodes));
+}
+
+Graph Builder::graph_of(std::vector<Node> nodes) const {
+  Graph graph = remove_dead_code(
+      {std::move(nodes), inputs_, outputs_, conditions_.guards(), conditions_.requirements()});
   check_symbols_are_bound(graph);
   return graph;
 }

@@ -94,9 +94,12 @@ class Builder {
   const Node& node(NodeId id) const { return nodes_[id]; }
 
   /// The graph so far, less its dead code. Every symbol in it must be bound by an input.
-  Graph finish() const;
+  Graph finish() const&;
+  /// The same with no copy. Only the conditions stay behind.
+  Graph finish() &&;
 
  private:
+  Graph graph_of(std::vector<Node> nodes) const;
   Value add(Operation operation, const std::vector<Value>& operands, DType type, Shape shape);
   void check_own(Value value) const;
   void require_sizes(std::string_view operation, const Shape& shape);

@@ -12,8 +12,10 @@ Graph remove_dead_code(Graph graph) {
     live[port.node] = true;
   }
   for (std::size_t id = graph.nodes.size(); id-- > 0;) {
-    for (const NodeId operand : graph.nodes[id].operands) {
-      live[operand] = live[operand] || live[id];
+    if (live[id]) {
+      for (const NodeId operand : graph.nodes[id].operands) {
+        live[operand] = true;
+      }
     }
   }
 

@@ -61,6 +61,57 @@ bool extend(Affine& affine, const Graph& graph, NodeId id, NodeId before) {
   return true;
 }
 
+/// The nodes after a convolution whose work can go into its weights.
+struct Row {
+  Affine affine;
+  /// In order, each with the operand that leads to the convolution.
+  std::vector<std::pair<NodeId, int>> nodes = {};
+};
+
+/// Whether it is a constant's transpose from [a, b, taps...] to [a, taps..., b].
+bool turns_constant(const Node& node, const std::vector<Node>& nodes) {
+  const auto* transpose = node.as<Transpose>();
+  if (transpose == nullptr || nodes[node.operands[0]].as<Constant>() == nullptr) {
+    return false;
+  }
+  std::vector<int> moved = axis_range(0, static_cast<int>(node.shape.size()));
+  std::rotate(moved.begin() + 1, moved.begin() + 2, moved.end());
+  return transpose->permutation == moved;
+}
+
+/// Weights of 16 bits have too little range, and lose nothing by leaving the scale to the kernel
+/// that adds the shift.
+bool can_take_scales(const Node& weights, const Graph& graph) {
+  return is_float(weights.type) && !is_half(weights.type) &&
+         (weights.as<Constant>() != nullptr || turns_constant(weights, graph.nodes));
+}
+
+/// For each convolution that has a scale to take in.
+std::unordered_map<NodeId, Row> find_rows(const Graph& graph) {
+  const std::vector<std::optional<NodeId>> users = sole_users(graph);
+  std::unordered_map<NodeId, Row> rows;
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const Node& node = graph[id];
+    if (node.as<Convolution>() == nullptr || !can_take_scales(graph[node.operands[1]], graph)) {
+      continue;
+    }
+
+    const std::int64_t filters = node.shape.back().value();
+    Row row{{Reals(filters, 1), Reals(filters, 0)}};
+    for (NodeId last = id; users[last]; last = *users[last]) {
+      const Node& user = graph[*users[last]];
+      if (user.as<Pointwise>() == nullptr || !extend(row.affine, graph, *users[last], last)) {
+        break;
+      }
+      row.nodes.emplace_back(*users[last], user.operands[0] == last ? 0 : 1);
+    }
+    if (row.affine.scale != Reals(filters, 1)) {
+      rows.emplace(id, std::move(row));
+    }
+  }
+  return rows;
+}
+
 /// Weights of [a, b, taps...] as [a, taps..., b].
 std::string with_channels_last(const Node& weights) {
   const std::string_view from = weights.as<Constant>()->data.bytes;
@@ -118,20 +169,23 @@ bool has_one_tap(const ConvolutionSizes<sym::Expr>& sizes) {
 
 class Folder : Appender {
  public:
-  explicit Folder(const Graph& graph) : graph_(graph), users_(sole_users(graph)) {}
+  explicit Folder(const Graph& graph) : rows_(find_rows(graph)) {}
 
   NodeId add(NodeId id, Node node, std::vector<Node>& nodes) {
     nodes_ = &nodes;
     if (node.as<Convolution>() != nullptr) {
-      node.operands[1] = fold_scales(id, laid_out(node.operands[1]));
+      node.operands[1] = laid_out(node.operands[1]);
+      if (const auto row = rows_.extract(id)) {
+        node.operands[1] = fold_scales(node, row.mapped());
+      }
       return as_product_if_possible(std::move(node));
     }
 
-    const auto folded = folded_.find(id);
-    if (folded == folded_.end()) {
+    const auto folded = folded_.extract(id);
+    if (!folded) {
       return append(std::move(node));
     }
-    const auto& [operand, shift] = folded->second;
+    const auto& [operand, shift] = folded.mapped();
     if (!shift) {
       return node.operands[operand];
     }
@@ -154,11 +208,7 @@ class Folder : Appender {
 
   NodeId laid_out(NodeId id) {
     const Node weights = at(id);
-    std::vector<int> moved = axis_range(0, static_cast<int>(weights.shape.size()));
-    std::rotate(moved.begin() + 1, moved.begin() + 2, moved.end());
-    const auto* transpose = weights.as<Transpose>();
-    if (transpose == nullptr || transpose->permutation != moved ||
-        at(weights.operands[0]).as<Constant>() == nullptr) {
+    if (!turns_constant(weights, *nodes_)) {
       return id;
     }
     if (!laid_out_.contains(id)) {
@@ -168,37 +218,21 @@ class Folder : Appender {
     return laid_out_[id];
   }
 
-  /// Gives the weights to use. Those of 16 bits have too little range, and lose nothing by leaving
-  /// the scale to the kernel that adds the shift.
-  NodeId fold_scales(NodeId convolution, NodeId id) {
-    const Node weights = at(id);
-    if (weights.as<Constant>() == nullptr || !is_float(weights.type) || is_half(weights.type)) {
-      return id;
-    }
-
-    const std::int64_t filters = graph_[convolution].shape.back().value();
-    Affine affine{Reals(filters, 1), Reals(filters, 0)};
-    std::unordered_map<NodeId, Folded> folded;
-    NodeId last = convolution;
-    for (; users_[last]; last = *users_[last]) {
-      const Node& user = graph_[*users_[last]];
-      if (user.as<Pointwise>() == nullptr || !extend(affine, graph_, *users_[last], last)) {
-        break;
-      }
-      folded[*users_[last]] = {user.operands[0] == last ? 0 : 1};
-    }
-    if (affine.scale == Reals(filters, 1)) {
-      return id;
-    }
-
-    auto bytes = scaled(weights, *graph_[convolution].as<Convolution>(), affine.scale);
-    auto shift = stored(affine.shift, weights.type);
+  /// Gives the weights to use.
+  NodeId fold_scales(const Node& convolution, const Row& row) {
+    const Node weights = at(convolution.operands[1]);
+    auto bytes = scaled(weights, *convolution.as<Convolution>(), row.affine.scale);
+    auto shift = stored(row.affine.shift, weights.type);
     if (!bytes || !shift) {
-      return id;
+      return convolution.operands[1];
     }
-    folded[last].shift =
-        constant(std::move(*shift), weights.type, with_rank({filters}, weights.shape.size()));
-    folded_.merge(folded);
+
+    for (const auto& [id, operand] : row.nodes) {
+      folded_[id] = {operand};
+    }
+    folded_[row.nodes.back().first].shift =
+        constant(std::move(*shift), weights.type,
+                 with_rank({convolution.shape.back()}, weights.shape.size()));
     return constant(std::move(*bytes), weights.type, weights.shape);
   }
 
@@ -219,10 +253,10 @@ class Folder : Appender {
     return append({Reshape{}, {product}, node.type, node.shape});
   }
 
-  const Graph& graph_;
-  const std::vector<std::optional<NodeId>> users_;
-  /// By the old graph's numbers, and by the new one's.
+  /// What is still to come, by the old graph's numbers.
+  std::unordered_map<NodeId, Row> rows_;
   std::unordered_map<NodeId, Folded> folded_;
+  /// By the new graph's numbers.
   std::unordered_map<NodeId, NodeId> laid_out_;
 };
 
@@ -233,9 +267,10 @@ Graph fold_convolutions(Graph graph) {
     return graph;
   }
   Folder folder(graph);
-  return remove_dead_code(rebuild(graph, [&](NodeId id, Node node, std::vector<Node>& nodes) {
-    return folder.add(id, std::move(node), nodes);
-  }));
+  return remove_dead_code(
+      rebuild(std::move(graph), [&](NodeId id, Node node, std::vector<Node>& nodes) {
+        return folder.add(id, std::move(node), nodes);
+      }));
 }
 
 }  // namespace braze::graph

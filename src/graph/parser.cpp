@@ -307,7 +307,7 @@ std::vector<sym::Expr> parse_into(Builder& builder, std::string_view text,
 Graph parse_graph(std::string_view text, const std::string& origin, const Settings& settings) {
   Builder builder;
   Parser(builder, text, origin, settings).read();
-  return builder.finish();
+  return std::move(builder).finish();
 }
 
 }  // namespace braze::graph

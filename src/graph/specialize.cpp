@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bitset>
 
 #include "base/error.h"
 #include "graph/conditions.h"
@@ -100,13 +101,13 @@ class Specializer {
       resolve(size, true);
     }
 
-    std::vector<bool>& stretched = stretched_.emplace_back();
+    std::bitset<max_rank>& stretched = stretched_.emplace_back();
     if (node.as<Broadcast>() != nullptr) {
       const Shape& before = graph_[node.operands[0]].shape;
       for (std::size_t axis = 0; axis < before.size(); ++axis) {
-        stretched.push_back(conditions_.decide_broadcast(resolve(before[axis], true),
-                                                         resolve(node.shape[axis], true)) ==
-                            Stretched::first);
+        stretched[axis] =
+            conditions_.decide_broadcast(resolve(before[axis], true),
+                                         resolve(node.shape[axis], true)) == Stretched::first;
       }
     }
   }
@@ -140,7 +141,7 @@ class Specializer {
   Conditions conditions_;
   sym::Substitution resolved_;
   /// For each Broadcast node, the axes along which its operand has size 1.
-  std::vector<std::vector<bool>> stretched_;
+  std::vector<std::bitset<max_rank>> stretched_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Replaces the calls of a model's own functions by their bodies.
 
 #include <unordered_map>
+#include <utility>
 
 #include "base/error.h"
 #include "onnx/proto.h"
@@ -30,6 +31,29 @@ class Inliner {
     }
   }
 
+  void append(NodeProto original, const Frame& frame, int depth, std::vector<NodeProto>& result) {
+    if (++node_count_ > max_nodes) {
+      fail(ErrorKind::unsupported, "its functions expand to more than {} nodes", max_nodes);
+    }
+    NodeProto node = bind(std::move(original), frame, depth);
+    if (const auto found = functions_.find({node.op, node.overload}); found != functions_.end()) {
+      expand(*found->second, std::move(node), depth, result);
+    } else {
+      result.push_back(std::move(node));
+    }
+  }
+
+ private:
+  void append_body(const std::vector<NodeProto>& nodes, const Frame& frame, int depth,
+                   std::vector<NodeProto>& result) {
+    if (depth > max_nesting) {
+      fail(ErrorKind::unsupported, "its functions and graphs nest more than {} deep", max_nesting);
+    }
+    for (const NodeProto& node : nodes) {
+      append(node, frame, depth, result);
+    }
+  }
+
   GraphProto graph(const GraphProto& graph, const Frame& frame, int depth) {
     GraphProto result = {{}, graph.initializers, graph.inputs, graph.outputs};
     for (TensorProto& tensor : result.initializers) {
@@ -40,28 +64,8 @@ class Inliner {
         port.name = frame.rename(port.name);
       }
     }
-    append(graph.nodes, frame, depth, result.nodes);
+    append_body(graph.nodes, frame, depth, result.nodes);
     return result;
-  }
-
- private:
-  void append(const std::vector<NodeProto>& nodes, const Frame& frame, int depth,
-              std::vector<NodeProto>& result) {
-    if (depth > max_nesting) {
-      fail(ErrorKind::unsupported, "its functions and graphs nest more than {} deep", max_nesting);
-    }
-
-    for (const NodeProto& original : nodes) {
-      if (++node_count_ > max_nodes) {
-        fail(ErrorKind::unsupported, "its functions expand to more than {} nodes", max_nodes);
-      }
-      NodeProto node = bind(original, frame, depth);
-      if (const auto found = functions_.find({node.op, node.overload}); found != functions_.end()) {
-        expand(*found->second, std::move(node), depth, result);
-      } else {
-        result.push_back(std::move(node));
-      }
-    }
   }
 
   /// The node with the frame's names, attributes and version.
@@ -106,7 +110,7 @@ class Inliner {
     for (std::size_t i = 0; i < function.inputs.size(); ++i) {
       frame.arguments[function.inputs[i]] = call.inputs[i];
     }
-    append(function.nodes, frame, depth + 1, result);
+    append_body(function.nodes, frame, depth + 1, result);
 
     for (std::size_t i = 0; i < call.outputs.size(); ++i) {
       if (!call.outputs[i].empty()) {
@@ -127,8 +131,15 @@ class Inliner {
 
 }  // namespace
 
-GraphProto inline_functions(const ModelProto& model) {
-  return Inliner(model).graph(model.graph, {&model.opsets, "", {}, {}}, 0);
+GraphProto inline_functions(ModelProto model) {
+  Inliner inliner(model);
+  const Frame frame = {&model.opsets, "", {}, {}};
+  std::vector<NodeProto> nodes = std::exchange(model.graph.nodes, {});
+  model.graph.nodes.reserve(nodes.size());
+  for (NodeProto& node : nodes) {
+    inliner.append(std::move(node), frame, 0, model.graph.nodes);
+  }
+  return std::move(model.graph);
 }
 
 }  // namespace braze::onnx

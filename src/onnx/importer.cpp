@@ -29,7 +29,8 @@ graph::Graph Importer::import(const GraphProto& graph, const Signature& signatur
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     builder_.output(graph.outputs[i].name, outputs[i]);
   }
-  return graph::specialize(builder_.finish(), builder_.conditions().sample());
+  const graph::Sample* sample = builder_.conditions().sample();
+  return graph::specialize(std::move(builder_).finish(), sample);
 }
 
 Values Importer::import_body(const GraphProto& body, const Values& arguments) {
@@ -62,6 +63,7 @@ Value Importer::constant(const TensorProto& tensor) {
 }
 
 Values Importer::import_nodes(const GraphProto& graph, Scope scope) {
+  scope.reserve(scope.size() + graph.initializers.size() + graph.nodes.size());
   for (const TensorProto& tensor : graph.initializers) {
     scope.emplace(tensor.name, &tensor);
   }

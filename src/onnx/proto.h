@@ -110,7 +110,7 @@ class ExternalData;
 ModelProto parse_model(const SharedBytes& file, ExternalData& external);
 
 /// The main graph with each call of a function of the model replaced by that function's body.
-GraphProto inline_functions(const ModelProto& model);
+GraphProto inline_functions(ModelProto model);
 
 /// The graph with a name of its own for each tensor in it and in the graphs inside it. Throws if
 /// one is used before it is defined.

@@ -12,7 +12,7 @@ namespace {
 class Renamer {
  public:
   GraphProto rename(GraphProto graph) {
-    scopes_.emplace_back();
+    scopes_.emplace_back().reserve(graph.initializers.size() + graph.nodes.size());
     for (TensorProto& tensor : graph.initializers) {
       define(tensor.name);
     }

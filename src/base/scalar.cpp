@@ -59,8 +59,8 @@ double decode_half(HalfFormat half, std::uint64_t bits) {
   return (bits & 0x8000) != 0 ? -value : value;
 }
 
-/// A double that rounds to the float `type` as the integer itself does. Of the 11 bits that a double
-/// may lack, it keeps whether any is set: the nearest one could make a tie that was not there.
+/// A double that rounds to the float `type` as the integer itself does. Of the 11 bits that a
+/// double may lack, it keeps whether any is set: the nearest could make a tie that was not there.
 template <typename Integer>
 double before_rounding(DType type, Integer value) {
   const auto nearest = static_cast<double>(value);

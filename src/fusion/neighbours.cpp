@@ -94,7 +94,7 @@ class Matchmaker {
     }
   };
 
-  /// One that falls out of reach keeps only its groups.
+  /// The slot that this one puts out of reach keeps only its groups, to save memory.
   Slot& open_slot() {
     if (std::ssize(slots_) >= max_distance) {
       for (Member& member : slots_[slots_.size() - max_distance].members) {

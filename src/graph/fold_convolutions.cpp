@@ -71,12 +71,9 @@ struct Row {
 /// Whether it is a constant's transpose from [a, b, taps...] to [a, taps..., b].
 bool turns_constant(const Node& node, const std::vector<Node>& nodes) {
   const auto* transpose = node.as<Transpose>();
-  if (transpose == nullptr || nodes[node.operands[0]].as<Constant>() == nullptr) {
-    return false;
-  }
-  std::vector<int> moved = axis_range(0, static_cast<int>(node.shape.size()));
-  std::rotate(moved.begin() + 1, moved.begin() + 2, moved.end());
-  return transpose->permutation == moved;
+  const auto rank = static_cast<int>(node.shape.size());
+  return transpose != nullptr && nodes[node.operands[0]].as<Constant>() != nullptr &&
+         transpose->permutation == channels_last(axis_range(0, rank));
 }
 
 /// Weights of 16 bits have too little range, and lose nothing by leaving the scale to the kernel

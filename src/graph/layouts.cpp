@@ -11,12 +11,6 @@
 namespace braze::graph {
 namespace {
 
-template <typename T>
-std::vector<T> channels_last(std::vector<T> axes) {
-  std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
-  return axes;
-}
-
 /// For each axis, the twin's. It is also the permutation from the twin back.
 std::vector<int> twin_axes(const Node& node) {
   std::vector<int> axes = axis_range(0, static_cast<int>(node.shape.size()));

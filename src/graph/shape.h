@@ -1,6 +1,7 @@
 // Small questions about shapes and axes.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <string>
@@ -30,6 +31,13 @@ std::vector<int> checked_axes(std::string_view operation, std::vector<int> axes,
 
 /// first, first + 1, ..., end - 1.
 std::vector<int> axis_range(int first, int end);
+
+/// [a, b, rest...] as [a, rest..., b].
+template <typename T>
+std::vector<T> channels_last(std::vector<T> axes) {
+  std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+  return axes;
+}
 
 /// The shape with sizes of 1 in front, up to the rank.
 Shape with_rank(Shape shape, std::size_t rank);

@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "jit/counters.h"
+#include "jit/digest.h"
 #include "jit/disk_cache.h"
 #include "jit/fake_device.h"
 #include "support/child.h"
@@ -277,6 +278,28 @@ TEST_F(Caching, AForkDuringABackgroundCompileLeavesTheChildWorking) {
 #endif
   });
   context.queue().wait_until_idle();
+}
+
+TEST(TemporaryCaches, HoldWhatIsCompiledInTheirTimeAndNothingElse) {
+  const auto store_late = [](char digit) {
+    jit::CompileQueue::shared().submit([digit] {
+      const auto cache = jit::DiskCache::current();
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      cache->store(std::string(jit::Digest::hex_length, digit), {"code"});
+    });
+  };
+
+  const TemporaryCache outer;
+  std::string inner_folder;
+  store_late('1');
+  {
+    const TemporaryCache inner;
+    inner_folder = inner.path("");
+    store_late('2');
+  }
+  jit::CompileQueue::shared().wait_until_idle();
+  EXPECT_FALSE(fs::exists(inner_folder));
+  EXPECT_EQ(jit::DiskCache::current()->usage().entries, 1);
 }
 
 TEST(CompileQueue, UrgentWorkGoesFirstAndAFailureStopsNothing) {

@@ -1,4 +1,6 @@
+import gc
 import os
+import subprocess
 
 import pytest
 
@@ -62,9 +64,17 @@ def opencl():
 
 @pytest.fixture
 def no_spare_variants():
-    """For a device that compiles slowly: programs get only the variants that their calls need."""
+    """Programs get only the variants that their calls need, and none in the background."""
     before, options = braze.options(), braze.options()
     options.variants = braze.Variants.wait
     braze.set_options(options)
     yield
     braze.set_options(before)
+
+
+@pytest.fixture
+def no_earlier_compiles():
+    """Compiles are counted for the whole process. Those that have not started end with their
+    programs, and a fork, which `preexec_fn` forces, waits for the rest."""
+    gc.collect()
+    subprocess.run(["true"], preexec_fn=lambda: None, check=True)

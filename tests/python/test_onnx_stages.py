@@ -36,23 +36,13 @@ g (float[n] x, int64 most) => (float[n] y, float[?] peaks) {
 """
 
 
-@pytest.fixture
-def settled():
-    """So that no compile of one call is counted in a later one."""
-    options = braze.options()
-    before, options.variants = options.variants, braze.Variants.wait
-    braze.set_options(options)
-    yield
-    options.variants = before
-    braze.set_options(options)
-
-
 def test_non_zero_decides_the_sizes_that_follow(tmp_path, device):
     calls = [sample(5, 3), sample(700, 3), -np.ones((2, 3), np.float32), sample(0, 3)]
     assert_agrees(save_text(tmp_path, POSITIVE), device, *({"x": x} for x in calls))
 
 
-def test_new_counts_need_no_new_kernels(tmp_path, device, settled):
+@pytest.mark.usefixtures("no_earlier_compiles", "no_spare_variants")
+def test_new_counts_need_no_new_kernels(tmp_path, device):
     program = braze.load(save_text(tmp_path, POSITIVE), device)
     for count in (40, 41):
         run(program, x=np.where(np.arange(120).reshape(40, 3) < count, 1, 0).astype(np.float32))
@@ -282,6 +272,7 @@ g (float[steps, batch, 3] x) => (float[?, ?, ?, ?] y) {
         (FRONT, [{"x": sample(12), "ends": [end]} for end in (3, -2, 20)]),
     ],
 )
+@pytest.mark.usefixtures("no_earlier_compiles")
 def test_a_bundle_holds_the_kernels_of_every_stage(tmp_path, device, text, calls):
     path = save_text(tmp_path, text, w=sample(1, 8, 3), r=sample(1, 8, 2))
     assert braze.compile_bundle(path, device.architecture, tmp_path / "model.brz").unplanned == 0
@@ -297,6 +288,7 @@ def test_a_bundle_holds_the_kernels_of_every_stage(tmp_path, device, text, calls
             np.testing.assert_allclose(actual, expected, 1e-5, 1e-5, strict=True)
 
 
+@pytest.mark.usefixtures("no_earlier_compiles")
 def test_a_bundle_keeps_the_stages_that_only_a_call_could_plan(tmp_path):
     text = """
     g (float[n, 3] x, int64[m] axes) => (float[?] y) {

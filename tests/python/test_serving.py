@@ -173,6 +173,7 @@ def test_only_a_model_with_a_past_has_decodings(layers):
         braze.load(layers, "cpu").decoding(4)
 
 
+@pytest.mark.usefixtures("no_earlier_compiles")
 def test_after_warming_up_no_call_waits_or_compiles(layers, device):
     program = braze.load(layers, device)
     program.warm_up({"n": (1, 300)})

@@ -6,13 +6,16 @@
 #include <string>
 
 #include "braze/options.h"
+#include "jit/compile_queue.h"
 
 namespace braze::testing {
 
 /// An empty folder that holds the disk cache, and any other files, while this exists.
+/// A compile outlives its program and stores into the cache of the moment, so both ends wait.
 class TemporaryCache {
  public:
   TemporaryCache() : folder_(std::filesystem::temp_directory_path() / "braze-test-XXXXXX") {
+    jit::CompileQueue::shared().wait_until_idle();
     mkdtemp(folder_.data());
     Options changed = before_;
     changed.cache_dir = path("cache");
@@ -21,6 +24,7 @@ class TemporaryCache {
   TemporaryCache(const TemporaryCache&) = delete;
   TemporaryCache& operator=(const TemporaryCache&) = delete;
   ~TemporaryCache() {
+    jit::CompileQueue::shared().wait_until_idle();
     set_options(before_);
     std::filesystem::remove_all(folder_);
   }

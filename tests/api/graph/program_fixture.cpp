@@ -6,6 +6,7 @@
 #include "api/graph/graph_access.h"
 #include "base/dtype.h"
 #include "base/format.h"
+#include "jit/compile_queue.h"
 #include "reference/compare.h"
 
 namespace braze::testing {
@@ -107,6 +108,8 @@ reference::Array noise(DType type, const reference::Sizes& shape) {
 
 void Programs::SetUp() {
   OnDevice::SetUp();
+  // Compiles are counted for the whole process, those of earlier tests too.
+  jit::CompileQueue::shared().wait_until_idle();
   set_variants(Variants::wait);
 }
 

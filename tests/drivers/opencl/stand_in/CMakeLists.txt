@@ -5,7 +5,8 @@ set_target_properties(opencl_stand_in PROPERTIES
 target_include_directories(opencl_stand_in PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 add_executable(test_opencl_phones phones_test.cpp)
-target_include_directories(test_opencl_phones PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(test_opencl_phones
+  PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(test_opencl_phones PRIVATE -O0)
 target_link_libraries(test_opencl_phones PRIVATE braze_api_jit opencl_stand_in GTest::gtest_main)
 add_test(NAME drivers/opencl/phones COMMAND test_opencl_phones)

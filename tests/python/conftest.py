@@ -63,13 +63,22 @@ def opencl():
 
 
 @pytest.fixture
-def no_spare_variants():
-    """Programs get only the variants that their calls need, and none in the background."""
-    before, options = braze.options(), braze.options()
-    options.variants = braze.Variants.wait
-    braze.set_options(options)
-    yield
+def options():
+    before, changed = braze.options(), braze.options()
+
+    def change(**settings):
+        for name, value in settings.items():
+            setattr(changed, name, value)
+        braze.set_options(changed)
+
+    yield change
     braze.set_options(before)
+
+
+@pytest.fixture
+def no_spare_variants(options):
+    """Programs get only the variants that their calls need, and none in the background."""
+    options(variants=braze.Variants.wait)
 
 
 @pytest.fixture

@@ -29,19 +29,6 @@ def layers(tmp_path):
 
 
 @pytest.fixture
-def options():
-    before, changed = braze.options(), braze.options()
-
-    def change(**settings):
-        for name, value in settings.items():
-            setattr(changed, name, value)
-        braze.set_options(changed)
-
-    yield change
-    braze.set_options(before)
-
-
-@pytest.fixture
 def replaying(options):
     options(replay=True, variants=braze.Variants.wait)
 

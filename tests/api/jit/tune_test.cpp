@@ -10,7 +10,7 @@ namespace braze::testing {
 namespace {
 
 /// MODE 0 is slow, 1 is quick, 2 is as quick but wrong, 3 does not compile, and 4 is right only for
-/// an even count.
+/// an even count. The time goes into a xorshift, which never gives 0, though no compiler knows it.
 constexpr const char* source = R"(
 #ifndef MODE
 #define MODE 0
@@ -20,8 +20,12 @@ constexpr const char* source = R"(
 #endif
 __kernel void double_each(__global float* x, int count) {
   const int i = get_global_id(0);
-  for (volatile int spin = 0; spin < (MODE == 0 ? 200000 : MODE == 1 ? 2000 : 0); ++spin) {}
-  if (i < (MODE == 4 ? count / 2 * 2 : count)) x[i] *= MODE == 2 ? 3 : 2;
+  uint state = i + 1;
+  for (int spin = 0; spin < (MODE == 0 ? 200000 : MODE == 1 ? 2000 : 0); ++spin) {
+    state ^= state << 13;
+    state ^= state >> 17;
+  }
+  if (state != 0 && i < (MODE == 4 ? count / 2 * 2 : count)) x[i] *= MODE == 2 ? 3 : 2;
 })";
 
 class Tuning : public ::testing::Test {

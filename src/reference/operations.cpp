@@ -48,6 +48,42 @@ void for_each_offset(const Sizes& shape, const Sizes& strides, std::int64_t star
   }
 }
 
+/// Combines elements one by one. A sum of floats keeps what each addition rounds off: over many
+/// like terms, that comes to more than a device may err in f64.
+class Total {
+ public:
+  Total(ScalarOp op, DType type, Element first)
+      : op_(op), type_(type), is_float_sum_(op == ScalarOp::add && is_float(type)), total_(first) {}
+
+  void take(Element element) {
+    if (!is_float_sum_) {
+      total_ = reference::apply(op_, type_, std::array{total_, element});
+      return;
+    }
+    const double sum = total_.real() + element.real();
+    const double taken = sum - total_.real();
+    lost_ += (total_.real() - (sum - taken)) + (element.real() - taken);
+    total_ = Element::from_real(sum);
+  }
+
+  void take_product(Element a, Element b) {
+    take(is_float_sum_ ? Element::from_real(a.real() * b.real())
+                       : reference::apply(ScalarOp::mul, type_, std::array{a, b}));
+  }
+
+  /// An infinity and a negative zero stay as they are.
+  Element value() const {
+    return std::isfinite(lost_) && lost_ != 0 ? Element::from_real(total_.real() + lost_) : total_;
+  }
+
+ private:
+  ScalarOp op_;
+  DType type_;
+  bool is_float_sum_;
+  Element total_;
+  double lost_ = 0;
+};
+
 /// Visits one operation and fills `result`, which starts as zeros.
 struct Interpreter {
   std::span<const Array* const> operands;
@@ -60,6 +96,20 @@ struct Interpreter {
 
   Element converted(std::int64_t value) const {
     return Element::from_scalar(Scalar::from_integer(result.type, value));
+  }
+
+  Total empty_sum() const { return {ScalarOp::add, result.type, Element()}; }
+
+  /// Calls `feed` with a total that starts from each element of the result, and then replaces it.
+  template <typename Feed>
+  void accumulate(ScalarOp op, Feed feed) const {
+    std::vector<Total> totals;
+    totals.reserve(result.elements.size());
+    for (const Element first : result.elements) {
+      totals.emplace_back(op, result.type, first);
+    }
+    feed(totals);
+    std::ranges::transform(totals, result.elements.begin(), &Total::value);
   }
 
   void copy_strided(const Sizes& strides, std::int64_t start = 0) const {
@@ -173,32 +223,42 @@ struct Interpreter {
 
   void operator()(const graph::Reduce& reduce) const {
     fill(Element::from_scalar(identity_of(reduce.op, result.type)));
-    for_each_offset(operand().shape, stretched_strides(result.shape), 0,
-                    [&](std::int64_t from, std::int64_t to) {
-                      const std::array pair = {result.elements[to], operand().elements[from]};
-                      result.elements[to] = reference::apply(reduce.op, result.type, pair);
-                    });
+    accumulate(reduce.op, [&](std::vector<Total>& totals) {
+      for_each_offset(
+          operand().shape, stretched_strides(result.shape), 0,
+          [&](std::int64_t from, std::int64_t to) { totals[to].take(operand().elements[from]); });
+    });
   }
 
   void operator()(const graph::Scan& scan) const {
     const std::int64_t stride = dense_strides(result.shape)[scan.axis];
     result.elements = operand().elements;
-    for (std::int64_t at = 0; at < result.elements.size(); ++at) {
-      if (at / stride % result.shape[scan.axis] != 0) {
-        const std::array pair = {result.elements[at - stride], result.elements[at]};
-        result.elements[at] = reference::apply(scan.op, result.type, pair);
+    accumulate(scan.op, [&](std::vector<Total>& totals) {
+      for (std::int64_t at = 0; at < totals.size(); ++at) {
+        if (at / stride % result.shape[scan.axis] != 0) {
+          totals[at] = totals[at - stride];
+          totals[at].take(operand().elements[at]);
+        }
       }
-    }
+    });
   }
 
   void operator()(const graph::Scatter& scatter) const {
     Sizes strides = dense_strides(result.shape);
     const std::int64_t stride = std::exchange(strides[scatter.axis], 0);
+    const auto for_each_update = [&](auto visit) {
+      for_each_offset(operand(1).shape, strides, 0, [&](std::int64_t from, std::int64_t to) {
+        visit(to + checked_index(from, scatter.axis) * stride, operand(2).elements[from]);
+      });
+    };
+
     result.elements = operand().elements;
-    for_each_offset(operand(1).shape, strides, 0, [&](std::int64_t from, std::int64_t to) {
-      Element& element = result.elements.at(to + checked_index(from, scatter.axis) * stride);
-      const std::array pair = {element, operand(2).elements[from]};
-      element = scatter.op ? reference::apply(*scatter.op, result.type, pair) : pair[1];
+    if (!scatter.op) {
+      for_each_update([&](std::int64_t to, Element update) { result.elements.at(to) = update; });
+      return;
+    }
+    accumulate(*scatter.op, [&](std::vector<Total>& totals) {
+      for_each_update([&](std::int64_t to, Element update) { totals.at(to).take(update); });
     });
   }
 
@@ -216,15 +276,17 @@ struct Interpreter {
       const std::int64_t batch = to / columns / rows;
       const std::int64_t i = to / columns % rows;
       const std::int64_t j = to % columns;
+      Total sum = empty_sum();
       for (std::int64_t k = 0; k < depth; ++k) {
         const std::int64_t a = matmul.a_transposed ? k * rows + i : i * depth + k;
         const std::int64_t b = matmul.b_transposed ? j * depth + k : k * columns + j;
-        multiply_add(result.elements[to], operand(0).elements[batch * rows * depth + a],
-                     operand(1).elements[batch * depth * columns + b]);
+        sum.take_product(operand(0).elements[batch * rows * depth + a],
+                         operand(1).elements[batch * depth * columns + b]);
       }
       if (operands.size() > 2) {
-        multiply_add(result.elements[to], operand(2).elements[j], Element::from_real(1));
+        sum.take(operand(2).elements[j]);
       }
+      result.elements[to] = sum.value();
     }
   }
 
@@ -246,21 +308,22 @@ struct Interpreter {
       const std::int64_t seen =
           attention.is_causal ? query + sym::evaluate(attention.reach, sizes) + 1 : keys;
       for (std::int64_t key = 0; key < std::min(keys, seen); ++key) {
-        Element dot = Element::from_real(0);
+        double dot = 0;
         const auto q = row_of(0, query);
         const auto k = row_of(1, key);
         for (std::int64_t i = 0; i < size; ++i) {
-          multiply_add(dot, q[i], k[i]);
+          dot += q[i].real() * k[i].real();
         }
         const double bias = operands.size() > 3 ? row_of(3, query)[key].real() : 0;
-        scores[key] = bias == -HUGE_VAL ? bias : dot.real() * attention.scale + bias;
+        scores[key] = bias == -HUGE_VAL ? bias : dot * attention.scale + bias;
       }
 
       const std::vector<double> weights = weights_of(std::move(scores), attention.zeroed);
       for (std::int64_t key = 0; key < keys; ++key) {
         const auto v = row_of(2, key);
         for (std::int64_t i = 0; i < size; ++i) {
-          multiply_add(result.elements[to * size + i], Element::from_real(weights[key]), v[i]);
+          Element& mean = result.elements[to * size + i];
+          mean = Element::from_real(mean.real() + weights[key] * v[i].real());
         }
       }
     }
@@ -293,6 +356,7 @@ struct Interpreter {
 
     for (std::int64_t to = 0; to < result.elements.size(); ++to) {
       const std::int64_t filter = to % filters;
+      Total sum = empty_sum();
       for (std::int64_t tap = 0; tap < taps; ++tap) {
         const std::optional<std::int64_t> pixel = pixel_under(window, to / filters, tap);
         for (std::int64_t i = 0; i < group_channels && pixel; ++i) {
@@ -300,10 +364,11 @@ struct Interpreter {
           const std::int64_t weight =
               window.transposed ? (channel * taps + tap) * group_filters + filter % group_filters
                                 : (filter * taps + tap) * group_channels + i;
-          multiply_add(result.elements[to], x.elements.at(*pixel * x.shape.back() + channel),
-                       weights.elements.at(weight));
+          sum.take_product(x.elements.at(*pixel * x.shape.back() + channel),
+                           weights.elements.at(weight));
         }
       }
+      result.elements[to] = sum.value();
     }
   }
 
@@ -329,15 +394,6 @@ struct Interpreter {
       tap /= operand(1).shape[i + 1];
     }
     return found + pixel * scale;
-  }
-
-  void multiply_add(Element& total, Element a, Element b) const {
-    if (is_float(result.type)) {
-      total = Element::from_real(total.real() + a.real() * b.real());
-    } else {
-      const Element product = reference::apply(ScalarOp::mul, result.type, std::array{a, b});
-      total = reference::apply(ScalarOp::add, result.type, std::array{total, product});
-    }
   }
 };
 

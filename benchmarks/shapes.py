@@ -1,12 +1,12 @@
 """Runs a BERT-like model at random shapes, and counts the compiles and the calls that waited.
 
-Each input of the model is an integer tensor of [batch, length]. The disk cache is off.
+Each input of the model is an integer tensor of [batch, length]. The disk cache is off. A compile in
+the background counts for the calls that asked for it, even if it ends after them.
 """
 
 import argparse
 import json
 import time
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +30,8 @@ def make_inputs(program: braze.Program, shape: Shape) -> dict[str, np.ndarray]:
     return inputs
 
 
-def measure(program: braze.Program, shapes: Iterable[Shape]) -> Figures:
+def measure(program: braze.Program, patient: braze.Program, shapes: list[Shape]) -> Figures:
+    """`patient` is the same model, and waits for the variants that `program` only asks for."""
     before = braze.stats()
     milliseconds = []
     for shape in shapes:
@@ -40,11 +41,14 @@ def measure(program: braze.Program, shapes: Iterable[Shape]) -> Figures:
             output.wait()
         milliseconds.append(1e3 * (time.perf_counter() - start))
 
-    after = braze.stats()
+    compile_waits = braze.stats().compile_waits - before.compile_waits
+    for shape in shapes:
+        patient.run(make_inputs(patient, shape))
+
     return {
         "calls": len(milliseconds),
-        "compiles": after.compiles - before.compiles,
-        "compile_waits": after.compile_waits - before.compile_waits,
+        "compiles": braze.stats().compiles - before.compiles,
+        "compile_waits": compile_waits,
         "median_ms": round(float(np.median(milliseconds)), 3),
         "slowest_ms": round(max(milliseconds), 3),
     }
@@ -68,11 +72,15 @@ def main() -> None:
     program = braze.load(arguments.model, arguments.device)
     load_seconds = time.perf_counter() - start
 
+    options.variants = braze.Variants.wait
+    braze.set_options(options)
+    patient = braze.load(arguments.model, arguments.device)
+
     generator = np.random.default_rng(arguments.seed)
     phases = {}
     for phase, count in {"first": 1, "next": arguments.shapes, "more": arguments.more}.items():
         shapes = generator.integers((1, 8), (32, 256), size=(count, 2), endpoint=True)
-        phases[phase] = measure(program, map(tuple, shapes.tolist()))
+        phases[phase] = measure(program, patient, list(map(tuple, shapes.tolist())))
 
     if arguments.json:
         print(json.dumps({"device": str(program.device), "load_seconds": load_seconds, **phases}))

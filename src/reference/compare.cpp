@@ -425,10 +425,17 @@ Expected expected_of(const graph::Node& node, const std::vector<const Expected*>
                      const graph::Sample& sizes) {
   std::vector<const Array*> values(operands.size());
   std::ranges::transform(operands, values.begin(), [](auto* operand) { return &operand->values; });
-  Expected result{run_node(node, values, sizes), {}};
+  Expected result{run_node(node, values, sizes, Sums::compensated), {}};
   result.tolerances = ErrorBound(node, result.values, operands, sizes).compute();
 
   const auto* pointwise = node.as<graph::Pointwise>();
+  if (node.type == f64 && pointwise == nullptr) {
+    // Adding in order is as right as adding in a tree: folding does, and so do running totals.
+    const Array in_order = run_node(node, values, sizes, Sums::in_order);
+    for (std::size_t at = 0; at < in_order.elements.size(); ++at) {
+      result.tolerances[at] += apart(in_order.elements[at], result.values.elements[at], f64);
+    }
+  }
   result.is_approximate =
       is_float(node.type) && ((pointwise != nullptr && info(pointwise->op).costly) ||
                               std::ranges::any_of(operands, &Expected::is_approximate));

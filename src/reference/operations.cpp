@@ -48,8 +48,7 @@ void for_each_offset(const Sizes& shape, const Sizes& strides, std::int64_t star
   }
 }
 
-/// Combines elements one by one. A sum of floats keeps what each addition rounds off: over many
-/// like terms, that comes to more than a device may err in f64.
+/// Combines elements one by one.
 class Total {
  public:
   Total(ScalarOp op, DType type, Element first)
@@ -71,9 +70,12 @@ class Total {
                        : reference::apply(ScalarOp::mul, type_, std::array{a, b}));
   }
 
-  /// An infinity and a negative zero stay as they are.
-  Element value() const {
-    return std::isfinite(lost_) && lost_ != 0 ? Element::from_real(total_.real() + lost_) : total_;
+  /// Compensation neither makes nor changes an infinity, and keeps the sign of a zero.
+  Element value(Sums sums) const {
+    if (sums == Sums::in_order || lost_ == 0 || !std::isfinite(total_.real() + lost_)) {
+      return total_;
+    }
+    return Element::from_real(total_.real() + lost_);
   }
 
  private:
@@ -88,6 +90,7 @@ class Total {
 struct Interpreter {
   std::span<const Array* const> operands;
   const graph::Sample& sizes;
+  Sums sums;
   Array& result;
 
   const Array& operand(std::size_t i = 0) const { return *operands[i]; }
@@ -109,7 +112,8 @@ struct Interpreter {
       totals.emplace_back(op, result.type, first);
     }
     feed(totals);
-    std::ranges::transform(totals, result.elements.begin(), &Total::value);
+    std::ranges::transform(totals, result.elements.begin(),
+                           [&](const Total& total) { return total.value(sums); });
   }
 
   void copy_strided(const Sizes& strides, std::int64_t start = 0) const {
@@ -286,7 +290,7 @@ struct Interpreter {
       if (operands.size() > 2) {
         sum.take(operand(2).elements[j]);
       }
-      result.elements[to] = sum.value();
+      result.elements[to] = sum.value(sums);
     }
   }
 
@@ -368,7 +372,7 @@ struct Interpreter {
                            weights.elements.at(weight));
         }
       }
-      result.elements[to] = sum.value();
+      result.elements[to] = sum.value(sums);
     }
   }
 
@@ -400,7 +404,7 @@ struct Interpreter {
 }  // namespace
 
 Array run_node(const graph::Node& node, std::span<const Array* const> operands,
-               const graph::Sample& sizes) {
+               const graph::Sample& sizes, Sums sums) {
   Sizes shape;
   for (const sym::Expr& size : node.shape) {
     shape.push_back(sym::evaluate(size, sizes));
@@ -408,7 +412,7 @@ Array run_node(const graph::Node& node, std::span<const Array* const> operands,
 
   Array result = Array::zeros(node.type, shape);
   if (!result.elements.empty()) {
-    std::visit(Interpreter{operands, sizes, result}, node.operation);
+    std::visit(Interpreter{operands, sizes, sums, result}, node.operation);
   }
   return result;
 }

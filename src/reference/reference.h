@@ -27,9 +27,15 @@ Scalar apply(ScalarOp op, std::span<const Scalar> operands, DType result_type);
 /// port, is an error.
 graph::Sample bind_sizes(const std::vector<graph::InputPort>& ports, const Arrays& inputs);
 
+/// How floats are added up.
+enum class Sums : std::uint8_t {
+  in_order,     ///< As by a plain loop, whose error over many like terms grows with their count.
+  compensated,  ///< What each addition rounds off is kept, and put back at the end.
+};
+
 /// One node, other than an input, given its operands' values and the call's sizes.
 Array run_node(const graph::Node& node, std::span<const Array* const> operands,
-               const graph::Sample& sizes);
+               const graph::Sample& sizes, Sums sums = Sums::in_order);
 
 /// A broken guard or requirement is an error, as is an index out of range.
 Arrays run(const graph::Graph& graph, const Arrays& inputs);

@@ -6,7 +6,7 @@ import pytest
 from onnx import helper
 
 import braze
-from onnx_support import assert_agrees, run
+from onnx_support import assert_agrees, run, save_text
 from support import assert_same, fails, port, sample
 
 
@@ -46,6 +46,18 @@ def test_cum_sum_of_a_long_axis(agree, exclusive, reverse):
     x = sample(2, 1_000_003, dtype=np.int64)
     program = agree("CumSum", [("x", x), -1], exclusive=exclusive, reverse=reverse)
     assert run(program, x=x[:, :0])[0].shape == (2, 0)
+
+
+def test_a_size_from_a_cum_sum_of_constants_rounds_at_each_step(tmp_path):
+    text = """g (float[1] x) => (float[?] y) {
+      totals = CumSum(tenths, zero)
+      almost_one = Gather(totals, last)
+      almost_ten = Mul(almost_one, ten)
+      size = Cast<to = 7>(almost_ten)
+      y = Expand(x, size)
+    }"""
+    path = save_text(tmp_path, text, tenths=np.full(10, 0.1), zero=0, last=[9], ten=10.0)
+    assert_same(run(braze.load(path, "cpu"), x=np.float32([1]))[0], np.ones(9, np.float32))
 
 
 def test_cum_sum_of_f16_accumulates_in_f32(tmp_path, device):

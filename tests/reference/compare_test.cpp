@@ -1,6 +1,7 @@
 #include "reference/compare.h"
 
 #include <cmath>
+#include <limits>
 
 #include "graph/helpers.h"
 
@@ -41,6 +42,37 @@ TEST(Compare, LeavesOpenAResultThatJumpsWithinItsOperandsRange) {
   for (const char* result : {"x == 0", "x + 1 != 1", "cast(x, bool)", "1e-30 / x"}) {
     EXPECT_EQ(undecided(operands + "output y = " + result), (std::vector{true, false})) << result;
   }
+}
+
+TEST(Compare, TakesALongSumExactOrAddedInOrder) {
+  const graph::Graph graph = graph::parse(R"(
+      x = fill(f64[1, 100000], 0.1)  ones = fill(f64[1, 100000, 1], 1)
+      output reduced = sum(x, [1])
+      output scanned = cumsum(x, 1)
+      output scattered = scatter(fill(f64[1, 1], 0), fill(i64[1, 100000], 0), x, 1, sum)
+      output product = matmul(x, ones)
+      output convolved = convolution(reshape(x, [1, 100000, 1]), ones, [1], [1], [0], [1], 1))");
+  const Arrays folded = run(graph, {});
+  for (const auto& [name, expected] : expected_outputs(graph, {})) {
+    Array y = folded.at(name);
+    EXPECT_EQ(expected.values.elements.back().real(), 10000) << name;
+    EXPECT_EQ(y.elements.back().real(), 10000.000000018848) << name;
+    EXPECT_EQ(explain_difference(expected, y), "") << name;
+    y.elements.back() = Element::from_real(10000.00000004);
+    EXPECT_NE(explain_difference(expected, y), "") << name;
+  }
+}
+
+TEST(Compare, ExpectsTheInfinitiesAndZerosOfAPlainSum) {
+  constexpr double largest = std::numeric_limits<double>::max();
+  const std::vector<double> x = {-0.0, largest, 0x1p969, 0x1p969, largest, 1};
+  const Expected expected =
+      expected_outputs(graph::parse("input x: f64[6] output y = cumsum(x, 0)"),
+                       {{"x", Array::from_doubles(f64, {6}, x)}})
+          .at("y");
+  const std::vector<double> y = expected.values.to_doubles();
+  EXPECT_EQ(y, (std::vector<double>{0, largest, largest, largest, HUGE_VAL, HUGE_VAL}));
+  EXPECT_TRUE(std::signbit(y[0]));
 }
 
 TEST(Compare, HoldsAnInfinityTimesAGivenZeroToNan) {

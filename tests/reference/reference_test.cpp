@@ -1,7 +1,5 @@
 #include "reference/reference.h"
 
-#include <cmath>
-
 #include "graph/helpers.h"
 
 namespace braze::reference {
@@ -56,28 +54,6 @@ TEST(Reference, RoundsOnlyAtACast) {
   EXPECT_EQ(outputs.at("x").to_doubles()[0], 2049);
   EXPECT_EQ(outputs.at("rounded").to_doubles()[0], 2048);
   EXPECT_EQ(outputs.at("saturated").to_doubles()[0], 127);
-}
-
-// A plain loop gives 10000.000000018848.
-TEST(Reference, LosesNothingInALongSum) {
-  const graph::Graph graph = graph::parse(R"(
-      x = fill(f64[1, 100000], 0.1)  ones = fill(f64[1, 100000, 1], 1)
-      output reduced = sum(x, [1])
-      output scanned = cumsum(x, 1)
-      output scattered = scatter(fill(f64[1, 1], 0), fill(i64[1, 100000], 0), x, 1, sum)
-      output product = matmul(x, ones)
-      output convolved = convolution(reshape(x, [1, 100000, 1]), ones, [1], [1], [0], [1], 1))");
-  for (const auto& [name, y] : run(graph, {})) {
-    EXPECT_EQ(y.to_doubles().back(), 10000) << name;
-  }
-}
-
-TEST(Reference, KeepsInfinitiesAndANegativeZeroInASum) {
-  const Arrays outputs =
-      run(graph::parse("output y = cumsum(constant(f64[4], [-0.0, 1e308, 1e308, 1]), 0)"), {});
-  const std::vector<double> y = outputs.at("y").to_doubles();
-  EXPECT_EQ(y, (std::vector<double>{0, 1e308, HUGE_VAL, HUGE_VAL}));
-  EXPECT_TRUE(std::signbit(y[0]));
 }
 
 TEST(Reference, NamesWhatIsWrongWithACall) {

@@ -68,10 +68,8 @@ class Page {
       add_step(step);
     }
     add("<h2>Kernels</h2>");
-    for (std::size_t kernel = 0; kernel < explanation_.kernels.size(); ++kernel) {
-      if (std::ranges::count(steps_, kernel, &Step::kernel) != 0) {
-        add_kernel(kernel);
-      }
+    for (const auto& [kernel, heading] : shown_kernels(explanation_)) {
+      add_kernel(kernel, heading);
     }
     return std::move(html_);
   }
@@ -145,8 +143,8 @@ class Page {
     add("</section>");
   }
 
-  void add_kernel(std::size_t kernel) {
-    add("<section id=kernel{0} style='{1}'><h3>Kernel {0}</h3>", kernel, colour_of(kernel));
+  void add_kernel(std::size_t kernel, const std::string& heading) {
+    add("<section id=kernel{} style='{}'><h3>{}</h3>", kernel, colour_of(kernel), heading);
     for (const auto& [name, condition, sources] : explanation_.kernels[kernel]) {
       add("<details><summary>{} <code>{}</code></summary>", escaped(name),
           condition == "1" ? "" : "if " + escaped(condition));

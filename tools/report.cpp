@@ -82,6 +82,20 @@ std::string speed_of(const Explanation& explanation, std::size_t step) {
                            100 * share_of_copy_rate(explanation, each));
 }
 
+std::map<std::size_t, std::string> shown_kernels(const Explanation& explanation) {
+  const bool lacks_call = std::ranges::any_of(
+      explanation.steps, [](const Step& step) { return step.kernel && !step.variant; });
+  std::map<std::size_t, std::string> titles;
+  for (std::size_t kernel = 0; kernel < explanation.kernels.size(); ++kernel) {
+    if (std::ranges::count(explanation.steps, kernel, &Step::kernel) != 0) {
+      titles[kernel] = fmt::format("kernel {}", kernel);
+    } else if (lacks_call) {
+      titles[kernel] = fmt::format("kernel {}, which only other calls run", kernel);
+    }
+  }
+  return titles;
+}
+
 std::string as_text(const Explanation& explanation) {
   std::string text;
   for (const std::string& guard : explanation.guards) {
@@ -93,11 +107,8 @@ std::string as_text(const Explanation& explanation) {
     seconds += explanation.steps[step].seconds * static_cast<double>(explanation.steps[step].runs);
   }
 
-  for (std::size_t kernel = 0; kernel < explanation.kernels.size(); ++kernel) {
-    if (std::ranges::count(explanation.steps, kernel, &Step::kernel) == 0) {
-      continue;
-    }
-    text += fmt::format("\nkernel {}\n", kernel);
+  for (const auto& [kernel, title] : shown_kernels(explanation)) {
+    text += fmt::format("\n{}\n", title);
     for (const auto& [name, condition, sources] : explanation.kernels[kernel]) {
       text += fmt::format("  {}{}\n{}", name, condition == "1" ? "" : " if " + condition,
                           fmt::join(sources, "\n"));

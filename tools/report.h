@@ -1,6 +1,7 @@
 // An explanation as text, as JSON, as a Chrome trace and as a page.
 #pragma once
 
+#include <map>
 #include <nlohmann/json_fwd.hpp>
 
 #include "braze/explain.h"
@@ -11,6 +12,8 @@ namespace braze::tools {
 std::string title_of(const Explanation& explanation, std::size_t step);
 /// Its time and share of the copy rate. Empty without a profile.
 std::string speed_of(const Explanation& explanation, std::size_t step);
+/// The kernels to show, each with its title. With a call, those that it runs.
+std::map<std::size_t, std::string> shown_kernels(const Explanation& explanation);
 
 std::string as_text(const Explanation& explanation);
 nlohmann::ordered_json as_json(const Explanation& explanation);

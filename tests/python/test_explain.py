@@ -40,6 +40,21 @@ def test_the_text_has_each_step_with_its_reason():
     assert "define " in succeed("explain layer.braze --source")
 
 
+def test_without_a_call_the_kernels_for_other_sizes_are_shown_too():
+    Path("both.braze").write_text(
+        "braze graph 1 dim m, n input x: f32[m, n] output y = softmax(x) output z = sum(x, [0])"
+    )
+
+    def titles(line):
+        return re.findall(r"^kernel .*", succeed(f"explain both.braze {line}"), re.MULTILINE)
+
+    others = [f"kernel {each}, which only other calls run" for each in (1, 2)]
+    assert titles("") == ["kernel 0", *others]
+    assert titles("--shape 5x7") == ["kernel 1", "kernel 2"]
+    succeed("explain both.braze --html page.html")
+    assert others[1] in Page("page.html").text
+
+
 def test_kernels_are_named_for_what_they_do():
     names = re.findall(r"^define .*@(\w+)\(", succeed("explain layer.braze --source"), re.MULTILINE)
     assert {"rows_sum_div_rsqrt", "rows_max_exp_sum_div"} <= set(names)
@@ -172,6 +187,16 @@ def test_a_check_passes_right_results(backend, request):
     check = json.loads(succeed(line))["check"]
     assert check["matching"] == check["steps"] >= 3
     assert 0 < check["errors"]["y"] < 1e-4
+
+
+@pytest.mark.parametrize(
+    "total",
+    ["sum(x, [0])", "cumsum(x, 0)", "scatter(fill(f64[1], 0), fill(i64[n], 0), x, 0, sum)"],
+)
+def test_a_check_passes_a_long_sum_of_like_terms(total):
+    Path("long.braze").write_text(f"braze graph 1 dim n input x: f64[n] output y = {total}")
+    np.savez("long.npz", x=np.full(300_000, 0.1))
+    succeed("run long.braze --input long.npz --check")
 
 
 def test_a_check_fails_on_an_overflow_that_the_reference_does_not_have():

@@ -92,6 +92,12 @@ double may_be_zero(double size, double error) {
   return error > 0 && size <= error ? 1 : 0;
 }
 
+std::vector<const Array*> values_of(const std::vector<const Expected*>& operands) {
+  std::vector<const Array*> values(operands.size());
+  std::ranges::transform(operands, values.begin(), [](auto* operand) { return &operand->values; });
+  return values;
+}
+
 /// Bounds the error of one node, given its value and its operands' values and errors.
 class ErrorBound {
  public:
@@ -188,6 +194,18 @@ class ErrorBound {
   Reals rounded(Reals errors, double ulps) const {
     for (std::size_t at = 0; at < errors.size(); ++at) {
       errors[at] = with_rounding(errors[at], value_.elements[at].real(), node_.type, ulps);
+    }
+    return errors;
+  }
+
+  /// Adding in order is as right as adding in a tree: folding does, and so do running totals.
+  Reals summed(Reals errors) const {
+    errors = rounded(std::move(errors), 0);
+    if (node_.type == f64) {
+      const Array in_order = run_node(node_, values_of(operands_), sizes_, Sums::in_order);
+      for (std::size_t at = 0; at < errors.size(); ++at) {
+        errors[at] += apart(in_order.elements[at], value_.elements[at], f64);
+      }
     }
     return errors;
   }
@@ -294,7 +312,7 @@ class ErrorBound {
       return Reals(value_.elements.size());
     }
     if (op == ScalarOp::add) {
-      return rounded(rerun(measure_all(mix(slack, 1))), 0);
+      return summed(rerun(measure_all(mix(slack, 1))));
     }
     if (op == ScalarOp::mul) {
       Reals errors = rerun(measure_all(mix(1, 1)));
@@ -342,7 +360,7 @@ class ErrorBound {
     if (node_.as<graph::Convolution>() != nullptr) {
       allow_for_padding(errors);
     }
-    return rounded(std::move(errors), 0);
+    return summed(std::move(errors));
   }
 
   /// A result is a mean of the values, whose weights are off by as much as their scores. Those are
@@ -423,19 +441,10 @@ std::string explain_difference(const Expected& expected, const Array& actual) {
 
 Expected expected_of(const graph::Node& node, const std::vector<const Expected*>& operands,
                      const graph::Sample& sizes) {
-  std::vector<const Array*> values(operands.size());
-  std::ranges::transform(operands, values.begin(), [](auto* operand) { return &operand->values; });
-  Expected result{run_node(node, values, sizes, Sums::compensated), {}};
+  Expected result{run_node(node, values_of(operands), sizes, Sums::compensated), {}};
   result.tolerances = ErrorBound(node, result.values, operands, sizes).compute();
 
   const auto* pointwise = node.as<graph::Pointwise>();
-  if (node.type == f64 && pointwise == nullptr) {
-    // Adding in order is as right as adding in a tree: folding does, and so do running totals.
-    const Array in_order = run_node(node, values, sizes, Sums::in_order);
-    for (std::size_t at = 0; at < in_order.elements.size(); ++at) {
-      result.tolerances[at] += apart(in_order.elements[at], result.values.elements[at], f64);
-    }
-  }
   result.is_approximate =
       is_float(node.type) && ((pointwise != nullptr && info(pointwise->op).costly) ||
                               std::ranges::any_of(operands, &Expected::is_approximate));

@@ -46,7 +46,7 @@ braze_layer(fusion USES schedule)
 braze_layer(plan USES symbolic device)
 # A bundle's plans serve only a build that means the same by them, even between releases.
 braze_digest(plan_digest plan/plan.h plan/control.h plan/signature.h plan/codec.*
-  device/target.h base/library_operation.h base/convolution.h)
+  device/target.h base/library_operation.h base/convolution.h base/tensor_map.h)
 set_source_files_properties(plan/codec.cpp PROPERTIES
   COMPILE_DEFINITIONS BRAZE_PLAN_RELEASE="${PROJECT_VERSION}+${plan_digest}")
 

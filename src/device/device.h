@@ -14,6 +14,11 @@
 #include "device/compiler.h"
 #include "device/target.h"
 
+namespace braze {
+template <typename Size>
+struct TensorMap;
+}  // namespace braze
+
 namespace braze::device {
 
 /// Memory on a device. What Device::allocate gives is aligned to at least 64 bytes.
@@ -47,6 +52,8 @@ struct Argument {
   BufferRef place;
   const void* value = nullptr;
   std::size_t size = 0;
+  /// If not null, the kernel gets this map of what lies at `place`. Only for CUDA from sm_90 on.
+  const TensorMap<std::int64_t>* map = nullptr;
 };
 
 struct LaunchShape {
@@ -137,27 +144,7 @@ class Stream {
   virtual void* native_handle() const { return nullptr; }
 };
 
-/// Steps that are queued again as a whole, at the addresses that they had. It serves one thread at
-/// a time.
-class Recording {
- public:
-  virtual ~Recording() = default;
-
-  virtual void replay(Stream& stream) = 0;
-  /// Gives a step that was one launch of that function another grid and other arguments, in the
-  /// replays that are not queued yet.
-  virtual void amend(std::size_t step, const Function& function, const LaunchShape& shape,
-                     std::span<const Argument> arguments) = 0;
-};
-
-/// Queues one of a recording's steps.
-using QueueStep = std::function<void(std::size_t step, Stream&)>;
-
-class Pool;
-
-/// The memory that some recordings share, for what libraries allocate. They must all be replayed on
-/// one stream, and the last of them frees it. Only Device::record may use it.
-using SharedWorkspace = std::weak_ptr<Pool>;
+class Recorder;
 
 class Device {
  public:
@@ -197,11 +184,8 @@ class Device {
   /// Returns the memory that the allocator keeps for reuse.
   virtual void trim() {}
 
-  /// What so many steps queue, without running it. Null if that fails, or the device cannot record.
-  virtual std::unique_ptr<Recording> record(SharedWorkspace& /*workspace*/, std::size_t /*steps*/,
-                                            const QueueStep& /*queue*/) {
-    return nullptr;
-  }
+  /// Null if the device cannot record.
+  virtual Recorder* recorder() { return nullptr; }
 };
 
 }  // namespace braze::device

@@ -77,6 +77,25 @@ std::string buffer_argument(DType type, std::span<const std::int64_t> shape) {
   return braze::format("{}[{}]:{}", type, join(shape, ","), is_float(type) ? "random" : "0");
 }
 
+std::string map_argument(const TensorMap<std::int64_t>& map) {
+  const auto setting = [](const char* name, const auto& numbers) {
+    const std::vector outermost_first(numbers.rbegin(), numbers.rend());
+    return numbers.empty() ? "" : braze::format(";{}={}", name, join(outermost_first, ","));
+  };
+
+  std::vector<std::int64_t> strides = map.strides;
+  strides.insert(strides.begin(), 1);
+  std::int64_t count = 1;
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    count += (map.extents[axis] - 1) * strides[axis];
+  }
+  return buffer_argument(map.type, {&count, 1}) + setting("shape", map.extents) +
+         setting("strides", strides) + setting("box", map.box) +
+         braze::format(";swizzle={}", map.swizzle) + setting("steps", map.steps) +
+         (map.window ? setting("lower", map.window->lower) + setting("upper", map.window->upper)
+                     : "");
+}
+
 std::string scalar_argument(const Scalar& value) {
   return braze::format("{}:{}", value.type(), value);
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/scalar.h"
+#include "base/tensor_map.h"
 #include "device/device.h"
 
 namespace braze::jit {
@@ -18,6 +19,7 @@ void dump_source(const device::Device& device, const device::Source& source,
 /// Arguments as `braze kernel --arg` spells them. A buffer of floats is filled with random numbers,
 /// and any other with zeros, which are valid as indices.
 std::string buffer_argument(DType type, std::span<const std::int64_t> shape);
+std::string map_argument(const TensorMap<std::int64_t>& map);
 std::string scalar_argument(const Scalar& value);
 std::string bytes_argument(const void* value, std::size_t size);
 

@@ -12,6 +12,7 @@
 #include "base/dtype.h"
 #include "base/file.h"
 #include "base/library_operation.h"
+#include "base/tensor_map.h"
 #include "device/compiler.h"
 #include "plan/control.h"
 #include "plan/signature.h"
@@ -111,6 +112,11 @@ struct LaunchRule {
 /// A variant, ready for a compiler. Its expressions are over the kernel's sizes. It names a
 /// buffer by its position among the step's, the status if there is one, and then the scratch.
 struct Code {
+  struct Map {
+    int buffer = 0;
+    TensorMap<Expr> layout;
+  };
+
   struct Launch {
     device::Source source;
     std::string entry;
@@ -118,7 +124,7 @@ struct Code {
     int threads;
     int cluster;
     std::int64_t shared_bytes;
-    /// Its arguments are these, and then the sizes.
+    /// Its arguments are these, the maps, and then the sizes.
     std::vector<int> buffers;
     std::vector<std::pair<Expr, DType>> sizes;
     /// If there is a rule, it replaces the blocks, threads, cluster and shared bytes.
@@ -127,6 +133,7 @@ struct Code {
     std::shared_ptr<const device::Binary> binary = nullptr;
     /// As in device::LaunchShape.
     bool is_dependent_launch = false;
+    std::vector<Map> maps = {};
   };
 
   /// Of the variant's library.

@@ -39,7 +39,7 @@ std::span<const device::Argument> Launcher::arguments_of(const KernelLaunch& ker
   // An offset is passed from where it lies in this vector, which therefore must not move.
   thread_local std::vector<device::Argument> arguments;
   arguments.clear();
-  arguments.reserve(2 * kernel.buffers.size() + kernel.sizes.size());
+  arguments.reserve(2 * kernel.buffers.size() + kernel.mapped.size() + kernel.sizes.size());
 
   const bool passes_offsets = !device_.target().buffers_have_addresses;
   for (const Location& buffer : kernel.buffers) {
@@ -51,6 +51,9 @@ std::span<const device::Argument> Launcher::arguments_of(const KernelLaunch& ker
     } else {
       arguments.push_back({.place = where});
     }
+  }
+  for (std::size_t index = 0; index < kernel.mapped.size(); ++index) {
+    arguments.push_back({.place = place(kernel.mapped[index]), .map = &(*kernel.maps)[index]});
   }
   for (const KernelLaunch::Size& size : kernel.sizes) {
     arguments.push_back({.value = &size.value, .size = size.bytes});
@@ -102,6 +105,9 @@ void Launcher::note_launch(const KernelLaunch& kernel) const {
     if (!device_.target().buffers_have_addresses) {
       arguments.push_back(jit::scalar_argument(Scalar::from_integer(u64, 0)));
     }
+  }
+  for (std::size_t index = 0; index < kernel.mapped.size(); ++index) {
+    arguments.push_back(jit::map_argument((*kernel.maps)[index]));
   }
   for (std::size_t index = 0; index < kernel.sizes.size(); ++index) {
     const DType type = kernel.code->sizes[index].second;

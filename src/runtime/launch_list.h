@@ -38,6 +38,10 @@ struct KernelLaunch {
   /// These lie in the list's memory.
   std::span<const Location> buffers;
   std::span<const Size> sizes;
+  /// What each of the maps is of.
+  std::span<const Location> mapped = {};
+  /// Null if it has none.
+  std::shared_ptr<const std::vector<TensorMap<std::int64_t>>> maps = nullptr;
   /// It copies its second buffer into its first, so it is not needed if they are one.
   bool is_copy = false;
 };

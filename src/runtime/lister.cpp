@@ -322,6 +322,14 @@ KernelLaunch Executable::Lister::prepare_launch(const plan::Step& step,
   }
   launch.sizes = keep(sizes);
 
+  if (!code.maps.empty()) {
+    auto maps = std::make_shared<std::vector<TensorMap<std::int64_t>>>();
+    for (const plan::Code::Map& map : code.maps) {
+      maps->push_back(map.layout.map([&](const sym::Expr&) { return *number++; }));
+    }
+    launch.maps = std::move(maps);
+  }
+
   if (code.rule) {
     const device::Target& target = executable_.context_.device().target();
     std::vector<DType> types;
@@ -408,8 +416,14 @@ std::span<const Location> Executable::Lister::add_commands(const Choice& choice,
         [&](KernelLaunch launch) {
           launch.buffers = pick(kept, launch.code->buffers);
           launch.is_copy = is_copy;
+          if (launch.maps) {
+            std::vector<Location> mapped;
+            std::ranges::transform(launch.code->maps, std::back_inserter(mapped),
+                                   [&](const plan::Code::Map& map) { return kept[map.buffer]; });
+            launch.mapped = keep(mapped);
+          }
           if (launch.shape.grid[0] > 0) {
-            list_.commands.emplace_back(launch);
+            list_.commands.emplace_back(std::move(launch));
           }
         },
         [&](LibraryCall call) {

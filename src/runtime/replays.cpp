@@ -57,6 +57,13 @@ void write_amendable(std::string& bytes, const Command& command, const Launcher&
   for (const Location& buffer : kernel->buffers) {
     append(bytes, address_of(buffer, launcher));
   }
+  for (std::size_t index = 0; index < kernel->mapped.size(); ++index) {
+    append(bytes, address_of(kernel->mapped[index], launcher));
+    (*kernel->maps)[index].map([&](std::int64_t size) {
+      append(bytes, size);
+      return size;
+    });
+  }
   for (const KernelLaunch::Size& size : kernel->sizes) {
     append(bytes, size.value);
   }
@@ -84,8 +91,8 @@ class Replays::Piece {
  private:
   void record(std::span<const Command> commands, const Launcher& launcher, device::Device& device) {
     amendable_.resize(commands.size());
-    recording_ =
-        device.record(workspace_, commands.size(), [&](std::size_t step, device::Stream& recorder) {
+    recording_ = device.recorder()->record(
+        workspace_, commands.size(), [&](std::size_t step, device::Stream& recorder) {
           launcher.queue(commands.subspan(step, 1), recorder);
           write_amendable(amendable_[step], commands[step], launcher);
         });
@@ -136,7 +143,7 @@ std::shared_ptr<Replays::Piece> Replays::piece_for(const std::string& key, const
 void Replays::run(const LaunchList& list, device::Device& device, device::Stream& stream,
                   std::span<const device::BufferRef> bases) {
   const std::size_t total = list.commands.size();
-  if (list.is_provisional || list.dumps || total < least_commands) {
+  if (list.is_provisional || list.dumps || total < least_commands || device.recorder() == nullptr) {
     return list.run(device, stream, bases);
   }
 

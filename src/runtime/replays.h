@@ -9,6 +9,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "device/recording.h"
 #include "runtime/launch_list.h"
 
 namespace braze::runtime {

@@ -67,6 +67,10 @@ bool Variant::load_launch(const plan::Code::Launch& launch, Loaded& loaded,
   for (const auto& [size, type] : launch.sizes) {
     numbers.push_back(size);
   }
+  for (const auto& [buffer, layout] : launch.maps) {
+    note_taken(loaded.takes, {buffer});
+    layout.map([&](const sym::Expr& size) { return numbers.emplace_back(size); });
+  }
   if (launch.rule) {
     check_parameters(launch, function, context_.device().target());
     numbers.insert(numbers.end(), launch.rule->numbers.begin(), launch.rule->numbers.end());

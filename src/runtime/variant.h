@@ -18,7 +18,7 @@ struct Loaded {
   /// One for each of its launches.
   std::vector<std::shared_ptr<device::Function>> functions;
   /// From the kernel's sizes to the bytes of each scratch buffer, and then for each command: a
-  /// call's sizes, and a launch's blocks, size arguments and rule.
+  /// call's sizes, and a launch's blocks, size arguments, maps and rule.
   sym::Tape numbers;
   /// By position, whether a command takes the buffer. None takes those past its end.
   std::vector<bool> takes;

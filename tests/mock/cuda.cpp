@@ -160,6 +160,42 @@ Result launch_with_attributes(const LaunchConfig* config, FunctionHandle functio
                        .function = function});
 }
 
+/// It refuses only what is unaligned or empty.
+Result encode_tiled_map(EncodedMap* encoded, int type, unsigned rank, Address address,
+                        const std::uint64_t* extents, const std::uint64_t* strides,
+                        const unsigned* box, const unsigned* steps, int /*interleave*/, int swizzle,
+                        int /*promotion*/, int /*fill*/) {
+  if (reinterpret_cast<std::uintptr_t>(encoded) % 64 != 0 || address % 16 != 0 ||
+      std::count(extents, extents + rank, 0) > 0 ||
+      std::any_of(strides, strides + rank - 1, [](auto bytes) { return bytes % 16 != 0; })) {
+    return error_invalid_value;
+  }
+
+  Map& map = *reinterpret_cast<Map*>(&(*encoded = {}));
+  map.address = address;
+  map.type = type;
+  map.swizzle = swizzle;
+  std::copy_n(extents, rank, map.extents.begin());
+  std::copy_n(strides, rank - 1, map.stride_bytes.begin());
+  std::copy_n(box, rank, map.box.begin());
+  std::copy_n(steps, rank, map.steps.begin());
+  return success;
+}
+
+Result encode_im2col_map(EncodedMap* encoded, int type, unsigned rank, Address address,
+                         const std::uint64_t* extents, const std::uint64_t* strides,
+                         const int* lower, const int* upper, unsigned channels, unsigned pixels,
+                         const unsigned* steps, int interleave, int swizzle, int promotion,
+                         int fill) {
+  const std::array<unsigned, 5> box = {channels, pixels};
+  const Result result = encode_tiled_map(encoded, type, rank, address, extents, strides, box.data(),
+                                         steps, interleave, swizzle, promotion, fill);
+  Map& map = *reinterpret_cast<Map*>(encoded);
+  std::copy_n(lower, rank - 2, map.lower.begin());
+  std::copy_n(upper, rank - 2, map.upper.begin());
+  return result;
+}
+
 Result begin_capture(StreamHandle stream, int mode) {
   static std::atomic<std::uint64_t> count = 0;
   capture = new Graph{.id = ++count, .stream = stream, .mode = mode};

@@ -40,6 +40,20 @@ struct Launch {
   bool operator==(const Launch&) const = default;
 };
 
+/// The bytes of an encoded tensor map.
+struct Map {
+  Address address;
+  std::array<std::uint64_t, 5> extents;
+  std::array<std::uint64_t, 4> stride_bytes;
+  std::array<std::uint16_t, 5> box;
+  std::array<std::uint8_t, 5> steps;
+  std::array<std::int16_t, 3> lower;
+  std::array<std::int16_t, 3> upper;
+  std::uint8_t type;
+  std::uint8_t swizzle;
+};
+static_assert(sizeof(Map) <= sizeof(EncodedMap));
+
 /// What a test sets, and what it reads back.
 struct Controls {
   int driver_version = 13000;

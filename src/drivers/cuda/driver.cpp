@@ -50,12 +50,14 @@ std::string describe(std::size_t version, const std::string& file) {
   return braze::format("{}.{}.{}, {}", version / 10000, version / 100 % 100, version % 100, file);
 }
 
-class Device final : public gpu::Device {
+class Device final : public gpu::Device, device::Recorder {
  public:
   Device(const std::shared_ptr<const CudaApi>& api, int index)
       : gpu::Device(api, index), driver_version_(api->version()) {
     equip(read_target(gpu()));
   }
+
+  device::Recorder* recorder() override { return this; }
 
   std::unique_ptr<device::Recording> record(device::SharedWorkspace& workspace, std::size_t steps,
                                             const device::QueueStep& queue) override {

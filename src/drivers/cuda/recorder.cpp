@@ -54,7 +54,7 @@ class Recording final : public device::Recording {
   void amend(std::size_t step, const device::Function& function, const device::LaunchShape& shape,
              std::span<const device::Argument> arguments) override {
     const Gpu::Current current(gpu_);
-    Parameters parameters(arguments);
+    Parameters parameters(gpu_, arguments);
     const KernelNode node = {
         .function = static_cast<const Function&>(function).handle(),
         .grid = {narrow(shape.grid[0]), narrow(shape.grid[1]), narrow(shape.grid[2])},

@@ -53,6 +53,23 @@ using UserObjectHandle = struct OpaqueUserObject*;
 #define BRAZE_NVIDIA_CONSTANTS(X)                                                      \
   X(function_dynamic_shared_limit, 8, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) \
   X(launch_cluster_extents, 4, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)                  \
+  X(map_of_u8, 0, CU_TENSOR_MAP_DATA_TYPE_UINT8)                                       \
+  X(map_of_u16, 1, CU_TENSOR_MAP_DATA_TYPE_UINT16)                                     \
+  X(map_of_u32, 2, CU_TENSOR_MAP_DATA_TYPE_UINT32)                                     \
+  X(map_of_i32, 3, CU_TENSOR_MAP_DATA_TYPE_INT32)                                      \
+  X(map_of_u64, 4, CU_TENSOR_MAP_DATA_TYPE_UINT64)                                     \
+  X(map_of_i64, 5, CU_TENSOR_MAP_DATA_TYPE_INT64)                                      \
+  X(map_of_f16, 6, CU_TENSOR_MAP_DATA_TYPE_FLOAT16)                                    \
+  X(map_of_f32, 7, CU_TENSOR_MAP_DATA_TYPE_FLOAT32)                                    \
+  X(map_of_f64, 8, CU_TENSOR_MAP_DATA_TYPE_FLOAT64)                                    \
+  X(map_of_bf16, 9, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16)                                  \
+  X(map_not_interleaved, 0, CU_TENSOR_MAP_INTERLEAVE_NONE)                             \
+  X(map_not_swizzled, 0, CU_TENSOR_MAP_SWIZZLE_NONE)                                   \
+  X(map_swizzled_in_32, 1, CU_TENSOR_MAP_SWIZZLE_32B)                                  \
+  X(map_swizzled_in_64, 2, CU_TENSOR_MAP_SWIZZLE_64B)                                  \
+  X(map_swizzled_in_128, 3, CU_TENSOR_MAP_SWIZZLE_128B)                                \
+  X(map_fetches_256_bytes, 3, CU_TENSOR_MAP_L2_PROMOTION_L2_256B)                      \
+  X(map_fills_with_zeros, 0, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)                        \
   X(programmatic_launch, 6, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
 
 #define BRAZE_DECLARE_CONSTANT(name, value, ...) inline constexpr int name = value;
@@ -75,6 +92,10 @@ struct LaunchConfig {
   StreamHandle stream;
   LaunchAttribute* attributes;
   unsigned attribute_count;
+};
+
+struct alignas(64) EncodedMap {
+  std::uint64_t opaque[16];
 };
 
 /// A launch as a graph has it.
@@ -141,26 +162,32 @@ struct KernelNode {
     Result(float*, EventHandle, EventHandle))
 
 // X(our name, symbol, type). These are null on HIP, and the last four before CUDA 12.4.
-#define BRAZE_NVIDIA_FUNCTIONS(X)                                                      \
-  X(function_set_attribute, cuFuncSetAttribute, Result(FunctionHandle, int, int))      \
-  X(largest_cluster, cuOccupancyMaxPotentialClusterSize,                               \
-    Result(int*, FunctionHandle, const LaunchConfig*))                                 \
-  X(launch_with_attributes, cuLaunchKernelEx,                                          \
-    Result(const LaunchConfig*, FunctionHandle, void**, void**))                       \
-  X(begin_capture, cuStreamBeginCapture_v2, Result(StreamHandle, int))                 \
-  X(end_capture, cuStreamEndCapture, Result(StreamHandle, GraphHandle*))               \
-  X(graph_destroy, cuGraphDestroy, Result(GraphHandle))                                \
-  X(replay_create, cuGraphInstantiateWithFlags,                                        \
-    Result(ReplayHandle*, GraphHandle, unsigned long long))                            \
-  X(replay_launch, cuGraphLaunch, Result(ReplayHandle, StreamHandle))                  \
-  X(replay_amend, cuGraphExecKernelNodeSetParams_v2,                                   \
-    Result(ReplayHandle, NodeHandle, const KernelNode*))                               \
-  X(replay_destroy, cuGraphExecDestroy, Result(ReplayHandle))                          \
-  X(function_get_parameter, cuFuncGetParamInfo,                                        \
-    Result(FunctionHandle, std::size_t, std::size_t*, std::size_t*))                   \
-  X(function_get_name, cuFuncGetName, Result(const char**, FunctionHandle))            \
-  X(module_count_functions, cuModuleGetFunctionCount, Result(unsigned*, ModuleHandle)) \
-  X(module_list_functions, cuModuleEnumerateFunctions,                                 \
+#define BRAZE_NVIDIA_FUNCTIONS(X)                                                            \
+  X(function_set_attribute, cuFuncSetAttribute, Result(FunctionHandle, int, int))            \
+  X(largest_cluster, cuOccupancyMaxPotentialClusterSize,                                     \
+    Result(int*, FunctionHandle, const LaunchConfig*))                                       \
+  X(launch_with_attributes, cuLaunchKernelEx,                                                \
+    Result(const LaunchConfig*, FunctionHandle, void**, void**))                             \
+  X(encode_tiled_map, cuTensorMapEncodeTiled,                                                \
+    Result(EncodedMap*, int, unsigned, Address, const std::uint64_t*, const std::uint64_t*,  \
+           const unsigned*, const unsigned*, int, int, int, int))                            \
+  X(encode_im2col_map, cuTensorMapEncodeIm2col,                                              \
+    Result(EncodedMap*, int, unsigned, Address, const std::uint64_t*, const std::uint64_t*,  \
+           const int*, const int*, unsigned, unsigned, const unsigned*, int, int, int, int)) \
+  X(begin_capture, cuStreamBeginCapture_v2, Result(StreamHandle, int))                       \
+  X(end_capture, cuStreamEndCapture, Result(StreamHandle, GraphHandle*))                     \
+  X(graph_destroy, cuGraphDestroy, Result(GraphHandle))                                      \
+  X(replay_create, cuGraphInstantiateWithFlags,                                              \
+    Result(ReplayHandle*, GraphHandle, unsigned long long))                                  \
+  X(replay_launch, cuGraphLaunch, Result(ReplayHandle, StreamHandle))                        \
+  X(replay_amend, cuGraphExecKernelNodeSetParams_v2,                                         \
+    Result(ReplayHandle, NodeHandle, const KernelNode*))                                     \
+  X(replay_destroy, cuGraphExecDestroy, Result(ReplayHandle))                                \
+  X(function_get_parameter, cuFuncGetParamInfo,                                              \
+    Result(FunctionHandle, std::size_t, std::size_t*, std::size_t*))                         \
+  X(function_get_name, cuFuncGetName, Result(const char**, FunctionHandle))                  \
+  X(module_count_functions, cuModuleGetFunctionCount, Result(unsigned*, ModuleHandle))       \
+  X(module_list_functions, cuModuleEnumerateFunctions,                                       \
     Result(FunctionHandle*, unsigned, ModuleHandle))
 
 #define BRAZE_DECLARE_FUNCTION(name, symbol, ...) std::add_pointer_t<__VA_ARGS__> name = nullptr;

@@ -2,17 +2,20 @@
 #pragma once
 
 #include <array>
+#include <forward_list>
 #include <vector>
 
 #include "device/device.h"
 #include "drivers/gpu/gpu.h"
+#include "drivers/gpu/tensor_map.h"
 
 namespace braze::gpu {
 
 /// The array of pointers to values that the driver takes. A usual launch allocates nothing.
 class Parameters {
  public:
-  explicit Parameters(std::span<const device::Argument> arguments) {
+  /// The context must be current.
+  Parameters(const Gpu& gpu, std::span<const device::Argument> arguments) {
     Address* addresses = few_addresses_.data();
     if (arguments.size() > few) {
       many_addresses_.resize(arguments.size());
@@ -21,8 +24,14 @@ class Parameters {
     }
 
     void** pointers = data();
+    std::size_t maps = 0;
     for (std::size_t index = 0; index < arguments.size(); ++index) {
-      if (const device::Argument& argument = arguments[index]; argument.place.buffer != nullptr) {
+      const device::Argument& argument = arguments[index];
+      if (argument.map != nullptr) {
+        EncodedMap& map = maps < few_maps_.size() ? few_maps_[maps++] : many_maps_.emplace_front();
+        encode(gpu, *argument.map, address_of(argument.place), map);
+        pointers[index] = &map;
+      } else if (argument.place.buffer != nullptr) {
         addresses[index] = address_of(argument.place);
         pointers[index] = &addresses[index];
       } else {
@@ -36,8 +45,10 @@ class Parameters {
  private:
   static constexpr std::size_t few = 64;
 
+  std::array<EncodedMap, 8> few_maps_;
   std::array<Address, few> few_addresses_;
   std::array<void*, few> few_pointers_;
+  std::forward_list<EncodedMap> many_maps_;
   std::vector<Address> many_addresses_;
   std::vector<void*> many_pointers_;
 };

@@ -145,7 +145,7 @@ void Stream::launch(const device::Function& function, const device::LaunchShape&
   const Gpu::Current current(gpu_);
   kernel.allow_dynamic_shared(shape.shared_bytes);
 
-  Parameters parameters(arguments);
+  Parameters parameters(gpu_, arguments);
   const LaunchConfig config = {
       .grid = {narrow(shape.grid[0]), narrow(shape.grid[1]), narrow(shape.grid[2])},
       .block = {narrow(shape.block[0]), narrow(shape.block[1]), narrow(shape.block[2])},

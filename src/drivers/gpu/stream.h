@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "device/allocator.h"
-#include "device/device.h"
+#include "device/recording.h"
 #include "drivers/gpu/gpu.h"
 
 namespace braze::gpu {

@@ -166,7 +166,7 @@ void Function::check_arguments(const device::LaunchShape& shape,
 
   // A driver would take a number for a buffer's handle, and follow it.
   for (std::size_t position = 0; position < wanted; ++position) {
-    const auto& [place, value, size] = arguments[position];
+    const auto& [place, value, size, map] = arguments[position];
     const Parameter::Kind kind = parameters_[position].kind;
     const Parameter::Kind given = value != nullptr ? Parameter::value
                                   : place.buffer != nullptr && memory_of(place).is_image()

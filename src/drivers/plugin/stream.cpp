@@ -60,7 +60,7 @@ void Stream::launch(const device::Function& function, const device::LaunchShape&
   std::vector<std::size_t> sizes(arguments.size());
   std::vector<std::uint8_t> is_buffer(arguments.size());
   for (std::size_t index = 0; index < arguments.size(); ++index) {
-    const auto& [place, value, size] = arguments[index];
+    const auto& [place, value, size, map] = arguments[index];
     is_buffer[index] = place.buffer != nullptr;
     addresses[index] = is_buffer[index] ? address_of(place) : nullptr;
     values[index] = is_buffer[index] ? &addresses[index] : value;

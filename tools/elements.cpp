@@ -13,33 +13,38 @@
 namespace braze::tools {
 namespace {
 
-/// A float of 16 bits.
+/// A float of 16 or 8 bits.
 struct Format {
+  explicit Format(DType type)
+      : fraction_bits(type == f16 ? 10 : type == bf16 ? 7 : type == f8e4m3 ? 3 : 2),
+        sign(size_of(type) == 2 ? 0x8000 : 0x80),
+        has_infinity(type != f8e4m3) {}
+
   int fraction_bits;
-  int bias;
-
-  explicit Format(DType type) : fraction_bits(type == f16 ? 10 : 7), bias(type == f16 ? 15 : 127) {}
-
-  unsigned infinity() const { return (2U * bias + 1) << fraction_bits; }
+  unsigned sign;
+  bool has_infinity;
+  int bias = static_cast<int>(sign >> (fraction_bits + 1)) - 1;
+  /// Infinity, or else the greatest number.
+  unsigned overflow = has_infinity ? (2U * bias + 1) << fraction_bits : sign - 2;
 
   Number decode(unsigned bits) const {
-    const unsigned size = bits & 0x7fff;
+    const unsigned size = bits & (sign - 1);
     const int exponent = std::max(static_cast<int>(size >> fraction_bits), 1);
     const Number steps = size - ((exponent - 1) << fraction_bits);
-    const Number value = size > infinity()    ? NAN
-                         : size == infinity() ? INFINITY
+    const Number value = size > overflow    ? NAN
+                         : size == overflow && has_infinity ? INFINITY
                                               : std::ldexp(steps, exponent - bias - fraction_bits);
     return bits == size ? value : -value;
   }
 
   unsigned encode(Number value) const {
-    const unsigned sign = std::signbit(value) ? 0x8000 : 0;
+    const unsigned own_sign = std::signbit(value) ? sign : 0;
     if (!std::isfinite(value)) {
-      return sign | infinity() | (std::isnan(value) ? 1U << (fraction_bits - 1) : 0);
+      return own_sign | (std::isnan(value) ? sign - 1 : overflow);
     }
     const int exponent = std::max(std::ilogb(value), 1 - bias);
     const auto steps = std::lrint(std::ldexp(std::abs(value), fraction_bits - exponent));
-    return sign | std::min<unsigned>(((exponent + bias - 1) << fraction_bits) + steps, infinity());
+    return own_sign | std::min<unsigned>(((exponent + bias - 1) << fraction_bits) + steps, overflow);
   }
 };
 
@@ -57,12 +62,12 @@ bool holds(DType type, Number value) {
 }  // namespace
 
 bool is_float(DType type) {
-  return type == f16 || type == bf16 || type == f32 || type == f64;
+  return type == f16 || type == bf16 || type == f32 || type == f64 || type == f8e4m3 || type == f8e5m2;
 }
 
 DType parse_dtype(std::string_view name) {
   std::string names;
-  for (int code = 0; code <= static_cast<int>(f64); ++code) {
+  for (int code = 0; code <= static_cast<int>(f8e5m2); ++code) {
     const auto type = static_cast<DType>(code);
     if (to_string(type) == name) {
       return type;

@@ -27,7 +27,7 @@ struct TypeCode {
   DType dtype;
 };
 
-constexpr std::array<TypeCode, 13> type_codes = {{
+constexpr std::array<TypeCode, 15> type_codes = {{
     {"b1", boolean},
     {"i1", i8},
     {"i2", i16},
@@ -41,6 +41,8 @@ constexpr std::array<TypeCode, 13> type_codes = {{
     {"V2", bf16},
     {"f4", f32},
     {"f8", f64},
+    {"V1", f8e4m3},
+    {"f1", f8e5m2},
 }};
 
 [[noreturn]] void refuse(const std::string& cause, ErrorKind kind = ErrorKind::invalid_argument) {

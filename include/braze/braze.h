@@ -113,7 +113,9 @@ enum {
   BRAZE_F16,
   BRAZE_BF16,
   BRAZE_F32,
-  BRAZE_F64
+  BRAZE_F64,
+  BRAZE_F8E4M3,
+  BRAZE_F8E5M2
 };
 
 /* A dense, row-major tensor: a copy of the host's `elements`, or undefined if they are NULL. */

@@ -21,6 +21,10 @@ enum class DType : std::uint8_t {
   bf16,
   f32,
   f64,
+  /// 8-bit floats, with 4 or 5 bits of exponent. They can be moved, cast and multiplied as
+  /// matrices. The first has no infinities.
+  f8e4m3,
+  f8e5m2,
 };
 
 using enum DType;

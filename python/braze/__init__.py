@@ -112,6 +112,8 @@ f16 = DType.f16
 bf16 = DType.bf16
 f32 = DType.f32
 f64 = DType.f64
+f8e4m3 = DType.f8e4m3
+f8e5m2 = DType.f8e5m2
 
 __all__ = [
     "Backend",
@@ -169,6 +171,8 @@ __all__ = [
     "expand_dims",
     "explain",
     "expm1",
+    "f8e4m3",
+    "f8e5m2",
     "f16",
     "f32",
     "f64",

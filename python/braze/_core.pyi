@@ -54,6 +54,10 @@ class DType(enum.Enum):
 
     f64 = 12
 
+    f8e4m3 = 13
+
+    f8e5m2 = 14
+
     @property
     def itemsize(self) -> int: ...
 

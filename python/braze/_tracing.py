@@ -18,11 +18,16 @@ _tracer: ContextVar[Tracer] = ContextVar("tracer")
 # A slice's bounds are clamped, so this one is before the first element of any axis.
 _BEFORE_ALL = -(2**63)
 
-_DTYPES_BY_NAME = {"bool": DType.boolean, "bfloat16": DType.bf16} | {
+_DTYPES_BY_NAME = {
     f"{word}{dtype.name[1:]}": dtype
     for dtype in DType
     for word in ("int", "uint", "float")
-    if dtype.name[0] == word[0]
+    if dtype.name[0] == word[0] and dtype.name[1:].isdigit()
+} | {
+    "bool": DType.boolean,
+    "bfloat16": DType.bf16,
+    "float8_e4m3fn": DType.f8e4m3,
+    "float8_e5m2": DType.f8e5m2,
 }
 
 

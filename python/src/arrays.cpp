@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "cupy.h"
+#include "ml_dtypes.h"
 
 namespace braze::python {
 namespace {
@@ -46,9 +47,15 @@ DType dtype_of_format(std::string_view format, std::size_t width) {
                                           "') are not of a type that Braze has");
 }
 
-/// The buffer protocol has no name for the type that ml_dtypes adds to NumPy.
-bool holds_bfloat16(nb::handle array) {
-  return nb::str(nb::getattr(array, "dtype", nb::none())).equal(nb::str("bfloat16"));
+/// The buffer protocol has no names for the types that ml_dtypes adds to NumPy.
+std::optional<DType> added_type_of(nb::handle array) {
+  const nb::str name(nb::getattr(array, "dtype", nb::none()));
+  for (const AddedType& type : ml_dtypes) {
+    if (name.equal(nb::str(type.name))) {
+      return type.dtype;
+    }
+  }
+  return std::nullopt;
 }
 
 /// Unlike DLPack, this gives read-only arrays from every version of NumPy, and its scalars.
@@ -56,10 +63,10 @@ std::optional<Borrowed> borrow_buffer(nb::handle array) {
   auto owner = std::make_shared<BufferView>();
   BufferView& view = *owner;
 
-  DType dtype = bf16;
+  std::optional<DType> dtype;
   if (view.open(array, PyBUF_RECORDS_RO)) {
     dtype = dtype_of_format(view->format != nullptr ? view->format : "B", view->itemsize);
-  } else if (!holds_bfloat16(array) || !view.open(array, PyBUF_STRIDES)) {
+  } else if (dtype = added_type_of(array); !dtype || !view.open(array, PyBUF_STRIDES)) {
     return std::nullopt;
   }
 
@@ -71,7 +78,7 @@ std::optional<Borrowed> borrow_buffer(nb::handle array) {
     }
     strides[axis] /= view->itemsize;
   }
-  return Borrowed{Tensor::wrap(host(), dtype, shape, view->buf, strides, owner),
+  return Borrowed{Tensor::wrap(host(), *dtype, shape, view->buf, strides, owner),
                   view->readonly != 0};
 }
 

@@ -56,12 +56,16 @@ constexpr const char* used_name =
 constexpr std::intptr_t legacy_stream = 1;
 constexpr std::intptr_t unordered_stream = -1;
 
+/// kDLFloat8_e4m3fn and kDLFloat8_e5m2 of DLPack 1.1.
+constexpr std::uint8_t f8e4m3_code = 10;
+constexpr std::uint8_t f8e5m2_code = 12;
+
 struct TypeCode {
   DType dtype;
   std::uint8_t code;
 };
 
-constexpr std::array<TypeCode, 13> type_codes = {{
+constexpr std::array<TypeCode, 15> type_codes = {{
     {f32, kDLFloat},
     {bf16, kDLBfloat},
     {f16, kDLFloat},
@@ -75,6 +79,8 @@ constexpr std::array<TypeCode, 13> type_codes = {{
     {u16, kDLUInt},
     {u8, kDLUInt},
     {boolean, bool_code},
+    {f8e4m3, f8e4m3_code},
+    {f8e5m2, f8e5m2_code},
 }};
 
 DType decode_dtype(DLDataType type) {

@@ -42,7 +42,7 @@ void bind_error(nb::module_& module) {
 void bind_dtype(nb::module_& module) {
   nb::enum_<DType> dtypes(module, "DType");
   dtypes.value("boolean", boolean);
-  for (const DType dtype : {i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64}) {
+  for (const DType dtype : {i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, f8e4m3, f8e5m2}) {
     dtypes.value(to_string(dtype).c_str(), dtype);
   }
   dtypes.def("__str__", [](DType dtype) { return to_string(dtype); })

@@ -6,21 +6,24 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "arrays.h"
 #include "bindings.h"
 #include "dlpack.h"
+#include "ml_dtypes.h"
 
 namespace braze::python {
 namespace {
 
-nb::object import_bfloat16() {
+nb::object import_type(const AddedType& type) {
   try {
-    return nb::module_::import_("ml_dtypes").attr("bfloat16");
+    return nb::module_::import_("ml_dtypes").attr(type.name);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_ImportError)) {
       throw;
     }
-    throw Error(ErrorKind::unavailable, "NumPy has no bf16 without the package ml_dtypes");
+    throw Error(ErrorKind::unavailable, "NumPy has no " + to_string(type.dtype) + " without the package ml_dtypes");
   }
 }
 
@@ -44,13 +47,15 @@ nb::object to_numpy(const Tensor& tensor) {
     return tensor.device() == host() ? tensor : tensor.copy_to(host());
   });
 
-  const DLDataType type = encode_dtype(local.dtype() == bf16 ? u16 : local.dtype());
+  const auto* added = std::ranges::find(ml_dtypes, local.dtype(), &AddedType::dtype);
+  const DType bits = size_of(local.dtype()) == 1 ? u8 : u16;
+  const DLDataType type = encode_dtype(added != ml_dtypes.end() ? bits : local.dtype());
   const std::vector<std::size_t> shape(local.shape().begin(), local.shape().end());
   nb::object array =
       nb::ndarray<nb::numpy>(local.data(), shape.size(), shape.data(), nb::cast(local),
                              local.strides().data(), {type.code, type.bits, type.lanes})
           .cast();
-  return local.dtype() == bf16 ? array.attr("view")(import_bfloat16()) : array;
+  return added != ml_dtypes.end() ? array.attr("view")(import_type(*added)) : array;
 }
 
 void bind_tensor(nb::module_& module) {

@@ -22,6 +22,8 @@ constexpr std::array<Row, all_dtypes.size()> table = {{
     {"bf16", 2},
     {"f32", 4},
     {"f64", 8},
+    {"f8e4m3", 1},
+    {"f8e5m2", 1},
 }};
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 
+#include "base/float_format.h"
 #include "base/format.h"
 
 namespace braze {
@@ -16,47 +17,36 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-/// The layout of a 16-bit float.
-struct HalfFormat {
-  explicit HalfFormat(DType type) : fraction_bits(type == f16 ? 10 : 7) {}
-
-  int fraction_bits;
-  int bias = (1 << (14 - fraction_bits)) - 1;
-  std::uint64_t infinity_bits = 0x7fffU >> fraction_bits << fraction_bits;
-};
-
 /// Rounds once, straight from double: going through f32 would round twice.
-std::uint64_t encode_half(HalfFormat half, double value) {
-  const std::uint64_t sign = std::signbit(value) ? 0x8000 : 0;
+std::uint64_t encode(FloatFormat narrow, double value) {
+  const std::uint64_t sign = std::signbit(value) ? narrow.sign : 0;
   if (std::isnan(value)) {
-    return half.infinity_bits | 1U << (half.fraction_bits - 1);
+    return narrow.nan;
   }
   if (std::isinf(value)) {
-    return sign | half.infinity_bits;
+    return sign | narrow.overflow;
   }
 
   // A carry out of the fraction lands in the exponent, which is what rounding up needs.
-  const int exponent = std::max(std::ilogb(value), 1 - half.bias);
+  const int exponent = std::max(std::ilogb(value), 1 - narrow.bias);
   const auto steps = static_cast<std::uint64_t>(
-      std::nearbyint(std::ldexp(std::fabs(value), half.fraction_bits - exponent)));
-  const auto base = static_cast<std::uint64_t>(exponent + half.bias - 1) << half.fraction_bits;
-  return sign | std::min(base + steps, half.infinity_bits);
+      std::nearbyint(std::ldexp(std::fabs(value), narrow.fraction_bits - exponent)));
+  const auto base = static_cast<std::uint64_t>(exponent + narrow.bias - 1) << narrow.fraction_bits;
+  return sign | std::min<std::uint64_t>(base + steps, narrow.overflow);
 }
 
-double decode_half(HalfFormat half, std::uint64_t bits) {
-  const std::uint64_t magnitude = bits & 0x7fff;
-  if (magnitude > half.infinity_bits) {
+double decode(FloatFormat narrow, std::uint64_t bits) {
+  const auto magnitude = static_cast<int>(bits & (narrow.sign - 1));
+  if (magnitude > narrow.overflow) {
     return std::numeric_limits<double>::quiet_NaN();
   }
 
-  const int field = std::max(static_cast<int>(magnitude >> half.fraction_bits), 1);
-  const std::uint64_t steps =
-      magnitude - (static_cast<std::uint64_t>(field - 1) << half.fraction_bits);
-  const double value =
-      magnitude == half.infinity_bits
-          ? infinity
-          : std::ldexp(static_cast<double>(steps), field - half.bias - half.fraction_bits);
-  return (bits & 0x8000) != 0 ? -value : value;
+  const int field = std::max(magnitude >> narrow.fraction_bits, 1);
+  const int steps = magnitude - ((field - 1) << narrow.fraction_bits);
+  const double value = magnitude == narrow.overflow && narrow.has_infinity
+                           ? infinity
+                           : std::ldexp(steps, field - narrow.bias - narrow.fraction_bits);
+  return (bits & narrow.sign) != 0 ? -value : value;
 }
 
 /// A double that rounds to the float `type` as the integer itself does. Of the 11 bits that a
@@ -91,8 +81,8 @@ Scalar Scalar::from_double(DType type, double value) {
   if (type == f32) {
     return {type, std::bit_cast<std::uint32_t>(static_cast<float>(value))};
   }
-  if (is_half(type)) {
-    return {type, encode_half(HalfFormat(type), value)};
+  if (is_narrow_float(type)) {
+    return {type, encode(FloatFormat(type), value)};
   }
   if (type == boolean) {
     return {type, value != 0};
@@ -166,8 +156,8 @@ double Scalar::as_double() const {
   if (type_ == f32) {
     return std::bit_cast<float>(static_cast<std::uint32_t>(bits_));
   }
-  if (is_half(type_)) {
-    return decode_half(HalfFormat(type_), bits_);
+  if (is_narrow_float(type_)) {
+    return decode(FloatFormat(type_), bits_);
   }
   return type_ == u64 ? static_cast<double>(bits_) : static_cast<double>(as_integer());
 }
@@ -182,6 +172,10 @@ Scalar Scalar::cast(DType type) const {
     return from_double(type, before_rounding(type, bits_));
   }
   return is_float(type_) ? from_double(type, as_double()) : from_integer(type, as_integer());
+}
+
+Scalar Scalar::bitcast(DType type) const {
+  return {type, bits_};
 }
 
 void Scalar::store(void* address) const {

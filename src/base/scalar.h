@@ -34,6 +34,8 @@ class Scalar {
   std::int64_t as_integer() const;
 
   Scalar cast(DType type) const;
+  /// To a type of the same size.
+  Scalar bitcast(DType type) const;
   void store(void* address) const;
 
   /// Equal in type and bits, so a NaN equals itself and 0 differs from -0.

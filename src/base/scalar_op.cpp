@@ -18,6 +18,12 @@ std::optional<ScalarOp> parse_scalar_op(std::string_view name) {
 }
 
 bool accepts(ScalarOp op, DType type) {
+  if (is_fp8(type)) {
+    return converts(op) || op == ScalarOp::select;
+  }
+  if (op == ScalarOp::bitcast) {
+    return type != boolean;
+  }
   switch (info(op).rule) {
     case TypeRule::number:
       return type != boolean;

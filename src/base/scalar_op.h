@@ -4,7 +4,8 @@
 // NaN on. A cast from float to integer truncates and saturates, with NaN giving 0; a cast to bool
 // is `!= 0`. A shift by a negative count, or by the width or more, shifts every bit out. A
 // negative power of an integer is 0, except of 1 and -1. Each operation on floats rounds its own
-// result; only fma, which is a * b + c, may leave its product unrounded.
+// result; only fma, which is a * b + c, may leave its product unrounded. A cast to f8e4m3, which has no
+// infinities, saturates.
 #pragma once
 
 #include <cstdint>
@@ -74,7 +75,8 @@ enum class TypeRule : std::uint8_t {
   X(less, 2, comparison, false)                                                  \
   X(less_equal, 2, comparison, false)                                            \
   X(fma, 3, floating, false)                                                     \
-  X(select, 3, selection, false)
+  X(select, 3, selection, false) \
+  X(bitcast, 1, conversion, false) /* between types of one size, but bool */
 
 enum class ScalarOp : std::uint8_t {
 #define BRAZE_ENUMERATOR(name, arity, rule, costly) name,
@@ -103,6 +105,11 @@ constexpr const ScalarOpInfo& info(ScalarOp op) {
 
 std::string to_string(ScalarOp op);
 std::optional<ScalarOp> parse_scalar_op(std::string_view name);
+
+/// Whether its result has a type of its own, which the operation alone does not tell.
+constexpr bool converts(ScalarOp op) {
+  return info(op).rule == TypeRule::conversion;
+}
 
 /// Whether the operation is defined on operands of this type.
 bool accepts(ScalarOp op, DType type);

@@ -352,7 +352,8 @@ class Planner {
   std::optional<plan::BufferId> pack_weights(const schedule::InlinedAnchored& inlined) {
     const auto& [group, nodes] = inlined;
     const int* weights = std::get_if<int>(&group.operands[1]);
-    if (weights == nullptr || graph_[nodes[*weights]].as<graph::Constant>() == nullptr) {
+    if (weights == nullptr || graph_[nodes[*weights]].as<graph::Constant>() == nullptr ||
+ group.operand_type(1) != group.type) {
       return std::nullopt;
     }
     std::optional<Packing> packing = packing_of(group.anchor, group.type, target_);

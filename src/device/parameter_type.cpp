@@ -6,10 +6,6 @@
 namespace braze::device {
 namespace {
 
-bool is_byte(DType type) {
-  return type == i8 || type == u8;
-}
-
 bool can_read(DType parameter, DType given) {
   if (parameter == given || is_byte(parameter) || is_byte(given)) {
     return true;

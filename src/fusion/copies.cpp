@@ -35,9 +35,10 @@ graph::Graph insert_copies(graph::Graph graph) {
   std::vector<NodeId> renumbered;
   std::unordered_map<NodeId, NodeId> dense_copies;
   for (graph::Node& node : nodes) {
+    const bool reads_densely = is_barrier(node) || node.as<graph::Dequantize>() != nullptr;
     for (NodeId& operand : node.operands) {
       operand = renumbered[operand];
-      if (is_barrier(node) && graph[source_of(graph, operand)].as<graph::Input>() != nullptr) {
+      if (reads_densely && graph[source_of(graph, operand)].as<graph::Input>() != nullptr) {
         if (!dense_copies.contains(operand)) {
           dense_copies[operand] = append_copy(graph, operand);
         }

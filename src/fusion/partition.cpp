@@ -222,7 +222,12 @@ class Partitioner {
     step_at(place).anchor = anchor;
     step_at(place).outputs.emplace_back(root, place);
 
-    for (const NodeId operand : graph_[anchor].operands) {
+    std::vector<NodeId> operands = graph_[anchor].operands;
+    if (has_packed_weights(graph_, anchor)) {
+      operands = graph_[operands[1]].operands;
+      operands.push_back(graph_[anchor].operands[0]);
+    }
+    for (const NodeId operand : operands) {
       require_in_memory(operand, places_[place].step);
     }
     for (const NodeId addend : graph_[root].operands) {

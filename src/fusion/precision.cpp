@@ -37,7 +37,8 @@ bool passes_on(const graph::Node& node) {
 
 /// Whether the result jumps where an operand changes by a single bit.
 bool is_discontinuous(const graph::Node& node, ScalarOp op) {
-  return info(op).rule == TypeRule::comparison || (op == cast && !is_float(node.type)) ||
+  return info(op).rule == TypeRule::comparison || op == bitcast ||
+ (op == cast && (!is_float(node.type) || is_fp8(node.type))) ||
          op == floor || op == ceil || op == trunc || op == round || op == trunc_mod;
 }
 
@@ -87,7 +88,7 @@ std::vector<schedule::Precision> decide_precisions(const graph::Graph& graph,
       need.accuracy =
           std::min(need.accuracy, need.bits ? Accuracy::half : Accuracy::half_with_exact_quotients);
       // A view of a rounded value is rounded already.
-      precisions[id].is_rounded = need.bits && (!passes_on(node) || is_retype(node));
+      precisions[id].is_rounded = need.bits && (!passes_on(node) || is_retype(node) || node.as<graph::Dequantize>() != nullptr);
     }
     precisions[id].is_approximate = allows_approximation(node, need.accuracy);
 

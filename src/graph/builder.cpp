@@ -53,6 +53,34 @@ void check_accepted(ScalarOp op, Value x) {
   }
 }
 
+/// The type of a matmul or a convolution of these operands.
+DType sum_type(std::string_view operation, Value a, Value b, bool widens) {
+  if (!widens) {
+    check_same_type(operation, a, b);
+    if (is_fp8(a.type())) {
+      fail_argument("{0}: sums cannot be {1}; widening_{0} gives f32", operation, a.type());
+    }
+    return a.type();
+  }
+  if (!(is_byte(a.type()) && is_byte(b.type())) && !(is_fp8(a.type()) && is_fp8(b.type()))) {
+    fail_argument("widening_{}: {} and {} are not both 8-bit integers, or both 8-bit floats",
+                  operation, a.type(), b.type());
+  }
+  return is_byte(a.type()) ? i32 : f32;
+}
+
+void check_format(const Dequantize& format, bool has_zeros) {
+  const auto& [bits, block, levels] = format;
+  if ((bits != 2 && bits != 4 && bits != 8) || block < 1 || block > INT32_MAX ||
+      block * bits % 8 != 0) {
+    fail_argument("dequantize: {} codes of {} bits are not a block of whole bytes, with 2, 4 or 8 bits each",
+                  block, bits);
+  }
+  if (!levels.empty() && (bits == 8 || has_zeros || std::ssize(levels) != 1 << bits)) {
+    fail_argument("dequantize: levels are one for each code of 2 or 4 bits, with no zero points");
+  }
+}
+
 void check_indices(std::string_view operation, Value indices) {
   if (!is_integer(indices.type())) {
     fail_argument("{}: the indices are {}, not integers", operation, indices.type());
@@ -189,8 +217,8 @@ Value Builder::iota(DType type, const Shape& shape, int axis) {
 
 Value Builder::pointwise(ScalarOp op, const std::vector<Value>& operands) {
   const ScalarOpInfo& row = info(op);
-  if (op == ScalarOp::cast) {
-    fail_argument("cast needs a type");
+  if (converts(op)) {
+    fail_argument("{} needs a type", op);
   }
   if (operands.size() != row.arity) {
     fail_argument("{} takes {} operands, not {}", op, row.arity, operands.size());
@@ -231,6 +259,42 @@ Value Builder::retype(Value x, DType type) {
   return (x.type() == f32 && is_half(type)) || (is_half(x.type()) && type == f32)
              ? add(Pointwise{ScalarOp::cast, /*rounds=*/false}, {x}, type, x.shape())
              : cast(x, type);
+}
+
+Value Builder::bitcast(Value x, DType type) {
+  if (size_of(x.type()) != size_of(type) || x.type() == boolean || type == boolean) {
+    fail_argument("bitcast: the bits of {} do not make {}", x.type(), type);
+  }
+  return x.type() == type ? x : add(Pointwise{ScalarOp::bitcast}, {x}, type, x.shape());
+}
+
+Value Builder::dequantize(const Dequantize& format, Value codes, Value scales,
+                          std::optional<Value> zeros, const sym::Expr& width) {
+  check_format(format, zeros.has_value());
+  const DType type = scales.type();
+  if (codes.type() != u8 || compute_type(type) != f32 ||
+      (zeros && zeros->type() != u8 && zeros->type() != type)) {
+    fail_argument("dequantize: the codes must be u8, the scales f32, f16 or bf16, and the zero points u8 or as the scales are");
+  }
+  require_sizes("dequantize", {width});
+
+  const sym::Expr blocks = ceil_div(width, format.block);
+  const auto with_rows_of = [&](Value x, const sym::Expr& length, const std::string& name) {
+    const Shape shape = {codes.size(0), length};
+    const sym::Requirement mismatch = {
+        1, "dequantize: the " + name + " are {}, and must be {}", {x.shape(), shape}};
+    if (x.rank() != 2) {
+      fail_argument("{}", explain(mismatch));
+    }
+    return with_shape(x, shape, mismatch);
+  };
+  std::vector<Value> operands = {
+      with_rows_of(codes, blocks * (format.block * format.bits / 8), "codes"),
+      with_rows_of(scales, blocks, "scales")};
+  if (zeros) {
+    operands.push_back(with_rows_of(*zeros, blocks, "zero points"));
+  }
+  return add(format, operands, type, {codes.size(0), width});
 }
 
 Value Builder::reshape(Value x, const Shape& shape) {
@@ -388,8 +452,8 @@ Value Builder::scatter(std::optional<ScalarOp> op, Value data, Value indices, Va
              data.type(), data.shape());
 }
 
-Value Builder::matmul(Value a, Value b, Matmul layout) {
-  check_same_type("matmul", a, b);
+Value Builder::matmul(Value a, Value b, Matmul layout, bool widens) {
+  const DType type = sum_type("matmul", a, b, widens);
   if (a.type() == boolean || a.rank() < 2 || a.rank() != b.rank()) {
     fail_argument("matmul: cannot multiply {}{} by {}{}", a.type(), shape_text(a.shape()), b.type(),
                   shape_text(b.shape()));
@@ -412,12 +476,12 @@ Value Builder::matmul(Value a, Value b, Matmul layout) {
 
   a = stretch(a, batched(a.size(-2), a.size(-1)), mismatch);
   b = stretch(b, batched(b.size(-2), b.size(-1)), mismatch);
-  return add(layout, {a, b}, a.type(),
+  return add(layout, {a, b}, type,
              batched(a.size(layout.a_transposed ? -1 : -2), b.size(layout.b_transposed ? -2 : -1)));
 }
 
-Value Builder::convolution(Value x, Value weights, const Convolution& window, const Shape& space) {
-  check_same_type("convolution", x, weights);
+Value Builder::convolution(Value x, Value weights, const Convolution& window, const Shape& space, bool widens) {
+  const DType type = sum_type("convolution", x, weights, widens);
   const std::size_t axes = space.size();
   if (x.type() == boolean || axes == 0 || x.rank() != axes + 2 || weights.rank() != axes + 2) {
     fail_argument("convolution: {}{} and the weights {} cannot give the space {}", x.type(),
@@ -445,7 +509,7 @@ Value Builder::convolution(Value x, Value weights, const Convolution& window, co
   Shape shape = {x.size(0)};
   shape.insert(shape.end(), space.begin(), space.end());
   shape.push_back(window.transposed ? whole : weights.size(0));
-  return add(window, {x, weights}, x.type(), shape);
+  return add(window, {x, weights}, type, shape);
 }
 
 Graph Builder::finish() const& {

@@ -68,6 +68,10 @@ class Builder {
   /// Between f32 and a 16-bit float, it changes only the type, and the value is carried on as it
   /// is. Otherwise it is a cast.
   Value retype(Value x, DType type);
+  Value bitcast(Value x, DType type);
+  /// The result has `width` elements in a row.
+  Value dequantize(const Dequantize& format, Value codes, Value scales, std::optional<Value> zeros,
+                   const sym::Expr& width);
 
   Value reshape(Value x, const Shape& shape);
   Value transpose(Value x, std::vector<int> permutation);
@@ -85,9 +89,9 @@ class Builder {
   /// The indices and the updates broadcast together. 16-bit floats are combined in f32.
   Value scatter(std::optional<ScalarOp> op, Value data, Value indices, Value updates, int axis);
   /// The operands have one rank, of 2 or more. Their batch sizes broadcast.
-  Value matmul(Value a, Value b, Matmul layout = {});
+  Value matmul(Value a, Value b, Matmul layout = {}, bool widens = false);
   /// `space` is the result's sizes between its batch and its filters.
-  Value convolution(Value x, Value weights, const Convolution& window, const Shape& space);
+  Value convolution(Value x, Value weights, const Convolution& window, const Shape& space, bool widens = false);
 
   /// The inputs have the operation's types and ranks, and there is a value for each attribute.
   std::vector<Value> custom(const std::shared_ptr<const CustomOperation>& operation,

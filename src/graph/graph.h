@@ -115,15 +115,34 @@ struct Scatter {
   int axis;
 };
 
+/// (codes, scales, and perhaps zero points): a matrix of floats whose rows are stored in blocks.
+/// Each row of the codes is bytes that hold whole blocks, the lowest bits first, of which the last
+/// may be cut short. The others have an element for each block, and the scales have the node's
+/// type. An element is (code - zero point) * scale, computed in f32.
+struct Dequantize {
+  /// 2, 4 or 8.
+  int bits;
+  std::int64_t block;
+  /// If there are any: what each code stands for, in place of its distance from the zero point.
+  std::vector<float> levels = {};
+
+  int default_zero() const { return 1 << (bits - 1); }
+  bool operator==(const Dequantize&) const = default;
+};
+
 /// [..., m, k] by [..., k, n], with equal batch sizes. A transposed operand has its last two axes
-/// the other way round.
+/// the other way round. The operands have the node's type, or it *widens*: i8 and u8 in any mix
+/// give i32, and 8-bit floats give f32.
 struct Matmul {
   bool a_transposed = false;
   bool b_transposed = false;
+  /// The first operand may be rounded to i8, with a scale for each row or each block of one.
+  bool allows_int8 = false;
 };
 
 /// (x, weights), with their channels last, as base/convolution.h defines it. The node's shape says
 /// how far the result reaches. There is a stride, a dilation and a padding for each axis of space.
+/// It may widen as a Matmul does.
 struct Convolution {
   std::vector<std::int64_t> strides;
   std::vector<std::int64_t> dilations;
@@ -243,7 +262,7 @@ struct Loop : ControlFlow {
 
 using Operation =
     std::variant<Input, Constant, Fill, Size, Iota, Pointwise, Reshape, Transpose, Broadcast, Slice,
-                 Concat, Gather, GatherElements, Reduce, Scan, Scatter, Matmul, Convolution,
+                 Concat, Gather, GatherElements, Reduce, Scan, Scatter, Dequantize, Matmul, Convolution,
                  Attention, Custom, Result, ReadSizes, Call, If, Loop>;
 
 struct Node {
@@ -318,6 +337,14 @@ struct Graph {
 /// The node whose result this one picks, or else itself.
 inline NodeId producer_of(const Graph& graph, NodeId id) {
   return graph[id].as<Result>() != nullptr ? graph[id].operands[0] : id;
+}
+
+/// Whether the node is a matmul whose second operand is a Dequantize with its rows along k. The
+/// matmul's kernel decodes that, and it is not stored.
+inline bool has_packed_weights(const Graph& graph, NodeId id) {
+  const auto* matmul = graph[id].as<Matmul>();
+  return matmul != nullptr && matmul->b_transposed &&
+         graph[graph[id].operands[1]].as<Dequantize>() != nullptr;
 }
 
 /// The sizes of one call: a constant for each symbol that the inputs bind.

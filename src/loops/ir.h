@@ -8,7 +8,7 @@
 // *Tiles* are matrices that a block works on as a whole: it copies them to shared memory, in a
 // pipeline, and multiplies them. lower_tiles turns that into statements of single threads.
 //
-// f16 and bf16 values can only be moved and cast. A CPU runs each block as one thread.
+// Floats of 16 and 8 bits can only be moved and cast. A CPU runs each block as one thread.
 #pragma once
 
 #include <cstdint>

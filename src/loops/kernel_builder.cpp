@@ -77,6 +77,10 @@ Value KernelBuilder::cast(Value value, DType type) {
   return let({type, value.type.lanes}, Apply{ScalarOp::cast, {value}});
 }
 
+Value KernelBuilder::bitcast(Value value, DType type) {
+  return let({type, value.type.lanes}, Apply{ScalarOp::bitcast, {value}});
+}
+
 Value KernelBuilder::pack(std::vector<Value> lanes) {
   if (lanes.size() == 1) {
     return lanes[0];

@@ -34,6 +34,7 @@ class KernelBuilder {
   /// `term` into an FMA.
   Value accumulate(ScalarOp op, Value total, Value term);
   Value cast(Value value, DType type);
+  Value bitcast(Value value, DType type);
   Value pack(std::vector<Value> lanes);
   /// Broadcasts a scalar to every lane, and gives a vector as it is.
   Value widen(Value value, int lanes);

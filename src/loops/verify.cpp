@@ -407,6 +407,9 @@ class Verifier {
 
     const Type& type = apply.operands.back().type;
     check_operation(apply.op, type.element);
+    require(apply.op != ScalarOp::bitcast ||
+                (size_of(declared) == size_of(type.element) && declared != boolean),
+            "the bits of {} do not make {}", type.element, declared);
     for (std::size_t i = 0; i < apply.operands.size(); ++i) {
       const Type wanted =
           op.rule == TypeRule::selection && i == 0 ? Type{boolean, type.lanes} : type;
@@ -422,7 +425,7 @@ class Verifier {
 
   void check_operation(ScalarOp op, DType type) const {
     require(accepts(op, type), "{} is not defined on {}", op, type);
-    require(!is_half(type) || op == ScalarOp::cast || op == ScalarOp::select,
+    require(!is_half(type) || converts(op) || op == ScalarOp::select,
             "{} can only be moved and cast", type);
   }
 

@@ -343,7 +343,7 @@ std::optional<sym::Expr> KnownValues::element(ScalarOp op, DType from, DType to,
     for (const sym::Expr& operand : operands) {
       values.push_back(Element::from_integer(operand.value()));
     }
-    return (op == ScalarOp::cast ? reference::cast(values[0], from, to)
+    return (converts(op) ? reference::convert(op, values[0], from, to)
                                  : reference::apply(op, from, values))
         .integer();
   }

@@ -69,7 +69,7 @@ bool is_finite(Element element) {
 bool is_exact(ScalarOp op) {
   using enum ScalarOp;
   return only_chooses(op) ||
-         std::ranges::count(std::array{cast, floor, ceil, trunc, round, trunc_mod}, op) != 0;
+         std::ranges::count(std::array{cast, bitcast, floor, ceil, trunc, round, trunc_mod}, op) != 0;
 }
 
 /// A number made from an element's magnitude and its error.
@@ -116,6 +116,10 @@ class ErrorBound {
       const bool counts = node_.as<graph::Iota>() != nullptr || node_.as<graph::Size>() != nullptr;
       const Reals none(value_.elements.size());
       return counts && is_half(node_.type) ? rounded(none, 0) : none;
+    }
+
+    if (node_.as<graph::Dequantize>() != nullptr) {
+      return of_dequantization();
     }
 
     const std::optional<ScalarOp> op = node_.scalar_op();
@@ -219,8 +223,8 @@ class ErrorBound {
     const DType type = operands_.back()->values.type;
     double widest = 0;
     const auto attempt = [&](const std::array<Element, 3>& moved) {
-      const Element result = op == ScalarOp::cast
-                                 ? reference::cast(moved[0], type, node_.type)
+      const Element result = converts(op)
+                                 ? convert(op, moved[0], type, node_.type)
                                  : reference::apply(op, type, {moved.data(), count});
       widest = std::max(widest, apart(result, value_.elements[at], node_.type));
     };
@@ -277,6 +281,17 @@ class ErrorBound {
     const bool is_lost =
         node_.as<graph::Concat>() == nullptr && operands_.size() > 1 && is_uncertain(1);
     return is_lost ? Reals(value_.elements.size(), infinity) : rerun(measure_all(mix(0, 1)));
+  }
+
+  /// A difference and a product, each of which is rounded. A code is at most 255 from its zero.
+  Reals of_dequantization() const {
+    double inherited = 0;
+    for (const Expected* operand : operands_) {
+      for (const double error : operand->tolerances) {
+        inherited = std::max(inherited, error * UINT8_MAX);
+      }
+    }
+    return rounded(Reals(value_.elements.size(), inherited), 1);
   }
 
   /// The most elements that go into one result.
@@ -354,6 +369,9 @@ class ErrorBound {
         });
       }
     }
+    if (const auto* matmul = node_.as<graph::Matmul>(); matmul != nullptr && matmul->allows_int8) {
+      allow_for_int8(errors, matmul->a_transposed);
+    }
     if (node_.as<graph::Convolution>() != nullptr) {
       allow_for_padding(errors);
     }
@@ -380,6 +398,26 @@ class ErrorBound {
     }
     arrays[2] = measured(2, mix(ulps * Precision(f32).ulp + Precision(node_.type).ulp, 1));
     return rounded(rerun(arrays), 0);
+  }
+
+  /// Each element of a row may be off by half a step, of which its greatest has 127.
+  void allow_for_int8(Reals& errors, bool a_transposed) const {
+    Array steps = measured(0, mix(1, 1));
+    const auto depth = static_cast<std::size_t>(products());
+    const auto rows = static_cast<std::size_t>(value_.shape.end()[-2]);
+    const auto row_of = [&](std::size_t at) {
+      return a_transposed ? at / (rows * depth) * rows + at % rows : at / depth;
+    };
+
+    Reals greatest(steps.elements.size());
+    for (std::size_t at = 0; at < steps.elements.size(); ++at) {
+      greatest[row_of(at)] = std::max(greatest[row_of(at)], steps.elements[at].real());
+    }
+    for (std::size_t at = 0; at < steps.elements.size(); ++at) {
+      steps.elements[at] = Element::from_real(greatest[row_of(at)] / (2 * INT8_MAX));
+    }
+    std::ranges::transform(errors, rerun({steps, measured(1, mix(1, 1))}), errors.begin(),
+                           std::plus<>());
   }
 
   /// A tap beyond the edge may be left out, or its weight multiplied by 0. That differs only for a

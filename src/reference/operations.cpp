@@ -159,8 +159,8 @@ struct Interpreter {
         values[i] = operand(i).elements.at(at);
       }
       result.elements[at] = !pointwise.rounds ? values[0]
-                            : pointwise.op == ScalarOp::cast
-                                ? cast(values[0], type, result.type)
+                            : converts(pointwise.op)
+                                ? convert(pointwise.op, values[0], type, result.type)
                                 : reference::apply(pointwise.op, type, values);
     }
   }
@@ -276,6 +276,23 @@ struct Interpreter {
 
   void operator()(const graph::Result& picked) const {
     result = operand().results.at(picked.index);
+  }
+
+  void operator()(const graph::Dequantize& format) const {
+    const std::int64_t width = result.shape[1];
+    const std::int64_t blocks = operand(1).shape[1];
+    for (std::int64_t to = 0; to < result.elements.size(); ++to) {
+      const std::int64_t block = to / width * blocks + to % width / format.block;
+      const std::int64_t bit = (block * format.block + to % width % format.block) * format.bits;
+      const std::int64_t code =
+          operand(0).elements[bit / 8].integer() >> bit % 8 & ((1 << format.bits) - 1);
+      const double zero = operands.size() > 2
+                              ? cast(operand(2).elements[block], operand(2).type, f64).real()
+                              : format.default_zero();
+      const double level =
+          format.levels.empty() ? static_cast<double>(code) - zero : format.levels[code];
+      result.elements[to] = Element::from_real(level * operand(1).elements[block].real());
+    }
   }
 
   void operator()(const graph::Matmul& matmul) const {

@@ -15,10 +15,12 @@ namespace braze::reference {
 
 using Arrays = std::map<std::string, Array>;
 
-/// One operation, other than the cast, on operands of `type`. For select, that is the type of the
+/// One operation, other than a conversion, on operands of `type`. For select, that is the type of the
 /// two choices.
 Element apply(ScalarOp op, DType type, std::span<const Element> operands);
 Element cast(Element x, DType from, DType to);
+/// A cast or a bitcast.
+Element convert(ScalarOp op, Element x, DType from, DType to);
 
 /// Any operation on stored numbers, with the result rounded to `result_type`.
 Scalar apply(ScalarOp op, std::span<const Scalar> operands, DType result_type);

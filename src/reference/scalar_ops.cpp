@@ -181,9 +181,14 @@ Element cast(Element x, DType from, DType to) {
   return Element::from_scalar(x.to_scalar(is_float(from) ? f64 : from).cast(to));
 }
 
+Element convert(ScalarOp op, Element x, DType from, DType to) {
+  return op == ScalarOp::cast ? cast(x, from, to)
+                              : Element::from_scalar(x.to_scalar(from).bitcast(to));
+}
+
 Scalar apply(ScalarOp op, std::span<const Scalar> operands, DType result_type) {
-  if (op == ScalarOp::cast) {
-    return operands[0].cast(result_type);
+  if (converts(op)) {
+    return op == ScalarOp::cast ? operands[0].cast(result_type) : operands[0].bitcast(result_type);
   }
 
   std::vector<Element> elements;

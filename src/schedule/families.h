@@ -72,6 +72,10 @@ Acceptance acceptance(const Anchor& anchor, DType type, const device::Target& ta
 /// How the variants of an anchor want constant weights, if not as they are.
 std::optional<Packing> packing_of(const Anchor& anchor, DType type, const device::Target& target);
 
+/// Whether i8 or u8 activations are best beside such weights. Either costs their producer the same.
+/// `given` has a zero point of 0 if either has, which spares a convolution its padding.
+DType integer_operand_type(DType weights, DType given, const device::Target& target);
+
 /// The types in which matmuls with a common operand are faster as one.
 std::vector<DType> merged_matmul_types(const device::Target& target);
 /// The types in which attention is an anchor, rather than two matmuls around a softmax.

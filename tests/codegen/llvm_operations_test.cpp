@@ -166,7 +166,7 @@ TEST(LlvmOperations, EachAgreesWithTheReferenceOnEveryType) {
 
     Comparison comparison(a, b);
     for (const ScalarOpInfo& op : scalar_ops) {
-      if (op.op != ScalarOp::cast && accepts(op.op, type) &&
+      if (!converts(op.op) && accepts(op.op, type) &&
           (!is_half(type) || op.op == ScalarOp::select)) {
         comparison.add(op.op, op.rule == TypeRule::comparison ? boolean : type);
       }
@@ -180,6 +180,9 @@ TEST(LlvmOperations, CastsBetweenAllTypesAgreeWithTheReference) {
     Comparison comparison(samples(from), samples(from));
     for (const DType to : all_dtypes) {
       comparison.add(ScalarOp::cast, to);
+      if (size_of(from) == size_of(to) && from != boolean && to != boolean) {
+        comparison.add(ScalarOp::bitcast, to);
+      }
     }
     check_on_all_targets(comparison, {1, 2, 32});
   }

@@ -2,6 +2,8 @@
 // since compiling one takes far longer than running it.
 #pragma once
 
+#include <algorithm>
+#include <iterator>
 #include <string>
 #include <vector>
 
@@ -9,6 +11,10 @@
 #include "loops/text.h"
 
 namespace braze::testing {
+
+inline bool has_same_bits(DType from, DType to) {
+  return size_of(from) == size_of(to) && from != boolean && to != boolean;
+}
 
 /// One operation's results in the output of its type: `count` elements from `slot * count` on.
 struct Result {
@@ -48,9 +54,10 @@ struct OperationKernel {
 
   std::string statements(const ScalarOpInfo& op, int lanes) {
     std::vector<DType> outputs;
-    if (op.op == ScalarOp::cast) {
-      outputs.assign(all_dtypes.begin(), all_dtypes.end());
-      std::erase(outputs, type);
+    if (converts(op.op)) {
+      std::ranges::copy_if(all_dtypes, std::back_inserter(outputs), [&](DType to) {
+        return to != type && (op.op == ScalarOp::cast || has_same_bits(type, to));
+      });
     } else if (accepts(op.op, type) && (!is_half(type) || op.op == ScalarOp::select)) {
       outputs = {op.rule == TypeRule::comparison ? boolean : type};
     }

@@ -30,10 +30,11 @@ TEST(RandomPrograms, HaveEveryOperationTypeAndRank) {
       }
     }
   }
-  // No builder makes an Attention, and a Custom is the user's.
-  EXPECT_EQ(operations.size(), std::variant_size_v<Operation> - 2);
-  EXPECT_EQ(pointwise.size(), scalar_ops.size());
-  EXPECT_EQ(types.size(), all_dtypes.size());
+  // No builder makes an Attention, and a Custom is the user's. Dequantize, bitcast and the
+  // 8-bit floats are in quantized_test.cpp.
+  EXPECT_EQ(operations.size(), std::variant_size_v<Operation> - 3);
+  EXPECT_EQ(pointwise.size(), scalar_ops.size() - 1);
+  EXPECT_EQ(types.size(), all_dtypes.size() - 2);
   EXPECT_EQ(ranks.size(), max_rank + 1);
 }
 

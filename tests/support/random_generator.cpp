@@ -207,7 +207,7 @@ class Generator {
   std::optional<Item> pointwise(const Item& x) {
     ScalarOpInfo row{};
     do {
-      row = scalar_ops[random_.below(scalar_ops.size())];
+      row = scalar_ops[random_.below(static_cast<std::size_t>(ScalarOp::bitcast))];
     } while (row.rule >= TypeRule::comparison || !accepts(row.op, x.value.type()));
     if (is_float(x.value.type()) && random_.one_in(3)) {
       row = info(random_.pick({ScalarOp::add, ScalarOp::sub, ScalarOp::mul}));

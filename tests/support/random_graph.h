@@ -9,6 +9,7 @@
 // has been rounded. So the tolerances of reference/compare.h come out tight.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -22,7 +23,8 @@ struct RandomOptions {
   /// Each step adds one operation or a short idiom, such as a normalisation.
   int steps = 10;
   /// The types of inputs and casts. Composites and indices bring in f32, i64 and bool regardless.
-  std::vector<DType> types = {all_dtypes.begin(), all_dtypes.end()};
+  /// By default all that have arithmetic.
+  std::vector<DType> types = {all_dtypes.begin(), std::ranges::find_if(all_dtypes, is_fp8)};
   /// Whether some floats, in inputs and in the graph, are NaN or infinite.
   bool special_values = false;
   /// The most elements in any tensor of a call.

@@ -14,7 +14,7 @@ namespace {
 
 static_assert(BRAZE_INTERNAL_ERROR ==
               BRAZE_INVALID_ARGUMENT + static_cast<int>(ErrorKind::internal));
-static_assert(BRAZE_F64 == static_cast<int>(f64));
+static_assert(BRAZE_F8E5M2 == static_cast<int>(f8e5m2));
 
 thread_local std::string last_error;
 

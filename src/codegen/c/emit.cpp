@@ -289,8 +289,8 @@ class Emitter {
 
   Parts apply(const Apply& apply, const Value& result) const {
     const Type& type = apply.operands.back().type;
-    if (apply.op == ScalarOp::cast) {
-      return cast(type, parts(apply.operands[0]), result.type.element);
+    if (converts(apply.op)) {
+      return (apply.op == ScalarOp::cast ? cast : bitcast)(type, parts(apply.operands[0]), result.type.element);
     }
 
     const std::string pattern = pattern_for(apply.op, type.element, apply.is_approximate);

@@ -17,6 +17,8 @@ const std::vector<Helper>& portable_helpers() {
       {"u32", "typedef unsigned int u32;"},
       {"f16", "typedef unsigned short f16;"},
       {"bf16", "typedef unsigned short bf16;"},
+      {"f8e4m3", "typedef unsigned char f8e4m3;"},
+      {"f8e5m2", "typedef unsigned char f8e5m2;"},
       {"f32", "typedef float f32;"},
 
       {"widen_bf16", "DEVICE f32 widen_bf16(bf16 x) { return as_f32((u32)x << 16); }"},
@@ -30,6 +32,27 @@ const std::vector<Helper>& portable_helpers() {
   const u32 rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
   return (bf16)(x != x ? 0x7fc0 : rounded);
 })"},
+      // Moved into an f16, an f8e4m3 is 256 times too small.
+      {"widen_f8e4m3", R"(DEVICE f32 widen_f8e4m3(f8e4m3 x) {
+  const u32 size = x & 0x7f;
+  return widen_f16((f16)(size == 0x7f ? 0x7e00 : (x ^ size) << 8 | size << 7)) * 256.0f;
+})"},
+      {"widen_f8e5m2", "DEVICE f32 widen_f8e5m2(f8e5m2 x) { return widen_f16((f16)(x << 8)); }"},
+      // Beside `anchor`, an f32 has the spacing of the subnormals, so the addition rounds.
+      {"narrow_to_byte", R"(DEVICE u32 narrow_to_byte(f32 x, int fraction_bits, u32 overflow, u32 nan) {
+  const int dropped = 23 - fraction_bits;
+  const u32 least_normal = (129u - (64 >> fraction_bits)) << 23;
+  const f32 anchor = as_f32(least_normal + (dropped << 23));
+  const u32 size = bits_f32(x) & 0x7fffffff;
+  const u32 moved = size - least_normal + (1 << 23);
+  const u32 normal = (moved + (1 << (dropped - 1)) - 1 + (moved >> dropped & 1)) >> dropped;
+  const u32 subnormal = bits_f32(as_f32(size) + anchor) & 0xff;
+  const u32 bits = size < least_normal ? subnormal : normal < overflow ? normal : overflow;
+  const u32 with_sign = bits | (bits_f32(x) >> 24 & 0x80);
+  return x != x ? nan : with_sign;
+})"},
+      {"narrow_f8e4m3", "DEVICE f8e4m3 narrow_f8e4m3(f32 x) { return narrow_to_byte(x, 3, 0x7e, 0x7f); }"},
+      {"narrow_f8e5m2", "DEVICE f8e5m2 narrow_f8e5m2(f32 x) { return narrow_to_byte(x, 2, 0x7c, 0x7e); }"},
       {"narrow_pair_T", R"(DEVICE u32 narrow_pair_$T(f32 low, f32 high) {
   return (u32)narrow_$T(low) | (u32)narrow_$T(high) << 16;
 })"},

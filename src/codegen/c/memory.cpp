@@ -65,7 +65,7 @@ std::vector<std::string> words_of(const Type& type, const Parts& parts, int firs
   for (int lane = 0; lane < chunk.lanes; ++lane) {
     const int byte = lane * chunk.element_bytes;
     const std::string& part = parts[first + lane];
-    const std::string bits = is_float(type.element)
+    const std::string bits = type.element == f32 || type.element == f64
                                  ? format("bits_{}({})", type.element, part)
                                  : format("(u{}){}", 8 * chunk.element_bytes, part);
     if (chunk.element_bytes == 8) {

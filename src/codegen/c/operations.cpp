@@ -15,7 +15,7 @@ std::string saturate(const std::string& x, DType from, DType to) {
                 literal(highest));
 }
 
-/// Between types other than f16 and bf16.
+/// Between types other than the narrow floats.
 std::string convert(const std::string& x, DType from, DType to) {
   if (from == to) {
     return x;
@@ -29,7 +29,7 @@ std::string convert(const std::string& x, DType from, DType to) {
   return is_integer(to) ? fill("$N($0)", to, {x}) : format("({}){}", to, x);
 }
 
-/// An f32 that rounds to the same 16 bits as x does. Rounding to nearest twice would not.
+/// An f32 that rounds to the same narrow float as x does. Rounding to nearest twice would not.
 std::string before_narrowing(const std::string& x, DType from, DType to) {
   if (from == f64) {
     return format("round_to_odd_f64({})", x);
@@ -45,7 +45,7 @@ std::string widened_lane(const Type& type, const Parts& parts, int lane) {
   if (is_packed(type)) {
     return format("widen_{}_{}({})", lane % 2 == 0 ? "low" : "high", type.element, parts[lane / 2]);
   }
-  return is_half(type.element) ? format("widen_{}({})", type.element, parts[0]) : parts[lane];
+  return is_narrow_float(type.element) ? format("widen_{}({})", type.element, parts[lane]) : parts[lane];
 }
 
 }  // namespace
@@ -55,10 +55,10 @@ Parts cast(const Type& from, const Parts& parts, DType to) {
     return parts;
   }
 
-  const DType wide = compute_type(from.element);
+  const DType wide = is_narrow_float(from.element) ? f32 : from.element;
   const auto converted = [&](int lane) {
     const std::string x = widened_lane(from, parts, lane);
-    return is_half(to) ? before_narrowing(x, wide, to) : convert(x, wide, to);
+    return is_narrow_float(to) ? before_narrowing(x, wide, to) : convert(x, wide, to);
   };
 
   Parts result;
@@ -68,11 +68,22 @@ Parts cast(const Type& from, const Parts& parts, DType to) {
     }
   } else {
     for (int lane = 0; lane < from.lanes; ++lane) {
-      result.push_back(is_half(to) ? format("narrow_{}({})", to, converted(lane))
+      result.push_back(is_narrow_float(to) ? format("narrow_{}({})", to, converted(lane))
                                    : converted(lane));
     }
   }
   return result;
+}
+
+Parts bitcast(const Type& from, const Parts& parts, DType to) {
+  const auto is_native = [](DType type) { return type == f32 || type == f64; };
+  Parts lanes;
+  for (int lane = 0; lane < from.lanes; ++lane) {
+    const std::string x = lane_of(from, parts, lane);
+    const std::string bits = is_native(from.element) ? format("bits_{}({})", from.element, x) : x;
+    lanes.push_back(is_native(to) ? format("as_{}({})", to, bits) : format("({}){}", to, bits));
+  }
+  return from_lanes({to, from.lanes}, std::move(lanes));
 }
 
 std::string_view pattern_of(ScalarOp op, DType type) {
@@ -84,6 +95,7 @@ std::string_view pattern_of(ScalarOp op, DType type) {
   using enum ScalarOp;
   switch (op) {
     case cast:
+    case bitcast:
       break;
     case neg:
       return real ? "-$0" : "$N(0 - ($U)$0)";

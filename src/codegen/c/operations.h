@@ -8,9 +8,10 @@
 
 namespace braze::codegen::c {
 
-/// A pattern for fill(), for any operation but the cast on operands of `type`.
+/// A pattern for fill(), for any operation but a conversion on operands of `type`.
 std::string_view pattern_of(ScalarOp op, DType type);
 
 Parts cast(const Type& from, const Parts& parts, DType to);
+Parts bitcast(const Type& from, const Parts& parts, DType to);
 
 }  // namespace braze::codegen::c

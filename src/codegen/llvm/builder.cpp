@@ -22,7 +22,7 @@ std::string literal(Scalar value) {
   if (is_native_float(value.type())) {
     return braze::format("0x{:016X}", std::bit_cast<std::uint64_t>(value.as_double()));
   }
-  return is_half(value.type()) ? std::to_string(value.bits()) : to_string(value);
+  return is_narrow_float(value.type()) ? std::to_string(value.bits()) : to_string(value);
 }
 
 /// The one of three instructions that suits the operand.

@@ -1,6 +1,6 @@
 // Writes the body of one LLVM function as text.
 //
-// A bool is an i1, and an f16 or bf16 is its bits, an i16: LLVM aborts on 16-bit floats that the
+// A bool is an i1, and a float of 16 or 8 bits is an integer: LLVM aborts on narrow floats that the
 // processor lacks. Arithmetic on operands is written with C++'s operators, and means what LLVM's
 // instructions do; operations.h has the operations that are defined for every input.
 #pragma once

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "base/float_format.h"
+
 namespace braze::codegen::llvm {
 namespace {
 
@@ -52,31 +54,49 @@ Operand round_off(const Operand& bits, int count) {
   return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count;
 }
 
-Operand narrow_to_f16(const Operand& value) {
+/// To a float with fewer bits of exponent than an f32 has.
+Operand narrow_in_software(const Operand& value, DType type) {
+  const FloatFormat narrow(type);
+  const int dropped = 23 - narrow.fraction_bits;
   const Operand size = magnitude(value);
-  const Operand normal = at_most(round_off(reinterpret(size, i32) - f16_rebias, 13), f16_infinity);
+  const Operand moved = reinterpret(size, i32) - ((127 - narrow.bias) << 23);
+  const Operand normal = at_most(round_off(moved, dropped), narrow.overflow);
 
-  // Above 0.5, an f32 has the same spacing as a subnormal f16, so the addition does the rounding.
-  const Operand subnormal = reinterpret(size + 0.5, i32) & 0x7ff;
+  // Beside the anchor, an f32 has the spacing of the subnormals, so the addition rounds.
+  const double least_normal = std::ldexp(1.0, 1 - narrow.bias);
+  const Operand subnormal =
+      reinterpret(size + std::ldexp(least_normal, dropped), i32) & (narrow.sign - 1);
 
-  const Operand sign = (reinterpret(value, i32) >> 16) & 0x8000;
-  const Operand bits = select(size < 0x1p-14, subnormal, normal) | sign;
-  return convert("trunc", select(is_nan(value), f16_quiet_nan, bits), f16);
+  const Operand sign = (reinterpret(value, i32) >> (32 - narrow.bits)) & narrow.sign;
+  const Operand bits = select(size < least_normal, subnormal, normal) | sign;
+  return convert("trunc", select(is_nan(value), narrow.nan, bits), type);
 }
 
-Operand widen(const Operand& half) {
-  if (half.type.element == bf16) {
-    return reinterpret(convert("zext", half, u32) << 16, f32);
+Operand widen(const Operand& narrow) {
+  if (narrow.type.element == bf16) {
+    return reinterpret(convert("zext", narrow, u32) << 16, f32);
   }
-  return converts_f16(*half.builder) ? widen_f16_in_hardware(half) : widen_f16(half);
+  if (narrow.type.element == f16) {
+    return converts_f16(*narrow.builder) ? widen_f16_in_hardware(narrow) : widen_f16(narrow);
+  }
+
+  const Operand bits = convert("zext", narrow, u16);
+  if (narrow.type.element == f8e5m2) {
+    return widen(reinterpret(bits << 8, f16));
+  }
+  // Moved into an f16, an f8e4m3 is 256 times too small.
+  const Operand size = bits & 0x7f;
+  const Operand moved = select(size < 0x7f, ((bits ^ size) << 8) | (size << 7), f16_quiet_nan);
+  return widen(reinterpret(moved, f16)) * 256.0;
 }
 
-Operand narrow(const Operand& value, DType half) {
-  if (half == bf16) {
+Operand narrow(const Operand& value, DType type) {
+  if (type == bf16) {
     const Operand bits = round_off(reinterpret(value, u32), 16);
     return convert("trunc", select(is_nan(value), bf16_quiet_nan, bits), bf16);
   }
-  return converts_f16(*value.builder) ? narrow_to_f16_in_hardware(value) : narrow_to_f16(value);
+  return type == f16 && converts_f16(*value.builder) ? narrow_to_f16_in_hardware(value)
+                                                     : narrow_in_software(value, type);
 }
 
 /// From f64 to f32, towards zero, with the last bit set if anything was lost. A second rounding, to
@@ -98,7 +118,7 @@ Operand round_integer_to_odd(const Operand& value) {
   return select(magnitude(nearest) < 0x1p53, nearest, cast(odd, f64));
 }
 
-/// An f32 that rounds to the same 16 bits as the value does.
+/// An f32 that rounds to the same narrow float as the value does.
 Operand before_narrowing(const Operand& value) {
   const DType from = value.type.element;
   if (from == f32 || size_of(from) <= 2) {
@@ -140,10 +160,10 @@ Operand cast(const Operand& value, DType element) {
   if (from == element) {
     return value;
   }
-  if (is_half(from)) {
+  if (is_narrow_float(from)) {
     return cast(widen(value), element);
   }
-  if (is_half(element)) {
+  if (is_narrow_float(element)) {
     return narrow(before_narrowing(value), element);
   }
   if (element == boolean) {

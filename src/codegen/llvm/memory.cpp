@@ -76,7 +76,7 @@ void store_part(const Operand& value, const std::string& pointer, const Operand&
   // If LLVM 22 sees that one lane of a truncated vector is stored, it stores that lane's full
   // width. So it may not see the count.
   const Operand hidden =
-      is_integer(type.element) || is_half(type.element)
+      is_integer(type.element) || is_narrow_float(type.element)
           ? builder.define({i64}, "call i64 asm \"\", \"=r,0\"({}) readnone nounwind", count)
           : count;
   const Operand mask = first_lanes(hidden, type.lanes);

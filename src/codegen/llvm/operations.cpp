@@ -129,6 +129,8 @@ Operand apply(ScalarOp op, const std::vector<Operand>& operands, DType result) {
   switch (op) {
     case ScalarOp::cast:
       return cast(a, result);
+    case ScalarOp::bitcast:
+      return reinterpret(a, result);
     case ScalarOp::neg:
       return -a;
     case ScalarOp::abs:

@@ -271,6 +271,7 @@ Value clip(Value x, const Operand& low, const Operand& high) {
 
 Ops arithmetic_ops() {
   Ops ops = {
+      define("bitcast", {"x", "dtype"}, [](Value x, DType type) { return x.builder().bitcast(x, type); }),
       define("cast", {"x", "dtype"}, [](Value x, DType type) { return x.builder().cast(x, type); }),
       define("clip", {"x", "low", "high"}, clip),
       define("floor_divide", {"a", "b"}, floor_divide),
@@ -290,7 +291,7 @@ Ops arithmetic_ops() {
       primitive("where", ScalarOp::select),
   };
   for (const ScalarOpInfo& row : scalar_ops) {
-    if (row.op != ScalarOp::cast) {
+    if (!converts(row.op)) {
       ops.push_back(primitive(pointwise_name(row.op), row.op));
     }
   }

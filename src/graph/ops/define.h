@@ -37,6 +37,7 @@ BRAZE_PASSING(std::vector<int>, axes);
 BRAZE_PASSING(std::int64_t, integer);
 BRAZE_PASSING(std::vector<std::int64_t>, integers);
 BRAZE_PASSING(double, number);
+BRAZE_PASSING(std::vector<double>, numbers);
 BRAZE_PASSING(bool, flag);
 BRAZE_PASSING(DType, type);
 BRAZE_PASSING(std::string_view, word);

@@ -73,6 +73,8 @@ bool is_of_kind(const Argument& argument, Kind kind) {
       return all_are(Kind::integer);
     case Kind::number:
       return integer || operand_as<Scalar>(argument) != nullptr;
+    case Kind::numbers:
+      return all_are(Kind::number);
     case Kind::flag:
       return integer == 0 || integer == 1;
     case Kind::type:
@@ -105,6 +107,8 @@ std::string_view describe(Kind kind) {
       return "a list of integers";
     case Kind::number:
       return "a number";
+    case Kind::numbers:
+      return "a list of numbers";
     case Kind::flag:
       return "true or false";
     case Kind::type:
@@ -215,6 +219,10 @@ double Passing<double>::from(const Argument& argument) {
   const auto* number = operand_as<Scalar>(argument);
   return number != nullptr ? number->as_double()
                            : static_cast<double>(Passing<std::int64_t>::from(argument));
+}
+
+std::vector<double> Passing<std::vector<double>>::from(const Argument& argument) {
+  return list_from<double>(argument);
 }
 
 bool Passing<bool>::from(const Argument& argument) {

@@ -48,6 +48,7 @@ struct Parameter {
     integer,
     integers,
     number,
+    numbers,
     flag,
     type,
     word,

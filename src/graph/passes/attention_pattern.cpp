@@ -52,7 +52,7 @@ class Matcher {
       return std::nullopt;
     }
 
-    const auto [q_transposed, k_transposed] = *scores->as<Matmul>();
+    const auto [q_transposed, k_transposed, allows_int8] = *scores->as<Matmul>();
     if (nodes_[scores->operands[0]].shape[rank - (q_transposed ? 2 : 1)] != size) {
       return std::nullopt;
     }
@@ -184,7 +184,8 @@ class Matcher {
       id = uncast(scaled->first);
       found_.attention.scale *= scaled->second;
     }
-    return nodes_[id].as<Matmul>() != nullptr ? &nodes_[id] : nullptr;
+    const Node& node = nodes_[id];
+    return node.as<Matmul>() != nullptr && nodes_[node.operands[0]].type == node.type ? &node : nullptr;
   }
 
   /// The furthest tensor of the wanted width that the operand is a scaled view of.

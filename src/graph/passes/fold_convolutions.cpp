@@ -79,7 +79,7 @@ bool transposes_constant(const Node& node, const std::vector<Node>& nodes) {
 /// Weights of 16 bits have too little range, and lose nothing by leaving the scale to the kernel
 /// that adds the shift.
 bool can_take_scales(const Node& weights, const Graph& graph) {
-  return is_float(weights.type) && !is_half(weights.type) &&
+  return is_float(weights.type) && !is_narrow_float(weights.type) &&
          (weights.as<Constant>() != nullptr || transposes_constant(weights, graph.nodes));
 }
 
@@ -242,9 +242,9 @@ class Folder : Appender {
     }
 
     const sym::Expr pixels = sym::product(std::span(x).first(x.size() - 1));
-    const NodeId a = append({Reshape{}, {node.operands[0]}, node.type, {pixels, x.back()}});
+    const NodeId a = append({Reshape{}, {node.operands[0]}, at(node.operands[0]).type, {pixels, x.back()}});
     const NodeId b =
-        append({Reshape{}, {node.operands[1]}, node.type, {weights.front(), weights.back()}});
+        append({Reshape{}, {node.operands[1]}, at(node.operands[1]).type, {weights.front(), weights.back()}});
     const NodeId matmul = append(
         {Matmul{.b_transposed = !sizes.transposed}, {a, b}, node.type, {pixels, sizes.filters}});
     return append({Reshape{}, {matmul}, node.type, node.shape});

@@ -65,9 +65,9 @@ class Merger : Appender {
   /// Those that can be one matmul.
   Family& family_of(NodeId id) {
     const Node& node = graph_[id];
-    const auto [a_transposed, b_transposed] = *node.as<Matmul>();
+    const auto [a_transposed, b_transposed, allows_int8] = *node.as<Matmul>();
     const bool can_join = node.shape.back().constant().value_or(1) % width_step == 0;
-    return families_[{node.operands[0], a_transposed, b_transposed, can_join ? -1 : id}];
+    return families_[{node.operands[0], a_transposed, b_transposed, allows_int8, graph_[node.operands[1]].type, can_join ? -1 : id}];
   }
 
   /// Where a part starts, or with no such part, where they all end.
@@ -83,7 +83,8 @@ class Merger : Appender {
   NodeId joined_weights(const Family& family, const sym::Expr& width) {
     const Node& first = graph_[family[0].matmul];
     const int axis = first.as<Matmul>()->b_transposed ? 0 : 1;
-    Node joined{Concat{axis}, {}, first.type, graph_[first.operands[1]].shape};
+    const Node& weights = graph_[first.operands[1]];
+    Node joined{Concat{axis}, {}, weights.type, weights.shape};
     joined.shape[axis] = width;
     for (const Part& part : family) {
       joined.operands.push_back(append(graph_[graph_[part.matmul].operands[1]]));
@@ -115,7 +116,7 @@ class Merger : Appender {
   }
 
   const Graph& graph_;
-  std::map<std::tuple<NodeId, bool, bool, NodeId>, Family> families_;
+  std::map<std::tuple<NodeId, bool, bool, bool, DType, NodeId>, Family> families_;
   /// The merged matmuls, each by the first of its family.
   std::unordered_map<NodeId, NodeId> merged_;
   /// The additions still to come whose work is done, each with its Bias::matmul_side.

@@ -17,7 +17,7 @@ class Narrower : Appender {
 
   NodeId add(Node node, std::vector<Node>& nodes) {
     nodes_ = &nodes;
-    if (node.type != f32 || (node.as<Convolution>() == nullptr && !is_deep_matmul(node))) {
+    if ((node.as<Convolution>() == nullptr && !is_deep_matmul(node)) || at(node.operands[0]).type != f32) {
       return append(std::move(node));
     }
     for (NodeId& operand : node.operands) {
@@ -82,12 +82,8 @@ class Narrower : Appender {
       views.push_back(id);
     }
     if (!narrowed_.contains(id)) {
-      const Node source = at(id);
-      const auto* constant = source.as<Constant>();
-      narrowed_[id] =
-          constant != nullptr
-              ? append({Constant{converted(constant->data.bytes)}, {}, type_, source.shape})
-              : append({Pointwise{ScalarOp::cast}, {id}, type_, source.shape});
+      const NodeId narrow = narrowed_source(id);
+      narrowed_[id] = narrow;
     }
 
     for (; !views.empty(); views.pop_back()) {
@@ -98,6 +94,21 @@ class Narrower : Appender {
       narrowed_[id] = append(std::move(view));
     }
     return narrowed_.at(id);
+  }
+
+  NodeId narrowed_source(NodeId id) {
+    Node source = at(id);
+    if (const auto* constant = source.as<Constant>()) {
+      return append({Constant{converted(constant->data.bytes)}, {}, type_, source.shape});
+    }
+    if (source.as<Dequantize>() == nullptr) {
+      return append({Pointwise{ScalarOp::cast}, {id}, type_, source.shape});
+    }
+    for (NodeId& operand : source.operands) {
+      operand = at(operand).type == f32 ? narrowed(operand) : operand;
+    }
+    source.type = type_;
+    return append(std::move(source));
   }
 
   SharedBytes converted(std::string_view wide) const {

@@ -83,8 +83,14 @@ struct Key {
               attention.group, std::bit_cast<std::int64_t>(attention.scale), attention.is_causal,
               static_cast<int>(attention.zeroed)});
         },
+        [&](const Dequantize& format) {
+          append(std::array<std::int64_t, 2>{format.bits, format.block});
+          for (const float level : format.levels) {
+            parts.emplace_back(std::bit_cast<std::int32_t>(level));
+          }
+        },
         [&](const Matmul& matmul) {
-          append(std::array{matmul.a_transposed, matmul.b_transposed});
+          append(std::array{matmul.a_transposed, matmul.b_transposed, matmul.allows_int8});
         });
   }
 

@@ -114,6 +114,8 @@ Argument read_argument(Parser& parser, const Parameter& parameter) {
       return list_of([&] { return lexer.integer(); });
     case number:
       return lexer.scalar(f64);
+    case numbers:
+      return list_of([&] { return lexer.scalar(f64); });
     case flag:
       lexer.fail_expected(format("'{}'", parameter.name));
     case type:

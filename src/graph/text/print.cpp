@@ -251,6 +251,8 @@ class Printer {
     const std::string operands = operands_text(node);
     const std::string shape = shape_text(node.shape);
     const std::string type = type_text(node.type, node.shape);
+    const bool widens = node.is_anchor() && graph_[node.operands[0]].type != node.type;
+    const char* const widening = widens ? "widening_" : "";
     return match(
         node.operation, [](const Input&) { return std::string(); },
         [&](const Constant& constant) {
@@ -264,8 +266,8 @@ class Printer {
         [&](const Size& size) { return format("size({}, {})", type, size.value); },
         [&](const Iota& iota) { return format("iota({}, {})", type, iota.axis); },
         [&](const Pointwise& pointwise) {
-          return pointwise.op == ScalarOp::cast
-                     ? format("{}({}, {})", pointwise.rounds ? "cast" : "retype", operands,
+          return converts(pointwise.op)
+                     ? format("{}({}, {})", pointwise.rounds ? info(pointwise.op).name : "retype", operands,
                               node.type)
                      : format("{}({})", pointwise_name(pointwise.op), operands);
         },
@@ -304,7 +306,7 @@ class Printer {
         [&](const If& branch) { return format("if({}, [{}])", branch.condition, operands); },
         [&](const Loop& loop) { return loop_call(loop, node.operands); },
         [&](const Convolution& window) {
-          return format("convolution({}, [{}], [{}], {}, {}, {}{})", operands, join(window.strides),
+          return format("{}convolution({}, [{}], [{}], {}, {}, {}{})", widening, operands, join(window.strides),
                         join(window.dilations), shape_text(window.before),
                         shape_text({node.shape.begin() + 1, node.shape.end() - 1}), window.groups,
                         window.transposed ? ", transposed" : "");
@@ -314,9 +316,15 @@ class Printer {
                         attention.group, attention.scale, static_cast<int>(attention.zeroed),
                         attention.is_causal ? ", causal" : "");
         },
+        [&](const Dequantize& packing) {
+          const auto level = [](float x) { return to_string(Scalar::from_double(f32, x)); };
+          return format("dequantize([{}], {}, {}, {}{})", operands, packing.bits, packing.block,
+                        node.shape[1],
+                        packing.levels.empty() ? "" : ", [" + join(packing.levels, ", ", level) + "]");
+        },
         [&](const Matmul& matmul) {
-          return format("matmul({}{}{})", operands, matmul.a_transposed ? ", a_transposed" : "",
-                        matmul.b_transposed ? ", b_transposed" : "");
+          return format("{}matmul({}{}{}{})", widening, operands, matmul.a_transposed ? ", a_transposed" : "",
+                        matmul.b_transposed ? ", b_transposed" : "", matmul.allows_int8 ? ", allows_int8" : "");
         });
   }
 

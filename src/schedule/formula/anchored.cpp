@@ -52,7 +52,8 @@ std::string describe(const Anchor& anchor) {
 }
 
 std::string describe(const Anchored::Part& part) {
-  return braze::format("in {}\n{}\n{}", join(part.buffers), part.dense, part.strided);
+  const char* const kind = !part.quantized ? "" : part.quantized->allows_int8 ? "packed for int8 " : "packed ";
+  return braze::format("{}in {}\n{}\n{}", kind, join(part.buffers), part.dense, part.strided);
 }
 
 class AnchoredInliner {
@@ -72,11 +73,10 @@ class AnchoredInliner {
     }
 
     for (const NodeId operand : graph_[id].operands) {
-      NodeId source = operand;
-      while (graph_[source].as<graph::Reshape>() != nullptr) {
-        source = graph_[source].operands[0];
-      }
-      if (memory_.holds(source)) {
+      const NodeId source = source_of(operand);
+      if (!result.operands.empty() && has_packed_weights(graph_, id)) {
+        result.operands.emplace_back(packed_weights(graph_[id]));
+      } else if (memory_.holds(source)) {
         result.operands.emplace_back(buffer_of(source));
       } else {
         result.operands.emplace_back(
@@ -91,6 +91,25 @@ class AnchoredInliner {
   }
 
  private:
+  NodeId source_of(NodeId id) const {
+    return graph_[id].as<graph::Reshape>() != nullptr ? source_of(graph_[id].operands[0]) : id;
+  }
+
+  Anchored::Part packed_weights(const graph::Node& matmul) {
+    const NodeId id = matmul.operands[1];
+    const graph::Node& weights = graph_[id];
+    Anchored::Part part = part_of({weights.shape, {}, {{id, true}}}, id);
+
+    const auto& [bits, block, levels] = *weights.as<graph::Dequantize>();
+    const auto buffer = [&](int operand) { return buffer_of(source_of(weights.operands[operand])); };
+    if (const auto blocks = graph_[weights.operands[1]].shape[1].constant()) {
+      part.quantized = {bits, block, *blocks, buffer(0), buffer(1),
+                        weights.operands.size() > 2 ? std::optional(buffer(2)) : std::nullopt,
+                        levels, matmul.as<graph::Matmul>()->allows_int8};
+    }
+    return part;
+  }
+
   int buffer_of(NodeId id) {
     if (std::ranges::count(nodes_, id) == 0) {
       nodes_.push_back(id);
@@ -99,7 +118,7 @@ class AnchoredInliner {
   }
 
   Anchored::Part part_of(const Group& group, NodeId passing) {
-    const auto holds = [&](NodeId id) { return id == group.anchor || memory_.holds(id); };
+    const auto holds = [&](NodeId id) { return id == group.anchor || (id != passing && memory_.holds(id)); };
     const auto no_strides = [](NodeId) { return std::vector<Expr>(); };
     const auto [dense, nodes] = inline_group(graph_, precisions_, group, {holds, no_strides}, {});
 
@@ -158,6 +177,17 @@ Expr result_width(const Anchor& anchor) {
       anchor, [](const MatmulSizes<Expr>& matmul) { return matmul.n; },
       [](const Convolution& window) { return window.filters; },
       [](const AttentionSizes& attention) { return attention.shape.back(); });
+}
+
+DType Anchored::operand_type(int operand) const {
+  return match(
+      operands[operand], [&](int buffer) { return buffers[buffer]; },
+      [](const Part& part) { return part.dense.buffers[part.dense.writes[0].buffer]; });
+}
+
+const Quantized* Anchored::quantized_weights() const {
+  const Part* part = std::get_if<Part>(&operands[1]);
+  return part != nullptr && part->quantized ? &*part->quantized : nullptr;
 }
 
 bool Anchored::is_bare() const {

@@ -7,6 +7,7 @@
 
 #include "base/library_operation.h"
 #include "schedule/formula/group.h"
+#include "schedule/formula/quantized.h"
 
 namespace braze::schedule {
 
@@ -37,6 +38,8 @@ struct Anchored {
     std::vector<int> buffers;
     /// If not, the two are equal.
     bool has_strides = false;
+    /// What the formulas decode, if they are packed weights of a constant depth.
+    std::optional<Quantized> quantized = std::nullopt;
   };
 
   /// What an operand's formula writes, and where the epilogue reads the anchor's result. Each is
@@ -63,6 +66,10 @@ struct Anchored {
   /// A buffer after the others that has the second operand as the target's library packs it.
   std::optional<int> packed = std::nullopt;
 
+  /// It is `type`, unless the anchor widens.
+  DType operand_type(int operand) const;
+  /// Null unless the second operand is such.
+  const Quantized* quantized_weights() const;
   /// Whether there is nothing but the anchor.
   bool is_bare() const;
   /// Whether any formula reads one of the caller's tensors, whose strides then matter.

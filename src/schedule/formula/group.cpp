@@ -206,6 +206,11 @@ class Inliner {
           if (!pointwise.rounds) {
             return operands[0];
           }
+          if (pointwise.op == ScalarOp::bitcast) {
+            const TermId bits = table_.cast(operands[0], graph_[node.operands[0]].type);
+            return table_.cast(table_.add({Apply{pointwise.op}, {bits}, node.type}),
+                               compute_type(node.type));
+          }
           return pointwise.op == ScalarOp::cast
                      ? convert(operands[0], node.type)
                      : table_.apply(pointwise.op, operands, precisions_[id].is_approximate);
@@ -258,6 +263,7 @@ class Inliner {
           return table_.add({Scan{reducer_of(scan.op)}, {operand}, formula_[operand].type});
         },
         [&](const graph::Scatter&) { return value(node.operands[0], position); },
+        [&](const graph::Dequantize& format) { return decode(node, format, position); },
         [](const graph::Input&) -> TermId { fail_internal("an input is not in memory"); },
         [](const graph::Constant&) -> TermId { fail_internal("a constant is not in memory"); },
         [](const graph::ControlFlow&) -> TermId { fail_internal("control flow is in a group"); },
@@ -268,6 +274,38 @@ class Inliner {
         },
         [](const graph::Attention&) -> TermId { fail_internal("attention is not in memory"); },
         [](const graph::Matmul&) -> TermId { fail_internal("a matmul is not in memory"); });
+  }
+
+  TermId decode(const graph::Node& node, const graph::Dequantize& format, const Position& position) {
+    using enum ScalarOp;
+    const std::vector<Expr> at = indices_in(position, node.shape);
+    const auto element_of = [&](int operand, std::int64_t run) {
+      const NodeId id = node.operands[operand];
+      return value(id, {graph_[id].shape, {at[0], at[1] / run}, position.exists});
+    };
+    const auto literal = [&](DType type, double x) {
+      return table_.literal(Scalar::from_double(type, x));
+    };
+
+    const int in_byte = 8 / format.bits;
+    const TermId shifted = table_.apply(shift_right, {element_of(0, in_byte), number(at[1] % in_byte * format.bits, u8)});
+    const auto bits_under = [&](int mask) { return table_.apply(bit_and, {shifted, literal(u8, mask)}); };
+
+    // Each bit of the code halves the levels that are left.
+    std::vector<TermId> levels;
+    std::ranges::transform(format.levels, std::back_inserter(levels), [&](float x) { return literal(f32, x); });
+    for (int bit = 1; levels.size() > 1; bit *= 2, levels.resize(levels.size() / 2)) {
+      const TermId is_set = table_.cast(bits_under(bit), boolean);
+      for (std::size_t i = 0; i < levels.size() / 2; ++i) {
+        levels[i] = table_.apply(select, {is_set, levels[2 * i + 1], levels[2 * i]});
+      }
+    }
+    if (levels.empty()) {
+      const TermId zero = node.operands.size() > 2 ? table_.cast(element_of(2, format.block), f32)
+                                                   : literal(f32, format.default_zero());
+      levels = {table_.apply(sub, {table_.cast(bits_under((1 << format.bits) - 1), f32), zero})};
+    }
+    return table_.apply(mul, {levels[0], element_of(1, format.block)});
   }
 
   /// Every part of a concatenation is read under a condition, and the right one is selected.

@@ -169,7 +169,9 @@ std::optional<Acceptance> accept(const Anchor& anchor, DType type, const device:
 
 Family::Variants offer(const Anchored& group, const device::Target& target) {
   const device::LibraryTraits* library = library_for(group.anchor, group.type, target);
-  return library != nullptr ? LibraryOffers(group, *library, target).run() : Family::Variants();
+  const bool is_plain =
+      group.operand_type(0) == group.type && std::holds_alternative<int>(group.operands[1]);
+  return library != nullptr && is_plain ? LibraryOffers(group, *library, target).run() : Family::Variants();
 }
 
 }  // namespace

@@ -49,6 +49,9 @@ Value Site::compute(TermId id) {
         for (const TermId operand : term.operands) {
           operands.push_back((*this)[operand]);
         }
+        if (apply.op == ScalarOp::bitcast) {
+          return builder.bitcast(operands[0], term.type);
+        }
         return apply.op == ScalarOp::cast ? builder.cast(operands[0], term.type)
                                           : builder.apply(apply.op, operands, apply.is_approximate);
       },

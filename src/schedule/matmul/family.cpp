@@ -44,6 +44,11 @@ Family::Variants offer(const Anchored& group, const device::Target& target) {
 
 }  // namespace
 
+DType integer_operand_type(DType weights, DType given, const device::Target& target) {
+  // x86 multiplies unsigned bytes by signed ones.
+  return !target.is_cpu() ? given : weights == i8 ? u8 : i8;
+}
+
 Family matmul_family() {
   return {.acceptance = accept, .anchored_variants = offer};
 }

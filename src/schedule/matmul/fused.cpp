@@ -107,8 +107,8 @@ class Adapter {
         .n = anchor_.n,
         .k = anchor_.k,
         .spans = spans_,
-        .a = loader(a, anchor_.a.runs_along_k, /*is_swapped=*/!anchor_.a.runs_along_k),
-        .b = loader(b, anchor_.b.runs_along_k, /*is_swapped=*/anchor_.b.runs_along_k),
+        .a = loader(0, a, anchor_.a.runs_along_k, /*is_swapped=*/!anchor_.a.runs_along_k),
+        .b = loader(1, b, anchor_.b.runs_along_k, /*is_swapped=*/anchor_.b.runs_along_k),
         .epilogue = {[sums](KernelBuilder& builder, auto runs) { finish(builder, *sums, runs); },
                      natural_lanes(sums->table, column_index(), target_.vector_bytes),
                      condition_of(sums)}};
@@ -124,14 +124,16 @@ class Adapter {
   }
 
   /// With `is_swapped`, the matmul's rows are the table's columns.
-  static Contraction::Operand loader(const Shared& matrices, bool runs_along_k, bool is_swapped) {
+  Contraction::Operand loader(int number, const Shared& matrices, bool runs_along_k, bool is_swapped) const {
     const auto from_table = [=](KernelBuilder& builder, Run run) {
       if (is_swapped) {
         std::swap(run.row, run.column);
       }
       return load(builder, *matrices, run);
     };
-    return {from_table, runs_along_k, condition_of(matrices)};
+    const auto* part = std::get_if<Anchored::Part>(&group_.operands[number]);
+    return {from_table, runs_along_k, condition_of(matrices), group_.operand_type(number),
+            part != nullptr ? part->quantized : std::nullopt};
   }
 
   Shared share(Passing passing, const Expr& rows, const Expr& columns) {
@@ -183,7 +185,7 @@ class Adapter {
     const Expr& rows = place.runs_along_k ? side : anchor_.k;
     const Expr& columns = place.runs_along_k ? anchor_.k : side;
     if (const int* buffer = std::get_if<int>(&group_.operands[number])) {
-      const Term read{Read{*buffer, place.position, place.exists}, {}, group_.type};
+      const Term read{Read{*buffer, place.position, place.exists}, {}, group_.buffers[*buffer]};
       return share({Formula{.terms = {read}}, 0}, rows, columns);
     }
 

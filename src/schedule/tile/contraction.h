@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "loops/kernel_builder.h"
+#include "schedule/formula/quantized.h"
 
 namespace braze::schedule {
 
@@ -40,6 +41,9 @@ struct Contraction {
     std::function<Value(KernelBuilder&, const Run&)> load;
     bool runs_along_k;
     RunCondition takes_runs = [](int /*lanes*/) { return Expr(1); };
+    DType type = f32;
+    /// What `load` decodes, if anything.
+    std::optional<Quantized> quantized = std::nullopt;
   };
 
   /// The values are of compute_type(type).
@@ -58,7 +62,7 @@ struct Contraction {
 
   /// With its name, buffers and sizes, and nothing else.
   loops::Kernel kernel;
-  /// Of the operands.
+  /// Of the operands, unless theirs have 8 bits and widen to this.
   DType type;
   Expr batch;
   Expr m;

@@ -41,7 +41,7 @@ plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
                        const device::Target& target, const graph::Evaluator& evaluate,
                        const Memo& memo, Trace* trace) {
   graph = graph::specialize(expand_unserved(std::move(graph), target), sample);
-  graph = graph::simplify(graph::carry_layouts(std::move(graph)), evaluate);
+  graph = graph::simplify(graph::carry_layouts(graph::form_windows(std::move(graph))), evaluate);
   graph = form_anchors(graph::fold_convolutions(std::move(graph)), target, evaluate);
   if (dumping()) {
     dump_stage("graph", "braze", to_text(graph, /*max_elements=*/16));

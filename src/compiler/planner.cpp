@@ -351,7 +351,7 @@ class Planner {
   /// The buffer of the anchor's weights as a library packs them, if they are constant and one does.
   std::optional<plan::BufferId> pack_weights(const schedule::InlinedAnchored& inlined) {
     const auto& [group, nodes] = inlined;
-    const int* weights = std::get_if<int>(&group.operands[1]);
+    const int* weights = group.operands.size() > 1 ? std::get_if<int>(&group.operands[1]) : nullptr;
     if (weights == nullptr || graph_[nodes[*weights]].as<graph::Constant>() == nullptr ||
  group.operand_type(1) != group.type) {
       return std::nullopt;

@@ -81,6 +81,10 @@ void check_format(const Dequantize& format, bool has_zeros) {
   }
 }
 
+bool are_steps(const std::vector<std::int64_t>& steps, std::size_t axes) {
+  return steps.size() == axes && std::ranges::min(steps) >= 1;
+}
+
 void check_indices(std::string_view operation, Value indices) {
   if (!is_integer(indices.type())) {
     fail_argument("{}: the indices are {}, not integers", operation, indices.type());
@@ -487,11 +491,8 @@ Value Builder::convolution(Value x, Value weights, const Convolution& window, co
     fail_argument("convolution: {}{} and the weights {} cannot give the space {}", x.type(),
                   shape_text(x.shape()), shape_text(weights.shape()), shape_text(space));
   }
-  const auto are_steps = [&](const std::vector<std::int64_t>& steps) {
-    return steps.size() == axes && std::ranges::min(steps) >= 1;
-  };
-  if (!are_steps(window.strides) || !are_steps(window.dilations) || window.before.size() != axes ||
-      window.groups < 1) {
+  if (!are_steps(window.strides, axes) || !are_steps(window.dilations, axes) ||
+      window.before.size() != axes || window.groups < 1) {
     fail_argument(
         "convolution: it needs positive groups, and for each of its {} axes a padding and a "
         "positive stride and dilation",
@@ -510,6 +511,50 @@ Value Builder::convolution(Value x, Value weights, const Convolution& window, co
   shape.insert(shape.end(), space.begin(), space.end());
   shape.push_back(window.transposed ? whole : weights.size(0));
   return add(window, {x, weights}, type, shape);
+}
+
+Value Builder::sliding_window(Value x, std::optional<Value> weights, const Window& window,
+                              const Shape& space, DType type) {
+  const std::size_t axes = space.size();
+  if (axes == 0 || x.rank() != axes + 2 || window.kernel.size() != axes) {
+    fail_argument("sliding_window: {} and the kernel {} cannot give the space {}",
+                  shape_text(x.shape()), shape_text(window.kernel), shape_text(space));
+  }
+  if (!are_steps(window.strides, axes) || !are_steps(window.dilations, axes) ||
+      window.before.size() != axes) {
+    fail_argument(
+        "sliding_window: each of its {} axes needs a padding and a positive stride and dilation",
+        axes);
+  }
+  const auto converts = [&](Value operand) {
+    return operand.type() == type || (operand.type() != boolean && is_float(operand.type()) == is_float(type) && size_of(operand.type()) < size_of(type));
+  };
+  if (type == boolean || is_fp8(type) || !converts(x) || (weights && !converts(*weights))) {
+    fail_argument("sliding_window: its operands cannot be combined in {}", type);
+  }
+  if (window.combine != ScalarOp::add && (weights || window.combine != ScalarOp::max)) {
+    fail_argument("sliding_window: it takes a sum, or with no weights a maximum");
+  }
+  require_sizes("sliding_window", space);
+  require_sizes("sliding_window", window.kernel);
+
+  const auto around = [&](const sym::Expr& first, Shape middle) {
+    middle.insert(middle.begin(), first);
+    middle.push_back(x.size(-1));
+    return middle;
+  };
+  if (!weights) {
+    return add(window, {x}, type, around(x.size(0), space));
+  }
+
+  const sym::Requirement mismatch{1,
+                                  "sliding_window: the weights {} do not suit {} and the kernel {}",
+                                  {weights->shape(), x.shape(), window.kernel}};
+  const bool has_rank = weights->rank() == x.rank();
+  conditions_.require({has_rank ? divisible(x.size(0), weights->size(0)) : 0, mismatch.message,
+                       mismatch.shapes});
+  return add(window, {x, with_shape(*weights, around(weights->size(0), window.kernel), mismatch)},
+             type, around(x.size(0), space));
 }
 
 Graph Builder::finish() const& {

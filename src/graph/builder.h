@@ -92,6 +92,9 @@ class Builder {
   Value matmul(Value a, Value b, Matmul layout = {}, bool widens = false);
   /// `space` is the result's sizes between its batch and its filters.
   Value convolution(Value x, Value weights, const Convolution& window, const Shape& space, bool widens = false);
+  /// The same for a pool or a depthwise convolution, whose result has this type.
+  Value sliding_window(Value x, std::optional<Value> weights, const Window& window,
+                       const Shape& space, DType type);
 
   /// The inputs have the operation's types and ranks, and there is a value for each attribute.
   std::vector<Value> custom(const std::shared_ptr<const CustomOperation>& operation,

@@ -151,6 +151,20 @@ struct Convolution {
   bool transposed = false;
 };
 
+/// (x, and perhaps weights): a pool or a depthwise convolution. x is [planes, space..., channels].
+/// Each channel of each plane is combined, in the node's type, under a window that slides as a
+/// Convolution's does. Padding takes no part. Only a sum has weights. They are [sets, kernel...,
+/// channels], and plane p has set p % sets.
+struct Window {
+  /// Add or max.
+  ScalarOp combine;
+  Shape kernel;
+  std::vector<std::int64_t> strides;
+  std::vector<std::int64_t> dilations;
+  std::vector<sym::Expr> before;
+  bool transposed = false;
+};
+
 /// (queries, keys, values, and perhaps a bias): softmax(scale * q k' + bias) v for each head, as
 /// [batch, queries, heads, size]. Only find_attention makes it. The operands may have any shapes.
 struct Attention {
@@ -262,7 +276,7 @@ struct Loop : ControlFlow {
 
 using Operation =
     std::variant<Input, Constant, Fill, Size, Iota, Pointwise, Reshape, Transpose, Broadcast, Slice,
-                 Concat, Gather, GatherElements, Reduce, Scan, Scatter, Dequantize, Matmul, Convolution,
+                 Concat, Gather, GatherElements, Reduce, Scan, Scatter, Dequantize, Matmul, Convolution, Window,
                  Attention, Custom, Result, ReadSizes, Call, If, Loop>;
 
 struct Node {
@@ -296,7 +310,7 @@ struct Node {
   /// Whether it reads each element of its operands many times, and so decides the loops of the
   /// kernel that has it. Other work can only be done as it loads them, or on its result.
   bool is_anchor() const {
-    return as<Matmul>() != nullptr || as<Convolution>() != nullptr || as<Attention>() != nullptr;
+    return as<Matmul>() != nullptr || as<Convolution>() != nullptr || as<Window>() != nullptr || as<Attention>() != nullptr;
   }
 };
 

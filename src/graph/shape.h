@@ -39,6 +39,18 @@ std::vector<T> channels_last(std::vector<T> axes) {
   return axes;
 }
 
+/// The inverse of channels_last.
+template <typename T>
+std::vector<T> channels_second(std::vector<T> axes) {
+  std::rotate(axes.begin() + 1, axes.end() - 1, axes.end());
+  return axes;
+}
+
+/// Whether it is a Convolution or a Window.
+inline bool slides(const Node& node) {
+  return node.as<Convolution>() != nullptr || node.as<Window>() != nullptr;
+}
+
 /// The shape with sizes of 1 in front, up to the rank.
 Shape with_rank(Shape shape, std::size_t rank);
 

@@ -21,8 +21,11 @@ bool has(const graph::Graph& graph, const Explanation::Step& step) {
 }
 
 std::string kind_of(const graph::Graph& graph, const Explanation::Step& step) {
-  if (has<graph::Matmul>(graph, step) || has<graph::Convolution>(graph, step)) {
-    const std::string anchor = has<graph::Matmul>(graph, step) ? "matrix product" : "convolution";
+  const std::string anchor = has<graph::Matmul>(graph, step)        ? "matrix product"
+                             : has<graph::Convolution>(graph, step) ? "convolution"
+                             : has<graph::Window>(graph, step)      ? "sliding window"
+                                                                    : "";
+  if (!anchor.empty()) {
     return graph.nodes[step.results[0]].is_anchor() ? anchor : anchor + " and epilogue";
   }
   return has<graph::Attention>(graph, step) ? "attention"

@@ -7,6 +7,7 @@
 
 #include "base/format.h"
 #include "base/overloaded.h"
+#include "graph/shape.h"
 #include "reference/interpreter.h"
 #include "symbolic/tape.h"
 
@@ -134,6 +135,9 @@ class ErrorBound {
     }
     if (const auto* attention = node_.as<graph::Attention>()) {
       return of_attention(*attention);
+    }
+    if (const auto* window = node_.as<graph::Window>(); window != nullptr && operands_.size() == 1) {
+      return of_pool(window->combine);
     }
     return op ? of_reduction(*op) : of_product();
   }
@@ -296,6 +300,9 @@ class ErrorBound {
 
   /// The most elements that go into one result.
   std::int64_t depth() const {
+    if (const auto* window = node_.as<graph::Window>()) {
+      return sym::evaluate(sym::product(window->kernel), sizes_);
+    }
     if (const auto* scan = node_.as<graph::Scan>()) {
       return value_.shape[scan->axis];
     }
@@ -343,10 +350,20 @@ class ErrorBound {
     return largest_of(mix(0, 1));
   }
 
+  /// The maximum under a window that is all padding is exact.
+  Reals of_pool(ScalarOp combine) const {
+    Reals errors = of_reduction(combine);
+    std::ranges::replace(errors, -infinity, 0);
+    return errors;
+  }
+
   /// The terms of each sum of a matmul or a convolution.
   std::int64_t products() const {
     if (const auto* matmul = node_.as<graph::Matmul>()) {
       return operands_[0]->values.shape.end()[matmul->a_transposed ? -2 : -1];
+    }
+    if (node_.as<graph::Window>() != nullptr) {
+      return depth();
     }
     return std::ssize(operands_[1]->values.elements) /
            std::max<std::int64_t>(value_.shape.back(), 1);
@@ -372,7 +389,7 @@ class ErrorBound {
     if (const auto* matmul = node_.as<graph::Matmul>(); matmul != nullptr && matmul->allows_int8) {
       allow_for_int8(errors, matmul->a_transposed);
     }
-    if (node_.as<graph::Convolution>() != nullptr) {
+    if (graph::slides(node_)) {
       allow_for_padding(errors);
     }
     return summed(std::move(errors));

@@ -378,13 +378,14 @@ struct Interpreter {
     const std::int64_t filters = result.shape.back();
     const std::int64_t group_filters = filters / window.groups;
     const std::int64_t group_channels = x.shape.back() / window.groups;
-    const std::int64_t taps = element_count({weights.shape.begin() + 1, weights.shape.end() - 1});
+    const Sizes kernel(weights.shape.begin() + 1, weights.shape.end() - 1);
+    const std::int64_t taps = element_count(kernel);
 
     for (std::int64_t to = 0; to < result.elements.size(); ++to) {
       const std::int64_t filter = to % filters;
       Total sum = empty_sum();
       for (std::int64_t tap = 0; tap < taps; ++tap) {
-        const std::optional<std::int64_t> pixel = pixel_under(window, to / filters, tap);
+        const std::optional<std::int64_t> pixel = pixel_under(window, kernel, to / filters, tap);
         for (std::int64_t i = 0; i < group_channels && pixel; ++i) {
           const std::int64_t channel = filter / group_filters * group_channels + i;
           const std::int64_t weight =
@@ -398,14 +399,44 @@ struct Interpreter {
     }
   }
 
+  void operator()(const graph::Window& window) const {
+    Sizes kernel;
+    for (const sym::Expr& size : window.kernel) {
+      kernel.push_back(sym::evaluate(size, sizes));
+    }
+    const std::int64_t taps = element_count(kernel);
+    const std::int64_t channels = result.shape.back();
+    const std::int64_t in_plane = std::ssize(result.elements) / result.shape[0];
+
+    for (std::int64_t to = 0; to < result.elements.size(); ++to) {
+      const std::int64_t channel = to % channels;
+      Total total(window.combine, result.type,
+                  Element::from_scalar(identity_of(window.combine, result.type)));
+      for (std::int64_t tap = 0; tap < taps; ++tap) {
+        const std::optional<std::int64_t> pixel = pixel_under(window, kernel, to / channels, tap);
+        if (!pixel) {
+          continue;
+        }
+        const Element x = operand().elements.at(*pixel * channels + channel);
+        if (operands.size() == 1) {
+          total.take(x);
+        } else {
+          const std::int64_t set = to / in_plane % operand(1).shape[0];
+          total.take_product(x, operand(1).elements.at((set * taps + tap) * channels + channel));
+        }
+      }
+      result.elements[to] = total.value(sums);
+    }
+  }
+
   /// The pixel of the input, if any, that one of the result has under a tap. All three are flat.
-  std::optional<std::int64_t> pixel_under(const graph::Convolution& window, std::int64_t pixel,
-                                          std::int64_t tap) const {
+  std::optional<std::int64_t> pixel_under(const auto& window, const Sizes& kernel,
+                                          std::int64_t pixel, std::int64_t tap) const {
     std::int64_t found = 0;
     std::int64_t scale = 1;
     for (std::size_t i = window.strides.size(); i-- > 0;) {
       const std::int64_t output = pixel % result.shape[i + 1];
-      const std::int64_t shift = tap % operand(1).shape[i + 1] * window.dilations[i] -
+      const std::int64_t shift = tap % kernel[i] * window.dilations[i] -
                                  sym::evaluate(window.before[i], sizes);
       const std::int64_t stride = window.strides[i];
       const std::int64_t input =
@@ -417,7 +448,7 @@ struct Interpreter {
       found += input * scale;
       scale *= operand().shape[i + 1];
       pixel /= result.shape[i + 1];
-      tap /= operand(1).shape[i + 1];
+      tap /= kernel[i];
     }
     return found + pixel * scale;
   }

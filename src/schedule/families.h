@@ -13,6 +13,7 @@ namespace braze::schedule {
   X(scan)                          \
   X(reduce)                        \
   X(pointwise)                     \
+  X(sliding)                       \
   X(library)                       \
   X(matmul)                        \
   X(window)                        \

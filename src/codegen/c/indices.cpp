@@ -103,8 +103,10 @@ std::string Indices::compare(const Expr& a, const char* relation, const Expr& b)
 }
 
 std::string Indices::address(const std::string& pointer, const Expr& index) const {
-  // What is left of a valid index after a positive constant still fits the signed type.
-  if (index.kind() == Kind::sum && index.value() > 0) {
+  // What is left of a valid index after a positive constant still fits the signed type, as it does
+  // after a negative one that is within the margin that schedules leave.
+  constexpr std::int64_t least_offset = -(1 << 23);
+  if (index.kind() == Kind::sum && index.value() != 0 && index.value() >= least_offset) {
     return format("{} + {} + {}", pointer, exact(index - index.value()), index.value());
   }
   return index == 0 ? pointer : format("{} + {}", pointer, exact(index));

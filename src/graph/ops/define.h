@@ -15,6 +15,7 @@ Ops contraction_ops();
 Ops math_ops();
 Ops movement_ops();
 Ops reduction_ops();
+Ops window_ops();
 
 /// How a C++ parameter of type T is given. `from` takes an argument of that kind.
 template <typename T>

@@ -83,13 +83,19 @@ bool can_take_scales(const Node& weights, const Graph& graph) {
          (weights.as<Constant>() != nullptr || transposes_constant(weights, graph.nodes));
 }
 
+/// Whether it is a convolution, depthwise or not.
+bool has_filters(const Node& node) {
+  return slides(node) && node.operands.size() == 2;
+}
+
 /// For each convolution that has a scale to take in.
 std::unordered_map<NodeId, Row> find_rows(const Graph& graph) {
   const std::vector<std::optional<NodeId>> users = sole_users(graph);
   std::unordered_map<NodeId, Row> rows;
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph[id];
-    if (node.as<Convolution>() == nullptr || !can_take_scales(graph[node.operands[1]], graph)) {
+    if (!has_filters(node) || !can_take_scales(graph[node.operands[1]], graph) ||
+        graph[node.operands[1]].type != node.type) {
       continue;
     }
 
@@ -143,13 +149,16 @@ std::optional<std::string> stored(const Reals& values, DType type) {
   return bytes;
 }
 
-std::optional<std::string> scaled(const Node& weights, const Convolution& window,
+std::optional<std::string> scaled(const Node& weights, const Node& convolution,
                                   const Reals& scale) {
   const std::string_view bytes = weights.as<Constant>()->data.bytes;
   const std::size_t element = size_of(weights.type);
   Reals values(bytes.size() / element);
-  const std::size_t slab = values.size() / (window.transposed ? window.groups : scale.size());
-  const std::size_t run = window.transposed ? weights.shape.back().value() : 1;
+
+  // The weights are slabs, each of one filter or of a run of them along the last axis.
+  const auto* dense = convolution.as<Convolution>();
+  const std::size_t run = dense == nullptr || dense->transposed ? weights.shape.back().value() : 1;
+  const std::size_t slab = values.size() / (scale.size() / run);
   for (std::size_t i = 0; i < values.size(); ++i) {
     values[i] = Scalar::load(weights.type, &bytes[i * element]).as_double() *
                 scale[i / slab * run + i % run];
@@ -170,12 +179,15 @@ class Folder : Appender {
 
   NodeId add(NodeId id, Node node, std::vector<Node>& nodes) {
     nodes_ = &nodes;
-    if (node.as<Convolution>() != nullptr) {
+    if (has_filters(node)) {
       node.operands[1] = laid_out(node.operands[1]);
       if (const auto row = rows_.extract(id)) {
         node.operands[1] = fold_scales(node, row.mapped());
       }
-      return as_matmul_if_possible(std::move(node));
+    }
+    if (slides(node)) {
+      return node.as<Window>() != nullptr ? with_own_padding(std::move(node))
+                                          : as_matmul_if_possible(std::move(node));
     }
 
     const auto folded = folded_.extract(id);
@@ -218,7 +230,7 @@ class Folder : Appender {
   /// Gives the weights to use.
   NodeId fold_scales(const Node& convolution, const Row& row) {
     const Node weights = at(convolution.operands[1]);
-    auto bytes = scaled(weights, *convolution.as<Convolution>(), row.affine.scale);
+    auto bytes = scaled(weights, convolution, row.affine.scale);
     auto shift = stored(row.affine.shift, weights.type);
     if (!bytes || !shift) {
       return convolution.operands[1];
@@ -231,6 +243,31 @@ class Folder : Appender {
         constant(std::move(*shift), weights.type,
                  with_rank({convolution.shape.back()}, weights.shape.size()));
     return constant(std::move(*bytes), weights.type, weights.shape);
+  }
+
+  /// Margins that a window's own padding can stand for need not be stored.
+  NodeId with_own_padding(Node node) {
+    auto& window = std::get<Window>(node.operation);
+    while (!window.transposed && at(node.operands[0]).as<Concat>() != nullptr) {
+      const Node& joined = at(node.operands[0]);
+      const auto is_margin = [&](NodeId id) {
+        const Fill* fill = at(id).as<Fill>();
+        return fill != nullptr && fill->value == identity_of(window.combine, joined.type);
+      };
+      const auto axis = static_cast<std::size_t>(joined.as<Concat>()->axis);
+      const auto data = std::ranges::find_if_not(joined.operands, is_margin);
+      if (axis == 0 || axis > window.before.size() || data == joined.operands.end() ||
+          !std::all_of(data + 1, joined.operands.end(), is_margin) ||
+          (window.combine == ScalarOp::max && joined.type != node.type)) {
+        break;
+      }
+
+      std::for_each(joined.operands.begin(), data, [&](NodeId margin) {
+        window.before[axis - 1] = window.before[axis - 1] + at(margin).shape[axis];
+      });
+      node.operands[0] = *data;
+    }
+    return append(std::move(node));
   }
 
   NodeId as_matmul_if_possible(Node node) {
@@ -260,7 +297,7 @@ class Folder : Appender {
 }  // namespace
 
 Graph fold_convolutions(Graph graph) {
-  if (std::ranges::none_of(graph.nodes, &Node::as<Convolution>)) {
+  if (std::ranges::none_of(graph.nodes, slides)) {
     return graph;
   }
   Folder folder(graph);

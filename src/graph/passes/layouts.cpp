@@ -1,7 +1,12 @@
 // A node's *twin* has the same elements with axis 1, the channels, moved to the end. A node that
 // reads a convolution's result, or another such node, is computed as its twin and transposed back.
 // Where the next node wants the twin too, that transpose is dead.
+//
+// What follows a model's own transpose of the channels stays as it is, and also gets a twin, which
+// is dead unless a convolution comes to need it.
 #include <algorithm>
+#include <unordered_set>
+#include <utility>
 
 #include "base/overloaded.h"
 #include "graph/passes/rebuild.h"
@@ -13,9 +18,7 @@ namespace {
 
 /// For each axis, where it is in the twin. This is also the permutation from the twin back.
 std::vector<int> twin_axes(const Node& node) {
-  std::vector<int> axes = axis_range(0, static_cast<int>(node.shape.size()));
-  std::rotate(axes.begin() + 1, axes.end() - 1, axes.end());
-  return axes;
+  return channels_second(axis_range(0, static_cast<int>(node.shape.size())));
 }
 
 /// What gives the node's twin from those of its operands, a gather's indices aside.
@@ -45,51 +48,107 @@ std::optional<Operation> twin_operation(const Node& node, const Node& operand) {
       [](const auto&) -> Result { return std::nullopt; });
 }
 
+bool transposes_by(const Node& node, const std::vector<int>& permutation) {
+  return node.as<Transpose>() != nullptr && node.as<Transpose>()->permutation == permutation;
+}
+
+bool moves_channels_last(const Node& node) {
+  return transposes_by(node, channels_last(axis_range(0, static_cast<int>(node.shape.size()))));
+}
+
 class Carrier : Appender {
  public:
   NodeId add(Node node, std::vector<Node>& nodes) {
     nodes_ = &nodes;
-    if (node.shape.size() < 3) {
-      return append(std::move(node));
-    }
-    if (const auto* transpose = node.as<Transpose>();
-        transpose != nullptr && transpose->permutation == twin_axes(node) &&
-        nodes[node.operands[0]].as<Convolution>() != nullptr) {
-      return transposed_back(node.operands[0], node);
-    }
-
-    const std::size_t data = node.as<Gather>() != nullptr ? 1 : node.operands.size();
-    const bool follows = std::any_of(node.operands.begin(),
-                                     node.operands.begin() + static_cast<std::ptrdiff_t>(data),
-                                     [&](NodeId id) { return known(id).is_carried; });
-    const std::optional<Operation> operation =
-        follows ? twin_operation(node, nodes[node.operands[0]]) : std::nullopt;
-    if (!operation) {
-      return append(std::move(node));
-    }
-
-    Node twin = {*operation, node.operands, node.type, channels_last(node.shape)};
-    for (std::size_t i = 0; i < data; ++i) {
-      twin.operands[i] = twin_of(twin.operands[i]);
-    }
-    return transposed_back(append(std::move(twin)), node);
+    const bool was_last =
+        !node.is_anchor() &&
+        std::ranges::any_of(node.operands, [&](NodeId id) { return known(id).was_last; });
+    const NodeId id = node.shape.size() < 3 ? append(std::move(node)) : place(std::move(node));
+    known(id).was_last = known(id).was_last || was_last;
+    return id;
   }
 
  private:
   struct Known {
     std::optional<NodeId> twin;
+    /// Whether the twin needs no transpose.
+    bool lies_last = false;
     /// Whether the node is computed as its twin.
     bool is_carried = false;
+    /// Whether it is made from data that lay so, by whatever views.
+    bool was_last = false;
   };
+
+  NodeId place(Node node) {
+    if (suits_planes(node)) {
+      return in_planes(std::move(node));
+    }
+    if (transposes_by(node, twin_axes(node))) {
+      const NodeId twin = node.operands[0];
+      if (planes_.contains(twin)) {
+        return at(twin).operands[0];
+      }
+      return with_twin(std::move(node), twin, slides(at(twin)));
+    }
+
+    const std::span data(node.operands.data(),
+                         node.as<Gather>() != nullptr ? 1 : node.operands.size());
+    const auto any_has = [&](bool Known::* property) {
+      return std::ranges::any_of(data, [&](NodeId id) { return known(id).*property; });
+    };
+    const std::optional<Operation> operation =
+        any_has(&Known::lies_last) ? twin_operation(node, at(node.operands[0])) : std::nullopt;
+    if (!operation) {
+      return append(std::move(node));
+    }
+
+    Node twin = {*operation, node.operands, node.type, channels_last(node.shape)};
+    for (std::size_t i = 0; i < data.size(); ++i) {
+      twin.operands[i] = twin_of(twin.operands[i]);
+    }
+    const NodeId id = append(std::move(twin));
+    const bool is_carried = any_has(&Known::is_carried);
+    if (is_carried) {
+      node = {Transpose{twin_axes(node)}, {id}, node.type, node.shape};
+    }
+    return with_twin(std::move(node), id, is_carried);
+  }
+
+  /// Vectors along a transposed window would need other taps in each lane.
+  bool suits_planes(const Node& node) {
+    const auto* window = node.as<Window>();
+    return window != nullptr && !window->transposed && moves_channels_last(at(node.operands[0])) &&
+           !known(node.operands[0]).was_last &&
+           (node.operands.size() == 1 || at(node.operands[1]).shape[0] == 1);
+  }
+
+  NodeId in_planes(Node window) {
+    const auto as_planes = [](Shape shape) {
+      shape.front() = shape.front() * std::exchange(shape.back(), 1);
+      return shape;
+    };
+    const std::vector<int> axes = axis_range(0, static_cast<int>(window.shape.size()));
+    for (NodeId& id : window.operands) {
+      const Node operand = at(id);
+      id = append(
+          {Transpose{channels_second(axes)}, {id}, operand.type, channels_second(operand.shape)});
+      id = append({Reshape{}, {id}, operand.type, as_planes(operand.shape)});
+    }
+
+    const DType type = window.type;
+    const Shape shape = std::exchange(window.shape, as_planes(window.shape));
+    const NodeId result = append({Reshape{}, {append(std::move(window))}, type, channels_second(shape)});
+    return *planes_.insert(append({Transpose{channels_last(axes)}, {result}, type, shape})).first;
+  }
 
   Known& known(NodeId id) {
     known_.resize(nodes_->size());
     return known_[id];
   }
 
-  NodeId transposed_back(NodeId twin, const Node& like) {
-    const NodeId id = append({Transpose{twin_axes(like)}, {twin}, like.type, like.shape});
-    known(id) = {twin, true};
+  NodeId with_twin(Node node, NodeId twin, bool is_carried) {
+    const NodeId id = append(std::move(node));
+    known(id) = {.twin = twin, .lies_last = true, .is_carried = is_carried, .was_last = true};
     return id;
   }
 
@@ -105,18 +164,21 @@ class Carrier : Appender {
             Transpose{channels_last(axis_range(0, static_cast<int>(twin.shape.size())))};
         twin.operands = {id};
       }
-      known(id).twin = append(std::move(twin));
+      const NodeId made = append(std::move(twin));
+      known(id).twin = made;
     }
     return *known(id).twin;
   }
 
   std::vector<Known> known_;
+  /// The transposes that stand for windows over planes.
+  std::unordered_set<NodeId> planes_;
 };
 
 }  // namespace
 
 Graph carry_layouts(Graph graph) {
-  if (std::ranges::none_of(graph.nodes, &Node::as<Convolution>)) {
+  if (std::ranges::none_of(graph.nodes, slides)) {
     return graph;
   }
   Carrier carrier;

@@ -26,14 +26,17 @@ using Evaluator = std::function<SharedBytes(const Graph&)>;
 /// applies the identities that IEEE allows, and removes dead code.
 Graph simplify(Graph graph, const Evaluator& evaluate);
 
+/// A convolution with one channel and few filters in each group becomes a Window.
+Graph form_windows(Graph graph);
+
 /// Channels come last in a convolution and second in most models, so each convolution lies between
 /// two transposes. This moves those down past the operations that work in either layout, until they
-/// cancel.
+/// cancel. A Window over data whose channels have never been last takes each as a plane instead.
 Graph carry_layouts(Graph graph);
 
 /// Folds constant scales and shifts of a convolution's filters, such as a batch norm, into its
 /// weights and one bias, and stores the weights as they will be read. A convolution of one tap
-/// becomes a matmul.
+/// becomes a matmul, and a Window takes in the padding of its operand.
 Graph fold_convolutions(Graph graph);
 
 /// Matmuls of one matrix with several constants become one, as do their constant biases.

@@ -77,6 +77,13 @@ struct Key {
           append(window.before);
           append(std::array<std::int64_t, 2>{window.groups, window.transposed});
         },
+        [&](const Window& window) {
+          append(window.kernel);
+          append(window.strides);
+          append(window.dilations);
+          append(window.before);
+          append(std::array<int, 2>{static_cast<int>(window.combine), window.transposed});
+        },
         [&](const Attention& attention) {
           append(attention.sizes());
           append(std::array<std::int64_t, 4>{
@@ -257,7 +264,7 @@ class Simplifier : Appender {
     bool all_fills = node.as<Pointwise>() != nullptr;
     // A convolution of two small operands may still have the square of their size to add up.
     bool all_small = !node.operands.empty() && is_small(node) && node.results.empty() &&
-                     node.as<Convolution>() == nullptr;
+                     node.as<Convolution>() == nullptr && node.as<Window>() == nullptr;
     std::int64_t stored = 1;
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       const Node& known = operand(node, i);

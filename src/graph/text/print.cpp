@@ -311,6 +311,15 @@ class Printer {
                         shape_text({node.shape.begin() + 1, node.shape.end() - 1}), window.groups,
                         window.transposed ? ", transposed" : "");
         },
+        [&](const Window& window) {
+          return format("sliding_window({}, {}, {}, [{}], [{}], {}, {}, {}{}{})",
+                        names_[node.operands[0]], reduction_name(window.combine),
+                        shape_text(window.kernel), join(window.strides), join(window.dilations),
+                        shape_text(window.before),
+                        shape_text({node.shape.begin() + 1, node.shape.end() - 1}), node.type,
+                        node.operands.size() > 1 ? ", " + names_[node.operands[1]] : "",
+                        window.transposed ? ", transposed" : "");
+        },
         [&](const Attention& attention) {
           return format("attention({}, {}, {}, {}, {}{})", operands, shape_text(attention.sizes()),
                         attention.group, attention.scale, static_cast<int>(attention.zeroed),

@@ -5,24 +5,6 @@
 namespace braze::onnx {
 namespace {
 
-/// With one channel in each group, the matmuls are too small for a library. As a sum over taps,
-/// they fuse with what comes after.
-Value depthwise(const Window& window, Value x, Value weights) {
-  const Value taps = expand_dims(widen(window.read(x, 0)), {2});
-  const Value each = x.builder().reshape(
-      widen(weights), {x.size(1), weights.size(0) * weights.size(1) / x.size(1), taps.size(3), 1});
-  // Padding is made of zeros, but a transposed window's gaps are no terms at all.
-  const Value terms =
-      window.is_transposed() ? where(window.taps().inside.value(), taps * each, 0) : taps * each;
-  return unflatten(flatten(convert(sum(terms, {3}, false), x.type()), 1, 3), 2, window.output());
-}
-
-Value filter(const Call& call, const Window& window, Value x, Value weights) {
-  const std::int64_t groups = call.count("group", 1);
-  return groups != 1 && x.size(1) == groups ? depthwise(window, x, weights)
-                                            : window.convolve(x, weights, groups);
-}
-
 Value with_bias(const Call& call, Value y) {
   return call.has_input(2) ? y + along(call[2], 1, y.rank()) : y;
 }
@@ -38,8 +20,8 @@ Value conv_transpose(const Call& call) {
   const Value x = call[0];
   const Value weights = call[1];
   require_channels(call, x, weights, weights.size(0));
-  return with_bias(
-      call, filter(call, Window::transposed(call, space_of(x), space_of(weights)), x, weights));
+  const Window window = Window::transposed(call, space_of(x), space_of(weights));
+  return with_bias(call, window.convolve(x, weights, call.count("group", 1)));
 }
 
 Values causal_conv_with_state(const Call& call) {
@@ -53,9 +35,10 @@ Values causal_conv_with_state(const Call& call) {
   call.require(sym::equal(whole.size(2), history + x.size(2)),
                "the state does not suit the weights {}", {weights.shape()});
 
-  const Value taps =
-      positions(builder, x.size(2), 1) + positions(builder, weights.size(2)) * dilation;
-  Value y = sum(widen(builder.gather(whole, taps, 2)) * widen(weights), {3}, false);
+  const graph::Convolution window{{1}, {dilation}, {0}, call.pin(x.size(1))};
+  Value y = widen(move_axis(
+      builder.convolution(move_axis(whole, 1, -1), move_axis(weights, 1, -1), window, {x.size(2)}),
+      -1, 1));
   y = call.has_input(2) ? y + along(widen(call[2]), 1, 3) : y;
   y = call.choice("activation", {"none", "silu", "swish"}) == "none" ? y : silu(y);
   return {convert(y, x.type()), narrow(whole, 2, x.size(2), history)};
@@ -81,10 +64,6 @@ Window pool_window(const Call& call) {
   return {call, space_of(call[0]), {kernel.begin(), kernel.end()}};
 }
 
-Value pooled(const Call& call, const Window& window, Value result) {
-  return convert(unflatten(result, 2, window.output()), call[0].type());
-}
-
 /// The offsets in all of x of the taps that `chosen` picks, which is [batch, channels, 1, outputs].
 Value pool_indices(const Call& call, const Window& window, Value chosen) {
   const Value x = call[0];
@@ -105,12 +84,12 @@ Value pool_indices(const Call& call, const Window& window, Value chosen) {
 
 Values max_pool(const Call& call) {
   const Window window = pool_window(call);
-  const Value values = window.read(call[0], Scalar::lowest(call[0].type()));
-  const Value greatest = reduce(ScalarOp::max, values, {2}, true);
-  Values results = {pooled(call, window, squeeze(greatest, {2}))};
+  Values results = {window.pool("max_pool", call[0])};
 
   if (call.wants_output(1)) {
     // The padding may equal the greatest element, and is never chosen.
+    const Value values = window.read(call[0], Scalar::lowest(call[0].type()));
+    const Value greatest = expand_dims(flatten(results[0], 2, results[0].rank()), {2});
     const Value found = is_equal(values, greatest) | is_nan(values);
     const std::optional<Value> inside = window.taps().inside;
     results.push_back(pool_indices(
@@ -121,31 +100,27 @@ Values max_pool(const Call& call) {
 
 Value average_pool(const Call& call) {
   const Window window = pool_window(call);
-  const Value values = window.read(widen(call[0]), 0);
-  const Value total = sum(values, {2}, false);
-
-  std::optional<Value> counted = window.taps().inside;
-  if (counted && call.flag("count_include_pad")) {
-    counted = window.within_padding();
-  }
-  return pooled(
-      call, window,
-      counted ? total / sum(convert(*counted, total.type()), {0}) : total / values.size(2));
+  return window.pool("average_pool", call[0], call.flag("count_include_pad"));
 }
 
-Value lp_norm(const Call& call, Value x, const std::vector<int>& axes) {
-  const double order =
-      call.version() < 2 ? call.real("p", 2) : static_cast<double>(call.count("p", 2));
-  return call_op("vector_norm", {x, axes, order, true});
+double lp_order(const Call& call) {
+  return call.version() < 2 ? call.real("p", 2) : static_cast<double>(call.count("p", 2));
 }
 
 Value lp_pool(const Call& call) {
-  const Window window = pool_window(call);
-  return pooled(call, window, squeeze(lp_norm(call, window.read(call[0], 0), {2}), {2}));
+  const double order = lp_order(call);
+  const Value powers = apply(ScalarOp::pow, {apply(ScalarOp::abs, {widen(call[0])}), order});
+  const Value total = pool_window(call).pool("sum_pool", powers);
+  return convert(order == 2 ? apply(ScalarOp::sqrt, {total}) : apply(ScalarOp::pow, {total, 1 / order}),
+                 call[0].type());
 }
 
 std::vector<int> space_axes(const Call& call) {
   return axis_range(2, 2 + static_cast<int>(space_of(call[0]).size()));
+}
+
+Value global_lp_pool(const Call& call) {
+  return call_op("vector_norm", {call[0], space_axes(call), lp_order(call), true});
 }
 
 Value global_max_pool(const Call& call) {
@@ -157,7 +132,7 @@ Value global_max_pool(const Call& call) {
 Value convolve(const Call& call, Value x, Value weights) {
   const Expr groups = call.count("group", 1);
   require_channels(call, x, weights, weights.size(1) * groups);
-  return filter(call, Window(call, space_of(x), space_of(weights)), x, weights);
+  return Window(call, space_of(x), space_of(weights)).convolve(x, weights, groups.value());
 }
 
 Operators convolution_operators() {
@@ -168,7 +143,7 @@ Operators convolution_operators() {
       {"Conv", [](const Call& call) { return with_bias(call, convolve(call, call[0], call[1])); }},
       {"ConvTranspose", conv_transpose},
       {"GlobalAveragePool", [](const Call& call) { return mean(call[0], space_axes(call), true); }},
-      {"GlobalLpPool", [](const Call& call) { return lp_norm(call, call[0], space_axes(call)); }},
+      {"GlobalLpPool", global_lp_pool},
       {"GlobalMaxPool", global_max_pool},
       {"LpPool", lp_pool},
       {"MaxPool", max_pool},

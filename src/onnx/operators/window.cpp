@@ -92,11 +92,7 @@ Window Window::inverse() const {
 }
 
 Shape Window::output() const {
-  Shape shape;
-  for (const WindowAxis& axis : axes_) {
-    shape.push_back(axis.output);
-  }
-  return shape;
+  return each(&WindowAxis::output);
 }
 
 Taps Window::taps() const {
@@ -126,14 +122,6 @@ Taps Window::taps() const {
   return {as_matrix(where(*inside, offsets.value(), 0)), as_matrix(*inside)};
 }
 
-Value Window::within_padding() const {
-  Value within = filled(*builder_, 1, boolean);
-  for (int i = 0; i < std::ssize(axes_); ++i) {
-    within = within & is_less(coordinates(i), axes_[i].input + axes_[i].after);
-  }
-  return as_matrix(within);
-}
-
 Value Window::read(Value x, const Operand& outside) const {
   const auto takes_one = [&](const WindowAxis& axis) {
     return axis.kernel == 1 && axis.before == 0 && axis.after == 0 &&
@@ -152,15 +140,19 @@ Value Window::read(Value x, const Operand& outside) const {
 }
 
 Value Window::convolve(Value x, Value weights, std::int64_t groups) const {
-  graph::Convolution window{.groups = groups, .transposed = is_transposed_};
-  for (const WindowAxis& axis : axes_) {
-    window.strides.push_back(axis.stride);
-    window.dilations.push_back(axis.dilation);
-    window.before.push_back(axis.before);
-  }
+  const graph::Convolution window{each(&WindowAxis::stride), each(&WindowAxis::dilation),
+                                  each(&WindowAxis::before), groups, is_transposed_};
   return move_axis(
       builder_->convolution(move_axis(x, 1, -1), move_axis(weights, 1, -1), window, output()), -1,
       1);
+}
+
+Value Window::pool(std::string_view name, Value x, bool counts_padding) const {
+  return call_op(name,
+                 {x, each(&WindowAxis::kernel), each(&WindowAxis::stride),
+                  each(&WindowAxis::dilation), each(&WindowAxis::before), output()},
+                 counts_padding ? graph::NamedArguments{{"after", each(&WindowAxis::after)}}
+                                : graph::NamedArguments());
 }
 
 /// Over the axes of the kernel and then those of the output.
@@ -173,10 +165,7 @@ Value Window::coordinates(int axis) const {
 }
 
 Value Window::as_matrix(Value x) const {
-  Shape kernel;
-  for (const WindowAxis& axis : axes_) {
-    kernel.push_back(axis.kernel);
-  }
+  const Shape kernel = each(&WindowAxis::kernel);
   return builder_->reshape(builder_->broadcast(x, joined(kernel, output())),
                            {sym::product(kernel), sym::product(output())});
 }

@@ -38,11 +38,11 @@ class Window {
   bool is_transposed() const { return is_transposed_; }
   Shape output() const;
   Taps taps() const;
-  /// [taps, outputs]: whether each lies within the input and its declared padding.
-  Value within_padding() const;
 
   /// The weights are as ONNX has them.
   Value convolve(Value x, Value weights, std::int64_t groups) const;
+  /// Calls the composite of that name.
+  Value pool(std::string_view name, Value x, bool counts_padding = false) const;
 
   /// x as [batch, channels, taps, outputs], with `outside` as its padding.
   Value read(Value x, const Operand& outside) const;
@@ -50,6 +50,17 @@ class Window {
  private:
   Window(graph::Builder& builder, std::vector<WindowAxis> axes, bool is_transposed)
       : builder_(&builder), axes_(std::move(axes)), is_transposed_(is_transposed) {}
+
+  /// One member of each axis.
+  template <typename T>
+  std::vector<T> each(T WindowAxis::* member) const {
+    std::vector<T> all;
+    all.reserve(axes_.size());
+    for (const WindowAxis& axis : axes_) {
+      all.push_back(axis.*member);
+    }
+    return all;
+  }
 
   Value coordinates(int axis) const;
   Value as_matrix(Value x) const;

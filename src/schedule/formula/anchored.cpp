@@ -38,6 +38,9 @@ std::string describe(const Anchor& anchor) {
         return braze::format("matmul {} {}", matmul.a_transposed, matmul.b_transposed);
       },
       [](const Convolution& window) { return braze::format("convolution {}", window.transposed); },
+      [](const WindowSizes& window) {
+        return braze::format("window {} {}", window.combine, window.shape.transposed);
+      },
       [](const AttentionSizes& own) {
         const graph::Attention& attention = own.attention;
         return braze::format("attention {} {} {:a} {} {}", own.shape[3], attention.group,
@@ -157,6 +160,15 @@ std::optional<Anchor> anchor_of(const graph::Graph& graph, NodeId id) {
   if (node.as<graph::Convolution>() != nullptr) {
     return graph::convolution_sizes(node, shape_of(0), shape_of(1));
   }
+  if (const auto* window = node.as<graph::Window>()) {
+    const graph::Shape x = shape_of(0);
+    Convolution shape{x.front(), x.back(), x.back(), x.back(), {}, window->transposed};
+    for (std::size_t i = 0; i < window->kernel.size(); ++i) {
+      shape.axes.push_back({x[i + 1], node.shape[i + 1], window->kernel[i], window->strides[i],
+                            window->dilations[i], window->before[i]});
+    }
+    return WindowSizes{window->combine, shape, node.operands.size() > 1 ? shape_of(1)[0] : 1};
+  }
   if (const auto* attention = node.as<graph::Attention>()) {
     return AttentionSizes{*attention, node.shape};
   }
@@ -169,6 +181,7 @@ Expr result_count(const Anchor& anchor) {
       [](const Convolution& window) {
         return window.batch * window.product(&Convolution::Axis::output) * window.filters;
       },
+      [](const WindowSizes& window) { return result_count(window.shape); },
       [](const AttentionSizes& attention) { return product(attention.shape); });
 }
 
@@ -176,6 +189,7 @@ Expr result_width(const Anchor& anchor) {
   return match(
       anchor, [](const MatmulSizes<Expr>& matmul) { return matmul.n; },
       [](const Convolution& window) { return window.filters; },
+      [](const WindowSizes& window) { return window.shape.filters; },
       [](const AttentionSizes& attention) { return attention.shape.back(); });
 }
 
@@ -247,7 +261,7 @@ std::vector<Expr> generalise(Anchored& group) {
     return match(
         group.anchor, [&](const MatmulSizes<Expr>&) { return argument(size, false); },
         // A window's loads would divide by sizes that are nearly always constant.
-        [&](const Convolution&) {
+        [&](const auto& /*window*/) {
           return size.constant() ? size : argument(size, size.bounds().lower < 0);
         },
         // Whether a bias differs from row to row, or from head to head, decides the kernel.

@@ -17,9 +17,26 @@ struct AttentionSizes {
   graph::Shape shape;
 };
 
+/// Of a graph::Window.
+struct WindowSizes {
+  using Axis = ConvolutionSizes<Expr>::Axis;
+
+  ScalarOp combine;
+  /// Its batch is the planes, and each channel is a group with one filter.
+  ConvolutionSizes<Expr> shape;
+  /// Of the weights, if there are any.
+  Expr sets = 1;
+
+  WindowSizes map(const std::function<Expr(const Expr&)>& convert) const {
+    ConvolutionSizes<Expr> converted = shape.map(std::cref(convert));
+    converted.filters = converted.groups = converted.channels;
+    return {combine, converted, convert(sets)};
+  }
+};
+
 /// An operation that reads each element of its operands many times, and so decides its group's
 /// loops.
-using Anchor = std::variant<MatmulSizes<Expr>, ConvolutionSizes<Expr>, AttentionSizes>;
+using Anchor = std::variant<MatmulSizes<Expr>, ConvolutionSizes<Expr>, WindowSizes, AttentionSizes>;
 
 /// Nothing if the node is no anchor.
 std::optional<Anchor> anchor_of(const graph::Graph& graph, graph::NodeId id);

@@ -272,6 +272,7 @@ class Inliner {
         [](const graph::Convolution&) -> TermId {
           fail_internal("a convolution is not in memory");
         },
+        [](const graph::Window&) -> TermId { fail_internal("a window is not in memory"); },
         [](const graph::Attention&) -> TermId { fail_internal("attention is not in memory"); },
         [](const graph::Matmul&) -> TermId { fail_internal("a matmul is not in memory"); });
   }

@@ -23,7 +23,7 @@ const device::LibraryTraits* library_for(const Anchor& anchor, DType type,
             [&](const Convolution&) {
               return std::ranges::count(library.convolution_types, type) != 0;
             },
-            [](const AttentionSizes&) { return false; });
+            [](const auto&) { return false; });
       });
   return found != target.libraries.end() ? &*found : nullptr;
 }
@@ -69,7 +69,7 @@ class LibraryOffers {
                        {result(), std::get<int>(group_.operands[0]),
                         group_.packed.value_or(std::get<int>(group_.operands[1]))}};
     match(
-        group_.anchor, [](const AttentionSizes&) {},
+        group_.anchor, [](const WindowSizes&) {}, [](const AttentionSizes&) {},
         [&](const auto& sizes) { call.operation.sizes = sizes; });
     return call;
   }

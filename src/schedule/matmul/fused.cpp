@@ -7,7 +7,7 @@
 #include <memory>
 #include <utility>
 
-#include "schedule/formula/indexing.h"
+#include "schedule/formula/placement.h"
 #include "schedule/lower/site.h"
 #include "schedule/matmul/rules.h"
 
@@ -146,38 +146,9 @@ class Adapter {
                  {.along = column_index(), .aligned_access = !target_.is_cpu()}});
   }
 
-  /// The part's formula at the element whose place in row-major order is `position`.
-  Formula at_position(const Anchored::Part& part, const Expr& position, const Expr& rows,
-                      const Expr& columns) const {
-    Formula formula = part.*layout_;
-    std::vector<Expr> indices;
-    std::vector<Expr> extents;
-    for (const Axis& axis : std::exchange(formula.axes, {})) {
-      indices.push_back(axis.index);
-      extents.push_back(axis.extent);
-    }
-
-    const sym::Facts inside(sym::all_of({less(batch_index(), anchor_.batch),
-                                         less(row_index(), rows), less(column_index(), columns)}));
-    const std::vector<Expr> parts = unflatten(position, extents, inside);
-    sym::Substitution moved;
-    for (std::size_t axis = 0; axis < parts.size(); ++axis) {
-      moved[indices[axis]] = parts[axis];
-    }
-
-    const Expr own = flatten(indices, extents);
-    for (Term& term : formula.terms) {
-      if (auto* read = std::get_if<Read>(&term.operation)) {
-        read->buffer = part.buffers[read->buffer];
-        read->offset = read->offset == own && own != 0 ? position : read->offset;
-      }
-    }
-    for (Write& write : formula.writes) {
-      write.buffer = part.buffers[write.buffer];
-      write.offset = position;
-    }
-    map_expressions(formula, [&](const Expr& expr) { return substitute(expr, moved); });
-    return formula;
+  sym::Facts inside(const Expr& rows, const Expr& columns) const {
+    return sym::Facts(sym::all_of({less(batch_index(), anchor_.batch), less(row_index(), rows),
+                                   less(column_index(), columns)}));
   }
 
   /// `side` is its extent across k.
@@ -190,26 +161,15 @@ class Adapter {
     }
 
     const auto& part = std::get<Anchored::Part>(group_.operands[number]);
-    Formula formula = at_position(part, place.position, rows, columns);
+    Formula formula = at_position(part, layout_, place.position, inside(rows, columns));
     const TermId value = std::exchange(formula.writes, {})[0].value;
     return share({std::move(formula), value}, rows, columns);
   }
 
-  /// The read of the sums is never made. It stays so that the table knows which terms vary.
   Passing epilogue() const {
-    const Expr& position = anchor_.result_position;
-    const Read sums{0, position, 1};
-    if (!group_.epilogue) {
-      return {Formula{.terms = {{sums, {}, group_.type}}, .writes = {{0, position, 0, true}}}, 0};
-    }
-
-    Formula formula = at_position(*group_.epilogue, position, anchor_.m, anchor_.n);
-    const auto found = std::ranges::find_if(formula.terms, [](const Term& term) {
-      return term.as<Read>() != nullptr && term.as<Read>()->buffer == Anchored::passing;
-    });
-    found->operation = sums;
-    const auto id = static_cast<TermId>(found - formula.terms.begin());
-    return {std::move(formula), id};
+    auto [formula, sums] =
+        epilogue_at(group_, layout_, anchor_.result_position, inside(anchor_.m, anchor_.n));
+    return {std::move(formula), sums};
   }
 
   const Anchored& group_;

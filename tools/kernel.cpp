@@ -382,7 +382,8 @@ void add_kernel(Command& braze) {
       "  f32:2.5  i32:7  bytes:0100  null    values\n"
       "  f32[64,112]:0                       a buffer filled with a constant\n"
       "  f32[64]:random  i32[8]:random(0,5)  or with random numbers\n"
-      "  x.npy                               or from a file");
+      "  x.npy                               or from a file\n"
+      "  'f16[512,64]:0;box=128,64;swizzle=128'  any of those as a tensor map");
   command.action([&settings] { kernel_command(settings); });
 }
 

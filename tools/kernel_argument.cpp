@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <stdexcept>
 
 #include "elements.h"
@@ -81,6 +82,52 @@ Array parse_buffer(const std::string& head, const std::string& fill, const Devic
   return array;
 }
 
+/// A view that stays within the buffer, or that a tensor map refuses.
+Tensor view_of(const Tensor& buffer, const std::vector<std::int64_t>& shape,
+               const std::vector<std::int64_t>& strides) {
+  Tensor view = Tensor::wrap(buffer.device(), buffer.dtype(), shape, buffer.data(), strides);
+  std::int64_t last = 0;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    last += (shape[axis] - 1) * view.strides()[axis];
+  }
+  if (last >= buffer.element_count()) {
+    refuse(
+        fmt::format("the map reaches element {} of a buffer of {}", last, buffer.element_count()));
+  }
+  return view;
+}
+
+MappedTensor parse_map(const Tensor& buffer, const std::string& text) {
+  std::map<std::string, std::vector<std::string>> settings = {
+      {"box", {}},   {"swizzle", {"0"}}, {"steps", {}},  {"lower", {}},
+      {"upper", {}}, {"shape", {}},      {"strides", {}}};
+  for (const std::string& setting : split(text, ';')) {
+    const std::vector<std::string> sides = split(setting, '=');
+    if (sides.size() != 2 || sides[1].empty() || !settings.contains(sides[0])) {
+      refuse(
+          fmt::format("expected box, swizzle, steps, lower, upper, shape or strides, and "
+                      "'=NUMBERS', not '{}'",
+                      setting));
+    }
+    settings[sides[0]] = split(sides[1], ',');
+  }
+
+  const auto numbers = [&]<typename Integer = int>(const char* name, Integer /*type*/ = 0) {
+    std::vector<Integer> parsed;
+    for (const std::string& number : settings[name]) {
+      parsed.push_back(static_cast<Integer>(parse_number(dtype_of<Integer>(), number)));
+    }
+    return parsed;
+  };
+  std::vector shape = numbers("shape", std::int64_t());
+  if (shape.empty()) {
+    shape.assign(buffer.shape().begin(), buffer.shape().end());
+  }
+  return {view_of(buffer, shape, numbers("strides", std::int64_t())),
+          {numbers("box"), numbers("swizzle")[0], numbers("steps"), numbers("lower"),
+           numbers("upper")}};
+}
+
 std::string describe(const Array& array) {
   return fmt::format("{}[{}]", to_string(array.dtype), fmt::join(array.shape, ","));
 }
@@ -108,6 +155,17 @@ std::vector<std::string> split(std::string_view text, char separator) {
 KernelArgument::KernelArgument(const std::string& text, std::size_t position, const Device& device,
                                std::mt19937_64& random)
     : position_(position) {
+  const std::size_t semicolon = text.ends_with(".npy") ? std::string::npos : text.find(';');
+  parse(text.substr(0, semicolon), device, random);
+  if (semicolon != std::string::npos) {
+    if (!is_buffer()) {
+      refuse("only a buffer can have a tensor map's settings");
+    }
+    mapped_ = parse_map(*passed_, text.substr(semicolon + 1));
+  }
+}
+
+void KernelArgument::parse(const std::string& text, const Device& device, std::mt19937_64& random) {
   const std::size_t colon = text.find(':');
   const std::string head = text.substr(0, colon);
   const std::string value = colon == std::string::npos ? "" : text.substr(colon + 1);
@@ -151,6 +209,9 @@ std::int64_t KernelArgument::element_count() const {
 Argument KernelArgument::argument() const {
   if (is_number_) {
     return {initial_.dtype, initial_.bytes.data()};
+  }
+  if (mapped_) {
+    return *mapped_;
   }
   return is_buffer() ? Argument(*passed_) : Argument(initial_.bytes.data(), initial_.bytes.size());
 }

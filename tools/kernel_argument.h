@@ -19,6 +19,7 @@ std::vector<std::string> split(std::string_view text, char separator);
 class KernelArgument {
  public:
   /// "f32:2", "bytes:0100", "null", "f32[2,3]:random", "i32[8]:random(0,5)", "f32[4]:0", "x.npy".
+  /// A buffer with settings after it, as in "f16[64,512]:0;box=64,64;swizzle=128", is a tensor map.
   KernelArgument(const std::string& text, std::size_t position, const Device& device,
                  std::mt19937_64& random);
 
@@ -34,6 +35,7 @@ class KernelArgument {
   Array read() const;
 
  private:
+  void parse(const std::string& text, const Device& device, std::mt19937_64& random);
   void allocate(const Device& device);
   /// The bytes of one element of the guards.
   std::string guard() const;
@@ -45,6 +47,7 @@ class KernelArgument {
   /// The guards and the elements between them.
   std::optional<Tensor> room_;
   std::optional<Tensor> passed_;
+  std::optional<MappedTensor> mapped_;
   std::size_t front_bytes_ = 0;
 };
 

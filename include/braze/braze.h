@@ -230,6 +230,29 @@ typedef struct braze_argument {
   size_t size;
 } braze_argument;
 
+/* A tensor that a kernel takes as a `const __grid_constant__ CUtensorMap`, from sm_90 on. */
+typedef struct braze_tensor_map braze_tensor_map;
+
+/* Lists follow the tensor's axes, outermost first. braze/tensor_map.h explains each. */
+typedef struct braze_tensor_map_options {
+  /* A number for each axis; with corners, two. */
+  const int* box;
+  int swizzle;
+  /* NULL, or a number for each axis. */
+  const int* steps;
+  /* Both NULL, or a number for each axis but the first and the last. */
+  const int* lower_corner;
+  const int* upper_corner;
+} braze_tensor_map_options;
+
+/* The map keeps the tensor's memory alive. */
+braze_status braze_tensor_map_create(const braze_tensor* tensor,
+                                     const braze_tensor_map_options* options,
+                                     braze_tensor_map** map);
+void braze_tensor_map_release(braze_tensor_map* map);
+/* It refers to the map, which must outlive it. */
+braze_argument braze_tensor_map_argument(const braze_tensor_map* map);
+
 braze_status braze_kernel_launch(const braze_kernel* kernel, const braze_launch* launch,
                                  const braze_argument* arguments, size_t count);
 

@@ -10,4 +10,5 @@
 #include "braze/stats.h"
 #include "braze/stream.h"
 #include "braze/tensor.h"
+#include "braze/tensor_map.h"
 #include "braze/tune.h"

@@ -13,6 +13,7 @@
 #include "braze/device.h"
 #include "braze/stream.h"
 #include "braze/tensor.h"
+#include "braze/tensor_map.h"
 
 namespace braze {
 
@@ -88,6 +89,8 @@ class Argument {
  public:
   /// The kernel gets a pointer to the first element.
   Argument(const Tensor& tensor) : tensor_(&tensor) {}
+  /// The kernel gets a tensor map.
+  Argument(const MappedTensor& mapped) : tensor_(&mapped.tensor()), mapped_(&mapped) {}
   /// A number, a device pointer or a plain struct, passed by value.
   template <typename T>
     requires std::is_trivially_copyable_v<T> && (!std::is_same_v<T, Argument>)
@@ -103,6 +106,8 @@ class Argument {
 
   /// Null for a value.
   const Tensor* tensor() const { return tensor_; }
+  /// Null unless the tensor is passed as a tensor map.
+  const MappedTensor* mapped() const { return mapped_; }
   const void* value() const { return value_; }
   std::size_t size() const { return size_; }
   /// Of a number; none for a tensor and for any other value.
@@ -110,6 +115,7 @@ class Argument {
 
  private:
   const Tensor* tensor_ = nullptr;
+  const MappedTensor* mapped_ = nullptr;
   const void* value_ = nullptr;
   std::size_t size_ = 0;
   std::optional<DType> type_;

@@ -414,6 +414,16 @@ class Resources:
     @property
     def max_block_threads(self) -> int: ...
 
+class MappedTensor:
+    """
+    An array that a kernel takes as a CUtensorMap, from sm_90 on. Lists follow its axes, outermost first.
+    """
+
+    def __init__(self, array: object, box: Sequence[int], *, swizzle: int = 0, steps: Sequence[int] = (), lower_corner: Sequence[int] = (), upper_corner: Sequence[int] = ()) -> None: ...
+
+    @property
+    def tensor(self) -> Tensor: ...
+
 class Kernel:
     def launch(self, how: Launch, /, *arguments: object) -> None:
         """

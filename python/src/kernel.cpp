@@ -52,6 +52,9 @@ class HeldArgument {
     if (protocols.dlpack) {
       return tensor_.emplace(borrow(object, Use::memory, Held::yes));
     }
+    if (nb::isinstance<MappedTensor>(object)) {
+      return *nb::inst_ptr<MappedTensor>(object);
+    }
     // NumPy's scalars and records, ctypes' values and structures, bytes.
     if (protocols.buffer &&
         (bytes_.open(object, PyBUF_ND | PyBUF_FORMAT) || bytes_.open(object, PyBUF_SIMPLE))) {
@@ -107,6 +110,14 @@ Tuned tune_kernel(const Kernel& kernel,
   });
 }
 
+void map_tensor(MappedTensor* self, nb::handle array, std::vector<int> box, int swizzle,
+                std::vector<int> steps, std::vector<int> lower_corner,
+                std::vector<int> upper_corner) {
+  new (self) MappedTensor(borrow(array, Use::memory, Held::no),
+                          {std::move(box), swizzle, std::move(steps), std::move(lower_corner),
+                           std::move(upper_corner)});
+}
+
 void bind_tuning(nb::module_& module) {
   nb::class_<Trial>(module, "Trial")
       .def_ro("parameters", &Trial::parameters)
@@ -156,6 +167,13 @@ void bind_kernel(nb::module_& module) {
       .def_ro("local_bytes", &Resources::local_bytes)
       .def_ro("shared_bytes", &Resources::shared_bytes)
       .def_ro("max_block_threads", &Resources::max_block_threads);
+
+  nb::class_<MappedTensor>(module, "MappedTensor",
+                           "An array that a kernel takes as a CUtensorMap, from sm_90 on. Lists "
+                           "follow its axes, outermost first.")
+      .def("__init__", &map_tensor, "array"_a, "box"_a, nb::kw_only(), "swizzle"_a = 0,
+           "steps"_a = nb::tuple(), "lower_corner"_a = nb::tuple(), "upper_corner"_a = nb::tuple())
+      .def_prop_ro("tensor", &MappedTensor::tensor);
 
   nb::class_<Kernel>(module, "Kernel")
       .def("launch", &launch,

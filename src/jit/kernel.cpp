@@ -24,6 +24,9 @@ std::string reproducer_argument(const Argument& argument) {
   if (tensor == nullptr) {
     return bytes_argument(argument.value, argument.size);
   }
+  if (argument.map != nullptr) {
+    return map_argument(*argument.map);
+  }
   const std::int64_t count = (tensor->buffer->size() - tensor->offset) / size_of(tensor->dtype);
   return buffer_argument(tensor->dtype, tensor->is_dense() ? tensor->shape : Extents{count});
 }
@@ -56,10 +59,12 @@ void Kernel::check(std::span<const Argument> arguments) const {
       fail_argument("argument {} of {} has no value", index + 1, name_);
     }
 
-    const std::size_t size = is_pointer ? sizeof(void*) : argument.size;
+    const auto [kind, size] = argument.map != nullptr ? std::pair("tensor map", tensor_map_bytes)
+                              : is_pointer            ? std::pair("pointer", sizeof(void*))
+                                                      : std::pair("value", argument.size);
     if (sizes && (*sizes)[index] != 0 && (*sizes)[index] != size) {
       fail_argument("argument {} of {} is a {} of {} bytes, but the parameter has {}", index + 1,
-                    name_, is_pointer ? "pointer" : "value", size, (*sizes)[index]);
+                    name_, kind, size, (*sizes)[index]);
     }
     if (const auto type = is_pointer ? argument.tensor->dtype : argument.type) {
       device::check_type(name_, facts_, index, {*type, is_pointer});
@@ -91,7 +96,7 @@ void Kernel::launch(device::Stream& stream, const Work& work,
   SmallBuffer<device::Argument, usual_arguments> passed(arguments.size());
   std::ranges::transform(arguments, passed.span().begin(), [](const Argument& argument) {
     return argument.tensor != nullptr
-               ? device::Argument{.place = argument.tensor->place()}
+               ? device::Argument{.place = argument.tensor->place(), .map = argument.map}
                : device::Argument{.value = argument.value, .size = argument.size};
   });
   stream.launch(function(), shape, passed.span());

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "base/tensor_map.h"
 #include "device/tensor_view.h"
 #include "jit/context.h"
 #include "jit/launch_shape.h"
@@ -22,6 +23,8 @@ struct Argument {
   std::size_t size = 0;
   /// Of a value that is a number.
   std::optional<DType> type;
+  /// If not null, the tensor is passed as this map of it.
+  const TensorMap<std::int64_t>* map = nullptr;
 };
 
 /// Any thread may use it.

@@ -238,6 +238,10 @@ std::optional<std::string> winner_key(const Problem& problem, const Work& work) 
     if (const device::TensorView* tensor = argument.tensor) {
       digest.add(braze::to_string(tensor->dtype)).add(join(tensor->shape, " ", size_class));
     }
+    if (argument.map != nullptr) {
+      digest.add(
+          braze::format("box {} swizzle {}", join(argument.map->box), argument.map->swizzle));
+    }
   }
   return digest.hex();
 }

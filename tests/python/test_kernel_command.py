@@ -93,6 +93,26 @@ def test_the_examples_run(cuda, entry, shape, result, threads, block, sizes):
     assert report(line, file, "cuda")["registers"] > 0
 
 
+def test_a_tensor_map_copies_tiles_and_clips_them(cuda):
+    if int(cuda.architecture.removeprefix("sm_")) < 90:
+        pytest.skip("needs sm_90")
+    file = ROOT / "examples/kernels/transpose_tma.cu"
+    x = np.arange(100 * 76, dtype=np.float32).reshape(100, 76)
+    y = cuda.tensor(np.zeros((76, 100), np.float32))
+    source = braze.MappedTensor(cuda.tensor(x), (32, 32), swizzle=128)
+    how = braze.elements(76, 100).block((32, 32))
+    cuda.compile_file(file, "transpose").launch(how, source, braze.MappedTensor(y, (32, 32)))
+    np.testing.assert_array_equal(y.numpy(), x.T)
+
+    line = "--name transpose --elements 76,100 --block 32,32 -a f32[100,76]:1;box=32,32;swizzle=128"
+    np.save("ones.npy", np.ones((76, 100), np.float32))
+    assert report(f"{line} -a f32[76,100]:0;box=32,32 --expect 2=ones.npy", file, "cuda")[
+        "compared"
+    ]
+    refused = kernel(f"{line} -a f32[76,101]:0;box=32,32", file, "cuda")
+    assert "stride along axis 0 is 404 bytes" in refused.stderr
+
+
 def test_a_write_before_a_buffer_is_caught(cuda, tmp_path):
     (tmp_path / "k.cu").write_text("__global__ void poke(float* y) { y[-2] = 1; }")
     assert "element -2 " in kernel("--name poke -a f32[5]:0", "k.cu", "cuda").stderr

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "base/tensor_map.h"
 #include "braze/device.h"
 #include "braze/kernel.h"
 #include "braze/stream.h"
@@ -19,6 +20,8 @@ struct Tensor::State : device::TensorView {
   /// Rethrown whenever the tensor is read or waited for.
   DeferredErrors deferred_errors;
 };
+
+struct MappedTensor::State : TensorMap<std::int64_t> {};
 
 struct Kernel::State : jit::Kernel {
   using jit::Kernel::Kernel;
@@ -66,6 +69,8 @@ struct Access {
   static Tensor tensor(Tensor::State state) {
     return Tensor(std::make_shared<const Tensor::State>(std::move(state)));
   }
+
+  static const MappedTensor::State& state(const MappedTensor& mapped) { return *mapped.state_; }
 
   static const Kernel::State& state(const Kernel& kernel) { return *kernel.state_; }
   /// From a source or a binary.

@@ -21,6 +21,10 @@ struct braze_tensor {
   braze::Tensor value;
 };
 
+struct braze_tensor_map {
+  braze::MappedTensor value;
+};
+
 struct braze_kernel {
   braze::Kernel value;
 };

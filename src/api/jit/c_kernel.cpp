@@ -24,6 +24,9 @@ CompileOptions braze::c::options_from(const braze_compile_options* given) {
 
 namespace {
 
+/// No value has this size, so it marks one that is a braze_tensor_map.
+constexpr std::size_t size_of_map = SIZE_MAX;
+
 Dim3 dim3(const int64_t (&extents)[3]) {
   return {extents[0], extents[1], extents[2]};
 }
@@ -57,7 +60,12 @@ std::vector<Argument> arguments_from(const braze_argument* given, std::size_t co
   std::vector<Argument> arguments;
   arguments.reserve(count);
   for (const auto& [tensor, value, size] : array(given, count, "the list of arguments")) {
-    arguments.push_back(tensor != nullptr ? Argument(tensor->value) : Argument(value, size));
+    if (tensor == nullptr && size == size_of_map) {
+      arguments.emplace_back(
+          static_cast<const braze_tensor_map*>(required(value, "a tensor map"))->value);
+    } else {
+      arguments.push_back(tensor != nullptr ? Argument(tensor->value) : Argument(value, size));
+    }
   }
   return arguments;
 }
@@ -174,6 +182,31 @@ braze_launch braze_elements(int64_t x, int64_t y, int64_t z) {
           .extents = {x, y, z},
           .per_thread = {1, 1, 1},
           .cluster = {1, 1, 1}};
+}
+
+braze_status braze_tensor_map_create(const braze_tensor* tensor,
+                                     const braze_tensor_map_options* options,
+                                     braze_tensor_map** map) {
+  return create(map, [&] {
+    const auto& [box, swizzle, steps, lower, upper] = *required(options, "the map's options");
+    const auto list = [](const int* first, std::size_t count) {
+      return std::vector<int>(first, first + (first != nullptr ? count : 0));
+    };
+    const std::size_t rank = unwrap(tensor).shape().size();
+    const std::size_t inner = std::max<std::size_t>(rank, 2) - 2;
+    const bool has_corners = lower != nullptr || upper != nullptr;
+    return MappedTensor(unwrap(tensor),
+                        {list(required(box, "the box"), has_corners ? 2 : rank), swizzle,
+                         list(steps, rank), list(lower, inner), list(upper, inner)});
+  });
+}
+
+void braze_tensor_map_release(braze_tensor_map* map) {
+  delete map;
+}
+
+braze_argument braze_tensor_map_argument(const braze_tensor_map* map) {
+  return {.value = map, .size = size_of_map};
 }
 
 braze_status braze_kernel_launch(const braze_kernel* kernel, const braze_launch* launch,

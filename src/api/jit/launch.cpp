@@ -98,8 +98,10 @@ void unwrap_arguments(const Kernel& kernel, std::span<const Argument> arguments,
       fail_argument("argument {} of {} is on {}, but the kernel is on {}", index + 1, kernel.name(),
                     tensor->device().name(), kernel.device().name());
     }
-    unwrapped[index] = {tensor != nullptr ? &Access::state(*tensor) : nullptr, argument.value(),
-                        argument.size(), argument.type()};
+    unwrapped[index] = {
+        tensor != nullptr ? &Access::state(*tensor) : nullptr, argument.value(), argument.size(),
+        argument.type(),
+        argument.mapped() != nullptr ? &Access::state(*argument.mapped()) : nullptr};
   }
   Access::state(kernel).check(unwrapped);
 }

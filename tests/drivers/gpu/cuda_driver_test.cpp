@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "api/jit/access.h"
+#include "api/jit/c_boundary.h"
 #include "api/jit/example_kernels.h"
 #include "base/format.h"
 #include "base/shared_library.h"
@@ -142,6 +143,81 @@ TEST_IN_CHILD(ALaunchReachesTheDriverAsItWasDescribed) {
                          [&] { saxpy.launch(elements(1), 2.0F, x, x, std::int64_t{1}); }));
   EXPECT_TRUE(fails_with(ErrorKind::invalid_argument, "argument 3 of saxpy is on cuda:1", [&] {
     saxpy.launch(elements(1), 2.0F, x, Tensor::empty(gpu(1), f32, {1}), 1);
+  }));
+}
+
+mock::Map passed_map(std::size_t position) {
+  mock::Map map{};
+  std::memcpy(&map, controls().last_launch.arguments.at(position).data(), sizeof map);
+  return map;
+}
+
+TEST_IN_CHILD(ATensorMapReachesTheDriverWithItsInnermostAxisFirst) {
+  const Kernel transpose = gpu().compile_file("examples/kernels/transpose_tma.cu", "transpose");
+  const Tensor whole = Tensor::empty(gpu(), f16, {2, 9, 7, 64});
+  const Tensor part = Tensor::wrap(gpu(), f16, {100, 20}, whole.data(), {24, 1});
+  const MappedTensor tiles(part, {.box = {16, 8}, .swizzle = 32});
+  const MappedTensor windows(whole, {.box = {128, 64},
+                                     .steps = {1, 2, 3, 1},
+                                     .lower_corner = {-1, -2},
+                                     .upper_corner = {-3, -4}});
+  transpose.launch(elements(1), tiles, windows);
+
+  EXPECT_EQ(passed_map(0).address, reinterpret_cast<std::uintptr_t>(whole.data()));
+  EXPECT_EQ(passed_map(0).type, braze::gpu::map_of_f16);
+  EXPECT_EQ(passed_map(0).swizzle, braze::gpu::map_swizzled_in_32);
+  EXPECT_EQ(join(passed_map(0).extents), "20, 100, 0, 0, 0");
+  EXPECT_EQ(join(passed_map(0).stride_bytes), "48, 0, 0, 0");
+  EXPECT_EQ(join(passed_map(0).box), "8, 16, 0, 0, 0");
+  EXPECT_EQ(join(passed_map(1).box), "64, 128, 0, 0, 0");
+  EXPECT_EQ(join(passed_map(1).steps), "1, 3, 2, 1, 0");
+  EXPECT_EQ(join(passed_map(1).lower), "-2, -1, 0");
+  EXPECT_EQ(join(passed_map(1).upper), "-4, -3, 0");
+  EXPECT_TRUE(fails_with(ErrorKind::invalid_argument,
+                         "is a pointer of 8 bytes, but the parameter has 128",
+                         [&] { transpose.launch(elements(1), tiles, whole); }));
+}
+
+TEST_IN_CHILD(CPassesTensorMapsToo) {
+  const braze_kernel transpose{
+      gpu().compile_file("examples/kernels/transpose_tma.cu", "transpose")};
+  const braze_tensor tensor{Tensor::empty(gpu(), f32, {50, 40})};
+  const std::array box = {16, 32};
+  const braze_tensor_map_options options = {.box = box.data()};
+  braze_tensor_map* map = nullptr;
+  ASSERT_EQ(braze_tensor_map_create(&tensor, &options, &map), BRAZE_OK);
+
+  const std::array arguments = {braze_tensor_map_argument(map), braze_tensor_map_argument(map)};
+  const braze_launch launch = braze_elements(1, 1, 1);
+  EXPECT_EQ(braze_kernel_launch(&transpose, &launch, arguments.data(), 2), BRAZE_OK);
+  braze_tensor_map_release(map);
+  EXPECT_EQ(join(passed_map(1).extents), "40, 50, 0, 0, 0");
+  EXPECT_EQ(join(passed_map(1).box), "32, 16, 0, 0, 0");
+}
+
+TEST_IN_CHILD(ARefusedTensorMapNamesTheAlignmentOrExtent) {
+  const Tensor memory = Tensor::empty(gpu(), f32, {4096});
+  const auto refuses = [&](const char* message, const Extents& shape, const Extents& strides,
+                           const TensorMapOptions& options, int offset = 0) {
+    float* const first = static_cast<float*>(memory.data()) + offset;
+    return fails_with(ErrorKind::invalid_argument, message, [&] {
+      MappedTensor(Tensor::wrap(gpu(), f32, shape, first, strides), options);
+    });
+  };
+  EXPECT_TRUE(refuses("aligned to 16 bytes, but lies 4 past", {8, 8}, {}, {{8, 8}}, 1));
+  EXPECT_TRUE(refuses("stride along axis 0 is 28 bytes", {8, 7}, {}, {{8, 8}}));
+  EXPECT_TRUE(refuses("last axis has a stride of 8", {8, 8}, {1, 8}, {{8, 8}}));
+  EXPECT_TRUE(refuses("extent along axis 1 is 0", {8, 0}, {}, {{8, 8}}));
+  EXPECT_TRUE(refuses("number of axes is 0", {}, {}, {}));
+  EXPECT_TRUE(refuses("box must have 2 numbers, not 1", {8, 8}, {}, {{8}}));
+  EXPECT_TRUE(refuses("box along axis 0 is 257", {8, 8}, {}, {{257, 8}}));
+  EXPECT_TRUE(refuses("box has 12 bytes", {8, 8}, {}, {{8, 3}}));
+  EXPECT_TRUE(refuses("more than its swizzle's 64", {8, 8}, {}, {{8, 32}, 64}));
+  EXPECT_TRUE(refuses("step along axis 0 is 9", {8, 8}, {}, {{8, 8}, 0, {9, 1}}));
+  EXPECT_TRUE(refuses("lower corner along axis 1 is -129", {1, 8, 8, 8}, {},
+                      {{8, 8}, 0, {}, {-129, 0}, {0, 0}}));
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, "sm_90 or later", [] {
+    MappedTensor(Tensor::empty(Device::open("cpu"), f32, {8}), {{8}});
   }));
 }
 

@@ -45,6 +45,10 @@ nb::dict run(const Program& program, nb::handle inputs, nb::handle outputs) {
 
   // Callers unpack values() in the model's own order.
   nb::dict ordered;
+  if (results.size() == 1) {
+    ordered[results.begin()->first.c_str()] = results.begin()->second;
+    return ordered;
+  }
   for (const Port& port : program.outputs()) {
     ordered[port.name.c_str()] = results.at(port.name);
   }

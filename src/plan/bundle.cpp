@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "base/mapped_pages.h"
+#include "base/private_copy.h"
 #include "base/staged_file.h"
 
 namespace braze::plan {

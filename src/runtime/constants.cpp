@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "base/mapped_pages.h"
 #include "base/overloaded.h"
+#include "base/private_copy.h"
 #include "plan/codec.h"
 
 namespace braze::runtime {

@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <gtest/gtest.h>
 #include <linux/filter.h>
+#include <linux/magic.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 
 #include <array>
 #include <csignal>
@@ -14,7 +16,8 @@
 #include <fstream>
 #include <set>
 
-#include "base/mapped_pages.h"
+#include "base/private_copy.h"
+#include "base/rounding.h"
 #include "base/staged_file.h"
 #include "support/child.h"
 #include "support/errors.h"
@@ -150,14 +153,52 @@ TEST_F(Files, WhatWasMappedOutlivesAnyChangeWhereverItsCopyLies) {
     release_pages(mapped);
     EXPECT_TRUE(mapped.bytes == contents);
     EXPECT_EQ(names(), Names{"file"});
-    return is_mapped(mapped);
   };
 
-  EXPECT_TRUE(map_and_overwrite() || !has_unnamed_files());
+  map_and_overwrite();
   in_child([&] {
     forgo_unnamed_files();
-    EXPECT_FALSE(map_and_overwrite());
+    map_and_overwrite();
   });
+}
+
+TEST_F(Files, ALargeCopyKeepsItsBytesWhileItMovesFromMemoryToTheDisk) {
+  struct statfs disk{};
+  if (statfs(folder.c_str(), &disk) != 0 || disk.f_type == TMPFS_MAGIC || !has_unnamed_files()) {
+    GTEST_SKIP() << "needs a temporary folder on a disk, with O_TMPFILE";
+  }
+  std::string contents((20 << 20) + 1, 'x');
+  for (std::size_t at = 0; at < contents.size(); at += 4000) {
+    contents[at] = static_cast<char>(at / 4000);
+  }
+  write_file(path, contents);
+  const SharedBytes mapped = map_file(path);
+  fs::resize_file(path, 0);
+
+  const auto is_on_disk = [&] {
+    std::ifstream maps("/proc/self/maps");
+    const std::string end = format(
+        "-{:x} ", round_up<std::uintptr_t>(reinterpret_cast<std::uintptr_t>(mapped.bytes.end()),
+                                           sysconf(_SC_PAGESIZE)));
+    std::string line;
+    while (std::getline(maps, line) && line.find(end) == std::string::npos) {
+    }
+    return line.find(folder) != std::string::npos;
+  };
+  for (bool is_done = false; !is_done;) {
+    is_done = is_on_disk();
+    release_pages(mapped);
+    ASSERT_TRUE(mapped.bytes == contents);
+  }
+}
+
+TEST_F(Files, AHugeSparseOneIsCopiedWithItsHoles) {
+  constexpr std::size_t size = 600 << 20;
+  std::ofstream(path).write("start", 5).seekp(size - 3).write("end", 3);
+  const SharedBytes mapped = map_file(path);
+  fs::resize_file(path, 0);
+  EXPECT_TRUE(mapped.bytes.starts_with("start") && mapped.bytes.ends_with("end"));
+  EXPECT_EQ(mapped.bytes.at(size / 2), 0);
 }
 
 TEST_F(Files, OneIsMappedWhereNoCopyHasRoom) {

@@ -259,6 +259,7 @@ Stream stream_for(const Device& device, std::span<const Tensor> inputs,
 std::vector<Tensor> in_order(const Tensors& inputs, const plan::Signature& signature) {
   check_names(inputs, signature, "input");
   std::vector<Tensor> arguments;
+  arguments.reserve(signature.size());
   for (const plan::Input& input : signature) {
     const auto found = inputs.find(input.name);
     if (found == inputs.end()) {
@@ -280,8 +281,8 @@ Tensors Program::run(const Tensors& inputs, const Tensors& outputs) const {
   check_names(outputs, state_->outputs(), "output");
 
   std::vector<std::optional<Tensor>> supplied;
-  for (const plan::Port& output : state_->outputs()) {
-    const auto found = outputs.find(output.name);
+  for (std::size_t port = 0; !outputs.empty() && port < state_->outputs().size(); ++port) {
+    const auto found = outputs.find(state_->outputs()[port].name);
     supplied.push_back(found != outputs.end() ? std::optional(found->second) : std::nullopt);
   }
 

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdint>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -36,6 +38,23 @@ std::shared_ptr<void> huge_memory(std::size_t bytes) {
   return {memory, [bytes](void* start) { munmap(start, bytes); }};
 }
 
+/// It lies with its own reference count, so it takes one call of malloc and no lock of the pool.
+class TinyBuffer final : public device::Buffer {
+ public:
+  static constexpr std::size_t capacity = 256;
+
+  explicit TinyBuffer(std::size_t bytes) : bytes_(bytes) {}
+
+  std::size_t size() const override { return bytes_; }
+  void* address() const override {
+    return room_.data() + -reinterpret_cast<std::uintptr_t>(room_.data()) % cache_line;
+  }
+
+ private:
+  std::size_t bytes_;
+  mutable std::array<std::byte, capacity + cache_line> room_;
+};
+
 std::shared_ptr<void> system_memory(std::size_t bytes) {
   std::shared_ptr<void> memory;
   if (bytes < least_huge_bytes) {
@@ -57,6 +76,9 @@ std::size_t Allocator::default_cache_limit() {
 }
 
 std::shared_ptr<device::Buffer> Allocator::allocate(std::size_t bytes) {
+  if (bytes <= TinyBuffer::capacity) {
+    return std::make_shared<TinyBuffer>(bytes);
+  }
   return allocator_.allocate(pool_, bytes, system_memory);
 }
 

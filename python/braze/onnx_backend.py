@@ -14,19 +14,36 @@ from ._core import Program, load
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
+# By TensorProto.DataType: the types that a program's ports hold in wider ones.
+_HELD_IN: dict[int, type[np.generic]] = {
+    **dict.fromkeys((21, 25), np.uint8),
+    **dict.fromkeys((22, 26), np.int8),
+    **dict.fromkeys((18, 20, 23, 24), np.float32),
+}
+
 
 class _Prepared(base.BackendRep):
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, graph: onnx.GraphProto) -> None:
         self.program = program
+        ports = [*graph.input, *graph.output]
+        self.types = {port.name: port.type.tensor_type.elem_type for port in ports}
+
+    def _held(self, name: str, array: Any) -> Any:
+        wider = _HELD_IN.get(self.types.get(name, 0))
+        return array if wider is None else np.asarray(array).astype(wider)
+
+    def _declared(self, name: str, array: Any) -> Any:
+        code = self.types[name]
+        return array.astype(helper.tensor_dtype_to_np_dtype(code)) if code in _HELD_IN else array
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes arrays by name or in the model's order, and gives NumPy arrays in that order."""
         if not isinstance(inputs, Mapping):
             arrays = inputs if isinstance(inputs, Sequence) else [inputs]
             inputs = dict(zip((port.name for port in self.program.inputs), arrays, strict=True))
-        results = self.program.run(inputs)
+        results = self.program.run({name: self._held(name, x) for name, x in inputs.items()})
         outputs = base.namedtupledict("Outputs", list(results))
-        return outputs(*(tensor.numpy() for tensor in results.values()))
+        return outputs(*(self._declared(name, y.numpy()) for name, y in results.items()))
 
 
 class _Backend(base.Backend):
@@ -40,7 +57,7 @@ class _Backend(base.Backend):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "model.onnx"
             path.write_bytes(model.SerializeToString())
-            return _Prepared(load(path))
+            return _Prepared(load(path), model.graph)
 
     @classmethod
     def run_node(

@@ -41,6 +41,9 @@ plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
                        const device::Target& target, const graph::Evaluator& evaluate,
                        const Memo& memo, Trace* trace) {
   graph = graph::specialize(expand_unserved(std::move(graph), target), sample);
+  graph = form_quantized_contractions(std::move(graph), [&](DType weights, DType given) {
+    return schedule::integer_operand_type(weights, given, target);
+  });
   graph = graph::simplify(graph::carry_layouts(graph::form_windows(std::move(graph))), evaluate);
   graph = form_anchors(graph::fold_convolutions(std::move(graph)), target, evaluate);
   if (dumping()) {

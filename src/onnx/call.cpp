@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "graph/shape.h"
 #include "onnx/importer.h"
+#include "onnx/operators.h"
 
 namespace braze::onnx {
 namespace {
@@ -36,14 +37,15 @@ KnownValues& Call::known() const {
 }
 
 bool Call::has_input(std::size_t index) const {
-  return index < node_.inputs.size() && !node_.inputs[index].empty();
+  return index < input_count() &&
+         (given_ ? (*given_)[index].has_value() : !node_.inputs[index].empty());
 }
 
 Value Call::operator[](std::size_t index) const {
   if (!has_input(index)) {
     fail_argument("input {} is missing", index);
   }
-  return importer_.lookup(node_.inputs[index]);
+  return given_ ? (*given_)[index].value() : importer_.lookup(node_.inputs[index]);
 }
 
 Value Call::input(std::size_t index, int rank) const {
@@ -57,7 +59,7 @@ Value Call::input(std::size_t index, int rank) const {
 
 Values Call::inputs(std::size_t first) const {
   Values values;
-  for (std::size_t i = first; i < node_.inputs.size(); ++i) {
+  for (std::size_t i = first; i < input_count(); ++i) {
     values.push_back((*this)[i]);
   }
   return values;
@@ -67,8 +69,26 @@ bool Call::wants_output(std::size_t index) const {
   return index < node_.outputs.size() && !node_.outputs[index].empty();
 }
 
+std::int64_t Call::input_type(std::size_t index) const {
+  const DType held = (*this)[index].type();
+  const NarrowTypes& types = importer_.contents().narrow_types;
+  const auto found = given_ ? types.end() : types.find(node_.inputs[index]);
+  return found != types.end() && element_type(found->second) == held ? found->second
+                                                                     : element_code(held);
+}
+
+const TensorProto* Call::initializer(std::size_t index) const {
+  return has_input(index) && !given_ ? importer_.find_weight(node_.inputs[index]) : nullptr;
+}
+
+Values Call::as_operator(std::string_view op, std::vector<std::optional<Value>> inputs) const {
+  Call other = *this;
+  other.given_ = std::move(inputs);
+  return find_operator(op)->import(other);
+}
+
 Value Call::size_input(std::size_t index) const {
-  return has_input(index) ? importer_.lookup_sizes(node_.inputs[index]) : (*this)[index];
+  return has_input(index) && !given_ ? importer_.lookup_sizes(node_.inputs[index]) : (*this)[index];
 }
 
 sym::Expr Call::read_size(Value x, std::int64_t least) const {

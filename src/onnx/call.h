@@ -34,9 +34,17 @@ class Call {
   /// The input, which must have this rank.
   Value input(std::size_t index, int rank) const;
   Values inputs(std::size_t first = 0) const;
-  std::size_t input_count() const { return node_.inputs.size(); }
+  std::size_t input_count() const { return given_ ? given_->size() : node_.inputs.size(); }
   std::size_t output_count() const { return node_.outputs.size(); }
   bool wants_output(std::size_t index) const;
+  /// Its TensorProto.DataType, which tells a narrow type from the one that holds it.
+  std::int64_t input_type(std::size_t index) const;
+  /// Null unless the input is an initializer.
+  const TensorProto* initializer(std::size_t index) const;
+
+  /// The results of another operator that has no size_inputs, given these inputs and this node's
+  /// attributes.
+  Values as_operator(std::string_view op, std::vector<std::optional<Value>> inputs) const;
 
   // The values of inputs that the operator lists as its size_inputs. Numbers cost a guard each,
   // unless they are constants; sizes stay symbolic. Either is read from the device if it is data.
@@ -96,6 +104,8 @@ class Call {
 
   Importer& importer_;
   const NodeProto& node_;
+  /// In place of the node's inputs.
+  std::optional<std::vector<std::optional<Value>>> given_;
 };
 
 /// The most steps of an operator that is unrolled.

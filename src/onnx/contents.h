@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "graph/text/text.h"
+#include "onnx/narrow_types.h"
 #include "onnx/proto.h"
 
 namespace braze::onnx {
@@ -28,6 +29,7 @@ class Contents {
 
   const GraphProto graph;
   const graph::Settings settings;
+  const NarrowTypes narrow_types = find_narrow_types(graph);
 
   /// Of `graph`, or of one inside it.
   const Uses& uses_of(const GraphProto& part) const;

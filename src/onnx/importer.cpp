@@ -121,6 +121,9 @@ void Importer::define(const std::string& name, Value value) {
 }
 
 Value Importer::constant(const TensorProto& tensor) {
+  if (narrow_bits(tensor.type) != 0) {
+    return decoded(builder_, tensor);
+  }
   return builder_.constant(element_type(tensor.type),
                            Shape(tensor.shape.begin(), tensor.shape.end()), tensor.data);
 }

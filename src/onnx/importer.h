@@ -50,6 +50,8 @@ class Importer {
 
   /// Null if it is a weight, or nothing.
   const graph::Value* find_value(const std::string& name) const;
+  /// Null unless it is an initializer.
+  const TensorProto* find_weight(const std::string& name) const { return find(name).second; }
   /// Throws graph::LateGuard for a value that is open, whose shape only a region can learn.
   graph::Value lookup(const std::string& name);
   void define(const std::string& name, graph::Value value);

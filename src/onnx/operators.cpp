@@ -11,13 +11,14 @@ namespace {
 const std::unordered_map<std::string_view, Operator>& table() {
   static const auto operators = [] {
     std::unordered_map<std::string_view, Operator> by_name;
-    for (const auto family : {attention_operators, control_operators,      convolution_operators,
-                              detection_operators, einsum_operators,       elementwise_operators,
-                              grid_operators,      indexing_operators,     loss_operators,
-                              matrix_operators,    microsoft_operators,    normalization_operators,
-                              ordering_operators,  quantization_operators, recurrent_operators,
-                              reduction_operators, resize_operators,       scatter_operators,
-                              selection_operators, shape_operators,        signal_operators}) {
+    for (const auto family : {attention_operators,    control_operators,   convolution_operators,
+                              detection_operators,    einsum_operators,    elementwise_operators,
+                              grid_operators,         indexing_operators,  loss_operators,
+                              matrix_operators,       microsoft_operators, normalization_operators,
+                              ordering_operators,     packed_operators,    qlinear_operators,
+                              quantization_operators, recurrent_operators, reduction_operators,
+                              resize_operators,       scatter_operators,   selection_operators,
+                              shape_operators,        signal_operators}) {
       for (const Operator& op : family()) {
         by_name.emplace(op.name, op);
       }

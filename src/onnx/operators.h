@@ -45,6 +45,8 @@ Operators matrix_operators();
 Operators microsoft_operators();
 Operators normalization_operators();
 Operators ordering_operators();
+Operators packed_operators();
+Operators qlinear_operators();
 Operators quantization_operators();
 Operators recurrent_operators();
 Operators reduction_operators();

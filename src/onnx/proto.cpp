@@ -7,6 +7,7 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "base/error.h"
+#include "base/rounding.h"
 #include "base/scalar.h"
 #include "onnx/context.h"
 #include "onnx/external_data.h"
@@ -19,17 +20,41 @@ using protozero::pbf_wire_type;
 struct TypeRow {
   std::string_view name;
   std::optional<DType> type;
+  /// If not 0, Braze lacks the type, whose elements have so many bits, and `type` only holds it.
+  int narrow_bits = 0;
 };
 
 /// Indexed by TensorProto.DataType.
 constexpr TypeRow types[] = {
-    {"undefined", {}},      {"float", f32},       {"uint8", u8},          {"int8", i8},
-    {"uint16", u16},        {"int16", i16},       {"int32", i32},         {"int64", i64},
-    {"string", {}},         {"bool", boolean},    {"float16", f16},       {"double", f64},
-    {"uint32", u32},        {"uint64", u64},      {"complex64", {}},      {"complex128", {}},
-    {"bfloat16", bf16},     {"float8e4m3fn", {}}, {"float8e4m3fnuz", {}}, {"float8e5m2", {}},
-    {"float8e5m2fnuz", {}}, {"uint4", {}},        {"int4", {}},           {"float4e2m1", {}},
-    {"float8e8m0", {}},     {"uint2", {}},        {"int2", {}},
+    {"undefined", {}},
+    {"float", f32},
+    {"uint8", u8},
+    {"int8", i8},
+    {"uint16", u16},
+    {"int16", i16},
+    {"int32", i32},
+    {"int64", i64},
+    {"string", {}},
+    {"bool", boolean},
+    {"float16", f16},
+    {"double", f64},
+    {"uint32", u32},
+    {"uint64", u64},
+    {"complex64", {}},
+    {"complex128", {}},
+    {"bfloat16", bf16},
+    {"float8e4m3fn", f8e4m3},
+    {"float8e4m3fnuz", f32, 8},
+    {"float8e5m2", f8e5m2},
+    {"float8e5m2fnuz", f32, 8},
+    {"uint4", u8, 4},
+    {"int4", i8, 4},
+    {"float4e2m1", f32, 4},
+    {"float8e8m0", f32, 8},
+    {"uint2", u8, 2},
+    {"int2", i8, 2},
+    {"float6e2m3", {}},
+    {"float6e3m2", {}},
 };
 
 /// The fields of one message in turn. Those that nobody reads are skipped.
@@ -184,7 +209,8 @@ std::size_t byte_count(const TensorProto& tensor, DType type) {
       fail_argument("the shape [{}] is not possible", join(tensor.shape));
     }
   }
-  return count;
+  const int bits = narrow_bits(tensor.type);
+  return bits != 0 ? ceil_div(count, 8 / bits) : count;
 }
 
 /// The forms in which a tensor's elements may come.
@@ -404,7 +430,8 @@ class Parser {
 
     if (const std::optional<DType> type = find_element_type(tensor.type)) {
       with_context(format("tensor '{}': ", tensor.name), [&] {
-        tensor.data = elements(std::move(storage), *type, byte_count(tensor, *type));
+        const DType stored = narrow_bits(tensor.type) != 0 ? u8 : *type;
+        tensor.data = elements(std::move(storage), stored, byte_count(tensor, stored));
       });
     }
     return tensor;
@@ -417,7 +444,7 @@ class Parser {
     } else if (storage.raw) {
       data = {file_.owner, *storage.raw};
     } else {
-      // 16-bit floats are stored among the integers, as their bits.
+      // Narrow floats are stored among the integers as their bits, and so are bytes of codes.
       for (const std::int64_t value : storage.integers) {
         storage.reals.append(std::bit_cast<std::array<char, sizeof value>>(value).data(),
                              size_of(type));
@@ -444,6 +471,10 @@ class Parser {
 
 std::optional<DType> find_element_type(std::int64_t code) {
   return code >= 0 && code < std::ssize(types) ? types[code].type : std::nullopt;
+}
+
+int narrow_bits(std::int64_t code) {
+  return code >= 0 && code < std::ssize(types) ? types[code].narrow_bits : 0;
 }
 
 std::int64_t element_code(DType type) {

@@ -18,16 +18,20 @@ inline constexpr std::size_t max_file_bytes = std::size_t{1} << 31;
 inline constexpr std::size_t max_nodes = 1'000'000;
 inline constexpr int max_nesting = 32;
 
-/// The element type for a TensorProto.DataType. One that Braze lacks is an error that names it.
+/// The element type for a TensorProto.DataType. A *narrow* one, such as int4, is held in a wider
+/// type. Any other that Braze lacks is an error that names it.
 DType element_type(std::int64_t code);
 std::optional<DType> find_element_type(std::int64_t code);
+/// The bits of an element, or 0 if the type is not narrow.
+int narrow_bits(std::int64_t code);
 std::int64_t element_code(DType type);
 
 struct TensorProto {
   std::string name;
   std::int64_t type = 0;
   std::vector<std::int64_t> shape;
-  /// Dense and little-endian, however the file stored it. Empty if Braze lacks the type.
+  /// Dense and little-endian, however the file stored it, and narrow elements still packed.
+  /// Empty if Braze lacks the type.
   SharedBytes data;
 };
 

@@ -23,11 +23,14 @@ import braze
 import braze.onnx_backend
 
 TYPE_NAMES = ["BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"]
-TYPE_NAMES += [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
-TYPES = {TensorProto.DataType.Value(name) for name in TYPE_NAMES}
+TYPE_NAMES += [f"{sign}INT{bits}" for sign in ("", "U") for bits in (2, 4, 8, 16, 32, 64)]
+TYPE_NAMES += [f"FLOAT8{kind}" for kind in ("E4M3FN", "E4M3FNUZ", "E5M2", "E5M2FNUZ", "E8M0")]
+TYPE_NAMES += ["FLOAT4E2M1"]
+TYPES = {code for name, code in TensorProto.DataType.items() if name in TYPE_NAMES}
 
 # By a pattern for their names. They do not count as passed.
 DISPUTED = {
+    "cast(like)?_FLOAT(16)?_to_U?INT[24]": "out of range is undefined, and older versions wrap",
     "logsoftmax_small_log_probability_.*_expanded": "it expects log(1 + x) where 1 + x rounds to 1",
     "dft_inverse(_opset19)?$": "it expects rounding noise of 2e-7 where the exact result is 0",
     "attention_4d_causal_fp16_expanded": "it expects a rounding to f16 after every operator",

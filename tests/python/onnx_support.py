@@ -16,6 +16,31 @@ HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1, "local": 1
 on_every_device = pytest.mark.parametrize("device", ["cpu", "cuda", "opencl"], indirect=True)
 
 
+class Dice:
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+
+    def pick(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def maybe(self, value):
+        return self.pick(None, value)
+
+    def floats(self, *shape):
+        return self.random.standard_normal(shape, np.float32)
+
+    def integers(self, low, high, *shape, dtype=np.int32):
+        """Both ends are included."""
+        return self.random.integers(low, high + 1, shape).astype(dtype)
+
+    def codes(self, dtype, *shape):
+        """onnxruntime's sums of two full-range products may saturate in 16 bits."""
+        return self.integers(-60 * (dtype == np.int8), 60, *shape, dtype=dtype)
+
+    def scales(self, *shape):
+        return self.random.uniform(0.01, 0.03, shape).astype(np.float32)
+
+
 def save_text(folder, text, **weights):
     model = onnx.parser.parse_model(HEADER + text)
     for name, array in weights.items():

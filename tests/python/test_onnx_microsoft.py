@@ -7,34 +7,8 @@ import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state
 
 import braze
-from onnx_support import assert_agrees, assert_no_seed_fails, on_every_device, run, save_node
+from onnx_support import Dice, assert_agrees, assert_no_seed_fails, on_every_device, run, save_node
 from support import assert_same, fails, sample
-
-
-class Dice:
-    def __init__(self, seed):
-        self.random = np.random.default_rng(seed)
-
-    def pick(self, *choices):
-        return choices[self.random.integers(len(choices))]
-
-    def maybe(self, value):
-        return self.pick(None, value)
-
-    def floats(self, *shape):
-        return self.random.standard_normal(shape, np.float32)
-
-    def integers(self, low, high, *shape, dtype=np.int32):
-        """Both ends are included."""
-        return self.random.integers(low, high + 1, shape).astype(dtype)
-
-    def codes(self, dtype, *shape):
-        """onnxruntime's sums of two full-range products may saturate in 16 bits."""
-        return self.integers(-60 * (dtype == np.int8), 60, *shape, dtype=dtype)
-
-    def scales(self, *shape):
-        return self.random.uniform(0.01, 0.03, shape).astype(np.float32)
-
 
 # Each gives an operator, its inputs, how many outputs to compare, and its attributes.
 

@@ -1,5 +1,7 @@
 """A sample of the onnx package's node tests. onnx_nodes.py runs them all."""
 
+import re
+
 from onnx_nodes import cases, outcome
 
 
@@ -15,3 +17,11 @@ def test_one_case_of_each_operator_passes_or_is_refused_by_name():
         op: why for op, (kind, why) in others.items() if kind != "refused" or op not in why
     } == {}
     assert len(others) <= len(results) / 10, others
+
+
+def test_quantisation_to_and_from_each_narrow_type_passes():
+    names = [
+        n for n in cases() if re.fullmatch(r"test_(de)?quantizelinear_(u?int[24]|e\d|fl).*", n)
+    ]
+    assert len(names) >= 8
+    assert {name: outcome(name) for name in names} == dict.fromkeys(names, ("passed", ""))

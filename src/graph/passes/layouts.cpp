@@ -60,11 +60,16 @@ class Carrier : Appender {
  public:
   NodeId add(Node node, std::vector<Node>& nodes) {
     nodes_ = &nodes;
-    const bool was_last =
-        !node.is_anchor() &&
-        std::ranges::any_of(node.operands, [&](NodeId id) { return known(id).was_last; });
+    const bool was_last = !node.is_anchor() && std::ranges::any_of(node.operands, [&](NodeId id) {
+      return known(id).was_last;
+    });
+    const bool has_slid =
+        slides(node) ||
+        (node.as<Pointwise>() != nullptr &&
+         std::ranges::any_of(node.operands, [&](NodeId id) { return known(id).has_slid; }));
     const NodeId id = node.shape.size() < 3 ? append(std::move(node)) : place(std::move(node));
     known(id).was_last = known(id).was_last || was_last;
+    known(id).has_slid = has_slid;
     return id;
   }
 
@@ -77,6 +82,8 @@ class Carrier : Appender {
     bool is_carried = false;
     /// Whether it is made from data that lay so, by whatever views.
     bool was_last = false;
+    /// Whether it is the result of a convolution or a Window, or pointwise work on one.
+    bool has_slid = false;
   };
 
   NodeId place(Node node) {
@@ -88,7 +95,7 @@ class Carrier : Appender {
       if (planes_.contains(twin)) {
         return at(twin).operands[0];
       }
-      return with_twin(std::move(node), twin, slides(at(twin)));
+      return with_twin(std::move(node), twin, known(twin).has_slid);
     }
 
     const std::span data(node.operands.data(),
@@ -137,7 +144,8 @@ class Carrier : Appender {
 
     const DType type = window.type;
     const Shape shape = std::exchange(window.shape, as_planes(window.shape));
-    const NodeId result = append({Reshape{}, {append(std::move(window))}, type, channels_second(shape)});
+    const NodeId result =
+        append({Reshape{}, {append(std::move(window))}, type, channels_second(shape)});
     return *planes_.insert(append({Transpose{channels_last(axes)}, {result}, type, shape})).first;
   }
 

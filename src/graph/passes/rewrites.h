@@ -34,6 +34,14 @@ Graph form_windows(Graph graph);
 /// cancel. A Window over data whose channels have never been last takes each as a plane instead.
 Graph carry_layouts(Graph graph);
 
+/// The type, i8 or u8, that activations had best have beside weights of one.
+using OperandType = std::function<DType(DType weights, DType given)>;
+
+/// A matmul or a convolution of dequantised 8-bit tensors becomes a widening one of their codes,
+/// with the zero points and scales applied to its result. Where only a matmul's constant weights
+/// are such, they become a Dequantize. It comes before simplify, which would fold small weights.
+Graph form_quantized_contractions(Graph graph, const OperandType& operand_type);
+
 /// Folds constant scales and shifts of a convolution's filters, such as a batch norm, into its
 /// weights and one bias, and stores the weights as they will be read. A convolution of one tap
 /// becomes a matmul, and a Window takes in the padding of its operand.

@@ -4,6 +4,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "onnx/narrow_types.h"
 #include "onnx/operators/common.h"
 
 namespace braze::onnx {
@@ -118,21 +119,21 @@ Value clip(const Call& call) {
   return limit(limit(call[0], max, "min", 1), min, "max", 2);
 }
 
-Value rounded_to(Value x, DType type) {
-  return x.type() == type ? x : x.builder().cast(x, type);
-}
-
-Value cast_to(const Call& call) {
-  return rounded_to(call[0], element_type(call.integer("to")));
+Value cast_as(const Call& call, std::int64_t type) {
+  return cast_to(
+      call[0], type,
+      {call.flag("saturate", true), call.choice("round_mode", {"up", "down", "nearest"})});
 }
 
 Value bit_cast(const Call& call) {
-  const DType from = call[0].type();
-  const DType to = element_type(call.integer("to"));
-  if (from != to && (is_float(from) || !is_integer(to) || size_of(from) != size_of(to))) {
-    fail(ErrorKind::unsupported, "reading {} as {} is not supported", from, to);
+  const std::int64_t to = call.integer("to");
+  if (narrow_bits(to) != 0 || narrow_bits(call.input_type(0)) != 0) {
+    fail(ErrorKind::unsupported, "the bits of a type that is held in a wider one cannot be read");
   }
-  return convert(call[0], to);
+  const DType type = element_type(to);
+  return is_float(type) || is_float(call[0].type()) || size_of(type) != size_of(call[0].type())
+             ? call.builder().bitcast(call[0], type)
+             : convert(call[0], type);
 }
 
 Values dropout(const Call& call) {
@@ -215,8 +216,8 @@ Operators elementwise_operators() {
       {"BitwiseNot", unary<bit_not>},
       {"BitwiseOr", binary<bit_or>},
       {"BitwiseXor", binary<bit_xor>},
-      {"Cast", cast_to},
-      {"CastLike", [](const Call& call) { return rounded_to(call[0], call[1].type()); }},
+      {"Cast", [](const Call& call) { return cast_as(call, call.integer("to")); }},
+      {"CastLike", [](const Call& call) { return cast_as(call, call.input_type(1)); }},
       {"Ceil", unary<ceil>},
       {"Celu", celu},
       {"Clip", clip},

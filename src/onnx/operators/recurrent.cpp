@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <span>
 
 #include "graph/ops/loop_builder.h"
-#include "onnx/operators/common.h"
+#include "onnx/operators/quantization.h"
 
 namespace braze::onnx {
 namespace {
@@ -71,6 +72,7 @@ struct Direction {
   Values weights = {};
   std::optional<Value> bias = std::nullopt;
   std::optional<Value> peepholes = std::nullopt;
+  bool is_quantized = false;
 
   /// Some gates' part of the last axis.
   Value gate(Value x, int first, int count = 1) const {
@@ -79,6 +81,7 @@ struct Direction {
 
   /// Some gates' matmul of the state with the recurrent weights, plus their bias.
   Value recur(Value state, int first, int count) const {
+    state = is_quantized ? rounded_by_range(state) : state;
     const Value sums = state.builder().matmul(state, weights[first == 0 ? 0 : 1], {false, true});
     return bias ? sums + gate(*bias, first, count) : sums;
   }
@@ -134,11 +137,24 @@ struct Kind {
   /// How many of those the first of a step's matmuls serves. A second one serves the rest.
   int first_gates;
   std::array<std::string_view, 3> activations;
+  /// Its weights are bytes, stored transposed, and it quantises what they multiply.
+  bool is_quantized = false;
 };
 
 constexpr Kind rnn = {rnn_cell, 1, 1, 1, {"Tanh"}};
 constexpr Kind gru = {gru_cell, 1, 3, 2, {"Sigmoid", "Tanh"}};
 constexpr Kind lstm = {lstm_cell, 2, 4, 4, {"Sigmoid", "Tanh", "Tanh"}};
+constexpr Kind quantized_lstm = {lstm_cell, 2, 4, 4, lstm.activations, true};
+
+/// One direction's weights of the input (1) or of the state (2), with a row for each gate's unit.
+/// `take` is applied to the stored tensors.
+template <typename Take>
+Value quantized_weights(const Call& call, std::size_t input, std::int64_t direction, Take take) {
+  const auto own = [&](Value x) { return take(pick(x, 0, direction)); };
+  const std::size_t scale = 6 + 2 * input;
+  return transpose(dequantized(own(call.input(input, 3)), own(call[scale]), own(call[scale + 1])),
+                   {1, 0});
+}
 
 std::vector<Activation> activations_of(const Call& call, const Kind& kind, std::int64_t index) {
   std::vector<Activation> activations;
@@ -168,8 +184,14 @@ Values run_direction(const Call& call, const Kind& kind, std::int64_t index, boo
   // Into the order of the steps, and back.
   const auto in_order = [&](Value x) { return is_backwards ? call_op("flip", {x, 0}) : x; };
 
-  Direction layer = {call, call.input(2, 3).size(2), activations_of(call, kind, index)};
-  Value x = matmul(batch_second(call, widen(call.input(0, 3))), transpose(own(1), {1, 0}));
+  Direction layer = {call, call.input(2, 3).size(kind.is_quantized ? 1 : 2),
+                     activations_of(call, kind, index)};
+  layer.is_quantized = kind.is_quantized;
+  Value x = batch_second(call, widen(call.input(0, 3)));
+  x = kind.is_quantized
+          ? matmul(rounded_by_range(x),
+                   transpose(quantized_weights(call, 1, index, std::identity()), {1, 0}))
+          : matmul(x, transpose(own(1), {1, 0}));
   x = call.has_input(3) ? x + bias(0) : x;
   const Shape state_shape = {x.size(1), layer.hidden};
 
@@ -190,7 +212,9 @@ Values run_direction(const Call& call, const Kind& kind, std::int64_t index, boo
   }
 
   const Expr first = layer.hidden * kind.first_gates;
-  layer.weights = {loop.share(narrow(own(2), 0, 0, first))};
+  const auto shared = [&](Value each) { return loop.share(each); };
+  layer.weights = {kind.is_quantized ? quantized_weights(call, 2, index, shared)
+                                     : shared(narrow(own(2), 0, 0, first))};
   if (kind.first_gates < kind.gates) {
     layer.weights.push_back(loop.share(narrow(own(2), 0, first, own(2).size(0) - first)));
   }
@@ -232,7 +256,8 @@ Values recurrent_layer(const Call& call) {
 Operators recurrent_operators() {
   return {{"GRU", recurrent_layer<gru>},
           {"LSTM", recurrent_layer<lstm>},
-          {"RNN", recurrent_layer<rnn>}};
+          {"RNN", recurrent_layer<rnn>},
+          {"com.microsoft.DynamicQuantizeLSTM", recurrent_layer<quantized_lstm>}};
 }
 
 }  // namespace braze::onnx

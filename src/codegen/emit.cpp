@@ -25,7 +25,11 @@ std::string emit(const loops::Kernel& kernel, const device::Target& target) {
   unreachable();
 }
 
-std::vector<std::string> compiler_options(const device::Target& target) {
+std::vector<std::string> compiler_options(const loops::Kernel& kernel,
+                                          const device::Target& target) {
+  if (!kernel.maps.empty()) {
+    return {"--gpu-architecture=" + target.name + "a"};
+  }
   if (target.dialect == device::Dialect::opencl) {
     return {device::exact_division_option};
   }

@@ -13,7 +13,8 @@ namespace braze::codegen {
 std::string emit(const loops::Kernel& kernel, const device::Target& target);
 
 /// What that source must be compiled with.
-std::vector<std::string> compiler_options(const device::Target& target);
+std::vector<std::string> compiler_options(const loops::Kernel& kernel,
+                                          const device::Target& target);
 
 /// The shared memory that it is given at launch. In most dialects it declares its own instead.
 std::int64_t dynamic_shared_bytes(const loops::Kernel& kernel, const device::Target& target);

@@ -27,6 +27,9 @@ Launch launch_of(const loops::Kernel& kernel, device::Source source, const devic
                                                                &loops::Buffer::space)),
                 .is_dependent_launch = codegen::waits_for_earlier_kernels(target)};
   std::iota(launch.buffers.begin(), launch.buffers.end(), 0);
+  for (const auto& [buffer, layout] : kernel.maps) {
+    launch.maps.push_back({buffer, layout});
+  }
   for (const loops::SizeArgument& size : kernel.sizes) {
     launch.sizes.emplace_back(size.value, size.type);
   }
@@ -50,7 +53,7 @@ std::optional<plan::Code> lower(std::vector<loops::Kernel> kernels, bool must_fi
   plan::Code code;
   for (const loops::Kernel& kernel : kernels) {
     device::Source source{kernel.name, codegen::emit(kernel, target),
-                          codegen::compiler_options(target)};
+                          codegen::compiler_options(kernel, target)};
     code.commands.emplace_back(launch_of(kernel, std::move(source), target));
   }
   return code;
@@ -92,7 +95,11 @@ std::optional<plan::Code> code_of(const schedule::Variant& variant, const device
     code->scratch_bytes.push_back(count * static_cast<std::int64_t>(size_of(type)));
   }
   for (std::size_t i = 0; i < built.buffers.size(); ++i) {
-    std::get<Launch>(code->commands[i]).buffers = built.buffers[i];
+    Launch& launch = std::get<Launch>(code->commands[i]);
+    launch.buffers = built.buffers[i];
+    for (plan::Code::Map& map : launch.maps) {
+      map.buffer = launch.buffers[map.buffer];
+    }
   }
   if (built.call) {
     plan::Code::Call call{built.call->operation, built.call->buffers};

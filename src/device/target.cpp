@@ -91,6 +91,13 @@ void add_cuda_instructions(Target& target) {
     target.has_async_copies = true;
     target.matrix_instructions = {{f16, f32, 16, 8, 16, 8, 4}, {bf16, f32, 16, 8, 16, 8, 4}};
   }
+  // Later architectures have no wgmma.
+  if (target.compute_capability == 90) {
+    target.has_tensor_maps = true;
+    for (const DType type : {f16, bf16}) {
+      target.matrix_instructions.push_back({type, f32, 64, 8, 16, 8, 4, 4});
+    }
+  }
 }
 
 std::vector<LibraryTraits> nvidia_libraries(int compute_capability) {

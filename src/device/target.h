@@ -51,6 +51,9 @@ struct MatrixInstruction {
   int k;
   int threads_down;
   int threads_across;
+  /// With more than one, so many neighbouring warps divide the rows, n may be any multiple up to
+  /// 256, and the instruction reads shared memory by itself while the threads go on.
+  int warps = 1;
 };
 
 /// What a library does, should the device have it. device/library.h is how it is called.
@@ -107,6 +110,8 @@ struct Target {
 
   /// Whether a thread can start a copy from global to shared memory, and wait for it later.
   bool has_async_copies = false;
+  /// Whether one thread can start the copy of a whole tile, which a tensor map describes.
+  bool has_tensor_maps = false;
   std::vector<MatrixInstruction> matrix_instructions;
 
   /// CUDA: 90 for sm_90.

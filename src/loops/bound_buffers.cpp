@@ -24,13 +24,6 @@ std::int64_t bound(const Kernel& kernel, const Buffer& buffer, const sym::Facts&
   return std::max<std::int64_t>(upper, 0);
 }
 
-bool allocates(const Block& block) {
-  bool found = false;
-  for_each_statement(
-      block, [&](const Statement& statement) { found |= as<Allocate>(statement) != nullptr; });
-  return found;
-}
-
 void find_bounds(const Kernel& kernel, const Block& block, sym::Facts facts,
                  std::vector<std::int64_t>& bounds) {
   for (const Statement& statement : block) {
@@ -39,7 +32,7 @@ void find_bounds(const Kernel& kernel, const Block& block, sym::Facts facts,
     }
     learn(facts, statement);
     for_each<Role::block>(statement, [&](const Block& inner) {
-      if (allocates(inner)) {
+      if (contains<Allocate>(inner)) {
         find_bounds(kernel, inner, facts_inside(facts, statement, inner), bounds);
       }
     });

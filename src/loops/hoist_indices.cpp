@@ -47,7 +47,7 @@ class Hoister {
 
   void run() {
     levels_.push_back({launch_facts(kernel_)});
-    for (const Expr& symbol : {thread_index(), block_index(), block_count()}) {
+    for (const Expr& symbol : {thread_index(), warp_index(), block_index(), block_count()}) {
       levels_[0].names[symbol] = {symbol};
     }
     rebuild(kernel_.body);

@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "base/scalar_op.h"
+#include "base/tensor_map.h"
 #include "loops/tile_layout.h"
 #include "symbolic/expr.h"
 
@@ -213,7 +214,10 @@ struct Branch {
 };
 
 /// Waits for every thread of the block, and makes their shared stores visible.
-struct Barrier {};
+struct Barrier {
+  /// If not 0, only each run of so many threads need wait for each other. All still reach it.
+  int threads = 0;
+};
 
 /// A shared or local buffer exists, uninitialised, from here to the end of the enclosing block.
 struct Allocate {
@@ -221,17 +225,24 @@ struct Allocate {
 };
 
 /// sums += a b, in any order, by all of the block's threads. The operands are tiles of one type,
-/// which is converted to that of the sums, and the sums are fragments.
+/// which is converted to that of the sums, and the sums are fragments. `a` may be fragments too,
+/// whose rows are dealt out as the sums' are.
 struct MatrixMultiply {
   struct Operand {
     BufferId buffer;
     /// Where the matrix starts: a multiple of its elements. lower_tiles puts in a pipeline's stage.
     Expr offset = 0;
+    /// Of a tile: whether the operand's rows are its columns.
+    bool is_transposed = false;
   };
 
   BufferId sums;
   Operand a;
   Operand b;
+  /// It only starts, and goes on until an `await_multiplies`. specialize_warps makes these.
+  bool is_async = false;
+  /// sums = a b, whatever they held.
+  bool overwrites = false;
 };
 
 /// Fills a tile of a pipeline. For each run of the tile's elements, some thread runs the body, with
@@ -247,9 +258,41 @@ struct TileCopy {
   Value value;
 };
 
-/// For each step from 0 on, `load` allocates tiles and fills each by a TileCopy, and `compute`
-/// multiplies them. There are `stages` sets of those tiles, so the loads run ahead by up to one
-/// step less than that, and must not read what the pipeline writes. All threads take part.
+/// Part of a global buffer as an array of 2 to 5 axes, the innermost first, with zeros all around
+/// it. Its numbers depend on the kernel's sizes alone. It starts at a multiple of 16 bytes, as its
+/// strides are, and no extent is 0.
+struct View {
+  /// `count` windows along an axis, of which number i starts at i * step - before.
+  struct Windows {
+    Expr count;
+    Expr before;
+    int step;
+  };
+
+  BufferId buffer;
+  Expr offset;
+  std::vector<Expr> extents;
+  /// Of all axes but the first, whose elements are neighbours.
+  std::vector<Expr> strides;
+  /// None, or those of each axis but the first and the last.
+  std::vector<Windows> windows = {};
+};
+
+/// Fills a tile of a pipeline from a view of its type. Its lines run along the first axis, from a
+/// multiple of 16 bytes on, and follow each other along the second.
+///
+/// If the view has windows, each line comes from the next window instead, in row-major order over
+/// all the other axes. `start` is then the place on the first axis, the first window's number, and
+/// the place within the windows along each of their axes.
+struct TileLoad {
+  BufferId tile;
+  View view;
+  std::vector<Expr> start;
+};
+
+/// For each step from 0 on, `load` allocates tiles and fills each by a TileCopy or a TileLoad, and
+/// `compute` multiplies them. There are `stages` sets of those tiles, so the loads run ahead by up
+/// to one step less than that, and must not read what the pipeline writes. All threads take part.
 struct Pipeline {
   Expr variable;
   Expr steps;
@@ -273,9 +316,43 @@ struct AwaitCopies {
   int pending;
 };
 
+/// What the warps of a specialised kernel do to work together. specialize_warps makes these.
+///
+/// A *signal* is a shared u64 that counts arrivals and bytes. When all that it expects have come,
+/// its phase ends and the next begins. A warp arrives, and starts a copy, as one.
+struct Intrinsic {
+  enum class Op : std::uint8_t {
+    init_signal,  ///< each phase takes `immediate` arrivals
+    arrive_at_signal,
+    expect_bytes,  ///< it arrives, and the phase also waits for `immediate` bytes
+    await_signal,  ///< until the latest phase with the argument's parity has ended
+    /// Each starts to copy from the map `immediate`, at the arguments, to the first place. The
+    /// second is the signal that counts the bytes.
+    copy_box,
+    copy_windows,
+    prefetch_map,      ///< a hint that the map `immediate` will be used
+    await_multiplies,  ///< for all but the `immediate` latest. The places are their registers.
+    sync_threads,      ///< arrives at the argument's barrier, and waits for `immediate` threads
+    arrive_threads,    ///< the same, without the wait
+    grow_registers,    ///< to `immediate` for each thread of the warpgroup
+    shrink_registers,
+  };
+
+  struct Place {
+    BufferId buffer;
+    Expr index = 0;
+  };
+
+  Op op;
+  int immediate = 0;
+  std::vector<Place> places = {};
+  std::vector<Expr> arguments = {};
+};
+
 struct Statement {
   std::variant<Let, LetIndex, LetChecked, LetQuotient, Store, Prefetch, Loop, Branch, Barrier,
-               Allocate, MatrixMultiply, TileCopy, Pipeline, AsyncCopy, AwaitCopies>
+               Allocate, MatrixMultiply, TileCopy, TileLoad, Pipeline, AsyncCopy, AwaitCopies,
+               Intrinsic>
       node;
 };
 
@@ -288,12 +365,20 @@ struct SizeArgument {
   DType type = i64;
 };
 
+/// A tensor map that the host makes, over the same sizes as a SizeArgument's value.
+struct MapArgument {
+  BufferId buffer;
+  TensorMap<Expr> layout;
+};
+
 struct Kernel {
   /// An identifier, never made from a user's text.
   std::string name;
 
-  /// The kernel's arguments are its global buffers, in this order, and then its sizes.
+  /// The kernel's arguments are its global buffers, in this order, its maps, and then its sizes.
   std::vector<Buffer> buffers;
+  /// Only specialize_warps adds any.
+  std::vector<MapArgument> maps = {};
   /// Every size that the body mentions. At first each stands for itself.
   std::vector<SizeArgument> sizes;
 
@@ -306,6 +391,11 @@ struct Kernel {
   int cluster = 1;
   /// If not 0, the compiler is to leave registers for this many blocks on one compute unit.
   int resident_blocks = 0;
+  /// The body is one loop around one pipeline, and its turns do not depend on each other. So two
+  /// teams of threads may take them alternately, and one multiply while the other does the rest.
+  bool ping_pong = false;
+  /// An approximate exp2 may give 0 for a subnormal result, which saves three instructions.
+  bool flushes_subnormals = false;
 
   /// With i32, the schedule promises that every index that matters, and its parts, fit.
   DType index_type = i64;
@@ -320,6 +410,12 @@ struct Kernel {
 /// has these names, which start with a "$" as do all that schedules and passes make up.
 inline Expr thread_index() {
   return sym::symbol("$thread", {0, 1023});
+}
+
+/// The number of the thread's warp, which a compiler can see to be the same throughout it. Only
+/// a kernel with maps has it.
+inline Expr warp_index() {
+  return sym::symbol("$warp", {0, 31});
 }
 
 inline Expr block_index() {

@@ -171,8 +171,8 @@ BufferId KernelBuilder::allocate(const std::string& name, Space space, DType typ
   return id;
 }
 
-void KernelBuilder::barrier() {
-  kernel_.body.push_back({Barrier{}});
+void KernelBuilder::barrier(int threads) {
+  kernel_.body.push_back({Barrier{threads}});
 }
 
 BufferId KernelBuilder::allocate_tile(const std::string& name, DType type,

@@ -61,13 +61,16 @@ class KernelBuilder {
 
   BufferId allocate(const std::string& name, Space space, DType type, const Expr& extent);
   void resize(BufferId buffer, const Expr& extent) { kernel_.buffers[buffer].extent = extent; }
-  void barrier();
+  void barrier(int threads = 0);
 
   BufferId allocate_tile(const std::string& name, DType type, const TileLayout& layout);
   BufferId allocate_fragments(const std::string& name, DType type, const FragmentLayout& layout);
   /// `run` gives the `lanes` elements from a row and a column on.
   void copy_tile(BufferId tile, bool down, int lanes,
                  const std::function<Value(const Expr&, const Expr&)>& run);
+  void load_tile(BufferId tile, View view, std::vector<Expr> start) {
+    append({TileLoad{tile, std::move(view), std::move(start)}});
+  }
   void multiply(BufferId sums, BufferId a, BufferId b);
   void pipeline(const Expr& steps, int stages, const std::function<void(const Expr&)>& load,
                 const std::function<void(const Expr&)>& compute);

@@ -7,6 +7,7 @@
 #include "loops/kernel_builder.h"
 #include "loops/matrix_instruction.h"
 #include "loops/passes.h"
+#include "loops/views.h"
 #include "loops/walk.h"
 
 namespace braze::loops {
@@ -48,30 +49,85 @@ class Lowering {
     }
   }
 
+  /// Its views become copies.
+  std::vector<TileCopy*> copies_of(Pipeline& pipeline) {
+    std::vector<TileCopy*> copies;
+    for (Statement& statement : pipeline.load) {
+      if (const TileLoad* load = as<TileLoad>(statement)) {
+        statement = builder_.nested([&] { copy_from_view(builder_, *load); })[0];
+      }
+      if (TileCopy* copy = as<TileCopy>(statement)) {
+        copies.push_back(copy);
+      }
+    }
+    return copies;
+  }
+
+  void add_pipeline(Pipeline& pipeline) {
+    const std::vector<TileCopy*> copies = copies_of(pipeline);
+    for (const TileCopy* copy : copies) {
+      builder_.resize(copy->tile, buffer(copy->tile).extent * pipeline.stages);
+      builder_.append({Allocate{copy->tile}});
+    }
+    if (pipeline.stages == 1) {
+      add_steps_in_turn(pipeline, copies);
+    } else {
+      add_overlapping_steps(pipeline, copies);
+    }
+  }
+
+  BufferId allocate_registers(const TileCopy& copy) {
+    const auto [element, lanes] = copy.value.type;
+    return builder_.allocate("fetched", Space::local, element, runs_of_thread(copy) * lanes);
+  }
+
+  bool has_async_copy(Pipeline& pipeline) {
+    return std::ranges::any_of(copies_of(pipeline),
+                               [&](TileCopy* copy) { return is_async(*copy); });
+  }
+
+  /// Whether the block is only a pipeline, which waits for earlier copies as it does for its own.
+  bool awaits_copies(Block& block) {
+    Pipeline* inner = block.size() == 1 ? as<Pipeline>(block[0]) : nullptr;
+    return inner != nullptr && inner->stages > 1 && has_async_copy(*inner);
+  }
+
+  void add_steps_in_turn(Pipeline& pipeline, const std::vector<TileCopy*>& copies) {
+    const bool starts_copies = has_async_copy(pipeline);
+    Block body = builder_.nested([&] {
+      builder_.barrier();
+      for (TileCopy* copy : copies) {
+        if (is_async(*copy)) {
+          start_async(*copy, 0);
+        } else {
+          const BufferId registers = allocate_registers(*copy);
+          fetch(*copy, registers);
+          deposit(*copy, registers, 0);
+        }
+      }
+      if (!awaits_copies(pipeline.compute)) {
+        if (starts_copies) {
+          builder_.append({AwaitCopies{0}});
+        }
+        builder_.barrier();
+      }
+      add(std::move(pipeline.compute));
+    });
+    builder_.append({Loop{pipeline.variable, 0, pipeline.steps, 1, 1, std::move(body)}});
+  }
+
   /// One loop fills, runs and drains it, so each body is written once. Its one barrier shows the
   /// tiles of this turn's computation to all, and frees the stage that the last turn read.
   ///
   /// A copy that the hardware cannot do by itself goes through registers: it loads before the
   /// computation and stores after it, which hides the latency as well.
-  void add_pipeline(Pipeline& pipeline) {
-    std::vector<TileCopy*> copies;
-    for (Statement& statement : pipeline.load) {
-      if (TileCopy* copy = as<TileCopy>(statement)) {
-        copies.push_back(copy);
-        builder_.resize(copy->tile, buffer(copy->tile).extent * pipeline.stages);
-      } else {
-        builder_.append(std::move(statement));
-      }
-    }
-
+  void add_overlapping_steps(Pipeline& pipeline, const std::vector<TileCopy*>& copies) {
     const int lead = pipeline.stages - 1;
     builder_.loop(0, pipeline.steps + lead, 1, [&](const Expr& turn) {
       std::unordered_map<const TileCopy*, BufferId> registers;
       for (const TileCopy* copy : copies) {
         if (!is_async(*copy)) {
-          const auto [element, lanes] = copy->value.type;
-          registers[copy] =
-              builder_.allocate("fetched", Space::local, element, runs_of_thread(*copy) * lanes);
+          registers[copy] = allocate_registers(*copy);
         }
       }
       if (registers.size() < copies.size()) {
@@ -205,19 +261,56 @@ class Lowering {
         operand->offset = operand->offset + offset_of(operand->buffer, stage->second);
       }
     }
+    if (multiply.overwrites && !multiply.is_async) {
+      const Buffer sums = buffer(multiply.sums);
+      const int run = sums.fragments->columns.run;
+      const Value zeros = builder_.literal(Scalar::from_integer(sums.element, 0), run);
+      for (int slot = 0; slot < sums.fragments->slots(); slot += run) {
+        builder_.store({multiply.sums, slot}, zeros);
+      }
+      multiply.overwrites = false;
+    }
     if (instruction_for(multiply, builder_.kernel(), target_) != nullptr) {
       builder_.append({std::move(multiply)});
       return;
     }
 
+    if (buffer(multiply.a.buffer).fragments) {
+      multiply.a.buffer = share_fragments(multiply.a.buffer);
+    }
+
     // Conversions are long code where a device has no instruction for them.
     const Buffer a = buffer(multiply.a.buffer);
     const Buffer sums = buffer(multiply.sums);
-    const int depth = a.tile->columns;
+    const int depth = matrix_of(multiply.a, builder_.kernel()).columns;
     const int unroll = a.element == sums.element
                            ? std::clamp(unrolled_multiplies / sums.fragments->slots(), 1, depth)
                            : 1;
     builder_.loop(0, depth, 1, [&](const Expr& k) { add_outer_product(multiply, k); }, unroll);
+  }
+
+  /// Each thread needs whole rows. With one more run in a line, its stores meet different banks.
+  BufferId share_fragments(BufferId id) {
+    const Buffer source = buffer(id);
+    const FragmentLayout& layout = *source.fragments;
+    const auto& [rows, columns] = layout;
+    const Expr thread = thread_index() % layout.threads();
+    const BufferId tile = builder_.allocate_tile("tile", source.element,
+                                                 {rows.extent(), columns.extent(), true, rows.run});
+    builder_.barrier();
+    for (int first = 0; first < rows.slots(); first += rows.run) {
+      for (int slot = 0; slot < columns.slots(); ++slot) {
+        std::vector<Value> run;
+        for (int row = first; row < first + rows.run; ++row) {
+          run.push_back(builder_.load({id, layout.slot(row, slot)}));
+        }
+        builder_.store(
+            in_tile(tile, 0, {layout.row_of(thread, first), layout.column_of(thread, slot)}),
+            builder_.pack(std::move(run)));
+      }
+    }
+    builder_.barrier();
+    return tile;
   }
 
   /// Of the thread's part of one column of a, and its part of one row of b.
@@ -225,15 +318,16 @@ class Lowering {
     const Buffer sums = buffer(multiply.sums);
     const FragmentLayout& layout = *sums.fragments;
     const auto& [rows, columns] = layout;
+    const Expr thread = thread_index() % layout.threads();
 
     std::vector<Value> right;
     for (int slot = 0; slot < columns.slots(); slot += columns.run) {
-      const Position start = {k, layout.column_of(thread_index(), slot)};
+      const Position start = {k, layout.column_of(thread, slot)};
       right.push_back(builder_.cast(load_run(multiply.b, start, false, columns.run), sums.element));
     }
 
     for (int slot = 0; slot < rows.slots(); slot += rows.run) {
-      const Position start = {layout.row_of(thread_index(), slot), k};
+      const Position start = {layout.row_of(thread, slot), k};
       const Value left = builder_.cast(load_run(multiply.a, start, true, rows.run), sums.element);
       for (int lane = 0; lane < rows.run; ++lane) {
         const Value factor = builder_.lane(left, lane);
@@ -247,8 +341,11 @@ class Lowering {
     }
   }
 
-  Value load_run(const MatrixMultiply::Operand& operand, const Position& start, bool down,
-                 int lanes) {
+  Value load_run(const MatrixMultiply::Operand& operand, Position start, bool down, int lanes) {
+    if (operand.is_transposed) {
+      std::swap(start.first, start.second);
+      down = !down;
+    }
     const Buffer tile = buffer(operand.buffer);
     if (tile.tile->holds_runs(tile.element, down, lanes)) {
       return builder_.load(in_tile(operand.buffer, operand.offset, start), lanes);
@@ -274,6 +371,7 @@ Kernel lower_tiles(Kernel kernel, const device::Target& target) {
   if (std::ranges::none_of(kernel.buffers, [](auto& buffer) { return buffer.tile.has_value(); })) {
     return kernel;
   }
+  kernel.ping_pong = false;
   return Lowering(std::move(kernel), target).run();
 }
 

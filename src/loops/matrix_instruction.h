@@ -5,6 +5,9 @@
 
 namespace braze::loops {
 
+/// The operand as it is multiplied. Of fragments, it has only the sides.
+TileLayout matrix_of(const MatrixMultiply::Operand& operand, const Kernel& kernel);
+
 /// The instruction that the target's emitter writes for the multiplication. Null if it has none for
 /// those types and layouts, and the multiplication must become plain arithmetic.
 const device::MatrixInstruction* instruction_for(const MatrixMultiply& multiply,

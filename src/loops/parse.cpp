@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "base/lexer.h"
+#include "loops/intrinsics.h"
 #include "loops/scope.h"
 #include "loops/text.h"
 #include "loops/verify.h"
@@ -35,7 +36,7 @@ class Parser {
     lexer_.expect("kernel");
     kernel_.name = lexer_.name();
 
-    for (const Expr& symbol : {thread_index(), block_index(), block_count()}) {
+    for (const Expr& symbol : {thread_index(), warp_index(), block_index(), block_count()}) {
       indices_.define(symbol.name(), symbol);
     }
     while (lexer_.peek().text != "{") {
@@ -63,6 +64,12 @@ class Parser {
       parse_arguments();
     } else if (lexer_.accept("global")) {
       declare_buffer(Space::global);
+    } else if (lexer_.accept("map")) {
+      kernel_.maps.push_back(map());
+    } else if (lexer_.accept("ping_pong")) {
+      kernel_.ping_pong = true;
+    } else if (lexer_.accept("flushes_subnormals")) {
+      kernel_.flushes_subnormals = true;
     } else if (lexer_.accept("condition")) {
       kernel_.condition = expr(host_);
     } else if (lexer_.accept("blocks")) {
@@ -154,7 +161,7 @@ class Parser {
       return {Branch{expr(indices_), block(), lexer_.accept("else") ? block() : Block()}};
     }
     if (lexer_.accept("barrier")) {
-      return {Barrier{}};
+      return {Barrier{lexer_.accept("among") ? small_integer() : 0}};
     }
     if (lexer_.accept("shared")) {
       return {Allocate{declare_buffer(Space::shared)}};
@@ -163,10 +170,17 @@ class Parser {
       return {Allocate{declare_buffer(Space::local)}};
     }
     if (lexer_.accept("mma")) {
-      return {MatrixMultiply{named(buffers_, "buffer"), tile_operand(), tile_operand()}};
+      return {MatrixMultiply{named(buffers_, "buffer"), tile_operand(), tile_operand(),
+                             lexer_.accept("async"), lexer_.accept("overwriting")}};
     }
     if (lexer_.accept("copy")) {
       return {tile_copy()};
+    }
+    if (lexer_.accept("load_tile")) {
+      return {tile_load()};
+    }
+    if (lexer_.accept("intrinsic")) {
+      return {intrinsic()};
     }
     if (lexer_.accept("pipeline")) {
       return {pipeline()};
@@ -237,7 +251,8 @@ class Parser {
 
   MatrixMultiply::Operand tile_operand() {
     lexer_.expect(",");
-    return {named(buffers_, "buffer"), lexer_.peek().text == "[" ? bracketed() : 0};
+    return {named(buffers_, "buffer"), lexer_.peek().text == "[" ? bracketed() : 0,
+            lexer_.accept("transposed")};
   }
 
   TileCopy tile_copy() {
@@ -254,6 +269,72 @@ class Parser {
       lexer_.expect("}");
     });
     return copy;
+  }
+
+  /// `name(item, ...)`, or nothing.
+  template <typename Parse>
+  auto list(std::string_view name, const Parse& item) {
+    std::vector<decltype(item())> items;
+    if (lexer_.accept(name)) {
+      lexer_.expect("(");
+      do {
+        items.push_back(item());
+      } while (lexer_.accept(","));
+      lexer_.expect(")");
+    }
+    return items;
+  }
+
+  std::vector<Expr> exprs(std::string_view name, const Symbols& symbols) {
+    return list(name, [&] { return expr(symbols); });
+  }
+
+  View view(const Symbols& symbols) {
+    const BufferId buffer = named(buffers_, "buffer");
+    return {buffer, lexer_.accept("offset") ? expr(symbols) : 0, exprs("extents", symbols),
+            exprs("strides", symbols)};
+  }
+
+  MapArgument map() {
+    auto [buffer, offset, extents, strides, windows] = view(host_);
+    const auto number = [this] { return small_integer(); };
+    TensorMap<Expr> layout{kernel_.buffers[buffer].element,
+                           offset,
+                           extents,
+                           strides,
+                           list("box", number),
+                           lexer_.accept("swizzle") ? number() : 0,
+                           list("steps", number)};
+    if (std::vector<Expr> lower = exprs("lower", host_); !lower.empty()) {
+      layout.window = {std::move(lower), exprs("upper", host_)};
+    }
+    return {buffer, std::move(layout)};
+  }
+
+  TileLoad tile_load() {
+    const BufferId tile = named(buffers_, "buffer");
+    lexer_.expect("=");
+    View from = view(indices_);
+    while (lexer_.accept("windows")) {
+      from.windows.push_back({expr(indices_), lexer_.accept("before") ? expr(indices_) : 0,
+                              lexer_.accept("step") ? small_integer() : 1});
+    }
+    return {tile, std::move(from), exprs("start", indices_)};
+  }
+
+  Intrinsic intrinsic() {
+    const std::string name = lexer_.name();
+    const auto* const found = std::ranges::find(intrinsics, name, &IntrinsicInfo::name);
+    if (found == intrinsics.end()) {
+      lexer_.fail(format("there is no intrinsic '{}'", name));
+    }
+
+    Intrinsic call{static_cast<Intrinsic::Op>(found - intrinsics.begin()), small_integer()};
+    while (lexer_.accept("on")) {
+      call.places.push_back({named(buffers_, "buffer"), bracketed()});
+    }
+    call.arguments = exprs("with", indices_);
+    return call;
   }
 
   Pipeline pipeline() {

@@ -8,6 +8,7 @@ namespace braze::loops {
 
 Kernel optimize(Kernel kernel, const device::Target& target) {
   verify(kernel);
+  kernel = specialize_warps(std::move(kernel), target);
   kernel = lower_tiles(std::move(kernel), target);
   kernel = simplify(std::move(kernel));
   kernel = remove_dead_code(std::move(kernel));

@@ -9,6 +9,11 @@ namespace braze::loops {
 /// Verifies the kernel, and runs the passes below in their order.
 Kernel optimize(Kernel kernel, const device::Target& target);
 
+/// Where the target has tensor maps and all tiles are loaded from views, adds a warp that does
+/// nothing but start those loads, as far ahead as the stages allow. The kernel's own threads wait
+/// for each tile by a signal, and multiply asynchronously if their layouts allow it.
+Kernel specialize_warps(Kernel kernel, const device::Target& target);
+
 /// Turns pipelines and their copies into loops, with asynchronous copies where the target has them.
 /// A multiplication stays if the target has an instruction for it, and otherwise becomes a loop of
 /// multiply-adds. The passes that reason about indices need a kernel that has been through this.

@@ -4,6 +4,7 @@
 #include "base/format.h"
 #include "base/lexer.h"
 #include "base/overloaded.h"
+#include "loops/intrinsics.h"
 #include "loops/sizes.h"
 #include "loops/text.h"
 #include "loops/walk.h"
@@ -49,6 +50,27 @@ std::string layout_text(const Buffer& buffer) {
   return "";
 }
 
+std::string list_text(const char* name, const auto& items) {
+  return items.empty() ? "" : format(" {}({})", name, join(items));
+}
+
+std::string map_text(const TensorMap<Expr>& map) {
+  return format(" offset {}{}{}{} swizzle {}{}", map.offset, list_text("extents", map.extents),
+                list_text("strides", map.strides), list_text("box", map.box), map.swizzle,
+                list_text("steps", map.steps)) +
+         (map.window ? list_text("lower", map.window->lower) + list_text("upper", map.window->upper)
+                     : "");
+}
+
+std::string view_text(const View& view) {
+  std::string text = format(" offset {}{}{}", view.offset, list_text("extents", view.extents),
+                            list_text("strides", view.strides));
+  for (const auto& [count, before, step] : view.windows) {
+    text += format(" windows {} before {} step {}", count, before, step);
+  }
+  return text;
+}
+
 class Printer {
  public:
   explicit Printer(const Kernel& kernel) : kernel_(kernel) {
@@ -76,6 +98,9 @@ class Printer {
         line(1, format("global {}: {}{}", buffer_names_[id], kernel_.buffers[id].element,
                        kernel_.buffers[id].uncached ? " uncached" : ""));
       }
+    }
+    for (const auto& [buffer, layout] : kernel_.maps) {
+      line(1, "map " + name(buffer) + map_text(layout));
     }
     print_settings();
 
@@ -116,14 +141,29 @@ class Printer {
                         loop.unroll == 0 ? "" : format(" unroll {}", loop.unroll));
         },
         [&](const Branch& branch) { return format("if {}", branch.condition); },
-        [](const Barrier&) { return std::string("barrier"); },
+        [](const Barrier& barrier) {
+          return barrier.threads == 0 ? "barrier" : format("barrier among {}", barrier.threads);
+        },
         [&](const Allocate& allocate) { return allocation(allocate.buffer); },
         [&](const MatrixMultiply& multiply) {
-          return format("mma {}, {}, {}", name(multiply.sums), text(multiply.a), text(multiply.b));
+          return format("mma {}, {}, {}{}{}", name(multiply.sums), text(multiply.a),
+                        text(multiply.b), multiply.is_async ? " async" : "",
+                        multiply.overwrites ? " overwriting" : "");
         },
         [&](const TileCopy& copy) {
           return format("copy {}[{}, {}]{}", name(copy.tile), declaration(copy.row),
                         declaration(copy.column), copy.down ? " down" : "");
+        },
+        [&](const TileLoad& load) {
+          return format("load_tile {} = {}{}{}", name(load.tile), name(load.view.buffer),
+                        view_text(load.view), list_text("start", load.start));
+        },
+        [&](const Intrinsic& call) {
+          const auto place = [&](const Intrinsic::Place& one) {
+            return " on " + text(Access{one.buffer, one.index});
+          };
+          return format("intrinsic {} {}{}{}", info(call.op).name, call.immediate,
+                        join(call.places, "", place), list_text("with", call.arguments));
         },
         [&](const Pipeline& pipeline) {
           return format("pipeline {} to {} stages {}", declaration(pipeline.variable),
@@ -168,6 +208,12 @@ class Printer {
     setting("threads", kernel_.threads, usual.threads);
     setting("cluster", kernel_.cluster, usual.cluster);
     setting("resident_blocks", kernel_.resident_blocks, usual.resident_blocks);
+    if (kernel_.ping_pong) {
+      line(1, "ping_pong");
+    }
+    if (kernel_.flushes_subnormals) {
+      line(1, "flushes_subnormals");
+    }
     setting("index_type", kernel_.index_type, usual.index_type);
     setting("shared_bytes", kernel_.shared_bytes, usual.shared_bytes);
   }
@@ -228,8 +274,9 @@ class Printer {
   }
 
   std::string text(const MatrixMultiply::Operand& operand) const {
-    return operand.offset == 0 ? name(operand.buffer)
-                               : text(Access{operand.buffer, operand.offset});
+    return (operand.offset == 0 ? name(operand.buffer)
+                                : text(Access{operand.buffer, operand.offset})) +
+           (operand.is_transposed ? " transposed" : "");
   }
 
   std::string text(const Access& access) const {

@@ -51,7 +51,7 @@ class Lifetimes {
     std::set<BufferId> open;
     for (const Statement& statement : block) {
       const int position = next_position_++;
-      if (as<Barrier>(statement) != nullptr) {
+      if (const Barrier* wait = as<Barrier>(statement); wait != nullptr && wait->threads == 0) {
         barrier = position;
         for (const BufferId id : open) {
           buffers_[id].closed = position;
@@ -132,6 +132,14 @@ std::int64_t end_of(const Buffer& buffer) {
 
 std::int64_t bytes_of(const Buffer& buffer) {
   return buffer.extent.value() * static_cast<std::int64_t>(size_of(buffer.element));
+}
+
+std::int64_t shared_memory_alignment(const Kernel& kernel) {
+  std::int64_t alignment = shared_alignment;
+  for (const Buffer& buffer : kernel.buffers) {
+    alignment = std::max(alignment, alignment_of(buffer));
+  }
+  return alignment;
 }
 
 void lay_out_shared(Kernel& kernel) {

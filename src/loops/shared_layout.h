@@ -12,6 +12,9 @@ inline constexpr std::int64_t shared_alignment = 16;
 /// The bytes of a shared or local buffer that has been bounded.
 std::int64_t bytes_of(const Buffer& buffer);
 
+/// What the start of the block's shared memory must be a multiple of.
+std::int64_t shared_memory_alignment(const Kernel& kernel);
+
 /// Sets the offsets of the shared buffers, whose extents are constants, and the kernel's total.
 ///
 /// Two buffers get the same bytes only if their contents are never needed together, and a barrier

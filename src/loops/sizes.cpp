@@ -29,6 +29,12 @@ std::vector<Expr> host_sizes(const Kernel& kernel) {
   for (const SizeArgument& size : kernel.sizes) {
     add(size.value);
   }
+  for (const MapArgument& map : kernel.maps) {
+    map.layout.map([&](const Expr& size) {
+      add(size);
+      return size;
+    });
+  }
   add(kernel.condition);
   add(kernel.blocks);
   return sizes;

@@ -7,8 +7,8 @@
 
 namespace braze::loops {
 
-/// The host's sizes, each once, as they first appear in the arguments' values, the condition and
-/// the grid.
+/// The host's sizes, each once, as they first appear in the arguments' values, the maps, the
+/// condition and the grid.
 std::vector<Expr> host_sizes(const Kernel& kernel);
 
 /// Whether the kernel's arguments are the host's sizes themselves, and all of them.

@@ -20,16 +20,16 @@ bool TileLayout::holds_runs(DType element, bool down, int lanes) const {
   return lanes == 1 || (down == column_major && pitch(element) % lanes == 0);
 }
 
-Expr Spread::position(const Expr& warp, const Expr& thread, int slot) const {
+Expr Spread::position(const Expr& warp, const Expr& thread, const Expr& slot) const {
   return ((warp * repeats + slot / run) * threads + thread) * run + slot % run;
 }
 
-Expr FragmentLayout::row_of(const Expr& thread, int row_slot) const {
+Expr FragmentLayout::row_of(const Expr& thread, const Expr& row_slot) const {
   return rows.position(thread / warp_threads() / columns.warps,
                        thread % warp_threads() / columns.threads, row_slot);
 }
 
-Expr FragmentLayout::column_of(const Expr& thread, int column_slot) const {
+Expr FragmentLayout::column_of(const Expr& thread, const Expr& column_slot) const {
   return columns.position(thread / warp_threads() % columns.warps, thread % columns.threads,
                           column_slot);
 }

@@ -45,7 +45,7 @@ struct Spread {
   int extent() const { return warps * repeats * threads * run; }
   /// The positions that one thread has.
   int slots() const { return repeats * run; }
-  Expr position(const Expr& warp, const Expr& thread, int slot) const;
+  Expr position(const Expr& warp, const Expr& thread, const Expr& slot) const;
 };
 
 /// A matrix of which each thread keeps a fragment: its slots of rows by its slots of columns, row
@@ -59,8 +59,8 @@ struct FragmentLayout {
   int slots() const { return rows.slots() * columns.slots(); }
   int slot(int row_slot, int column_slot) const { return row_slot * columns.slots() + column_slot; }
 
-  Expr row_of(const Expr& thread, int row_slot) const;
-  Expr column_of(const Expr& thread, int column_slot) const;
+  Expr row_of(const Expr& thread, const Expr& row_slot) const;
+  Expr column_of(const Expr& thread, const Expr& column_slot) const;
 };
 
 }  // namespace braze::loops

@@ -1,6 +1,7 @@
 #include "loops/verify.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <functional>
 #include <unordered_set>
@@ -8,6 +9,8 @@
 #include "base/error.h"
 #include "base/letters.h"
 #include "base/overloaded.h"
+#include "loops/intrinsics.h"
+#include "loops/matrix_instruction.h"
 #include "loops/scope.h"
 #include "loops/sizes.h"
 #include "loops/text.h"
@@ -38,6 +41,9 @@ class Verifier {
     check_settings();
 
     indices_.define(thread_index(), kernel_.threads > 1);
+    if (is_specialised()) {
+      indices_.define(warp_index(), true);
+    }
     indices_.define(block_index(), false);
     indices_.define(block_count(), false);
     for (const SizeArgument& size : kernel_.sizes) {
@@ -67,6 +73,9 @@ class Verifier {
     }
   }
 
+  /// Its threads then work in teams, each of which does what a whole block did.
+  bool is_specialised() const { return !kernel_.maps.empty(); }
+
   void check_settings() const {
     require(is_c_identifier(kernel_.name), "its name is not an identifier");
     require(kernel_.threads >= 1 && kernel_.threads <= max_threads,
@@ -76,6 +85,30 @@ class Verifier {
     require(is_index_type(kernel_.index_type), "indices are i32 or i64, not {}",
             kernel_.index_type);
     check_condition(kernel_.condition);
+    if (kernel_.ping_pong) {
+      check_ping_pong();
+    }
+  }
+
+  void check_ping_pong() const {
+    const Loop* loop = kernel_.body.size() == 1 ? as<Loop>(kernel_.body[0]) : nullptr;
+    std::vector<const Statement*> pipelines;
+    for_each_statement(kernel_.body, [&](const Statement& statement) {
+      if (as<Pipeline>(statement) != nullptr) {
+        pipelines.push_back(&statement);
+      }
+    });
+    const auto is_the_pipeline = [&](const Statement& one) { return &one == pipelines[0]; };
+    require(loop != nullptr && pipelines.size() == 1 &&
+                std::ranges::any_of(loop->body, is_the_pipeline) &&
+                is_of_sizes(as<Pipeline>(*pipelines[0])->steps),
+            "ping_pong needs one loop around one pipeline, whose steps depend on sizes alone");
+  }
+
+  bool is_of_sizes(const Expr& index) const {
+    return std::ranges::all_of(symbols_of(index), [&](const Expr& symbol) {
+      return std::ranges::count(kernel_.sizes, symbol, &SizeArgument::symbol) != 0;
+    });
   }
 
   void check_condition(const Expr& condition) const {
@@ -153,10 +186,16 @@ class Verifier {
           check_block(branch.then, divergent || varies);
           check_block(branch.otherwise, divergent || varies);
         },
-        [&](const Barrier&) { require(!divergent, "not every thread reaches this barrier"); },
+        [&](const Barrier& barrier) {
+          require(!divergent || is_specialised(), "not every thread reaches this barrier");
+          require(barrier.threads == 0 || kernel_.threads % barrier.threads == 0,
+                  "runs of {} threads do not fill the block", barrier.threads);
+        },
         [&](const Allocate& allocate) { check_allocation(allocate.buffer); },
         [&](const MatrixMultiply& multiply) { check_multiply(multiply, divergent || varies); },
         [&](const TileCopy&) { require(false, "a tile is copied only where a pipeline loads"); },
+        [&](const TileLoad&) { require(false, "a tile is copied only where a pipeline loads"); },
+        [&](const Intrinsic& call) { check_intrinsic(call); },
         [&](const Pipeline& pipeline) { check_pipeline(pipeline, divergent || varies); },
         [&](const AsyncCopy& copy) { check_async_copy(copy); },
         [&](const AwaitCopies& await) { require(await.pending >= 0, "the count is negative"); });
@@ -224,8 +263,8 @@ class Verifier {
       }
       require(std::has_single_bit(static_cast<unsigned>(spread.run)), "a run is a power of two");
     }
-    require(buffer.fragments->threads() == kernel_.threads, "the fragments are of {} threads",
-            buffer.fragments->threads());
+    require(buffer.fragments->threads() == kernel_.threads || is_specialised(),
+            "the fragments are of {} threads", buffer.fragments->threads());
     require(buffer.fragments->slots() <= max_lanes, "a fragment has at most {} elements",
             max_lanes);
     require(buffer.extent == buffer.fragments->slots(), "a fragment has {} elements",
@@ -236,28 +275,41 @@ class Verifier {
     const Buffer& sums = kernel_.buffers[multiply.sums];
     const Buffer& a = kernel_.buffers[multiply.a.buffer];
     const Buffer& b = kernel_.buffers[multiply.b.buffer];
-    require(!divergent, "not every thread takes part in this multiplication alike");
-    require(sums.fragments && a.tile && b.tile,
+    require(is_specialised() || !divergent,
+            "not every thread takes part in this multiplication alike");
+    require(is_specialised() || !multiply.is_async,
+            "only specialised warps multiply asynchronously");
+    require(sums.fragments && (a.tile || a.fragments) && b.tile,
             "the sums must be fragments, and the operands tiles");
+    const auto rows_of = [](const Buffer& buffer) {
+      const auto& [warps, repeats, threads, run] = buffer.fragments->rows;
+      return std::array{warps, repeats, threads, run};
+    };
+    require(a.tile || (rows_of(a) == rows_of(sums) && multiply.a.offset == 0 &&
+                       !multiply.a.is_transposed && multiply.a.buffer != multiply.sums),
+            "fragments are multiplied as they are, into others with the same rows");
     require(a.element == b.element, "cannot multiply {} by {}", a.element, b.element);
     check_operation(ScalarOp::mul, sums.element);
     check_operation(ScalarOp::add, sums.element);
 
     const int rows = sums.fragments->rows.extent();
     const int columns = sums.fragments->columns.extent();
-    require(a.tile->rows == rows && a.tile->columns == b.tile->rows && b.tile->columns == columns,
-            "[{}, {}] by [{}, {}] is not [{}, {}]", a.tile->rows, a.tile->columns, b.tile->rows,
-            b.tile->columns, rows, columns);
-    for (const auto& [buffer, offset] : {multiply.a, multiply.b}) {
-      require(offset.divisor() % kernel_.buffers[buffer].tile->elements() == 0,
-              "no tile starts at {}", offset);
+    const TileLayout left = matrix_of(multiply.a, kernel_);
+    const TileLayout right = matrix_of(multiply.b, kernel_);
+    require(left.rows == rows && left.columns == right.rows && right.columns == columns,
+            "[{}, {}] by [{}, {}] is not [{}, {}]", left.rows, left.columns, right.rows,
+            right.columns, rows, columns);
+    for (const auto& [operand, matrix] :
+         {std::pair(multiply.a, left), std::pair(multiply.b, right)}) {
+      require(operand.offset.divisor() % matrix.elements() == 0, "no tile starts at {}",
+              operand.offset);
     }
   }
 
   void check_pipeline(const Pipeline& pipeline, bool divergent) {
     require(!divergent, "not every thread takes part in this pipeline alike");
-    require(pipeline.stages >= 2 && pipeline.stages <= max_stages,
-            "a pipeline has from 2 to {} stages", max_stages);
+    require(pipeline.stages >= 1 && pipeline.stages <= max_stages,
+            "a pipeline has from 1 to {} stages", max_stages);
 
     indices_.enter();
     buffers_.enter();
@@ -265,15 +317,22 @@ class Verifier {
     for (std::size_t i = 0; i < pipeline.load.size(); i += 2) {
       current_ = &pipeline.load[i];
       const Allocate* allocate = as<Allocate>(*current_);
-      const TileCopy* copy = i + 1 < pipeline.load.size() ? as<TileCopy>(current_[1]) : nullptr;
-      require(allocate != nullptr && copy != nullptr && copy->tile == allocate->buffer,
+      const Statement* fill = i + 1 < pipeline.load.size() ? current_ + 1 : current_;
+      const TileCopy* copy = as<TileCopy>(*fill);
+      const TileLoad* load = as<TileLoad>(*fill);
+      const BufferId tile = copy != nullptr ? copy->tile : load != nullptr ? load->tile : -1;
+      require(allocate != nullptr && tile == allocate->buffer,
               "a pipeline loads by allocating a tile and then copying to it");
-      check_allocation(copy->tile);
-      const Buffer& buffer = kernel_.buffers[copy->tile];
+      check_allocation(tile);
+      const Buffer& buffer = kernel_.buffers[tile];
       require(buffer.tile && buffer.extent == buffer.tile->elements(), "it is not one tile");
-      pipelined_.insert(copy->tile);
-      ++current_;
-      check_copy(*copy);
+      pipelined_.insert(tile);
+      current_ = fill;
+      if (copy != nullptr) {
+        check_copy(*copy);
+      } else {
+        check_load(*load);
+      }
     }
     check_block(pipeline.compute, false);
     indices_.leave();
@@ -294,6 +353,42 @@ class Verifier {
     const TileLayout& tile = *kernel_.buffers[copy.tile].tile;
     require((copy.down ? tile.rows : tile.columns) % copy.value.type.lanes == 0,
             "runs of {} do not fill the tile", copy.value.type.lanes);
+  }
+
+  void check_load(const TileLoad& load) const {
+    const auto& [id, offset, extents, strides, windows] = load.view;
+    const Buffer& tile = kernel_.buffers[load.tile];
+    require(buffers_.find(id) != nullptr && kernel_.buffers[id].space == Space::global &&
+                kernel_.buffers[id].element == tile.element,
+            "a view is of a global buffer of the tile's type");
+    require(tile.tile->swizzle != 0, "only a swizzled tile is loaded from a view");
+
+    const std::size_t rank = extents.size();
+    require(rank >= 2 && rank <= max_tensor_map_rank && strides.size() == rank - 1 &&
+                load.start.size() == rank && (windows.empty() || windows.size() == rank - 2),
+            "a view has from 2 to {} axes, and a number for each in its lists",
+            max_tensor_map_rank);
+    const auto of_sizes = [&](const Expr& number) { return is_of_sizes(number); };
+    const auto is_steady = [&](const View::Windows& axis) {
+      return of_sizes(axis.count) && of_sizes(axis.before) && axis.step >= 1;
+    };
+    require(of_sizes(offset) && std::ranges::all_of(extents, of_sizes) &&
+                std::ranges::all_of(strides, of_sizes) && std::ranges::all_of(windows, is_steady),
+            "a view depends on sizes alone, and its windows advance");
+    for (const Expr& index : load.start) {
+      require(!check_index(index), "the start depends on the thread");
+    }
+  }
+
+  void check_intrinsic(const Intrinsic& call) const {
+    const IntrinsicInfo& wanted = info(call.op);
+    const auto has = [](int count, const auto& list) {
+      return count == IntrinsicInfo::any || count == std::ssize(list);
+    };
+    require(is_specialised(), "only a kernel with maps has intrinsics");
+    require(has(wanted.places, call.places) && has(wanted.arguments, call.arguments),
+            "{} takes other operands", wanted.name);
+    require(!wanted.takes_map || call.immediate < std::ssize(kernel_.maps), "there is no such map");
   }
 
   void check_async_copy(const AsyncCopy& copy) const {

@@ -136,6 +136,18 @@ class Parts {
     has<write>(node.tile);
   }
 
+  void of(MaybeConst<TileLoad> auto& node) const {
+    has<write>(node.tile);
+    has<read>(node.view.buffer);
+    has<index>(node.view.offset);
+    has_each<index>(node.view.extents);
+    has_each<index>(node.view.strides);
+    for (auto& windows : node.view.windows) {
+      has<index>(windows.count, windows.before);
+    }
+    has_each<index>(node.start);
+  }
+
   void of(MaybeConst<Pipeline> auto& node) const {
     has<symbol>(node.variable);
     has<index>(node.steps);
@@ -148,6 +160,16 @@ class Parts {
   }
 
   void of(MaybeConst<AwaitCopies> auto& node) const { has<effect>(node); }
+
+  void of(MaybeConst<Intrinsic> auto& node) const {
+    for (auto& place : node.places) {
+      has<read>(place.buffer);
+      has<write>(place.buffer);
+      has<index>(place.index);
+    }
+    has_each<index>(node.arguments);
+    has<effect>(node);
+  }
 
   const Visit& visit_;
 };
@@ -183,6 +205,15 @@ auto* as(S& statement) {
   } else {
     return std::get_if<Node>(&statement.node);
   }
+}
+
+/// Whether there is such a node at any depth.
+template <typename Node>
+bool contains(const Block& block) {
+  bool found = false;
+  for_each_statement(block,
+                     [&](const Statement& statement) { found |= as<Node>(statement) != nullptr; });
+  return found;
 }
 
 /// The access of a load or a store; otherwise null.

@@ -29,12 +29,14 @@ BRAZE_FIELDS(device::Syntax, prelude, function_qualifiers, entry_point, paramete
              blocks, barrier, shuffle)
 BRAZE_FIELDS(device::LibraryTraits, name, matmul_types, convolution_types, adds_bias,
              runs_epilogues, packs_weights, needs_alignment)
-BRAZE_FIELDS(device::MatrixInstruction, operands, sums, m, n, k, threads_down, threads_across)
+BRAZE_FIELDS(device::MatrixInstruction, operands, sums, m, n, k, threads_down, threads_across,
+             warps)
 BRAZE_FIELDS(device::Target, name, dialect, compute_units, max_unit_threads, unit_registers,
              max_unit_blocks, max_block_threads, usual_block_threads, max_block, max_grid,
              max_cluster_blocks, warp_size, vector_bytes, block_shared_bytes, unit_shared_bytes,
-             cache_bytes, has_f64, buffers_have_addresses, has_async_copies, matrix_instructions,
-             compute_capability, triple, processor, features, libraries, syntax)
+             cache_bytes, has_f64, buffers_have_addresses, has_async_copies, has_tensor_maps,
+             matrix_instructions, compute_capability, triple, processor, features, libraries,
+             syntax)
 BRAZE_FIELDS(sym::Requirement, condition, message, shapes)
 BRAZE_FIELDS(Input, name, type, shape, values, updated_by)
 BRAZE_FIELDS(Buffer, kind, type, count, port, data)

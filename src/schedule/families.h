@@ -13,10 +13,10 @@ namespace braze::schedule {
   X(scan)                          \
   X(reduce)                        \
   X(pointwise)                     \
-  X(sliding)                       \
+  X(window)                        \
+  X(warpgroup)                     \
   X(library)                       \
   X(matmul)                        \
-  X(window)                        \
   X(attention)
 
 /// What may join an anchor in its group.

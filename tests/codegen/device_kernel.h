@@ -1,6 +1,7 @@
 // Runs kernel IR on a device.
 #pragma once
 
+#include <deque>
 #include <string>
 #include <vector>
 
@@ -37,7 +38,8 @@ class DeviceKernel {
  public:
   DeviceKernel(device::Device& device, const loops::Kernel& kernel)
       : device_(device), kernel_(loops::optimize(kernel, device.target())) {
-    const device::Source source = {kernel.name, codegen::emit(kernel_, device.target())};
+    const device::Source source = {kernel.name, codegen::emit(kernel_, device.target()),
+                                   codegen::compiler_options(kernel_, device.target())};
     function_ = device.load(device.compiler().compile(source))->function(kernel.name);
   }
 
@@ -59,6 +61,12 @@ class DeviceKernel {
         arguments.push_back({{place.buffer, 0}});
         arguments.push_back({.value = &offset, .size = sizeof(offset)});
       }
+    }
+
+    std::deque<TensorMap<std::int64_t>> maps;
+    for (const auto& [buffer, layout] : kernel_.maps) {
+      maps.push_back(layout.map([&](const sym::Expr& size) { return sym::evaluate(size, sizes); }));
+      arguments.push_back({.place = {memory[buffer].get(), offset}, .map = &maps.back()});
     }
 
     std::vector<std::int64_t> values(kernel_.sizes.size());

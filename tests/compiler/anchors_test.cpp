@@ -53,7 +53,7 @@ TEST(Anchors, AMatmulTakesInBiasGeluAndResidual) {
 
 TEST(Anchors, AVendorsLibraryComesFirstAndTheGeneratedKernelLast) {
   const auto [plan, code, routines, note] =
-      compiled_for("sm_90", "output y = gelu(matmul(x, w) + b)");
+      compiled_for("sm_80", "output y = gelu(matmul(x, w) + b)");
   const int kernel = plan.steps.back().kernel;
   const int last = static_cast<int>(plan.kernels[kernel].variants.size()) - 1;
   EXPECT_EQ(describe(code(kernel, 0).value()), "library with bias + pointwise");
@@ -63,12 +63,12 @@ TEST(Anchors, AVendorsLibraryComesFirstAndTheGeneratedKernelLast) {
 
 TEST(Anchors, AResidualStaysInTheLayerNormThatReadsIt) {
   const std::string layer = "output y = layer_norm(matmul(x, w) + b + r)";
-  EXPECT_EQ(commands_for("sm_90", layer), "library with bias; rows");
+  EXPECT_EQ(commands_for("sm_80", layer), "library with bias; rows");
   EXPECT_EQ(commands_for("x86-64-v3", layer), "library; rows");
 }
 
 TEST(Anchors, ALibraryAddsABiasOfSixteenBitsWithNoKernel) {
-  EXPECT_EQ(commands_for("sm_90", R"(input u: f16[2, m, 32] input v: f16[32, 32] input c: f16[32]
+  EXPECT_EQ(commands_for("sm_80", R"(input u: f16[2, m, 32] input v: f16[32, 32] input c: f16[32]
                                      output y = matmul(u, v) + c)"),
             "library with bias");
 }
@@ -76,20 +76,20 @@ TEST(Anchors, ALibraryAddsABiasOfSixteenBitsWithNoKernel) {
 TEST(Anchors, EpiloguesThatShareALaunchKeepItBesideALibrary) {
   const std::string two = R"(p = matmul(x, w) q = matmul(r, w) s = matmul(reshape(b, [1, 32]), w)
                              output y = p * s output z = q * s)";
-  EXPECT_EQ(commands_for("sm_90", two), "library; library; library; horizontal");
+  EXPECT_EQ(commands_for("sm_80", two), "library; library; library; horizontal");
   EXPECT_EQ(commands_for("opencl", two), "matmul; matmul; matmul");
 }
 
 TEST(Anchors, AnInputCanStillBeUpdatedInPlaceBesideALibrary) {
-  const auto [plan, code, routines, note] = compiled_for("sm_90", "output y = r + matmul(x, w)");
+  const auto [plan, code, routines, note] = compiled_for("sm_80", "output y = r + matmul(x, w)");
   EXPECT_TRUE(plan.outputs[0].may_replace[1]);
-  EXPECT_FALSE(compiled_for("sm_90", "output y = x + matmul(x, w)").plan.outputs[0].may_replace[0]);
+  EXPECT_FALSE(compiled_for("sm_80", "output y = x + matmul(x, w)").plan.outputs[0].may_replace[0]);
 }
 
 TEST(Anchors, OnlyAGeneratedKernelLoadsItsOperandsThroughFormulas) {
   const std::string scaled = "output y = matmul(x * b, w)";
   EXPECT_EQ(commands_for("opencl", scaled), "matmul");
-  EXPECT_EQ(commands_for("sm_90", scaled), "pointwise; library");
+  EXPECT_EQ(commands_for("sm_80", scaled), "pointwise; library");
   EXPECT_EQ(commands_for("opencl", "output y = matmul(exp(x), w)"), "pointwise; matmul");
 }
 
@@ -103,7 +103,7 @@ TEST(Anchors, AConvolutionTakesInBiasReluAndResidual) {
   const std::string block = R"(input u: f32[m, 9, 32] input k: f32[32, 3, 32]
       output y = relu(convolution(u, k, [1], [1], [1], [9]) + b) + u)";
   EXPECT_EQ(commands_for("x86-64-v3", block), "library with epilogue");
-  EXPECT_EQ(commands_for("sm_90", block), "library + pointwise");
+  EXPECT_EQ(commands_for("sm_80", block), "library + pointwise");
   EXPECT_EQ(commands_for("opencl", block), "convolution");
 }
 

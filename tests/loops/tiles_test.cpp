@@ -67,6 +67,51 @@ TEST(TileText, PrintsWhatItParsed) {
   }
 }
 
+const std::string viewed = R"(kernel_ir 2
+kernel viewed
+  size n in [1, inf]
+  global x: f16
+  global y: f32
+  threads 128
+  ping_pong
+{
+  for turn = $block to n step $blocks {
+    local sums: f32[32] rows(4, 2, 8, 1) columns(1, 8, 4, 2)
+    pipeline step to n stages 3 {
+      shared a: f16[4096] tile(64, 64) swizzle 128
+      load_tile a = x offset 0 extents(64, n, 2) strides(64, 64*n) windows n before 1 step 2 start(0, 64*turn, step)
+      shared b: f16[4096] tile(64, 64) swizzle 128
+      load_tile b = x offset 0 extents(64, n) strides(64) start(0, 64*step)
+    } compute {
+      mma sums, a, b
+    }
+    let v0: f32x4 = load sums[0]
+    store y[4*$thread + 512*turn] = v0
+  }
+}
+)";
+
+TEST(TileText, PrintsViewsAndSpecialisedWarpsAsItParsesThem) {
+  const Kernel kernel = parse_kernel(viewed);
+  for (const Kernel& each : {kernel, lowered(kernel, "sm_90"), lowered(kernel, "opencl")}) {
+    EXPECT_EQ(to_string(parse_kernel(to_string(each))), to_string(each));
+  }
+}
+
+TEST(SpecializeWarps, AddsAProducerAndASecondTeamWhereThereAreTensorMaps) {
+  const Kernel hopper = lowered(parse_kernel(viewed), "sm_90");
+  EXPECT_EQ(hopper.threads, 3 * 128);
+  ASSERT_EQ(hopper.maps.size(), 2);
+  EXPECT_TRUE(hopper.maps[0].layout.window.has_value());
+  EXPECT_EQ(count<AsyncCopy>(hopper), 0);
+
+  const Kernel ampere = lowered(parse_kernel(viewed), "sm_80");
+  EXPECT_EQ(ampere.threads, 128);
+  EXPECT_TRUE(ampere.maps.empty());
+  EXPECT_EQ(count<Intrinsic>(ampere), 0);
+  EXPECT_GT(count<AsyncCopy>(ampere), 0);
+}
+
 TEST(TileText, RefusesEveryTextThatIsCutShort) {
   for (std::size_t length = 0; length + 1 < tiled.size(); length += 3) {
     EXPECT_THROW(parse_kernel(tiled.substr(0, length)), Error) << length;
@@ -83,7 +128,7 @@ TEST(TileText, TheSampleOfEachVersionIsLowered) {
 
 TEST(VerifyTiles, RefusesWhatCannotBeLowered) {
   const std::array<const char*, 3> cases[] = {
-      {"stages 3", "stages 1", "from 2 to 64 stages"},
+      {"stages 3", "stages 0", "from 1 to 64 stages"},
       {"to n", "to $thread", "not every thread takes part in this pipeline"},
       {"mma sums, a, b", "if $thread < 4 { mma sums, a, b }", "not every thread"},
       {"mma sums, a, b", "mma sums, b, a", "[32, 16] by [16, 32] is not [16, 16]"},

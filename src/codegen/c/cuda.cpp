@@ -90,7 +90,7 @@ std::vector<Helper> exact_helpers() {
 /// Where a formula cancels near 0, the first terms of the series take over.
 std::vector<Helper> quick_helpers() {
   return {
-      unary("power_of_two", "ex2.approx.ftz.f32"),
+      unary("flushed_exp2", "ex2.approx.ftz.f32"),
       unary("reciprocal", "rcp.approx.ftz.f32"),
       unary("binary_log", "lg2.approx.f32"),
       unary("quick_sqrt", "sqrt.approx.f32"),
@@ -98,7 +98,7 @@ std::vector<Helper> quick_helpers() {
       unary("quick_exp2", "ex2.approx.f32"),
       // Squaring reaches the subnormals in one instruction.
       {"quick_exp", R"(DEVICE f32 quick_exp(f32 x) {
-  const f32 root = power_of_two(x * 0.72134752f);
+  const f32 root = flushed_exp2(x * 0.72134752f);
   return mul_f32(root, root);
 })"},
       {"quick_expm1", R"(DEVICE f32 quick_expm1(f32 x) {
@@ -112,11 +112,11 @@ std::vector<Helper> quick_helpers() {
       {"quick_log", "DEVICE f32 quick_log(f32 x) { return log_of_both(x, x - 1.0f); }"},
       {"quick_log1p", "DEVICE f32 quick_log1p(f32 x) { return log_of_both(x + 1.0f, x); }"},
       {"quick_sigmoid", R"(DEVICE f32 quick_sigmoid(f32 x) {
-  return mul_f32(0x1p-16f, reciprocal(0x1p-16f + power_of_two(x * -1.44269504f - 16.0f)));
+  return mul_f32(0x1p-16f, reciprocal(0x1p-16f + flushed_exp2(x * -1.44269504f - 16.0f)));
 })"},
       // tanh.approx is too coarse near -1 for the 1 + tanh(x) of a GELU.
       {"quick_tanh", R"(DEVICE f32 quick_tanh(f32 x) {
-  const f32 y = 1.0f - 2.0f * reciprocal(1.0f + power_of_two(x * 2.88539008f));
+  const f32 y = 1.0f - 2.0f * reciprocal(1.0f + flushed_exp2(x * 2.88539008f));
   return fabs(x) < 0.0078125f ? x : y;
 })"},
       // A minimax fit of log2(erfc(a)) on [2^-7, 4], weighted to keep erf within 2e-5 and erfc,
@@ -128,7 +128,7 @@ std::vector<Helper> quick_helpers() {
   p = p * a - 0.146885628f;
   p = p * a - 0.919037703f;
   p = p * a - 1.62787648f;
-  const f32 y = 1.0f - power_of_two(p * a);
+  const f32 y = 1.0f - flushed_exp2(p * a);
   return copysign(a < 0.0078125f ? a * 1.12837917f : y, x);
 })"},
       // The scale keeps the divisor and its reciprocal normal. Lanes with one divisor share both.
@@ -245,6 +245,9 @@ Helper load_matrices(const char* name, const char* modifier) {
 std::vector<Helper> tile_helpers() {
   return {{"shared_address",
            "DEVICE u32 shared_address(const void* x) { return __cvta_generic_to_shared(x); }"},
+          {"prefetch_to_cache", R"(DEVICE void prefetch_to_cache(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" :: "l"(address));
+})"},
           {"start_copy", R"(DEVICE void start_copy(void* to, const void* from, bool wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                :: "r"(shared_address(to)), "l"(from), "r"(wanted ? 16 : 0) : "memory");
@@ -272,6 +275,7 @@ std::vector<Helper> helpers() {
   std::ranges::move(quick_helpers(), std::back_inserter(all));
   std::ranges::move(mailbox_helpers(), std::back_inserter(all));
   std::ranges::move(tile_helpers(), std::back_inserter(all));
+  std::ranges::move(warpgroup_helpers(), std::back_inserter(all));
   all.push_back(unaligned_load());
   all.push_back(wait_for_prior_kernels());
   all.push_back(ptx_wrap());
@@ -305,11 +309,12 @@ const Dialect& cuda() {
       .function_qualifiers = "static __device__ __forceinline__",
       .entry_point = R"(extern "C" __global__ void __launch_bounds__($1))",
       .restrict_qualifier = "__restrict__",
-      .shared_memory = "extern __shared__ __align__(16) u8 shared_memory[];",
+      .shared_memory = "extern __shared__ __align__($1) u8 shared_memory[];",
       .thread = "threadIdx.x",
       .block = "blockIdx.x",
       .blocks = "gridDim.x",
       .barrier = "__syncthreads();",
+      .warp_barrier = "__syncwarp();",
       .shuffle = "__shfl_xor_sync(0xffffffff, $0, $1)",
       .atomic_add = "atomicAdd",
       .helpers = helpers(),

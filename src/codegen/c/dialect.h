@@ -36,13 +36,15 @@ struct Dialect {
   std::string_view global_qualifier;
   std::string_view shared_qualifier;
   std::string_view restrict_qualifier;
-  /// Declares the array `shared_memory` of $0 bytes, aligned to 16.
+  /// Declares the array `shared_memory` of $0 bytes, aligned to 16, or with tensor maps to $1.
   std::string_view shared_memory;
 
   std::string_view thread;
   std::string_view block;
   std::string_view blocks;
   std::string_view barrier;
+  /// Empty if there is none.
+  std::string_view warp_barrier;
   /// Of the value $0, of 32 or 64 bits, with the mask $1. Empty if there is none.
   std::string_view shuffle;
   /// The function that adds to a float or an unsigned integer in memory. Empty if there is none.
@@ -56,14 +58,18 @@ struct Dialect {
   /// operation, and define load_if_bytesN and load_constant_if_bytesN and load_unaligned_if for
   /// global memory. One with asynchronous copies defines start_copy and await_copies, and one with
   /// matrix instructions shared_address, load_matrices, load_matrices_transposed and mma_mMnNkK_T.
-  /// One with clusters defines Mailbox, announce_mailboxes and await_mailboxes. With
-  /// wait_for_prior_kernels, a kernel calls that first. Of two with one name, the first usable one
-  /// counts.
+  /// One with tensor maps defines TensorMap, the intrinsics, and what wgmma needs. Any may define
+  /// prefetch_to_cache. One with clusters defines Mailbox, announce_mailboxes and await_mailboxes.
+  /// With wait_for_prior_kernels, a kernel calls that first. Of two with one name, the first usable
+  /// one counts.
   std::vector<Helper> helpers;
 };
 
 /// wrap_T for whatever becomes PTX.
 Helper ptx_wrap();
+
+/// For specialised warps, in CUDA.
+std::vector<Helper> warpgroup_helpers();
 
 const Dialect& cuda();
 /// The name of the target says whose sub-groups it has, if any.

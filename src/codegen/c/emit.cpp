@@ -1,6 +1,7 @@
 #include "codegen/c/emit.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "base/error.h"
@@ -8,7 +9,9 @@
 #include "codegen/c/matrix.h"
 #include "codegen/c/memory.h"
 #include "codegen/c/operations.h"
+#include "loops/intrinsics.h"
 #include "loops/matrix_instruction.h"
+#include "loops/shared_layout.h"
 #include "loops/walk.h"
 
 namespace braze::codegen::c {
@@ -32,7 +35,7 @@ class Emitter {
         kernel_.resident_blocks == 0 ? threads : format("{}, {}", threads, kernel_.resident_blocks);
     open_function(fill(dialect_.entry_point, u32, {threads, bounds}) + " " + kernel_.name);
     emit_prologue();
-    emit_block(kernel_.body);
+    emit_body();
     writer_.close();
     return format("{}{}{}\n{}", dialect_.preamble, dialect_.no_contraction,
                   library_.prelude(writer_.text()), writer_.text());
@@ -68,6 +71,12 @@ class Emitter {
         list.push_back({memory_.pointer_type(id, "u8"), format("base{}", id)});
         list.push_back({"u64", format("offset{}", id)});
       }
+    }
+    if (!kernel_.maps.empty() && !target_.has_tensor_maps) {
+      fail(ErrorKind::unsupported, "kernel {}: {} has no tensor maps", kernel_.name, target_.name);
+    }
+    for (std::size_t i = 0; i < kernel_.maps.size(); ++i) {
+      list.push_back({"const __grid_constant__ TensorMap", format("map{}", i)});
     }
     for (std::size_t i = 0; i < kernel_.sizes.size(); ++i) {
       const SizeArgument& size = kernel_.sizes[i];
@@ -108,9 +117,6 @@ class Emitter {
 
   void emit_prologue() {
     open_mailboxes();
-    if (library_.has("wait_for_prior_kernels")) {
-      writer_.line("if (!wait_for_prior_kernels()) return;");
-    }
     if (!target_.buffers_have_addresses) {
       for (const BufferId id : buffers_in(Space::global)) {
         writer_.line(format("{0} {1} {2} = ({0})(base{3} + offset{3});", pointer_to_elements(id),
@@ -119,7 +125,8 @@ class Emitter {
     }
     if (!buffers_in(Space::shared).empty()) {
       const std::int64_t bytes = std::max<std::int64_t>(kernel_.shared_bytes, 1);
-      writer_.line(fill(dialect_.shared_memory, u8, {std::to_string(bytes)}));
+      writer_.line(fill(dialect_.shared_memory, u8,
+                        {std::to_string(bytes), std::to_string(shared_memory_alignment(kernel_))}));
     }
 
     for (const auto& [symbol, value] :
@@ -127,9 +134,25 @@ class Emitter {
           std::pair(block_count(), dialect_.blocks)}) {
       indices_.define(symbol, format("({}){}", indices_.type_name(), value));
     }
+    if (!kernel_.maps.empty()) {
+      define_index(warp_index(), format("as_uniform({} / {})", dialect_.thread, target_.warp_size));
+      writer_.line("const u32 shared_start = as_uniform(shared_address(shared_memory));");
+    }
   }
 
-  void emit_block(const Block& block) {
+  /// Specialised warps set themselves up while the kernel before is still running.
+  void emit_body() {
+    const std::span<const Statement> body = kernel_.body;
+    const auto is_barrier = [](const Statement& one) { return as<Barrier>(one) != nullptr; };
+    const auto rest = kernel_.maps.empty() ? body.begin() : std::ranges::find_if(body, is_barrier);
+    emit_block({body.begin(), rest});
+    if (library_.has("wait_for_prior_kernels")) {
+      writer_.line("if (!wait_for_prior_kernels()) return;");
+    }
+    emit_block({rest, body.end()});
+  }
+
+  void emit_block(std::span<const Statement> block) {
     for (const Statement& statement : block) {
       match(
           statement.node, [&](const Let& let) { values_[let.value.id] = parts_of(let); },
@@ -162,13 +185,20 @@ class Emitter {
               memory_.store(store.access, store.value.type, parts(store.value));
             }
           },
-          [](const Prefetch&) {}, [&](const Loop& loop) { emit_loop(loop); },
+          [&](const Prefetch& hint) {
+            if (library_.has("prefetch_to_cache")) {
+              writer_.line(format("prefetch_to_cache({});",
+                                  indices_.address(memory_.name(hint.buffer), hint.index)));
+            }
+          },
+          [&](const Loop& loop) { emit_loop(loop); },
           [&](const Branch& branch) { emit_branch(branch); },
-          [&](const Barrier&) { writer_.line(std::string(dialect_.barrier)); },
+          [&](const Barrier& barrier) { emit_barrier(barrier); },
+          [&](const Intrinsic& call) { emit_intrinsic(call); },
           [&](const Allocate& allocate) { memory_.allocate(allocate.buffer); },
           [&](const MatrixMultiply& multiply) {
-            write_multiply(multiply, *instruction_for(multiply, kernel_, target_), kernel_, memory_,
-                           indices_, writer_);
+            (multiply.is_async ? write_warpgroup_multiply : write_multiply)(
+                multiply, *instruction_for(multiply, kernel_, target_), kernel_, memory_, writer_);
           },
           [&](const AsyncCopy& copy) {
             require_async_copies();
@@ -178,9 +208,35 @@ class Emitter {
             require_async_copies();
             writer_.line(format("await_copies<{}>();", await.pending));
           },
-          // lower_tiles leaves neither.
-          [](const TileCopy&) { unreachable(); }, [](const Pipeline&) { unreachable(); });
+          // lower_tiles leaves none of these.
+          [](const TileCopy&) { unreachable(); }, [](const TileLoad&) { unreachable(); },
+          [](const Pipeline&) { unreachable(); });
     }
+  }
+
+  void emit_barrier(const Barrier& barrier) {
+    const bool is_within_warp = barrier.threads != 0 && target_.warp_size % barrier.threads == 0;
+    writer_.line(std::string(is_within_warp && !dialect_.warp_barrier.empty()
+                                 ? dialect_.warp_barrier
+                                 : dialect_.barrier));
+  }
+
+  void emit_intrinsic(const Intrinsic& call) {
+    const IntrinsicInfo& known = info(call.op);
+    std::vector<std::string> operands;
+    if (known.takes_map) {
+      operands.push_back(format("&map{}", call.immediate));
+    }
+    for (const auto& [id, index] : call.places) {
+      operands.push_back(kernel_.buffers[id].space == Space::local
+                             ? memory_.name(id)
+                             : memory_.shared_address(id, index));
+    }
+    for (const Expr& argument : call.arguments) {
+      operands.push_back(indices_.text(argument));
+    }
+    writer_.line(format("{}{}({});", known.name,
+                        known.takes_map ? "" : format("<{}>", call.immediate), join(operands)));
   }
 
   void require_async_copies() const {
@@ -278,7 +334,9 @@ class Emitter {
 
   /// The dialect's own helper for the operation comes before C's way to write it.
   std::string pattern_for(ScalarOp op, DType type, bool is_approximate = false) const {
-    const std::string quick = format("quick_{}", op);
+    const std::string flushed = format("flushed_{}", op);
+    const std::string quick =
+        kernel_.flushes_subnormals && library_.has(flushed) ? flushed : format("quick_{}", op);
     const std::string helper =
         is_approximate && type == f32 && library_.has(quick) ? quick : format("{}_{}", op, type);
     if (!library_.has(helper)) {
@@ -290,7 +348,8 @@ class Emitter {
   Parts apply(const Apply& apply, const Value& result) const {
     const Type& type = apply.operands.back().type;
     if (converts(apply.op)) {
-      return (apply.op == ScalarOp::cast ? cast : bitcast)(type, parts(apply.operands[0]), result.type.element);
+      return (apply.op == ScalarOp::cast ? cast : bitcast)(type, parts(apply.operands[0]),
+                                                           result.type.element);
     }
 
     const std::string pattern = pattern_for(apply.op, type.element, apply.is_approximate);

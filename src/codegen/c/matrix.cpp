@@ -1,6 +1,9 @@
 #include "codegen/c/matrix.h"
 
+#include <optional>
+
 #include "base/format.h"
+#include "loops/matrix_instruction.h"
 
 namespace braze::codegen::c {
 namespace {
@@ -16,10 +19,11 @@ class Fragments {
  public:
   Fragments(const loops::MatrixMultiply::Operand& operand, bool is_left,
             const loops::Spread& spread, const Expr& warp, const loops::Kernel& kernel,
-            const Memory& memory, const Indices& indices, Writer& writer)
+            const Memory& memory, Writer& writer)
       : tile_(kernel.buffers[operand.buffer]),
+        layout_(loops::matrix_of(operand, kernel)),
         is_left_(is_left),
-        lines_run_along_k_(tile_.tile->column_major != is_left),
+        lines_run_along_k_(layout_.column_major != is_left),
         squares_(spread.extent() / spread.warps / square_side),
         writer_(writer),
         start_(writer.temporary()),
@@ -32,9 +36,8 @@ class Fragments {
     Expr& line = lines_run_along_k_ ? across : depth;
     line = line + thread % matrix_side;
 
-    writer.line(format("const u32 {} = shared_address({}) + {} * (u32){};", start_,
-                       memory.name(operand.buffer), element_bytes(),
-                       indices.operand(operand.offset)));
+    writer.line(format("const u32 {} = {};", start_,
+                       memory.shared_address(operand.buffer, operand.offset)));
     writer.line(format("const u32 {} = {} * (u32){};", own_, element_bytes(),
                        memory.swizzled(operand.buffer, place(across, depth))));
   }
@@ -45,7 +48,7 @@ class Fragments {
     for (int square = 0; square < squares_; ++square) {
       // Within a panel's line it has no bit in common with the thread's own place.
       const std::int64_t bytes = place(square * square_side, depth).value() * element_bytes();
-      const std::int64_t within = bytes % tile_.tile->swizzle;
+      const std::int64_t within = bytes % layout_.swizzle;
       variables.push_back(writer_.temporary());
       writer_.line(format("const bytes16 {} = load_matrices{}({} + ({} ^ {}) + {});",
                           variables.back(), lines_run_along_k_ ? "" : "_transposed", start_, own_,
@@ -58,10 +61,11 @@ class Fragments {
   int element_bytes() const { return static_cast<int>(size_of(tile_.element)); }
 
   Expr place(const Expr& across, const Expr& depth) const {
-    return tile_.tile->place(tile_.element, is_left_ ? across : depth, is_left_ ? depth : across);
+    return layout_.place(tile_.element, is_left_ ? across : depth, is_left_ ? depth : across);
   }
 
   const loops::Buffer& tile_;
+  loops::TileLayout layout_;
   bool is_left_;
   bool lines_run_along_k_;
   int squares_;
@@ -72,21 +76,42 @@ class Fragments {
 
 }  // namespace
 
+std::vector<std::string> words_of_fragments(loops::BufferId id, int upper, int lower, int depth,
+                                            const loops::Kernel& kernel, Memory& memory) {
+  const loops::Buffer& buffer = kernel.buffers[id];
+  const loops::Spread& columns = buffer.fragments->columns;
+  std::vector<std::string> words;
+  for (const int slot : {depth / columns.threads, depth / columns.threads + columns.run}) {
+    for (const int row : {upper, lower}) {
+      const std::string word =
+          memory.load({id, buffer.fragments->slot(row, slot)}, {buffer.element, columns.run})[0];
+      words.push_back(buffer.element == f32 ? format("bits_f32({})", word) : word);
+    }
+  }
+  return words;
+}
+
 void write_multiply(const loops::MatrixMultiply& multiply,
                     const device::MatrixInstruction& instruction, const loops::Kernel& kernel,
-                    const Memory& memory, const Indices& indices, Writer& writer) {
+                    Memory& memory, Writer& writer) {
   const loops::FragmentLayout& layout = *kernel.buffers[multiply.sums].fragments;
-  const Expr warp = loops::thread_index() / warp_threads;
-  const Fragments a(multiply.a, true, layout.rows, warp / layout.columns.warps, kernel, memory,
-                    indices, writer);
+  const Expr warp = loops::thread_index() % layout.threads() / warp_threads;
+  std::optional<Fragments> a;
+  if (kernel.buffers[multiply.a.buffer].tile) {
+    a.emplace(multiply.a, true, layout.rows, warp / layout.columns.warps, kernel, memory, writer);
+  }
   const Fragments b(multiply.b, false, layout.columns, warp % layout.columns.warps, kernel, memory,
-                    indices, writer);
+                    writer);
 
   const std::string function =
       format("mma_m{}n{}k{}_{}", instruction.m, instruction.n, instruction.k, instruction.operands);
   const std::string sums = memory.name(multiply.sums);
-  for (int k = 0; k < kernel.buffers[multiply.a.buffer].tile->columns; k += instruction.k) {
-    const std::vector<std::string> left = a.load(k);
+  for (int k = 0; k < loops::matrix_of(multiply.a, kernel).columns; k += instruction.k) {
+    std::vector<std::string> left = a ? a->load(k) : std::vector<std::string>();
+    for (int row = 0; !a && row < layout.rows.slots(); row += 2) {
+      left.push_back(format(
+          "{{{}}}", join(words_of_fragments(multiply.a.buffer, row, row + 1, k, kernel, memory))));
+    }
     const std::vector<std::string> right = b.load(k);
     for (int i = 0; i < std::ssize(left); ++i) {
       for (int j = 0; j < layout.columns.repeats; ++j) {

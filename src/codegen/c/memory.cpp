@@ -141,6 +141,13 @@ std::string Memory::swizzled(BufferId id, const Expr& index) const {
   return format("({0} ^ ({0} >> 3 & {1}))", indices_.operand(index), mask);
 }
 
+std::string Memory::shared_address(BufferId id, const Expr& index) const {
+  const loops::Buffer& buffer = kernel_.buffers[id];
+  return format("({} + {} + {} * (u32){})",
+                kernel_.maps.empty() ? "shared_address(shared_memory)" : "shared_start",
+                buffer.offset, size_of(buffer.element), indices_.operand(index));
+}
+
 std::string Memory::address_of(const Access& access, int lane) const {
   const std::optional<loops::TileLayout>& tile = kernel_.buffers[access.buffer].tile;
   return tile && tile->swizzle != 0

@@ -22,6 +22,9 @@ class Memory {
   /// An operand that says where a swizzled buffer keeps that element.
   std::string swizzled(loops::BufferId id, const Expr& index) const;
 
+  /// For a matrix instruction or an intrinsic: a u32, to which no swizzle is applied.
+  std::string shared_address(loops::BufferId id, const Expr& index) const;
+
   void allocate(loops::BufferId id);
   Parts load(const loops::Access& access, const Type& type);
   void store(const loops::Access& access, const Type& type, const Parts& parts);

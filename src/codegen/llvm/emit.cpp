@@ -210,6 +210,10 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
 
   // With no copies there is nothing to await, and lower_tiles leaves none of the others.
   void emit(const loops::AwaitCopies& /*await*/) {}
+  void emit(const loops::TileLoad& /*load*/) { unreachable(); }
+  void emit(const loops::Intrinsic& /*call*/) {
+    fail(ErrorKind::unsupported, "a CPU has no warps to specialise");
+  }
   static void emit(const loops::MatrixMultiply& /*multiply*/) { unreachable(); }
   static void emit(const loops::TileCopy& /*copy*/) { unreachable(); }
   static void emit(const loops::Pipeline& /*pipeline*/) { unreachable(); }

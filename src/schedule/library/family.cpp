@@ -4,7 +4,7 @@
 
 #include "base/overloaded.h"
 #include "schedule/families.h"
-#include "schedule/library/bias.h"
+#include "schedule/formula/bias.h"
 #include "schedule/pointwise/rules.h"
 
 namespace braze::schedule {
@@ -171,7 +171,8 @@ Family::Variants offer(const Anchored& group, const device::Target& target) {
   const device::LibraryTraits* library = library_for(group.anchor, group.type, target);
   const bool is_plain =
       group.operand_type(0) == group.type && std::holds_alternative<int>(group.operands[1]);
-  return library != nullptr && is_plain ? LibraryOffers(group, *library, target).run() : Family::Variants();
+  return library != nullptr && is_plain ? LibraryOffers(group, *library, target).run()
+                                        : Family::Variants();
 }
 
 }  // namespace

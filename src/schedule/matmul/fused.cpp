@@ -7,6 +7,7 @@
 #include <memory>
 #include <utility>
 
+#include "schedule/formula/bias.h"
 #include "schedule/formula/placement.h"
 #include "schedule/lower/site.h"
 #include "schedule/matmul/rules.h"
@@ -84,13 +85,37 @@ void finish(KernelBuilder& builder, const Matrices& epilogue,
   }
 }
 
+std::function<void(KernelBuilder&, const Run&)> prefetcher_of(
+    const std::shared_ptr<const Matrices>& epilogue) {
+  const Table& table = epilogue->table;
+  std::vector<Read> reads;
+  for (TermId id = 0; id < std::ssize(table.formula.terms); ++id) {
+    const Read* read = table.formula[id].as<Read>();
+    if (id != epilogue->passing && is_streamed(table, id) && mentions(read->offset, row_index())) {
+      reads.push_back(*read);
+    }
+  }
+  if (reads.empty()) {
+    return nullptr;
+  }
+
+  return [epilogue, reads](KernelBuilder& builder, const Run& run) {
+    Scope scope(epilogue->table, builder);
+    RunSite site(scope, *epilogue, run);
+    for (const Read& read : reads) {
+      builder.prefetch(read.buffer, (*site).at(read.offset, 0));
+    }
+  };
+}
+
 class Adapter {
  public:
-  Adapter(const Anchored& group, const AsMatmul& anchor, const device::Target& target,
+  Adapter(Anchored group, const AsMatmul& anchor, const device::Target& target,
           Formula Anchored::Part::* layout)
-      : group_(group), anchor_(anchor), target_(target), layout_(layout) {}
+      : group_(std::move(group)), anchor_(anchor), target_(target), layout_(layout) {}
 
   Contraction run() && {
+    const std::optional<int> bias = take_bias();
     const auto sums = share(epilogue(), anchor_.m, anchor_.n);
     const auto a = operand(0, anchor_.a, anchor_.m);
     const auto b = operand(1, anchor_.b, anchor_.n);
@@ -111,7 +136,8 @@ class Adapter {
         .b = loader(1, b, anchor_.b.runs_along_k, /*is_swapped=*/anchor_.b.runs_along_k),
         .epilogue = {[sums](KernelBuilder& builder, auto runs) { finish(builder, *sums, runs); },
                      natural_lanes(sums->table, column_index(), target_.vector_bytes),
-                     condition_of(sums)}};
+                     condition_of(sums), true, bias ? bias_loader(*bias) : nullptr,
+                     prefetcher_of(sums)}};
   }
 
  private:
@@ -124,7 +150,8 @@ class Adapter {
   }
 
   /// With `is_swapped`, the matmul's rows are the table's columns.
-  Contraction::Operand loader(int number, const Shared& matrices, bool runs_along_k, bool is_swapped) const {
+  Contraction::Operand loader(int number, const Shared& matrices, bool runs_along_k,
+                              bool is_swapped) const {
     const auto from_table = [=](KernelBuilder& builder, Run run) {
       if (is_swapped) {
         std::swap(run.row, run.column);
@@ -134,6 +161,30 @@ class Adapter {
     const auto* part = std::get_if<Anchored::Part>(&group_.operands[number]);
     return {from_table, runs_along_k, condition_of(matrices), group_.operand_type(number),
             part != nullptr ? part->quantized : std::nullopt};
+  }
+
+  /// Takes a bias out of the epilogue, and returns its buffer. The sums of 16-bit floats then start
+  /// from it, and are rounded once.
+  std::optional<int> take_bias() {
+    if (!group_.epilogue || target_.is_cpu() || !is_half(group_.type) ||
+        result_width(group_.anchor) != anchor_.n) {
+      return std::nullopt;
+    }
+    Anchored::Part& part = *group_.epilogue;
+    const auto passing = std::ranges::find(part.buffers, Anchored::passing) - part.buffers.begin();
+    std::optional<BiasSplit> split =
+        split_bias(part.*layout_, static_cast<int>(passing), anchor_.n);
+    if (!split) {
+      return std::nullopt;
+    }
+    part.*layout_ = std::move(split->rest);
+    return part.buffers[split->bias];
+  }
+
+  static std::function<Value(KernelBuilder&, const Run&)> bias_loader(int buffer) {
+    return [buffer](KernelBuilder& builder, const Run& run) {
+      return builder.load({buffer, run.column, run.exists}, run.lanes);
+    };
   }
 
   Shared share(Passing passing, const Expr& rows, const Expr& columns) {
@@ -172,7 +223,8 @@ class Adapter {
     return {std::move(formula), sums};
   }
 
-  const Anchored& group_;
+  /// A copy, from whose epilogue the bias is taken.
+  Anchored group_;
   const AsMatmul& anchor_;
   const device::Target& target_;
   Formula Anchored::Part::* layout_;
@@ -180,6 +232,11 @@ class Adapter {
 };
 
 }  // namespace
+
+Contraction contraction_of(const Anchored& group, const AsMatmul& anchor,
+                           const device::Target& target) {
+  return Adapter(group, anchor, target, &Anchored::Part::dense).run();
+}
 
 std::vector<Variant> fused_variants(const Anchored& group, const AsMatmul& anchor,
                                     const device::Target& target) {

@@ -1,10 +1,11 @@
 #include "schedule/matmul/kernels.h"
+#include "schedule/tile/epilogue.h"
 
 namespace braze::schedule {
 namespace {
 
 TileOrigin origin_of(KernelBuilder& builder, const Contraction& contraction,
-                     const MatrixTiling& tiling, int band, const Expr& tile) {
+                     const MatrixTiling& tiling, const Expr& band, const Expr& tile) {
   const Expr down = ceil_div(contraction.m, tiling.rows());
   const Expr across = ceil_div(contraction.n, tiling.columns());
   if (band == 1) {
@@ -14,7 +15,7 @@ TileOrigin origin_of(KernelBuilder& builder, const Contraction& contraction,
 
   const Expr within = builder.name(tile % (down * across), sym::non_negative);
   const Expr first = within / (band * across) * band;
-  const Expr height = builder.name(min(band, down - first), {1, band});
+  const Expr height = builder.name(min(band, down - first), {1, band.bounds().upper});
   const Expr rest = builder.name(within % (band * across), sym::non_negative);
   return {tile / (down * across), (first + rest % height) * tiling.rows(),
           rest / height * tiling.columns()};
@@ -27,20 +28,22 @@ Expr tile_count(const Contraction& contraction, int rows, int columns) {
 }
 
 loops::Kernel gpu_matmul(const Contraction& contraction, const MatrixTiling& tiling,
-                         const MatmulLaunch& launch, const device::Target& target) {
+                         const MatmulLaunch& launch) {
   const Expr tiles = tile_count(contraction, tiling.rows(), tiling.columns());
-  const bool has_block_for_each = launch.index_type == i32;
+  const bool has_block_for_each = launch.most_blocks == 0;
 
   loops::Kernel kernel = contraction.kernel;
   kernel.condition = launch.condition;
-  kernel.blocks = has_block_for_each ? tiles : min(tiles, target.max_grid[0]);
+  kernel.blocks = has_block_for_each ? tiles : min(tiles, launch.most_blocks);
   kernel.threads = tiling.sums.threads();
   kernel.resident_blocks = launch.resident_blocks;
+  kernel.ping_pong = launch.ping_pong;
   kernel.index_type = launch.index_type;
 
   KernelBuilder builder(std::move(kernel));
   const auto compute = [&](const Expr& tile) {
     const TileOrigin origin = origin_of(builder, contraction, tiling, launch.band, tile);
+    prefetch_tile(builder, contraction, tiling, origin);
     const loops::BufferId sums = accumulate_tile(builder, contraction, tiling, origin);
     finish_tile(builder, contraction, tiling, origin, sums);
   };

@@ -14,10 +14,6 @@ namespace {
 /// More lanes than this cost more registers than they save instructions.
 constexpr int max_lanes = 8;
 
-/// A wave of blocks then covers a part of the result that is about square, whose operands stay in
-/// the cache.
-constexpr int band_rows = 8;
-
 /// Those of an NVIDIA multiprocessor, which hold three blocks whose threads have 64 sums.
 constexpr int ample_registers = 65536;
 
@@ -36,11 +32,10 @@ MatrixTiling in_registers(int rows, int columns, int depth, int down, int across
 class Rules {
  public:
   Rules(const Contraction& contraction, const device::Target& target)
-      : contraction_(std::make_shared<const Contraction>(contraction)),
-        target_(std::make_shared<const device::Target>(target)) {}
+      : contraction_(std::make_shared<const Contraction>(contraction)), target_(target) {}
 
   std::vector<Variant> offer_all() && {
-    const auto& instructions = target_->matrix_instructions;
+    const auto& instructions = target_.matrix_instructions;
     const auto instruction =
         std::ranges::find(instructions, contraction_->type, &device::MatrixInstruction::operands);
     if (instruction != instructions.end()) {
@@ -61,7 +56,7 @@ class Rules {
     // Two blocks on a unit hide each other's barriers and epilogues.
     constexpr int resident_blocks = 2;
     MatrixTiling large = square(128, 64, 3);
-    if (resident_blocks * pipeline_bytes(*contraction_, large) >= target_->unit_shared_bytes) {
+    if (resident_blocks * pipeline_bytes(*contraction_, large) >= target_.unit_shared_bytes) {
       large.depth /= 2;
     }
     const MatrixTiling medium = square(64, 64, 3);
@@ -74,7 +69,7 @@ class Rules {
   void offer_register_tiles() {
     // Where registers are not known to be many, a thread keeps no more than 16 sums.
     const bool has_registers =
-        target_->unit_registers >= ample_registers && size_of(contraction_->type) <= 4;
+        target_.unit_registers >= ample_registers && size_of(contraction_->type) <= 4;
     const MatrixTiling large = in_registers(128, 64, 16, 8, 8);
     const MatrixTiling medium = in_registers(64, 64, 16, has_registers ? 8 : 4, 4);
     const MatrixTiling small = in_registers(32, 32, 16, 4, 4);
@@ -92,16 +87,18 @@ class Rules {
 
   /// The general variant has one sum for each thread, which compiles soonest.
   void offer_wide_indices() {
-    const int threads = target_->max_block_threads;
+    const int threads = target_.max_block_threads;
     const int side = threads >= 256 ? 16 : threads >= 64 ? 8 : 4;
     const MatrixTiling huge = in_registers(4 * side, 4 * side, 16, 4, 4);
-    add_if_it_fits("huge", huge, {}, both(negation(has_narrow_spans()), is_used(huge)));
-    add("general", in_registers(side, side, 16, 1, 1), {}, 1);
+    const MatmulLaunch launch = {.most_blocks = target_.max_grid[0]};
+    add_if_it_fits("huge", huge, launch,
+                   both(negation(has_narrow_spans(*contraction_)), is_used(huge)));
+    add("general", in_registers(side, side, 16, 1, 1), launch, 1);
   }
 
   /// Whether there are that many tiles for each compute unit.
   Expr fills(const MatrixTiling& tiling, double tiles) const {
-    return less_equal(static_cast<std::int64_t>(tiles * target_->compute_units),
+    return less_equal(static_cast<std::int64_t>(tiles * target_.compute_units),
                       tile_count(*contraction_, tiling.rows(), tiling.columns()));
   }
 
@@ -113,40 +110,22 @@ class Rules {
     return both(along(contraction_->m, tiling.rows()), along(contraction_->n, tiling.columns()));
   }
 
-  Expr has_narrow_spans() const {
-    Expr holds = 1;
-    for (const Expr& span : contraction_->spans) {
-      holds = both(holds, less_equal(span, max_narrow_span));
-    }
-    return holds;
-  }
-
   /// With the widest runs that the sizes can ever allow.
   void offer_runs(const std::string& family, MatrixTiling tiling, const Expr& suits,
                   int resident_blocks = 0) {
     const Contraction& contraction = *contraction_;
     Expr needs = 1;
-    const auto widest = [&](int lanes, const Expr& extent, const Contraction::RunCondition& takes) {
-      for (lanes = std::min(lanes, max_lanes); lanes > 1; lanes /= 2) {
-        if (const Expr need = both(divisible(extent, lanes), takes(lanes)); need != 0) {
-          needs =
-              sym::all_of({needs, need, equal(aligned_inputs(), 1), equal(aligned_outputs(), 1)});
-          return lanes;
-        }
-      }
-      return 1;
-    };
     const auto of_operand = [&](const Contraction::Operand& operand, int side, const Expr& extent) {
-      const int in_vector = target_->vector_bytes / static_cast<int>(size_of(contraction.type));
+      const int in_vector = target_.vector_bytes / static_cast<int>(size_of(contraction.type));
       const int for_each_thread = side * tiling.depth / tiling.sums.threads();
-      return widest(std::min(in_vector, for_each_thread),
-                    operand.runs_along_k ? contraction.k : extent, operand.takes_runs);
+      return widest_run(std::min(in_vector, for_each_thread),
+                        operand.runs_along_k ? contraction.k : extent, operand.takes_runs, needs);
     };
 
     tiling.a_lanes = of_operand(contraction.a, tiling.rows(), contraction.m);
     tiling.b_lanes = of_operand(contraction.b, tiling.columns(), contraction.n);
-    tiling.result_lanes =
-        widest(contraction.epilogue.lanes, contraction.n, contraction.epilogue.takes_runs);
+    tiling.result_lanes = widest_run(contraction.epilogue.lanes, contraction.n,
+                                     contraction.epilogue.takes_runs, needs);
     offer(family, tiling, needs, suits, resident_blocks);
   }
 
@@ -154,8 +133,8 @@ class Rules {
   void offer(const std::string& family, const MatrixTiling& tiling, const Expr& needs,
              const Expr& suits, int resident_blocks = 0) {
     const Expr tiles = tile_count(*contraction_, tiling.rows(), tiling.columns());
-    const Expr is_right =
-        sym::all_of({needs, has_narrow_spans(), less_equal(tiles, target_->max_grid[0])});
+    const Expr is_right = sym::all_of(
+        {needs, has_narrow_spans(*contraction_), less_equal(tiles, target_.max_grid[0])});
     // Small tiles are for small operands, and their blocks too short to pay for the divisions.
     const int band = tiling.rows() >= 64 ? band_rows : 1;
     add_if_it_fits(family, tiling, {is_right, i32, resident_blocks, band}, both(is_right, suits));
@@ -165,7 +144,7 @@ class Rules {
   void add_if_it_fits(const std::string& family, MatrixTiling tiling, const MatmulLaunch& launch,
                       const Expr& condition) {
     const int least_depth = tiling.uses_tensor_cores ? 16 : 8;
-    while (pipeline_bytes(*contraction_, tiling) >= target_->block_shared_bytes) {
+    while (pipeline_bytes(*contraction_, tiling) >= target_.block_shared_bytes) {
       if (tiling.stages > 2) {
         --tiling.stages;
       } else if (tiling.depth > least_depth) {
@@ -174,7 +153,7 @@ class Rules {
         return;
       }
     }
-    if (condition != 0 && tiling.sums.threads() <= target_->max_block_threads) {
+    if (condition != 0 && tiling.sums.threads() <= target_.max_block_threads) {
       add(braze::format("{} {}x{}x{}", family, tiling.rows(), tiling.columns(), tiling.depth),
           tiling, launch, condition);
       variants_.back().is_slow_to_compile = true;
@@ -183,19 +162,36 @@ class Rules {
 
   void add(std::string name, const MatrixTiling& tiling, const MatmulLaunch& launch,
            const Expr& condition) {
-    variants_.push_back({std::move(name), condition,
-                         [contraction = contraction_, tiling, launch, target = target_] {
-                           return Kernels{{gpu_matmul(*contraction, tiling, launch, *target)}};
+    variants_.push_back({std::move(name), condition, [contraction = contraction_, tiling, launch] {
+                           return Kernels{{gpu_matmul(*contraction, tiling, launch)}};
                          }});
   }
 
-  /// Both outlive the rules, for as long as a variant may still be built.
+  /// It outlives the rules, for as long as a variant may still be built.
   std::shared_ptr<const Contraction> contraction_;
-  std::shared_ptr<const device::Target> target_;
+  const device::Target& target_;
   std::vector<Variant> variants_;
 };
 
 }  // namespace
+
+Expr has_narrow_spans(const Contraction& contraction) {
+  Expr holds = 1;
+  for (const Expr& span : contraction.spans) {
+    holds = both(holds, less_equal(span, max_narrow_span));
+  }
+  return holds;
+}
+
+int widest_run(int lanes, const Expr& extent, const Contraction::RunCondition& takes, Expr& needs) {
+  for (lanes = std::min(lanes, max_lanes); lanes > 1; lanes /= 2) {
+    if (const Expr need = both(divisible(extent, lanes), takes(lanes)); need != 0) {
+      needs = sym::all_of({needs, need, equal(aligned_inputs(), 1), equal(aligned_outputs(), 1)});
+      return lanes;
+    }
+  }
+  return 1;
+}
 
 std::vector<Variant> contraction_variants(const Contraction& contraction,
                                           const device::Target& target) {

@@ -10,4 +10,15 @@ namespace braze::schedule {
 std::vector<Variant> contraction_variants(const Contraction& contraction,
                                           const device::Target& target);
 
+/// A wave of blocks then covers a part of the result that is about square, whose operands stay in
+/// the cache.
+inline constexpr int band_rows = 8;
+
+/// Whether 32-bit indices serve it.
+Expr has_narrow_spans(const Contraction& contraction);
+
+/// The most lanes, up to these, that runs along an extent can ever have. Adds what they need of the
+/// sizes to `needs`.
+int widest_run(int lanes, const Expr& extent, const Contraction::RunCondition& takes, Expr& needs);
+
 }  // namespace braze::schedule

@@ -46,7 +46,21 @@ struct Contraction {
     std::optional<Quantized> quantized = std::nullopt;
   };
 
-  /// The values are of compute_type(type).
+  /// The operands as boxes in views of memory, for steps of one depth. `across` is the tile's first
+  /// row in a, and its first column in b.
+  struct Boxes {
+    struct Box {
+      loops::View view;
+      std::vector<Expr> start;
+    };
+    using Source = std::function<Box(const Expr& batch, const Expr& across, const Expr& step)>;
+
+    std::function<Expr(const Expr& batch)> steps;
+    Source a;
+    Source b;
+  };
+
+  /// The values are of compute_type(type), or perhaps of `type` if the epilogue `rounds`.
   struct Sums {
     Run run;
     Value values;
@@ -58,6 +72,13 @@ struct Contraction {
     /// The lanes that make its accesses widest.
     int lanes;
     RunCondition takes_runs = [](int /*lanes*/) { return Expr(1); };
+    /// Whether it starts by rounding the sums to `type`, which may then be done for it.
+    bool rounds = false;
+    /// If there is one, the sums start from it. It is the same in every row.
+    std::function<Value(KernelBuilder&, const Run&)> bias = nullptr;
+    /// Null, or asks for what `finish` will read that is as large as the result, such as a
+    /// residual.
+    std::function<void(KernelBuilder&, const Run&)> prefetch = nullptr;
   };
 
   /// With its name, buffers and sizes, and nothing else.
@@ -74,6 +95,8 @@ struct Contraction {
   Operand a;
   Operand b;
   Epilogue epilogue;
+  /// If there are any, they are loaded instead of the operands' runs.
+  std::optional<Boxes> boxes = std::nullopt;
 };
 
 }  // namespace braze::schedule

@@ -6,7 +6,10 @@
 
 namespace braze::schedule {
 
-/// How blocks share out a contraction, as plain data. Every number but `stages` is a power of two.
+/// All 32 banks of shared memory.
+inline constexpr int bank_row_bytes = 128;
+
+/// How blocks share out a contraction, as plain data. Runs and the depth are powers of two.
 struct MatrixTiling {
   loops::FragmentLayout sums;
   /// How much of k one step of the pipeline takes.
@@ -32,15 +35,15 @@ struct TileOrigin {
   Expr column;
 };
 
+/// A run of results, by its place in the tile.
+Contraction::Run results_at(const Contraction& contraction, const TileOrigin& origin, const Expr& i,
+                            const Expr& j, int lanes);
+
 /// The shared memory that the pipeline takes.
 std::int64_t pipeline_bytes(const Contraction& contraction, const MatrixTiling& tiling);
 
 /// Sums a tile over all of k. Returns the local buffer with each thread's fragment of it.
 loops::BufferId accumulate_tile(KernelBuilder& builder, const Contraction& contraction,
                                 const MatrixTiling& tiling, const TileOrigin& origin);
-
-/// Hands the sums to the epilogue, with neighbouring runs in neighbouring threads.
-void finish_tile(KernelBuilder& builder, const Contraction& contraction, const MatrixTiling& tiling,
-                 const TileOrigin& origin, loops::BufferId sums);
 
 }  // namespace braze::schedule

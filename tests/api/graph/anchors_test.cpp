@@ -11,19 +11,6 @@ namespace {
 
 using Counts = std::map<std::string, int>;
 
-/// With every dimension at `size`.
-reference::Arrays inputs_for(const graph::Graph& graph, std::int64_t size) {
-  reference::Arrays inputs;
-  for (const graph::InputPort& port : graph.inputs) {
-    reference::Sizes shape;
-    for (const sym::Expr& extent : port.shape) {
-      shape.push_back(extent.constant().value_or(size));
-    }
-    inputs[port.name] = noise(graph[port.node].type, shape);
-  }
-  return inputs;
-}
-
 Counts check_each_variant(const std::string& text, const Device& device,
                           const device::Target& target, const std::vector<std::int64_t>& sizes,
                           const Memory& memory = {}) {

@@ -185,6 +185,18 @@ std::string to_string(const Memory& memory) {
   return text;
 }
 
+reference::Arrays inputs_for(const graph::Graph& graph, std::int64_t size) {
+  reference::Arrays inputs;
+  for (const graph::InputPort& port : graph.inputs) {
+    reference::Sizes shape;
+    for (const sym::Expr& extent : port.shape) {
+      shape.push_back(extent.constant().value_or(size));
+    }
+    inputs[port.name] = noise(graph[port.node].type, shape);
+  }
+  return inputs;
+}
+
 std::string family_of(const std::string& variant) {
   const bool has_tiling = std::isdigit(static_cast<unsigned char>(variant.back())) != 0;
   return has_tiling ? variant.substr(0, variant.rfind(' ')) : variant;

@@ -26,6 +26,9 @@ struct Memory {
 
 std::string to_string(const Memory& memory);
 
+/// Noise, with every dimension at `size`.
+reference::Arrays inputs_for(const graph::Graph& graph, std::int64_t size);
+
 /// A variant's name without its tiling.
 std::string family_of(const std::string& variant);
 

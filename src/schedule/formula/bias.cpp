@@ -1,4 +1,4 @@
-#include "schedule/library/bias.h"
+#include "schedule/formula/bias.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-// Splits an epilogue into a bias, for a library to add, and the rest.
+// Splits an epilogue into a bias, which is added before the sums are rounded, and the rest.
 #pragma once
 
 #include "schedule/formula/formula.h"

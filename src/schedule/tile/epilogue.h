@@ -1,0 +1,19 @@
+// From a tile of sums in the threads' fragments to the runs that an epilogue takes.
+#pragma once
+
+#include "schedule/tile/main_loop.h"
+
+namespace braze::schedule {
+
+/// The shared memory that finish_tile takes for sums that pass in that type.
+std::int64_t staging_bytes(const MatrixTiling& tiling, DType type);
+
+/// Asks for what the epilogue will read, so that it arrives while the tile is summed.
+void prefetch_tile(KernelBuilder& builder, const Contraction& contraction,
+                   const MatrixTiling& tiling, const TileOrigin& origin);
+
+/// Hands the sums to the epilogue, with neighbouring runs in neighbouring threads.
+void finish_tile(KernelBuilder& builder, const Contraction& contraction, const MatrixTiling& tiling,
+                 const TileOrigin& origin, loops::BufferId sums);
+
+}  // namespace braze::schedule

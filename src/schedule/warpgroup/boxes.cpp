@@ -1,0 +1,139 @@
+#include "schedule/warpgroup/boxes.h"
+
+#include <array>
+
+#include "base/overloaded.h"
+#include "schedule/formula/indexing.h"
+
+namespace braze::schedule {
+namespace {
+
+using Box = Contraction::Boxes::Box;
+using Convolution = ConvolutionSizes<Expr>;
+
+/// What a view's strides are multiples of.
+constexpr int stride_bytes = 16;
+/// That of the narrowest swizzle.
+constexpr int narrowest_line_bytes = 32;
+
+/// What a tensor map allows: the step between windows, and by the number of their axes, how far a
+/// window may lie outside the tensor or a tap inside the window.
+constexpr int max_window_step = 8;
+constexpr std::array max_window_reach = {0, 32767, 127, 15};
+
+struct Operands {
+  int a;
+  int b;
+  int element_bytes;
+  int line_bytes;
+
+  Expr are_whole(const Expr& line) const { return divisible(line * element_bytes, stride_bytes); }
+
+  /// The greatest with which less than a third of the steps' length is beyond the line's end.
+  int depth_for(const Expr& length) const {
+    int depth = line_bytes / element_bytes;
+    while (depth * element_bytes > narrowest_line_bytes &&
+           less_equal(3 * length, 2 * ceil_div(length, depth) * depth) == 1) {
+      depth /= 2;
+    }
+    return depth;
+  }
+};
+
+OperandViews matmul_views(const MatmulSizes<Expr>& sizes, const Operands& operands) {
+  const int depth = operands.depth_for(sizes.k);
+  Expr condition = less(0, sizes.k);
+  const auto source = [&](int buffer, const Expr& side, bool runs_along_k) {
+    const Expr& length = runs_along_k ? sizes.k : side;
+    const Expr& lines = runs_along_k ? side : sizes.k;
+    const loops::View view{buffer, 0, {length, lines, sizes.batch}, {length, length * lines}};
+    condition = both(condition, operands.are_whole(length));
+    return [=](const Expr& batch, const Expr& across, const Expr& step) {
+      const Expr k = step * depth;
+      return Box{view, {runs_along_k ? k : across, runs_along_k ? across : k, batch}};
+    };
+  };
+
+  Contraction::Boxes boxes = {[steps = ceil_div(sizes.k, depth)](const Expr&) { return steps; },
+                              source(operands.a, sizes.m, !sizes.a_transposed),
+                              source(operands.b, sizes.n, sizes.b_transposed)};
+  return {std::move(boxes), depth, condition};
+}
+
+Expr has_mappable_windows(const Convolution& sizes) {
+  if (sizes.transposed || sizes.axes.empty() || sizes.axes.size() >= max_window_reach.size()) {
+    return 0;
+  }
+
+  const int reach = max_window_reach[sizes.axes.size()];
+  const auto is_near = [&](const Expr& distance) {
+    return both(sym::less_equal(-reach, distance), less_equal(distance, reach));
+  };
+  std::vector<Expr> conditions;
+  for (const auto& [input, output, kernel, stride, dilation, before] : sizes.axes) {
+    conditions.insert(conditions.end(),
+                      {stride.constant() ? less_equal(stride, max_window_step) : 0, less(0, input),
+                       less(0, kernel), is_near(before), is_near((kernel - 1) * dilation),
+                       is_near((output - 1) * stride - before - (input - 1))});
+  }
+  return all_of(conditions);
+}
+
+/// Each step takes some of one tap's channels.
+OperandViews convolution_views(const Convolution& sizes, const Operands& operands) {
+  const Expr channels = sizes.channels / sizes.groups;
+  const Expr filters = sizes.filters / sizes.groups;
+  const Expr taps = sizes.product(&Convolution::Axis::kernel);
+  const int depth = operands.depth_for(channels);
+  // A step must not reach into the next group, whose infinities the weights' zeros would not hide.
+  const Expr condition =
+      sym::all_of({has_mappable_windows(sizes), less(0, channels), operands.are_whole(channels),
+                   sizes.groups == 1 ? 1 : divisible(channels, depth)});
+  if (condition == 0) {
+    return {{}, depth, 0};
+  }
+
+  loops::View x{operands.a, 0, {sizes.channels}, {sizes.channels}};
+  std::vector<Expr> kernel;
+  for (auto axis = sizes.axes.rbegin(); axis != sizes.axes.rend(); ++axis) {
+    x.extents.push_back(axis->input);
+    x.strides.push_back(x.strides.back() * axis->input);
+    x.windows.push_back({axis->output, axis->before, static_cast<int>(axis->stride.value())});
+    kernel.insert(kernel.begin(), axis->kernel);
+  }
+  x.extents.push_back(sizes.batch);
+  const loops::View weights{
+      operands.b, 0, {channels, sizes.filters, taps}, {taps * channels, channels}};
+
+  const Expr in_tap = ceil_div(channels, depth);
+  const auto windows = [=](const Expr& group, const Expr& pixel, const Expr& step) {
+    Box box{x, {group * channels + step % in_tap * depth, pixel}};
+    const std::vector<Expr> tap = unflatten(step / in_tap, kernel);
+    for (std::size_t axis = tap.size(); axis-- > 0;) {
+      box.start.push_back(tap[axis] * sizes.axes[axis].dilation);
+    }
+    return box;
+  };
+  const auto of_filters = [=](const Expr& group, const Expr& filter, const Expr& step) {
+    return Box{weights, {step % in_tap * depth, group * filters + filter, step / in_tap}};
+  };
+  return {{[=](const Expr&) { return taps * in_tap; }, windows, of_filters}, depth, condition};
+}
+
+}  // namespace
+
+OperandViews views_of(const Anchored& group, int line_bytes) {
+  const int* a = std::get_if<int>(&group.operands[0]);
+  const int* b = std::get_if<int>(&group.operands[1]);
+  if (a == nullptr || b == nullptr) {
+    return {};
+  }
+
+  const Operands operands = {*a, *b, static_cast<int>(size_of(group.buffers[*a])), line_bytes};
+  return match(
+      group.anchor, [&](const MatmulSizes<Expr>& sizes) { return matmul_views(sizes, operands); },
+      [&](const Convolution& sizes) { return convolution_views(sizes, operands); },
+      [](const auto&) { return OperandViews(); });
+}
+
+}  // namespace braze::schedule

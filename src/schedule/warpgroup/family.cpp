@@ -1,0 +1,36 @@
+// Matmuls and convolutions for targets whose warpgroups multiply tiles that tensor maps load. They
+// come before the libraries, which serve while they compile.
+#include "schedule/families.h"
+#include "schedule/warpgroup/rules.h"
+
+namespace braze::schedule {
+namespace {
+
+bool serves(const Anchor& anchor, DType type, const device::Target& target) {
+  return warpgroup_instruction(type, target) != nullptr &&
+         (std::holds_alternative<MatmulSizes<Expr>>(anchor) ||
+          std::holds_alternative<ConvolutionSizes<Expr>>(anchor));
+}
+
+std::optional<Acceptance> accept(const Anchor& anchor, DType type, const device::Target& target) {
+  if (!serves(anchor, type, target)) {
+    return std::nullopt;
+  }
+  return Acceptance{.epilogue = Acceptance::Epilogue::fused,
+                    .bias = std::holds_alternative<MatmulSizes<Expr>>(anchor)};
+}
+
+Family::Variants offer(const Anchored& group, const device::Target& target) {
+  if (!serves(group.anchor, group.type, target) || group.operand_type(0) != group.type) {
+    return {};
+  }
+  return warpgroup_variants(group, target);
+}
+
+}  // namespace
+
+Family warpgroup_family() {
+  return {.acceptance = accept, .anchored_variants = offer};
+}
+
+}  // namespace braze::schedule

@@ -1,0 +1,178 @@
+// Each shape of tile is a variant, which holds where no later one is estimated to be faster. The
+// first that holds is thus the fastest of all.
+#include "schedule/warpgroup/rules.h"
+
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include "base/format.h"
+#include "loops/matrix_instruction.h"
+#include "schedule/matmul/fused.h"
+#include "schedule/matmul/kernels.h"
+#include "schedule/matmul/rules.h"
+#include "schedule/tile/epilogue.h"
+#include "schedule/warpgroup/boxes.h"
+#include "schedule/warpgroup/shape.h"
+
+namespace braze::schedule {
+namespace {
+
+using enum TileShape::Work;
+
+/// Of some twenty, those that added most to the others over benchmarks/matmul_shapes.py.
+constexpr auto shapes = std::to_array<TileShape>({
+    {split, 128, 256, 2},
+    {split, 192, 192, 3},
+    {split, 128, 128, 2},
+    {split, 64, 128},
+    {together, 128, 256, 2},
+    {together, 192, 192, 3},
+    {together, 64, 32, 1, 256},
+    {together, 64, 64, 1, 256},
+    {ping_pong, 256, 64},
+    {ping_pong, 128, 64},
+    {ping_pong, 64, 64},
+    {ping_pong, 64, 192},
+    {ping_pong, 64, 256},
+    {ping_pong, 128, 192},
+    {ping_pong, 128, 128},
+    {ping_pong, 64, 128},
+});
+/// For results whose rows are not whole vectors.
+constexpr TileShape unaligned_shape = {ping_pong, 64, 128};
+
+/// The signals of all stages, and what the driver takes of a unit's shared memory for a block.
+constexpr int reserved_bytes = 256 + 1024;
+constexpr int max_stages = 12;
+
+/// A right operand that is no larger stays in the L2 cache while rows of tiles pass over it.
+constexpr int cached_bytes = 12 << 20;
+
+/// With fewer steps, neither splitting k nor a tile whose epilogue is not hidden ever pays.
+constexpr int long_steps = 12;
+
+class Rules {
+ public:
+  Rules(const Anchored& group, const device::Target& target)
+      : group_(group),
+        target_(target),
+        instruction_(*warpgroup_instruction(group.type, target)),
+        plain_(contraction_of(group, *as_matmul(group.anchor), target)),
+        lanes_(widest_run(plain_.epilogue.lanes, plain_.n, plain_.epilogue.takes_runs, has_runs_)) {
+  }
+
+  std::vector<Variant> offer_all() && {
+    if (lanes_ > 1 && divisible(plain_.n, lanes_) != 1 && plain_.b.runs_along_k) {
+      offer("unaligned warpgroups", unaligned_shape, 1, 1);
+      least_time_.reset();
+    }
+    for (auto shape = shapes.rbegin(); shape != shapes.rend(); ++shape) {
+      offer(shape->work == split ? "split warpgroups" : "warpgroups", *shape, lanes_, has_runs_);
+    }
+    std::ranges::reverse(variants_);
+    return std::move(variants_);
+  }
+
+ private:
+  /// Before all that have been offered.
+  void offer(const std::string& family, const TileShape& shape, int lanes, const Expr& has_runs) {
+    const OperandViews views = views_of(group_, shape.line_bytes);
+    const Expr needs = sym::all_of({views.condition, has_runs, has_narrow_spans(plain_),
+                                    equal(aligned_inputs(), 1),
+                                    group_.has_strides() ? equal(dense_flag(), 1) : 1});
+    if (needs == 0 || !can_win(shape, views)) {
+      return;
+    }
+
+    auto contraction = std::make_shared<Contraction>(plain_);
+    contraction->boxes = views.boxes;
+    const MatrixTiling tiling = tiling_of(shape, *contraction, views.depth, lanes);
+    if (tiling.stages < 2) {
+      return;
+    }
+
+    const Expr time = estimated_time(shape, *contraction, views.depth, target_);
+    const Expr condition = both(needs, least_time_ ? less(time, *least_time_) : 1);
+    if (condition == 0) {
+      return;
+    }
+    least_time_ = least_time_ ? min(time, *least_time_) : time;
+
+    const MatmulLaunch launch = {
+        needs, i32, 1, band_of(shape), target_.compute_units, shape.work == ping_pong};
+    const Expr parts = part_count(shape, *contraction, target_);
+    const auto build = [=] {
+      return shape.work == split ? split_matmul(*contraction, tiling, launch, parts)
+                                 : Kernels{{gpu_matmul(*contraction, tiling, launch)}};
+    };
+    variants_.push_back(
+        {.name = braze::format("{} {}x{}x{}", family, shape.rows, shape.columns, views.depth),
+         .condition = condition,
+         .build = build,
+         .is_slow_to_compile = true});
+  }
+
+  /// What the sizes' bounds show, so that a bundle holds no kernel that would never run.
+  bool can_win(const TileShape& shape, const OperandViews& views) const {
+    const bool is_one_instruction = shape.rows == shape.warpgroups * instruction_.m;
+    const bool needs_long_sums = shape.work == split || shape.warpgroups > 1;
+    const bool is_deep = shape.line_bytes > bank_row_bytes;
+    return (plain_.a.runs_along_k || is_one_instruction) &&
+           (!needs_long_sums || less(views.boxes.steps(0), long_steps) != 1) &&
+           (!is_deep || views.depth * size_of(plain_.a.type) == shape.line_bytes) &&
+           (shape.columns <= 128 || less_equal(plain_.n, 128) != 1);
+  }
+
+  MatrixTiling tiling_of(const TileShape& shape, const Contraction& contraction, int depth,
+                         int lanes) const {
+    MatrixTiling tiling = {.sums = loops::fragments_of(instruction_, shape.rows, shape.columns,
+                                                       shape.warpgroups * instruction_.warps, 1),
+                           .depth = depth,
+                           .stages = 1,
+                           .uses_tensor_cores = true,
+                           .result_lanes = lanes};
+    const int teams = shape.work == ping_pong ? 2 : 1;
+    const std::int64_t staging = staging_bytes(
+        tiling, shape.work == split ? compute_type(contraction.type) : contraction.type);
+    tiling.stages = static_cast<int>(
+        std::min<std::int64_t>((target_.unit_shared_bytes - reserved_bytes - teams * staging) /
+                                   pipeline_bytes(contraction, tiling),
+                               max_stages));
+    return tiling;
+  }
+
+  Expr band_of(const TileShape& shape) const {
+    const Expr bytes = plain_.n * plain_.k * static_cast<int>(size_of(plain_.b.type));
+    return shape.rows < 128 ? band_rows : select(less_equal(bytes, cached_bytes), 1, band_rows);
+  }
+
+  const Anchored& group_;
+  const device::Target& target_;
+  const device::MatrixInstruction& instruction_;
+  /// With no boxes.
+  const Contraction plain_;
+  /// Where the results can be finished in runs of `lanes_`.
+  Expr has_runs_ = 1;
+  const int lanes_;
+
+  /// The last first.
+  std::vector<Variant> variants_;
+  std::optional<Expr> least_time_;
+};
+
+}  // namespace
+
+const device::MatrixInstruction* warpgroup_instruction(DType type, const device::Target& target) {
+  const auto found =
+      std::ranges::find_if(target.matrix_instructions, [&](const device::MatrixInstruction& each) {
+        return each.operands == type && each.warps > 1;
+      });
+  return found != target.matrix_instructions.end() ? &*found : nullptr;
+}
+
+std::vector<Variant> warpgroup_variants(const Anchored& group, const device::Target& target) {
+  return Rules(group, target).offer_all();
+}
+
+}  // namespace braze::schedule

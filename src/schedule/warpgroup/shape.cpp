@@ -1,0 +1,73 @@
+#include "schedule/warpgroup/shape.h"
+
+#include <algorithm>
+
+#include "schedule/matmul/kernels.h"
+
+namespace braze::schedule {
+namespace {
+
+using enum TileShape::Work;
+
+// In picoseconds, fitted to the times of every shape at the sizes of benchmarks/matmul_shapes.py on
+// an H100.
+
+/// A unit's tensor cores take this for each of a tile's sums and each byte along k.
+constexpr double multiply_time = 0.16;
+/// A step takes no less, and this much more for each byte along k.
+constexpr int step_latency = 95'000;
+constexpr int line_latency = 470;
+/// For a byte that a unit loads while all the others do.
+constexpr double load_time = 10.7;
+/// For a result's epilogue, and for a partial sum's way through memory, with all units at work.
+constexpr int finish_time = 80;
+constexpr int merge_time = 250;
+constexpr int tile_time = 300'000;
+constexpr int launch_time = 2'500'000;
+
+/// A part with fewer steps would be mostly the pipeline's start.
+constexpr int least_steps = 3;
+/// Where the tiles are more than half of the units, parts can only even out the waves.
+constexpr int evened_waves = 4;
+
+}  // namespace
+
+Expr part_count(const TileShape& shape, const Contraction& contraction,
+                const device::Target& target) {
+  if (shape.work != split) {
+    return 1;
+  }
+  const int units = target.compute_units;
+  const Expr tiles = tile_count(contraction, shape.rows, shape.columns);
+  const Expr steps = contraction.boxes->steps(0);
+  const Expr blocks = select(less_equal(2 * tiles, units), units, evened_waves * units);
+  return ceil_div(steps, ceil_div(steps, max(1, min(blocks / tiles, steps / least_steps))));
+}
+
+Expr estimated_time(const TileShape& shape, const Contraction& contraction, int depth,
+                    const device::Target& target) {
+  const int units = target.compute_units;
+  const int line = depth * static_cast<int>(size_of(contraction.a.type));
+  const int area = shape.rows * shape.columns;
+  const int multiplying =
+      std::max(static_cast<int>(multiply_time * area * line), step_latency + line_latency * line);
+  const int loading = static_cast<int>(load_time * (shape.rows + shape.columns) * line / units);
+  const int finishing = finish_time * area;
+
+  const Expr parts = part_count(shape, contraction, target);
+  const Expr tiles = parts * tile_count(contraction, shape.rows, shape.columns);
+  const Expr waves = ceil_div(tiles, units);
+  const Expr main_loops =
+      ceil_div(contraction.boxes->steps(0), parts) * max(waves * multiplying, tiles * loading);
+
+  Expr time = waves * tile_time;
+  if (shape.work == ping_pong) {
+    return time + max(main_loops + finishing, waves * finishing);
+  }
+  if (shape.work == split) {
+    time = time + launch_time + tiles * (area * merge_time / units);
+  }
+  return time + main_loops + waves * finishing;
+}
+
+}  // namespace braze::schedule

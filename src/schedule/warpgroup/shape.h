@@ -1,0 +1,36 @@
+// The ways in which warpgroups can share out a contraction, and how long each takes.
+#pragma once
+
+#include "device/target.h"
+#include "schedule/tile/contraction.h"
+
+namespace braze::schedule {
+
+struct TileShape {
+  enum class Work : std::uint8_t {
+    /// Two teams take alternate tiles, and each one's epilogue runs under the other's main loop.
+    ping_pong,
+    /// One team, whose tile can be twice as large.
+    together,
+    /// The same, for a part of k.
+    split,
+  };
+
+  Work work;
+  int rows;
+  int columns;
+  /// In a team.
+  int warpgroups = 1;
+  /// How much of k a step takes, unless the operands' lines are shorter.
+  int line_bytes = 128;
+};
+
+/// Into how many parts k is cut, none of which is empty. The contraction has boxes.
+Expr part_count(const TileShape& shape, const Contraction& contraction,
+                const device::Target& target);
+
+/// In picoseconds, if its boxes are `depth` deep. Only the order of the estimates matters.
+Expr estimated_time(const TileShape& shape, const Contraction& contraction, int depth,
+                    const device::Target& target);
+
+}  // namespace braze::schedule

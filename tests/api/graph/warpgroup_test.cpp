@@ -1,0 +1,107 @@
+// The schedules for warpgroups. A device without tensor maps runs them by the plain lowering.
+#include <algorithm>
+
+#include "api/graph/each_variant.h"
+#include "base/format.h"
+#include "drivers/cuda/nvrtc_compiler.h"
+#include "graph/text/text.h"
+#include "support/skip.h"
+
+namespace braze::testing {
+namespace {
+
+bool is_for_warpgroups(const plan::Variant& variant) {
+  return variant.name.find("warpgroups") != std::string::npos;
+}
+
+class Warpgroups : public Programs {
+ protected:
+  void SetUp() override {
+    Programs::SetUp();
+    if (!IsSkipped() && target().is_cpu()) {
+      GTEST_SKIP() << "a CPU has no such schedule";
+    }
+  }
+
+  /// Runs the variants whatever their estimates, with so few units that each takes several tiles.
+  /// A software device, which takes seconds for a kernel, runs only the one whose name starts so.
+  void check(const std::string& text, std::int64_t size, const std::string& sample) {
+    device::Target equipped = target();
+    equipped.matrix_instructions = device::named_target("sm_90").matrix_instructions;
+    equipped.unit_shared_bytes = std::min<std::int64_t>(equipped.block_shared_bytes, 228 << 10);
+    equipped.compute_units = 5;
+    equipped.libraries.clear();
+    const bool runs_all = equipped.has_tensor_maps || std::getenv("BRAZE_TEST_ALL") != nullptr;
+
+    const auto planner = [=](const graph::Graph& graph, const graph::Sample* call) {
+      plan::Compiled compiled = EachVariant::planner_for(equipped)(graph, call);
+      for (plan::Kernel& kernel : compiled.plan.kernels) {
+        if (std::ranges::any_of(kernel.variants, is_for_warpgroups)) {
+          std::for_each(kernel.variants.begin(), kernel.variants.end() - 1, [&](auto& variant) {
+            variant.condition =
+                is_for_warpgroups(variant) && (runs_all || variant.name.starts_with(sample));
+          });
+        }
+      }
+      return compiled;
+    };
+
+    const graph::Graph graph = graph::parse_graph("braze graph 1 dim m " + text);
+    EachVariant variants(graph, device(), planner);
+    EXPECT_EQ(variants.fault_in(inputs_for(graph, size)), "") << text;
+    EXPECT_TRUE(std::ranges::any_of(variants.variants_run(), [&](const auto& run) {
+      return run.first.starts_with(sample) && run.second > 0;
+    })) << text;
+  }
+};
+
+TEST_P(Warpgroups, MultiplyWithBiasGeluAndResidual) {
+  check(R"(input x: bf16[m, 200] input w: bf16[200, 136] input b: bf16[136] input r: bf16[m, 136]
+           output y = gelu(matmul(x, w) + b) + r)",
+        131, "warpgroups 64x128");
+}
+
+TEST_P(Warpgroups, SplitLongSumsOfTransposedOperands) {
+  check(R"(input x: f16[m, 40] input w: f16[136, m] input b: f16[136]
+           output y = relu(matmul(x, w, a_transposed, b_transposed) + b))",
+        808, "split warpgroups 64x128");
+}
+
+TEST_P(Warpgroups, ConvolveThroughPaddedAndStridedWindows) {
+  check(R"(input x: f16[2, m, 9, 48] input k: f16[24, 3, 2, 48] input b: f16[24]
+           output y = relu(convolution(x, k, [2, 1], [1, 2], [1, 1], [(m + 1) / 2, 9], 1) + b))",
+        11, "warpgroups 64x128");
+}
+
+INSTANTIATE_TEST_SUITE_P(, Warpgroups, Programs::backends(), Programs::name);
+
+plan::Compiled planned_for_hopper(const std::string& text) {
+  return EachVariant::planner_for(device::named_target("sm_90"))(
+      graph::parse_graph("braze graph 1 dim m " + text), nullptr);
+}
+
+TEST(WarpgroupVariants, ComeBeforeTheLibraryAndCompile) {
+  const plan::Compiled compiled = planned_for_hopper(
+      "input x: f16[m, 768] input w: f16[768, 768] output y = gelu(matmul(x, w))");
+  const int kernel = compiled.plan.steps.back().kernel;
+  const std::vector<plan::Variant>& variants = compiled.plan.kernels[kernel].variants;
+  EXPECT_TRUE(std::ranges::is_partitioned(variants, is_for_warpgroups));
+
+  std::unique_ptr<device::Compiler> nvrtc;
+  try {
+    nvrtc = cuda::make_nvrtc_compiler(device::named_target("sm_90"));
+  } catch (const Error& error) {
+    BRAZE_SKIP_FOR_PACKAGE(error.what());
+  }
+  int count = 0;
+  for (; is_for_warpgroups(variants[count]); ++count) {
+    const plan::Code code = compiled.code(kernel, count).value();
+    const device::Source& source = code.launches()[0]->source;
+    EXPECT_NE(source.text.find("wgmma.mma_async"), std::string::npos) << variants[count].name;
+    EXPECT_FALSE(nvrtc->compile(source).bytes.empty()) << variants[count].name;
+  }
+  EXPECT_GT(count, 0);
+}
+
+}  // namespace
+}  // namespace braze::testing

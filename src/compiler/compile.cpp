@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/dtype.h"
 #include "base/log.h"
 #include "compiler/custom.h"
 #include "compiler/lower.h"
@@ -16,9 +17,27 @@
 namespace braze::compiler {
 namespace {
 
-/// Makes the larger anchors for which the target has schedules.
+/// The 16-bit floats that the target's matrix instructions take.
+std::vector<DType> tensor_core_types(const device::Target& target) {
+  std::vector<DType> types;
+  for (const device::MatrixInstruction& instruction : target.matrix_instructions) {
+    if (is_half(instruction.operands)) {
+      types.push_back(instruction.operands);
+    }
+  }
+  return types;
+}
+
+/// Makes the anchors that suit the target's schedules best.
 graph::Graph form_anchors(graph::Graph graph, const device::Target& target,
                           const graph::Evaluator& evaluate) {
+  if (!target.is_cpu()) {
+    graph = graph::split_phases(std::move(graph));
+  }
+  const std::vector<DType> tiled = tensor_core_types(target);
+  graph = graph::fold_convolutions(graph::unfold_thin_convolutions(std::move(graph), tiled));
+  graph = graph::gate_weights(std::move(graph), tiled);
+
   const std::vector<DType> merged = schedule::merged_matmul_types(target);
   const std::vector<DType> attended = schedule::attention_types(target);
   if ((merged.empty() && attended.empty()) ||
@@ -45,7 +64,7 @@ plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
     return schedule::integer_operand_type(weights, given, target);
   });
   graph = graph::simplify(graph::carry_layouts(graph::form_windows(std::move(graph))), evaluate);
-  graph = form_anchors(graph::fold_convolutions(std::move(graph)), target, evaluate);
+  graph = graph::hoist_row_views(form_anchors(std::move(graph), target, evaluate));
   if (dumping()) {
     dump_stage("graph", "braze", to_text(graph, /*max_elements=*/16));
   }

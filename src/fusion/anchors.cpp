@@ -90,12 +90,15 @@ class AnchorFuser {
     /// Whether it was made for an anchor, and so has one output and at most a bias.
     bool is_anchors_own;
     Contents contents;
+    /// In the order in which they run.
+    std::size_t position = 0;
   };
 
   void survey(HorizontalFusion& groups) {
     for (Group& group : groups) {
-      Member& member = members_.emplace_back(
-          Member{&group, groups.size() > 1, group.anchor.has_value(), contents_of(group)});
+      Member& member =
+          members_.emplace_back(Member{&group, groups.size() > 1, group.anchor.has_value(),
+                                       contents_of(group), members_.size()});
       for (const NodeId read : member.contents.reads) {
         ++readers_[read];
       }
@@ -148,24 +151,83 @@ class AnchorFuser {
   /// Of the latest anchor that it can be, which then runs where this group would have.
   void become_epilogue(Member& member) {
     if (!consists_of(member, suits_an_epilogue)) {
+      give_up_epilogues(member);
       return;
     }
 
     const std::set<NodeId>& reads = member.contents.reads;
     const auto read = std::ranges::find_if(reads.rbegin(), reads.rend(), [&](NodeId id) {
-      const Member* writer = writers_[id];
-      if (writer == nullptr || !writer->is_anchors_own) {
-        return false;
-      }
-      const Acceptance::Epilogue taken = acceptance_of(*writer->group->anchor).epilogue;
-      return readers_[id] == 1 && !member.contents.rearranged.contains(id) &&
-             (taken == Acceptance::Epilogue::fused ||
-              (taken == Acceptance::Epilogue::separate && !member.has_company));
+      return takes_epilogue(
+          id, member,
+          member.has_company ? Acceptance::Epilogue::fused : Acceptance::Epilogue::separate);
     });
     if (read != reads.rend()) {
       member.group->anchor = writers_[*read]->group->anchor;
       dissolve(*read);
     }
+  }
+
+  /// A reduction may store pointwise work on an anchor's result, as with an activation before a
+  /// mean. As the anchor's epilogue, that saves storing and reading the result itself.
+  void give_up_epilogues(Member& member) {
+    Group& group = *member.group;
+    for (std::size_t i = 0;
+         !group.reduced_axes.empty() && group.outputs.size() > 1 && i < group.outputs.size(); ++i) {
+      const NodeId output = group.outputs[i].node;
+      Group part{graph_[output].shape, {}, {{output, true}}};
+      Group rest = group;
+      rest.outputs.erase(rest.outputs.begin() + static_cast<std::ptrdiff_t>(i));
+      const Member moved{&part, false, false, contents_of(part)};
+      if (!group.outputs[i].per_element || !consists_of(moved, suits_an_epilogue)) {
+        continue;
+      }
+
+      Contents left = contents_of(rest);
+      const std::optional<NodeId> result = last_written(moved.contents.reads, member);
+      if (!result || left.reads.contains(*result) ||
+          !takes_epilogue(*result, moved, Acceptance::Epilogue::fused)) {
+        continue;
+      }
+
+      // It stays where the anchor was, which is after all else that it reads.
+      Member& writer = *writers_[*result];
+      part.anchor = writer.group->anchor;
+      partition_.stored[*result] = false;
+      *writer.group = std::move(part);
+      writer.is_anchors_own = false;
+      writers_[output] = &writer;
+      for (const NodeId read : moved.contents.reads) {
+        readers_[read] += left.reads.contains(read) ? 1 : 0;
+      }
+      ++readers_[output];
+      group = std::move(rest);
+      member.contents = std::move(left);
+      return;
+    }
+  }
+
+  /// The one of these nodes that a group before `reader` writes last, if all others exist by then.
+  std::optional<NodeId> last_written(const std::set<NodeId>& nodes, const Member& reader) const {
+    std::optional<NodeId> last;
+    for (const NodeId id : nodes) {
+      if (graph_[id].as<graph::Input>() != nullptr || is_constant(graph_, id)) {
+        continue;
+      }
+      if (writers_[id] == nullptr || writers_[id] == &reader) {
+        return std::nullopt;
+      }
+      last = last && writers_[*last]->position > writers_[id]->position ? last : id;
+    }
+    return last;
+  }
+
+  /// Whether the node is an anchor's result, which only the member reads, and as an epilogue could
+  /// in this way or a better one.
+  bool takes_epilogue(NodeId id, const Member& member, Acceptance::Epilogue least) const {
+    const Member* writer = writers_[id];
+    return writer != nullptr && writer->is_anchors_own && readers_[id] == 1 &&
+           !member.contents.rearranged.contains(id) &&
+           acceptance_of(*writer->group->anchor).epilogue >= least;
   }
 
   void take_in_operands(const Group& group) {

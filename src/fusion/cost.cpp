@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "schedule/formula/exact_indices.h"
+
 namespace braze::fusion {
 namespace {
 
@@ -15,6 +17,25 @@ constexpr int max_repeated_operations = 16;
 
 /// Costs stop growing here.
 constexpr int ceiling = 1 << 10;
+
+/// Cost::index_operations, given those of all earlier nodes.
+std::optional<int> count_index_operations(const graph::Node& node, const std::vector<Cost>& costs) {
+  const std::optional<ScalarOp> op = node.scalar_op();
+  const bool is_arithmetic =
+      node.as<graph::Pointwise>() != nullptr && schedule::is_exact_on_indices(*op);
+  if ((node.type != i64 && node.type != boolean) || !(is_view(node) || is_arithmetic)) {
+    return std::nullopt;
+  }
+
+  int count = is_arithmetic ? 1 : 0;
+  for (const graph::NodeId operand : node.operands) {
+    if (!costs[operand].index_operations) {
+      return std::nullopt;
+    }
+    count += *costs[operand].index_operations;
+  }
+  return count <= schedule::max_index_operations ? std::optional(count) : std::nullopt;
+}
 
 }  // namespace
 
@@ -36,6 +57,11 @@ std::vector<Cost> estimate_costs(const graph::Graph& graph) {
         node.as<graph::Result>() != nullptr || node.as<graph::Scan>() != nullptr ||
         node.as<graph::Scatter>() != nullptr) {
       costs.push_back({0, static_cast<int>(size_of(node.type)), reduces});
+      continue;
+    }
+
+    if (const std::optional<int> count = count_index_operations(node, costs)) {
+      costs.push_back({.operations = std::min(*count, 1), .index_operations = count});
       continue;
     }
 

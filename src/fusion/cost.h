@@ -1,6 +1,7 @@
 // What it would take to compute a node again in each kernel that uses it, rather than store it.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "graph/graph.h"
@@ -15,6 +16,8 @@ struct Cost {
   int bytes = 0;
   /// Whether it is arithmetic on a reduction's result, which a row kernel does once for each row.
   bool follows_reduction = false;
+  /// Set if it is arithmetic on indices and sizes alone, which a kernel does as it finds addresses.
+  std::optional<int> index_operations = std::nullopt;
 };
 
 std::vector<Cost> estimate_costs(const graph::Graph& graph);

@@ -318,7 +318,7 @@ class Partitioner {
                             [&](int place) { return places_[place].depth > max_view_depth; })) {
       return "it is read through too many views";
     }
-    if (is_view(node)) {
+    if (is_view(node) || costs_[id].index_operations) {
       return {};
     }
     if (!std::ranges::all_of(places, [&](int place) { return has_room(place); })) {

@@ -12,8 +12,8 @@ namespace braze::schedule {
   X(scatter)                       \
   X(scan)                          \
   X(reduce)                        \
-  X(pointwise)                     \
   X(window)                        \
+  X(pointwise)                     \
   X(warpgroup)                     \
   X(library)                       \
   X(matmul)                        \

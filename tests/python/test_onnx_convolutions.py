@@ -105,6 +105,22 @@ def test_each_filter_gets_its_own_scale(tmp_path, device, op, attributes, weight
 
 
 @pytest.mark.parametrize(
+    ("attributes", "kernel"),
+    [("pads = [1, 3, 1, 0]", (4, 6)), ("output_padding = [1, 2]", (2, 3))],
+)
+def test_a_gpu_interleaves_the_phases_of_a_transposed_convolution(
+    tmp_path, opencl, attributes, kernel
+):
+    text = f"""
+    g (float[n, 8, h, w] x) => (float[?, ?, ?, ?] y) {{
+      a = ConvTranspose<strides = [2, 3], {attributes}>(x, weights, bias)
+      y = Relu(a)
+    }}"""
+    path = save_text(tmp_path, text, weights=sample(8, 6, *kernel), bias=sample(6))
+    assert_agrees(path, opencl, {"x": sample(2, 8, 9, 10)}, {"x": sample(1, 8, 1, 1)}, error=1e-4)
+
+
+@pytest.mark.parametrize(
     "nodes",
     [
         "y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(a)",

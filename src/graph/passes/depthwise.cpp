@@ -28,19 +28,17 @@ class WindowFormer : Appender {
       return append(std::move(node));
     }
 
-    const Window window{ScalarOp::add,          {weights.begin() + 1, weights.end() - 1},
-                        convolution->strides,   convolution->dilations,
-                        convolution->before,    convolution->transposed};
+    const Window window{ScalarOp::add,        {weights.begin() + 1, weights.end() - 1},
+                        convolution->strides, convolution->dilations,
+                        convolution->before,  convolution->transposed};
     const NodeId x = multiplier == 1 ? node.operands[0] : repeated(node.operands[0], multiplier);
-    return append(
-        {window, {x, as_one_set(node.operands[1], window, node.shape.back())}, node.type, node.shape});
+    return append({window,
+                   {x, as_one_set(node.operands[1], window, node.shape.back())},
+                   node.type,
+                   node.shape});
   }
 
  private:
-  NodeId view(Operation operation, NodeId id, Shape shape) {
-    return append({std::move(operation), {id}, at(id).type, std::move(shape)});
-  }
-
   /// With each channel so many times in a row.
   NodeId repeated(NodeId x, const sym::Expr& times) {
     Shape shape = at(x).shape;

@@ -1,11 +1,12 @@
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <span>
 #include <unordered_map>
 
 #include "graph/passes/rebuild.h"
 #include "graph/passes/rewrites.h"
 #include "graph/shape.h"
+#include "graph/views.h"
 
 namespace braze::graph {
 namespace {
@@ -68,19 +69,21 @@ struct Row {
   std::vector<std::pair<NodeId, int>> nodes = {};
 };
 
-/// Whether the node is a constant's transpose from [a, b, taps...] to [a, taps..., b].
-bool transposes_constant(const Node& node, const std::vector<Node>& nodes) {
-  const auto* transpose = node.as<Transpose>();
-  const auto rank = static_cast<int>(node.shape.size());
-  return transpose != nullptr && nodes[node.operands[0]].as<Constant>() != nullptr &&
-         transpose->permutation == channels_last(axis_range(0, rank));
+/// Whether the node is a constant, or some of its elements in an order that no call changes.
+bool views_constant(const Node& node, const std::vector<Node>& nodes) {
+  if (!is_view(node) || node.as<Broadcast>() != nullptr) {
+    return node.as<Constant>() != nullptr;
+  }
+  const auto* slice = node.as<Slice>();
+  return constant_sizes(node.shape) && (slice == nullptr || constant_sizes(slice->starts)) &&
+         views_constant(nodes[node.operands[0]], nodes);
 }
 
 /// Weights of 16 bits have too little range, and lose nothing by leaving the scale to the kernel
 /// that adds the shift.
 bool can_take_scales(const Node& weights, const Graph& graph) {
   return is_float(weights.type) && !is_narrow_float(weights.type) &&
-         (weights.as<Constant>() != nullptr || transposes_constant(weights, graph.nodes));
+         views_constant(weights, graph.nodes);
 }
 
 /// Whether it is a convolution, depthwise or not.
@@ -115,24 +118,46 @@ std::unordered_map<NodeId, Row> find_rows(const Graph& graph) {
   return rows;
 }
 
-/// Weights of [a, b, taps...] as [a, taps..., b].
-std::string with_channels_last(const Node& weights) {
-  const std::string_view from = weights.as<Constant>()->data.bytes;
-  const std::size_t element = size_of(weights.type);
-  const std::size_t slab = from.size() / weights.shape[0].value();
-  const std::size_t channels = weights.shape[1].value();
-  const std::size_t taps = slab / channels / element;
+/// Along each axis of a view, how many elements there are and how many bytes apart they lie.
+struct Walk {
+  std::int64_t count;
+  std::int64_t stride;
+};
 
-  std::string to(from.size(), '\0');
-  for (std::size_t start = 0; start < from.size(); start += slab) {
-    for (std::size_t channel = 0; channel < channels; ++channel) {
-      for (std::size_t tap = 0; tap < taps; ++tap) {
-        std::memcpy(&to[start + (tap * channels + channel) * element],
-                    &from[start + (channel * taps + tap) * element], element);
-      }
-    }
+/// Returns the end of what it wrote.
+char* copy_elements(char* to, const char* from, std::span<const Walk> axes, std::size_t element) {
+  const auto [count, stride] = axes.front();
+  for (std::int64_t i = 0; i < count; ++i) {
+    to = axes.size() > 1 ? copy_elements(to, from + i * stride, axes.subspan(1), element)
+                         : std::copy_n(from + i * stride, element, to);
   }
   return to;
+}
+
+/// The bytes of a constant's transpose or slice.
+std::string viewed(const Node& view, const Node& constant) {
+  const std::size_t element = size_of(view.type);
+  const char* first = constant.as<Constant>()->data.bytes.data();
+  std::vector<Walk> axes;
+  for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
+    const auto* slice = view.as<Slice>();
+    const std::size_t source = slice != nullptr ? axis : view.as<Transpose>()->permutation[axis];
+    const std::int64_t stride =
+        sym::product(std::span(constant.shape).subspan(source + 1)).value() *
+        static_cast<std::int64_t>(element);
+    const std::int64_t count = view.shape[axis].value();
+    first += slice != nullptr && count > 0 ? slice->starts[axis].value() * stride : 0;
+    if (count != 1) {
+      axes.push_back({count, slice != nullptr && count > 0 ? slice->steps[axis] * stride : stride});
+    }
+  }
+  if (axes.empty()) {
+    return {first, element};
+  }
+
+  std::string bytes(*constant_count(view.shape) * element, '\0');
+  copy_elements(bytes.data(), first, axes, element);
+  return bytes;
 }
 
 /// The values as bytes. Nothing if a number overflows, or is too small to keep its digits.
@@ -217,12 +242,14 @@ class Folder : Appender {
 
   NodeId laid_out(NodeId id) {
     const Node weights = at(id);
-    if (!transposes_constant(weights, *nodes_)) {
+    if (!is_view(weights) || !views_constant(weights, *nodes_)) {
       return id;
     }
     if (!laid_out_.contains(id)) {
-      laid_out_[id] =
-          constant(with_channels_last(at(weights.operands[0])), weights.type, weights.shape);
+      const Node source = at(laid_out(weights.operands[0]));
+      laid_out_[id] = weights.as<Reshape>() != nullptr
+                          ? append({source.operation, {}, weights.type, weights.shape})
+                          : constant(viewed(weights, source), weights.type, weights.shape);
     }
     return laid_out_[id];
   }
@@ -279,9 +306,12 @@ class Folder : Appender {
     }
 
     const sym::Expr pixels = sym::product(std::span(x).first(x.size() - 1));
-    const NodeId a = append({Reshape{}, {node.operands[0]}, at(node.operands[0]).type, {pixels, x.back()}});
-    const NodeId b =
-        append({Reshape{}, {node.operands[1]}, at(node.operands[1]).type, {weights.front(), weights.back()}});
+    const NodeId a =
+        append({Reshape{}, {node.operands[0]}, at(node.operands[0]).type, {pixels, x.back()}});
+    const NodeId b = append({Reshape{},
+                             {node.operands[1]},
+                             at(node.operands[1]).type,
+                             {weights.front(), weights.back()}});
     const NodeId matmul = append(
         {Matmul{.b_transposed = !sizes.transposed}, {a, b}, node.type, {pixels, sizes.filters}});
     return append({Reshape{}, {matmul}, node.type, node.shape});

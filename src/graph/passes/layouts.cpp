@@ -1,9 +1,6 @@
 // A node's *twin* has the same elements with axis 1, the channels, moved to the end. A node that
 // reads a convolution's result, or another such node, is computed as its twin and transposed back.
 // Where the next node wants the twin too, that transpose is dead.
-//
-// What follows a model's own transpose of the channels stays as it is, and also gets a twin, which
-// is dead unless a convolution comes to need it.
 #include <algorithm>
 #include <unordered_set>
 #include <utility>
@@ -29,8 +26,9 @@ std::optional<Operation> twin_operation(const Node& node, const Node& operand) {
       node.operation, [](const Pointwise& same) -> Result { return same; },
       [](const Broadcast& same) -> Result { return same; },
       [&](const Reshape& same) {
-        const bool keeps_channels =
-            node.shape[0] == operand.shape[0] && node.shape[1] == operand.shape[1];
+        const bool keeps_channels = operand.shape.size() >= 3 &&
+                                    node.shape[0] == operand.shape[0] &&
+                                    node.shape[1] == operand.shape[1];
         return keeps_channels ? Result(same) : std::nullopt;
       },
       [](const Slice& slice) -> Result {
@@ -56,9 +54,31 @@ bool moves_channels_last(const Node& node) {
   return transposes_by(node, channels_last(axis_range(0, static_cast<int>(node.shape.size()))));
 }
 
+/// The operands that have twins if the node has: all but a gather's indices.
+std::span<const NodeId> data_of(const Node& node) {
+  return std::span(node.operands).first(node.as<Gather>() != nullptr ? 1 : node.operands.size());
+}
+
+/// For each node, whether its twin would reach a convolution or a window.
+std::vector<bool> find_wanted(const Graph& graph) {
+  std::vector<bool> wanted(graph.nodes.size());
+  for (auto id = static_cast<NodeId>(wanted.size()); id-- > 0;) {
+    const Node& node = graph[id];
+    if (node.shape.size() < 3 || node.operands.empty()) {
+      continue;
+    }
+    if (slides(node) && moves_channels_last(graph[node.operands[0]])) {
+      wanted[graph[node.operands[0]].operands[0]] = true;
+    } else if (wanted[id] && twin_operation(node, graph[node.operands[0]])) {
+      std::ranges::for_each(data_of(node), [&](NodeId operand) { wanted[operand] = true; });
+    }
+  }
+  return wanted;
+}
+
 class Carrier : Appender {
  public:
-  NodeId add(Node node, std::vector<Node>& nodes) {
+  NodeId add(Node node, bool is_wanted, std::vector<Node>& nodes) {
     nodes_ = &nodes;
     const bool was_last = !node.is_anchor() && std::ranges::any_of(node.operands, [&](NodeId id) {
       return known(id).was_last;
@@ -67,7 +87,8 @@ class Carrier : Appender {
         slides(node) ||
         (node.as<Pointwise>() != nullptr &&
          std::ranges::any_of(node.operands, [&](NodeId id) { return known(id).has_slid; }));
-    const NodeId id = node.shape.size() < 3 ? append(std::move(node)) : place(std::move(node));
+    const NodeId id =
+        node.shape.size() < 3 ? append(std::move(node)) : place(std::move(node), is_wanted);
     known(id).was_last = known(id).was_last || was_last;
     known(id).has_slid = has_slid;
     return id;
@@ -76,17 +97,15 @@ class Carrier : Appender {
  private:
   struct Known {
     std::optional<NodeId> twin;
-    /// Whether the twin needs no transpose.
-    bool lies_last = false;
     /// Whether the node is computed as its twin.
     bool is_carried = false;
-    /// Whether it is made from data that lay so, by whatever views.
+    /// Whether it is made from data that had its channels last, by whatever views.
     bool was_last = false;
     /// Whether it is the result of a convolution or a Window, or pointwise work on one.
     bool has_slid = false;
   };
 
-  NodeId place(Node node) {
+  NodeId place(Node node, bool is_wanted) {
     if (suits_planes(node)) {
       return in_planes(std::move(node));
     }
@@ -95,30 +114,27 @@ class Carrier : Appender {
       if (planes_.contains(twin)) {
         return at(twin).operands[0];
       }
-      return with_twin(std::move(node), twin, known(twin).has_slid);
+      // A model's own transpose is left where it is, unless a convolution will undo it.
+      const NodeId id =
+          is_wanted || known(twin).has_slid ? transposed_back(twin, node) : append(std::move(node));
+      known(id).was_last = true;
+      return id;
     }
 
-    const std::span data(node.operands.data(),
-                         node.as<Gather>() != nullptr ? 1 : node.operands.size());
-    const auto any_has = [&](bool Known::* property) {
-      return std::ranges::any_of(data, [&](NodeId id) { return known(id).*property; });
-    };
+    const std::size_t data = data_of(node).size();
+    const bool follows =
+        std::ranges::any_of(data_of(node), [&](NodeId id) { return known(id).is_carried; });
     const std::optional<Operation> operation =
-        any_has(&Known::lies_last) ? twin_operation(node, at(node.operands[0])) : std::nullopt;
+        follows ? twin_operation(node, at(node.operands[0])) : std::nullopt;
     if (!operation) {
       return append(std::move(node));
     }
 
     Node twin = {*operation, node.operands, node.type, channels_last(node.shape)};
-    for (std::size_t i = 0; i < data.size(); ++i) {
+    for (std::size_t i = 0; i < data; ++i) {
       twin.operands[i] = twin_of(twin.operands[i]);
     }
-    const NodeId id = append(std::move(twin));
-    const bool is_carried = any_has(&Known::is_carried);
-    if (is_carried) {
-      node = {Transpose{twin_axes(node)}, {id}, node.type, node.shape};
-    }
-    return with_twin(std::move(node), id, is_carried);
+    return transposed_back(append(std::move(twin)), node);
   }
 
   /// Vectors along a transposed window would need other taps in each lane.
@@ -154,9 +170,9 @@ class Carrier : Appender {
     return known_[id];
   }
 
-  NodeId with_twin(Node node, NodeId twin, bool is_carried) {
-    const NodeId id = append(std::move(node));
-    known(id) = {.twin = twin, .lies_last = true, .is_carried = is_carried, .was_last = true};
+  NodeId transposed_back(NodeId twin, const Node& like) {
+    const NodeId id = append({Transpose{twin_axes(like)}, {twin}, like.type, like.shape});
+    known(id) = {.twin = twin, .is_carried = true};
     return id;
   }
 
@@ -189,9 +205,10 @@ Graph carry_layouts(Graph graph) {
   if (std::ranges::none_of(graph.nodes, slides)) {
     return graph;
   }
+  const std::vector<bool> wanted = find_wanted(graph);
   Carrier carrier;
-  return rebuild(std::move(graph), [&](NodeId, Node node, std::vector<Node>& nodes) {
-    return carrier.add(std::move(node), nodes);
+  return rebuild(std::move(graph), [&](NodeId id, Node node, std::vector<Node>& nodes) {
+    return carrier.add(std::move(node), wanted[id], nodes);
   });
 }
 

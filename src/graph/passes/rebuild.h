@@ -27,6 +27,19 @@ class Appender {
     return static_cast<NodeId>(nodes_->size()) - 1;
   }
 
+  NodeId view(Operation operation, NodeId id, Shape shape) {
+    return append({std::move(operation), {id}, at(id).type, std::move(shape)});
+  }
+
+  NodeId transposed(NodeId id, const std::vector<int>& order) {
+    Shape shape;
+    shape.reserve(order.size());
+    for (const int axis : order) {
+      shape.push_back(at(id).shape[axis]);
+    }
+    return view(Transpose{order}, id, std::move(shape));
+  }
+
   std::vector<Node>* nodes_ = nullptr;
 };
 

@@ -42,10 +42,25 @@ using OperandType = std::function<DType(DType weights, DType given)>;
 /// are such, they become a Dequantize. It comes before simplify, which would fold small weights.
 Graph form_quantized_contractions(Graph graph, const OperandType& operand_type);
 
+/// A transposed convolution whose stride divides its kernel becomes a plain one and a view.
+Graph split_phases(Graph graph);
+
+/// A convolution of one of these types with too few channels for a vector gets a copy of its
+/// operand in which taps count as channels. With all of them there, as for patches, one tap is
+/// left.
+Graph unfold_thin_convolutions(Graph graph, std::span<const DType> types);
+
+/// A matmul of one of these types over large pictures, whose channels each picture gates, becomes a
+/// batch of matmuls with gated weights.
+Graph gate_weights(Graph graph, std::span<const DType> types);
+
 /// Folds constant scales and shifts of a convolution's filters, such as a batch norm, into its
 /// weights and one bias, and stores the weights as they will be read. A convolution of one tap
 /// becomes a matmul, and a Window takes in the padding of its operand.
 Graph fold_convolutions(Graph graph);
+
+/// Views that reorder whole rows move above the norm whose result they alone read.
+Graph hoist_row_views(Graph graph);
 
 /// Matmuls of one matrix with several constants become one, as do their constant biases.
 Graph merge_matmuls(const Graph& graph, std::span<const DType> types);

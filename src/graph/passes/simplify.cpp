@@ -237,7 +237,8 @@ class Simplifier : Appender {
                                              : rewrite_pointwise(node, pointwise->op);
     }
     if (const auto* concat = node.as<Concat>()) {
-      return rewrite_concat(node, concat->axis);
+      const std::optional<NodeId> rolled = as_roll(node, concat->axis);
+      return rolled ? rolled : rewrite_concat(node, concat->axis);
     }
     if (node.as<Reduce>() != nullptr && node.shape == operand(node, 0).shape) {
       return node.operands[0];
@@ -282,7 +283,9 @@ class Simplifier : Appender {
       return one ? std::optional(add_like(node, Fill{Scalar::load(node.type, one->bytes.data())}))
                  : std::nullopt;
     }
-    if (!all_small || node.as<Broadcast>() != nullptr || *constant_count(node.shape) > stored) {
+    // Padding may double a constant, which would otherwise be copied in every call.
+    const std::int64_t room = node.as<Concat>() != nullptr ? 2 * stored : stored;
+    if (!all_small || node.as<Broadcast>() != nullptr || *constant_count(node.shape) > room) {
       return std::nullopt;
     }
     const std::optional<SharedBytes> data = evaluate(node, false);
@@ -407,6 +410,35 @@ class Simplifier : Appender {
     }
     return add_like(node, Pointwise{ScalarOp::mul},
                     {node.operands[0], add_like(node, Fill{reciprocal})});
+  }
+
+  /// The two ends of a tensor, swapped, as a gather, which reads it in one place rather than two.
+  /// Along the last axis that would break its vectors.
+  std::optional<NodeId> as_roll(const Node& node, int axis) {
+    if (node.operands.size() != 2 || axis + 1 == std::ssize(node.shape) ||
+        operand(node, 0).as<Slice>() == nullptr) {
+      return std::nullopt;
+    }
+    const NodeId whole = operand(node, 0).operands[0];
+    const sym::Expr shift = operand(node, 1).shape[axis];
+    const auto starts_at = [&](std::size_t i, const sym::Expr& start) {
+      Shape starts(node.shape.size(), 0);
+      starts[axis] = start;
+      const auto* slice = operand(node, i).as<Slice>();
+      return slice != nullptr && operand(node, i).operands[0] == whole && slice->starts == starts &&
+             std::ranges::count(slice->steps, 1) == std::ssize(starts);
+    };
+    if (at(whole).shape != node.shape || !starts_at(0, shift) || !starts_at(1, 0)) {
+      return std::nullopt;
+    }
+
+    const auto index = [&](Operation operation, std::vector<NodeId> operands = {}) {
+      return add({std::move(operation), std::move(operands), i64, {node.shape[axis]}});
+    };
+    const NodeId shifted = index(Pointwise{ScalarOp::add}, {index(Iota{0}), index(Size{shift})});
+    return add_like(
+        node, Gather{axis},
+        {whole, index(Pointwise{ScalarOp::floor_mod}, {shifted, index(Size{node.shape[axis]})})});
   }
 
   std::optional<NodeId> rewrite_concat(Node node, int axis) {

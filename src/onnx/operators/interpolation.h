@@ -1,23 +1,14 @@
-// What the operators that read between the elements of a tensor share.
+// For the operators that read between the elements of a tensor.
 #pragma once
 
-#include <optional>
-
+#include "graph/ops/interpolation.h"
 #include "onnx/operators/common.h"
 
 namespace braze::onnx {
 
 /// x in a float type of 32 bits or more that holds its values.
-Value as_interpolated(Value x);
-
-/// The weight of each tap, from 1 less its distance. `cubic` is the coefficient of Keys' kernel;
-/// without it the kernel is linear. At every whole distance but 0, the weight is exactly 0.
-Value kernel_weights(Value nearness, std::optional<double> cubic);
-
-/// The taps within `radius` of a point, counted from the element at or before it.
-Value tap_steps(graph::Builder& builder, const Expr& radius, DType type);
-
-/// values * weights, where a value of weight 0 is not read, and so may be NaN or infinite.
-Value weighted(Value values, Value weights);
+inline Value as_interpolated(Value x) {
+  return is_float(x.type()) ? widen(x) : convert(x, size_of(x.type()) < 4 ? f32 : f64);
+}
 
 }  // namespace braze::onnx

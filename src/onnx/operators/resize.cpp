@@ -192,66 +192,17 @@ Mapping mapping_of(const Call& call, const Stretch& stretch) {
   return {q * 2, offset, p * 2};
 }
 
-/// Where in the input each element of the result lies.
-struct Coordinates {
-  Value numerators;
-  Expr unit;
-};
-
-Coordinates coordinates_of(const Call& call, const Stretch& stretch) {
-  const auto [slope, offset, unit] = mapping_of(call, stretch);
-  // A kernel's integers would wrap. The margin is for the taps on either side.
-  constexpr std::int64_t largest = INT64_MAX / 8;
-  const Expr last = slope * stretch.to + offset;
-  call.require(sym::less_equal(sym::max(last, -last), largest),
-               "the coordinates from {} to {} overflow", {{stretch.from}, {stretch.to}});
-  return {positions(call.builder(), stretch.to) * slope + offset, unit};
-}
-
-Value nearest_indices(const Call& call, const Stretch& stretch, const Coordinates& places) {
+/// What is added to a coordinate's numerator, so that rounding down gives the nearest element.
+Expr nudge_of(const Call& call, const Stretch& stretch, const Expr& unit) {
   const std::string_view mode =
       call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
-  const Expr& unit = places.unit;
-  Expr nudge = 0;
   if (is_old(call)) {
     // The specification is silent. onnxruntime rounds up where it shrinks, and otherwise down.
-    nudge = sym::select(sym::less(stretch.scale.numerator, stretch.scale.denominator), unit - 1, 0);
-  } else if (mode == "ceil") {
-    nudge = unit - 1;
-  } else if (mode != "floor") {
-    nudge = (mode == "round_prefer_ceil" ? unit : unit - 1) / 2;
+    return sym::select(sym::less(stretch.scale.numerator, stretch.scale.denominator), unit - 1, 0);
   }
-  return floor_div(places.numerators + nudge, unit);
-}
-
-Value read(Value x, const Stretch& stretch, Value indices) {
-  return x.builder().gather(x, clip(indices, 0, stretch.from - 1), stretch.axis);
-}
-
-Value interpolate(const Call& call, Value x, const Stretch& stretch, const Coordinates& places,
-                  bool cubic) {
-  // A wider kernel filters out what a smaller result cannot show.
-  const auto& [p, q] = stretch.scale;
-  const Fraction width = call.flag("antialias") ? Fraction{sym::max(p, q), p} : Fraction{1, 1};
-  const Expr radius = sym::ceil_div(width.numerator * (cubic ? 2 : 1), width.denominator);
-
-  const Value centres = with_trailing(places.numerators, 1);
-  const Value indices = floor_div(centres, places.unit) + tap_steps(call.builder(), radius, i64);
-  const Value distances = apply(ScalarOp::abs, {indices * places.unit - centres});
-  const Expr one = places.unit * width.numerator;
-  Value weights =
-      kernel_weights(convert(one - distances * width.denominator, x.type()) / one,
-                     cubic ? std::optional(call.real("cubic_coeff_a", -0.75)) : std::nullopt);
-  if (call.flag("exclude_outside")) {
-    weights = where(is_within(indices, stretch.from), weights, 0);
-  }
-  if (width.numerator != width.denominator || call.flag("exclude_outside")) {
-    weights = weights / sum(weights, {1});
-  }
-
-  const Value terms =
-      weighted(read(x, stretch, indices), with_trailing(weights, x.rank() - 1 - stretch.axis));
-  return sum(terms, {stretch.axis + 1}, false);
+  return mode == "ceil"    ? unit - 1
+         : mode == "floor" ? 0
+                           : (mode == "round_prefer_ceil" ? unit : unit - 1) / 2;
 }
 
 bool changes_nothing(const Call& call, const Stretch& stretch) {
@@ -266,20 +217,36 @@ Value resize(const Call& call) {
   Value x = mode == "nearest" ? call[0] : as_interpolated(call[0]);
   std::optional<Value> outside;
 
+  std::vector<int> axes;
+  Shape sizes;
+  Shape slopes;
+  Shape offsets;
+  Shape units;
+  Shape widths;
   for (const Stretch& stretch : stretches_of(call)) {
     if (changes_nothing(call, stretch)) {
       continue;
     }
 
-    const Coordinates places = coordinates_of(call, stretch);
-    x = mode == "nearest" ? read(x, stretch, nearest_indices(call, stretch, places))
-                          : interpolate(call, x, stretch, places, mode == "cubic");
+    const auto [slope, offset, unit] = mapping_of(call, stretch);
+    axes.push_back(stretch.axis);
+    sizes.push_back(stretch.to);
+    slopes.push_back(slope);
+    offsets.push_back(offset + (mode == "nearest" ? nudge_of(call, stretch, unit) : 0));
+    units.push_back(unit);
+    const auto& [p, q] = call.flag("antialias") ? stretch.scale : Fraction{1, 1};
+    widths.insert(widths.end(), {sym::max(p, q), p});
+
     if (coordinate_mode(call) == "tf_crop_and_resize") {
-      const Value is_inside = is_within(places.numerators, (stretch.from - 1) * places.unit + 1);
+      const Value numerators = positions(call.builder(), stretch.to) * slope + offset;
+      const Value is_inside = is_within(numerators, (stretch.from - 1) * unit + 1);
       const Value off = along(!is_inside, stretch.axis, x.rank());
       outside = outside ? *outside | off : off;
     }
   }
+  x = call_op("resize", {x, axes, sizes, slopes, offsets, units,
+                         std::string(mode == "bilinear" ? "linear" : mode),
+                         call.real("cubic_coeff_a", -0.75), call.flag("exclude_outside"), widths});
 
   const DType type = call[0].type();
   x = convert(is_float(x.type()) == is_float(type) ? x : apply(ScalarOp::round, {x}), type);

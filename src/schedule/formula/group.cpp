@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/overloaded.h"
+#include "schedule/formula/exact_indices.h"
 #include "schedule/formula/indexing.h"
 
 namespace braze::schedule {
@@ -125,10 +126,15 @@ class Inliner {
     if (position.shape == shape) {
       return position.indices;
     }
-    const bool in_row = std::ranges::any_of(formula_.axes, [&](const Axis& axis) {
-      return axis.reduced && mentions(position.flat, axis.index);
+    sym::Facts known = facts(mentions_reduced_axis(position.flat));
+    known.assume(position.exists);
+    return unflatten(position.flat, shape, std::move(known));
+  }
+
+  bool mentions_reduced_axis(const Expr& expr) const {
+    return std::ranges::any_of(formula_.axes, [&](const Axis& axis) {
+      return axis.reduced && mentions(expr, axis.index);
     });
-    return unflatten(position.flat, shape, facts(in_row));
   }
 
   /// A term with expressions, which depends on the checks whose symbols they mention.
@@ -149,8 +155,23 @@ class Inliner {
     return table_.cast(table_.cast(value, type), compute_type(type));
   }
 
-  TermId number(const Expr& value, DType type) {
-    return convert(add_indexed({Index{value}, {}, i64}), type);
+  /// The value is no further from 0 than the span.
+  TermId number(const Expr& value, const Expr& span, DType type) {
+    const TermId index = add_indexed({Index{value}, {}, i64});
+    if (formula_[index].operands.empty()) {
+      exact_.add(index, {value, span});
+    }
+    return convert(index, type);
+  }
+
+  /// Dividing indices takes a multiplication, and dividing other integers a hundred instructions.
+  TermId as_index_if_costly(TermId id, ScalarOp op) {
+    const auto exact = info(op).costly ? exact_.of(id) : std::nullopt;
+    if (!exact) {
+      return id;
+    }
+    add_span(exact->span);
+    return number(exact->value, exact->span, i64);
   }
 
   TermId value(NodeId id, const Position& position) {
@@ -194,10 +215,13 @@ class Inliner {
         node.operation,
         [&](const graph::Fill& fill) { return convert(table_.literal(fill.value), node.type); },
         [&](const graph::Size& size) {
-          add_span(max(size.value, -size.value));
-          return number(size.value, node.type);
+          const Expr span = max(size.value, -size.value);
+          add_span(span);
+          return number(size.value, span, node.type);
         },
-        [&](const graph::Iota& iota) { return number(here()[iota.axis], node.type); },
+        [&](const graph::Iota& iota) {
+          return number(here()[iota.axis], node.shape[iota.axis], node.type);
+        },
         [&](const graph::Pointwise& pointwise) {
           std::vector<TermId> operands;
           for (const NodeId operand : node.operands) {
@@ -211,9 +235,11 @@ class Inliner {
             return table_.cast(table_.add({Apply{pointwise.op}, {bits}, node.type}),
                                compute_type(node.type));
           }
-          return pointwise.op == ScalarOp::cast
-                     ? convert(operands[0], node.type)
-                     : table_.apply(pointwise.op, operands, precisions_[id].is_approximate);
+          if (pointwise.op == ScalarOp::cast) {
+            return convert(operands[0], node.type);
+          }
+          return as_index_if_costly(
+              table_.apply(pointwise.op, operands, precisions_[id].is_approximate), pointwise.op);
         },
         [&](const graph::Reshape&) { return value(node.operands[0], position); },
         [&](const graph::Transpose& transpose) {
@@ -277,7 +303,8 @@ class Inliner {
         [](const graph::Matmul&) -> TermId { fail_internal("a matmul is not in memory"); });
   }
 
-  TermId decode(const graph::Node& node, const graph::Dequantize& format, const Position& position) {
+  TermId decode(const graph::Node& node, const graph::Dequantize& format,
+                const Position& position) {
     using enum ScalarOp;
     const std::vector<Expr> at = indices_in(position, node.shape);
     const auto element_of = [&](int operand, std::int64_t run) {
@@ -289,12 +316,16 @@ class Inliner {
     };
 
     const int in_byte = 8 / format.bits;
-    const TermId shifted = table_.apply(shift_right, {element_of(0, in_byte), number(at[1] % in_byte * format.bits, u8)});
-    const auto bits_under = [&](int mask) { return table_.apply(bit_and, {shifted, literal(u8, mask)}); };
+    const TermId shifted = table_.apply(
+        shift_right, {element_of(0, in_byte), number(at[1] % in_byte * format.bits, 8, u8)});
+    const auto bits_under = [&](int mask) {
+      return table_.apply(bit_and, {shifted, literal(u8, mask)});
+    };
 
     // Each bit of the code halves the levels that are left.
     std::vector<TermId> levels;
-    std::ranges::transform(format.levels, std::back_inserter(levels), [&](float x) { return literal(f32, x); });
+    std::ranges::transform(format.levels, std::back_inserter(levels),
+                           [&](float x) { return literal(f32, x); });
     for (int bit = 1; levels.size() > 1; bit *= 2, levels.resize(levels.size() / 2)) {
       const TermId is_set = table_.cast(bits_under(bit), boolean);
       for (std::size_t i = 0; i < levels.size() / 2; ++i) {
@@ -339,8 +370,28 @@ class Inliner {
     const NodeId indices = node.operands[1];
     const TermId index = value(indices, {graph_[indices].shape, std::move(where), exists});
 
-    source[axis] = checked(index, shape[axis], exists);
-    return value(node.operands[0], {shape, source, both(exists, less_equal(0, source[axis]))});
+    const auto [place, is_valid] = within(index, shape[axis], exists);
+    source[axis] = place;
+    return value(node.operands[0], {shape, source, both(exists, is_valid)});
+  }
+
+  /// The index as an expression, and where it is in range. Elsewhere the run fails.
+  std::pair<Expr, Expr> within(TermId index, const Expr& limit, const Expr& exists) {
+    if (const auto exact = exact_.of(index)) {
+      const bool in_row = mentions_reduced_axis(exact->value);
+      sym::Facts unless_empty = facts(in_row);
+      unless_empty.assume(both(exists, less(0, limit)));
+      const Expr place = unless_empty.simplify(exact->value);
+      if (unless_empty.proves(both(less_equal(0, place), less(place, limit)))) {
+        add_span(exact->span);
+        const TermId first = table_.literal(Scalar::from_integer(i64, 0));
+        return {place, facts(in_row).proves(less(0, limit))
+                           ? 1
+                           : less_equal(0, checked(first, limit, exists))};
+      }
+    }
+    const Expr symbol = checked(index, limit, exists);
+    return {symbol, less_equal(0, symbol)};
   }
 
   Expr checked(TermId index, const Expr& limit, const Expr& exists) {
@@ -357,6 +408,7 @@ class Inliner {
 
   Formula formula_;
   TermTable table_{formula_};
+  ExactIndices exact_{formula_};
   std::vector<NodeId> nodes_;
 
   Position element_;

@@ -1,9 +1,15 @@
-// Pools and depthwise convolutions.
+// Sliding windows: pools and depthwise convolutions, which are anchors, and stencils.
 #include "schedule/families.h"
 #include "schedule/window/rules.h"
+#include "schedule/window/stencil.h"
 
 namespace braze::schedule {
 namespace {
+
+Family::Variants stencils(const Formula& dense, const Formula& /*strided*/,
+                          const device::Target& target) {
+  return stencil_variants(dense, target);
+}
 
 /// It takes no formulas for its operands, since each element of x lies in several tiles.
 std::optional<Acceptance> accept(const Anchor& anchor, DType /*type*/,
@@ -31,7 +37,7 @@ Family::Variants offer(const Anchored& group, const device::Target& target) {
 }  // namespace
 
 Family window_family() {
-  return {.acceptance = accept, .anchored_variants = offer};
+  return {.variants = stencils, .acceptance = accept, .anchored_variants = offer};
 }
 
 }  // namespace braze::schedule

@@ -26,13 +26,12 @@ void for_each_line(const WindowTile& tile, std::span<const Expr> leading, const 
   const Phase phase(phases, leading[0]);
   const auto visit_tap = [&](const Expr& tap) {
     tile.guard(both(phase.has_tap(tap), phase.has_input(tap)), [&](const Expr& exists) {
-      for_each_line(
-          tile, leading.subspan(1),
-          {inputs.number * axis.input + phase.input(tap), both(inputs.exists, exists),
-           inputs.skipped},
-          {weights.number * axis.kernel + phase.tap(tap),
-           both(weights.exists, phase.has_tap(tap)), weights.skipped},
-          visit);
+      for_each_line(tile, leading.subspan(1),
+                    {inputs.number * axis.input + phase.input(tap), both(inputs.exists, exists),
+                     inputs.skipped},
+                    {weights.number * axis.kernel + phase.tap(tap),
+                     both(weights.exists, phase.has_tap(tap)), weights.skipped},
+                    visit);
     });
   };
   const bool unrolls = !tile.is_on_cpu() && tile.tiling().taps > 1 && leading.size() == 1 &&
@@ -116,64 +115,80 @@ void slide_down(WindowTile& tile, const Expr& first) {
   const auto taps = static_cast<int>(rows.taps.value());
   const auto stride = static_cast<int>(rows.stride);
   const int open = open_tiles(rows);
-
-  // Each step takes in the next lines, opens one tile and finishes another.
-  const Expr height = builder.name(min(*tiling.height, ceil_div(rows.axis.output - first, rows.period)));
-  const auto line_of = [&](const Expr& step, int line) {
-    const Expr number = step * stride + line;
-    return Line{tile.plane() * rows.axis.input + phase.input(number),
-                both(phase.has_input(number), less(number, (height - 1) * stride + taps))};
+  const auto registers = [&](int count) {
+    return Registers(builder, {problem.type, tiling.lanes}, count);
   };
 
-  // The lines are loaded a step ahead, so that their latency lies behind the arithmetic.
-  const auto ahead = list_of(stride, [&](int /*line*/) {
+  // Each step takes in the next lines, opens one tile and finishes another. Those before `begin`
+  // and from `end` on would take in only padding.
+  const auto lines_before = [&](const Expr& input) {
+    return ceil_div(input - phase.input(0), rows.pitch);
+  };
+  const Expr height = min(*tiling.height, ceil_div(rows.axis.output - first, rows.period));
+  const Expr steps = builder.name(height + open - 1);
+  const Expr begin = builder.name(min(max(lines_before(0) / stride, 0), open - 1));
+  const Expr end =
+      builder.name(max(min(ceil_div(lines_before(rows.axis.input), stride), steps), begin));
+
+  const auto line_of = [&](const Expr& step, int line) {
+    const Expr number = step * stride + line;
+    return Line{tile.plane() * rows.axis.input + phase.input(number), phase.has_input(number)};
+  };
+  const auto fetched = list_of(stride, [&](int /*line*/) {
     return Registers(builder, {problem.operand_type(), tiling.lanes}, tile.pieces());
   });
   const auto fetch = [&](const Expr& step) {
     for (int line = 0; line < stride; ++line) {
       const Line place = line_of(step, line);
-      ahead[line].write(list_of(tile.pieces(), [&](int piece) { return tile.load(place, piece); }));
+      fetched[line].write(
+          list_of(tile.pieces(), [&](int piece) { return tile.load(place, piece); }));
     }
   };
-  fetch(0);
+  const auto lines = list_of(stride, [&](int /*line*/) { return registers(tile.pieces()); });
+  const auto widen = [&](const Expr& step) {
+    for (int line = 0; line < stride; ++line) {
+      const Line place = line_of(step, line);
+      lines[line].write(list_of(tile.pieces(), [&](int piece) {
+        return tile.widen(place, piece, fetched[line].at(piece));
+      }));
+    }
+  };
 
+  fetch(begin);
   const auto weights = list_of(taps, [&](int row) {
     const Line line{tile.plane() % problem.window.sets * taps + row};
-    return list_of(problem.weights ? tiling.taps : 0, [&](int tap) { return tile.weight(line, tap); });
+    return list_of(tiling.taps, [&](int tap) { return tile.weight(line, tap); });
   });
   tile.start_epilogue();
+  widen(begin);
 
-  // By their age in steps. A tile moves on as it is added to, which then costs no instruction.
-  const auto totals = list_of(open, [&](int /*age*/) {
-    const Registers registers(builder, {problem.type, tiling.lanes}, tiling.width);
-    registers.write(tile.empty(tiling.width));
-    return registers;
-  });
-  const auto advance = [&](std::span<const Vectors> lines) {
+  // By their age in steps. A tile moves on as it is added to, which costs no instruction as long as
+  // no branch goes around that.
+  const auto totals = list_of(open, [&](int /*age*/) { return registers(tiling.width); });
+  for (const Registers& each : totals) {
+    each.write(tile.empty(tiling.width));
+  }
+  const auto advance = [&](const Expr& step, int count) {
     for (int age = open - 1; age >= 0; --age) {
       Vectors sums = age > 0 ? totals[age - 1].read() : tile.empty(tiling.width);
-      for (int line = 0; line < std::ssize(lines) && age * stride + line < taps; ++line) {
-        sums = tile.combine(sums, 0, from(lines[line]), from(weights[age * stride + line]));
+      for (int line = 0; line < count && age * stride + line < taps; ++line) {
+        sums = tile.combine(sums, 0, from(lines[line].read()), from(weights[age * stride + line]));
       }
       totals[age].write(sums);
     }
-  };
-
-  builder.loop(0, height + open - 1, 1, [&](const Expr& step) {
-    std::vector<Expr> exist;
-    const auto lines = list_of(stride, [&](int line) {
-      const Line place = line_of(step, line);
-      exist.push_back(place.exists);
-      return list_of(tile.pieces(),
-                     [&](int piece) { return tile.widen(place, piece, ahead[line].at(piece)); });
-    });
-    fetch(step + 1);
-
-    builder.branch(any_of(exist), [&] { advance(lines); }, [&] { advance({}); });
     builder.when(sym::less_equal(open - 1, step), [&] {
       tile.finish(std::array{phase.output(step - (open - 1))}, totals.back().read());
     });
+  };
+
+  // The lines are loaded a step ahead, so that their latency lies behind the arithmetic. The branch
+  // keeps compilers from moving the loads down.
+  builder.loop(begin, end, 1, [&](const Expr& step) {
+    builder.when(less(step + 1, end), [&] { fetch(step + 1); });
+    advance(step, stride);
+    widen(step + 1);
   });
+  builder.loop(end, steps, 1, [&](const Expr& step) { advance(step, 0); });
 }
 
 }  // namespace braze::schedule

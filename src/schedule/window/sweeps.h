@@ -9,9 +9,9 @@ namespace braze::schedule {
 /// last. It serves every window.
 void gather_lines(WindowTile& tile, std::span<const Expr> leading);
 
-/// For two axes and constant taps, not transposed: goes down the lines under the tiling's height of
-/// results, from this one on. Each line is loaded once, and added to all the tiles that it is under.
-/// The weights stay in registers.
+/// For two axes and a constant number of weights, not transposed: goes down the lines under the
+/// tiling's height of results, from this one on. Each line is loaded once, and added to all the
+/// tiles that it is under. The weights stay in registers.
 void slide_down(WindowTile& tile, const Expr& first);
 
 /// How many tiles a line is under.

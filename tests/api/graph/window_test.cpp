@@ -69,6 +69,31 @@ TEST_P(Windows, ATapThatAPhaseLacksIsNotMultiplied) {
   EXPECT_EQ(y, std::vector<double>({INFINITY, INFINITY, INFINITY, 2, 3}));
 }
 
+TEST_P(Windows, StencilsAndResamplingShareTheirLoadsOnAGpu) {
+  const std::string five_points =
+      join(std::vector{"1, 1", "0, 1", "2, 1", "1, 0", "1, 2"}, " + ", [](const char* start) {
+        return format("window(x, [0, {}], [1, 1, 1], [n, h - 2, w - 2])", start);
+      });
+  for (const std::string& y :
+       {five_points,
+        std::string("resize(x, [1, 2], [2 * h, 2 * w], [2, 2], [-1, -1], [4, 4], linear)"),
+        std::string("resize(x, [2], [3 * w], [1], [0], [3])")}) {
+    const graph::Graph graph = graph_of("input x: f32[n, h, w] output y = " + y);
+    EachVariant variants = variants_of(graph);
+    EXPECT_EQ(variants.fault_in(inputs_of(graph, {2, 11, 20})), "") << y;
+    const auto is_stencil = [](const auto& run) { return family_of(run.first) == "stencil"; };
+    EXPECT_EQ(std::ranges::any_of(variants.variants_run(), is_stencil), !target().is_cpu()) << y;
+  }
+}
+
+TEST_P(Windows, ResizingAnEmptyAxisFails) {
+  const Graph graph = Graph::from_text(
+      "braze graph 1 dim w input x: f32[w] output y = resize(x, [0], [4], [w], [0], [4])");
+  EXPECT_EQ(result(graph, {{"x", reference::Array::from_doubles(f32, {2}, std::vector{5., 7.})}}),
+            std::vector<double>({5, 5, 7, 7}));
+  EXPECT_THROW(result(graph, {{"x", noise(f32, {0})}}), Error);
+}
+
 /// A window with any of its features, and sizes for it.
 std::pair<std::string, Sizes> random_window(int seed) {
   std::mt19937_64 random(seed);

@@ -63,6 +63,23 @@ Range share_of(const KernelBuilder& builder, const Expr& count) {
   return {min(begin, count), min(begin + each, count)};
 }
 
+Strips::Strips(const Nest& nest, int lanes, const Expr& wanted) : rows(nest.table.rows) {
+  const Expr parts = ceil_div(wanted, max(nest.outers, 1));
+  const Expr even = ceil_div(ceil_div(rows, max_strip), parts) * parts;
+  length = max(ceil_div(ceil_div(rows, max(even, 1)), lanes), 1) * lanes;
+  per_outer = max(ceil_div(rows, length), 1);
+  count = nest.outers * per_outer;
+}
+
+Expr Strips::outer(KernelBuilder& builder, const Expr& number) const {
+  return builder.name(number / per_outer);
+}
+
+Range Strips::range(KernelBuilder& builder, const Expr& number) const {
+  const Expr first = number % per_outer * length;
+  return {builder.name(first), builder.name(min(first + length, rows))};
+}
+
 bool is_costly(const Table& table, const Pass& pass) {
   return std::ranges::any_of(pass.terms, [&](TermId id) {
     const auto* apply = table.formula[id].as<Apply>();

@@ -43,6 +43,23 @@ struct Range {
 /// This block's part of `count` things.
 Range share_of(const KernelBuilder& builder, const Expr& count);
 
+/// The rows of a strip. A few partial results for each fit the first-level cache.
+inline constexpr int max_strip = 2048;
+
+/// Cuts the rows of each outer index into strips, at least `wanted` in all if they are long enough.
+struct Strips {
+  Strips(const Nest& nest, int lanes, const Expr& wanted);
+
+  /// Of the strip with this number.
+  Expr outer(KernelBuilder& builder, const Expr& number) const;
+  Range range(KernelBuilder& builder, const Expr& number) const;
+
+  Expr rows;
+  Expr length;
+  Expr per_outer;
+  Expr count;
+};
+
 /// Whether the pass has an operation that takes many instructions.
 bool is_costly(const Table& table, const Pass& pass);
 

@@ -44,7 +44,7 @@ Style Offers::tuned(const Nest& nest, const Expr& along) const {
 
 Style Offers::streaming(Style style, const Nest& nest, const Expr& along) const {
   std::int64_t written = 0;
-  for (const Write& write : dense_.writes) {
+  for (const Write& write : nest.table.formula.writes) {
     written +=
         write.per_element ? static_cast<std::int64_t>(size_of(dense_.buffers[write.buffer])) : 0;
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "schedule/lower/breaks.h"
+
 namespace braze::schedule::cpu {
 namespace {
 
@@ -32,7 +34,10 @@ RowSweeper::RowSweeper(Scope& scope, const Nest& nest, const Style& style)
 
 int RowSweeper::step_of(const Pass& pass) const {
   const Table& table = nest_.table;
-  if (style_.lanes == 1 || !is_regular_ ||
+  const auto is_spaced = [](const Write& write) {
+    return mentions(write.offset - column_index(), column_index());
+  };
+  if (style_.lanes == 1 || !is_regular_ || std::ranges::any_of(pass.writes, is_spaced) ||
       std::ranges::any_of(pass.terms, [&](TermId id) { return is_gathered(table, id); })) {
     return style_.lanes;
   }
@@ -166,15 +171,16 @@ void RowSweeper::visit(Sweep& sweep, const Position& place, std::vector<Accumula
   if (sweep.hook) {
     sweep.hook(site);
   }
+  if (!is_regular_ && !sweep.hook && site.lanes() > 1) {
+    read_around_breaks(scope_, sweep.row, sweep.pass, {&site, 1});
+  }
 
   for (std::size_t i = 0; i < totals.size(); ++i) {
     const Reduction& reduction = sweep.pass.reductions[i];
-    const Elements elements{builder_.widen(site[reduction.operand], site.lanes()), site.mask()};
+    const Elements elements = elements_at(builder_, site, reduction, site.mask());
     totals[i].add(reduce_elements(builder_, reduction.reducer, {&elements, 1}, false));
   }
-  for (const Write& write : sweep.pass.writes) {
-    site.write(write);
-  }
+  site.write(sweep.pass.writes);
 }
 
 }  // namespace braze::schedule::cpu

@@ -13,12 +13,6 @@ constexpr std::int64_t max_literal = 1 << 20;
 
 using Exact = ExactIndices::Exact;
 
-/// Whether it is the same throughout a kernel. All that changes there is called "$...".
-bool is_size(const Expr& expr) {
-  return std::ranges::none_of(symbols_of(expr),
-                              [](const Expr& symbol) { return symbol.name().starts_with('$'); });
-}
-
 std::optional<Exact> combine(ScalarOp op, std::span<const Exact> operands) {
   const auto& [a, a_span, a_operations] = operands.front();
   const auto& [b, b_span, b_operations] = operands.back();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/error.h"
 #include "base/format.h"
 #include "base/overloaded.h"
 
@@ -23,8 +24,9 @@ void visit_expressions(TermType& term, Visit visit) {
 }
 
 std::string_view name_of(Reducer reducer) {
-  constexpr std::array names = {"sum",         "product",           "max",          "min",
-                                "max_exp_sum", "max_quick_exp_sum", "mean_variance"};
+  constexpr std::array names = {"sum",           "product",     "max",
+                                "min",           "max_exp_sum", "max_quick_exp_sum",
+                                "mean_variance", "argmax",      "argmin"};
   return names.at(static_cast<int>(reducer));
 }
 
@@ -55,6 +57,26 @@ std::string describe(const Term& term) {
 }
 
 }  // namespace
+
+ScalarOp operation_of(Reducer reducer) {
+  switch (reducer) {
+    case Reducer::sum:
+      return ScalarOp::add;
+    case Reducer::product:
+      return ScalarOp::mul;
+    case Reducer::max:
+      return ScalarOp::max;
+    case Reducer::min:
+      return ScalarOp::min;
+    case Reducer::exponentials:
+    case Reducer::approximate_exponentials:
+    case Reducer::moments:
+    case Reducer::first_max:
+    case Reducer::first_min:
+      break;
+  }
+  fail_internal("a reducer of several parts has no one operation");
+}
 
 bool Formula::reduces() const {
   return std::ranges::any_of(axes, &Axis::reduced);
@@ -98,13 +120,17 @@ TermId TermTable::cast(TermId value, DType type) {
   return add({Apply{ScalarOp::cast}, {value}, type});
 }
 
+void map_expressions(Term& term, const std::function<Expr(const Expr&)>& replace) {
+  visit_expressions(term, [&](Expr& expr) { expr = replace(expr); });
+}
+
 void map_expressions(Formula& formula, const std::function<Expr(const Expr&)>& replace) {
   const auto update = [&](Expr& expr) { expr = replace(expr); };
   for (Axis& axis : formula.axes) {
     update(axis.extent);
   }
   for (Term& term : formula.terms) {
-    visit_expressions(term, update);
+    map_expressions(term, replace);
   }
   for (Write& write : formula.writes) {
     update(write.offset);

@@ -60,8 +60,13 @@ enum class Reducer : std::uint8_t {
   min,
   exponentials,  ///< the maximum m, and the sum of exp(x - m)
   approximate_exponentials,
-  moments,  ///< the count, the mean, and the sum of squared distances from the mean
+  moments,    ///< the count, the mean, and the sum of squared distances from the mean
+  first_max,  ///< the maximum, and the first column that has it or a NaN
+  first_min,
 };
+
+/// The operation of a reducer whose partial result is one number.
+ScalarOp operation_of(Reducer reducer);
 
 /// One part of the result of reducing the operand along the reduced axes.
 struct Reduce {
@@ -145,6 +150,7 @@ class TermTable {
   std::unordered_map<std::string, TermId> known_;
 };
 
+void map_expressions(Term& term, const std::function<Expr(const Expr&)>& replace);
 /// Replaces each expression in the formula's terms, writes, extents and spans.
 void map_expressions(Formula& formula, const std::function<Expr(const Expr&)>& replace);
 

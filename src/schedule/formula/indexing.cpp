@@ -1,8 +1,15 @@
 #include "schedule/formula/indexing.h"
 
+#include <algorithm>
+
 namespace braze::schedule {
 
 using sym::Expr;
+
+bool is_size(const Expr& expr) {
+  return std::ranges::none_of(symbols_of(expr),
+                              [](const Expr& symbol) { return symbol.name().starts_with('$'); });
+}
 
 Expr flatten(std::span<const Expr> indices, std::span<const Expr> shape) {
   Expr flat = 0;

@@ -13,6 +13,9 @@ namespace braze::schedule {
 /// split row.
 inline constexpr std::int64_t max_narrow_span = (std::int64_t{1} << 31) - (1 << 27);
 
+/// Whether it is the same throughout a kernel. All that changes there is called "$...".
+bool is_size(const sym::Expr& expr);
+
 sym::Expr flatten(std::span<const sym::Expr> indices, std::span<const sym::Expr> shape);
 
 /// For a flat index that lies within the shape. The shape is therefore not empty, and that is added

@@ -24,6 +24,12 @@ class Merger {
     if (const std::optional<TermId> sum = sum_shifted_by(id)) {
       return part(exponentials_of(*sum), 0, formula_[id].operands[0]);
     }
+    if (const std::optional<TermId> extreme = searched_by(id)) {
+      return part(search_for(*extreme), 1, formula_[*extreme].operands[0]);
+    }
+    if (is_searched(id)) {
+      return part(search_for(id), 0, formula_[id].operands[0]);
+    }
     if (const auto shifted = sum_of_squares(id)) {
       const auto moment = [&](int number) {
         return part(Reducer::moments, number, shifted->element);
@@ -56,10 +62,64 @@ class Merger {
     TermId centre;
   };
 
-  const Term* applying(TermId id, ScalarOp op) const {
+  const Term* applying_to_any_type(TermId id, ScalarOp op) const {
     const auto* apply = formula_[id].as<Apply>();
-    return apply != nullptr && apply->op == op && is_float(formula_[id].type) ? &formula_[id]
-                                                                              : nullptr;
+    return apply != nullptr && apply->op == op ? &formula_[id] : nullptr;
+  }
+
+  const Term* applying(TermId id, ScalarOp op) const {
+    return is_float(formula_[id].type) ? applying_to_any_type(id, op) : nullptr;
+  }
+
+  bool is_index(TermId id, const Expr& value) const {
+    const auto* index = formula_[id].as<Index>();
+    const auto* literal = formula_[id].as<Literal>();
+    return index != nullptr ? index->value == value
+                            : literal != nullptr && value.constant() &&
+                                  literal->value == Scalar::from_integer(i64, value.value());
+  }
+
+  /// If the term is the first column at which x is its own maximum or minimum, or is NaN: that
+  /// extreme. It is the least of select(found, column, last column).
+  std::optional<TermId> searched_by(TermId id) const {
+    const auto operand = operand_of(id, Reducer::min);
+    const Term* choice = operand ? applying_to_any_type(*operand, ScalarOp::select) : nullptr;
+    if (choice == nullptr || !is_index(choice->operands[1], column_index()) ||
+        !is_index(choice->operands[2], table_.columns - 1)) {
+      return std::nullopt;
+    }
+
+    const Term* either = applying_to_any_type(choice->operands[0], ScalarOp::bit_or);
+    const Term* same = applying_to_any_type(
+        either != nullptr ? either->operands[0] : choice->operands[0], ScalarOp::equal);
+    if (same == nullptr) {
+      return std::nullopt;
+    }
+    const TermId x = same->operands[0];
+    const TermId extreme = same->operands[1];
+    const Term* nan = either != nullptr
+                          ? applying_to_any_type(either->operands[1], ScalarOp::not_equal)
+                          : nullptr;
+    const bool takes_nan = nan != nullptr && nan->operands == std::vector{x, x};
+    const bool is_extreme =
+        operand_of(extreme, Reducer::max) == x || operand_of(extreme, Reducer::min) == x;
+    return is_extreme && (is_float(formula_[x].type) ? takes_nan : either == nullptr)
+               ? std::optional(extreme)
+               : std::nullopt;
+  }
+
+  bool is_searched(TermId id) const {
+    for (TermId user = id + 1; formula_[id].as<Reduce>() != nullptr && user < formula_.terms.size();
+         ++user) {
+      if (searched_by(user) == id) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  Reducer search_for(TermId extreme) const {
+    return operand_of(extreme, Reducer::max) ? Reducer::first_max : Reducer::first_min;
   }
 
   std::optional<TermId> operand_of(TermId id, Reducer reducer) const {

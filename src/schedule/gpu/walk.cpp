@@ -1,7 +1,8 @@
 #include "schedule/gpu/walk.h"
 
 #include <algorithm>
-#include <map>
+
+#include "schedule/lower/breaks.h"
 
 namespace braze::schedule {
 namespace {
@@ -130,47 +131,6 @@ std::vector<Site> Walk::step(Site& row, const Expr& start, const Expr& first, co
   return sites;
 }
 
-/// Only the reads and indices are made twice, once for whole vectors and once lane by lane.
-void Walk::read_around_breaks(Site& row, const Pass& pass, std::span<Site> sites) {
-  if (!tiling_.finds_breaks) {
-    return;
-  }
-  KernelBuilder& builder = scope_.builder;
-  const int lanes = tiling_.lanes.count;
-  const Expr unbroken = tiling_.lanes.unbroken(table_);
-  std::vector<Expr> are_unbroken;
-  for (const Site& site : sites) {
-    are_unbroken.push_back(site.at(unbroken, 0));
-  }
-
-  std::map<TermId, loops::BufferId> found;
-  for (const TermId id : pass.terms) {
-    const Term& term = table_.formula[id];
-    if (term.as<Read>() != nullptr || term.as<Index>() != nullptr) {
-      found[id] =
-          builder.allocate("found", loops::Space::local, term.type, std::ssize(sites) * lanes);
-    }
-  }
-
-  const auto read = [&](bool is_unbroken) {
-    for (int i = 0; i < std::ssize(sites); ++i) {
-      Position place = sites[i].place();
-      place.lanes.is_unbroken = is_unbroken;
-      Site site(row, place);
-      for (const auto& [id, buffer] : found) {
-        builder.store({buffer, i * lanes}, builder.widen(site[id], lanes));
-      }
-    }
-  };
-  builder.branch(all_of(are_unbroken), [&] { read(true); }, [&] { read(false); });
-
-  for (int i = 0; i < std::ssize(sites); ++i) {
-    for (const auto& [id, buffer] : found) {
-      sites[i].define(id, builder.load({buffer, i * lanes}, lanes));
-    }
-  }
-}
-
 std::vector<Site> Walk::ragged_ends(Site& row, const Expr& has_them) {
   const int lanes = tiling_.column_lanes();
   const auto [head, vectors] = cut(row);
@@ -229,17 +189,21 @@ Traversal Walk::streaming(Site& row, const Piece& piece) {
       }
     }
 
+    const auto visit_vectors = [&](std::span<Site> sites) {
+      if (tiling_.finds_breaks) {
+        read_around_breaks(scope_, row, pass, sites);
+      }
+      visit(sites);
+    };
     if (piece.length == Expr(tiling_.step()) && !piece.period) {
       std::vector<Site> sites = step(row, start, first, vectors, spacing, false);
-      read_around_breaks(row, pass, sites);
-      visit(sites);
+      visit_vectors(sites);
     } else {
       const Expr end =
           piece.length && !piece.period ? min(start + *piece.length, vectors) : vectors;
       builder.loop(first, end, piece.period.value_or(1) * tiling_.step(), [&](const Expr& vector) {
         std::vector<Site> sites = step(row, start, vector, end, spacing, true);
-        read_around_breaks(row, pass, sites);
-        visit(sites);
+        visit_vectors(sites);
       });
     }
 

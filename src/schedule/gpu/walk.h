@@ -59,7 +59,6 @@ class Walk {
   /// The vectors from `first` on, of a piece that runs from `start` to `end`.
   std::vector<Site> step(Site& row, const Expr& start, const Expr& first, const Expr& end,
                          int spacing, bool first_exists);
-  void read_around_breaks(Site& row, const Pass& pass, std::span<Site> sites);
   std::vector<Site> ragged_ends(Site& row, const Expr& has_them);
   void for_each_item(const std::function<void(const Expr&)>& body);
 

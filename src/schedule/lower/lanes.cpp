@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "schedule/formula/indexing.h"
+#include "schedule/formula/unroll.h"
 #include "symbolic/polynomial.h"
 
 namespace braze::schedule {
@@ -9,12 +11,6 @@ namespace {
 
 /// More lanes than this cost more registers than they save instructions.
 constexpr int max_lanes = 8;
-
-/// A formula's sizes are named s0, s1 and so on; all that it calls "$..." changes inside a kernel.
-bool is_size(const Expr& expr) {
-  return std::ranges::none_of(symbols_of(expr),
-                              [](const Expr& symbol) { return symbol.name().starts_with('$'); });
-}
 
 }  // namespace
 
@@ -75,6 +71,23 @@ std::optional<Lanes::Step> Lanes::analyse_polynomial(const Expr& index) const {
   return total;
 }
 
+/// Of an index that rises, until it is clamped or reflected. No size keeps it from that.
+std::optional<Lanes::Step> Lanes::analyse_extreme(const Expr& index) const {
+  for (const int side : {0, 1}) {
+    const Expr& rising = index.operands()[side];
+    const Expr& limit = index.operands()[1 - side];
+    const std::optional<Step> own = analyse(rising);
+    const std::optional<Step> other = analyse(limit);
+    if (own && other && own->size == 1 && (other->size == 0 || other->size == -1)) {
+      const Expr is_chosen = index.kind() == sym::Kind::max
+                                 ? less_equal(limit, rising)
+                                 : less_equal(rising + (1 - other->size) * (count - 1), limit);
+      return Step{1, 0, sym::all_of({own->unbroken, other->unbroken, is_chosen})};
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<Lanes::Step> Lanes::analyse(const Expr& index) const {
   if (index == along || !mentions(index, along)) {
     return Step{index == along ? 1 : 0};
@@ -110,7 +123,8 @@ std::optional<Lanes::Step> Lanes::analyse(const Expr& index) const {
   for (const Expr& operand : operands) {
     const std::optional<Step> step = analyse(operand);
     if (!step || step->size != 0) {
-      return std::nullopt;
+      const bool is_extreme = index.kind() == sym::Kind::min || index.kind() == sym::Kind::max;
+      return is_extreme ? analyse_extreme(index) : std::nullopt;
     }
     same.needs = both(same.needs, step->needs);
     same.unbroken = both(same.unbroken, step->unbroken);
@@ -144,17 +158,77 @@ Expr Lanes::contiguous(const Expr& offset) const {
   return both(needs, aligned(substitute(offset, {{along, along - shift}})));
 }
 
-Expr Lanes::unbroken(const Table& table) const {
+Expr Lanes::unbroken(const Table& table, const sym::Facts& facts) const {
   std::vector<Expr> conditions;
+  std::vector<Expr> checked;
   for (const Term& term : table.formula.terms) {
+    if (const auto* check = term.as<Check>()) {
+      checked.push_back(check->symbol);
+    }
     for (const Expr& index : expressions_of(term)) {
       const std::optional<Step> step = step_of(index);
-      if (step && step->needs != 1) {
+      if (step && !facts.proves(step->needs)) {
         conditions.push_back(step->unbroken);
       }
     }
   }
-  return all_of(conditions);
+
+  // It is asked before any index is read.
+  const Expr all = all_of(conditions);
+  const auto is_mentioned = [&](const Expr& symbol) { return mentions(all, symbol); };
+  return std::ranges::any_of(checked, is_mentioned) ? 0 : all;
+}
+
+/// Whether the index changes only where a new period starts.
+bool Lanes::changes_with_period(const Expr& index) const {
+  if (index.kind() == sym::Kind::floor_div && index.operands()[0] == along) {
+    return exact_quotient(index.operands()[1], period).has_value();
+  }
+  return index != along && std::ranges::all_of(index.operands(), [&](const Expr& operand) {
+           return changes_with_period(operand);
+         });
+}
+
+Expr Lanes::in_lane(const Expr& index, const Expr& lane, const sym::Facts& facts) const {
+  if (!mentions(index, along)) {
+    return index;
+  }
+  if (const std::optional<Step> step = step_of(index); step && facts.proves(step->needs)) {
+    return index + step->size * lane;
+  }
+
+  if (period != 0) {
+    // A vector meets at most two periods: its first lane's and its last one's.
+    const Expr wraps = less_equal(period, along % period + lane);
+    if (index == along % period) {
+      return index + lane - select(wraps, period, 0);
+    }
+    sym::Terms outer;
+    std::ranges::copy_if(terms_of(index), std::back_inserter(outer), [&](const sym::Term& term) {
+      return mentions(term.expr(), along) && changes_with_period(term.expr());
+    });
+    if (!outer.empty()) {
+      const Expr first = collect(outer);
+      return select(wraps, substitute(first, {{along, along + count - 1}}), first) +
+             in_lane(index - first, lane, facts);
+    }
+  }
+
+  std::vector<Expr> operands;
+  for (const Expr& operand : index.operands()) {
+    operands.push_back(in_lane(operand, lane, facts));
+  }
+  return with_operands(index, operands);
+}
+
+std::vector<Expr> Lanes::in_each_lane(const Expr& index, const sym::Facts& facts) const {
+  std::vector<Expr> all = {index};
+  const Expr lane = sym::symbol("$lane");
+  const Expr general = count > 1 ? in_lane(index, lane, facts) : index;
+  for (int number = 1; number < count; ++number) {
+    all.push_back(substitute(general, {{lane, number}}));
+  }
+  return all;
 }
 
 Expr Lanes::best_case(const Table& table) const {
@@ -164,19 +238,29 @@ Expr Lanes::best_case(const Table& table) const {
       needs.push_back(need);
     }
   };
+  const auto want_whole = [&](const Expr& offset) {
+    const std::optional<Step> step = step_of(offset);
+    const bool is_spaced = step && (step->size == -1 || interleaving_of(step->size) > 1);
+    want(is_spaced ? step->needs : contiguous(offset));
+  };
 
   for (const Term& term : table.formula.terms) {
     for (const Expr& index : expressions_of(term)) {
       want(uniform(index));
     }
     if (const auto* read = term.as<Read>()) {
-      want(contiguous(read->offset));
+      want_whole(read->offset);
     }
   }
   for (const Write& write : table.formula.writes) {
-    want(contiguous(write.offset));
+    want_whole(write.offset);
   }
   return all_of(needs);
+}
+
+int interleaving_of(const Expr& step) {
+  const std::int64_t ways = step.constant().value_or(1);
+  return ways > 1 && ways <= max_unrolled ? static_cast<int>(ways) : 1;
 }
 
 int natural_lanes(const Table& table, const Expr& along, int vector_bytes) {
@@ -184,8 +268,13 @@ int natural_lanes(const Table& table, const Expr& along, int vector_bytes) {
   std::size_t widest = 1;
   const auto consider = [&](int buffer, const Expr& offset) {
     if (Lanes{along, 2}.uniform(offset) == 0) {
-      narrowest = std::min(narrowest, size_of(table.formula.buffers[buffer]));
-      widest = std::max(widest, size_of(table.formula.buffers[buffer]));
+      // Interleaved elements are moved together, as far as they fill vectors.
+      const std::optional<Lanes::Step> step = Lanes{along, 2}.step_of(offset);
+      const int ways = step ? interleaving_of(step->size) : 1;
+      const std::size_t size = size_of(table.formula.buffers[buffer]);
+      const std::size_t bytes = std::min(size * (ways & -ways), size_of(f64));
+      narrowest = std::min(narrowest, bytes);
+      widest = std::max(widest, bytes);
     }
   };
 

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "schedule/formula/table.h"
+#include "symbolic/facts.h"
 
 namespace braze::schedule {
 
@@ -22,6 +23,8 @@ struct Lanes {
   bool aligned_inputs = true;
   /// Whether unbroken() is known to hold for this vector, whatever the sizes.
   bool is_unbroken = false;
+  /// If not 0: the innermost axis has this extent, and no vector is longer.
+  Expr period = 0;
 
   struct Step {
     /// What each lane adds to the one before.
@@ -29,7 +32,7 @@ struct Lanes {
     /// The condition on sizes under which that is so.
     Expr needs = 1;
     /// A condition on the first lane's indices that is enough instead: that the vector does not
-    /// straddle the end of an axis or of a concatenation's part.
+    /// straddle the end of an axis, of a concatenation's part or of a clamped range.
     Expr unbroken = 1;
   };
 
@@ -46,14 +49,24 @@ struct Lanes {
   /// The condition under which every index in the table that can be uniform or contiguous is.
   Expr best_case(const Table& table) const;
 
-  /// For lanes with no shift: Step::unbroken, of every index in the table.
-  Expr unbroken(const Table& table) const;
+  /// For lanes with no shift: Step::unbroken, of every index whose needs the facts do not meet.
+  Expr unbroken(const Table& table, const sym::Facts& facts) const;
+
+  /// The index in each lane, where `along` stands for the first. They share what arithmetic they
+  /// can.
+  std::vector<Expr> in_each_lane(const Expr& index, const sym::Facts& facts) const;
 
  private:
   Expr aligned(const Expr& index) const;
   std::optional<Step> analyse(const Expr& index) const;
   std::optional<Step> analyse_polynomial(const Expr& index) const;
+  std::optional<Step> analyse_extreme(const Expr& index) const;
+  Expr in_lane(const Expr& index, const Expr& lane, const sym::Facts& facts) const;
+  bool changes_with_period(const Expr& index) const;
 };
+
+/// The step, if it is small enough for whole vectors to be moved and permuted. Otherwise 1.
+int interleaving_of(const Expr& step);
 
 /// The lanes that make the narrowest of the table's changing accesses `vector_bytes` wide.
 int natural_lanes(const Table& table, const Expr& along, int vector_bytes);

@@ -6,15 +6,16 @@ Accumulator::Accumulator(KernelBuilder& builder, Reducer reducer, DType type, in
     : builder_(builder), reducer_(reducer), type_(type), lanes_(lanes) {
   State state;
   for (const Scalar& part : reducer_identity(reducer, type)) {
-    parts_.push_back(builder.allocate("total", loops::Space::local, type, lanes));
+    parts_.push_back(builder.allocate("total", loops::Space::local, part.type(), lanes));
     state.push_back(builder.literal(part));
   }
   set(state);
 }
 
 void Accumulator::add(State state) {
-  for (Value& part : state) {
-    part = builder_.cast(part, type_);
+  const std::vector<Scalar> empty = reducer_identity(reducer_, type_);
+  for (std::size_t i = 0; i < state.size(); ++i) {
+    state[i] = builder_.cast(state[i], empty[i].type());
   }
   set(merge(builder_, reducer_, partial().state, state));
 }
@@ -23,7 +24,8 @@ void Accumulator::add_if(Value condition, State state) {
   const std::vector<Scalar> empty = reducer_identity(reducer_, type_);
   for (std::size_t i = 0; i < state.size(); ++i) {
     state[i] = builder_.apply(
-        ScalarOp::select, {condition, builder_.cast(state[i], type_), builder_.literal(empty[i])});
+        ScalarOp::select,
+        {condition, builder_.cast(state[i], empty[i].type()), builder_.literal(empty[i])});
   }
   add(std::move(state));
 }
@@ -49,6 +51,17 @@ std::vector<Partial> partials_of(const std::vector<Accumulator>& totals) {
     partials.push_back(total.partial());
   }
   return partials;
+}
+
+Elements elements_at(KernelBuilder& builder, Site& site, const Reduction& reduction,
+                     const std::optional<Value>& mask) {
+  Elements elements{builder.widen(site[reduction.operand], site.lanes()), mask};
+  if (searches(reduction.reducer)) {
+    const Position& place = site.place();
+    const int step = place.lanes.along == column_index() ? 1 : 0;
+    elements.column = builder.index(place.index, builder.kernel().index_type, site.lanes(), step);
+  }
+  return elements;
 }
 
 std::vector<Partial> sweep(Scope& scope, Site& row, const Pass& pass, const Traversal& traversal) {
@@ -77,17 +90,14 @@ std::vector<Partial> sweep(Scope& scope, Site& row, const Pass& pass, const Trav
     for (std::size_t i = 0; i < totals.size(); ++i) {
       std::vector<Elements> elements;
       for (Site& site : sites) {
-        const Value value = site[pass.reductions[i].operand];
-        elements.push_back({builder.widen(value, site.lanes()), site.mask()});
+        elements.push_back(elements_at(builder, site, pass.reductions[i], site.mask()));
       }
       const bool across_lanes = traversal.partial_lanes == 1;
       totals[i].add(reduce_elements(builder, pass.reductions[i].reducer, elements, across_lanes));
     }
 
     for (Site& site : sites) {
-      for (const Write& write : pass.writes) {
-        site.write(write);
-      }
+      site.write(pass.writes);
     }
   });
   return partials_of(totals);

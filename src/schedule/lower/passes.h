@@ -26,6 +26,10 @@ struct Traversal {
   bool wide_sums = false;
 };
 
+/// What the reduction takes from a column.
+Elements elements_at(KernelBuilder& builder, Site& site, const Reduction& reduction,
+                     const std::optional<Value>& mask = std::nullopt);
+
 /// Sweeps once, and gives the thread's own partial results.
 std::vector<Partial> sweep(Scope& scope, Site& row, const Pass& pass, const Traversal& traversal);
 

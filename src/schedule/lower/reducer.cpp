@@ -1,7 +1,5 @@
 #include "schedule/lower/reducer.h"
 
-#include "base/error.h"
-
 namespace braze::schedule {
 namespace {
 
@@ -17,7 +15,7 @@ class Combiner {
   template <typename Transform>
   Value operator()(ScalarOp op, Transform transform) const {
     std::vector<Value> parts;
-    for (const auto& [value, mask] : elements_) {
+    for (const auto& [value, mask, column] : elements_) {
       Value part = transform(value);
       part = across_lanes_ ? builder_.fold(op, part) : part;
       if (mask) {
@@ -64,6 +62,20 @@ Value shifted_exp(KernelBuilder& builder, Reducer reducer, Value value, Value sh
                        reducer == Reducer::approximate_exponentials);
 }
 
+ScalarOp extreme_of(Reducer search) {
+  return search == Reducer::first_max ? max : min;
+}
+
+/// The column if its value is the extreme or NaN, and otherwise one after all others.
+Value candidate(KernelBuilder& builder, Value value, Value column, Value extreme) {
+  Value is_found = builder.apply(equal, {value, extreme});
+  if (is_float(value.type.element)) {
+    is_found = builder.apply(bit_or, {is_found, builder.apply(not_equal, {value, value})});
+  }
+  const Value none = builder.literal(Scalar::highest(column.type.element));
+  return builder.apply(select, {is_found, column, none});
+}
+
 /// value / count, or the value, which is then 0, if there are no elements.
 Value share(KernelBuilder& builder, Value value, Value count) {
   const Value divisor = builder.apply(max, {count, number(builder, count, 1)});
@@ -77,25 +89,14 @@ Value share(KernelBuilder& builder, Value value, Value count) {
 
 }  // namespace
 
-ScalarOp operation_of(Reducer reducer) {
-  switch (reducer) {
-    case Reducer::sum:
-      return add;
-    case Reducer::product:
-      return mul;
-    case Reducer::max:
-      return max;
-    case Reducer::min:
-      return min;
-    case Reducer::exponentials:
-    case Reducer::approximate_exponentials:
-    case Reducer::moments:
-      break;
-  }
-  fail_internal("a reducer of several parts has no one operation");
+bool searches(Reducer reducer) {
+  return reducer == Reducer::first_max || reducer == Reducer::first_min;
 }
 
 std::vector<Scalar> reducer_identity(Reducer reducer, DType type) {
+  if (searches(reducer)) {
+    return {identity_of(extreme_of(reducer), type), Scalar::highest(i64)};
+  }
   const Scalar zero = Scalar::from_integer(type, 0);
   if (sums_exponentials(reducer)) {
     return {Scalar::lowest(type), zero};
@@ -125,6 +126,14 @@ State reduce_elements(KernelBuilder& builder, Reducer reducer, std::span<const E
               return builder.apply(mul, {distance, distance});
             })};
   }
+  if (searches(reducer)) {
+    const Value extreme = combine(extreme_of(reducer));
+    std::vector<Elements> columns;
+    for (const auto& [value, mask, column] : elements) {
+      columns.push_back({candidate(builder, value, *column, extreme), mask});
+    }
+    return {extreme, builder.cast(Combiner(builder, columns, across_lanes)(min), i64)};
+  }
   return {combine(operation_of(reducer))};
 }
 
@@ -142,6 +151,10 @@ State merge_all(KernelBuilder& builder, Reducer reducer, const State& own, const
     const Value gap = builder.apply(sub, {own[1], mean});
     return {count, mean,
             combine(add, builder.accumulate(add, own[2], times(times(own[0], gap), gap)))};
+  }
+  if (searches(reducer)) {
+    const Value extreme = combine(extreme_of(reducer), own[0]);
+    return {extreme, combine(min, candidate(builder, own[0], own[1], extreme))};
   }
   return {combine(operation_of(reducer), own[0])};
 }
@@ -168,6 +181,11 @@ State merge(KernelBuilder& builder, Reducer reducer, const State& a, const State
     const Value move = times(gap, ratio);
     const Value spread = times(times(move, a[0]), gap);
     return {count, plus(a[1], move), plus(plus(a[2], b[2]), spread)};
+  }
+  if (searches(reducer)) {
+    const Value extreme = builder.apply(extreme_of(reducer), {a[0], b[0]});
+    return {extreme, builder.apply(min, {candidate(builder, a[0], a[1], extreme),
+                                         candidate(builder, b[0], b[1], extreme)})};
   }
   return {builder.accumulate(operation_of(reducer), a[0], b[0])};
 }

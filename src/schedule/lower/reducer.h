@@ -20,13 +20,15 @@ using State = std::vector<Value>;
 struct Elements {
   Value value;
   std::optional<Value> mask;
+  /// For a reducer that searches.
+  std::optional<Value> column = std::nullopt;
 };
+
+/// Whether its result has a position.
+bool searches(Reducer reducer);
 
 /// The partial result of no elements.
 std::vector<Scalar> reducer_identity(Reducer reducer, DType type);
-
-/// The operation of a reducer whose state has one part.
-ScalarOp operation_of(Reducer reducer);
 
 /// The partial result of some elements. With `across_lanes` it is scalar, and the masks must be
 /// too. Without, each lane has its own.

@@ -1,11 +1,45 @@
 #include "schedule/lower/site.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/overloaded.h"
 
 namespace braze::schedule {
+namespace {
+
+/// What a GPU's widest access must be aligned to.
+constexpr int widest_access_bytes = 16;
+
+/// The widest vector of the kernel IR.
+constexpr int most_joined_lanes = 256;
+
+/// One vector that starts with all their lanes.
+Value joined(KernelBuilder& builder, std::vector<Value> vectors) {
+  while (vectors.size() > 1) {
+    std::vector<int> lanes(2 * static_cast<std::size_t>(vectors[0].type.lanes));
+    std::iota(lanes.begin(), lanes.end(), 0);
+    std::vector<Value> pairs;
+    for (std::size_t i = 0; i < vectors.size(); i += 2) {
+      pairs.push_back(
+          builder.permute(vectors[i], vectors[std::min(i + 1, vectors.size() - 1)], lanes));
+    }
+    vectors = std::move(pairs);
+  }
+  return vectors[0];
+}
+
+/// `count` lanes, of which each is the one that `source` names.
+Value picked(KernelBuilder& builder, Value vector, int count,
+             const std::function<int(int)>& source) {
+  std::vector<int> lanes(count);
+  std::iota(lanes.begin(), lanes.end(), 0);
+  std::ranges::transform(lanes, lanes.begin(), source);
+  return builder.permute(vector, vector, std::move(lanes));
+}
+
+}  // namespace
 
 Site::Site(Scope& scope, Position row)
     : scope_(scope),
@@ -74,11 +108,26 @@ bool Site::is_uniform(const Expr& index) const {
   return lanes() == 1 || scope_.facts.proves(place_.lanes.uniform(index));
 }
 
+std::optional<std::int64_t> Site::step_of(const Expr& offset) const {
+  const std::optional<Lanes::Step> step = lanes() > 1 ? place_.lanes.step_of(offset) : std::nullopt;
+  return step && scope_.facts.proves(step->needs) ? step->size.constant() : std::nullopt;
+}
+
 Expr Site::at(const Expr& index, int lane, const std::vector<TermId>& operands) const {
-  sym::Substitution indices = indices_;
-  if (lane != 0) {
-    indices[place_.lanes.along] = indices[place_.lanes.along] + lane;
+  const Expr& along = place_.lanes.along;
+  return bound(lane == 0 ? index : substitute(index, {{along, along + lane}}), lane, operands);
+}
+
+std::vector<Expr> Site::in_each_lane(const Expr& index, const std::vector<TermId>& operands) const {
+  std::vector<Expr> all = place_.lanes.in_each_lane(index, scope_.facts);
+  for (int lane = 0; lane < lanes(); ++lane) {
+    all[lane] = bound(all[lane], lane, operands);
   }
+  return all;
+}
+
+Expr Site::bound(const Expr& index, int lane, const std::vector<TermId>& operands) const {
+  sym::Substitution indices = indices_;
   for (const TermId operand : operands) {
     if (const auto* check = scope_.table.formula[operand].as<Check>()) {
       const Site& owner = row_ != nullptr && !scope_.table.varies[operand] ? *row_ : *this;
@@ -110,8 +159,8 @@ Value Site::number(const Expr& index, const Term& term) {
   }
 
   std::vector<Value> values;
-  for (int lane = 0; lane < lanes(); ++lane) {
-    values.push_back(builder.index(at(index, lane, term.operands), type));
+  for (const Expr& each : in_each_lane(index, term.operands)) {
+    values.push_back(builder.index(each, type));
   }
   return builder.cast(builder.pack(values), term.type);
 }
@@ -119,27 +168,99 @@ Value Site::number(const Expr& index, const Term& term) {
 Value Site::load(const Read& read, const Term& term) {
   KernelBuilder& builder = scope_.builder;
   const bool together = has_uniform_checks(term) && is_uniform(read.condition);
-  const auto access = [&](int lane) {
-    return loops::Access{read.buffer, at(read.offset, lane, term.operands),
-                         both(exists(lane), at(read.condition, lane, term.operands))};
-  };
+  loops::Access whole{read.buffer, at(read.offset, 0, term.operands),
+                      both(exists(0), at(read.condition, 0, term.operands))};
 
   if (together && is_uniform(read.offset)) {
-    return builder.load(access(0));
+    return builder.load(whole);
   }
-  if (together && scope_.facts.proves(place_.lanes.consecutive(read.offset))) {
-    loops::Access whole = access(0);
+  const std::int64_t step = together ? step_of(read.offset).value_or(0) : 0;
+  if (step == 1) {
     whole.aligned =
         place_.lanes.aligned_inputs && scope_.facts.proves(place_.lanes.contiguous(read.offset));
     whole.count = place_.count;
     return builder.load(whole, lanes());
   }
+  if (step == -1 && !place_.count) {
+    whole.index = whole.index - (lanes() - 1);
+    whole.aligned =
+        !place_.lanes.aligned_access ||
+        (place_.lanes.aligned_inputs && scope_.facts.proves(divisible(whole.index, lanes())));
+    return picked(builder, builder.load(whole, lanes()), lanes(),
+                  [&](int lane) { return lanes() - 1 - lane; });
+  }
+  if (const int ways = interleaving_of(step);
+      ways > 1 && term.operands.empty() && place_.lanes.aligned_inputs) {
+    if (const std::optional<Value> value = load_interleaved(read, ways)) {
+      return *value;
+    }
+  }
 
+  const std::vector<Expr> offsets = in_each_lane(read.offset, term.operands);
+  const std::vector<Expr> conditions = in_each_lane(read.condition, term.operands);
   std::vector<Value> values;
   for (int lane = 0; lane < lanes(); ++lane) {
-    values.push_back(builder.load(access(lane)));
+    values.push_back(
+        builder.load({read.buffer, offsets[lane], both(exists(lane), conditions[lane])}));
   }
   return builder.pack(values);
+}
+
+std::vector<loops::Access> Site::runs(loops::Access first, int ways, int spare) const {
+  const int width = lanes() * (ways & -ways);
+  const auto size =
+      static_cast<int>(size_of(scope_.builder.kernel().buffers[first.buffer].element));
+  const int alignment =
+      place_.lanes.aligned_access ? std::min(width, widest_access_bytes / size) : 1;
+  if (lanes() * ways > most_joined_lanes ||
+      !scope_.facts.proves(divisible(first.index, alignment))) {
+    return {};
+  }
+
+  const Expr length = min(place_.count.value_or(lanes()), lanes()) * ways - spare;
+  std::vector<loops::Access> all;
+  for (int done = 0; done < lanes() * ways; done += width) {
+    loops::Access& run = all.emplace_back(first);
+    run.index = first.index + done;
+    if (less(length - done, width) != 0) {
+      run.count = length - done;
+    }
+  }
+  return all;
+}
+
+/// The reads that differ by a constant fall into sets of one step's length, which share their
+/// loads. Those end at the last element that is read, beyond which the buffer may end.
+std::optional<Value> Site::load_interleaved(const Read& read, int ways) {
+  std::vector<std::int64_t> distances;
+  for (const Term& term : scope_.table.formula.terms) {
+    const auto* other = term.as<Read>();
+    if (other != nullptr && other->buffer == read.buffer && other->condition == read.condition) {
+      distances.push_back((other->offset - read.offset).constant().value_or(0));
+    }
+  }
+  const std::int64_t start = std::ranges::min(distances) % ways;
+  std::erase_if(distances,
+                [&](auto distance) { return distance < start || distance >= start + ways; });
+  const auto [least, most] = std::ranges::minmax(distances);
+
+  const Expr first = read.offset + least;
+  const std::tuple key(read.buffer, first.fingerprint(), read.condition.fingerprint());
+  if (!interleaved_.contains(key)) {
+    const loops::Access access{read.buffer, at(first, 0),
+                               both(place_.exists, at(read.condition, 0))};
+    std::vector<Value> vectors;
+    for (const loops::Access& run : runs(access, ways, ways - 1 - static_cast<int>(most - least))) {
+      vectors.push_back(scope_.builder.load(run, lanes() * (ways & -ways)));
+    }
+    if (vectors.empty()) {
+      return std::nullopt;
+    }
+    interleaved_.emplace(key, joined(scope_.builder, std::move(vectors)));
+  }
+  const auto own = static_cast<int>(-least);
+  return picked(scope_.builder, interleaved_.at(key), lanes(),
+                [&](int lane) { return lane * ways + own; });
 }
 
 /// The result has as many lanes as there are checked indices.
@@ -170,6 +291,42 @@ Value Site::check(TermId id) {
   return index;
 }
 
+void Site::write(std::span<const Write> writes) {
+  KernelBuilder& builder = scope_.builder;
+  while (!writes.empty()) {
+    const Write& first = writes[0];
+    const int ways = interleaving_of(step_of(first.offset).value_or(1));
+    int count = 1;
+    while (count < ways && count < std::ssize(writes) && writes[count].buffer == first.buffer &&
+           writes[count].offset == first.offset + count) {
+      ++count;
+    }
+
+    const std::vector<loops::Access> all =
+        ways > 1 && count == ways
+            ? runs({first.buffer, at(first.offset, 0), place_.exists}, ways, 0)
+            : std::vector<loops::Access>();
+    if (all.empty()) {
+      write(first);
+      writes = writes.subspan(1);
+      continue;
+    }
+
+    std::vector<Value> vectors;
+    for (const Write& each : writes.first(ways)) {
+      vectors.push_back(builder.widen((*this)[each.value], lanes()));
+    }
+    const Value whole = joined(builder, std::move(vectors));
+    const int width = lanes() * (ways & -ways);
+    for (int i = 0; i < std::ssize(all); ++i) {
+      builder.store(all[i], picked(builder, whole, width, [&](int lane) {
+                      return (i * width + lane) % ways * lanes() + (i * width + lane) / ways;
+                    }));
+    }
+    writes = writes.subspan(ways);
+  }
+}
+
 void Site::store(int buffer, const Expr& offset, Value value) {
   KernelBuilder& builder = scope_.builder;
   if (lanes() == 1 || scope_.facts.proves(place_.lanes.contiguous(offset))) {
@@ -177,8 +334,9 @@ void Site::store(int buffer, const Expr& offset, Value value) {
                   builder.widen(value, lanes()));
     return;
   }
+  const std::vector<Expr> offsets = in_each_lane(offset, {});
   for (int lane = 0; lane < lanes(); ++lane) {
-    builder.store({buffer, at(offset, lane), exists(lane)}, builder.lane(value, lane));
+    builder.store({buffer, offsets[lane], exists(lane)}, builder.lane(value, lane));
   }
 }
 

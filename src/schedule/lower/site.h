@@ -1,8 +1,11 @@
 // Computes a formula's terms at one position in its table, as kernel IR.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
+#include <span>
+#include <tuple>
 #include <vector>
 
 #include "loops/kernel_builder.h"
@@ -61,6 +64,8 @@ class Site {
   /// Gives a term its value: a reduction's result, or what an earlier pass kept.
   void define(TermId id, Value value) { values_[id] = value; }
   void write(const Write& write) { store(write.buffer, write.offset, (*this)[write.value]); }
+  /// Those that interleave in memory are stored together.
+  void write(std::span<const Write> writes);
   void store(int buffer, const Expr& offset, Value value);
 
   int lanes() const { return place_.lanes.count; }
@@ -76,6 +81,19 @@ class Site {
   Value load(const Read& read, const Term& term);
   Value check(TermId id);
 
+  /// What the offset rises by from lane to lane, if that is a constant for all that the site
+  /// serves.
+  std::optional<std::int64_t> step_of(const Expr& offset) const;
+  /// With the first lane's indices put in, and this lane's checks.
+  Expr bound(const Expr& index, int lane, const std::vector<TermId>& operands) const;
+  /// The same as `at` gives for each lane.
+  std::vector<Expr> in_each_lane(const Expr& index, const std::vector<TermId>& operands) const;
+
+  /// The accesses that move `ways` interleaved vectors whole, or none if they cannot.
+  /// They leave out the last `spare` elements.
+  std::vector<loops::Access> runs(loops::Access first, int ways, int spare) const;
+  std::optional<Value> load_interleaved(const Read& read, int ways);
+
   /// Whether the checked indices that the term uses are the same in every lane.
   bool has_uniform_checks(const Term& term);
   bool is_uniform(const Expr& index) const;
@@ -89,6 +107,8 @@ class Site {
   std::vector<std::optional<Value>> values_;
   /// For each Check, its index in each lane, or one for all.
   std::unordered_map<TermId, std::vector<Expr>> checked_;
+  /// The runs that have been loaded, joined, by their buffer, first offset and condition.
+  std::map<std::tuple<int, sym::Fingerprint, sym::Fingerprint>, Value> interleaved_;
 };
 
 }  // namespace braze::schedule

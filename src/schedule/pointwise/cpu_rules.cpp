@@ -1,5 +1,7 @@
 // Groups with no reduction, on a CPU.
 #include <algorithm>
+
+#include "schedule/formula/unroll.h"
 #include "schedule/pointwise/cpu_kernels.h"
 #include "schedule/pointwise/rules.h"
 
@@ -53,7 +55,29 @@ void offer_transposed(Offers& offers) {
 
 }  // namespace
 
+void offer_unrolled(Offers& offers) {
+  const auto offer = [&](const Formula& formula, const Expr& condition) {
+    const std::optional<Formula> unrolled = unroll_short_axes(formula);
+    if (!unrolled) {
+      return;
+    }
+    const Nest nest = along_rows(*unrolled);
+    const Style style = offers.tuned(nest, column_index());
+    if (condition == 1) {
+      offers.add("streamed unrolled", pointwise, nest,
+                 offers.streaming(style, nest, column_index()));
+    }
+    offers.add("unrolled", pointwise, nest, style, condition);
+  };
+
+  for (const auto& [formula, condition] : with_short_axes(offers.dense())) {
+    offer(formula, condition);
+  }
+  offer(offers.dense(), 1);
+}
+
 void offer_pointwise(Offers& offers) {
+  offer_unrolled(offers);
   offer_transposed(offers);
 
   const Nest nest = along_rows(offers.dense());

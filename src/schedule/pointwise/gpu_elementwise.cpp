@@ -1,4 +1,6 @@
 // GPU kernels with no reduction, whose vectors run along the rows.
+#include <algorithm>
+
 #include "schedule/gpu/walk.h"
 #include "schedule/pointwise/gpu_kernels.h"
 
@@ -14,6 +16,32 @@ Kernels row_pieces(const Table& table, const Tiling& tiling, const device::Targe
     compute_row(walk.scope(), row, walk.streaming(row, {piece, length}));
   });
   return {{std::move(walk).finish()}};
+}
+
+Kernels down_rows(const Table& table, const Tiling& tiling, const device::Target& /*target*/,
+                  int rows) {
+  const Expr across = ceil_div(table.columns, tiling.threads * tiling.lanes.count);
+  Scope scope(table, start_kernel(table, tiling, "outer", ceil_div(table.rows, rows) * across));
+  const Expr top = loops::block_index() / across * rows;
+  const Expr column =
+      (loops::block_index() % across * tiling.threads + loops::thread_index()) * tiling.lanes.count;
+
+  scope.builder.when(less(column, table.columns), [&] {
+    const Position place{column, 1, tiling.lanes};
+    Site first_row(scope, {top});
+    Site first(first_row, place);
+    const std::vector<TermId> shared = reads_of_every_row(table);
+    std::ranges::for_each(shared, [&](TermId id) { first[id]; });
+
+    const auto compute = [&](const Expr& index) {
+      Site row(scope, {index});
+      Site site(row, place);
+      std::ranges::for_each(shared, [&](TermId id) { site.define(id, first[id]); });
+      site.write(table.formula.writes);
+    };
+    scope.builder.loop(top, min(top + rows, table.rows), 1, compute, /*unroll=*/2);
+  });
+  return {{std::move(scope.builder).finish()}};
 }
 
 Kernels horizontal_kernel(std::span<const Table> tables, std::span<const Tiling> tilings,

@@ -9,6 +9,10 @@ namespace braze::schedule {
 Kernels row_pieces(const Table& table, const Tiling& tiling, const device::Target& target,
                    int steps);
 
+/// For a table with no reduction and rows of whole vectors: a thread takes one vector of columns
+/// down so many rows, and loads only once what all rows read.
+Kernels down_rows(const Table& table, const Tiling& tiling, const device::Target& target, int rows);
+
 /// For a table with no reduction: a block takes a tile, through which the reads that run down the
 /// rows are transposed in shared memory.
 Kernels transposed_tiles(const Table& table, const Tiling& tiling, int side);

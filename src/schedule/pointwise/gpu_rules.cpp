@@ -2,6 +2,7 @@
 // unless something is read transposed.
 #include <algorithm>
 
+#include "schedule/formula/unroll.h"
 #include "schedule/pointwise/gpu_kernels.h"
 #include "schedule/pointwise/rules.h"
 
@@ -20,6 +21,10 @@ constexpr int tile_threads = 512;
 /// A narrower tensor would leave most of each tile empty, and the cache serves its strided reads
 /// well enough.
 constexpr int least_transposed_side = 12;
+
+/// A block of an outer product. With so many rows, a thread loads a fraction of what it stores.
+constexpr int outer_threads = 128;
+constexpr int outer_rows = 16;
 
 void offer_row_pieces(Offers& offers, const std::string& name, const SharedTable& table,
                       const Tiling& tiling, int steps) {
@@ -86,9 +91,90 @@ void offer_transposed(Offers& offers, const SharedTable& table) {
   }
 }
 
+/// As in all distances between two sets of points, where each thread would otherwise load more from
+/// the cache than it stores.
+void offer_outer_product(Offers& offers, const Formula& formula, const Expr& condition) {
+  if (formula.axes.size() < 2) {
+    return;
+  }
+  const SharedTable table = share(by_position(formula, formula.axes.size() - 1));
+  std::size_t reread = 0;
+  for (const TermId id : reads_of_every_row(*table)) {
+    reread += size_of(table->formula[id].type);
+  }
+  std::size_t moved = 0;
+  for (TermId id = 0; id < std::ssize(table->formula.terms); ++id) {
+    moved += is_streamed(*table, id) ? size_of(table->formula[id].type) : 0;
+  }
+  for (const Write& write : formula.writes) {
+    moved += size_of(formula.buffers[write.buffer]);
+  }
+  if (reread <= moved) {
+    return;
+  }
+
+  const Lanes lanes = widest_lanes(*table, offers.target());
+  const Tiling tiling = in_blocks(tuned(*table, lanes), 1, outer_threads);
+  const Expr fits = sym::all_of({lanes.best_case(*table), divisible(table->columns, lanes.count),
+                                 less_equal(outer_threads * lanes.count, table->columns)});
+  offers.add("outer product", table, where(tiling, both(condition, fits)),
+             [](const auto&... arguments) { return down_rows(arguments..., outer_rows); });
+}
+
+/// The whole domain is one row. `prefix` goes before the names.
+void offer_vectors(Offers& offers, const std::string& prefix, const Formula& formula,
+                   const SharedTable& flat, const Expr& condition) {
+  const Lanes lanes = widest_lanes(*flat, offers.target());
+  const Expr best_case = lanes.best_case(*flat);
+  const Tiling vectors = where(tuned(*flat, lanes), condition);
+  offer_row_pieces(
+      offers, prefix + "vectors", flat,
+      in_blocks(where(vectors, best_case), 1, block_of(block_threads, offers.target())), 1);
+  if (best_case == 1) {
+    return;
+  }
+
+  Tiling broken = in_blocks(vectors, 2, block_threads / 2);
+  broken.finds_breaks = true;
+  if (const Expr& period = formula.axes.back().extent; less_equal(lanes.count, period) != 0) {
+    broken = where(broken, less_equal(lanes.count, period));
+    broken.lanes.period = period;
+  }
+  offer_row_pieces(offers, prefix + "broken vectors", flat, broken, 1);
+}
+
+/// Whether each read is the table's own element, or the same for a whole row.
+bool reads_in_order(const Table& table) {
+  return std::ranges::all_of(table.formula.terms, [&](const Term& term) {
+    const auto* read = term.as<Read>();
+    return read == nullptr || !mentions(read->offset, column_index()) ||
+           read->offset == column_index() ||
+           read->offset == row_index() * table.columns + column_index();
+  });
+}
+
 }  // namespace
 
+void offer_unrolled(Offers& offers, const Formula& dense) {
+  const auto offer = [&](const Formula& formula, const Expr& condition) {
+    if (const std::optional<Formula> unrolled = unroll_short_axes(formula)) {
+      offer_outer_product(offers, *unrolled, condition);
+      offer_vectors(offers, "unrolled ", *unrolled, share(by_position(*unrolled, 0)), condition);
+    }
+  };
+
+  // Short rows that lie in order are staged as well, at any length.
+  if (const std::vector<Shortened> all = with_short_axes(dense);
+      !all.empty() && dense.reduces() && !reads_in_order(by_reduction(dense))) {
+    for (const auto& [formula, condition] : all) {
+      offer(formula, condition);
+    }
+  }
+  offer(dense, 1);
+}
+
 void offer_pointwise(Offers& offers, const Formula& dense, const Formula& strided) {
+  offer_unrolled(offers, dense);
   if (const SharedTable transposed = transposed_table(dense)) {
     offer_transposed(offers, transposed);
   }
@@ -96,20 +182,12 @@ void offer_pointwise(Offers& offers, const Formula& dense, const Formula& stride
   const device::Target& target = offers.target();
   const int threads = block_of(block_threads, target);
   const SharedTable flat = share(by_position(dense, 0));
+  offer_vectors(offers, "", dense, flat, 1);
+
   Lanes lanes = widest_lanes(*flat, target);
-  const Expr best_case = lanes.best_case(*flat);
-  const Tiling vectors = where(tuned(*flat, lanes), best_case);
-
-  offer_row_pieces(offers, "vectors", flat, in_blocks(vectors, 1, threads), 1);
-
   lanes.aligned_inputs = false;
   Tiling uneven = in_blocks(tuned(*flat, lanes), 2, block_threads / 2);
-  uneven.finds_breaks = best_case != 1;
-  if (uneven.finds_breaks) {
-    Tiling aligned = where(uneven, equal(aligned_inputs(), 1));
-    aligned.lanes.aligned_inputs = true;
-    offer_row_pieces(offers, "broken vectors", flat, aligned, 1);
-  }
+  uneven.finds_breaks = true;
   offer_row_pieces(offers, "shifted vectors", flat, uneven, 1);
 
   offer_row_pieces(offers, "elements", flat,

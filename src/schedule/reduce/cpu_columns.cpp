@@ -9,8 +9,6 @@
 namespace braze::schedule::cpu {
 namespace {
 
-/// The rows of a strip. A few partial results for each fit the first-level cache.
-constexpr int max_strip = 2048;
 /// Columns that are reduced in registers before the strip's partial results are updated.
 constexpr int columns_together = 8;
 constexpr int costly_columns_together = 2;
@@ -205,14 +203,12 @@ class Strip {
     for (std::size_t i = 0; i < pass().reductions.size(); ++i) {
       std::vector<Elements> elements;
       for (Site& site : sites) {
-        elements.push_back({builder_.widen(site[pass().reductions[i].operand], style_.lanes)});
+        elements.push_back(elements_at(builder_, site, pass().reductions[i]));
       }
       add(i, slot, reduce_elements(builder_, pass().reductions[i].reducer, elements, false));
     }
     for (Site& site : sites) {
-      for (const Write& write : pass().writes) {
-        site.write(write);
-      }
+      site.write(pass().writes);
     }
   }
 
@@ -230,30 +226,11 @@ class Strip {
   std::map<TermId, loops::BufferId> kept_;
 };
 
-/// Cuts the rows of each outer index into strips, at least `wanted` in all if they are long enough.
-struct Strips {
-  Strips(const Nest& nest, int lanes, const Expr& wanted) : rows(nest.table.rows) {
-    const Expr parts = ceil_div(wanted, max(nest.outers, 1));
-    const Expr even = ceil_div(ceil_div(rows, max_strip), parts) * parts;
-    length = max(ceil_div(ceil_div(rows, max(even, 1)), lanes), 1) * lanes;
-    per_outer = max(ceil_div(rows, length), 1);
-    count = nest.outers * per_outer;
-  }
-
-  Strip at(Scope& scope, const Nest& nest, const Style& style, const Expr& number) const {
-    const Expr first = number % per_outer * length;
-    return {scope,
-            nest,
-            style,
-            scope.builder.name(number / per_outer),
-            {scope.builder.name(first), scope.builder.name(min(first + length, rows))}};
-  }
-
-  Expr rows;
-  Expr length;
-  Expr per_outer;
-  Expr count;
-};
+Strip strip_at(Scope& scope, const Nest& nest, const Style& style, const Strips& strips,
+               const Expr& number) {
+  return {scope, nest, style, strips.outer(scope.builder, number),
+          strips.range(scope.builder, number)};
+}
 
 /// A kernel for each pass, in which every thread takes a run of the columns, and one for the rows'
 /// own writes. Each starts by merging the partial results that the earlier kernels left.
@@ -280,7 +257,7 @@ Kernels split_columns(const Nest& nest, const Style& style) {
     Scope scope(table,
                 start_kernel("pieces", nest, style, done < passes ? pieces : 1, result.scratch));
     scope.builder.loop(0, strips.count, 1, [&](const Expr& number) {
-      Strip strip = strips.at(scope, nest, style, number);
+      Strip strip = strip_at(scope, nest, style, strips, number);
       const auto offset = [&](const Expr& piece) {
         return (piece * nest.outers + number / strips.per_outer) * table.rows;
       };
@@ -318,7 +295,7 @@ Kernels columns(const Nest& nest, const Style& style) {
 
   const auto [first, last] = share_of(scope.builder, strips.count);
   scope.builder.loop(first, last, 1, [&](const Expr& number) {
-    Strip strip = strips.at(scope, nest, style, number);
+    Strip strip = strip_at(scope, nest, style, strips, number);
     for (std::size_t pass = 0; pass < table.passes.size(); ++pass) {
       strip.start_pass();
       strip.sweep({0, table.columns});

@@ -1,5 +1,6 @@
 #include "schedule/cpu/rules.h"
 #include "schedule/families.h"
+#include "schedule/pointwise/rules.h"
 #include "schedule/reduce/rules.h"
 
 namespace braze::schedule {
@@ -14,11 +15,13 @@ Family::Variants reductions(const Formula& dense, const Formula& strided,
   const bool along_rows = dense.axes.back().reduced;
   if (target.is_cpu()) {
     cpu::Offers offers(dense, strided, target);
+    cpu::offer_unrolled(offers);
     (along_rows ? cpu::offer_rows : cpu::offer_columns)(offers);
     cpu::offer_fallbacks(offers);
     return std::move(offers).take();
   }
   Offers offers(target);
+  offer_unrolled(offers, dense);
   (along_rows ? offer_rows : offer_columns)(offers, dense, strided);
   return std::move(offers).take();
 }

@@ -1,5 +1,7 @@
 // Reductions that keep the innermost axis, on a GPU. Neighbouring threads take neighbouring
 // results, and a team's members are spread down the reduced axes.
+#include <array>
+
 #include "schedule/formula/merge_passes.h"
 #include "schedule/reduce/gpu_kernels.h"
 #include "schedule/reduce/rules.h"
@@ -15,6 +17,14 @@ constexpr int narrow = 8;
 
 /// Splitting costs two more launches a pass, about as long as a block takes over this many steps.
 constexpr int least_split_steps = 8;
+
+/// Teams, and the columns of each member. The largest leaves a block two sectors of each.
+constexpr auto resident_shapes = std::to_array<std::pair<int, int>>(
+    {{8, 4}, {16, 4}, {32, 4}, {32, 6}, {64, 4}, {64, 6}, {64, 8}});
+/// Fewer are still in the first-level cache when the next pass reads them.
+constexpr int least_resident_columns = 8;
+/// Of what a thread keeps. As f32, they fill half of the registers that two blocks leave it.
+constexpr int most_resident_bytes = 128;
 
 /// A thread's accumulators decide how many blocks a unit has registers for. The fewer blocks there
 /// are, or the narrower the loads, the more loads each thread must have in flight.
@@ -75,11 +85,32 @@ void offer_width(Offers& offers, const std::string& name, const SharedTable& tab
   offer_whole_rows(offers, name, table, across, Kept::nothing);
 }
 
+/// For several passes over short columns, as in a softmax or a norm over an image's channels: a
+/// block keeps its tile in registers.
+void offer_resident(Offers& offers, const SharedTable& table, const Lanes& lanes) {
+  const int bytes = kept_stream_bytes(*table) * lanes.count;
+  const Expr is_whole = both(lanes.best_case(*table), divisible(table->rows, lanes.count));
+  for (const auto& [team, unroll] : resident_shapes) {
+    const Tiling tiling = shaped(tuned(*table, lanes), block_threads / team, team, unroll);
+    const Expr fits = sym::all_of(
+        {less(least_resident_columns, table->columns), less_equal(table->columns, tiling.step()),
+         less_equal(offers.target().compute_units, tiling.tiles(*table))});
+    if (bytes * unroll <= most_resident_bytes) {
+      offer_whole_rows(offers, "columns resident", table, where(tiling, both(is_whole, fits)),
+                       Kept::registers);
+    }
+  }
+}
+
 }  // namespace
 
 void offer_columns(Offers& offers, const Formula& dense, const Formula& strided) {
-  const SharedTable table = share(merge_passes(by_reduction(dense)));
+  const SharedTable plain = share(by_reduction(dense));
+  const SharedTable table = share(merge_passes(*plain));
   const int natural = natural_lanes(*table, row_index(), offers.target().vector_bytes);
+  if (kept_stream_bytes(*table) != 0) {
+    offer_resident(offers, plain, {row_index(), natural});
+  }
 
   for (const int count : {natural, 2, 1}) {
     const Lanes lanes{row_index(), count};

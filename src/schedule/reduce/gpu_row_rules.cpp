@@ -280,7 +280,8 @@ void offer_both_ways(Offers& offers, const Formula& along, const Formula& across
 
   const SharedTable rows = share(by_reduction(along));
   const SharedTable columns = share(merge_passes(by_reduction(across)));
-  if (columns->passes.size() != 1 || !columns->passes[0].writes.empty()) {
+  if (columns->passes.size() != 1 || !columns->passes[0].writes.empty() ||
+      std::ranges::any_of(columns->passes[0].reductions, searches, &Reduction::reducer)) {
     return;
   }
 

@@ -9,6 +9,11 @@ Family scan_family() {
     if (!dense.scan()) {
       return {};
     }
+    if (target.is_cpu()) {
+      cpu::Offers offers(dense, strided, target);
+      cpu::offer_scans(offers);
+      return std::move(offers).take();
+    }
     Offers offers(target);
     offer_scans(offers, dense, strided);
     return std::move(offers).take();

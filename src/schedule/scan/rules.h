@@ -1,10 +1,17 @@
-// The variants of a group with a scan, for GPUs and CPUs alike.
+// The variants of a group with a scan.
 #pragma once
 
+#include "schedule/cpu/offers.h"
 #include "schedule/gpu/offers.h"
 
 namespace braze::schedule {
 
 void offer_scans(Offers& offers, const Formula& dense, const Formula& strided);
+
+namespace cpu {
+
+void offer_scans(Offers& offers);
+
+}  // namespace cpu
 
 }  // namespace braze::schedule

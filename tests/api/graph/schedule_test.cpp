@@ -148,6 +148,59 @@ TEST_P(Programs, VectorsMayStraddleRowsAndParts) {
   check(g, Rows::calls({{37, 64}, {37, 3071}, {101, 50}, {300, 3}, {1, 1}}));
 }
 
+TEST_P(Programs, ShortAxesAreUnrolledAndMovedAsWholeVectors) {
+  Graph g;
+  const Dim m = g.dim("m");
+  const Dim n = g.dim("n");
+  const Value points = g.input("points", f32, {n, 3});
+  const Value pairs = g.input("pairs", f16, {n, 2});
+  const Value gaps = expand_dims(g.input("others", f32, {m, 3}), 1) - points;
+  g.output("distances", sqrt(sum(gaps * gaps, -1)));
+  g.output("units", points * rsqrt(sum(points * points, -1, keep_dims)));
+  g.output("planes", transpose(-points, {1, 0}));
+  g.output("swapped", concatenate({narrow(pairs, 1, 1, 1), -narrow(pairs, 1, 0, 1)}, 1));
+  g.output("evens", slice(reshape(pairs, {-1}), 0, 0, 2 * n, 2));
+  check(g, {{{1024, 3}, {1024, 2}, {37, 3}}, {{1001, 3}, {1001, 2}, {2, 3}}});
+}
+
+TEST_P(Programs, SymbolicAxesMayTurnOutShort) {
+  Rows g;
+  g.output("y", softmax(g.matrix("x") * g.vector("w")));
+  check(g, Rows::calls(thinned({{6001, 3}, {9000, 2}, {5000, 4}}, GetParam(), 3)));
+}
+
+TEST_P(Programs, IndicesThatAreArithmeticAreNotStored) {
+  Rows g;
+  const Value x = g.input("x", f16, {g.m, g.n});
+  const Value doubled = take(x, floor_divide(g.arange(2 * g.n), 2), 1);
+  const Value reflected = call_op("pad", {doubled, 1, 3, 2, 0, "reflect"});
+  g.output("y", call_op("pad", {call_op("flip", {reflected, 1}), 0, 1, 2, 0, "edge"}));
+  g.output("z", call_op("pad", {-doubled, 1, 3, 5, 0, "edge"}));
+  check(g, {{{9, 64}}, {{7, 101}}, {{3, 1}}});
+
+  const Program program = compile(g, device());
+  run(program, {{"x", noise(f16, {9, 64})}});
+  EXPECT_LE(program.kernel_count(), 2);
+  EXPECT_THROW(run(program, {{"x", noise(f16, {0, 64})}}), Error);
+}
+
+TEST_P(Programs, TheFirstOfEqualExtremesIsFoundInOnePass) {
+  for (const DType type : {f16, i32}) {
+    Rows g;
+    const Value x = cast(round(g.matrix("x") * 2), type);
+    g.output("along", argmax(x, 1));
+    g.output("across", argmin(x, 0));
+    check(g, Rows::calls(thinned({{3, 70001}, {3000, 40}, {40, 20000}}, GetParam(), 2)));
+  }
+}
+
+TEST_P(Programs, ShortColumnsStayInRegisters) {
+  Graph g;
+  g.output("y", softmax(g.input("x", f32, {g.dim("m"), g.dim("n")}), 0));
+  const std::int64_t width = 128 * target().compute_units;
+  check(g, {{{21, width}}, {{150, width / 4}}});
+}
+
 TEST_P(Programs, RowsAreGatheredAtOddWidths) {
   Graph g;
   const Value table = g.input("table", f16, {g.dim("v"), g.dim("n")});

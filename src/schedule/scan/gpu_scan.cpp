@@ -1,4 +1,4 @@
-// Scans along rows. A team goes down its row a step at a time, carrying the total so far. Few, long
+// Scans on a GPU. A team goes down its row a step at a time, carrying the total so far. Few, long
 // rows are cut into pieces, whose totals a first kernel finds.
 #include <algorithm>
 
@@ -44,6 +44,12 @@ class Scanner {
   /// The columns of one step.
   int stride() const { return tiling_.step() * tiling_.column_lanes(); }
 
+  /// A single row starts aligned whatever its length, and its last vector may be cut.
+  std::optional<Expr> count(const Expr& column) const {
+    return tiling_.column_lanes() > 1 && table_.rows == 1 ? std::optional(table_.columns - column)
+                                                          : std::nullopt;
+  }
+
   Accumulator new_total(KernelBuilder& builder) const {
     return {builder, reducer_, total_type_, tiling_.row_lanes()};
   }
@@ -62,13 +68,13 @@ class Scanner {
       for (int i = 0; i < tiling_.unroll; ++i) {
         const Expr vector = i * tiling_.team.size + tiling_.team.member();
         const Expr column = first + vector * tiling_.column_lanes();
-        sites.emplace_back(row, Position{column, less(column, end), tiling_.lanes});
+        sites.emplace_back(row, Position{column, less(column, end), tiling_.lanes, count(column)});
       }
 
       std::vector<Value> elements;
       const Value nothing = builder.literal(reducer_identity(reducer_, type_)[0]);
       for (Site& site : sites) {
-        const Value exists = builder.index(site.place().exists, boolean);
+        const Value exists = site.mask().value_or(builder.index(1, boolean));
         const Value element = builder.apply(ScalarOp::select, {exists, site[operand_], nothing});
         elements.push_back(builder.widen(element, site.lanes()));
       }
@@ -150,9 +156,7 @@ class Scanner {
       carried.add(totals[i].state);
 
       sites[i].define(scan_, builder.cast(value, type_));
-      for (const Write& write : table_.formula.writes) {
-        sites[i].write(write);
-      }
+      sites[i].write(table_.formula.writes);
     }
     if (tiling_.team.needs_barrier(target_)) {
       builder.barrier();
@@ -196,15 +200,22 @@ void offer_tiling(Offers& offers, const std::string& name, const SharedTable& ta
 
 /// The scanned axis is the innermost. A team is as large as keeps its members busy.
 void offer_along(Offers& offers, const SharedTable& table) {
-  const Lanes wide{column_index(),
-                   natural_lanes(*table, column_index(), offers.target().vector_bytes)};
-  const Expr is_aligned = both(wide.best_case(*table), divisible(table->columns, wide.count));
+  const device::Target& target = offers.target();
+  const Lanes wide{column_index(), natural_lanes(*table, column_index(), target.vector_bytes)};
+  const Expr is_aligned =
+      both(wide.best_case(*table), table->rows == 1 ? 1 : divisible(table->columns, wide.count));
   for (const Tiling& base :
        {where(tuned(*table, wide), is_aligned), tuned(*table, {column_index()})}) {
     const int unroll = base.lanes.count == 1 ? 4 : 2;
     for (const int team : {4, 32}) {
       const Expr is_short = less_equal(table->columns, 4 * team * unroll * base.lanes.count);
-      offer_tiling(offers, "scan", table, where(base, is_short), {team}, unroll, false);
+      // With single elements, a barrier for each step would take longer than the loads.
+      const Expr are_many =
+          team == 32 && base.lanes.count == 1
+              ? less_equal(target.compute_units * target.max_unit_threads / 2, table->rows * team)
+              : 0;
+      offer_tiling(offers, "scan", table, where(base, sym::any_of({is_short, are_many})), {team},
+                   unroll, false);
     }
     offer_tiling(offers, "scan", table, base, {block_threads}, unroll, true);
   }
@@ -216,11 +227,6 @@ void offer_across(Offers& offers, const SharedTable& table) {
   const Lanes wide{row_index(), natural_lanes(*table, row_index(), target.vector_bytes)};
   const Expr is_aligned = both(wide.best_case(*table), divisible(table->rows, wide.count));
   for (Tiling base : {where(tuned(*table, wide), is_aligned), tuned(*table, {row_index()})}) {
-    if (target.is_cpu()) {
-      base.wide_sums = true;
-      offer_tiling(offers, "scan across", table, base, {}, 1, false);
-      continue;
-    }
     const Expr fills =
         less_equal(target.compute_units * 2 * block_threads * base.lanes.count, table->rows);
     offer_tiling(offers, "scan across", table, where(base, fills), {}, 4, false);
@@ -234,11 +240,11 @@ void offer_scans(Offers& offers, const Formula& dense, const Formula& strided) {
   const device::Target& target = offers.target();
   if (!dense.axes.back().reduced) {
     offer_across(offers, share(by_reduction(dense)));
-  } else if (!target.is_cpu()) {
+  } else {
     offer_along(offers, share(by_reduction(dense)));
   }
-  offer_tiling(offers, "general", share(by_reduction(strided)), {.wide_sums = target.has_f64},
-               {target.is_cpu() ? 1 : 32}, 1, false);
+  offer_tiling(offers, "general", share(by_reduction(strided)), {.wide_sums = target.has_f64}, {32},
+               1, false);
 }
 
 }  // namespace braze::schedule

@@ -11,7 +11,7 @@ backward graph. Then, for each graph:
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -20,16 +20,32 @@ from torch import fx
 from .._core import ErrorKind
 from .._error import Error
 from .._explain import Explanation
-from . import constant_results, decompositions, host, internals, overlap, traces
+from . import (
+    constant_results,
+    control_flow,
+    decompositions,
+    freezing,
+    host,
+    internals,
+    memory,
+    overlap,
+    traces,
+)
 from .fakes import fill_in_fakes
+from .modes import MODES
 from .operations.windows import merge_assignments
 from .partition import Partition, describe, is_attention, is_users_own, name_of, partition
 from .recomputation import partition_joint
+from .region import Settings
+
+_OPTIONS = {"fallback": True, "freeze": False}
 
 
 @dataclasses.dataclass(frozen=True)
 class Compiler:
     fallback: bool = True
+    freeze: bool = False
+    mode: str = "default"
     observe: Callable[[Partition], None] = lambda parts: None
 
     def __call__(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
@@ -39,9 +55,13 @@ class Compiler:
 
     def _trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         decompositions.select_in_softshrink(module)
+        weights = internals.places_of_weights(module.graph) if self.freeze else set()
         trace = internals.aot_autograd(
             fw_compiler=self.compile_graph,
-            inference_compiler=functools.partial(self.compile_graph, is_inference=True),
+            bw_compiler=functools.partial(self.compile_graph, is_backward=True),
+            inference_compiler=functools.partial(
+                self.compile_graph, is_inference=True, weights=weights
+            ),
             decompositions=decompositions.table(),
             partition_fn=partition_joint,
             keep_inference_input_mutations=True,
@@ -50,18 +70,33 @@ class Compiler:
         return overlap.with_fallback(compiled, module) if self.fallback else compiled
 
     def compile_graph(
-        self, module: fx.GraphModule, example_inputs: Sequence[Any], *, is_inference: bool = False
+        self,
+        module: fx.GraphModule,
+        example_inputs: Sequence[Any] = (),
+        *,
+        is_inference: bool = False,
+        is_backward: bool = False,
+        weights: Collection[int] = (),
     ) -> Callable[..., Any]:
+        """`weights` has the places of those to freeze, among Dynamo's inputs."""
+        control_flow.compile_subgraphs(module, self.compile_graph)
         fill_in_fakes(module.graph)
         merge_assignments(module.graph)
-        parts = partition(module.graph, takes_all=not self.fallback)
+        cuts = memory.find_cuts(module.graph) if is_backward else set()
+        parts = partition(module.graph, takes_all=not self.fallback, cuts=cuts)
         self.observe(parts)
 
         lacking = {describe(n) for n in parts.fallbacks if not (is_users_own(n) or is_attention(n))}
         if lacking and not self.fallback:
             names = ", ".join(sorted(lacking))
             raise Error(f"fallback is off, and Braze cannot compile {names}", ErrorKind.unsupported)
-        return host.write(module, parts, is_inference=is_inference)
+
+        def write(constants: Mapping[fx.Node, torch.Tensor]) -> Callable[..., Any]:
+            return host.write(
+                module, parts, Settings(constants, self.mode), is_inference=is_inference
+            )
+
+        return freezing.frozen(module.graph, weights, write)
 
 
 def backend(
@@ -71,12 +106,13 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Any:
-    settings = {"fallback": True, **(options or {})}
-    if mode is not None:
-        raise Error(f"torch.compile: the mode '{mode}' is Inductor's, and Braze has none")
-    if len(settings) > 1 or not isinstance(settings["fallback"], bool):
-        raise Error(f"torch.compile: Braze's one option is 'fallback', True or False: {options}")
-    return Compiler(**settings)(module, example_inputs)
+    settings = {**_OPTIONS, **(options or {})}
+    if mode not in (None, *MODES):
+        raise Error(f"torch.compile: the mode '{mode}' is none of {', '.join(MODES)}")
+    if settings.keys() != _OPTIONS.keys() or not all(type(x) is bool for x in settings.values()):
+        known = " and ".join(map(repr, _OPTIONS))
+        raise Error(f"torch.compile: Braze's options are {known}, True or False: {options}")
+    return Compiler(**settings, mode=mode or "default")(module, example_inputs)
 
 
 def explain(function: Callable[..., Any], *positional: Any, **named: Any) -> Explanation:

@@ -14,27 +14,26 @@ from torch import Tensor, fx
 from .fakes import same
 from .internals import find_operation, get_decompositions, schema_of, statically_known_true
 from .layouts import with_eagers_strides
+from .operations.norms import has_plain_order
 from .table import DIVISIONS, overloads
 
 aten = torch.ops.aten
 
 # PyTorch's own decompositions, each with all its overloads.
 _BORROWED = """
-    native_layer_norm native_layer_norm_backward native_group_norm_backward
-    native_batch_norm native_batch_norm_backward batch_norm_backward _native_batch_norm_legit
-    _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
+    native_group_norm_backward native_batch_norm_backward batch_norm_backward
     _batch_norm_with_update _batch_norm_with_update_functional _batch_norm_no_update
-    cudnn_batch_norm cudnn_batch_norm_backward _fused_rms_norm _fused_rms_norm_backward
+    native_batch_norm cudnn_batch_norm cudnn_batch_norm_backward _fused_rms_norm_backward
     _weight_norm_interface renorm
 
-    _softmax _log_softmax _safe_softmax _softmax_backward_data _log_softmax_backward_data
+    _softmax_backward_data _log_softmax_backward_data
     nll_loss_forward nll_loss_backward nll_loss2d_forward nll_loss2d_backward
     mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward huber_loss huber_loss_backward
     binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits
     soft_margin_loss soft_margin_loss_backward
 
     elu_backward gelu_backward glu glu_backward hardshrink hardsigmoid_backward
-    hardswish hardswish_backward hardtanh hardtanh_backward leaky_relu_backward
+    hardswish_backward hardtanh hardtanh_backward leaky_relu_backward
     log_sigmoid_forward log_sigmoid_backward logit logit_backward mish_backward
     _prelu_kernel _prelu_kernel_backward sigmoid_backward silu_backward softplus_backward
     softshrink tanh_backward threshold threshold_backward native_dropout_backward
@@ -42,7 +41,7 @@ _BORROWED = """
     addcdiv addcmul addr deg2rad rad2deg frac heaviside lerp logaddexp logaddexp2 nan_to_num sinc
     special_entr special_xlog1py xlogy
 
-    aminmax count_nonzero linalg_vector_norm linalg_cross nansum
+    aminmax count_nonzero linalg_cross nansum
 
     channel_shuffle diag_embed eye pixel_shuffle pixel_unshuffle repeat roll rot90 stack tril triu
     split unsafe_split unsafe_split_with_sizes unbind select_backward slice_backward zero
@@ -71,27 +70,39 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     return x * kept * (0.0 if p == 1 else 1 / (1 - p)), kept
 
 
-def _group_norm(
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    batch: int,
-    channels: int,
-    area: int,
-    groups: int,
-    epsilon: float,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Stays in the shape of the groups to the end, so that it is one reduction along rows."""
-    per_channel = (groups, channels // groups, 1)
-    y = x.to(torch.promote_types(x.dtype, torch.float32)).reshape(batch, *per_channel[:2], area)
-    variance, mean = torch.var_mean(y, (2, 3), correction=0, keepdim=True)
-    scale = torch.rsqrt(variance + epsilon)
+def _layer_norm_backward(
+    gradient: Tensor, x: Tensor, shape: Any, mean: Tensor, scale: Tensor, *others: Any
+) -> Any:
+    """On the CPU the scale has x's type, and PyTorch's formula would divide it in that."""
+    scale = scale.to(torch.promote_types(scale.dtype, torch.float32))
+    return _borrowed(aten.native_layer_norm_backward.default)(
+        gradient, x, shape, mean, scale, *others
+    )
 
-    y = (y - mean) * scale
-    y = y if weight is None else y * weight.reshape(per_channel)
-    y = y if bias is None else y + bias.reshape(per_channel)
-    mean, scale = (each.reshape(batch, groups).to(x.dtype) for each in (mean, scale))
-    return y.reshape(x.shape).to(x.dtype), mean, scale
+
+def _convolution_backward(gradient: Tensor, *others: Any) -> Any:
+    """One gradient a call, since PyTorch may keep the weights'."""
+    *operands, wanted = others
+    if sum(wanted) < 2 and not wanted[2]:
+        return NotImplemented
+    dx, dweights = (
+        aten.convolution_backward(gradient, *operands, [i == place for i in range(3)])[place]
+        if wanted[place]
+        else None
+        for place in (0, 1)
+    )
+    return dx, dweights, gradient.sum([0, *range(2, gradient.dim())]) if wanted[2] else None
+
+
+def _vector_norm(*positional: Any, **named: Any) -> Any:
+    if has_plain_order(*positional, **named):
+        return NotImplemented
+    return _borrowed(aten.linalg_vector_norm.default)(*positional, **named)
+
+
+@functools.cache
+def _borrowed(operation: Any) -> Any:
+    return get_decompositions([operation])[operation]
 
 
 def _softshrink_backward(gradient: Tensor, x: Tensor, bound: float) -> Tensor:
@@ -156,7 +167,9 @@ def table() -> dict[Any, Callable[..., Any]]:
     borrowed |= get_decompositions(overloads(_VIEWS))
     decompositions: dict[Any, Callable[..., Any]] = {**borrowed}
     decompositions[aten.native_dropout.default] = _dropout
-    decompositions[aten.native_group_norm.default] = _group_norm
+    decompositions[aten.native_layer_norm_backward.default] = _layer_norm_backward
+    decompositions[aten.convolution_backward.default] = _convolution_backward
+    decompositions[aten.linalg_vector_norm.default] = _vector_norm
     decompositions[aten.softshrink_backward.default] = _softshrink_backward
     decompositions |= dict.fromkeys(DIVISIONS, _check_divisor)
 

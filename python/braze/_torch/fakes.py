@@ -41,6 +41,18 @@ def fill_in_fakes(graph: fx.Graph) -> None:
                 node.meta["val"] = operation(*fake_of(arguments), **fake_of(named))
 
 
+def first_result(node: fx.Node) -> fx.Node | None:
+    """The node itself, or the one that picks the first of its several, if any does."""
+    if isinstance(fake_of(node), torch.Tensor):
+        return node
+    return next((user for user in node.users if user.args[1:] == (0,)), None)
+
+
+def bytes_of(node: fx.Node) -> int:
+    """In the call that was traced."""
+    return sum(example_of(x.numel()) * x.itemsize for x in tensors_in(fake_of(node)))
+
+
 def tensors_in(fakes: Any) -> Iterator[torch.Tensor]:
     return (leaf for leaf in tree_leaves(fakes) if isinstance(leaf, torch.Tensor))
 

@@ -13,7 +13,7 @@ from . import internals, overlap
 from .fakes import SYMBOLIC, expression_of, fake_of, is_dense, same, tensors_in
 from .in_place import find_updates
 from .partition import Partition, Region, device_of, is_host_number, is_size_query
-from .region import compile_region, contents
+from .region import Settings, compile_region, contents
 from .table import Kind
 
 _SEED_LIMIT = 2**63 - 1
@@ -59,7 +59,8 @@ def _gpu_allocator(index: int) -> Any:
 
 
 class _Writer:
-    def __init__(self, module: fx.GraphModule, partition: Partition) -> None:
+    def __init__(self, module: fx.GraphModule, partition: Partition, settings: Settings) -> None:
+        self._settings = settings
         self._module = module
         self._partition = partition
 
@@ -99,7 +100,9 @@ class _Writer:
             self._destinations(outputs, updates)
             return
 
-        compiled = compile_region(self._partition, region, outputs, self._seed_places)
+        compiled = compile_region(
+            self._partition, region, outputs, self._seed_places, self._settings
+        )
         inputs = [self._input(node, region.device) for node in compiled.inputs]
         if compiled.takes_seeds:
             inputs.append(self._seeds_on(region.device))
@@ -215,7 +218,7 @@ class _Writer:
 
 
 def write(
-    module: fx.GraphModule, partition: Partition, *, is_inference: bool
+    module: fx.GraphModule, partition: Partition, settings: Settings, *, is_inference: bool
 ) -> Callable[[list[Any]], Any]:
     """The function empties the list of its arguments, so each is freed after its last use."""
     results = set(map(partition.root, partition.reads(module.graph.output_node())))
@@ -224,7 +227,7 @@ def write(
     updates = find_updates(partition, reads, protected=set() if is_inference else results)
     spared = set(updates.values())
 
-    writer = _Writer(module, partition)
+    writer = _Writer(module, partition, settings)
     for node in module.graph.nodes:
         if node.op in ("placeholder", "get_attr"):
             writer.copy(node)

@@ -5,6 +5,8 @@ then name the release.
 """
 
 import contextlib
+import functools
+import re
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
@@ -72,7 +74,7 @@ with _needed():
     from torch._dynamo.backends.common import aot_autograd
     from torch._dynamo.convert_frame import input_codes
     from torch._functorch import config as functorch_config
-    from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
+    from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput, PlainAOTInput
     from torch._functorch.compile_utils import fx_graph_cse
     from torch._functorch.partitioners import (
         cleanup_recompute_tags,
@@ -131,13 +133,25 @@ def outside_of_tracing() -> Any:
 def boxed_function(attributes: dict[str, Any], graph: fx.Graph) -> Callable[[list[Any]], Any]:
     """It takes a list of the graph's arguments and empties it, as AOTAutograd prefers."""
     graph.set_codegen(_BoxedCodeGen())
-    forward = fx.GraphModule(attributes, graph).forward
+    return boxed(functools.partial(fx.GraphModule(attributes, graph).forward))
 
-    def run(arguments: list[Any]) -> Any:
-        return forward(arguments)
 
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
+def boxed(function: Any) -> Callable[[list[Any]], Any]:
+    """Tells AOTAutograd that it is such a function."""
+    function._boxed_call = True
+    return function  # type: ignore[no-any-return]
+
+
+def places_of_weights(graph: fx.Graph) -> set[int]:
+    """Among the inputs of Dynamo's graph: the parameters and buffers of modules."""
+    names = (str(node.target) for node in graph.find_nodes(op="placeholder"))
+    return {place for place, name in enumerate(names) if re.search("_(parameters|buffers)_", name)}
+
+
+def place_among_inputs(placeholder: fx.Node) -> int | None:
+    """Of Dynamo's graph, for an input of AOTAutograd's that is one of them as it is."""
+    origin = placeholder.meta.get("desc")
+    return origin.idx if isinstance(origin, PlainAOTInput) else None
 
 
 def prepare_to_partition(joint: fx.GraphModule) -> None:

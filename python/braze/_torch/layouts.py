@@ -1,19 +1,22 @@
-"""Gives eager's strides to the results of operations that PyTorch traces with others.
+"""Chooses the strides of results.
 
-Their kernels choose a layout by rules that differ between devices and between releases, so the
-kernel itself is asked: it runs once, on tensors like those that are traced.
+Those that the user sees must be eager's, but PyTorch traces some operations with others. Their
+kernels choose a layout by rules that differ between devices and between releases, so the kernel
+itself is asked: it runs once, on tensors like those that are traced.
 """
 
+import operator
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from . import internals
-from .fakes import Order, example_of, is_dense, order_of, tensors_in
-from .table import DIVISIONS, overloads
+from .fakes import Order, example_of, fake_of, first_result, is_dense, order_of, tensors_in
+from .partition import is_wanted
+from .table import DIVISIONS, LOWERINGS, Kind, overloads
 
 _ASKED = overloads(
     """
@@ -26,6 +29,10 @@ _ASKED = overloads(
     floor_divide div.Tensor_mode pow.Scalar xlogy.Tensor special_xlog1py
     """
 )
+
+_CONVOLUTIONS = overloads("convolution convolution_backward")
+_GRADIENTS = _CONVOLUTIONS[1]
+_ALIASES = overloads("alias detach")
 
 _is_tracing_as_it_is: ContextVar[bool] = ContextVar("is_tracing_as_it_is", default=False)
 
@@ -86,3 +93,58 @@ def _laid_out(operation: Any, decompose: Callable[..., Any] | None) -> Callable[
 def with_eagers_strides(table: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
     """Of a table of decompositions. What has none is traced as it is, before it is laid out."""
     return {**table, **{each: _laid_out(each, table.get(each)) for each in _ASKED}}
+
+
+def _takes_any_layout(user: fx.Node) -> bool:
+    if user.target in _ALIASES or user.target is operator.getitem:
+        return all(map(_takes_any_layout, user.users))
+    if isinstance(fake_of(user), torch.SymInt):
+        return user.target is not torch.ops.aten.sym_stride.int
+    return user.target is _GRADIENTS or (
+        is_wanted(user) and LOWERINGS[user.target].kind is not Kind.view
+    )
+
+
+def _restore_layouts(gradients: fx.Node) -> None:
+    """PyTorch's kernel gives them their channels last, now that an operand has."""
+    gradients.meta["val"] = _GRADIENTS(*fake_of(gradients.args))
+    for user in list(gradients.users):
+        traced, actual = fake_of(user), fake_of(gradients)[user.args[1]]
+        if traced is not None and traced.is_contiguous() and not actual.is_contiguous():
+            with user.graph.inserting_after(user):
+                copy = user.graph.call_function(
+                    torch.ops.aten.clone.default,
+                    (user,),
+                    {"memory_format": torch.contiguous_format},
+                )
+            user.replace_all_uses_with(copy, lambda reader, copy=copy: reader is not copy)
+            copy.meta, user.meta = user.meta, {**user.meta, "val": actual}
+
+
+def keep_channels_last(graph: fx.Graph) -> None:
+    """For what follows from a convolution's result, where only Braze and convolutions read it.
+
+    Within one program the compiler does this itself, but a joint graph becomes two.
+    """
+    following: set[fx.Node] = set()
+    for node in graph.nodes:
+        operands = [each for each in node.all_input_nodes if each in following]
+        if node.target is _GRADIENTS and operands and not is_wanted(node):
+            _restore_layouts(node)
+        if not (node.target in _CONVOLUTIONS or operands) or not is_wanted(node):
+            continue
+        result = first_result(node)
+        if result is None or (fake := fake_of(result)).dim() < 3:
+            continue
+        if LOWERINGS[node.target].kind is Kind.view:
+            if node.target in _ALIASES:
+                node.meta["val"] = fake_of(operands[0])
+                following.add(node)
+            continue
+
+        following.add(result)
+        order = (0, *range(2, fake.dim()), 1)
+        if order_of(fake) == tuple(sorted(order)) and all(map(_takes_any_layout, result.users)):
+            moved = torch.empty_permuted(fake.shape, order, dtype=fake.dtype, device=fake.device)
+            node.meta["val"] = (moved, *fake_of(node)[1:]) if result is not node else moved
+            result.meta["val"] = moved

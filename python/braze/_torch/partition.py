@@ -5,16 +5,18 @@ that needs a result of the open region waits until something needs its own, so r
 """
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import fx
 
 from . import operations
+from .control_flow import is_control_flow
 from .fakes import SYMBOLIC, fake_of, tensors_in
 from .internals import OperatorBase, OpOverload, free_unbacked_symbols, schema_of
-from .table import LOWERINGS, Kind, overloads
+from .table import LOWERINGS, Kind, named_arguments, overloads
 
 _MOST_AXES = 8
 _TYPES = {
@@ -22,6 +24,9 @@ _TYPES = {
     *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
 }
+# These have no arithmetic.
+_STORAGE_TYPES = {torch.float8_e4m3fn, torch.float8_e5m2}
+_MOVES = overloads("clone _to_copy prims.convert_element_type copy cat embedding _scaled_mm")
 _SIZE_QUERIES = overloads("sym_size.int sym_stride.int sym_numel sym_storage_offset")
 # These leave PyTorch nothing to compute.
 _BOOKKEEPING = overloads(
@@ -70,6 +75,7 @@ def is_size_arithmetic(node: fx.Node) -> bool:
         and isinstance(fake_of(node), (*SYMBOLIC, int, float))
         and (node.target in _SIZE_QUERIES or not isinstance(node.target, OperatorBase))
         and node.target is not operator.getitem
+        and not is_control_flow(node)
     )
 
 
@@ -107,7 +113,7 @@ def describe(node: fx.Node) -> str:
         return name
 
     tensors = list(tensors_in(fake_of((node.args, node.kwargs, node))))
-    if oddity := next(filter(None, map(_oddity_of, tensors)), None):
+    if oddity := next(filter(None, (_oddity_of(x, node.target) for x in tensors)), None):
         return f"{name} ({oddity})"
     if len({tensor.device for tensor in tensors if not is_host_scalar(tensor)}) > 1:
         return f"{name} (between devices)"
@@ -123,21 +129,24 @@ def is_users_own(node: fx.Node) -> bool:
     )
 
 
+def _is_collective(node: fx.Node) -> bool:
+    """All ranks must call them in one order, even if their graphs differ."""
+    return "c10d" in getattr(node.target, "namespace", "")
+
+
 def is_attention(node: fx.Node) -> bool:
     matmuls = operations.matmuls
     return _operation_of(node) in matmuls.ATTENTION + matmuls.ATTENTION_BACKWARD
 
 
 def _is_plain_attention(node: fx.Node) -> bool:
-    given = operations.matmuls.named_arguments(node.target, node.args, node.kwargs)
+    given = named_arguments(node.target, node.args, node.kwargs)
     return not given.get("dropout_p") and all(u.args[1] == 0 for u in node.users if u.users)
 
 
 def _is_masked_on_tensor_cores(node: fx.Node) -> bool:
     """Braze has one kernel for it. PyTorch's are the faster ones where there is no mask."""
-    given = operations.matmuls.named_arguments(
-        node.target, fake_of(node.args), fake_of(node.kwargs)
-    )
+    given = named_arguments(node.target, fake_of(node.args), fake_of(node.kwargs))
     query, value = given["query"], given["value"]
     size = query.shape[-1]
     return (
@@ -152,9 +161,10 @@ def _is_masked_on_tensor_cores(node: fx.Node) -> bool:
     )
 
 
-def _oddity_of(tensor: torch.Tensor) -> str | None:
+def _oddity_of(tensor: torch.Tensor, operation: Any) -> str | None:
     """What keeps Braze from taking it."""
-    if tensor.dtype not in _TYPES:
+    is_moved = operation in _MOVES or LOWERINGS[operation].kind is Kind.view
+    if tensor.dtype not in _TYPES and not (is_moved and tensor.dtype in _STORAGE_TYPES):
         return f"of {tensor.dtype}"
     if tensor.dim() > _MOST_AXES:
         return f"with more than {_MOST_AXES} axes"
@@ -171,6 +181,29 @@ def is_host_scalar(tensor: torch.Tensor) -> bool:
 
 def device_of(node: fx.Node) -> torch.device:
     return next(tensors_in(fake_of(node))).device
+
+
+def is_accepted(node: fx.Node) -> bool:
+    """By its operation's lowering."""
+    if node.target not in LOWERINGS:
+        return False
+    positional, named = fake_of(node.args), fake_of(node.kwargs)
+    operands, results = list(tensors_in((positional, named))), list(tensors_in(fake_of(node)))
+    return (
+        len(results) > 0
+        and not any(_oddity_of(x, node.target) for x in operands + results)
+        and all(x.device == results[0].device or is_host_scalar(x) for x in operands)
+        and not any(isinstance(x, complex) for x in (*positional, *named.values()))
+        and not named.get("pin_memory")
+        and LOWERINGS[node.target].accepts(fake_of(node), *positional, **named)
+    )
+
+
+def is_wanted(node: fx.Node) -> bool:
+    """Whether it is accepted, and PyTorch's kernel is not known to be faster."""
+    return is_accepted(node) and not LOWERINGS[node.target].is_slower(
+        fake_of(node), *fake_of(node.args), **fake_of(node.kwargs)
+    )
 
 
 class _Partitioner:
@@ -217,22 +250,9 @@ class _Partitioner:
         if lowering is None or self._is_host_work(node):
             return None
         if is_attention(node):
-            is_wanted = self._takes_all or _is_masked_on_tensor_cores(node)
-            return Kind.work if is_wanted and _is_plain_attention(node) else None
-        if operations.matmuls.may_use_tf32(node) and not self._takes_all:
-            return None
-
-        positional, named = fake_of(node.args), fake_of(node.kwargs)
-        operands, results = list(tensors_in((positional, named))), list(tensors_in(fake_of(node)))
-        accepted = (
-            len(results) > 0
-            and not any(map(_oddity_of, operands + results))
-            and all(x.device == results[0].device or is_host_scalar(x) for x in operands)
-            and not any(isinstance(x, complex) for x in (*positional, *named.values()))
-            and not named.get("pin_memory")
-            and lowering.accepts(fake_of(node), *positional, **named)
-        )
-        return lowering.kind if accepted else None
+            is_taken = self._takes_all or _is_masked_on_tensor_cores(node)
+            return Kind.work if is_taken and _is_plain_attention(node) else None
+        return lowering.kind if (is_accepted if self._takes_all else is_wanted)(node) else None
 
     def _is_host_work(self, node: fx.Node) -> bool:
         """Beside a GPU, single numbers are not worth a program on the CPU."""
@@ -259,12 +279,12 @@ class _Partitioner:
     def _add_call(self, node: fx.Node, *, urgent: bool) -> None:
         """An urgent call gives numbers on which any later node may depend."""
         is_work = node.target is not operator.getitem and node.target not in _BOOKKEEPING
-        if is_work and not self._is_host_work(node):
+        if is_work and not (self._is_host_work(node) or is_control_flow(node)):
             self.partition.fallbacks.append(node)
 
         mutates = isinstance(node.target, OpOverload) and schema_of(node.target).is_mutable
         late = any(root in self._in_region or root in self._waiting for root in self._roots(node))
-        if late or mutates or (self._waiting and node.is_impure()):
+        if late or mutates or (self._waiting and (node.is_impure() or _is_collective(node))):
             self._waiting[node] = None
             if urgent or mutates:
                 self.close()
@@ -276,10 +296,12 @@ def _has_sizes(fake: object) -> bool:
     return isinstance(fake, (torch.Tensor, *SYMBOLIC))
 
 
-def partition(graph: fx.Graph, *, takes_all: bool) -> Partition:
-    """Most of PyTorch's attention and its matmuls in TF32 are faster: we take them on request."""
+def partition(graph: fx.Graph, *, takes_all: bool, cuts: Collection[fx.Node] = ()) -> Partition:
+    """With `takes_all`, regions also get the operations that PyTorch runs faster."""
     partitioner = _Partitioner(graph, takes_all)
     for node in graph.nodes:
+        if node in cuts:
+            partitioner.close()
         partitioner.add(node)
     partitioner.close()
     return partitioner.partition

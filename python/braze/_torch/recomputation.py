@@ -6,6 +6,7 @@ that equal the saved maximum, and would find none. So whatever jumps with its op
 comparison does, is given the bits that the forward program had.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -15,6 +16,9 @@ from torch import fx
 
 from . import internals
 from .fakes import fake_of, tensors_in
+from .layouts import keep_channels_last
+from .partition import is_wanted
+from .statistics import converted, recompute_from_statistics
 from .table import DIVISIONS, overloads
 
 # These jump, and so does every operation that makes integers or booleans from floats.
@@ -24,6 +28,7 @@ _REPEATABLE = [
     operator.getitem,
     *overloads("abs neg relu clone _to_copy prims.convert_element_type"),
 ]
+_POOL_GRADIENTS = overloads("max_pool2d_with_indices_backward max_pool3d_with_indices_backward")
 
 
 def _has_floats(node: fx.Node) -> bool:
@@ -64,7 +69,7 @@ def _rounded_sources(node: fx.Node, forward: set[fx.Node]) -> list[fx.Node]:
     return sorted(each for each in sources if any(map(_has_floats, each.all_input_nodes)))
 
 
-def _forbid_recomputing(groups: list[list[fx.Node]]) -> None:
+def _to_save(groups: list[list[fx.Node]]) -> set[fx.Node]:
     """Each group is the sources of one jump, in the graph's order.
 
     Those that a checkpoint repeats agree with each other, and to save them would undo its purpose.
@@ -77,9 +82,19 @@ def _forbid_recomputing(groups: list[list[fx.Node]]) -> None:
             kept = [each for each in sources if each in saved or not internals.must_recompute(each)]
             saved.update(each for each in sources if kept and each <= kept[-1])
         if len(saved) == count:
-            break
-    for node in saved:
-        internals.forbid_recomputing(node)
+            return saved
+
+
+def _narrow_pool_indices(graph: fx.Graph) -> None:
+    """The partitioner then saves two or four bytes for each, not eight."""
+    for node in [
+        each for each in graph.nodes if each.target in _POOL_GRADIENTS and is_wanted(each)
+    ]:
+        *others, indices = node.args
+        plane = math.prod(fake_of(node).shape[-2 - _POOL_GRADIENTS.index(node.target) :])
+        dtype = torch.int16 if internals.statically_known_true(plane <= 2**15) else torch.int32
+        with graph.inserting_before(node):
+            node.args = (*others, converted(indices, dtype))
 
 
 def partition_joint(
@@ -95,7 +110,14 @@ def partition_joint(
     from_tangents = _reachable(tangents, lambda node: node.users)
 
     jumps = [node for node in joint.graph.nodes if node not in from_tangents and _jumps(node)]
-    _forbid_recomputing([_rounded_sources(node, forward) for node in jumps])
+    saved = _to_save([_rounded_sources(node, forward) for node in jumps])
+    for node in saved:
+        internals.forbid_recomputing(node)
+
+    with internals.detect_fake_mode([node.meta.get("val") for node in joint.graph.nodes]):
+        keep_channels_last(joint.graph)
+        _narrow_pool_indices(joint.graph)
+        recompute_from_statistics(joint.graph, forward, saved)
     return internals.min_cut_rematerialization_partition(
         joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings
     )

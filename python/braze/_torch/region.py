@@ -15,10 +15,17 @@ from .. import _core
 from .._core import DType
 from .._deferred_errors import report_at_exit
 from .._tracing import Size, Value, building, to_dims, to_dtype
-from . import internals, reuse
+from . import internals, modes, reuse
 from .fakes import Order, expression_of, fake_of, order_of, stored_order, tensors_in
 from .partition import Partition, Region, device_of, is_host_number
 from .table import LOWERINGS, Call, Kind, arrange, convert, narrow, restore, stretch
+
+
+@dataclass(frozen=True)
+class Settings:
+    # The values of the inputs that are frozen.
+    constants: Mapping[fx.Node, torch.Tensor]
+    mode: str
 
 
 @dataclass(frozen=True)
@@ -112,6 +119,9 @@ class _Lowerer:
         self._values[node] = restore(arranged, order)
         self._bound.update(map(expression_of, fake.shape))
 
+    def add_constant(self, node: fx.Node, tensor: torch.Tensor) -> None:
+        self._values[node] = Value(self.graph.constant(tensor.detach().contiguous()))
+
     def add_node(self, node: fx.Node) -> None:
         if node.target is operator.getitem:
             whole: Any = node.args[0]
@@ -183,17 +193,23 @@ def compile_region(
     region: Region,
     outputs: Sequence[fx.Node],
     seed_places: Mapping[fx.Node, sympy.Symbol],
+    settings: Settings,
 ) -> Compiled:
     inputs, lowered = contents(partition, region, outputs)
     takes_seeds = any(node in seed_places for node in lowered)
-    signature = reuse.describe(inputs, lowered, outputs, seed_places)
-    if (found := reuse.find(signature)) is not None:
+    frozen = {node: settings.constants[node] for node in inputs if node in settings.constants}
+    describing = inputs, lowered, outputs, seed_places, settings.mode
+    signature = None if frozen else reuse.describe(*describing)
+    if signature and (found := reuse.find(signature)) is not None:
         return Compiled(*found, inputs, takes_seeds)
 
+    inputs = [node for node in inputs if node not in frozen]
     lowerer = _Lowerer(seed_places)
     with building(lowerer.graph):
         for node in inputs:
             lowerer.add_input(node)
+        for node, tensor in frozen.items():
+            lowerer.add_constant(node, tensor)
         for node in lowered:
             lowerer.add_node(node)
         for index, node in enumerate(outputs):
@@ -201,10 +217,11 @@ def compile_region(
         sizes = lowerer.add_size_inputs()
 
     program = _core.Region(
-        _core.compile(lowerer.graph, _core.Device(str(region.device))),
+        modes.compile_in(settings.mode, lowerer.graph, _core.Device(str(region.device))),
         lowerer.input_orders,
         [stored_order(fake_of(node)) for node in outputs],
     )
     report_at_exit(str(region.device))
-    reuse.remember(signature, program, sizes)
+    if signature:
+        reuse.remember(signature, program, sizes)
     return Compiled(program, sizes, inputs, takes_seeds)

@@ -64,6 +64,7 @@ def describe(
     lowered: Sequence[fx.Node],
     outputs: Sequence[fx.Node],
     seed_places: Mapping[fx.Node, sympy.Symbol],
+    mode: str,
 ) -> Signature:
     places = {node: place for place, node in enumerate([*inputs, *lowered])}
     numbers: list[_Number] = []
@@ -89,6 +90,7 @@ def describe(
             yield len(seed_places)
 
     structure = (
+        mode,
         tuple(tuple(results(node)) for node in places),
         tuple((node.target, argument([node.args, *node.kwargs.items()])) for node in lowered),
         tuple(places[node] for node in outputs),

@@ -1,6 +1,8 @@
 """The table of the ATen operations that Braze compiles, and what their lowerings share."""
 
 import enum
+import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,10 +14,13 @@ from .. import _functions as bz
 from .._core import DType
 from .._tracing import Size, Value, call_op, to_dim, to_dtype
 from .fakes import Order, fake_of, order_of, tensors_in
-from .internals import find_operation
+from .internals import find_operation, outside_of_tracing, schema_of
 
 Shape = Sequence[Size | int]
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Halfway from 448, the largest f8e4m3, to the number that would follow it.
+_LARGEST_ROUNDED_TO_FP8 = 464
 
 
 class Kind(enum.Enum):
@@ -35,7 +40,9 @@ class Lowering:
     lower: Callable[..., Any]
     kind: Kind
     # Takes the fake values of the result and then of the arguments.
-    accepts: Callable[..., bool]
+    accepts: Callable[..., bool] = lambda *positional, **named: True
+    # Takes the same. Where it holds, PyTorch's kernel runs unless `fallback` is off.
+    is_slower: Callable[..., bool] = lambda *positional, **named: False
 
 
 LOWERINGS: dict[Any, Lowering] = {}
@@ -52,6 +59,11 @@ def overloads(names: str) -> list[Any]:
     return found
 
 
+def named_arguments(operation: Any, positional: Any, named: Any) -> dict[str, Any]:
+    names = (argument.name for argument in schema_of(operation).arguments)
+    return dict(zip(names, positional, strict=False)) | dict(named)
+
+
 # Those with a whole quotient, or a remainder.
 DIVISIONS = overloads(
     "floor_divide floor_divide.Scalar div.Tensor_mode div.Scalar_mode fmod.Tensor fmod.Scalar "
@@ -62,10 +74,12 @@ DIVISIONS = overloads(
 def lowers(
     names: str,
     kind: Kind = Kind.work,
-    when: Callable[..., bool] = lambda *positional, **named: True,
+    when: Callable[..., bool] = Lowering.accepts,
+    is_slower: Callable[..., bool] = Lowering.is_slower,
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        LOWERINGS.update(dict.fromkeys(overloads(names), Lowering(function, kind, when)))
+        lowering = Lowering(function, kind, when, is_slower)
+        LOWERINGS.update(dict.fromkeys(overloads(names), lowering))
         return function
 
     return register
@@ -88,6 +102,10 @@ class Call:
     def dtype(self) -> DType:
         return to_dtype(self.result.dtype)
 
+    @property
+    def result_order(self) -> Order:
+        return order_of(self.result)
+
     def fake(self, position: int) -> Any:
         return fake_of(self.node.args[position])
 
@@ -96,12 +114,19 @@ class Call:
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype in (DType.f16, DType.bf16, DType.f32, DType.f64)
+    return dtype in (DType.f8e4m3, DType.f8e5m2, DType.f16, DType.bf16, DType.f32, DType.f64)
 
 
 def wide(dtype: DType) -> DType:
     """What PyTorch computes a type in."""
     return DType.f32 if dtype in (DType.f16, DType.bf16) else dtype
+
+
+@functools.cache
+def _fp8_overflows_to_nan() -> bool:
+    """That depends on PyTorch's release. Braze's own cast saturates."""
+    with outside_of_tracing():
+        return bool(torch.tensor(math.inf, device="cpu").to(torch.float8_e4m3fn).float().isnan())
 
 
 def convert(x: Value | Size | float, dtype: DType) -> Value:
@@ -116,7 +141,10 @@ def convert(x: Value | Size | float, dtype: DType) -> Value:
     if x.dtype == dtype:
         return x
     if is_float(x.dtype) and not is_float(dtype) and dtype.itemsize < 4 and dtype != DType.boolean:
-        x = x.astype(DType.i64)  # Braze's cast would saturate, where PyTorch's wraps.
+        x = x.astype(DType.i32)  # Braze's cast would saturate, where PyTorch's wraps.
+    if dtype == DType.f8e4m3 and _fp8_overflows_to_nan():
+        x = convert(x, DType.f32)
+        x = bz.where(bz.abs(x) > _LARGEST_ROUNDED_TO_FP8, math.nan, x)
     return x.astype(dtype)
 
 

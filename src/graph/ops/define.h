@@ -12,6 +12,7 @@ namespace braze::graph {
 Ops activation_ops();
 Ops arithmetic_ops();
 Ops contraction_ops();
+Ops gradient_ops();
 Ops interpolation_ops();
 Ops math_ops();
 Ops movement_ops();

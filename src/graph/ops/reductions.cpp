@@ -91,6 +91,14 @@ Value rms_norm(Value x, const Axes& axes, double epsilon) {
   return convert(rms_norm_parts(x, axes, epsilon).normalized, x.type());
 }
 
+/// All but x have a value for each channel, in a shape that broadcasts with x.
+Value batch_norm(Value x, Value mean, Value variance, const std::optional<Value>& scale,
+                 const std::optional<Value>& bias, double epsilon) {
+  const Value inverse = apply(ScalarOp::rsqrt, {variance + epsilon});
+  const Value scaled = (x - mean) * (scale ? *scale * inverse : inverse);
+  return bias ? scaled + *bias : scaled;
+}
+
 /// With no axes, it reduces them all.
 template <Value (*function)(Value, const Axes&, bool)>
 Op define_reduction(std::string_view name) {
@@ -155,6 +163,14 @@ Ops reduction_ops() {
   return {
       define_reduction<on_one_axis<argmax>>("argmax"),
       define_reduction<on_one_axis<argmin>>("argmin"),
+      on_floats(define("batch_norm",
+                       {"x",
+                        "mean",
+                        "variance",
+                        {"scale", std::nullopt},
+                        {"bias", std::nullopt},
+                        {"epsilon", 1e-5}},
+                       batch_norm)),
       define("cummax", {"x", "axis"}, running<ScalarOp::max>),
       define("cummin", {"x", "axis"}, running<ScalarOp::min>),
       define("cumprod", {"x", "axis"}, running<ScalarOp::mul>),

@@ -88,24 +88,51 @@ Value taps_within(Builder& builder, const Window& window, std::size_t axis, cons
   return taps_below(high) - taps_below(low);
 }
 
-/// With `after`, the padding on both sides counts as zeros.
+/// What each of the `outputs` divides by. With `after`, the padding on both sides counts as zeros.
+Value tap_counts(Builder& builder, const Window& window, const Shape& inputs, const Shape& outputs,
+                 const std::optional<Shape>& after, DType type) {
+  if (after && after->size() != outputs.size()) {
+    fail_argument("average_pool: the padding {} does not suit the space {}", shape_text(*after),
+                  shape_text(outputs));
+  }
+
+  Value count = tensor_of(builder, 1, type);
+  for (std::size_t axis = 0; axis < outputs.size(); ++axis) {
+    const Expr low = after ? -window.before[axis] : 0;
+    const Expr high = inputs[axis] + (after ? (*after)[axis] : 0);
+    count = count * convert(taps_within(builder, window, axis, outputs[axis], low, high), type);
+  }
+  return count;
+}
+
+Shape space_of(Value x) {
+  return {x.shape().begin() + 2, x.shape().end()};
+}
+
 Value average_pool(Value x, const Shape& kernel, const Steps& strides, const Steps& dilations,
                    const Shape& before, const Shape& space, const std::optional<Shape>& after) {
   const Window window{ScalarOp::add, kernel, strides, dilations, before};
   const Value total = pool(x, window, space, widen_float("average_pool", x).type());
-  if (after && after->size() != space.size()) {
-    fail_argument("average_pool: the padding {} does not suit the space {}", shape_text(*after),
-                  shape_text(space));
-  }
+  return convert(total / tap_counts(x.builder(), window, space_of(x), space, after, total.type()),
+                 x.type());
+}
 
-  Value count = tensor_of(x.builder(), 1, total.type());
-  for (std::size_t axis = 0; axis < space.size(); ++axis) {
-    const Expr low = after ? -before[axis] : 0;
-    const Expr high = x.shape()[2 + axis] + (after ? (*after)[axis] : 0);
-    count = count *
-            convert(taps_within(x.builder(), window, axis, space[axis], low, high), total.type());
-  }
-  return convert(total / count, x.type());
+/// `space` is that of the pool's operand.
+Value average_pool_gradient(Value dy, const Shape& kernel, const Steps& strides,
+                            const Steps& dilations, const Shape& before, const Shape& space,
+                            const std::optional<Shape>& after) {
+  const Window window{ScalarOp::add, kernel, strides, dilations, before, /*transposed=*/true};
+  const Value wide = widen_float("average_pool_gradient", dy);
+  const auto spread = [&](Value x) {
+    return move_axis(
+        dy.builder().sliding_window(move_axis(x, 1, -1), std::nullopt, window, space, wide.type()),
+        -1, 1);
+  };
+
+  // It also checks the window, which the counts rely on.
+  const Value sums = spread(dy);
+  const Value counts = tap_counts(dy.builder(), window, space, space_of(dy), after, wide.type());
+  return convert(counts.rank() == 0 ? sums / counts : spread(wide / counts), dy.type());
 }
 
 }  // namespace
@@ -115,6 +142,9 @@ Ops window_ops() {
       define("average_pool",
              {"x", "kernel", "strides", "dilations", "before", "space", {"after", std::nullopt}},
              average_pool),
+      define("average_pool_gradient",
+             {"dy", "kernel", "strides", "dilations", "before", "space", {"after", std::nullopt}},
+             average_pool_gradient),
       define("max_pool", {"x", "kernel", "strides", "dilations", "before", "space"}, max_pool),
       define("sliding_window",
              {"x",

@@ -55,9 +55,9 @@ Values batch_normalization(const Call& call) {
     update(spread, variance(x, axes, true), call[4]);
   }
 
-  const Value scale = per_channel(call, 1, x) * apply(ScalarOp::rsqrt, {spread + epsilon(call)});
-  running.insert(running.begin(),
-                 convert((x - centre) * scale + per_channel(call, 2, x), call[0].type()));
+  const Value y = call_op("batch_norm", {x, centre, spread, per_channel(call, 1, x),
+                                         per_channel(call, 2, x), epsilon(call)});
+  running.insert(running.begin(), convert(y, call[0].type()));
   return running;
 }
 

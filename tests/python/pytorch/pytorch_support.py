@@ -24,7 +24,7 @@ def assert_same_results(function, *arguments, fallback=False, **tolerances):
     torch.testing.assert_close(results, function(*arguments), equal_nan=True, **tolerances)
 
 
-def assert_same_gradients(function, *arguments, fallback=False, **tolerances):
+def assert_same_gradients(function, *arguments, fallback=False, dynamic=True, **tolerances):
     """And results. Each is weighted at random, so that no error cancels."""
     parameters = function.parameters() if isinstance(function, torch.nn.Module) else ()
     leaves = [x for x in (*arguments, *parameters) if getattr(x, "requires_grad", False)]
@@ -35,7 +35,7 @@ def assert_same_gradients(function, *arguments, fallback=False, **tolerances):
         weights = [torch.randn(y.shape, dtype=y.dtype, device=y.device) for y in results]
         return results, torch.autograd.grad(results, leaves, weights, materialize_grads=True)
 
-    ours = run(compiled(function, fallback=fallback))
+    ours = run(compiled(function, fallback=fallback, dynamic=dynamic))
     torch.testing.assert_close(ours, run(function), **tolerances)
 
 

@@ -429,9 +429,9 @@ def test_a_function_that_has_used_up_its_traces_is_explained():
         assert braze.explain(function, torch.ones(2)).graphs == 1
 
 
-@pytest.mark.parametrize("settings", [{"options": {"fallbak": False}}, {"mode": "max-autotune"}])
+@pytest.mark.parametrize("settings", [{"options": {"fallbak": False}}, {"mode": "fastest"}])
 def test_an_unknown_setting_is_named(settings):
-    with pytest.raises(BackendCompilerFailed, match=r"fallbak|max-autotune"):
+    with pytest.raises(BackendCompilerFailed, match=r"fallbak|fastest"):
         torch.compile(lambda x: x + 1, backend="braze", **settings)(torch.ones(2))
 
 

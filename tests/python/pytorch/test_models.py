@@ -99,7 +99,7 @@ def test_gpt2(device):
 def test_vit(device):
     model = timm.create_model("vit_tiny_patch16_224", depth=2)
     batches = [{"x": torch.randn(count, 3, 224, 224)} for count in (2, 5)]
-    assert_follows_eager(model, device, batches, ["attention", "convolution"])
+    assert_follows_eager(model, device, batches, ["attention"])
 
 
 @pytest.mark.usefixtures("full_precision")
@@ -112,7 +112,7 @@ def test_resnet18(device, layout):
     model = timm.create_model("resnet18", zero_init_last=False).to(memory_format=layout)
     model(torch.randn(4, 3, 64, 64))  # For statistics other than 0 and 1.
     batches = [{"x": torch.randn(n, 3, 96, 80).contiguous(memory_format=layout)} for n in (2, 5)]
-    assert_follows_eager(model, device, batches, ["convolution", "max_pool"])
+    assert_follows_eager(model, device, batches, [])
 
 
 def test_llama_generates_with_a_growing_cache(device):
@@ -151,7 +151,7 @@ def test_gpt2_trains_as_in_eager(device):
     assert_training_follows_eager(copy.deepcopy(theirs), theirs, seed=0)
 
 
-def test_gpt2_trains_as_in_eager_on_two_ranks_that_share_a_cache(tmp_path, monkeypatch):
+def test_ddp_fsdp_and_tensor_parallelism_train_on_two_ranks_with_one_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("BRAZE_VARIANTS", "wait")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

@@ -1,11 +1,13 @@
-"""Trains a small GPT-2 beside its eager twin. As a script, it does so on two ranks."""
+"""Trains a small GPT-2 beside its eager twin. As a script, it runs on two ranks, and shards too."""
 
 import copy
 import json
 import sys
 
+import sharding
 import torch
 import transformers
+from torch.distributed.device_mesh import init_device_mesh
 from torch.nn.parallel import DistributedDataParallel
 
 import braze
@@ -57,6 +59,10 @@ def train_on_rank(rank, folder):
     model = small_gpt2()
     twins = [DistributedDataParallel(copy.deepcopy(model), bucket_cap_mb=1) for _ in range(2)]
     assert_training_follows_eager(*twins, seed=rank)
+
+    mesh = init_device_mesh("cpu", (RANKS,))
+    for shard in sharding.with_fsdp, sharding.with_tensor_parallelism:
+        sharding.assert_sharded_training_follows_eager(shard, mesh)
 
     stats = braze.stats()
     weights = sum(x.double().sum().item() for x in twins[0].parameters())

@@ -1,5 +1,27 @@
 """Importing this fills the table of lowerings."""
 
-from . import creation, indexing, matmuls, pointwise, reductions, views, windows
+from . import (
+    convolutions,
+    creation,
+    indexing,
+    matmuls,
+    norms,
+    pointwise,
+    pools,
+    reductions,
+    views,
+    windows,
+)
 
-__all__ = ["creation", "indexing", "matmuls", "pointwise", "reductions", "views", "windows"]
+__all__ = [
+    "convolutions",
+    "creation",
+    "indexing",
+    "matmuls",
+    "norms",
+    "pointwise",
+    "pools",
+    "reductions",
+    "views",
+    "windows",
+]

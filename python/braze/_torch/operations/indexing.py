@@ -9,7 +9,7 @@ import torch
 
 from ... import _functions as bz
 from ..._core import DType
-from ..._tracing import Value
+from ..._tracing import Value, to_dtype
 from ..fakes import same
 from ..table import (
     Call,
@@ -17,6 +17,7 @@ from ..table import (
     arrange,
     constant,
     convert,
+    is_float,
     lowers,
     narrow,
     positions,
@@ -205,13 +206,19 @@ def _can_scatter(result: Any, x: torch.Tensor, dim: int, index: torch.Tensor, so
     return _may_race(result) or _writes_one_per_line(x, dim, index)
 
 
+def _scatter_operands(x: Value, index: Value, source: Any) -> tuple[Value, Value, Value]:
+    """The source may be larger than the index."""
+    x, index, source = _at_least_1d(x), _at_least_1d(index), convert(source, x.dtype)
+    for axis in range(source.ndim):
+        source = narrow(source, axis, 0, index.shape[axis])
+    return x, index, source
+
+
 def _scatter(call: Call, x: Value, dim: int, index: Value, source: Any, *, adds: bool) -> Value:
     if any(same(size, 0) for size in call.fake(2).shape):
         return x
 
-    x, index, source = _at_least_1d(x), _at_least_1d(index), convert(source, x.dtype)
-    for axis in range(source.ndim):
-        source = narrow(source, axis, 0, index.shape[axis])
+    x, index, source = _scatter_operands(x, index, source)
     if not _writes_one_per_line(call.fake(0), dim, call.fake(2)):
         return _write(x, index, source, dim, adds=adds)
 
@@ -224,3 +231,56 @@ def _scatter(call: Call, x: Value, dim: int, index: Value, source: Any, *, adds:
 
 lowers("scatter.value scatter.src", when=_can_scatter)(functools.partial(_scatter, adds=False))
 lowers("scatter_add", when=_can_scatter)(functools.partial(_scatter, adds=True))
+
+
+_COMBINES: dict[str, bz.Combine] = {
+    "sum": "add",
+    "mean": "add",
+    "prod": "multiply",
+    "amax": "maximum",
+    "amin": "minimum",
+}
+
+
+def _identity(reduce: str, dtype: torch.dtype) -> float:
+    if reduce not in ("amax", "amin"):
+        return int(reduce == "prod")
+    if dtype.is_floating_point:
+        return -math.inf if reduce == "amax" else math.inf
+    return int(torch.iinfo(dtype).min if reduce == "amax" else torch.iinfo(dtype).max)
+
+
+def _lacks_atomics(result: torch.Tensor, *positional: Any, **named: Any) -> bool:
+    """Only sums of 32 bits or more are atomic. For the rest, one thread takes a whole line."""
+    is_atomic = _COMBINES[positional[4]] == "add" and wide(to_dtype(result.dtype)).itemsize >= 4
+    return result.is_cuda and not is_atomic
+
+
+@lowers(
+    "scatter_reduce.two",
+    when=lambda result, *positional, **named: _may_race(result) and result.dtype != torch.bool,
+    is_slower=_lacks_atomics,
+)
+def _scatter_reduce(
+    call: Call,
+    x: Value,
+    dim: int,
+    index: Value,
+    source: Value,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Value:
+    if any(same(size, 0) for size in call.fake(2).shape):
+        return x
+
+    x, index, source = _scatter_operands(convert(x, wide(x.dtype)), index, source)
+    if not include_self:
+        x = bz.scatter(x, index, _identity(reduce, call.result.dtype), dim)
+    total = bz.scatter(x, index, source, dim, combine=_COMBINES[reduce])
+    if reduce != "mean":
+        return total
+
+    counts = bz.full(x.shape, int(include_self), DType.i64)
+    counts = bz.maximum(bz.scatter(counts, index, 1, dim, combine="add"), 1).astype(x.dtype)
+    return total / counts if is_float(x.dtype) else total // counts

@@ -4,18 +4,17 @@ import math
 from typing import Any
 
 import torch
-from torch import fx
 
 from ... import _functions as bz
-from ..._tracing import Value
-from ..fakes import Order, example_of, fake_of
-from ..internals import schema_of
+from ..._tracing import Value, call_op
+from ..fakes import Order, example_of, same
 from ..table import (
     Call,
     arrange,
     constant,
     convert,
     lowers,
+    named_arguments,
     narrow,
     overloads,
     positions,
@@ -29,18 +28,16 @@ _ROW_MULTIPLE = 8
 # From about here on, a matmul takes longer than the copies that pad its operands.
 _SMALLEST_PADDED = 256
 
-_MATMULS = overloads("mm bmm addmm baddbmm")
+(_SCALED_MATMUL,) = overloads("_scaled_mm")
 
 
-def may_use_tf32(node: fx.Node) -> bool:
-    """Braze's own matmuls never do."""
-    result = fake_of(node)
-    return bool(
-        node.target in _MATMULS
-        and result.is_cuda
-        and result.dtype == torch.float32
-        and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    )
+def allows_tf32(x: torch.Tensor, settings: Any) -> bool:
+    """Braze's own f32 stays as accurate as f32, and is slower for it."""
+    return bool(x.is_cuda and x.dtype == torch.float32 and settings.fp32_precision == "tf32")
+
+
+def _uses_tf32(result: torch.Tensor, *positional: Any, **named: Any) -> bool:
+    return result.dim() > 1 and allows_tf32(result, torch.backends.cuda.matmul)
 
 
 def _on_floats(result: Any, *positional: Any, **named: Any) -> bool:
@@ -55,7 +52,7 @@ def _padded(x: Value, order: Order, extra: tuple[int, int]) -> Value:
     return restore(bz.pad(arrange(x, order), [(0, extra[axis]) for axis in order]), order)
 
 
-@lowers("mm bmm", when=_on_floats)
+@lowers("mm bmm", when=_on_floats, is_slower=_uses_tf32)
 def _padded_matmul(call: Call, a: Value, b: Value) -> Value:
     """The operands are the operation's last two. Large ones with odd rows are padded for a GPU."""
     sizes = (*call.fake(-2).shape[-2:], call.fake(-1).shape[-1])
@@ -81,7 +78,7 @@ def _scaled(x: Value, factor: Any) -> Value:
     return convert(convert(x, wide(x.dtype)) * convert(factor, wide(x.dtype)), x.dtype)
 
 
-@lowers("addmm baddbmm addmv", when=_on_floats)
+@lowers("addmm baddbmm addmv", when=_on_floats, is_slower=_uses_tf32)
 def _add_matmul(
     call: Call, x: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1
 ) -> Value:
@@ -92,17 +89,45 @@ def _add_matmul(
     return product + stretch(_scaled(convert(x, product.dtype), beta), call.shape)
 
 
+def _widening_matmul(a: Value, b: Value) -> Value:
+    return call_op("widening_matmul", a, stretch(b, [a.shape[1], b.shape[1]]))
+
+
+def _is_on_a_gpu(result: torch.Tensor, *positional: Any, **named: Any) -> bool:
+    return bool(result.is_cuda)
+
+
+lowers("_int_mm", is_slower=_is_on_a_gpu)(lambda call, a, b: _widening_matmul(a, b))
+
+
+def _has_plain_scales(result: torch.Tensor, *positional: Any, **named: Any) -> bool:
+    """One for each operand, or one for each of its rows or columns."""
+    given = named_arguments(_SCALED_MATMUL, positional, named)
+    first, second = given["scale_a"], given["scale_b"]
+    fits = all(
+        same(scale.numel(), 1) or (scale.dim() == 2 and all(map(same, scale.shape, shape)))
+        for scale, shape in ((first, (result.shape[0], 1)), (second, (1, result.shape[1])))
+    )
+    return fits and first.dtype == torch.float32 and given.get("scale_result") is None
+
+
+@lowers("_scaled_mm", when=_has_plain_scales, is_slower=_is_on_a_gpu)
+def _scaled_matmul(call: Call, *positional: Any, **named: Any) -> Value:
+    given = named_arguments(call.node.target, positional, named)
+    product = _widening_matmul(given["self"], given["mat2"])
+    for scale in given["scale_a"], given["scale_b"]:
+        product *= stretch(scale, product.shape)
+    if given.get("bias") is not None:
+        product += stretch(convert(given["bias"], product.dtype), product.shape)
+    return product
+
+
 _ATTENTION_NAMES = (
     "_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention "
     "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention"
 )
 ATTENTION = overloads(_ATTENTION_NAMES)
 ATTENTION_BACKWARD = overloads(" ".join(f"{name}_backward" for name in _ATTENTION_NAMES.split()))
-
-
-def named_arguments(operation: Any, positional: Any, named: Any) -> dict[str, Any]:
-    names = (argument.name for argument in schema_of(operation).arguments)
-    return dict(zip(names, positional, strict=False)) | dict(named)
 
 
 def _attention(call: Call, *positional: Any, **named: Any) -> list[Value]:

@@ -11,7 +11,6 @@ import torch
 from ... import _functions as bz
 from ..._core import DType
 from ..._tracing import Size, Value, call_op, to_dtype
-from ..fakes import order_of
 from ..internals import outside_of_tracing, statically_known_true
 from ..table import (
     Call,
@@ -41,7 +40,7 @@ _SAME_NAMES = """
 
 def elementwise(call: Call, formula: Formula, *operands: Value) -> Value:
     """Works in the order of the result's memory, so that no kernel sees a transpose."""
-    order = order_of(call.result)
+    order = call.result_order
     shape = [call.shape[axis] for axis in order]
     arranged = (stretch(arrange(with_rank(x, len(order)), order), shape) for x in operands)
     return restore(formula(*arranged), order)
@@ -124,6 +123,7 @@ _register(
         "celu": "celu",
         "elu": "elu",
         "hardsigmoid": "hard_sigmoid",
+        "hardswish": "hard_swish",
         "leaky_relu": "leaky_relu",
         "mish": "mish",
         "softplus": _softplus,

@@ -25,7 +25,7 @@ def along(call: Call, formula: Formula, x: Value, dim: Axes, *, empty_is_all: bo
     return restore(formula(arrange(x, order), [order.index(a % x.ndim) for a in axes]), order)
 
 
-def _kept(reduction: Callable[..., Value]) -> Formula:
+def kept(reduction: Callable[..., Value]) -> Formula:
     return lambda x, axes: reduction(x, axes, keepdims=True)
 
 
@@ -53,11 +53,11 @@ def _accumulation(formula: Formula, on_bool: Formula) -> Callable[..., Value]:
     return lower
 
 
-lowers("sum sum.dim_IntList")(_accumulation(_kept(bz.sum), _kept(bz.max)))
-lowers("prod prod.dim_int")(_accumulation(_kept(bz.prod), _kept(bz.min)))
-lowers("mean mean.dim")(_accumulation(_kept(bz.mean), _kept(bz.mean)))
-lowers("amax max")(_accumulation(_kept(bz.max), _kept(bz.max)))
-lowers("amin min")(_accumulation(_kept(bz.min), _kept(bz.min)))
+lowers("sum sum.dim_IntList")(_accumulation(kept(bz.sum), kept(bz.max)))
+lowers("prod prod.dim_int")(_accumulation(kept(bz.prod), kept(bz.min)))
+lowers("mean mean.dim")(_accumulation(kept(bz.mean), kept(bz.mean)))
+lowers("amax max")(_accumulation(kept(bz.max), kept(bz.max)))
+lowers("amin min")(_accumulation(kept(bz.min), kept(bz.min)))
 lowers("logsumexp")(_accumulation(_log_sum_exp, _log_sum_exp))
 lowers("cumsum")(_accumulation(_running(bz.cumsum), _running(_any_so_far)))
 lowers("cumprod")(_accumulation(_running(bz.cumprod), _running(_all_so_far)))
@@ -69,8 +69,8 @@ def _logical(formula: Formula) -> Callable[..., Value]:
     )
 
 
-lowers("any any.dim any.dims")(_logical(_kept(bz.max)))
-lowers("all all.dim all.dims")(_logical(_kept(bz.min)))
+lowers("any any.dim any.dims")(_logical(kept(bz.max)))
+lowers("all all.dim all.dims")(_logical(kept(bz.min)))
 
 
 def _position(search: Callable[..., Value]) -> Callable[..., Value]:
@@ -84,7 +84,7 @@ def _position(search: Callable[..., Value]) -> Callable[..., Value]:
 
 def _extreme(reduction: Callable[..., Value], search: Callable[..., Value]) -> Callable[..., Any]:
     return lambda call, x, dim, keepdim=False: (
-        along(call, _kept(reduction), x, dim),
+        along(call, kept(reduction), x, dim),
         _position(search)(call, x, dim),
     )
 
@@ -112,9 +112,8 @@ def _variance(
 
 @lowers("var_mean.correction")
 def _variance_and_mean(call: Call, x: Value, dim: Axes = None, **named: Any) -> tuple[Value, Value]:
-    """Every normalisation is traced as this one, and eager too takes those in f32."""
     x = convert(x, wide(x.dtype))
-    return _variance(call, x, dim, **named), along(call, _kept(bz.mean), x, dim)
+    return _variance(call, x, dim, **named), along(call, kept(bz.mean), x, dim)
 
 
 def _for_statistics(call: Call, x: Value) -> Value:

@@ -133,4 +133,4 @@ def _part_of(line: Value, start: Any, *rest: Any) -> Value:
     return call_op("slice", line, 0, start, end, step)
 
 
-LOWERINGS[write_window] = Lowering(_write_window, Kind.work, lambda *positional: True)
+LOWERINGS[write_window] = Lowering(_write_window, Kind.work)

@@ -1,0 +1,157 @@
+"""Lets a backward graph compute a normalisation's result again, from its operand and statistics.
+
+The partitioner cannot see into a composite, and would save its result: for a cross entropy, all the
+logits once more, in f32. So the gradients that read it get a formula of their own, of which the
+partitioner saves whatever is cheapest.
+"""
+
+import operator
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch import fx
+
+from .fakes import fake_of, first_result
+from .internals import must_recompute
+from .operations.norms import with_row_statistics
+from .partition import is_accepted, is_size_query
+from .table import named_arguments, overloads
+
+aten = torch.ops.aten
+
+# Besides those that PyTorch calls pointwise, these need no operand in memory.
+_FUSED = overloads("_to_copy prims.convert_element_type sum.dim_IntList zeros_like")
+
+
+def _add(graph: fx.Graph, target: Any, *arguments: Any) -> fx.Node:
+    node = graph.call_function(target, arguments)
+    node.meta["val"] = target(*fake_of(arguments))
+    return node
+
+
+def _result(node: fx.Node, index: int) -> fx.Node:
+    return _add(node.graph, operator.getitem, node, index)
+
+
+def _affine(unit: fx.Node, weight: fx.Node | None, bias: fx.Node | None) -> fx.Node:
+    for operation, operand in (aten.mul.Tensor, weight), (aten.add.Tensor, bias):
+        unit = unit if operand is None else _add(unit.graph, operation, unit, operand)
+    return unit
+
+
+def _standardized(x: fx.Node, mean: fx.Node, scale: fx.Node) -> fx.Node:
+    wide = torch.promote_types(fake_of(x).dtype, torch.float32)
+    return _affine(_add(x.graph, aten.sub.Tensor, x, converted(mean, wide)), scale, None)
+
+
+def converted(node: Any, dtype: torch.dtype) -> fx.Node:
+    is_same = fake_of(node).dtype == dtype
+    cast = torch.ops.prims.convert_element_type.default
+    return node if is_same else _add(node.graph, cast, node, dtype)
+
+
+def _for_channels(x: fx.Node, values: Any, sizes: list[Any]) -> Any:
+    """Views values for x's first axes with these sizes, and with 1 for its axes of space."""
+    shape = [*sizes, *[1] * (fake_of(x).dim() - 2)]
+    return values and _add(x.graph, aten.view.default, values, shape)
+
+
+def _softmax(node: fx.Node, given: dict[str, Any]) -> fx.Node:
+    graph, softmax = node.graph, node.target
+    with graph.inserting_before(node):
+        whole = _add(graph, with_row_statistics, *node.args, softmax)
+    whole.meta |= {key: value for key, value in node.meta.items() if key != "val"}
+    node.target, node.args = operator.getitem, (whole, 0)
+
+    shifted = _add(graph, aten.sub.Tensor, given["self"], _result(whole, 1))
+    if softmax is aten._softmax.default:
+        weights = _add(graph, aten.exp.default, shifted)
+        return _affine(weights, _add(graph, aten.reciprocal.default, _result(whole, 2)), None)
+    return _add(graph, aten.sub.Tensor, shifted, _add(graph, aten.log.default, _result(whole, 2)))
+
+
+def _layer_norm(node: fx.Node, given: dict[str, Any]) -> fx.Node:
+    unit = _standardized(given["input"], _result(node, 1), _result(node, 2))
+    return _affine(unit, given["weight"], given["bias"])
+
+
+def _rms_norm(node: fx.Node, given: dict[str, Any]) -> fx.Node:
+    return _affine(_affine(given["input"], _result(node, 1), None), given["weight"], None)
+
+
+def _batch_norm(node: fx.Node, given: dict[str, Any]) -> fx.Node:
+    x = given["input"]
+    if given.get("training"):
+        mean, scale = _result(node, 1), _result(node, 2)
+    else:
+        mean, variance = given["running_mean"], given["running_var"]
+        variance = converted(variance, torch.promote_types(fake_of(x).dtype, torch.float32))
+        scale = _add(x.graph, aten.add.Tensor, variance, given["eps"])
+        scale = _add(x.graph, aten.rsqrt.default, scale)
+
+    parts = (mean, scale, given["weight"], given["bias"])
+    mean, scale, weight, bias = (_for_channels(x, each, [-1]) for each in parts)
+    return _affine(_standardized(x, mean, scale), weight, bias)
+
+
+def _group_norm(node: fx.Node, given: dict[str, Any]) -> fx.Node:
+    x, batch, groups = given["input"], given["N"], given["group"]
+    size = given["C"] // groups if isinstance(given["C"], int) else None
+    size = size or _add(x.graph, operator.floordiv, given["C"], groups)
+
+    def for_each_channel(statistic: fx.Node) -> Any:
+        column = _add(x.graph, aten.unsqueeze.default, statistic, -1)
+        repeated = _add(x.graph, aten.expand.default, column, [batch, groups, size])
+        return _for_channels(x, _add(x.graph, aten.clone.default, repeated), [batch, given["C"]])
+
+    unit = _standardized(x, *(for_each_channel(_result(node, index)) for index in (1, 2)))
+    return _affine(unit, *(_for_channels(x, given[name], [-1]) for name in ("weight", "bias")))
+
+
+_FORMULAS: dict[Any, Callable[[fx.Node, dict[str, Any]], fx.Node]] = {
+    operation: formula
+    for names, formula in {
+        "_softmax _log_softmax": _softmax,
+        "native_layer_norm": _layer_norm,
+        "_fused_rms_norm": _rms_norm,
+        "_native_batch_norm_legit.no_stats _native_batch_norm_legit_functional": _batch_norm,
+        "_native_batch_norm_legit_no_training": _batch_norm,
+        "native_group_norm": _group_norm,
+    }.items()
+    for operation in overloads(names)
+}
+
+
+def _is_needed_in_memory(result: fx.Node, forward: Collection[fx.Node], *, is_viewed: bool) -> bool:
+    """By the backward graph. What that reads through a forward view stays as it is."""
+
+    def needs_it(user: fx.Node) -> bool:
+        if getattr(user.target, "is_view", False):
+            return _is_needed_in_memory(user, forward, is_viewed=is_viewed or user in forward)
+        is_fused = torch.Tag.pointwise in getattr(user.target, "tags", ()) or user.target in _FUSED
+        return user not in forward and (is_viewed or not is_fused)
+
+    return any(map(needs_it, _readers(result)))
+
+
+def _readers(node: fx.Node) -> list[fx.Node]:
+    return [user for user in node.users if not is_size_query(user)]
+
+
+def recompute_from_statistics(
+    graph: fx.Graph, forward: Collection[fx.Node], saved: Collection[fx.Node]
+) -> None:
+    """`forward` has what the forward results depend on. The `saved` must keep their bits."""
+    for node in [each for each in graph.nodes if each.target in _FORMULAS and each in forward]:
+        result = first_result(node)
+        if result is None or node in saved or must_recompute(node) or not is_accepted(node):
+            continue
+
+        readers = [user for user in _readers(result) if user not in forward]
+        if readers and not _is_needed_in_memory(result, forward, is_viewed=False):
+            with graph.inserting_before(result.next):
+                given = named_arguments(node.target, node.args, node.kwargs)
+                again = converted(_FORMULAS[node.target](node, given), fake_of(result).dtype)
+            for reader in readers:
+                reader.replace_input_with(result, again)

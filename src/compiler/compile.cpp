@@ -38,20 +38,27 @@ graph::Graph form_anchors(graph::Graph graph, const device::Target& target,
   graph = graph::fold_convolutions(graph::unfold_thin_convolutions(std::move(graph), tiled));
   graph = graph::gate_weights(std::move(graph), tiled);
 
-  const std::vector<DType> merged = schedule::merged_matmul_types(target);
-  const std::vector<DType> attended = schedule::attention_types(target);
-  if ((merged.empty() && attended.empty()) ||
-      std::ranges::none_of(graph.nodes, &graph::Node::is_anchor)) {
+  if (std::ranges::none_of(graph.nodes, &graph::Node::is_anchor)) {
     return graph;
   }
 
-  if (!merged.empty()) {
+  if (const std::vector<DType> merged = schedule::merged_matmul_types(target); !merged.empty()) {
     graph = graph::merge_matmuls(graph, merged);
   }
-  if (!attended.empty()) {
-    graph = graph::find_attention(graph, attended);
-  }
+  graph = graph::find_attention(std::move(graph), schedule::largest_attention_head(target));
   return graph::simplify(std::move(graph), evaluate);
+}
+
+/// The partition's, but for probabilities that are stored because attention is not one step.
+std::vector<std::string_view> reasons_for(const graph::Graph& graph,
+                                          const fusion::Partition& partition,
+                                          const device::Target& target) {
+  std::vector<std::string_view> reasons = partition.reasons;
+  for (const auto& [matmul, why] :
+       unfused_attention(graph, schedule::largest_attention_head(target))) {
+    reasons[fusion::source_of(graph, graph[matmul].operands[0])] = why;
+  }
+  return reasons;
 }
 
 }  // namespace
@@ -76,7 +83,8 @@ plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
 
   Planned planned = make_plan(graph, partition, target);
   if (trace != nullptr) {
-    *trace = {std::move(graph), partition.reasons, std::move(planned.results)};
+    std::vector<std::string_view> reasons = reasons_for(graph, partition, target);
+    *trace = {std::move(graph), std::move(reasons), std::move(planned.results)};
   }
   return {std::move(planned.plan),
           [variants = std::move(planned.variants), written = std::move(planned.hand_written),

@@ -62,15 +62,6 @@ std::optional<plan::Code> lower(std::vector<loops::Kernel> kernels, bool must_fi
 /// A launch for each of the kernels, which it takes.
 std::optional<plan::Code> launches_of(schedule::Kernels& built, bool must_fit,
                                       const device::Target& target, const Memo& memo) {
-  if (built.source) {
-    const auto& [name, text, options] = *built.source;
-    plan::Code code;
-    for (const loops::Kernel& kernel : built.kernels) {
-      code.commands.emplace_back(launch_of(kernel, {name, text, options}, target));
-    }
-    return code;
-  }
-
   // Lowers through the memo: the passes' proofs would otherwise be most of a start with a warm
   // cache.
   const Lowering lowering = [&] { return lower(std::move(built.kernels), must_fit, target); };

@@ -14,6 +14,7 @@
 #include "graph/ops/custom.h"
 #include "graph/shape.h"
 #include "schedule/families.h"
+#include "schedule/formula/attention.h"
 #include "symbolic/facts.h"
 
 namespace braze::compiler {
@@ -72,7 +73,13 @@ class Planner {
       match(
           step,
           [&](const fusion::HorizontalFusion& horizontal) { add_horizontal_fusion(horizontal); },
-          [&](NodeId id) { add_custom(id); });
+          [&](NodeId id) {
+            if (graph_[id].as<graph::Attention>() != nullptr) {
+              add_attention(id);
+            } else {
+              add_custom(id);
+            }
+          });
     }
     find_replacements(plan_);
     return {std::move(plan_), std::move(variants_), std::move(hand_written_), std::move(results_)};
@@ -353,7 +360,7 @@ class Planner {
     const auto& [group, nodes] = inlined;
     const int* weights = group.operands.size() > 1 ? std::get_if<int>(&group.operands[1]) : nullptr;
     if (weights == nullptr || graph_[nodes[*weights]].as<graph::Constant>() == nullptr ||
- group.operand_type(1) != group.type) {
+        group.operand_type(1) != group.type) {
       return std::nullopt;
     }
     std::optional<Packing> packing = packing_of(group.anchor, group.type, target_);
@@ -411,6 +418,25 @@ class Planner {
       const bool goes_on = !partition_.stored[operand] || fusion::is_copy(graph_[operand]);
       return operand == stored || (goes_on && is_read_by(operand, stored));
     });
+  }
+
+  void add_attention(NodeId id) {
+    const graph::Node& node = graph_[id];
+    const graph::Graph& formula = node.as<graph::Attention>()->operation->formula;
+    schedule::AttentionGroup group = schedule::inline_attention(
+        node, fusion::decide_precisions(formula, std::vector<bool>(formula.nodes.size())));
+    const Expr has_rows = less(0, product(node.results[0].shape));
+
+    Renamer renamer(symbols_);
+    map_expressions(group, std::ref(renamer));
+    group.formula.sizes = renamer.sizes;
+    plan::Step step{.buffers = result_buffers(id), .sizes = renamer.originals, .needed = has_rows};
+    for (const NodeId operand : node.operands) {
+      step.buffers.push_back(buffer_of(operand));
+    }
+    step.kernel = kernel_for(to_string(group), renamer.sizes, group.formula.status.has_value(),
+                             [&] { return schedule::variants(group, target_); });
+    add_step(std::move(step), results_read_.at(id));
   }
 
   void add_custom(NodeId id) {

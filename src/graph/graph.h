@@ -165,50 +165,12 @@ struct Window {
   bool transposed = false;
 };
 
-/// (queries, keys, values, and perhaps a bias): softmax(scale * q k' + bias) v for each head, as
-/// [batch, queries, heads, size]. Only find_attention makes it. The operands may have any shapes.
+struct AttentionOperation;
+
+/// Attention or one of its gradients, which graph/attention.h describes. Its outputs are
+/// Node::results.
 struct Attention {
-  /// Where an operand's rows start among its elements. A row of the bias has an element for each
-  /// key, and is followed by padding up to a multiple of 16.
-  struct Rows {
-    sym::Expr first;
-    sym::Expr batch;
-    sym::Expr head;
-    sym::Expr row;
-  };
-
-  /// The queries whose result is zeros, where it would be NaN.
-  enum class Zeroed : std::uint8_t { none, seeing_no_key, with_any_nan };
-
-  std::vector<Rows> rows;
-  sym::Expr keys;
-  /// Grouped-query attention: so many heads in a row share one head of the keys and values.
-  std::int64_t group = 1;
-  double scale = 1;
-  /// Whether query i sees only the keys up to i + reach.
-  bool is_causal = false;
-  sym::Expr reach = 0;
-  Zeroed zeroed = Zeroed::none;
-
-  /// The keys, the reach, and the members of each of the rows.
-  std::vector<sym::Expr> sizes() const {
-    std::vector<sym::Expr> all = {keys, reach};
-    for (const auto& [first, batch, head, row] : rows) {
-      all.insert(all.end(), {first, batch, head, row});
-    }
-    return all;
-  }
-
-  /// With its sizes() replaced, in the same order.
-  Attention with_sizes(std::span<const sym::Expr> all) const {
-    Attention result = *this;
-    result.keys = all[0];
-    result.reach = all[1];
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      result.rows[i] = {all[4 * i + 2], all[4 * i + 3], all[4 * i + 4], all[4 * i + 5]};
-    }
-    return result;
-  }
+  std::shared_ptr<const AttentionOperation> operation;
 };
 
 struct CustomOperation;
@@ -276,8 +238,8 @@ struct Loop : ControlFlow {
 
 using Operation =
     std::variant<Input, Constant, Fill, Size, Iota, Pointwise, Reshape, Transpose, Broadcast, Slice,
-                 Concat, Gather, GatherElements, Reduce, Scan, Scatter, Dequantize, Matmul, Convolution, Window,
-                 Attention, Custom, Result, ReadSizes, Call, If, Loop>;
+                 Concat, Gather, GatherElements, Reduce, Scan, Scatter, Dequantize, Matmul,
+                 Convolution, Window, Attention, Custom, Result, ReadSizes, Call, If, Loop>;
 
 struct Node {
   Operation operation;
@@ -310,7 +272,7 @@ struct Node {
   /// Whether it reads each element of its operands many times, and so decides the loops of the
   /// kernel that has it. Other work can only be done as it loads them, or on its result.
   bool is_anchor() const {
-    return as<Matmul>() != nullptr || as<Convolution>() != nullptr || as<Window>() != nullptr || as<Attention>() != nullptr;
+    return as<Matmul>() != nullptr || as<Convolution>() != nullptr || as<Window>() != nullptr;
   }
 };
 

@@ -288,6 +288,8 @@ struct TileLoad {
   BufferId tile;
   View view;
   std::vector<Expr> start;
+  /// Where it does not hold, the step does not read the tile, which need not be filled.
+  Expr is_needed = 1;
 };
 
 /// For each step from 0 on, `load` allocates tiles and fills each by a TileCopy or a TileLoad, and
@@ -394,8 +396,12 @@ struct Kernel {
   /// The body is one loop around one pipeline, and its turns do not depend on each other. So two
   /// teams of threads may take them alternately, and one multiply while the other does the rest.
   bool ping_pong = false;
-  /// An approximate exp2 may give 0 for a subnormal result, which saves three instructions.
-  bool flushes_subnormals = false;
+  /// Its warpgroups start their multiplications in turn, so that one multiplies while the others do
+  /// the rest of their step.
+  bool staggers = false;
+  /// An approximate exp2 may give 0 for a subnormal result, and an approximate tanh is good only
+  /// relative to its own value. Each is then one instruction.
+  bool has_coarse_functions = false;
 
   /// With i32, the schedule promises that every index that matters, and its parts, fit.
   DType index_type = i64;

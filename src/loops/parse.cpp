@@ -68,8 +68,10 @@ class Parser {
       kernel_.maps.push_back(map());
     } else if (lexer_.accept("ping_pong")) {
       kernel_.ping_pong = true;
-    } else if (lexer_.accept("flushes_subnormals")) {
-      kernel_.flushes_subnormals = true;
+    } else if (lexer_.accept("staggers")) {
+      kernel_.staggers = true;
+    } else if (lexer_.accept("coarse_functions")) {
+      kernel_.has_coarse_functions = true;
     } else if (lexer_.accept("condition")) {
       kernel_.condition = expr(host_);
     } else if (lexer_.accept("blocks")) {
@@ -319,7 +321,8 @@ class Parser {
       from.windows.push_back({expr(indices_), lexer_.accept("before") ? expr(indices_) : 0,
                               lexer_.accept("step") ? small_integer() : 1});
     }
-    return {tile, std::move(from), exprs("start", indices_)};
+    return {tile, std::move(from), exprs("start", indices_),
+            lexer_.accept("if") ? expr(indices_) : 1};
   }
 
   Intrinsic intrinsic() {

@@ -155,8 +155,9 @@ class Printer {
                         declaration(copy.column), copy.down ? " down" : "");
         },
         [&](const TileLoad& load) {
-          return format("load_tile {} = {}{}{}", name(load.tile), name(load.view.buffer),
-                        view_text(load.view), list_text("start", load.start));
+          return format("load_tile {} = {}{}{}{}", name(load.tile), name(load.view.buffer),
+                        view_text(load.view), list_text("start", load.start),
+                        load.is_needed == 1 ? "" : format(" if {}", load.is_needed));
         },
         [&](const Intrinsic& call) {
           const auto place = [&](const Intrinsic::Place& one) {
@@ -211,8 +212,11 @@ class Printer {
     if (kernel_.ping_pong) {
       line(1, "ping_pong");
     }
-    if (kernel_.flushes_subnormals) {
-      line(1, "flushes_subnormals");
+    if (kernel_.staggers) {
+      line(1, "staggers");
+    }
+    if (kernel_.has_coarse_functions) {
+      line(1, "coarse_functions");
     }
     setting("index_type", kernel_.index_type, usual.index_type);
     setting("shared_bytes", kernel_.shared_bytes, usual.shared_bytes);

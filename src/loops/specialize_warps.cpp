@@ -3,11 +3,14 @@
 //
 // A pipeline's stages become a ring, which lasts for the whole kernel. So the producer loads for
 // the pipeline's next run while the consumers still finish the last. Each stage has a signal that
-// says when it is full, and one that says when it is empty.
+// says when it is full, and one that says when it is empty. Tiles that different steps need are
+// used at different times, and each of those has such a pair of its own.
 
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <span>
+#include <utility>
 
 #include "loops/matrix_instruction.h"
 #include "loops/passes.h"
@@ -24,12 +27,12 @@ using Op = Intrinsic::Op;
 /// Registers change hands between warpgroups, in multiples of 8 for each thread.
 constexpr int warpgroup_threads = 128;
 constexpr int register_step = 8;
-constexpr int producer_registers = 40;
 constexpr int max_registers = 255;
 
-/// Barrier 0 is the block's. Each team has one at which it waits for its turn, and one of its own.
-constexpr int first_turn_barrier = 1;
-constexpr int first_team_barrier = 3;
+/// Barrier 0 is the block's. Each team has one of its own, and each team or warpgroup one at which
+/// it waits for its turn.
+constexpr int first_team_barrier = 1;
+constexpr int first_turn_barrier = 3;
 
 struct Ring {
   int stages;
@@ -37,9 +40,32 @@ struct Ring {
   /// A thread's count of the steps that have gone round, modulo two laps.
   BufferId count;
 
-  Intrinsic::Place full(const Expr& step) const { return {signals, step % stages}; }
-  Intrinsic::Place empty(const Expr& step) const { return {signals, stages + step % stages}; }
+  Intrinsic::Place full(const Expr& step, int part = 0) const {
+    return {signals, 2 * part * stages + step % stages};
+  }
+  Intrinsic::Place empty(const Expr& step, int part = 0) const {
+    return {signals, (2 * part + 1) * stages + step % stages};
+  }
   Expr lap(const Expr& step) const { return step / stages % 2; }
+};
+
+/// Tiles of one stage that share their signals, which a consumer has yet to free.
+struct Held {
+  std::vector<BufferId> tiles;
+  Intrinsic::Place full;
+  Expr lap;
+  Intrinsic::Place empty;
+  bool is_awaited = false;
+
+  bool is_read_by(const Statement& statement) const {
+    bool found = false;
+    const auto visit = [&](const Statement& one) {
+      for_each<Role::read>(one, [&](BufferId id) { found |= std::ranges::count(tiles, id) != 0; });
+    };
+    visit(statement);
+    for_each<Role::block>(statement, [&](const Block& inner) { for_each_statement(inner, visit); });
+    return found;
+  }
 };
 
 std::vector<const TileLoad*> loads_of(const Pipeline& pipeline) {
@@ -50,6 +76,17 @@ std::vector<const TileLoad*> loads_of(const Pipeline& pipeline) {
     }
   }
   return loads;
+}
+
+/// The loads that share their signals.
+std::vector<std::vector<const TileLoad*>> parts_of(const Pipeline& pipeline) {
+  const std::vector<const TileLoad*> loads = loads_of(pipeline);
+  if (std::ranges::all_of(loads, [](const TileLoad* load) { return load->is_needed == 1; })) {
+    return {loads};
+  }
+  std::vector<std::vector<const TileLoad*>> parts;
+  std::ranges::for_each(loads, [&](const TileLoad* load) { parts.push_back({load}); });
+  return parts;
 }
 
 class Specializer {
@@ -82,7 +119,7 @@ class Specializer {
     kernel.maps = std::move(maps_);
     kernel.threads = threads;
     kernel.resident_blocks = std::max(kernel.resident_blocks, 1);
-    kernel.ping_pong = false;
+    kernel.ping_pong = kernel.staggers = false;
     return kernel;
   }
 
@@ -101,10 +138,13 @@ class Specializer {
            builder_.kernel().resident_blocks <= 1;
   }
 
+  /// Staggered warpgroups need all that they can get, and their producer finds no windows.
+  int producer_registers() const { return staggers() ? 24 : 40; }
+
   int consumer_registers() const {
     const int threads = consumers_ + warpgroup_threads;
     const int all = target_.unit_registers / threads / register_step * register_step * threads;
-    const int left = (all - producer_registers * warpgroup_threads) / consumers_;
+    const int left = (all - producer_registers() * warpgroup_threads) / consumers_;
     return std::min(left, max_registers) / register_step * register_step;
   }
 
@@ -113,8 +153,9 @@ class Specializer {
   }
 
   void open_ring(const Pipeline& pipeline) {
+    const auto parts = static_cast<int>(parts_of(pipeline).size());
     const Ring ring{pipeline.stages,
-                    builder_.allocate("signals", Space::shared, u64, 2 * pipeline.stages),
+                    builder_.allocate("signals", Space::shared, u64, 2 * parts * pipeline.stages),
                     builder_.allocate("count", Space::local, i32, 1)};
     const std::vector<const TileLoad*> loads = loads_of(pipeline);
     rings_.emplace(loads[0]->tile, ring);
@@ -131,8 +172,11 @@ class Specializer {
       }
     });
     builder_.when(less(thread_index(), ring.stages), [&] {
-      call(Op::init_signal, 1, {ring.full(thread_index())});
-      call(Op::init_signal, team_threads_ / target_.warp_size, {ring.empty(thread_index())});
+      for (int part = 0; part < parts; ++part) {
+        call(Op::init_signal, 1, {ring.full(thread_index(), part)});
+        call(Op::init_signal, team_threads_ / target_.warp_size,
+             {ring.empty(thread_index(), part)});
+      }
     });
 
     // The second team starts after the first one's steps.
@@ -162,7 +206,7 @@ class Specializer {
 
   void add_producer(Block body) {
     if (shares_registers()) {
-      call(Op::shrink_registers, producer_registers);
+      call(Op::shrink_registers, producer_registers());
     }
     builder_.when(equal(warp_index(), producer_), [&] { produce(std::move(body)); });
   }
@@ -183,20 +227,33 @@ class Specializer {
   void produce_pipeline(Pipeline& pipeline) {
     const Ring& ring = ring_of(pipeline);
     const Expr step = take_steps(ring, pipeline.steps) + pipeline.variable;
-    std::size_t bytes = 0;
-    for (const TileLoad* load : loads_of(pipeline)) {
-      bytes += buffer(load->tile).tile->elements() * size_of(buffer(load->tile).element);
-    }
-
     loop_over_steps(pipeline, [&] {
-      // A new signal counts as having ended the phase before its first.
-      call(Op::await_signal, 0, {ring.empty(step)}, {1 - ring.lap(step)});
-      call(Op::expect_bytes, static_cast<int>(bytes), {ring.full(step)});
-      for (const TileLoad* load : loads_of(pipeline)) {
-        start_load(*load, offset_of(load->tile, ring, step), ring.full(step));
+      int part = 0;
+      for (const std::vector<const TileLoad*>& loads : parts_of(pipeline)) {
+        fill(ring, step, part++, loads);
       }
       produce(std::move(pipeline.compute));
     });
+  }
+
+  void fill(const Ring& ring, const Expr& step, int part,
+            const std::vector<const TileLoad*>& loads) {
+    std::size_t bytes = 0;
+    for (const TileLoad* load : loads) {
+      bytes += buffer(load->tile).tile->elements() * size_of(buffer(load->tile).element);
+    }
+
+    // A new signal counts as having ended the phase before its first.
+    call(Op::await_signal, 0, {ring.empty(step, part)}, {1 - ring.lap(step)});
+    builder_.branch(
+        loads[0]->is_needed,
+        [&] {
+          call(Op::expect_bytes, static_cast<int>(bytes), {ring.full(step, part)});
+          for (const TileLoad* load : loads) {
+            start_load(*load, offset_of(load->tile, ring, step), ring.full(step, part));
+          }
+        },
+        [&] { call(Op::arrive_at_signal, 0, {ring.full(step, part)}); });
   }
 
   void start_load(const TileLoad& load, const Expr& offset, const Intrinsic::Place& signal) {
@@ -218,8 +275,19 @@ class Specializer {
     if (teams_ > 1) {
       divide_between_teams(body);
       builder_.when(equal(team_, 1), [&] { pass_turn(); });
+    } else if (staggers()) {
+      builder_.when(equal(warpgroup(), warpgroups() - 1), [&] { pass_multiplier(); });
     }
     consume(std::move(body));
+  }
+
+  int warpgroups() const { return consumers_ / warpgroup_threads; }
+  Expr warpgroup() const { return warp_index() / (warpgroup_threads / target_.warp_size); }
+  bool staggers() const { return builder_.kernel().staggers && teams_ == 1 && warpgroups() > 1; }
+
+  void pass_multiplier() {
+    call(Op::arrive_threads, 2 * warpgroup_threads, {},
+         {first_turn_barrier + (warpgroup() + 1) % warpgroups()});
   }
 
   void number_threads_in_teams(Block& body) const {
@@ -257,11 +325,67 @@ class Specializer {
 
   void pass_turn() { call(Op::arrive_threads, consumers_, {}, {first_turn_barrier + 1 - team_}); }
 
-  void consume(Block block) {
-    for (Statement& statement : block) {
+  /// It waits for the held tiles as late as it can, and frees them as early.
+  void consume(Block block, std::vector<Held> held = {}) {
+    for (auto next = block.begin(); next != block.end();) {
+      Statement& statement = *next++;
+      Branch* branch = as<Branch>(statement);
+      if (branch != nullptr && next == block.end() && running_.empty()) {
+        for (Block* side : {&branch->then, &branch->otherwise}) {
+          *side = builder_.nested([&] { consume(std::move(*side), held); });
+        }
+        builder_.append(std::move(statement));
+        return;
+      }
+
+      for (Held& each : held) {
+        if (each.is_read_by(statement)) {
+          await_full(each);
+        }
+      }
+      const MatrixMultiply* multiply = as<MatrixMultiply>(statement);
+      if (multiply == nullptr || !can_be_async(*multiply)) {
+        await_multiplies(multiplies_before(statement));
+        free_unneeded(held, {next - 1, block.end()});
+        consume(std::move(statement));
+        continue;
+      }
+
+      if (staggers() && !std::exchange(has_multiplier_, true)) {
+        call(Op::sync_threads, 2 * warpgroup_threads, {}, {first_turn_barrier + warpgroup()});
+      }
       consume(std::move(statement));
+      if (staggers() && (next == block.end() || as<MatrixMultiply>(*next) == nullptr)) {
+        has_multiplier_ = false;
+        pass_multiplier();
+      }
     }
     await_multiplies(running_.size());
+    free_unneeded(held, {});
+  }
+
+  void await_full(Held& held) {
+    if (!std::exchange(held.is_awaited, true)) {
+      call(Op::await_signal, 0, {held.full}, {held.lap});
+    }
+  }
+
+  /// Those that neither a running multiplication reads, nor any of the statements.
+  void free_unneeded(std::vector<Held>& held, std::span<const Statement> rest) {
+    const auto is_running = [&](BufferId tile) {
+      const auto sums = multiplied_into_.find(tile);
+      return sums != multiplied_into_.end() && std::ranges::count(running_, sums->second) != 0;
+    };
+    for (auto each = held.begin(); each != held.end();) {
+      if (std::ranges::any_of(each->tiles, is_running) ||
+          std::ranges::any_of(rest, [&](const Statement& one) { return each->is_read_by(one); })) {
+        ++each;
+      } else {
+        await_full(*each);
+        call(Op::arrive_at_signal, 0, {each->empty});
+        each = held.erase(each);
+      }
+    }
   }
 
   /// A multiplication runs until a statement needs its registers, or else to the end of its block.
@@ -273,7 +397,8 @@ class Specializer {
       if (can_be_async(*multiply)) {
         multiply->is_async = true;
         running_.push_back(multiply->sums);
-        multiplied_into_[multiply->a.buffer] = multiply->sums;
+        multiplied_into_[multiply->a.buffer] = multiplied_into_[multiply->b.buffer] =
+            multiply->sums;
         builder_.append(std::move(statement));
         return;
       }
@@ -343,7 +468,8 @@ class Specializer {
 
   /// A step that does nothing but multiply leaves that running, and frees its stage a step later.
   void consume_pipeline(Pipeline& pipeline) {
-    const bool runs_on = pipeline.stages > 1 &&
+    const std::vector<std::vector<const TileLoad*>> parts = parts_of(pipeline);
+    const bool runs_on = pipeline.stages > 1 && parts.size() == 1 &&
                          std::ranges::all_of(pipeline.compute, [&](const Statement& statement) {
                            const MatrixMultiply* multiply = as<MatrixMultiply>(statement);
                            return multiply != nullptr && can_be_async(*multiply);
@@ -369,15 +495,20 @@ class Specializer {
       for (const TileLoad* load : loads_of(pipeline)) {
         stage_offsets_[load->tile] = offset_of(load->tile, ring, step);
       }
-      call(Op::await_signal, 0, {ring.full(step)}, {ring.lap(step)});
 
       if (runs_on) {
+        call(Op::await_signal, 0, {ring.full(step)}, {ring.lap(step)});
         std::ranges::for_each(pipeline.compute, [&](const Statement& one) { consume(one); });
         call(Op::await_multiplies, static_cast<int>(running_.size()));
         free_stage_before(pipeline.variable);
       } else {
-        consume(std::move(pipeline.compute));
-        call(Op::arrive_at_signal, 0, {ring.empty(step)});
+        std::vector<Held> held;
+        for (int part = 0; part < std::ssize(parts); ++part) {
+          held.push_back({{}, ring.full(step, part), ring.lap(step), ring.empty(step, part)});
+          std::ranges::transform(parts[part], std::back_inserter(held.back().tiles),
+                                 &TileLoad::tile);
+        }
+        consume(std::move(pipeline.compute), std::move(held));
       }
     });
     if (teams_ > 1) {
@@ -406,8 +537,10 @@ class Specializer {
   std::map<BufferId, Expr> stage_offsets_;
   /// The sums of the multiplications that have started in this block, the oldest first.
   std::deque<BufferId> running_;
-  /// For each first operand, the sums of the latest multiplication that reads it.
+  /// For each operand, the sums of the latest multiplication that reads it.
   std::map<BufferId, BufferId> multiplied_into_;
+  /// Whether it is the warpgroup's turn to start multiplications.
+  bool has_multiplier_ = false;
 };
 
 }  // namespace

@@ -146,6 +146,7 @@ class Parts {
       has<index>(windows.count, windows.before);
     }
     has_each<index>(node.start);
+    has<index>(node.is_needed);
   }
 
   void of(MaybeConst<Pipeline> auto& node) const {

@@ -7,7 +7,9 @@
 
 #include "base/format.h"
 #include "base/overloaded.h"
+#include "graph/attention.h"
 #include "graph/shape.h"
+#include "reference/definition.h"
 #include "reference/interpreter.h"
 #include "symbolic/tape.h"
 
@@ -70,7 +72,8 @@ bool is_finite(Element element) {
 bool is_exact(ScalarOp op) {
   using enum ScalarOp;
   return only_chooses(op) ||
-         std::ranges::count(std::array{cast, bitcast, floor, ceil, trunc, round, trunc_mod}, op) != 0;
+         std::ranges::count(std::array{cast, bitcast, floor, ceil, trunc, round, trunc_mod}, op) !=
+             0;
 }
 
 /// A number made from an element's magnitude and its error.
@@ -133,10 +136,8 @@ class ErrorBound {
     if (node_.as<graph::Scatter>() != nullptr && is_uncertain(1)) {
       return Reals(value_.elements.size(), infinity);
     }
-    if (const auto* attention = node_.as<graph::Attention>()) {
-      return of_attention(*attention);
-    }
-    if (const auto* window = node_.as<graph::Window>(); window != nullptr && operands_.size() == 1) {
+    if (const auto* window = node_.as<graph::Window>();
+        window != nullptr && operands_.size() == 1) {
       return of_pool(window->combine);
     }
     return op ? of_reduction(*op) : of_product();
@@ -227,9 +228,8 @@ class ErrorBound {
     const DType type = operands_.back()->values.type;
     double widest = 0;
     const auto attempt = [&](const std::array<Element, 3>& moved) {
-      const Element result = converts(op)
-                                 ? convert(op, moved[0], type, node_.type)
-                                 : reference::apply(op, type, {moved.data(), count});
+      const Element result = converts(op) ? convert(op, moved[0], type, node_.type)
+                                          : reference::apply(op, type, {moved.data(), count});
       widest = std::max(widest, apart(result, value_.elements[at], node_.type));
     };
     for (unsigned corner = 0; corner < 1U << count; ++corner) {
@@ -395,28 +395,6 @@ class ErrorBound {
     return summed(std::move(errors));
   }
 
-  /// A result is a mean of the values, whose probabilities are off by as much as their scores.
-  /// Those are bounded as if all of a query and a key were as large as any element. The
-  /// probabilities may be stored.
-  Reals of_attention(const graph::Attention& attention) const {
-    const auto largest = [&](std::size_t i) {
-      const Reals sizes = measured(i, mix(1, 1)).to_doubles();
-      return sizes.empty() ? 0 : std::ranges::max(sizes);
-    };
-    const std::int64_t size = value_.shape[3];
-    const double score =
-        std::fabs(attention.scale) * static_cast<double>(size) * largest(0) * largest(1);
-    const double ulps = 2 * (score * summation_ulps(size) + function_ulps) +
-                        summation_ulps(sym::evaluate(attention.keys, sizes_));
-
-    std::vector<Array> arrays;
-    for (const Expected* operand : operands_) {
-      arrays.push_back(operand->values);
-    }
-    arrays[2] = measured(2, mix(ulps * Precision(f32).ulp + Precision(node_.type).ulp, 1));
-    return rounded(rerun(arrays), 0);
-  }
-
   /// Each element of a row may be off by half a step, of which its greatest has 127.
   void allow_for_int8(Reals& errors, bool a_transposed) const {
     Array steps = measured(0, mix(1, 1));
@@ -504,6 +482,14 @@ std::string explain_difference(const Expected& expected, const Array& actual) {
 
 Expected expected_of(const graph::Node& node, const std::vector<const Expected*>& operands,
                      const graph::Sample& sizes) {
+  if (node.as<graph::Attention>() != nullptr) {
+    return {.results = run_definition(graph::definition_of(node), std::span(operands), sizes,
+                                      expected_of)};
+  }
+  if (const auto* picked = node.as<graph::Result>()) {
+    return operands[0]->results.at(picked->index);
+  }
+
   Expected result{run_node(node, values_of(operands), sizes, Sums::compensated), {}};
   result.tolerances = ErrorBound(node, result.values, operands, sizes).compute();
 

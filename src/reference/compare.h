@@ -20,6 +20,8 @@ struct Expected {
   std::vector<double> tolerances;
   /// Whether a function that may be approximated has gone into it.
   bool is_approximate = false;
+  /// Of a node's graph::Node::results.
+  std::vector<Expected> results = {};
 };
 
 /// What is expected of one node, other than an input.

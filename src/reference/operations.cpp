@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "graph/attention.h"
+#include "reference/definition.h"
 #include "reference/reference.h"
 #include "symbolic/tape.h"
 
@@ -88,6 +90,7 @@ class Total {
 
 /// Visits one operation and fills `result`, which starts as zeros.
 struct Interpreter {
+  const graph::Node& node;
   std::span<const Array* const> operands;
   const graph::Sample& sizes;
   Sums sums;
@@ -316,60 +319,11 @@ struct Interpreter {
     }
   }
 
-  void operator()(const graph::Attention& attention) const {
-    const std::int64_t size = result.shape[3];
-    const std::int64_t keys = sym::evaluate(attention.keys, sizes);
-    for (std::int64_t to = 0; to * size < result.elements.size(); ++to) {
-      const std::int64_t head = to % result.shape[2];
-      const std::int64_t query = to / result.shape[2] % result.shape[1];
-      const auto row_of = [&](std::size_t i, std::int64_t row) {
-        const graph::Attention::Rows& rows = attention.rows[i];
-        const sym::Expr start = rows.first + rows.batch * (to / result.shape[2] / result.shape[1]) +
-                                rows.head * (i == 1 || i == 2 ? head / attention.group : head) +
-                                rows.row * row;
-        return std::span(operand(i).elements).subspan(sym::evaluate(start, sizes));
-      };
-
-      std::vector<double> scores(keys, -HUGE_VAL);
-      const std::int64_t seen =
-          attention.is_causal ? query + sym::evaluate(attention.reach, sizes) + 1 : keys;
-      for (std::int64_t key = 0; key < std::min(keys, seen); ++key) {
-        double dot = 0;
-        const auto q = row_of(0, query);
-        const auto k = row_of(1, key);
-        for (std::int64_t i = 0; i < size; ++i) {
-          dot += q[i].real() * k[i].real();
-        }
-        const double bias = operands.size() > 3 ? row_of(3, query)[key].real() : 0;
-        scores[key] = bias == -HUGE_VAL ? bias : dot * attention.scale + bias;
-      }
-
-      const std::vector<double> weights = weights_of(std::move(scores), attention.zeroed);
-      for (std::int64_t key = 0; key < keys; ++key) {
-        const auto v = row_of(2, key);
-        for (std::int64_t i = 0; i < size; ++i) {
-          Element& mean = result.elements[to * size + i];
-          mean = Element::from_real(mean.real() + weights[key] * v[i].real());
-        }
-      }
-    }
-  }
-
-  static std::vector<double> weights_of(std::vector<double> scores,
-                                        graph::Attention::Zeroed zeroed) {
-    using enum graph::Attention::Zeroed;
-    const bool sees_none = std::ranges::count(scores, -HUGE_VAL) == std::ssize(scores);
-    const double peak = sees_none ? 0 : std::ranges::max(scores);
-    double total = 0;
-    for (double& score : scores) {
-      total += score = std::exp(score - peak);
-    }
-    const bool is_zero =
-        zeroed == with_any_nan ? !(total > 0) : zeroed == seeing_no_key && sees_none;
-    for (double& score : scores) {
-      score = is_zero ? 0 : score / total;
-    }
-    return scores;
+  void operator()(const graph::Attention&) const {
+    result.results = run_definition(graph::definition_of(node), operands, sizes,
+                                    [&](const graph::Node& part, const auto& inputs, const auto&) {
+                                      return run_node(part, inputs, sizes, sums);
+                                    });
   }
 
   void operator()(const graph::Convolution& window) const {
@@ -436,8 +390,8 @@ struct Interpreter {
     std::int64_t scale = 1;
     for (std::size_t i = window.strides.size(); i-- > 0;) {
       const std::int64_t output = pixel % result.shape[i + 1];
-      const std::int64_t shift = tap % kernel[i] * window.dilations[i] -
-                                 sym::evaluate(window.before[i], sizes);
+      const std::int64_t shift =
+          tap % kernel[i] * window.dilations[i] - sym::evaluate(window.before[i], sizes);
       const std::int64_t stride = window.strides[i];
       const std::int64_t input =
           window.transposed ? (output - shift) / stride : output * stride + shift;
@@ -465,7 +419,7 @@ Array run_node(const graph::Node& node, std::span<const Array* const> operands,
 
   Array result = Array::zeros(node.type, shape);
   if (!result.elements.empty() || !node.results.empty()) {
-    std::visit(Interpreter{operands, sizes, sums, result}, node.operation);
+    std::visit(Interpreter{node, operands, sizes, sums, result}, node.operation);
   }
   return result;
 }

@@ -47,6 +47,10 @@ std::vector<Variant> variants(const Anchored& group, const device::Target& targe
   return gather(&Family::anchored_variants, group, target);
 }
 
+std::vector<Variant> variants(const AttentionGroup& group, const device::Target& target) {
+  return gather(&Family::attention_variants, group, target);
+}
+
 std::vector<Variant> joint_variants(const std::vector<Formula>& dense,
                                     const device::Target& target) {
   return gather(&Family::joint_variants, dense, target);

@@ -19,6 +19,8 @@ namespace braze::schedule {
   X(matmul)                        \
   X(attention)
 
+struct AttentionGroup;
+
 /// What may join an anchor in its group.
 struct Acceptance {
   enum class Epilogue : std::uint8_t {
@@ -48,6 +50,7 @@ struct Family {
   /// The first family that answers decides, and the later ones must serve what it accepts.
   std::optional<Acceptance> (*acceptance)(const Anchor&, DType, const device::Target&) = nullptr;
   Variants (*anchored_variants)(const Anchored&, const device::Target&) = nullptr;
+  Variants (*attention_variants)(const AttentionGroup&, const device::Target&) = nullptr;
 };
 
 #define BRAZE_DECLARE_FAMILY(name) Family name##_family();
@@ -61,6 +64,7 @@ BRAZE_SCHEDULE_FAMILIES(BRAZE_DECLARE_FAMILY)
 std::vector<Variant> variants(const Formula& dense, const Formula& strided,
                               const device::Target& target);
 std::vector<Variant> variants(const Anchored& group, const device::Target& target);
+std::vector<Variant> variants(const AttentionGroup& group, const device::Target& target);
 
 /// Horizontal fusion: variants that compute several formulas at once, which have the same buffers
 /// and sizes and do not depend on each other. There may be none, and none is general.
@@ -79,7 +83,7 @@ DType integer_operand_type(DType weights, DType given, const device::Target& tar
 
 /// The types in which matmuls with a common operand are faster as one.
 std::vector<DType> merged_matmul_types(const device::Target& target);
-/// The types in which attention is an anchor, rather than two matmuls around a softmax.
-std::vector<DType> attention_types(const device::Target& target);
+/// The largest head with which attention is one step, rather than matmuls around a softmax.
+std::int64_t largest_attention_head(const device::Target& target);
 
 }  // namespace braze::schedule

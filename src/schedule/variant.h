@@ -44,13 +44,6 @@ struct Kernels {
     bool runs_kernel = false;
   };
 
-  /// In the target's dialect.
-  struct Source {
-    std::string name;
-    std::string text;
-    std::vector<std::string> options;
-  };
-
   std::vector<loops::Kernel> kernels;
   std::vector<Scratch> scratch;
   /// It comes before the kernels.
@@ -58,8 +51,6 @@ struct Kernels {
   /// For each kernel, the buffers that it takes. Without them, each takes as many as it has room
   /// for, from the first on.
   std::vector<std::vector<int>> buffers = {};
-  /// If there is one, the kernels have no bodies, and are its entry points.
-  std::optional<Source> source = std::nullopt;
 };
 
 struct Variant {

@@ -14,7 +14,7 @@ struct AttentionCase {
   int size = 16;
   /// There are two heads of keys.
   int group = 1;
-  /// From `scores`, over the inputs `mask` (bool[b, t]) and `bias` ([s, t]), and `row` and
+  /// From `scores`, over the inputs `mask` (bool[b, t]) and `bias` ([s, t]), and `head`, `row` and
   /// `column`.
   std::string masked = "scores";
   /// From `p`.
@@ -27,6 +27,7 @@ input q: {0}[b, s, {2}]
 input kv: {0}[b, t, {3}]
 input mask: bool[b, t]
 input bias: {0}[s, t]
+head = iota(i64[{5}, 1, 1], 0)
 row = iota(i64[s, 1], 0)
 column = iota(i64[t], 0)
 keep = reshape(mask, [b, 1, 1, t])
@@ -60,6 +61,29 @@ inline std::vector<AttentionCase> attention_cases() {
           {.size = 8,
            .masked = "where(keep, cast(scores, f32) + cast(bias, f32), -inf)",
            .weights = "cast(" + guarded + ", f16)"}};
+}
+
+/// Other formulas on the scores and the probabilities, and other sizes of heads.
+inline std::vector<AttentionCase> attention_variations() {
+  const std::string guarded = "where(p != p, 0, p)";
+  const std::string length = "reshape(sum(cast(mask, i32), 1), [b, 1, 1, 1])";
+  return {{.masked = "where((column <= row) & (row - column < 40), tanh(scores / 2) * 2, -inf)",
+           .weights = guarded},
+          {.size = 12,
+           .masked = "scores + cast(exp2(-cast(head, f32)) * cast(column - row, f32) / 64, f16)"},
+          {.type = "f32",
+           .size = 5,
+           .masked = "where(floor_div(column, 24) == floor_div(row, 24), scores, -inf)",
+           .weights = guarded},
+          {.type = "bf16",
+           .size = 256,
+           .masked = "where((column <= row) | (column < 9), scores, -inf)"},
+          {.type = "f32",
+           .group = 2,
+           .masked = "where(column < cast(" + length + ", i64), scores, -inf)",
+           .weights = guarded},
+          {.masked = "scores + cast(log(cast(abs(column - row) + 1, f32)), f16)"},
+          {.type = "f32", .masked = "scores * bias", .weights = "where(keep, p * 2, 0)"}};
 }
 
 }  // namespace braze::support

@@ -90,7 +90,8 @@ std::vector<Helper> exact_helpers() {
 /// Where a formula cancels near 0, the first terms of the series take over.
 std::vector<Helper> quick_helpers() {
   return {
-      unary("flushed_exp2", "ex2.approx.ftz.f32"),
+      unary("coarse_exp2", "ex2.approx.ftz.f32"),
+      {"coarse_tanh", unary("coarse_tanh", "tanh.approx.f32").text, /*since=*/75},
       unary("reciprocal", "rcp.approx.ftz.f32"),
       unary("binary_log", "lg2.approx.f32"),
       unary("quick_sqrt", "sqrt.approx.f32"),
@@ -98,7 +99,7 @@ std::vector<Helper> quick_helpers() {
       unary("quick_exp2", "ex2.approx.f32"),
       // Squaring reaches the subnormals in one instruction.
       {"quick_exp", R"(DEVICE f32 quick_exp(f32 x) {
-  const f32 root = flushed_exp2(x * 0.72134752f);
+  const f32 root = coarse_exp2(x * 0.72134752f);
   return mul_f32(root, root);
 })"},
       {"quick_expm1", R"(DEVICE f32 quick_expm1(f32 x) {
@@ -112,11 +113,11 @@ std::vector<Helper> quick_helpers() {
       {"quick_log", "DEVICE f32 quick_log(f32 x) { return log_of_both(x, x - 1.0f); }"},
       {"quick_log1p", "DEVICE f32 quick_log1p(f32 x) { return log_of_both(x + 1.0f, x); }"},
       {"quick_sigmoid", R"(DEVICE f32 quick_sigmoid(f32 x) {
-  return mul_f32(0x1p-16f, reciprocal(0x1p-16f + flushed_exp2(x * -1.44269504f - 16.0f)));
+  return mul_f32(0x1p-16f, reciprocal(0x1p-16f + coarse_exp2(x * -1.44269504f - 16.0f)));
 })"},
       // tanh.approx is too coarse near -1 for the 1 + tanh(x) of a GELU.
       {"quick_tanh", R"(DEVICE f32 quick_tanh(f32 x) {
-  const f32 y = 1.0f - 2.0f * reciprocal(1.0f + flushed_exp2(x * 2.88539008f));
+  const f32 y = 1.0f - 2.0f * reciprocal(1.0f + coarse_exp2(x * 2.88539008f));
   return fabs(x) < 0.0078125f ? x : y;
 })"},
       // A minimax fit of log2(erfc(a)) on [2^-7, 4], weighted to keep erf within 2e-5 and erfc,
@@ -128,7 +129,7 @@ std::vector<Helper> quick_helpers() {
   p = p * a - 0.146885628f;
   p = p * a - 0.919037703f;
   p = p * a - 1.62787648f;
-  const f32 y = 1.0f - flushed_exp2(p * a);
+  const f32 y = 1.0f - coarse_exp2(p * a);
   return copysign(a < 0.0078125f ? a * 1.12837917f : y, x);
 })"},
       // The scale keeps the divisor and its reciprocal normal. Lanes with one divisor share both.

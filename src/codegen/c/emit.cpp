@@ -334,9 +334,9 @@ class Emitter {
 
   /// The dialect's own helper for the operation comes before C's way to write it.
   std::string pattern_for(ScalarOp op, DType type, bool is_approximate = false) const {
-    const std::string flushed = format("flushed_{}", op);
+    const std::string coarse = format("coarse_{}", op);
     const std::string quick =
-        kernel_.flushes_subnormals && library_.has(flushed) ? flushed : format("quick_{}", op);
+        kernel_.has_coarse_functions && library_.has(coarse) ? coarse : format("quick_{}", op);
     const std::string helper =
         is_approximate && type == f32 && library_.has(quick) ? quick : format("{}_{}", op, type);
     if (!library_.has(helper)) {

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <span>
+#include <string_view>
 
 #include "graph/graph.h"
 
@@ -65,10 +67,13 @@ Graph hoist_row_views(Graph graph);
 /// Matmuls of one matrix with several constants become one, as do their constant biases.
 Graph merge_matmuls(const Graph& graph, std::span<const DType> types);
 
-/// Replaces two matmuls around a softmax by an Attention of one of these types, where its heads
-/// have a constant size that is a multiple of 8 and at most 128. Views of its operands become
-/// strides.
-Graph find_attention(const Graph& graph, std::span<const DType> types);
+/// Replaces matmuls on both sides of a softmax by an Attention, as it does those on both sides of a
+/// formula with an exponential, which its gradients are. Its heads have constant sizes, and a
+/// row's results together are no larger than the largest head.
+Graph find_attention(Graph graph, std::int64_t largest_head);
+
+/// For people to read: why that leaves a matmul of probabilities and values as it is.
+std::map<NodeId, std::string_view> unfused_attention(Graph graph, std::int64_t largest_head);
 
 /// The f32 matmuls and convolutions take and give a 16-bit type instead, between casts.
 Graph narrow_matmuls(Graph graph, DType type);

@@ -85,10 +85,7 @@ struct Key {
           append(std::array<int, 2>{static_cast<int>(window.combine), window.transposed});
         },
         [&](const Attention& attention) {
-          append(attention.sizes());
-          append(std::array<std::int64_t, 4>{
-              attention.group, std::bit_cast<std::int64_t>(attention.scale), attention.is_causal,
-              static_cast<int>(attention.zeroed)});
+          append(std::array{reinterpret_cast<std::intptr_t>(attention.operation.get())});
         },
         [&](const Dequantize& format) {
           append(std::array<std::int64_t, 2>{format.bits, format.block});

@@ -3,6 +3,7 @@
 #include "base/format.h"
 #include "base/lexer.h"
 #include "base/overloaded.h"
+#include "graph/attention.h"
 #include "graph/control_flow.h"
 #include "graph/ops/custom.h"
 #include "graph/shape.h"
@@ -267,8 +268,8 @@ class Printer {
         [&](const Iota& iota) { return format("iota({}, {})", type, iota.axis); },
         [&](const Pointwise& pointwise) {
           return converts(pointwise.op)
-                     ? format("{}({}, {})", pointwise.rounds ? info(pointwise.op).name : "retype", operands,
-                              node.type)
+                     ? format("{}({}, {})", pointwise.rounds ? info(pointwise.op).name : "retype",
+                              operands, node.type)
                      : format("{}({})", pointwise_name(pointwise.op), operands);
         },
         [&](const Reshape&) { return format("reshape({}, {})", operands, shape); },
@@ -306,8 +307,8 @@ class Printer {
         [&](const If& branch) { return format("if({}, [{}])", branch.condition, operands); },
         [&](const Loop& loop) { return loop_call(loop, node.operands); },
         [&](const Convolution& window) {
-          return format("{}convolution({}, [{}], [{}], {}, {}, {}{})", widening, operands, join(window.strides),
-                        join(window.dilations), shape_text(window.before),
+          return format("{}convolution({}, [{}], [{}], {}, {}, {}{})", widening, operands,
+                        join(window.strides), join(window.dilations), shape_text(window.before),
                         shape_text({node.shape.begin() + 1, node.shape.end() - 1}), window.groups,
                         window.transposed ? ", transposed" : "");
         },
@@ -321,19 +322,22 @@ class Printer {
                         window.transposed ? ", transposed" : "");
         },
         [&](const Attention& attention) {
-          return format("attention({}, {}, {}, {}, {}{})", operands, shape_text(attention.sizes()),
-                        attention.group, attention.scale, static_cast<int>(attention.zeroed),
-                        attention.is_causal ? ", causal" : "");
+          const AttentionLayout& layout = attention.operation->layout;
+          return format("attention{}({}, {})", layout.softmax ? "" : "_gradient", operands,
+                        shape_text(layout.scores()));
         },
         [&](const Dequantize& packing) {
           const auto level = [](float x) { return to_string(Scalar::from_double(f32, x)); };
-          return format("dequantize([{}], {}, {}, {}{})", operands, packing.bits, packing.block,
-                        node.shape[1],
-                        packing.levels.empty() ? "" : ", [" + join(packing.levels, ", ", level) + "]");
+          return format(
+              "dequantize([{}], {}, {}, {}{})", operands, packing.bits, packing.block,
+              node.shape[1],
+              packing.levels.empty() ? "" : ", [" + join(packing.levels, ", ", level) + "]");
         },
         [&](const Matmul& matmul) {
-          return format("{}matmul({}{}{}{})", widening, operands, matmul.a_transposed ? ", a_transposed" : "",
-                        matmul.b_transposed ? ", b_transposed" : "", matmul.allows_int8 ? ", allows_int8" : "");
+          return format("{}matmul({}{}{}{})", widening, operands,
+                        matmul.a_transposed ? ", a_transposed" : "",
+                        matmul.b_transposed ? ", b_transposed" : "",
+                        matmul.allows_int8 ? ", allows_int8" : "");
         });
   }
 

@@ -1,52 +1,35 @@
-#include "schedule/attention/cpu_attention.h"
-#include "schedule/attention/cuda_attention.h"
+#include <algorithm>
+
+#include "schedule/attention/problem.h"
 #include "schedule/families.h"
 
 namespace braze::schedule {
 namespace {
 
-Family::Variants offer(const Anchored& group, const device::Target& target) {
-  const auto* anchor = std::get_if<AttentionSizes>(&group.anchor);
-  if (anchor == nullptr) {
-    return {};
-  }
+/// A thread keeps a quarter of two rows of sums, which at this size is half of its registers.
+constexpr std::int64_t largest_head = 256;
 
-  // The queries, keys and values may lie in one buffer.
-  std::vector<int> buffers = {0};
-  std::vector<DType> types = {group.type};
-  for (const Anchored::Operand& operand : group.operands) {
-    types.push_back(group.buffers[buffers.emplace_back(std::get<int>(operand))]);
-  }
-  if (!target.is_cpu()) {
-    buffers.push_back(static_cast<int>(group.buffers.size()));
-  }
+/// The least that a GPU's kernel needs in shared memory: five tiles of 8 rows in f32 for each
+/// element of a head, and a little for its weights and reductions.
+constexpr std::int64_t shared_bytes_for_each_element = 5 * 8 * 4;
+constexpr std::int64_t other_shared_bytes = 2048;
+constexpr std::int64_t head_step = 32;
 
-  Family::Variants all = target.is_cpu() ? cpu::attention_variants(anchor->attention, anchor->shape,
-                                                                   types, group.sizes, target)
-                                         : cuda_attention_variants(*anchor, types, target);
-  for (Variant& variant : all) {
-    variant.build = [buffers, build = std::move(variant.build)] {
-      Kernels built = build();
-      built.buffers.assign(built.kernels.size(), buffers);
-      return built;
-    };
-  }
-  return all;
+Family::Variants offer(const AttentionGroup& group, const device::Target& target) {
+  const auto problem = std::make_shared<const attention::Problem>(group, target);
+  return target.is_cpu() ? attention::cpu_variants(problem) : attention::gpu_variants(problem);
 }
 
 }  // namespace
 
 Family attention_family() {
-  return {.anchored_variants = offer};
+  return {.attention_variants = offer};
 }
 
-std::vector<DType> attention_types(const device::Target& target) {
-  if (target.is_cpu()) {
-    return {f32, f16, bf16};
-  }
-  const bool has_tensor_cores =
-      target.dialect == device::Dialect::cuda && target.compute_capability >= 80;
-  return has_tensor_cores ? std::vector{f16, bf16} : std::vector<DType>();
+std::int64_t largest_attention_head(const device::Target& target) {
+  const std::int64_t fitting =
+      (target.block_shared_bytes - other_shared_bytes) / shared_bytes_for_each_element;
+  return target.is_cpu() ? largest_head : std::min(fitting / head_step * head_step, largest_head);
 }
 
 }  // namespace braze::schedule

@@ -12,23 +12,8 @@ namespace {
 using graph::NodeId;
 using Convolution = ConvolutionSizes<Expr>;
 
-/// The batch, the queries, the heads, and then the attention's own sizes.
-std::vector<Expr> sizes_of(const AttentionSizes& anchor) {
-  std::vector<Expr> sizes = anchor.attention.sizes();
-  sizes.insert(sizes.begin(), anchor.shape.begin(), anchor.shape.end() - 1);
-  return sizes;
-}
-
 Anchor map_sizes(const Anchor& anchor, const std::function<Expr(const Expr&)>& replace) {
-  return match(
-      anchor,
-      [&](const AttentionSizes& own) -> Anchor {
-        std::vector<Expr> sizes = sizes_of(own);
-        std::ranges::for_each(sizes, [&](Expr& size) { size = replace(size); });
-        return AttentionSizes{own.attention.with_sizes(std::span(sizes).subspan(3)),
-                              {sizes[0], sizes[1], sizes[2], own.shape[3]}};
-      },
-      [&](const auto& own) -> Anchor { return own.map(std::cref(replace)); });
+  return match(anchor, [&](const auto& own) -> Anchor { return own.map(std::cref(replace)); });
 }
 
 std::string describe(const Anchor& anchor) {
@@ -40,12 +25,6 @@ std::string describe(const Anchor& anchor) {
       [](const Convolution& window) { return braze::format("convolution {}", window.transposed); },
       [](const WindowSizes& window) {
         return braze::format("window {} {}", window.combine, window.shape.transposed);
-      },
-      [](const AttentionSizes& own) {
-        const graph::Attention& attention = own.attention;
-        return braze::format("attention {} {} {:a} {} {}", own.shape[3], attention.group,
-                             attention.scale, attention.is_causal,
-                             static_cast<int>(attention.zeroed));
       });
   map_sizes(anchor, [&](const Expr& size) {
     text += ", " + to_string(size);
@@ -55,7 +34,9 @@ std::string describe(const Anchor& anchor) {
 }
 
 std::string describe(const Anchored::Part& part) {
-  const char* const kind = !part.quantized ? "" : part.quantized->allows_int8 ? "packed for int8 " : "packed ";
+  const char* const kind = !part.quantized               ? ""
+                           : part.quantized->allows_int8 ? "packed for int8 "
+                                                         : "packed ";
   return braze::format("{}in {}\n{}\n{}", kind, join(part.buffers), part.dense, part.strided);
 }
 
@@ -104,11 +85,15 @@ class AnchoredInliner {
     Anchored::Part part = part_of({weights.shape, {}, {{id, true}}}, id);
 
     const auto& [bits, block, levels] = *weights.as<graph::Dequantize>();
-    const auto buffer = [&](int operand) { return buffer_of(source_of(weights.operands[operand])); };
+    const auto buffer = [&](int operand) {
+      return buffer_of(source_of(weights.operands[operand]));
+    };
     if (const auto blocks = graph_[weights.operands[1]].shape[1].constant()) {
-      part.quantized = {bits, block, *blocks, buffer(0), buffer(1),
-                        weights.operands.size() > 2 ? std::optional(buffer(2)) : std::nullopt,
-                        levels, matmul.as<graph::Matmul>()->allows_int8};
+      part.quantized = {
+          bits,      block,
+          *blocks,   buffer(0),
+          buffer(1), weights.operands.size() > 2 ? std::optional(buffer(2)) : std::nullopt,
+          levels,    matmul.as<graph::Matmul>()->allows_int8};
     }
     return part;
   }
@@ -121,7 +106,9 @@ class AnchoredInliner {
   }
 
   Anchored::Part part_of(const Group& group, NodeId passing) {
-    const auto holds = [&](NodeId id) { return id == group.anchor || (id != passing && memory_.holds(id)); };
+    const auto holds = [&](NodeId id) {
+      return id == group.anchor || (id != passing && memory_.holds(id));
+    };
     const auto no_strides = [](NodeId) { return std::vector<Expr>(); };
     const auto [dense, nodes] = inline_group(graph_, precisions_, group, {holds, no_strides}, {});
 
@@ -169,9 +156,6 @@ std::optional<Anchor> anchor_of(const graph::Graph& graph, NodeId id) {
     }
     return WindowSizes{window->combine, shape, node.operands.size() > 1 ? shape_of(1)[0] : 1};
   }
-  if (const auto* attention = node.as<graph::Attention>()) {
-    return AttentionSizes{*attention, node.shape};
-  }
   return std::nullopt;
 }
 
@@ -181,16 +165,14 @@ Expr result_count(const Anchor& anchor) {
       [](const Convolution& window) {
         return window.batch * window.product(&Convolution::Axis::output) * window.filters;
       },
-      [](const WindowSizes& window) { return result_count(window.shape); },
-      [](const AttentionSizes& attention) { return product(attention.shape); });
+      [](const WindowSizes& window) { return result_count(window.shape); });
 }
 
 Expr result_width(const Anchor& anchor) {
   return match(
       anchor, [](const MatmulSizes<Expr>& matmul) { return matmul.n; },
       [](const Convolution& window) { return window.filters; },
-      [](const WindowSizes& window) { return window.shape.filters; },
-      [](const AttentionSizes& attention) { return attention.shape.back(); });
+      [](const WindowSizes& window) { return window.shape.filters; });
 }
 
 DType Anchored::operand_type(int operand) const {
@@ -245,28 +227,18 @@ void map_expressions(Anchored& group, const std::function<Expr(const Expr&)>& re
 }
 
 std::vector<Expr> generalise(Anchored& group) {
-  // Among attention's sizes: the first after its extents, and the first of its bias's strides.
-  constexpr int reach = 4;
-  constexpr int bias_strides = reach + 1 + 3 * 4;
-
   std::vector<Expr> values;
-  int position = -1;
   const auto argument = [&](const Expr& size, bool is_signed) {
     values.push_back(size);
     return group.sizes.emplace_back(sym::symbol(braze::format("s{}", group.sizes.size()),
                                                 is_signed ? sym::Interval() : sym::non_negative));
   };
   group.anchor = map_sizes(group.anchor, [&](const Expr& size) {
-    ++position;
     return match(
         group.anchor, [&](const MatmulSizes<Expr>&) { return argument(size, false); },
         // A window's loads would divide by sizes that are nearly always constant.
         [&](const auto& /*window*/) {
           return size.constant() ? size : argument(size, size.bounds().lower < 0);
-        },
-        // Whether a bias differs from row to row, or from head to head, decides the kernel.
-        [&](const AttentionSizes&) {
-          return position >= bias_strides && size == 0 ? size : argument(size, position >= reach);
         });
   });
   return values;

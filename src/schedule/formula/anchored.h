@@ -11,12 +11,6 @@
 
 namespace braze::schedule {
 
-struct AttentionSizes {
-  graph::Attention attention;
-  /// The result's: [batch, queries, heads, size].
-  graph::Shape shape;
-};
-
 /// Of a graph::Window.
 struct WindowSizes {
   using Axis = ConvolutionSizes<Expr>::Axis;
@@ -36,7 +30,7 @@ struct WindowSizes {
 
 /// An operation that reads each element of its operands many times, and so decides its group's
 /// loops.
-using Anchor = std::variant<MatmulSizes<Expr>, ConvolutionSizes<Expr>, WindowSizes, AttentionSizes>;
+using Anchor = std::variant<MatmulSizes<Expr>, ConvolutionSizes<Expr>, WindowSizes>;
 
 /// Nothing if the node is no anchor.
 std::optional<Anchor> anchor_of(const graph::Graph& graph, graph::NodeId id);

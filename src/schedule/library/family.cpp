@@ -69,7 +69,7 @@ class LibraryOffers {
                        {result(), std::get<int>(group_.operands[0]),
                         group_.packed.value_or(std::get<int>(group_.operands[1]))}};
     match(
-        group_.anchor, [](const WindowSizes&) {}, [](const AttentionSizes&) {},
+        group_.anchor, [](const WindowSizes&) {},
         [&](const auto& sizes) { call.operation.sizes = sizes; });
     return call;
   }

@@ -8,24 +8,33 @@
 namespace braze::testing {
 namespace {
 
-bool has_attention_kernel(const device::Target& target) {
-  return target.is_cpu() || target.compute_capability >= 80;
+/// A software OpenCL device takes only some.
+std::vector<support::AttentionCase> thinned(std::vector<support::AttentionCase> cases,
+                                            const std::string& backend) {
+  if (is_thinned(backend)) {
+    return {cases[0], cases[cases.size() - 3]};
+  }
+  return cases;
+}
+
+reference::Arrays noise_for(const graph::Graph& graph,
+                            const std::vector<reference::Sizes>& shapes) {
+  reference::Arrays inputs;
+  for (std::size_t i = 0; i < shapes.size(); ++i) {
+    inputs[graph.inputs[i].name] = noise(graph[graph.inputs[i].node].type, shapes[i]);
+  }
+  return inputs;
 }
 
 TEST_P(Programs, AttentionIsRightAtEveryLength) {
-  if (!has_attention_kernel(target())) {
-    GTEST_SKIP() << "attention is one kernel only on a CPU and on NVIDIA's tensor cores";
-  }
   std::vector<support::AttentionCase> cases = support::attention_cases();
-  if (target().is_cpu()) {
-    const std::string causal = "where(column <= row + size(i64[], t - s), scores, -inf)";
-    cases.insert(
-        cases.end(),
-        {{.type = "f32", .size = 64, .masked = "scores + bias"},
-         {.type = "f32", .size = 120, .group = 3, .masked = causal},
-         {.type = "f32", .masked = "where(keep, scores, -inf)", .weights = "where(p != p, 0, p)"}});
-  }
-  for (const support::AttentionCase& each : cases) {
+  const std::string causal = "where(column <= row + size(i64[], t - s), scores, -inf)";
+  cases.insert(
+      cases.end(),
+      {{.type = "f32", .size = 64, .masked = "scores + bias"},
+       {.type = "f32", .size = 120, .group = 3, .masked = causal},
+       {.type = "f32", .masked = "where(keep, scores, -inf)", .weights = "where(p != p, 0, p)"}});
+  for (const support::AttentionCase& each : thinned(cases, GetParam())) {
     SCOPED_TRACE(each.text());
     const Graph graph = Graph::from_text(each.text());
     const Program program = compile(graph, device());
@@ -39,21 +48,44 @@ TEST_P(Programs, AttentionIsRightAtEveryLength) {
   }
 }
 
-TEST_P(Programs, AttentionIsRightWithWarpsThatMultiplyAlone) {
-  if (target().compute_capability != 90) {
-    GTEST_SKIP() << "only Hopper has a second way";
+TEST_P(Programs, AttentionTakesAnyFormulaOnItsScores) {
+  for (const support::AttentionCase& each : thinned(support::attention_variations(), GetParam())) {
+    SCOPED_TRACE(each.text());
+    check(Graph::from_text(each.text()), {each.shapes(2, 67, 75), each.shapes(1, 1, 90)});
   }
-  device::Target older = device::named_target("sm_80");
-  older.compute_units = 2;
-  for (const support::AttentionCase& each : support::attention_cases()) {
-    const graph::Graph graph = graph::parse_graph(each.text());
-    const std::vector<reference::Sizes> shapes = each.shapes(2, 120, 131);
-    reference::Arrays inputs;
-    for (std::size_t i = 0; i < shapes.size(); ++i) {
-      inputs[graph.inputs[i].name] = noise(graph[graph.inputs[i].node].type, shapes[i]);
+}
+
+// A device that lacks tensor cores or tensor maps runs their schedules by the plain lowering.
+TEST_P(Programs, AttentionIsRightInEachVariantForTensorCores) {
+  if (target().is_cpu()) {
+    GTEST_SKIP() << "a CPU has no such schedule";
+  }
+  std::vector<support::AttentionCase> cases = support::attention_cases();
+  cases.push_back(support::attention_variations()[0]);
+  if (is_thinned(GetParam())) {
+    cases = {cases[1]};
+  }
+  cases.push_back({.type = "f32", .size = 24, .masked = "where(column <= row, scores, -inf)"});
+
+  device::Target equipped = target();
+  equipped.unit_shared_bytes = std::min<std::int64_t>(equipped.block_shared_bytes, 228 << 10);
+  equipped.compute_units = 2;
+  for (const char* name : {"sm_80", "sm_90"}) {
+    equipped.matrix_instructions = device::named_target(name).matrix_instructions;
+    // A software device, which takes seconds for a kernel, runs only the best and the last.
+    const auto planner = [&](const graph::Graph& graph, const graph::Sample* call) {
+      plan::Compiled compiled = EachVariant::planner_for(equipped)(graph, call);
+      for (plan::Variant& variant : compiled.plan.kernels.back().variants) {
+        const bool is_left_out = variant.name.find("64x") != std::string::npos;
+        variant.condition = is_left_out && is_thinned(GetParam()) ? 0 : variant.condition;
+      }
+      return compiled;
+    };
+    for (const support::AttentionCase& each : cases) {
+      const graph::Graph graph = graph::parse_graph(each.text());
+      EachVariant variants(graph, device(), planner);
+      EXPECT_EQ(variants.fault_in(noise_for(graph, each.shapes(1, 256, 270))), "") << each.text();
     }
-    EXPECT_EQ(EachVariant(graph, device(), EachVariant::planner_for(older)).fault_in(inputs), "")
-        << each.text();
   }
 }
 
@@ -108,9 +140,6 @@ TEST_P(Programs, VeryLowBiasesKeepTheirOrder) {
 }
 
 TEST_P(Programs, EqualHugeScoresShareTheAttention) {
-  if (!has_attention_kernel(target())) {
-    GTEST_SKIP() << "no hardware on which scores stay in f32";
-  }
   Head head{f16, 1, 128};
   std::ranges::fill(head.q, 40'000);
   std::ranges::fill(head.k, 12'344);
@@ -119,9 +148,6 @@ TEST_P(Programs, EqualHugeScoresShareTheAttention) {
 }
 
 TEST_P(Programs, TheValueOfAHiddenKeyMayHoldAnything) {
-  if (!has_attention_kernel(target())) {
-    GTEST_SKIP() << "no hardware with a kernel for attention";
-  }
   // The longer keys are split into pieces on a GPU.
   for (const std::int64_t keys : {70, 700}) {
     Head head{f16, 40, keys};
@@ -137,6 +163,18 @@ TEST_P(Programs, TheValueOfAHiddenKeyMayHoldAnything) {
     }
     EXPECT_EQ(result(head.graph("where(column <= row, scores, -inf)"), head.inputs()), expected);
   }
+}
+
+TEST_P(Programs, AnInfiniteKeyOrValueOfF32GivesNoNaN) {
+  Head head{f32, 130, 130};
+  std::ranges::fill(head.q, 1);
+  head.k[7 * Head::size] = -HUGE_VAL;
+  head.v[9 * Head::size] = HUGE_VAL;
+  std::vector<double> expected(head.q.size());
+  for (std::int64_t query = 0; query < head.queries; ++query) {
+    expected[query * Head::size] = HUGE_VAL;
+  }
+  EXPECT_EQ(result(head.graph("scores"), head.inputs()), expected);
 }
 
 TEST_P(Programs, AHiddenKeyMayHoldAnything) {

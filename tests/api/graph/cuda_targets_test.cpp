@@ -1,6 +1,7 @@
 // Each family of schedules compiles for NVIDIA GPUs old and new, with no GPU at hand.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <set>
 
 #include "api/graph/graph_access.h"
@@ -47,21 +48,21 @@ class CudaTargets : public ::testing::TestWithParam<const char*> {
   std::unique_ptr<device::Compiler> nvrtc;
 };
 
-TEST_P(CudaTargets, AttentionCompilesWhereThereAreTensorCores) {
+TEST_P(CudaTargets, AttentionCompiles) {
   const support::AttentionCase masked = {.size = 64, .masked = "scores + bias"};
   const auto [plan, code, routines, note] =
       compiler::compile(graph::parse_graph(masked.text()), nullptr, target, reference::evaluate);
-  int compiled = 0;
-  for (int kernel = 0; kernel < std::ssize(plan.kernels); ++kernel) {
-    for (int variant = 0; variant < std::ssize(plan.kernels[kernel].variants); ++variant) {
-      if (plan.kernels[kernel].variants[variant].name.starts_with("attention")) {
-        compiled +=
-            nvrtc->compile(code(kernel, variant).value().launches()[0]->source).bytes.empty() ? 0
-                                                                                              : 1;
-      }
-    }
-  }
-  EXPECT_EQ(compiled > 0, target.compute_capability >= 80);
+  // The best variant for long rows, of the one kernel.
+  const std::vector<plan::Variant>& variants = plan.kernels.back().variants;
+  const auto best = std::ranges::find_if(variants, [](const plan::Variant& variant) {
+    return !variant.name.starts_with("attention one row") &&
+           !variant.name.starts_with("attention split");
+  });
+  ASSERT_TRUE(best->name.starts_with("attention"));
+  const plan::Code written =
+      code(static_cast<int>(plan.kernels.size()) - 1, static_cast<int>(best - variants.begin()))
+          .value();
+  EXPECT_FALSE(nvrtc->compile(written.launches().back()->source).bytes.empty());
 }
 
 TEST_P(CudaTargets, EachFamilyCompiles) {

@@ -1,14 +1,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/attention.h"
 #include "graph/helpers.h"
 #include "graph/passes/rewrites.h"
+#include "graph/shape.h"
 #include "support/attention_graphs.h"
 
 namespace braze::graph {
 namespace {
 
-constexpr std::array halves = {f16, bf16};
+constexpr std::int64_t largest_head = 256;
 
 Graph simplified(const Graph& graph) {
   return simplify(graph, reference::evaluate);
@@ -47,56 +49,52 @@ void expect_same_results(const Graph& before, const Graph& after,
 }
 
 TEST(FindAttention, ReadsViewsWhereTheyLieAndKeepsTheValues) {
-  for (const support::AttentionCase& each : support::attention_cases()) {
-    const Graph before = prepared(each.text());
-    const Graph after = simplified(find_attention(before, halves));
-    ASSERT_EQ(count_nodes<Attention>(after), 1) << to_text(before);
-    EXPECT_EQ(
-        count_nodes<Matmul>(after) + count_nodes<Transpose>(after) + count_nodes<Slice>(after), 0)
-        << to_text(after);
-    expect_same_results(before, after, each.shapes(2, 3, 5), 2e-3);
-    expect_same_results(before, after, each.shapes(1, 4, 2), 2e-3);
+  for (const auto& cases : {support::attention_cases(), support::attention_variations()}) {
+    for (const support::AttentionCase& each : cases) {
+      const Graph before = prepared(each.text());
+      const Graph after = simplified(find_attention(before, largest_head));
+      ASSERT_EQ(count_nodes<Attention>(after), 1) << to_text(before);
+      EXPECT_EQ(
+          count_nodes<Matmul>(after) + count_nodes<Transpose>(after) + count_nodes<Slice>(after), 0)
+          << to_text(after);
+      expect_same_results(before, after, each.shapes(2, 3, 5), 2e-3);
+      expect_same_results(before, after, each.shapes(1, 4, 2), 2e-3);
+    }
   }
 }
 
-TEST(FindAttention, StoresAMaskOnlyAlongTheAxesOnWhichItVaries) {
-  const auto found = [](const std::string& masked) {
+TEST(FindAttention, StoresNoMaskThatIsMadeOfPositions) {
+  const auto reads = [](const std::string& masked) {
     const Graph graph =
-        find_attention(prepared(support::AttentionCase{.masked = masked}.text()), halves);
-    return *std::ranges::find_if(graph.nodes, &Node::as<Attention>)->as<Attention>();
+        find_attention(prepared(support::AttentionCase{.masked = masked}.text()), largest_head);
+    const Node& node = *std::ranges::find_if(graph.nodes, &Node::as<Attention>);
+    std::vector<std::string> sizes;
+    for (const int operand : node.as<Attention>()->operation->reads) {
+      sizes.push_back(to_string(product(graph[node.operands[operand]].shape)));
+    }
+    return join(sizes);
   };
-  const Attention of_keys =
-      found("where(broadcast_to(keep, [b, 1, s, t]) & (0 <= row), scores, -inf)");
-  EXPECT_EQ(of_keys.rows.at(3).row, 0);
-  EXPECT_EQ(of_keys.rows.at(3).head, 0);
-
-  const Attention causal = found("scores + where(column <= row, fill(f16[], 0), -inf)");
-  EXPECT_TRUE(causal.is_causal);
-  EXPECT_EQ(causal.rows.size(), 3);
-}
-
-TEST(FindAttention, KeepsARoundingThatAnF32ModelAsksFor) {
-  const auto count = [](const std::string& masked) {
-    const Graph graph = prepared(support::AttentionCase{.type = "f32", .masked = masked}.text());
-    return count_nodes<Attention>(find_attention(graph, std::array{f32}));
-  };
-  EXPECT_EQ(count("scores"), 1);
-  EXPECT_EQ(count("cast(cast(scores, bf16), f32)"), 0);
+  EXPECT_EQ(reads("where(broadcast_to(keep, [b, 1, s, t]) & (0 <= row), scores, -inf)"), "b * t");
+  EXPECT_EQ(reads("scores + where(column <= row, fill(f16[], 0), -inf)"), "");
 }
 
 TEST(FindAttention, LeavesWhatOnlyLooksLikeIt) {
-  for (const support::AttentionCase& each :
-       std::vector<support::AttentionCase>{{.type = "f32"},
-                                           {.size = 12},
-                                           {.size = 136},
-                                           {.masked = "tanh(scores)"},
-                                           {.masked = "(scores + bias) * 2"},
-                                           {.masked = "where(keep, scores, -9)"},
-                                           {.weights = "p * p"},
-                                           {.weights = "where(keep, 0, p)"}}) {
-    EXPECT_EQ(count_nodes<Attention>(find_attention(prepared(each.text()), halves)), 0)
-        << each.text();
+  for (const char* weights : {"p * p", "p + 1"}) {
+    const Graph graph = prepared(support::AttentionCase{.weights = weights}.text());
+    EXPECT_EQ(count_nodes<Attention>(find_attention(graph, largest_head)), 0) << weights;
   }
+}
+
+TEST(FindAttention, SaysWhyItStoresTheScores) {
+  const auto why = [](const std::string& text) {
+    const Graph graph = prepared(text);
+    EXPECT_EQ(count_nodes<Attention>(find_attention(graph, largest_head)), 0) << text;
+    const auto reasons = unfused_attention(graph, largest_head);
+    return reasons.size() == 1 ? reasons.begin()->second : "";
+  };
+  EXPECT_TRUE(why(support::AttentionCase{.size = 264}.text()).ends_with("no constant size"));
+  EXPECT_TRUE(why(support::AttentionCase{}.text() + " output z = p").ends_with("reads them"));
+  EXPECT_TRUE(why(support::AttentionCase{.type = "f64"}.text()).ends_with("16-bit type"));
 }
 
 TEST(MergeMatmuls, JoinsSiblingsAndTakesTheirBiases) {

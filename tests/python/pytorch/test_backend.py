@@ -475,7 +475,7 @@ def test_masked_attention_in_16_bits_is_one_kernel(cuda):
     torch.testing.assert_close(compiled(*tensors, mask).float(), expected, rtol=0, atol=3e-3)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         compiled(*tensors, mask)
-    assert "attend" in [event.name for event in profile.events()]
+    assert "attention" in [event.name for event in profile.events()]
 
 
 def test_a_query_that_sees_no_key_gives_zeros(on_device):

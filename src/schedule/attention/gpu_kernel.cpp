@@ -1,0 +1,559 @@
+// Flash attention and its gradients on a GPU. A block keeps a tile of rows in shared memory, and
+// the columns pass through a pipeline. Scores and weights never leave the threads' registers.
+#include <algorithm>
+#include <bit>
+#include <deque>
+#include <functional>
+#include <numbers>
+#include <utility>
+
+#include "base/dtype.h"
+#include "base/rounding.h"
+#include "schedule/attention/gpu_item.h"
+#include "schedule/attention/gpu_parts.h"
+
+namespace braze::schedule::attention {
+namespace {
+
+using enum ScalarOp;
+using loops::FragmentLayout;
+using loops::TileLayout;
+
+/// All 32 banks of shared memory.
+constexpr int bank_row_bytes = 128;
+/// The depth of a matrix instruction on 16-bit floats.
+constexpr int depth_step = 16;
+
+/// Rows or columns of one matrix in shared memory, each as a row of the tile.
+struct Tile {
+  Tile(const Problem& problem, const Tiling& tiling, const HeadMatrix& matrix, int rows,
+       bool is_values)
+      : matrix(matrix),
+        element(tiling.parts > 1           ? part_type
+                : tiling.uses_tensor_cores ? problem.type
+                                           : f32) {
+    const loops::Spread& across = tiling.scores.columns;
+    const auto size = static_cast<int>(matrix.size);
+    if (tiling.uses_tensor_cores) {
+      const int line = round_up(size, depth_step);
+      const int bytes = line * static_cast<int>(size_of(element));
+      layout = {.rows = rows, .columns = line, .swizzle = std::min(bytes & -bytes, bank_row_bytes)};
+    } else if (is_values) {
+      layout = {rows, round_up(size, across.threads * across.run)};
+    } else {
+      // Outer products read across the depth. With one more run in a line, the threads that store
+      // across the lines meet different banks.
+      layout = {rows, round_up(size, depth_step / 2), true, rows > depth_step ? across.run : 0};
+    }
+  }
+
+  std::int64_t bytes() const {
+    return layout.elements() * static_cast<std::int64_t>(size_of(element));
+  }
+
+  HeadMatrix matrix;
+  DType element;
+  TileLayout layout{};
+  /// Whether it is a step behind the others.
+  bool is_late = false;
+  /// One for each part.
+  std::vector<BufferId> buffers;
+};
+
+/// Of all matrices. A gradient's values are also the columns of a product, and share their tile.
+struct Tiles {
+  Tiles(const Problem& problem, const Tiling& tiling) {
+    for (const auto& [left, right] : problem.layout.products) {
+      rows.emplace_back(problem, tiling, left, tiling.rows(), false);
+      columns.emplace_back(problem, tiling, right, tiling.columns(), false);
+    }
+    for (const HeadMatrix& matrix : problem.layout.values) {
+      const auto same = std::ranges::find(columns, matrix, &Tile::matrix);
+      if (same != columns.end() && tiling.uses_tensor_cores && !tiling.overlaps) {
+        values.push_back(same - columns.begin());
+      } else {
+        values.push_back(columns.size());
+        columns.emplace_back(problem, tiling, matrix, tiling.columns(), true).is_late =
+            tiling.overlaps;
+      }
+    }
+  }
+
+  /// The first of each are the products'.
+  std::vector<Tile> rows;
+  std::vector<Tile> columns;
+  /// Positions among the columns.
+  std::vector<std::size_t> values;
+};
+
+class ItemWriter {
+ public:
+  /// `parts` may be null.
+  ItemWriter(Scope& scope, const Item& item, const Parts* parts)
+      : scope_(scope), item_(item), parts_(parts) {}
+
+  void run() && {
+    start_sums();
+    allocate_weights();
+    builder_.pipeline(
+        1, tiling_.row_stages,
+        [&](const Expr& /*step*/) {
+          for (Tile& tile : tiles_.rows) {
+            for_each_part(tile, Parts::queries, std::bind_front(&ItemWriter::load_rows, this));
+          }
+        },
+        [&](const Expr& /*step*/) { walk_columns(); });
+    finish_item(scope_, item_, sums_);
+  }
+
+ private:
+  int row_slots() const { return fragments_.rows.slots(); }
+
+  Value number(double value, int lanes = 1) { return attention::number(builder_, value, lanes); }
+
+  FragmentLayout layout_of(BufferId id) const { return *builder_.kernel().buffers[id].fragments; }
+
+  BufferId per_row(const char* name, double value) {
+    const BufferId id = builder_.allocate(name, loops::Space::local, f32, row_slots());
+    builder_.store({id, 0}, number(value, row_slots()));
+    return id;
+  }
+
+  /// Replaces each vector in one row of a fragment.
+  void update(BufferId id, int row, const std::function<Value(Value)>& change) {
+    const FragmentLayout layout = layout_of(id);
+    for_each_vector(layout, [&](int slot, int lanes) {
+      const loops::Access at = {id, layout.slot(row, slot)};
+      builder_.store(at, change(builder_.load(at, lanes)));
+    });
+  }
+
+  void start_sums() {
+    for (const std::size_t values : tiles_.values) {
+      FragmentLayout layout = fragments_;
+      layout.columns.repeats =
+          tiles_.columns[values].layout.columns / layout.columns.threads / layout.columns.run;
+      sums_.values.push_back(builder_.allocate_fragments("sums", f32, layout));
+      for (int row = 0; row < row_slots(); ++row) {
+        update(sums_.values.back(), row, [&](Value old) { return number(0, old.type.lanes); });
+      }
+    }
+    if (problem_.layout.softmax) {
+      sums_.row_maxes = per_row("row_maxes", lowest_row_max);
+      sums_.totals = per_row("totals", 0);
+      sums_.largest_shifts = per_row("largest_shifts", 0);
+    }
+
+    for (int slot = 0; slot < row_slots(); ++slot) {
+      const Item::Row row = item_.own_row(slot);
+      Site& site = rows_.emplace_back(item_.scores->row(row.head, builder_.name(row.row)));
+      std::ranges::for_each(formula_.table.passes[0].row_terms, [&](TermId id) { site[id]; });
+    }
+  }
+
+  /// Fills a tile from a view of so many lines.
+  void load_view(BufferId tile, const HeadMatrix& matrix, const Expr& lines, const Expr& line,
+                 const Expr& is_needed = 1) {
+    loops::View view{matrix.tensor, matrix.first, {matrix.size, lines}, {matrix.row}};
+    std::vector<Expr> start = {0, line};
+    const auto add_axis = [&](const Expr& extent, const Expr& step, const Expr& index) {
+      if (step != 0) {
+        view.extents.push_back(extent);
+        view.strides.push_back(step);
+        start.push_back(index);
+      }
+    };
+    add_axis(problem_.layout.heads / matrix.group, matrix.head, item_.first_head / matrix.group);
+    add_axis(problem_.layout.batch, matrix.batch, item_.batch);
+    builder_.append({loops::TileLoad{tile, std::move(view), std::move(start), is_needed}});
+  }
+
+  /// `place` gives where a row of the tile starts, and whether it exists.
+  void copy(BufferId tile, const HeadMatrix& matrix,
+            const std::function<std::pair<Expr, Expr>(const Expr&)>& place) {
+    const int lanes = tiling_.is_aligned
+                          ? problem_.target.vector_bytes / static_cast<int>(size_of(problem_.type))
+                          : 1;
+    builder_.copy_tile(tile, false, lanes, [&](const Expr& row, const Expr& element) {
+      const auto [start, exists] = place(row);
+      return builder_.load(
+          {matrix.tensor, start + element, both(exists, sym::less(element, matrix.size))}, lanes);
+    });
+  }
+
+  /// Gives the tile a buffer for each part, which `fill` fills from the part's matrix.
+  void for_each_part(Tile& tile, Parts::Operand operand,
+                     const std::function<void(BufferId, const HeadMatrix&)>& fill) {
+    const char* name = operand == Parts::queries ? "rows" : "columns";
+    for (int part = 0; part < tiling_.parts; ++part) {
+      tile.buffers.push_back(builder_.allocate_tile(name, tile.element, tile.layout));
+      fill(tile.buffers.back(), parts_ != nullptr ? parts_->matrix(operand, part) : tile.matrix);
+    }
+  }
+
+  void load_rows(BufferId tile, HeadMatrix matrix) {
+    if (!tiling_.loads_views) {
+      copy(tile, matrix, [&](const Expr& in_tile) {
+        const Item::Row row = item_.row_at(in_tile);
+        return std::pair(matrix.offset(item_.batch, row.head, row.row), row.exists);
+      });
+    } else if (const std::int64_t group = item_.row_tiles.group; group == 1) {
+      load_view(tile, matrix, problem_.layout.rows, item_.top);
+    } else {
+      // Each of the packed heads has one row.
+      matrix.row = std::exchange(matrix.head, matrix.head * group);
+      matrix.group = group;
+      load_view(tile, matrix, group, item_.top);
+    }
+  }
+
+  void load_columns(BufferId tile, const HeadMatrix& matrix, const Expr& number, bool is_late) {
+    const Expr left = item_.left_of(number);
+    if (tiling_.loads_views) {
+      const Expr exists = is_late ? sym::less_equal(0, number) : sym::less(number, item_.tiles);
+      load_view(tile, matrix, problem_.layout.columns, left, tiling_.overlaps ? exists : 1);
+      return;
+    }
+    // What lies beyond a length may be anything, and is best not read.
+    copy(tile, matrix, [&](const Expr& in_tile) {
+      return std::pair(matrix.offset(item_.batch, item_.first_head, left + in_tile),
+                       sym::less(left + in_tile, item_.visibility.possible.end));
+    });
+  }
+
+  void walk_columns() {
+    const auto load = [&](const Expr& step) {
+      for (Tile& tile : tiles_.columns) {
+        for_each_part(tile, tile.is_late ? Parts::values : Parts::keys,
+                      [&](BufferId id, const HeadMatrix& matrix) {
+                        load_columns(id, matrix, tile.is_late ? step - 1 : step, tile.is_late);
+                      });
+      }
+    };
+    if (!tiling_.overlaps) {
+      builder_.pipeline(item_.tiles, tiling_.stages, load, [&](const Expr& step) {
+        weigh(step, false);
+        add_values();
+      });
+      return;
+    }
+
+    const auto later_step = [&](const Expr& step) {
+      builder_.branch(
+          sym::less(step, item_.tiles), [&] { weigh(step, true); },
+          [&] {
+            add_values();
+            for (int row = 0; row < row_slots(); ++row) {
+              settle_sums(row, std::nullopt);
+            }
+          });
+    };
+    const Expr steps = item_.tiles + sym::less(0, item_.tiles);
+    builder_.pipeline(steps, tiling_.stages, load, [&](const Expr& step) {
+      builder_.branch(sym::equal(step, 0), [&] { weigh(step, false); }, [&] { later_step(step); });
+    });
+  }
+
+  void allocate_weights() {
+    for (const std::size_t values : tiles_.values) {
+      for (weights_.emplace_back(); std::ssize(weights_.back()) < tiling_.parts;) {
+        weights_.back().push_back(
+            builder_.allocate_fragments("weights", tiles_.columns[values].element, fragments_));
+      }
+    }
+    if (tiling_.parts > 1) {
+      tile_sums_ = builder_.allocate_fragments("tile_sums", f32, layout_of(sums_.values[0]));
+    }
+  }
+
+  /// The products of parts that matter, from the smallest on.
+  void multiply(loops::MatrixMultiply product, const std::vector<BufferId>& a,
+                const std::vector<BufferId>& b) {
+    for (int order = tiling_.parts - 1; order >= 0; --order) {
+      for (int i = 0; i <= order; ++i) {
+        product.a.buffer = a[i];
+        product.b.buffer = b[order - i];
+        builder_.append({product});
+        product.overwrites = false;
+      }
+    }
+  }
+
+  void add_values() {
+    for (std::size_t i = 0; i < weights_.size(); ++i) {
+      multiply({.sums = tile_sums_.value_or(sums_.values[i]),
+                .a = {},
+                .b = {},
+                .overwrites = tile_sums_.has_value()},
+               weights_[i], tiles_.columns[tiles_.values[i]].buffers);
+    }
+  }
+
+  /// After add_values.
+  void settle_sums(int row, std::optional<Value> rescale) {
+    if (!tile_sums_ && !rescale) {
+      return;
+    }
+    const FragmentLayout layout = layout_of(sums_.values[0]);
+    for_each_vector(layout, [&](int slot, int lanes) {
+      const int at = layout.slot(row, slot);
+      Value sums = builder_.load({sums_.values[0], at}, lanes);
+      sums =
+          tile_sums_ ? builder_.apply(add, {sums, builder_.load({*tile_sums_, at}, lanes)}) : sums;
+      builder_.store({sums_.values[0], at}, rescale ? builder_.apply(mul, {sums, *rescale}) : sums);
+    });
+  }
+
+  void store_weights(const std::vector<BufferId>& parts, int slot, Value weights) {
+    const DType type = builder_.kernel().buffers[parts[0]].element;
+    auto part = parts.begin();
+    for (const Value& value : parts_of(builder_, weights, static_cast<int>(parts.size()), type)) {
+      builder_.store({*part++, slot}, value);
+    }
+  }
+
+  /// Gives the weights of one tile. If it `adds_earlier` ones, that runs while it does.
+  void weigh(const Expr& tile, bool adds_earlier) {
+    products_.clear();
+    for (std::size_t i = 0; i < tiles_.rows.size(); ++i) {
+      products_.push_back(builder_.allocate_fragments("scores", f32, fragments_));
+    }
+    for (std::size_t i = 0; i < tiles_.rows.size(); ++i) {
+      multiply({.sums = products_[i],
+                .a = {},
+                .b = {.buffer = -1, .is_transposed = true},
+                .overwrites = true},
+               tiles_.rows[i].buffers, tiles_.columns[i].buffers);
+    }
+    if (adds_earlier) {
+      add_values();
+    }
+
+    left_ = item_.left_of(tile);
+    const ColumnRange& open = item_.visibility.certain;
+    const Expr is_plain = builder_.name(both(sym::less_equal(open.begin, left_),
+                                             sym::less_equal(left_ + tiling_.columns(), open.end)));
+    builder_.branch(
+        sym::equal(is_plain, 1), [&] { apply_formula(formula_.plain_weights, true); },
+        [&] { apply_formula(formula_.weights, false); });
+    if (problem_.layout.softmax) {
+      online_softmax(is_plain, adds_earlier || !tiling_.overlaps);
+    }
+  }
+
+  /// Calls `visit` for each run of the thread's scores, with its place in their fragments.
+  void for_each_run(bool is_whole, const std::function<void(Site&, int)>& visit) {
+    const int run = fragments_.columns.run;
+    const Lanes lanes{.along = column_index(), .count = run, .aligned_inputs = tiling_.is_aligned};
+    const Expr first =
+        builder_.name((left_ + fragments_.column_of(loops::thread_index(), 0)) / run,
+                      {0, tiling_.index_type == i32 ? INT32_MAX / run : INT64_MAX / 8});
+    for (int slot = 0; slot < fragments_.columns.slots(); slot += run) {
+      const Expr column = first * run + fragments_.column_of(0, slot);
+      const auto count = is_whole ? std::nullopt : std::optional(problem_.layout.columns - column);
+      for (int row = 0; row < row_slots(); ++row) {
+        Site site(rows_[row], {column, 1, lanes, count});
+        visit(site, fragments_.slot(row, slot));
+      }
+    }
+  }
+
+  /// Scores take the place of their products, and other results are weights.
+  void apply_formula(const std::vector<TermId>& terms, bool is_whole) {
+    if (terms == formula_.products && problem_.layout.softmax) {
+      return;
+    }
+    for_each_run(is_whole, [&](Site& site, int slot) {
+      for (std::size_t i = 0; i < products_.size(); ++i) {
+        site.define(formula_.products[i], builder_.load({products_[i], slot}, site.lanes()));
+      }
+      for (std::size_t i = 0; i < terms.size(); ++i) {
+        store_weights(problem_.layout.softmax ? products_ : weights_[i], slot,
+                      builder_.widen(site[terms[i]], site.lanes()));
+      }
+    });
+  }
+
+  Value fold_row(ScalarOp op, Value total, int row) {
+    for_each_vector(fragments_, [&](int slot, int lanes) {
+      const Value part = builder_.load({products_[0], fragments_.slot(row, slot)}, lanes);
+      total = builder_.apply(op, {total, builder_.fold(op, part)});
+    });
+    return total;
+  }
+
+  /// Plain scores are still to be scaled. Where they are moderate, one fma both scales and shifts
+  /// them, and otherwise the shift comes first, which is exact.
+  void online_softmax(const Expr& is_plain, bool has_sums) {
+    const BufferId scores = products_[0];
+    const Value log2e = number(std::numbers::log2e);
+    const Value scale = builder_.apply(
+        select, {builder_.index(is_plain, boolean), number(formula_.plain_scale), number(1)});
+    const auto power = [&](Value exponent) { return builder_.apply(exp2, {exponent}, true); };
+
+    std::vector<Value> row_maxes;
+    for (int row = 0; row < row_slots(); ++row) {
+      row_maxes.push_back(fold_row(max, builder_.load({scores, fragments_.slot(row, 0)}), row));
+    }
+    row_maxes = across_rows(builder_, item_, Reducer::max, row_maxes);
+
+    std::vector<Value> rescales;
+    for (int row = 0; row < row_slots(); ++row) {
+      const Value before = builder_.load({sums_.row_maxes, row});
+      row_maxes[row] = builder_.apply(max, {before, builder_.apply(mul, {row_maxes[row], scale})});
+      builder_.store({sums_.row_maxes, row}, row_maxes[row]);
+      rescales.push_back(
+          power(builder_.apply(mul, {builder_.apply(sub, {before, row_maxes[row]}), log2e})));
+    }
+
+    const Expr fuses = formula_.is_moderate ? is_plain : 0;
+    builder_.when(sym::equal(fuses, 0), [&] {
+      for (int row = 0; row < row_slots(); ++row) {
+        update(scores, row, [&](Value x) {
+          const bool is_scaled = formula_.is_moderate || formula_.plain_scale == 1;
+          return builder_.apply(sub,
+                                {is_scaled ? x : builder_.apply(mul, {x, scale}), row_maxes[row]});
+        });
+      }
+    });
+
+    const Value slope = formula_.is_moderate ? builder_.apply(mul, {scale, log2e}) : log2e;
+    for (int row = 0; row < row_slots(); ++row) {
+      const Value shift =
+          builder_.apply(select, {builder_.index(fuses, boolean), row_maxes[row], number(0)});
+      const Value offset = builder_.apply(mul, {shift, number(-std::numbers::log2e)});
+      builder_.store({sums_.largest_shifts, row},
+                     builder_.apply(max, {builder_.load({sums_.largest_shifts, row}),
+                                          builder_.apply(abs, {shift})}));
+      update(scores, row, [&](Value x) { return power(builder_.apply(fma, {x, slope, offset})); });
+      const Value earlier =
+          builder_.apply(mul, {builder_.load({sums_.totals, row}), rescales[row]});
+      builder_.store({sums_.totals, row}, fold_row(add, earlier, row));
+    }
+    if (formula_.factor) {
+      for_each_run(false, [&](Site& site, int slot) {
+        builder_.store({scores, slot},
+                       builder_.apply(mul, {builder_.load({scores, slot}, site.lanes()),
+                                            site[*formula_.factor]}));
+      });
+    }
+
+    // Only from here on are the earlier values waited for.
+    for (int row = 0; row < row_slots(); ++row) {
+      if (has_sums) {
+        settle_sums(row, rescales[row]);
+      }
+      for_each_vector(fragments_, [&](int slot, int lanes) {
+        const int at = fragments_.slot(row, slot);
+        store_weights(weights_[0], at, builder_.load({scores, at}, lanes));
+      });
+    }
+  }
+
+  Scope& scope_;
+  const Item& item_;
+  const Parts* parts_;
+  KernelBuilder& builder_ = scope_.builder;
+  const Problem& problem_ = item_.problem;
+  const Tiling& tiling_ = item_.tiling;
+  const Scores& formula_ = problem_.scores;
+  const FragmentLayout& fragments_ = tiling_.scores;
+
+  Tiles tiles_{problem_, tiling_};
+  Sums sums_;
+  /// For each of the thread's rows.
+  std::deque<Site> rows_;
+
+  // The tile of columns.
+  Expr left_;
+  std::vector<BufferId> products_;
+  /// The parts of each matrix of weights.
+  std::vector<std::vector<BufferId>> weights_;
+  /// Tensor cores round their sums toward 0, so for f32 they only add up one tile.
+  std::optional<BufferId> tile_sums_;
+};
+
+}  // namespace
+
+std::int64_t shared_bytes(const Problem& problem, const Tiling& tiling) {
+  const Tiles tiles(problem, tiling);
+  std::int64_t bytes = staging_bytes(problem, tiling);
+  for (const Tile& tile : tiles.rows) {
+    bytes += tiling.row_stages * tiling.parts * tile.bytes();
+  }
+  for (const Tile& tile : tiles.columns) {
+    bytes += tiling.stages * tiling.parts * tile.bytes();
+  }
+  if (tiling.uses_tensor_cores) {
+    return bytes;
+  }
+
+  // The weights pass through shared memory, and without shuffles so do the rows' reductions.
+  const std::int64_t weights = std::ssize(tiles.values) * (tiling.rows() + 4) * tiling.columns();
+  const bool has_shuffles = problem.target.warp_size >= tiling.scores.columns.threads;
+  const int reductions = problem.layout.softmax && !has_shuffles ? 3 : 0;
+  return bytes + static_cast<std::int64_t>(sizeof(float)) *
+                     (weights + reductions * tiling.rows() * tiling.scores.columns.threads);
+}
+
+Kernels gpu_kernels(const Problem& problem, const Tiling& tiling) {
+  Kernels all;
+  std::optional<Survey> survey;
+  if (tiling.surveys) {
+    survey.emplace(problem, tiling);
+    all = {{survey->kernel()}, survey->scratch()};
+  } else if (tiling.pieces != 1) {
+    all.scratch = {pieces_scratch(problem, tiling)};
+  }
+  std::optional<Parts> parts;
+  if (tiling.parts > 1) {
+    parts.emplace(problem, problem.first_scratch() + static_cast<int>(all.scratch.size()));
+    all.scratch.push_back(parts->scratch());
+  }
+  std::vector<DType> scratch;
+  std::ranges::transform(all.scratch, std::back_inserter(scratch), &Kernels::Scratch::type);
+  if (parts) {
+    all.kernels.push_back(parts->kernel(tiling, scratch));
+  }
+
+  const Expr items = RowTiles(problem, tiling).count() * tiling.pieces;
+  const Expr blocks = tiling.most_blocks == 0 ? items : sym::min(items, tiling.most_blocks);
+  loops::Kernel kernel =
+      problem.kernel(problem.layout.softmax ? "attention" : "attention_gradient", scratch);
+  kernel.condition = tiling.condition;
+  kernel.blocks = blocks;
+  kernel.threads = tiling.scores.threads();
+  kernel.resident_blocks = tiling.resident_blocks;
+  kernel.index_type = tiling.index_type;
+  kernel.staggers = tiling.staggers;
+  kernel.has_coarse_functions = true;
+
+  Scope scope(problem.scores.table, std::move(kernel));
+  const auto attend = [&](const Expr& number) {
+    const Item item(scope, problem, tiling, survey ? &*survey : nullptr, number);
+    ItemWriter(scope, item, parts ? &*parts : nullptr).run();
+  };
+  const Expr block = loops::block_index();
+  if (tiling.most_blocks == 0) {
+    attend(block);
+  } else {
+    // Back and forth.
+    const auto item_in = [&](const Expr& round) {
+      return round * blocks + sym::select(sym::equal(round % 2, 0), block, blocks - 1 - block);
+    };
+    const sym::Interval range = {0, tiling.index_type == i32 ? INT32_MAX : INT64_MAX / 2};
+    const Expr full_rounds = items / sym::max(blocks, 1);
+    const Expr rounds = full_rounds + sym::less(item_in(full_rounds), items);
+    scope.builder.loop(0, scope.builder.name(rounds, range), 1, [&](const Expr& round) {
+      attend(scope.builder.name(item_in(round), range));
+    });
+  }
+
+  all.kernels.push_back(std::move(scope.builder).finish());
+  if (tiling.pieces != 1) {
+    all.kernels.push_back(merging_kernel(problem, tiling));
+  }
+  return problem.with_tables(std::move(all));
+}
+
+}  // namespace braze::schedule::attention

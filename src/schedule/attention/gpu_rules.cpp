@@ -1,0 +1,323 @@
+// The variants of attention on a GPU. The tilings were measured on an H100.
+#include <algorithm>
+#include <bit>
+
+#include "base/format.h"
+#include "base/rounding.h"
+#include "loops/matrix_instruction.h"
+#include "schedule/attention/gpu_parts.h"
+#include "schedule/formula/indexing.h"
+
+namespace braze::schedule::attention {
+namespace {
+
+/// A warp's share of a matrix instruction, and a warpgroup's.
+constexpr int warp_rows = 16;
+constexpr int group_rows = 64;
+
+/// A block with no more columns than this is done before a second launch could help.
+constexpr int most_unsplit_columns = 512;
+constexpr int most_pieces = 64;
+
+/// Besides what a tiling counts: signals, alignment, and the few bytes that NVIDIA's OpenCL takes.
+constexpr int spare_shared_bytes = 256;
+/// What NVIDIA's driver takes for each block.
+constexpr int reserved_shared_bytes = 1024;
+/// The threads of the survey's blocks and of the merge's.
+constexpr int usual_threads = 256;
+/// Those of an NVIDIA multiprocessor, which leave a thread 64 sums and more.
+constexpr int ample_registers = 65536;
+
+class Rules {
+ public:
+  explicit Rules(const std::shared_ptr<const Problem>& problem) : problem_(problem) {
+    for (const auto& [rows, columns] : layout_.products) {
+      matrices_.insert(matrices_.end(), {rows, columns});
+    }
+    for (std::size_t i = 0; i < layout_.values.size(); ++i) {
+      matrices_.insert(matrices_.end(), {layout_.values[i], layout_.results[i]});
+      sums_ += static_cast<int>(round_up(layout_.values[i].size, warp_rows));
+    }
+  }
+
+  std::vector<Variant> offer_all() && {
+    Tiling usual = instruction_ != nullptr ? small_tensor_cores() : register_tiles(true);
+    if (instruction_ != nullptr && has_warpgroups()) {
+      offer_warpgroups();
+    } else {
+      if (problem_->type == f32 && has_warpgroups()) {
+        offer_parts();
+      }
+      offer_pieces("", usual, 1);
+      offer_long_rows(usual);
+    }
+    if (offer("packed", usual, 1)) {
+      std::for_each(variants_.begin(), variants_.end() - 1,
+                    [](Variant& each) { each.is_slow_to_compile = true; });
+      variants_.back().is_fallback = true;
+    }
+
+    Tiling general = register_tiles(false);
+    general.index_type = i64;
+    general.most_blocks = static_cast<int>(std::min<std::int64_t>(target_.max_grid[0], INT32_MAX));
+    if (instruction_ != nullptr) {
+      usual.is_aligned = false;
+      offer("unaligned", usual, 1);
+    }
+    add("general", general, 1);
+    return std::move(variants_);
+  }
+
+ private:
+  const device::MatrixInstruction* instruction_for(DType type) const {
+    const auto found =
+        std::ranges::find(target_.matrix_instructions, type, &device::MatrixInstruction::operands);
+    return found != target_.matrix_instructions.end() && is_half(type) ? &*found : nullptr;
+  }
+
+  bool has_warpgroups() const {
+    return std::ranges::any_of(target_.matrix_instructions,
+                               [](const auto& each) { return each.warps > 1; });
+  }
+
+  bool fits(const Tiling& tiling) const {
+    const std::int64_t bytes = shared_bytes(*problem_, tiling) + spare_shared_bytes;
+    return tiling.scores.threads() <= target_.max_block_threads &&
+           bytes <= target_.block_shared_bytes &&
+           (tiling.resident_blocks <= 1 ||
+            tiling.resident_blocks * (bytes + reserved_shared_bytes) <= target_.unit_shared_bytes);
+  }
+
+  /// With as many of the stages as fit. Those of the columns count for more.
+  Tiling fitted(Tiling tiling) const {
+    while (!fits(tiling) && tiling.stages > 1) {
+      if (tiling.stages <= 2 && tiling.row_stages > 1) {
+        --tiling.row_stages;
+      } else if (tiling.stages <= 2 && tiling.resident_blocks > 1) {
+        --tiling.resident_blocks;
+      } else {
+        --tiling.stages;
+      }
+    }
+    return tiling;
+  }
+
+  Tiling on_tensor_cores(int rows, int columns, int warps) const {
+    const bool has_parts = instruction_ == nullptr;
+    return {.scores = loops::fragments_of(has_parts ? *instruction_for(part_type) : *instruction_,
+                                          rows, columns, warps, 1),
+            .uses_tensor_cores = true,
+            .parts = has_parts ? parts_of_f32 : 1,
+            .is_aligned = true};
+  }
+
+  /// The columns of a tile, where they and the sums are to take so many registers.
+  int columns_within(int registers, int most) const {
+    // A thread has a quarter of two rows. Its weights take half as much room as its products.
+    const auto halves = static_cast<int>(2 * layout_.products.size() + layout_.values.size());
+    const int columns = 4 * (registers - sums_ / 2) / halves;
+    return std::clamp(columns / 32 * 32, 32, most);
+  }
+
+  Tiling small_tensor_cores() const {
+    Tiling tiling = on_tensor_cores(group_rows, columns_within(160, 64), group_rows / warp_rows);
+    tiling.packs_heads = true;
+    tiling.stages = 3;
+    tiling.resident_blocks = 2;
+    return fitted(tiling);
+  }
+
+  /// A warp of 4 by 8 threads has runs of up to 4 by 4. It takes the largest tile that fits.
+  Tiling register_tiles(bool is_aligned) const {
+    const int most_sums = target_.unit_registers >= ample_registers && is_aligned ? 64 : 32;
+    Tiling tiling;
+    for (const auto& [rows, columns] :
+         {std::pair(64, 32), {32, 32}, {32, 16}, {16, 16}, {16, 8}, {8, 8}}) {
+      const int across = 8;
+      const int run = std::clamp(most_sums * across / sums_, 1, std::min(rows / 8, 4));
+      const int down = static_cast<int>(std::bit_floor(static_cast<unsigned>(run)));
+      tiling = fitted({.scores = {{rows / down / 4, 1, 4, down}, {1, 1, across, columns / across}},
+                       .is_aligned = is_aligned,
+                       .packs_heads = true});
+      if (fits(tiling) && tiling.scores.threads() <= usual_threads) {
+        return tiling;
+      }
+    }
+    tiling.scores.rows = {1, 1, 4, 2};
+    return tiling;
+  }
+
+  Tiling of_groups(int groups, int columns, int resident_blocks) const {
+    Tiling tiling = on_tensor_cores(groups * group_rows, columns, groups * group_rows / warp_rows);
+    tiling.loads_views = true;
+    tiling.overlaps = layout_.softmax.has_value();
+    tiling.staggers = tiling.overlaps;
+    tiling.stages = 4;
+    tiling.row_stages = 2;
+    tiling.resident_blocks = resident_blocks;
+    tiling = fitted(tiling);
+    tiling.most_blocks = tiling.resident_blocks * target_.compute_units;
+    return tiling;
+  }
+
+  /// Splitting costs a pass over the matrices, which so many rows and columns repay.
+  void offer_parts() {
+    const auto has_whole_vectors = [](const HeadMatrix& matrix) { return matrix.size % 8 == 0; };
+    if (!layout_.softmax || sums_ > 128 || !std::ranges::all_of(matrices_, has_whole_vectors)) {
+      return;
+    }
+    const Tiling tiling = of_groups(2, sums_ <= 64 ? 64 : 32, 1);
+    offer_whole_rows("parts", tiling,
+                     both(sym::less(group_rows, min(layout_.rows, layout_.columns)),
+                          sym::less_equal(Parts(*problem_, 0).scratch().count, max_narrow_span)));
+  }
+
+  /// Where one thread can load for all.
+  void offer_warpgroups() {
+    const Tiling large = of_groups(2, columns_within(192, 128), 1);
+    Tiling medium = of_groups(1, columns_within(128, 64), sums_ <= 64 ? 3 : 2);
+
+    Tiling one_row = medium;
+    one_row.packs_heads = true;
+    const Expr has_one_row =
+        both(equal(layout_.rows, 1), problem_->sharing_heads <= group_rows ? 1 : 0);
+    offer_pieces("one row ", one_row, has_one_row);
+    offer("one row", one_row, has_one_row);
+    offer_pieces("", small_tensor_cores(), 1);
+
+    // Large tiles are a fifth quicker, where their rows exist and their last round is nearly full.
+    const auto work = [&](const Tiling& tiling, int slots) {
+      return ceil_div(RowTiles(*problem_, tiling).count(), slots) * tiling.rows();
+    };
+    const int units = target_.compute_units;
+    offer_whole_rows("warpgroups", large,
+                     both(less(2 * group_rows, layout_.columns),
+                          less_equal(4 * work(large, units), 5 * work(medium, units))));
+    offer_whole_rows("warpgroups", medium,
+                     both(sym::less_equal(group_rows / 2, layout_.rows),
+                          sym::any_of({less(units, RowTiles(*problem_, medium).count()),
+                                       less(2 * group_rows, layout_.columns)})));
+  }
+
+  /// Without warpgroups, a warp that has more rows loads each column less often.
+  void offer_long_rows(Tiling tiling) {
+    tiling.packs_heads = false;
+    if (instruction_ != nullptr) {
+      const int warps = sums_ <= 64 && layout_.softmax ? 4 : 8;
+      tiling.scores = on_tensor_cores(2 * group_rows, tiling.columns(), warps).scores;
+      tiling.resident_blocks = warps == 4 ? 2 : 1;
+      tiling = fitted(tiling);
+    }
+    if (instruction_ != nullptr || problem_->scores.survey) {
+      offer_whole_rows(
+          "long", tiling,
+          both(sym::less_equal(4 * group_rows, min(layout_.rows, layout_.columns)),
+               sym::less_equal(2 * target_.compute_units, RowTiles(*problem_, tiling).count())));
+    }
+  }
+
+  /// Few rows leave most units idle, unless their columns are cut into pieces.
+  void offer_pieces(const std::string& prefix, Tiling tiling, const Expr& suits) {
+    if (!layout_.softmax || target_.max_block_threads < usual_threads) {
+      return;
+    }
+    const Expr items = max(RowTiles(*problem_, tiling).count(), 1);
+    const int slots = std::max(tiling.resident_blocks, 2) * target_.compute_units;
+    tiling.pieces = max(
+        min(min(slots / items, ceil_div(layout_.columns, 2 * tiling.columns())), most_pieces), 2);
+    offer(prefix + "split", tiling,
+          sym::all_of({suits, less(most_unsplit_columns, layout_.columns),
+                       less_equal(2 * items, target_.compute_units)}));
+  }
+
+  /// With the survey, and best where the formula's runs are aligned.
+  void offer_whole_rows(const std::string& name, Tiling tiling, const Expr& suits) {
+    tiling.surveys = problem_->scores.survey && target_.max_block_threads >= usual_threads;
+    Expr has_runs = 1;
+    const Lanes lanes{column_index(), tiling.scores.columns.run};
+    for (const Term& term : problem_->scores.table.formula.terms) {
+      const auto* read = term.as<Read>();
+      if (read != nullptr && read->buffer >= 0 && lanes.contiguous(read->offset) != 0) {
+        has_runs = both(has_runs, lanes.contiguous(read->offset));
+      }
+    }
+    if (has_runs != 1) {
+      offer(name + " with runs", tiling, suits, has_runs);
+    }
+    offer(name, tiling, suits);
+  }
+
+  Expr is_aligned() const {
+    const int lanes = target_.vector_bytes / static_cast<int>(size_of(problem_->type));
+    std::vector<Expr> needs = {equal(aligned_inputs(), 1), equal(aligned_outputs(), 1)};
+    for (const HeadMatrix& matrix : matrices_) {
+      for (const Expr& count :
+           {Expr(matrix.size), matrix.first, matrix.batch, matrix.head, matrix.row}) {
+        needs.push_back(divisible(count, lanes));
+      }
+    }
+    return all_of(needs);
+  }
+
+  /// A view's strides are positive, but an axis that has none is left out of it.
+  Expr has_views(const Tiling& tiling) const {
+    std::vector<Expr> needs = {less(0, layout_.columns)};
+    const auto add = [&](const HeadMatrix& matrix, const Expr& lines) {
+      needs.insert(needs.end(), {sym::less_equal(0, matrix.batch), sym::less_equal(0, matrix.head),
+                                 sym::any_of({less(0, matrix.row), equal(lines, 1)})});
+    };
+    for (const auto& [rows, columns] : layout_.products) {
+      add(rows, layout_.rows);
+      add(columns, layout_.columns);
+      if (RowTiles(*problem_, tiling).group > 1) {
+        needs.push_back(rows.group == 1 ? less(0, rows.head) : 0);
+      }
+    }
+    std::ranges::for_each(layout_.values,
+                          [&](const HeadMatrix& values) { add(values, layout_.columns); });
+    return all_of(needs);
+  }
+
+  /// With 32-bit indices. The kernel is chosen where it is right, and `suits` holds.
+  bool offer(const std::string& name, Tiling tiling, const Expr& suits, const Expr& assumes = 1) {
+    const Expr items = RowTiles(*problem_, tiling).count();
+    std::vector<Expr> needs = {
+        assumes, tiling.is_aligned ? is_aligned() : 1, tiling.loads_views ? has_views(tiling) : 1,
+        less_equal(items, std::min(target_.max_grid[0], max_narrow_span) / 2)};
+    for (const Expr& span : problem_->scores.table.formula.spans) {
+      needs.push_back(less_equal(span, max_narrow_span));
+    }
+    tiling.condition = all_of(needs);
+
+    const Expr condition = both(tiling.condition, suits);
+    if (condition == 0 || !fits(tiling)) {
+      return false;
+    }
+    add(braze::format("{} {}x{}", name, tiling.rows(), tiling.columns()), tiling, condition);
+    return true;
+  }
+
+  void add(const std::string& name, const Tiling& tiling, const Expr& condition) {
+    variants_.push_back({"attention " + name, condition,
+                         [problem = problem_, tiling] { return gpu_kernels(*problem, tiling); }});
+  }
+
+  /// It outlives the rules, for as long as a variant may still be built.
+  std::shared_ptr<const Problem> problem_;
+  const graph::AttentionLayout& layout_ = problem_->layout;
+  const device::Target& target_ = problem_->target;
+  const device::MatrixInstruction* instruction_ = instruction_for(problem_->type);
+
+  std::vector<HeadMatrix> matrices_;
+  /// In one row.
+  int sums_ = 0;
+  std::vector<Variant> variants_;
+};
+
+}  // namespace
+
+std::vector<Variant> gpu_variants(const std::shared_ptr<const Problem>& problem) {
+  return Rules(problem).offer_all();
+}
+
+}  // namespace braze::schedule::attention

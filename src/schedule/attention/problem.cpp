@@ -1,0 +1,154 @@
+#include "schedule/attention/problem.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/dtype.h"
+
+namespace braze::schedule::attention {
+namespace {
+
+using enum ScalarOp;
+
+/// Of the kernel that fills a table.
+constexpr int block_diagonals = 256;
+
+loops::Kernel table_kernel(const Problem& problem, const Scores::Diagonals& diagonals) {
+  loops::Kernel kernel = problem.kernel("attention_diagonals");
+  kernel.blocks = ceil_div(diagonals.count(), block_diagonals);
+  kernel.threads = std::min(block_diagonals, problem.target.max_block_threads);
+  const int threads = kernel.threads;
+
+  // The last row of a wider matrix would meet every diagonal.
+  Scope scope(diagonals.table, std::move(kernel));
+  const Expr first = loops::block_index() * block_diagonals;
+  const Expr end = sym::min(first + block_diagonals, diagonals.count());
+  scope.builder.loop(first + loops::thread_index(), end, threads, [&](const Expr& index) {
+    Site row(scope, {problem.layout.rows - 1});
+    row.bind(attention_batch(), index / diagonals.length / diagonals.heads);
+    row.bind(attention_head(), index / diagonals.length % diagonals.heads);
+    const Expr column = index % diagonals.length;
+    const Expr exists =
+        both(sym::less(column + 1, diagonals.length), sym::less(0, problem.layout.columns));
+    Site(row, {column, exists, {column_index()}}).write(diagonals.table.formula.writes[0]);
+  });
+  return std::move(scope.builder).finish();
+}
+
+}  // namespace
+
+Problem::Problem(const AttentionGroup& group, const device::Target& target)
+    : layout(group.layout),
+      target(target),
+      type(group.formula.buffers[0]),
+      scores(analyse_scores(group, is_half(type))) {
+  for (const auto& [rows, columns] : layout.products) {
+    sharing_heads = std::gcd(sharing_heads, columns.group);
+  }
+  for (const HeadMatrix& values : layout.values) {
+    sharing_heads = std::gcd(sharing_heads, values.group);
+  }
+}
+
+loops::Kernel Problem::kernel(const std::string& name, const std::vector<DType>& scratch) const {
+  std::vector<DType> buffers = scores.table.formula.buffers;
+  buffers.insert(buffers.end(), scratch.begin(), scratch.end());
+  return kernel_taking(name, buffers, scores.table.formula.sizes);
+}
+
+Kernels Problem::with_tables(Kernels kernels) const {
+  for (std::size_t i = 0; i < scores.diagonals.size(); ++i) {
+    const auto place = static_cast<std::ptrdiff_t>(i);
+    kernels.kernels.insert(kernels.kernels.begin() + place,
+                           table_kernel(*this, scores.diagonals[i]));
+    kernels.scratch.insert(kernels.scratch.begin() + place, {f32, scores.diagonals[i].count()});
+  }
+  return kernels;
+}
+
+BatchScores::BatchScores(Scope& scope, const Problem& problem, const Expr& batch)
+    : scope_(scope), problem_(problem), indices_{{attention_batch(), batch}} {
+  KernelBuilder& builder = scope.builder;
+  Site site = row(0, 0);
+  for (const auto& [symbol, term, bound] : problem.scores.lengths) {
+    const Value most = builder.index(bound, i64);
+    const Value least = builder.index(-bound, i64);
+    const Value clamped =
+        builder.apply(max, {builder.apply(min, {builder.cast(site[term], i64), most}), least});
+    indices_[symbol] = builder.checked(builder.apply(add, {clamped, most}), 2 * bound + 1) - bound;
+  }
+}
+
+Site BatchScores::row(const Expr& head, const Expr& row) const {
+  Site site(scope_, {row});
+  site.bind(attention_head(), head);
+  for (const auto& [symbol, index] : indices_) {
+    site.bind(symbol, index);
+  }
+  return site;
+}
+
+ColumnRange BatchScores::named(const ColumnRange& range) const {
+  const auto name = [&](const Expr& index) {
+    return scope_.builder.name(sym::max(substitute(index, indices_), 0), sym::non_negative);
+  };
+  return {name(range.begin), name(range.end)};
+}
+
+ColumnRange BatchScores::possible(const Expr& first, const Expr& last) const {
+  return named(
+      of_any_row(problem_.scores.visibility.possible, first, last, problem_.layout.columns));
+}
+
+ColumnRange BatchScores::certain(const Expr& first, const Expr& last) const {
+  return named(
+      of_every_row(problem_.scores.visibility.certain, first, last, problem_.layout.columns));
+}
+
+Expr holds(KernelBuilder& builder, Value condition) {
+  return sym::equal(builder.checked(builder.cast(condition, i32), 2), 1);
+}
+
+Normalizer::Normalizer(KernelBuilder& builder, const Problem& problem, Site& row, RowState state)
+    : builder_(builder), factor_(number(builder, 1)) {
+  Value total = state.total;
+  if (problem.scores.sink) {
+    const Value sink = row[*problem.scores.sink];
+    const Value highest = builder.apply(max, {state.row_max, sink});
+    const auto power = [&](Value score) {
+      return builder.apply(exp, {builder.apply(sub, {score, highest})});
+    };
+    factor_ = power(state.row_max);
+    total = builder.apply(fma, {total, factor_, power(sink)});
+  }
+  factor_ = builder.apply(div, {factor_, total});
+
+  using enum graph::AttentionLayout::Softmax::Zeroed;
+  const Value zero = number(builder, 0);
+  if (problem.layout.softmax->zeroed == with_any_nan) {
+    is_zero_ = builder.apply(bit_not, {builder.apply(less, {zero, total})});
+    return;
+  }
+  const Value is_empty = problem.layout.softmax->zeroed == seeing_no_key
+                             ? builder.apply(equal, {total, zero})
+                             : builder.index(sym::equal(problem.layout.columns, 0), boolean);
+  factor_ = builder.apply(select, {is_empty, zero, factor_});
+}
+
+Value Normalizer::operator()(Value sums) const {
+  const Value mean = builder_.apply(mul, {sums, factor_});
+  return is_zero_ ? builder_.apply(select, {*is_zero_, number(builder_, 0), mean}) : mean;
+}
+
+void store_statistics(KernelBuilder& builder, const Problem& problem, const Expr& row,
+                      const Expr& condition, RowState state) {
+  if (problem.layout.softmax->has_statistics) {
+    const Value is_blind = builder.apply(equal, {state.total, number(builder, 0)});
+    builder.store({1, row, condition},
+                  builder.apply(select, {is_blind, number(builder, -HUGE_VAL), state.row_max}));
+    builder.store({2, row, condition}, state.total);
+  }
+}
+
+}  // namespace braze::schedule::attention

@@ -1,0 +1,399 @@
+#include "schedule/attention/scores.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "base/dtype.h"
+#include "schedule/lower/lanes.h"
+
+namespace braze::schedule::attention {
+namespace {
+
+using enum ScalarOp;
+
+class Analyser {
+ public:
+  Analyser(const AttentionGroup& group, bool approximates)
+      : layout_(group.layout), formula_(group.formula) {
+    formula_.terms.clear();
+    std::vector<TermId> new_ids;
+    for (Term term : group.formula.terms) {
+      std::ranges::for_each(term.operands, [&](TermId& id) { id = new_ids[id]; });
+      if (auto* operation = std::get_if<Apply>(&term.operation);
+          operation != nullptr && approximates && info(operation->op).costly && term.type == f32) {
+        operation->is_approximate = std::ranges::any_of(
+            term.operands, [&](TermId id) { return depends_on_products(formula_, id); });
+      }
+      for (const Expr& index : expressions_of(term)) {
+        formula_.spans.push_back(conditions_.magnitude_of(index));
+      }
+      new_ids.push_back(terms_.add(std::move(term)));
+    }
+    for (const Write& write : std::exchange(formula_.writes, {})) {
+      outputs_.push_back(new_ids[write.value]);
+    }
+  }
+
+  Scores run() && {
+    for (std::size_t i = 0; i < layout_.products.size(); ++i) {
+      scores_.products.push_back(
+          terms_.add({Read{AttentionGroup::product_buffer(i), column_index(), 1}, {}, f32}));
+    }
+    if (layout_.softmax) {
+      analyse_softmax();
+    } else {
+      analyse_weights();
+    }
+
+    const TermId is_shown = both_terms(term_of(shown_), shown_by_data_);
+    for (TermId& weight : scores_.weights) {
+      weight = terms_.apply(select, {is_shown, weight, number(layout_.softmax ? -HUGE_VAL : 0)});
+    }
+    const std::optional<double> gain =
+        has_soft_mask_ ? gain_of(scores_.plain_weights[0]) : std::nullopt;
+    if (has_data_mask_ || gain) {
+      scores_.survey = {both_terms(is_shown, is_open_),
+                        gain ? scores_.weights[0]
+                             : terms_.apply(select, {is_shown, number(0), number(-HUGE_VAL)}),
+                        gain ? std::optional(*gain * scores_.plain_scale) : std::nullopt};
+    }
+    if (has_data_mask_) {
+      scores_.visibility.certain = {0, 0};
+    }
+    scores_.lengths = conditions_.lengths();
+    return std::move(*this).finish();
+  }
+
+ private:
+  /// A term where all masks are open, and where only the hard ones are.
+  struct Unmasked {
+    TermId plain;
+    TermId shown;
+  };
+
+  std::optional<ScalarOp> op_of(TermId id) const {
+    const auto* operation = formula_[id].as<Apply>();
+    return operation != nullptr ? std::optional(operation->op) : std::nullopt;
+  }
+
+  std::optional<double> number_in(TermId id) const {
+    const auto* literal = formula_[id].as<Literal>();
+    return literal != nullptr ? std::optional(literal->value.as_double()) : std::nullopt;
+  }
+
+  TermId number(double value) { return terms_.literal(Scalar::from_double(f32, value)); }
+
+  TermId both_terms(TermId a, TermId b) {
+    return a == always ? b : b == always ? a : terms_.apply(bit_and, {a, b});
+  }
+
+  TermId term_of(const ColumnRange& range) {
+    const auto index = [&](const Expr& value) { return terms_.add({Index{value}, {}, i64}); };
+    const TermId column = index(column_index());
+    return both_terms(
+        range.begin == 0 ? always : terms_.apply(less_equal, {index(range.begin), column}),
+        terms_.apply(less, {column, index(range.end)}));
+  }
+
+  /// If the term is another times a positive number: that term, and that number.
+  std::optional<std::pair<TermId, double>> scaling(TermId id) const {
+    const std::vector<TermId>& sides = formula_[id].operands;
+    const bool divides = op_of(id) == div;
+    for (std::size_t i = divides ? 1 : 0; i < 2 && (divides || op_of(id) == mul); ++i) {
+      if (const double factor = number_in(sides[i]).value_or(0);
+          std::isnormal(factor) && factor > 0) {
+        return std::pair(sides[1 - i], divides ? 1 / factor : factor);
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::optional<double> gain_of(TermId id) const {
+    if (const auto scaled = scaling(id)) {
+      const std::optional<double> inner = gain_of(scaled->first);
+      return inner ? std::optional(*inner * scaled->second) : std::nullopt;
+    }
+    return id == scores_.products[0] ? std::optional(1.0)
+           : op_of(id) == tanh       ? gain_of(formula_[id].operands[0])
+                                     : std::nullopt;
+  }
+
+  /// Notes a mask that is open where the condition has that value. Returns what of it is left to
+  /// test, for a soft one.
+  TermId add_mask(TermId condition, bool opens_where, bool is_hard) {
+    const std::vector<TermId> operands = formula_[condition].operands;
+    if (op_of(condition) == bit_not) {
+      return add_mask(operands[0], !opens_where, is_hard);
+    }
+    if (op_of(condition) == (opens_where ? bit_and : bit_or)) {
+      const TermId first = add_mask(operands[0], opens_where, is_hard);
+      return both_terms(first, add_mask(operands[1], opens_where, is_hard));
+    }
+
+    scores_.can_hide = true;
+    TermId opens = opens_where ? condition : terms_.apply(bit_not, {condition});
+    const std::optional<Expr> known = conditions_.expression_of(opens);
+    if (known && !mentions(*known, attention_head())) {
+      formula_.spans.push_back(2 * conditions_.magnitude_of(*known));
+      const Visibility own = solve_for_columns(*known, layout_.columns);
+      Visibility& all = scores_.visibility;
+      all.certain = intersection(all.certain, own.certain);
+      all.possible = is_hard ? intersection(all.possible, own.possible) : all.possible;
+      if (own.is_exact() && is_hard) {
+        shown_ = intersection(shown_, own.possible);
+        return always;
+      }
+      opens = own.is_exact() ? term_of(own.possible) : opens;
+    } else {
+      has_data_mask_ = true;
+    }
+
+    TermId& list = is_hard ? shown_by_data_ : is_open_;
+    list = both_terms(list, opens);
+    has_soft_mask_ = has_soft_mask_ || !is_hard;
+    return is_hard ? always : opens;
+  }
+
+  TermId sum(TermId a, TermId b) {
+    return number_in(a) == 0 ? b : number_in(b) == 0 ? a : terms_.apply(add, {a, b});
+  }
+
+  /// Follows what only shifts and scales a score. Under a soft mask, nothing `can_hide`.
+  Unmasked unmasked(TermId id, bool can_hide) {
+    if (const auto known = unmasked_.find({id, can_hide}); known != unmasked_.end()) {
+      return known->second;
+    }
+    const Unmasked found = find_unmasked(id, can_hide);
+    return unmasked_[{id, can_hide}] = found;
+  }
+
+  Unmasked find_unmasked(TermId id, bool can_hide) {
+    const Term term = formula_[id];
+    const std::vector<TermId>& operands = term.operands;
+    if (op_of(id) == add) {
+      const Unmasked a = unmasked(operands[0], can_hide);
+      const Unmasked b = unmasked(operands[1], can_hide);
+      return {sum(a.plain, b.plain), sum(a.shown, b.shown)};
+    }
+    if (op_of(id) == select && !depends_on_products(formula_, operands[0])) {
+      for (const int low : {1, 2}) {
+        if (const double level = number_in(operands[low]).value_or(0); level <= faint_score) {
+          const bool is_hard = can_hide && std::isinf(level);
+          const TermId opens = add_mask(operands[0], low == 2, is_hard);
+          const auto [plain, shown] = unmasked(operands[3 - low], is_hard);
+          return {plain, is_hard ? shown : terms_.apply(select, {opens, shown, operands[low]})};
+        }
+      }
+    }
+
+    const auto scaled = depends_on_products(formula_, id) ? scaling(id) : std::nullopt;
+    if (scaled || is_cast_of_mask(id)) {
+      const TermId inner = scaled ? scaled->first : operands[0];
+      const auto around = [&](TermId other) {
+        Term outer = term;
+        std::ranges::replace(outer.operands, inner, other);
+        return scaled ? terms_.add(std::move(outer)) : terms_.cast(other, term.type);
+      };
+      const auto [plain, shown] = unmasked(inner, can_hide);
+      return {around(plain), around(shown)};
+    }
+    return depends_on_products(formula_, id) ? Unmasked{id, id} : addend(id, can_hide);
+  }
+
+  bool is_cast_of_mask(TermId id) const {
+    if (op_of(id) != cast) {
+      return false;
+    }
+    const TermId inner = formula_[id].operands[0];
+    return compute_type(formula_[inner].type) == f32 &&
+           (op_of(inner) == select || op_of(inner) == add || is_cast_of_mask(inner));
+  }
+
+  bool may_be_faint(TermId id) const {
+    return involves(formula_, id, [](const Term& term) {
+      const auto* read = term.as<Read>();
+      const auto* literal = term.as<Literal>();
+      return (literal != nullptr && is_float(term.type) &&
+              std::abs(literal->value.as_double()) >= -faint_score) ||
+             (read != nullptr && read->buffer >= 0 &&
+              (!term.operands.empty() || mentions(read->offset, row_index()) ||
+               mentions(read->offset, column_index())));
+    });
+  }
+
+  /// What all heads share is likely a mask, which is open where it is 0. Anything else is a bias.
+  Unmasked addend(TermId id, bool can_hide) {
+    if (!may_be_faint(id)) {
+      return {id, id};
+    }
+    scores_.can_hide = true;
+    if (can_hide) {
+      shown_by_data_ = both_terms(shown_by_data_, terms_.apply(not_equal, {id, number(-HUGE_VAL)}));
+    }
+    if (varies_with(formula_, id, attention_head())) {
+      scores_.adds_data = true;
+      return {id, id};
+    }
+    has_data_mask_ = has_soft_mask_ = true;
+    is_open_ = both_terms(is_open_, terms_.apply(equal, {id, number(0)}));
+    return {number(0), id};
+  }
+
+  void analyse_softmax() {
+    auto [plain, shown] = unmasked(outputs_[0], true);
+    while (const auto scaled = scaling(plain)) {
+      plain = scaled->first;
+      scores_.plain_scale *= scaled->second;
+    }
+    scores_.plain_weights = {plain};
+    scores_.weights = {shown};
+    scores_.is_moderate = !may_be_faint(plain);
+    if (layout_.softmax->has_factor) {
+      scores_.factor = outputs_[1];
+    }
+    if (layout_.softmax->has_sink) {
+      scores_.sink = outputs_.back();
+    }
+  }
+
+  /// A mask is a condition under which all the weights are chosen, rather than 0.
+  void analyse_weights() {
+    const auto is_masked = [&](TermId id) {
+      return op_of(id) == select && number_in(formula_[id].operands[2]) == 0 &&
+             formula_[id].operands[0] == formula_[outputs_[0]].operands[0] &&
+             !depends_on_products(formula_, formula_[id].operands[0]);
+    };
+    while (std::ranges::all_of(outputs_, is_masked)) {
+      add_mask(formula_[outputs_[0]].operands[0], true, true);
+      std::ranges::for_each(outputs_, [&](TermId& id) { id = formula_[id].operands[1]; });
+    }
+    scores_.weights = scores_.plain_weights = outputs_;
+  }
+
+  /// Whether it has one value all along each diagonal.
+  bool follows_diagonals(TermId id) {
+    if (const auto known = follows_diagonals_.find(id); known != follows_diagonals_.end()) {
+      return known->second;
+    }
+    const auto stays = [](const Expr& expr) {
+      return substitute(expr, {{row_index(), row_index() + 1},
+                               {column_index(), column_index() + 1}}) == expr;
+    };
+    const std::optional<Expr> index = conditions_.expression_of(id);
+    const std::vector<TermId> operands = formula_[id].operands;
+    const bool follows = index ? stays(*index)
+                               : std::ranges::all_of(expressions_of(formula_[id]), stays) &&
+                                     std::ranges::all_of(operands, [&](TermId each) {
+                                       return follows_diagonals(each);
+                                     });
+    return follows_diagonals_[id] = follows;
+  }
+
+  /// Replaces the largest parts of the term that are worth a table by reads of that.
+  void tabulate(TermId id, std::map<TermId, TermId>& reads) {
+    const auto is_costly = [&](const Term& term) {
+      const auto own = static_cast<TermId>(&term - formula_.terms.data());
+      const auto* read = term.as<Read>();
+      const bool is_lookup =
+          read != nullptr &&
+          (!term.operands.empty() || Lanes{column_index(), 2}.consecutive(read->offset) == 0);
+      return (is_lookup || (op_of(own) && info(*op_of(own)).costly && is_float(term.type))) &&
+             varies_with(formula_, own, column_index());
+    };
+    if (reads.contains(id) || !involves(formula_, id, is_costly)) {
+      return;
+    }
+    if (formula_[id].type != f32 || !follows_diagonals(id)) {
+      reads[id] = id;
+      for (const TermId operand : std::vector(formula_[id].operands)) {
+        tabulate(operand, reads);
+      }
+      return;
+    }
+
+    const bool has_batch = varies_with(formula_, id, attention_batch());
+    const bool has_heads = varies_with(formula_, id, attention_head());
+    Scores::Diagonals diagonals{{},
+                                has_batch ? layout_.batch : 1,
+                                has_heads ? layout_.heads : 1,
+                                layout_.rows + layout_.columns};
+    const Expr table =
+        (has_batch ? attention_batch() : 0) * diagonals.heads + (has_heads ? attention_head() : 0);
+    const Expr offset = table * diagonals.length + column_index() - row_index() + layout_.rows - 1;
+    const auto buffer = static_cast<int>(formula_.buffers.size());
+    formula_.buffers.push_back(f32);
+    formula_.spans.push_back(diagonals.count());
+
+    Formula source = formula_;
+    source.writes = {{buffer, offset, id, true}};
+    diagonals.table = make_table(std::move(source), layout_.rows, layout_.columns);
+    scores_.diagonals.push_back(std::move(diagonals));
+    reads[id] = terms_.add({Read{buffer, offset, 1}, {}, f32});
+  }
+
+  /// Keeps only the terms that the kernels ask for, which become the formula's writes.
+  Scores finish() && {
+    std::map<TermId, TermId> reads;
+    if (layout_.rows != 1) {
+      std::ranges::for_each(scores_.plain_weights, [&](TermId id) { tabulate(id, reads); });
+    }
+
+    std::vector<TermId*> roots;
+    for (auto* list : {&scores_.products, &scores_.weights, &scores_.plain_weights}) {
+      std::ranges::for_each(*list, [&](TermId& id) { roots.push_back(&id); });
+    }
+    for (auto* term : {&scores_.factor, &scores_.sink}) {
+      if (*term) {
+        roots.push_back(&**term);
+      }
+    }
+    std::ranges::for_each(scores_.lengths, [&](Length& length) { roots.push_back(&length.term); });
+    if (scores_.survey) {
+      roots.insert(roots.end(), {&scores_.survey->is_open, &scores_.survey->level});
+    }
+    for (const TermId* root : roots) {
+      formula_.writes.push_back({0, 0, *root, true});
+    }
+
+    Formula kept = rewrite_terms(formula_, [&](TermId id, TermTable&, const Remake& remake) {
+      const auto read = reads.find(id);
+      return read != reads.end() && read->second != id ? std::optional(remake(read->second))
+                                                       : std::nullopt;
+    });
+    for (std::size_t i = 0; i < roots.size(); ++i) {
+      *roots[i] = kept.writes[i].value;
+    }
+    scores_.table = make_table(std::move(kept), layout_.rows, layout_.columns);
+    return std::move(scores_);
+  }
+
+  const graph::AttentionLayout& layout_;
+  Formula formula_;
+  TermTable terms_{formula_};
+  Conditions conditions_{formula_, layout_};
+  std::vector<TermId> outputs_;
+  /// Stands for a condition that always holds, and needs no term.
+  static constexpr TermId always = -1;
+
+  Scores scores_{.visibility = {{0, layout_.columns}, {0, layout_.columns}}};
+  /// What the hard masks show: those that are exactly a range, and the others.
+  ColumnRange shown_ = {0, layout_.columns};
+  TermId shown_by_data_ = always;
+  /// Whether the soft masks are open.
+  TermId is_open_ = always;
+  bool has_data_mask_ = false;
+  bool has_soft_mask_ = false;
+
+  std::map<std::pair<TermId, bool>, Unmasked> unmasked_;
+  std::unordered_map<TermId, bool> follows_diagonals_;
+};
+
+}  // namespace
+
+Scores analyse_scores(const AttentionGroup& group, bool approximates) {
+  return Analyser(group, approximates).run();
+}
+
+}  // namespace braze::schedule::attention

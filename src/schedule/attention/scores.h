@@ -1,0 +1,67 @@
+// Takes the formula on the scores apart into its masks and the rest.
+//
+// A *hard* mask hides a score: it makes it -inf before a softmax, and a weight 0 where there is
+// none. A *soft* one only makes it very low. Where every mask is *open*, the *plain* formula
+// serves, which is often no more than a scale.
+#pragma once
+
+#include "schedule/attention/conditions.h"
+#include "schedule/attention/ranges.h"
+
+namespace braze::schedule::attention {
+
+/// A score at or below this is taken for masked. BERT's masks are -10000.
+inline constexpr double faint_score = -8192;
+
+struct Scores {
+  /// What finds the columns that masks in memory show, and those that soft masks do.
+  struct Survey {
+    TermId is_open;
+    /// With the product taken as 0, it is -inf where the score is hidden.
+    TermId level;
+    /// If there is one, no score is further from its level than this times its product's magnitude.
+    /// Only then can a level be faint.
+    std::optional<double> gain;
+  };
+
+  /// A term that depends only on column - row, and is worth computing once for each diagonal.
+  struct Diagonals {
+    /// Its one write is the term.
+    Table table;
+    Expr batch;
+    Expr heads;
+    Expr length;
+
+    Expr count() const { return batch * heads * length; }
+  };
+
+  /// Its buffers end with one for each of the diagonals.
+  Table table;
+  std::vector<TermId> products;
+  /// Past the last column, they are hidden.
+  std::vector<TermId> weights;
+  /// Times `plain_scale`, which is positive.
+  std::vector<TermId> plain_weights;
+  double plain_scale = 1;
+  std::optional<TermId> factor;
+  std::optional<TermId> sink;
+
+  /// Of the masks that are conditions on indices. No other column than the possible has a weight,
+  /// and with `certain` all masks are open.
+  Visibility visibility;
+  std::vector<Length> lengths;
+  std::optional<Survey> survey;
+  std::vector<Diagonals> diagonals;
+
+  /// Whether a score within the columns can be hidden.
+  bool can_hide = false;
+  /// Whether the plain formula adds what may be -inf, which does not hide a product that is NaN.
+  bool adds_data = false;
+  /// Whether the plain formula gives huge scores only from huge products.
+  bool is_moderate = true;
+};
+
+/// With `approximates`, functions of the products are only as accurate as a 16-bit float.
+Scores analyse_scores(const AttentionGroup& group, bool approximates);
+
+}  // namespace braze::schedule::attention

@@ -75,6 +75,24 @@ def main() -> None:
         lambda x: -np.log(erfc(x)) / x - 1,
         lambda x: x * erfc(x) / erf(x),
     )
+    # sin(r) = r + r^3 P(s), with s = r^2
+    fit(
+        "sin",
+        4,
+        0,
+        (math.pi / 2) ** 2,
+        lambda s: (np.sin(np.sqrt(s)) / np.sqrt(s) - 1) / s,
+        lambda s: s * np.sqrt(s) / np.sin(np.sqrt(s)),
+    )
+    # atan(t) = t + t^3 P(s), with s = t^2
+    fit(
+        "atan",
+        8,
+        0,
+        1,
+        lambda s: (np.arctan(np.sqrt(s)) / np.sqrt(s) - 1) / s,
+        lambda s: s * np.sqrt(s) / np.arctan(np.sqrt(s)),
+    )
 
 
 if __name__ == "__main__":

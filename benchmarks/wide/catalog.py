@@ -3,10 +3,20 @@
 import functools
 
 from wide.case import Case
-from wide.cases import attention, decoding, loops, matmuls, memory, models, operators, training
+from wide.cases import (
+    attention,
+    decoding,
+    loops,
+    matmuls,
+    memory,
+    models,
+    operator_table,
+    operators,
+    training,
+)
 
 # Those that take longest to get ready come first.
-GROUPS = [models, decoding, training, loops, attention, matmuls, memory, operators]
+GROUPS = [models, decoding, training, loops, attention, matmuls, memory, operators, operator_table]
 
 TINY = [
     r"models/bert-tiny (f16|f32) 2x16 (onnx|c\+\+)",

@@ -19,7 +19,7 @@ from workloads import Shape
 
 Inputs = Callable[..., Sequence[Tensor]]
 
-OPSETS = [onnx.helper.make_opsetid("", 21), onnx.helper.make_opsetid("com.microsoft", 1)]
+OPSET = 21
 
 
 @dataclass(frozen=True)
@@ -97,8 +97,9 @@ def export(
         )
 
 
-def save(graph: onnx.GraphProto, path: Path) -> None:
-    onnx.save(onnx.helper.make_model(graph, opset_imports=OPSETS, ir_version=10), path)
+def save(graph: onnx.GraphProto, path: Path, opset: int = OPSET) -> None:
+    opsets = [onnx.helper.make_opsetid("", opset), onnx.helper.make_opsetid("com.microsoft", 1)]
+    onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
 
 
 def port(name: str, dtype: Any, shape: Sequence[int | str] | None) -> onnx.ValueInfoProto:
@@ -106,7 +107,9 @@ def port(name: str, dtype: Any, shape: Sequence[int | str] | None) -> onnx.Value
     return onnx.helper.make_tensor_value_info(name, kind, shape)
 
 
-def from_text(name: str, nodes: str, inputs: Inputs, shape: Shape, **constants: Any) -> File:
+def from_text(
+    name: str, nodes: str, inputs: Inputs, shape: Shape, opset: int = OPSET, **constants: Any
+) -> File:
     """Nodes in ONNX's text form, with the inputs a, b, c and so on, and the output y.
 
     A constant is a number, a list, or a function that makes a tensor.
@@ -123,7 +126,7 @@ def from_text(name: str, nodes: str, inputs: Inputs, shape: Shape, **constants: 
         for key, value in constants.items():
             tensor = value() if callable(value) else torch.tensor(value)
             graph.initializer.append(onnx.numpy_helper.from_array(tensor.numpy(), key))
-        save(graph, path)
+        save(graph, path, opset)
         onnx.save(onnx.shape_inference.infer_shapes(onnx.load(path)), path)
 
     return File(name, write, kept=False)

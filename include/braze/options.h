@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,6 +37,8 @@ struct Options {
   bool replay = false;
   /// BRAZE_WORKSPACE_LIMIT: a call whose temporaries need more bytes fails. 0 is no limit.
   std::uint64_t workspace_limit = 0;
+  /// BRAZE_SEED: where each program's random numbers start. Without it, every program has others.
+  std::optional<std::uint64_t> seed;
 };
 
 /// The current settings. Throws if an environment variable holds a value that makes no sense.

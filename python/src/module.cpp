@@ -1,3 +1,4 @@
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -42,7 +43,8 @@ void bind_error(nb::module_& module) {
 void bind_dtype(nb::module_& module) {
   nb::enum_<DType> dtypes(module, "DType");
   dtypes.value("boolean", boolean);
-  for (const DType dtype : {i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, f8e4m3, f8e5m2}) {
+  for (const DType dtype :
+       {i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, f8e4m3, f8e5m2}) {
     dtypes.value(to_string(dtype).c_str(), dtype);
   }
   dtypes.def("__str__", [](DType dtype) { return to_string(dtype); })
@@ -69,6 +71,7 @@ void bind_options(nb::module_& module) {
       .def_rw("tune", &Options::tune)
       .def_rw("workspace_limit", &Options::workspace_limit)
       .def_rw("replay", &Options::replay)
+      .def_rw("seed", &Options::seed, nb::for_setter(nb::arg("value").none()))
       .def_rw("threads", &Options::threads)
       .def_rw("log", &Options::log)
       .def_rw("dump", &Options::dump)

@@ -86,6 +86,9 @@ Options from_environment() {
 
   read_count("BRAZE_CACHE_SIZE", "KMG", options.cache_size);
   read_count("BRAZE_WORKSPACE_LIMIT", "KMG", options.workspace_limit);
+  if (!variable("BRAZE_SEED").empty()) {
+    read_count("BRAZE_SEED", "", options.seed.emplace());
+  }
   read_count("BRAZE_THREADS", "", options.threads);
   read_choice("BRAZE_VARIANTS", {"background", "wait", "ahead"}, options.variants);
   read_choice("BRAZE_TUNE", {"off", "fast", "exhaustive"}, options.tune);

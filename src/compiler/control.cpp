@@ -53,6 +53,7 @@ decltype(ControlStep::action) action_of(const graph::Node& node) {
   using Action = decltype(ControlStep::action);
   return match(
       node.operation, [](const graph::ReadSizes&) -> Action { return ControlStep::ReadSizes(); },
+      [](const graph::NewSeed& seed) -> Action { return ControlStep::NewSeed{seed.origin}; },
       [](const graph::If& branch) -> Action { return ControlStep::If{branch.condition}; },
       [](const graph::Loop& loop) -> Action {
         return ControlStep::Loop{loop.steps,   loop.carried,        loop.scanned,
@@ -205,7 +206,7 @@ class Splitter {
     const bool reads = node.as<graph::ReadSizes>() != nullptr;
 
     ControlStep step{.action = action_of(node), .context = flow.context};
-    bool follows_block = !reads;
+    bool follows_block = !flow.regions.empty();
     for (NodeId operand : node.operands) {
       operand = reads ? fusion::source_of(graph_, operand) : unrenamed(operand);
       step.operands.push_back(store(operand));

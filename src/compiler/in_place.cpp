@@ -23,7 +23,7 @@ std::vector<bool> sources_of(const schedule::Formula& formula, schedule::TermId 
 
 std::vector<std::pair<int, int>> overwritable(const schedule::Formula& formula) {
   std::vector<std::pair<int, int>> pairs;
-  if (formula.reduces() || formula.scatter) {
+  if (formula.reduces() || formula.scatter || formula.sort || formula.suppress) {
     return pairs;
   }
 

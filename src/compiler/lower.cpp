@@ -36,6 +36,14 @@ Launch launch_of(const loops::Kernel& kernel, device::Source source, const devic
   return launch;
 }
 
+Launch with_sizes(Launch launch, const sym::Substitution& values) {
+  launch.blocks = substitute(launch.blocks, values);
+  for (auto& [size, type] : launch.sizes) {
+    size = substitute(size, values);
+  }
+  return launch;
+}
+
 std::optional<plan::Code> lower(std::vector<loops::Kernel> kernels, bool must_fit,
                                 const device::Target& target) {
   for (loops::Kernel& kernel : kernels) {
@@ -90,6 +98,13 @@ std::optional<plan::Code> code_of(const schedule::Variant& variant, const device
     launch.buffers = built.buffers[i];
     for (plan::Code::Map& map : launch.maps) {
       map.buffer = launch.buffers[map.buffer];
+    }
+  }
+  if (!built.repeats.empty()) {
+    const Launch model = std::get<Launch>(std::move(code->commands.back()));
+    code->commands.pop_back();
+    for (const sym::Substitution& values : built.repeats) {
+      code->commands.emplace_back(with_sizes(model, values));
     }
   }
   if (built.call) {

@@ -47,7 +47,7 @@ bool suits_a_load(const graph::Node& node) {
 bool suits_an_epilogue(const graph::Node& node) {
   return node.as<graph::Gather>() == nullptr && node.as<graph::GatherElements>() == nullptr &&
          node.as<graph::Reduce>() == nullptr && node.as<graph::Scan>() == nullptr &&
-         node.as<graph::Scatter>() == nullptr;
+         node.as<graph::Scatter>() == nullptr && !node.is_selection();
 }
 
 class AnchorFuser {

@@ -41,7 +41,7 @@ std::optional<int> count_index_operations(const graph::Node& node, const std::ve
 
 bool is_view(const graph::Node& node) {
   if (node.as<graph::Reduce>() != nullptr || node.as<graph::Pointwise>() != nullptr ||
-      node.as<graph::Scan>() != nullptr) {
+      node.as<graph::Scan>() != nullptr || node.is_selection()) {
     return false;
   }
   return node.operands.size() <= 1;
@@ -55,7 +55,7 @@ std::vector<Cost> estimate_costs(const graph::Graph& graph) {
     if (reduces || node.as<graph::Input>() != nullptr ||
         is_constant(graph, static_cast<graph::NodeId>(costs.size())) || is_barrier(node) ||
         node.as<graph::Result>() != nullptr || node.as<graph::Scan>() != nullptr ||
-        node.as<graph::Scatter>() != nullptr) {
+        node.as<graph::Scatter>() != nullptr || node.is_selection()) {
       costs.push_back({0, static_cast<int>(size_of(node.type)), reduces});
       continue;
     }

@@ -144,7 +144,8 @@ class Matchmaker {
       return !is_copy(node) && transpose->permutation.back() + 1 == std::ssize(node.shape);
     }
     return node.as<graph::Gather>() == nullptr && node.as<graph::GatherElements>() == nullptr &&
-           node.as<graph::Scan>() == nullptr && node.as<graph::Scatter>() == nullptr;
+           node.as<graph::Scan>() == nullptr && node.as<graph::Scatter>() == nullptr &&
+           !node.is_selection();
   }
 
   /// Returns the slot that the member ends up in.

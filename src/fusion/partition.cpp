@@ -189,6 +189,10 @@ class Partitioner {
       place_scatter(id);
       return;
     }
+    if (node.is_selection()) {
+      place_selection(id);
+      return;
+    }
 
     reasons_[id] = !demand.in_memory_by      ? obstacle_to_inlining(id)
                    : demand.in_memory_by < 0 ? "it is an output"
@@ -251,6 +255,14 @@ class Partitioner {
     const int data = new_step(id);
     step_at(data).outputs.emplace_back(id, data);
     want(operands[0], data);
+  }
+
+  void place_selection(NodeId id) {
+    stored_[id] = true;
+    reasons_[id] = "it takes whole rows, in kernels of its own";
+    const int place = new_step(id);
+    step_at(place).outputs.emplace_back(id, place);
+    want(graph_[id].operands[0], place);
   }
 
   void require_in_memory(NodeId id, int step) {
@@ -405,7 +417,7 @@ class Partitioner {
   bool admit(NodeId id, int place) {
     Step& step = step_at(place);
     const Pattern pattern = reduced(id);
-    if (!has_room(place) || step.scatters || step.anchor) {
+    if (!has_room(place) || step.scatters || step.anchor || graph_[step.root].is_selection()) {
       return false;
     }
     if (graph_[id].as<graph::Scan>() != nullptr) {
@@ -498,6 +510,10 @@ class Partitioner {
       group.domain = graph_[graph_[step.root].operands[1]].shape;
       group.reduced_axes = {graph_[step.root].as<graph::Scatter>()->axis};
       group.scatters = true;
+    } else if (const graph::Node& root = graph_[step.root]; root.is_selection()) {
+      const auto* sort = root.as<graph::Sort>();
+      group.domain = graph_[root.operands[0]].shape;
+      group.reduced_axes = {sort != nullptr ? sort->axis : static_cast<int>(root.shape.size())};
     }
     for (const auto& [node, place] : step.outputs) {
       group.outputs.push_back({node, place == step.element_place});

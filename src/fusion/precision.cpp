@@ -38,13 +38,13 @@ bool passes_on(const graph::Node& node) {
 /// Whether the result jumps where an operand changes by a single bit.
 bool is_discontinuous(const graph::Node& node, ScalarOp op) {
   return info(op).rule == TypeRule::comparison || op == bitcast ||
- (op == cast && (!is_float(node.type) || is_fp8(node.type))) ||
-         op == floor || op == ceil || op == trunc || op == round || op == trunc_mod;
+         (op == cast && (!is_float(node.type) || is_fp8(node.type))) || op == floor || op == ceil ||
+         op == trunc || op == round || op == trunc_mod;
 }
 
 /// What a node needs of its operands, if it is to meet this need itself.
 Need need_of_operands(const graph::Node& node, Need own) {
-  if (is_barrier(node)) {
+  if (is_barrier(node) || node.is_selection()) {
     return {true, Accuracy::single};
   }
   if (passes_on(node)) {
@@ -88,7 +88,8 @@ std::vector<schedule::Precision> decide_precisions(const graph::Graph& graph,
       need.accuracy =
           std::min(need.accuracy, need.bits ? Accuracy::half : Accuracy::half_with_exact_quotients);
       // A view of a rounded value is rounded already.
-      precisions[id].is_rounded = need.bits && (!passes_on(node) || is_retype(node) || node.as<graph::Dequantize>() != nullptr);
+      precisions[id].is_rounded = need.bits && (!passes_on(node) || is_retype(node) ||
+                                                node.as<graph::Dequantize>() != nullptr);
     }
     precisions[id].is_approximate = allows_approximation(node, need.accuracy);
 

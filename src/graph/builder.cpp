@@ -1,6 +1,7 @@
 #include "graph/builder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "graph/passes/rewrites.h"
@@ -73,8 +74,9 @@ void check_format(const Dequantize& format, bool has_zeros) {
   const auto& [bits, block, levels] = format;
   if ((bits != 2 && bits != 4 && bits != 8) || block < 1 || block > INT32_MAX ||
       block * bits % 8 != 0) {
-    fail_argument("dequantize: {} codes of {} bits are not a block of whole bytes, with 2, 4 or 8 bits each",
-                  block, bits);
+    fail_argument(
+        "dequantize: {} codes of {} bits are not a block of whole bytes, with 2, 4 or 8 bits each",
+        block, bits);
   }
   if (!levels.empty() && (bits == 8 || has_zeros || std::ssize(levels) != 1 << bits)) {
     fail_argument("dequantize: levels are one for each code of 2 or 4 bits, with no zero points");
@@ -278,7 +280,9 @@ Value Builder::dequantize(const Dequantize& format, Value codes, Value scales,
   const DType type = scales.type();
   if (codes.type() != u8 || compute_type(type) != f32 ||
       (zeros && zeros->type() != u8 && zeros->type() != type)) {
-    fail_argument("dequantize: the codes must be u8, the scales f32, f16 or bf16, and the zero points u8 or as the scales are");
+    fail_argument(
+        "dequantize: the codes must be u8, the scales f32, f16 or bf16, and the zero points u8 or "
+        "as the scales are");
   }
   require_sizes("dequantize", {width});
 
@@ -424,9 +428,39 @@ Value Builder::reduce(ScalarOp op, Value x, const std::vector<int>& axes) {
   return axes.empty() ? x : add(reduction, {x}, x.type(), shape);
 }
 
-Value Builder::scan(ScalarOp op, Value x, int axis) {
+Value Builder::scan(ScalarOp op, Value x, int axis, bool is_logarithmic) {
   check_combines("scan", op, x);
-  return add(Scan{op, checked_axis("scan", axis, x.rank())}, {x}, x.type(), x.shape());
+  if (is_logarithmic) {
+    check_accepted(ScalarOp::log, x);
+  }
+  return add(Scan{op, checked_axis("scan", axis, x.rank()), is_logarithmic}, {x}, x.type(),
+             x.shape());
+}
+
+Value Builder::sort(Value x, Sort sort, const sym::Expr& count) {
+  sort.axis = checked_axis("sort", sort.axis, x.rank());
+  Shape shape = x.shape();
+  const sym::Expr length = std::exchange(shape[sort.axis], count);
+  require_sizes("sort", shape);
+  conditions_.require({sym::less_equal(count, length),
+                       "sort: cannot take the first {} along an axis of {}",
+                       {{count}, {length}}});
+  conditions_.require({sym::less_equal(length, max_sorted_length),
+                       format("sort: an axis of {{}} is longer than {}", max_sorted_length),
+                       {{length}}});
+  return add(sort, {x}, i64, shape);
+}
+
+Value Builder::suppress(Value conflicts, const sym::Expr& limit) {
+  if (conflicts.type() != boolean || conflicts.rank() < 2) {
+    fail_argument("suppress: {}{} are no matrices of bool", conflicts.type(),
+                  shape_text(conflicts.shape()));
+  }
+  Shape shape = conflicts.shape();
+  shape.back() = conflicts.size(-2);
+  conflicts = with_shape(conflicts, shape, {1, "suppress: {} is not square", {conflicts.shape()}});
+  shape.pop_back();
+  return add(Suppress{limit}, {conflicts}, boolean, shape);
 }
 
 Value Builder::scatter(std::optional<ScalarOp> op, Value data, Value indices, Value updates,
@@ -484,7 +518,8 @@ Value Builder::matmul(Value a, Value b, Matmul layout, bool widens) {
              batched(a.size(layout.a_transposed ? -1 : -2), b.size(layout.b_transposed ? -2 : -1)));
 }
 
-Value Builder::convolution(Value x, Value weights, const Convolution& window, const Shape& space, bool widens) {
+Value Builder::convolution(Value x, Value weights, const Convolution& window, const Shape& space,
+                           bool widens) {
   const DType type = sum_type("convolution", x, weights, widens);
   const std::size_t axes = space.size();
   if (x.type() == boolean || axes == 0 || x.rank() != axes + 2 || weights.rank() != axes + 2) {
@@ -527,7 +562,9 @@ Value Builder::sliding_window(Value x, std::optional<Value> weights, const Windo
         axes);
   }
   const auto converts = [&](Value operand) {
-    return operand.type() == type || (operand.type() != boolean && is_float(operand.type()) == is_float(type) && size_of(operand.type()) < size_of(type));
+    return operand.type() == type ||
+           (operand.type() != boolean && is_float(operand.type()) == is_float(type) &&
+            size_of(operand.type()) < size_of(type));
   };
   if (type == boolean || is_fp8(type) || !converts(x) || (weights && !converts(*weights))) {
     fail_argument("sliding_window: its operands cannot be combined in {}", type);
@@ -551,8 +588,8 @@ Value Builder::sliding_window(Value x, std::optional<Value> weights, const Windo
                                   "sliding_window: the weights {} do not suit {} and the kernel {}",
                                   {weights->shape(), x.shape(), window.kernel}};
   const bool has_rank = weights->rank() == x.rank();
-  conditions_.require({has_rank ? divisible(x.size(0), weights->size(0)) : 0, mismatch.message,
-                       mismatch.shapes});
+  conditions_.require(
+      {has_rank ? divisible(x.size(0), weights->size(0)) : 0, mismatch.message, mismatch.shapes});
   return add(window, {x, with_shape(*weights, around(weights->size(0), window.kernel), mismatch)},
              type, around(x.size(0), space));
 }

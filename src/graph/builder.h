@@ -85,13 +85,17 @@ class Builder {
 
   /// The axes stay, with size 1.
   Value reduce(ScalarOp op, Value x, const std::vector<int>& axes);
-  Value scan(ScalarOp op, Value x, int axis);
+  Value scan(ScalarOp op, Value x, int axis, bool is_logarithmic = false);
+  /// The first `count` positions.
+  Value sort(Value x, Sort sort, const sym::Expr& count);
+  Value suppress(Value conflicts, const sym::Expr& limit);
   /// The indices and the updates broadcast together. 16-bit floats are combined in f32.
   Value scatter(std::optional<ScalarOp> op, Value data, Value indices, Value updates, int axis);
   /// The operands have one rank, of 2 or more. Their batch sizes broadcast.
   Value matmul(Value a, Value b, Matmul layout = {}, bool widens = false);
   /// `space` is the result's sizes between its batch and its filters.
-  Value convolution(Value x, Value weights, const Convolution& window, const Shape& space, bool widens = false);
+  Value convolution(Value x, Value weights, const Convolution& window, const Shape& space,
+                    bool widens = false);
   /// The same for a pool or a depthwise convolution, whose result has this type.
   Value sliding_window(Value x, std::optional<Value> weights, const Window& window,
                        const Shape& space, DType type);
@@ -102,6 +106,7 @@ class Builder {
 
   // Control flow. A symbol that nothing has mentioned yet is defined by the results that have it.
   void read_sizes(Value x, const std::vector<sym::Expr>& sizes);
+  Value new_seed(std::optional<std::int64_t> origin);
   std::vector<Value> call(const RegionPointer& region, const std::vector<Value>& operands,
                           const std::vector<TensorType>& results);
   std::vector<Value> branch(const sym::Expr& condition, const RegionPointer& then,

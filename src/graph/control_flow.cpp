@@ -209,6 +209,10 @@ void Builder::read_sizes(Value x, const std::vector<Expr>& sizes) {
   add_control_flow(ReadSizes{{.defines = sizes}}, {x}, {});
 }
 
+Value Builder::new_seed(std::optional<std::int64_t> origin) {
+  return add_control_flow(NewSeed{{}, origin}, {}, {{u64, {}}})[0];
+}
+
 std::vector<Value> Builder::call(const RegionPointer& region, const std::vector<Value>& operands,
                                  const Types& results) {
   check_ports("call", *region, types_of(operands), results);

@@ -103,6 +103,24 @@ struct Reduce {
 struct Scan {
   ScalarOp op;
   int axis;
+  /// With add: the elements and the results are the logarithms of the terms and of their sums.
+  bool is_logarithmic = false;
+};
+
+/// Along `axis`, the positions of the operand's elements in their sorted order, as i64, or the
+/// first so many of them. Equal elements keep their order, the two zeros are equal, and NaN is
+/// greatest.
+struct Sort {
+  int axis;
+  bool descending = false;
+};
+
+inline constexpr std::int64_t max_sorted_length = (std::int64_t{1} << 31) - (1 << 27);
+
+/// From bool [..., n, n] to bool [..., n]. Candidate j is kept unless `limit` are kept before it,
+/// or the operand holds at [i, j] for some kept i < j. Nothing else of the operand is read.
+struct Suppress {
+  sym::Expr limit;
 };
 
 /// (data, indices, updates): the data, with each update at its own place, except that along `axis`
@@ -211,6 +229,12 @@ struct ControlFlow {
 /// (a small tensor): each element, or a float's bits, becomes the size that one symbol stands for.
 struct ReadSizes : ControlFlow {};
 
+/// One result: a u64 of rank 0 that is another each time, as a seed for random numbers.
+struct NewSeed : ControlFlow {
+  /// What its series starts from, in place of Options::seed.
+  std::optional<std::int64_t> origin;
+};
+
 /// The results of its region, which takes the operands.
 struct Call : ControlFlow {};
 
@@ -236,10 +260,10 @@ struct Loop : ControlFlow {
   std::vector<TensorType> empty = {};
 };
 
-using Operation =
-    std::variant<Input, Constant, Fill, Size, Iota, Pointwise, Reshape, Transpose, Broadcast, Slice,
-                 Concat, Gather, GatherElements, Reduce, Scan, Scatter, Dequantize, Matmul,
-                 Convolution, Window, Attention, Custom, Result, ReadSizes, Call, If, Loop>;
+using Operation = std::variant<Input, Constant, Fill, Size, Iota, Pointwise, Reshape, Transpose,
+                               Broadcast, Slice, Concat, Gather, GatherElements, Reduce, Scan, Sort,
+                               Suppress, Scatter, Dequantize, Matmul, Convolution, Window,
+                               Attention, Custom, Result, ReadSizes, NewSeed, Call, If, Loop>;
 
 struct Node {
   Operation operation;
@@ -268,6 +292,10 @@ struct Node {
         },
         operation);
   }
+
+  /// Whether it picks among whole rows of its operand, in kernels that store nothing else. The
+  /// operand may be computed there.
+  bool is_selection() const { return as<Sort>() != nullptr || as<Suppress>() != nullptr; }
 
   /// Whether it reads each element of its operands many times, and so decides the loops of the
   /// kernel that has it. Other work can only be done as it loads them, or on its result.

@@ -100,6 +100,8 @@ Node map_sizes(Node node, const std::function<sym::Expr(const sym::Expr&)>& map)
   } else if (auto* sliding = std::get_if<Window>(&node.operation)) {
     std::ranges::transform(sliding->kernel, sliding->kernel.begin(), map);
     std::ranges::transform(sliding->before, sliding->before.begin(), map);
+  } else if (auto* suppress = std::get_if<Suppress>(&node.operation)) {
+    suppress->limit = map(suppress->limit);
   } else if (auto* custom = std::get_if<Custom>(&node.operation)) {
     std::ranges::transform(custom->sizes, custom->sizes.begin(), map);
   } else if (auto* branch = std::get_if<If>(&node.operation)) {

@@ -28,13 +28,15 @@ std::string kind_of(const graph::Graph& graph, const Explanation::Step& step) {
   if (!anchor.empty()) {
     return graph.nodes[step.results[0]].is_anchor() ? anchor : anchor + " and epilogue";
   }
-  return has<graph::Attention>(graph, step) ? "attention"
-         : has<graph::Custom>(graph, step)  ? "hand-written"
-         : has<graph::Scatter>(graph, step) ? "scatter"
-         : has<graph::Scan>(graph, step)    ? "running total"
-         : has<graph::Reduce>(graph, step)  ? "reduction"
-         : step.results.empty()             ? "start of a scatter"
-                                            : "pointwise";
+  return has<graph::Attention>(graph, step)  ? "attention"
+         : has<graph::Custom>(graph, step)   ? "hand-written"
+         : has<graph::Scatter>(graph, step)  ? "scatter"
+         : has<graph::Sort>(graph, step)     ? "sort"
+         : has<graph::Suppress>(graph, step) ? "suppression"
+         : has<graph::Scan>(graph, step)     ? "running total"
+         : has<graph::Reduce>(graph, step)   ? "reduction"
+         : step.results.empty()              ? "start of a scatter"
+                                             : "pointwise";
 }
 
 class Describer {

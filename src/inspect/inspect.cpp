@@ -167,7 +167,7 @@ Explanation explain_call(runtime::Program& traced, const model::Source& source,
 
   // An index out of range fails here, with the usual message.
   Stages stages(options);
-  runtime::Manner manner{.is_settled = true};
+  runtime::Manner manner{.is_settled = true, .has_own_seeds = true};
   if (!is_straight) {
     manner.observe = [&](const auto& launches, auto given) {
       stages.add_run(launches, given, device);

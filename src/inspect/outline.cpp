@@ -72,6 +72,7 @@ class Outliner {
         [&](const ControlStep::ReadSizes&) {
           lines.push_back(format("{}read {}", step.context, join(step.defines)));
         },
+        [&](const ControlStep::NewSeed&) { lines.push_back(step.context + "new seed"); },
         [&](const ControlStep::Call&) { add(lines, routine(0)); },
         [&](const ControlStep::If& branch) {
           lines.push_back(format("{}if {}:", step.context, branch.condition));

@@ -137,6 +137,7 @@ void warm_up(Program& program, const Ranges& ranges) {
   bool has_run = false;
   // A call that fails after its first launches is illegal only for its data.
   const runtime::Manner manner{.warms_up = true,
+                               .has_own_seeds = true,
                                .observe = [&](const auto&, auto) { has_run = true; }};
   for (const graph::Sample& sizes : calls_within(*program.source, likely, ranges)) {
     try {

@@ -100,7 +100,8 @@ sym::Expr Call::read_size(Value x, std::int64_t least) const {
 
 Shape Call::input_sizes(std::size_t index) const {
   const Value x = size_input(index);
-  if (std::optional<Shape> sizes = known().expressions(x)) {
+  const Value integers = is_float(x.type()) ? builder().cast(x, i64) : x;
+  if (std::optional<Shape> sizes = known().expressions(integers)) {
     return std::move(*sizes);
   }
 
@@ -129,6 +130,14 @@ std::vector<double> Call::input_reals(std::size_t index) const {
 
 double Call::input_real(std::size_t index) const {
   return only_element(input_reals(index), index);
+}
+
+std::vector<sym::Expr> Call::symbolic_reals(std::size_t index) const {
+  return known().reals(size_input(index));
+}
+
+sym::Expr Call::symbolic_real(std::size_t index) const {
+  return only_element(symbolic_reals(index), index);
 }
 
 std::optional<double> Call::constant_input(std::size_t index) const {

@@ -53,6 +53,9 @@ class Call {
   Integers input_integers(std::size_t index) const;
   std::vector<double> input_reals(std::size_t index) const;
   double input_real(std::size_t index) const;
+  /// As the reals of symbolic/real.h, which stay symbolic as sizes do.
+  std::vector<sym::Expr> symbolic_reals(std::size_t index) const;
+  sym::Expr symbolic_real(std::size_t index) const;
   /// A new symbol, for the only element of an integer that the operator has computed. `least` is a
   /// promise. The operator must decide nothing about it.
   sym::Expr read_size(Value x, std::int64_t least = 0) const;

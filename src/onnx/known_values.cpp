@@ -7,6 +7,7 @@
 #include "graph/shape.h"
 #include "reference/reference.h"
 #include "symbolic/length.h"
+#include "symbolic/real.h"
 #include "symbolic/tape.h"
 
 namespace braze::onnx {
@@ -24,7 +25,30 @@ bool all_constant(const Expressions& elements) {
 }
 
 bool has_expressions(DType type) {
-  return !is_float(type) && type != u64;
+  return is_float(type) ? type == f32 || type == f64 : type != u64;
+}
+
+/// A real, as a value of this type holds it.
+sym::Expr rounded(const sym::Expr& real, DType type) {
+  return type == f32 ? sym::round_to_f32(real) : real;
+}
+
+/// The element whose bits, or whose value if it is an integer, the symbol has.
+sym::Expr element_of(const sym::Expr& symbol, DType type) {
+  return type == f32 ? sym::widen_bits(symbol) : symbol;
+}
+
+/// An operation whose operands or whose result are floats.
+std::optional<sym::Expr> on_floats(ScalarOp op, DType from, DType to, const Expressions& x) {
+  if (op != ScalarOp::cast) {
+    const std::optional<sym::Expr> result = sym::on_reals(op, x);
+    return result ? std::optional(rounded(*result, to)) : std::nullopt;
+  }
+  if (is_float(to)) {
+    return rounded(is_float(from) ? x[0] : sym::to_real(x[0]), to);
+  }
+  return to == boolean ? sym::on_reals(ScalarOp::not_equal, {x[0], sym::real(0)})
+                       : sym::to_integer(x[0]);
 }
 
 bool mentions_symbols(const Node& node) {
@@ -127,6 +151,22 @@ bool KnownValues::varies(const sym::Expr& size) const {
 }
 
 std::optional<Expressions> KnownValues::expressions(Value x) {
+  return is_float(x.type()) ? std::nullopt : elements_of(x);
+}
+
+Expressions KnownValues::reals(Value x) {
+  x = builder_.cast(x, f64);
+  if (std::optional<Expressions> known = elements_of(x)) {
+    return std::move(*known);
+  }
+  Expressions pinned;
+  for (const double value : evaluate(x).to_doubles()) {
+    pinned.push_back(sym::real(value));
+  }
+  return pinned;
+}
+
+std::optional<Expressions> KnownValues::elements_of(Value x) {
   const std::optional<Expressions>& elements = entry(x.id()).elements;
   return elements ? std::optional(builder_.conditions().simplify(*elements)) : std::nullopt;
 }
@@ -164,8 +204,8 @@ Array KnownValues::evaluate(Value x) {
            max_evaluated_elements);
     }
 
-    if (entries_[id].elements || bound_.contains(id)) {
-      arrays[id] = pinned(node, entries_[id].elements ? *entries_[id].elements : bound_.at(id));
+    if (can_be_pinned(id)) {
+      arrays[id] = pinned(node, bound_.contains(id) ? bound_.at(id) : *entries_[id].elements);
       continue;
     }
     std::vector<const Array*> operands;
@@ -212,6 +252,9 @@ KnownValues::Entry KnownValues::find_entry(NodeId id) {
   if (entry.source != Source::data && has_expressions(node.type) && count &&
       *count <= max_known_elements) {
     entry.elements = bound_.contains(id) ? bound_.at(id) : follow(node);
+    if (bound_.contains(id)) {
+      std::ranges::for_each(*entry.elements, [&](sym::Expr& x) { x = element_of(x, node.type); });
+    }
   }
   if (entry.elements && all_constant(*entry.elements)) {
     entry.source = Source::constants;
@@ -249,14 +292,16 @@ KnownValues::Source KnownValues::source_of(NodeId id) const {
 
 std::optional<Expressions> KnownValues::follow(const Node& node) {
   if (const auto* size = node.as<graph::Size>()) {
-    const Expressions elements(graph::constant_count(node.shape).value_or(0), size->value);
-    return fits(size->value, node.type) ? std::optional(elements) : std::nullopt;
+    const sym::Expr value =
+        is_float(node.type) ? rounded(sym::to_real(size->value), node.type) : size->value;
+    const Expressions elements(graph::constant_count(node.shape).value_or(0), value);
+    return fits(value, node.type) ? std::optional(elements) : std::nullopt;
   }
 
   const auto is_known = [&](NodeId id) { return entries_[id].elements.has_value(); };
   if (mentions_symbols(node) || !std::ranges::all_of(node.operands, is_known) || node.is_anchor() ||
       !node.results.empty() || node.as<graph::Scan>() != nullptr ||
-      node.as<graph::Scatter>() != nullptr) {
+      node.as<graph::Scatter>() != nullptr || node.is_selection()) {
     return std::nullopt;
   }
 
@@ -338,13 +383,16 @@ std::optional<Expressions> KnownValues::pointwise(const Node& node) {
 
 std::optional<sym::Expr> KnownValues::element(ScalarOp op, DType from, DType to,
                                               const Expressions& operands) {
+  if (is_float(from) || is_float(to)) {
+    return on_floats(op, from, to, operands);
+  }
   if (all_constant(operands)) {
     std::vector<Element> values;
     for (const sym::Expr& operand : operands) {
       values.push_back(Element::from_integer(operand.value()));
     }
     return (converts(op) ? reference::convert(op, values[0], from, to)
-                                 : reference::apply(op, from, values))
+                         : reference::apply(op, from, values))
         .integer();
   }
 
@@ -362,7 +410,7 @@ std::optional<sym::Expr> KnownValues::element(ScalarOp op, DType from, DType to,
 
 /// Expressions do not wrap. Exporters keep sizes in i32, which is worth a guard.
 bool KnownValues::fits(const sym::Expr& value, DType type) {
-  if (type == i64) {
+  if (type == i64 || is_float(type)) {
     return true;
   }
   const sym::Expr within = sym::both(sym::less_equal(Scalar::lowest(type).as_integer(), value),
@@ -371,12 +419,16 @@ bool KnownValues::fits(const sym::Expr& value, DType type) {
   return type == i32 ? conditions.decide(within) : conditions.proves(within);
 }
 
+bool KnownValues::can_be_pinned(NodeId id) const {
+  return bound_.contains(id) || (entries_[id].elements && !is_float(builder_.node(id).type));
+}
+
 /// The nodes to compute, in order, back to those whose elements are known.
 std::vector<NodeId> KnownValues::steps_to(NodeId id) const {
   std::vector<NodeId> steps;
   for (std::set<NodeId> pending = {id}; !pending.empty();) {
     steps.push_back(pending.extract(std::prev(pending.end())).value());
-    if (!entries_[steps.back()].elements && !bound_.contains(steps.back())) {
+    if (!can_be_pinned(steps.back())) {
       const std::vector<NodeId>& operands = builder_.node(steps.back()).operands;
       pending.insert(operands.begin(), operands.end());
     }

@@ -47,6 +47,9 @@ class KnownValues {
 
   /// The elements of a small integer or boolean tensor, if they are known as expressions.
   std::optional<Expressions> expressions(graph::Value x);
+  /// The elements of a small tensor, as reals of symbolic/real.h. If they are not known so, they
+  /// are evaluated.
+  Expressions reals(graph::Value x);
   /// The same tensor, made from its expressions alone if they are known.
   graph::Value fold(graph::Value x);
 
@@ -67,9 +70,11 @@ class KnownValues {
 
   struct Entry {
     Source source;
+    /// Those of floats are reals.
     std::optional<Expressions> elements;
   };
 
+  std::optional<Expressions> elements_of(graph::Value x);
   const Entry& entry(graph::NodeId id);
   Entry find_entry(graph::NodeId id);
   Source source_of(graph::NodeId id) const;
@@ -80,6 +85,7 @@ class KnownValues {
   std::optional<sym::Expr> element(ScalarOp op, DType from, DType to, const Expressions& operands);
   bool fits(const sym::Expr& value, DType type);
 
+  bool can_be_pinned(graph::NodeId id) const;
   std::vector<graph::NodeId> steps_to(graph::NodeId id) const;
   reference::Array pinned(const graph::Node& node, const Expressions& elements);
 

@@ -30,6 +30,21 @@ void check_nodes(const GraphProto& graph, const graph::Settings& settings,
   }
 }
 
+void require_supported(const GraphProto& graph, const graph::Settings& settings) {
+  std::set<std::string> unsupported;
+  check_nodes(graph, settings, unsupported);
+  if (std::ranges::any_of(unsupported, [](const std::string& op) {
+        return op.starts_with("com.microsoft.nchwc.");
+      })) {
+    fail(ErrorKind::unsupported,
+         "onnxruntime saved it with nchwc operators, whose layout is for one processor; use the "
+         "original model, or one saved at ORT_ENABLE_EXTENDED");
+  }
+  if (!unsupported.empty()) {
+    fail(ErrorKind::unsupported, "it uses operators that are not supported: {}", join(unsupported));
+  }
+}
+
 }  // namespace
 
 struct Model::State {
@@ -41,15 +56,9 @@ struct Model::State {
       std::erase_if(model.functions, [&](const FunctionProto& function) {
         return !overloads_of(function.op, settings).empty();
       });
-      contents = std::make_shared<const Contents>(
-          topologically_sorted(inline_functions(std::move(model))), settings);
-
-      std::set<std::string> unsupported;
-      check_nodes(contents->graph, settings, unsupported);
-      if (!unsupported.empty()) {
-        fail(ErrorKind::unsupported, "it uses operators that are not supported: {}",
-             join(unsupported));
-      }
+      GraphProto graph = topologically_sorted(inline_functions(std::move(model)));
+      require_supported(graph, settings);
+      contents = std::make_shared<const Contents>(without_sequences(std::move(graph)), settings);
       signature = signature_of(contents->graph, settings.ranges);
     });
   }

@@ -122,4 +122,8 @@ GraphProto inline_functions(ModelProto model);
 /// Throws if there is a cycle, or a name that nothing defines.
 GraphProto topologically_sorted(GraphProto graph);
 
+/// The sorted graph with no sequences: what reads one takes the tensors that it is made of, as
+/// operators/sequence.cpp describes.
+GraphProto without_sequences(GraphProto graph);
+
 }  // namespace braze::onnx

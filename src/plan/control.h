@@ -35,8 +35,11 @@ struct ControlStep {
     bool is_conditional;
     std::vector<TensorType> empty;
   };
+  struct NewSeed {
+    std::optional<std::int64_t> origin;
+  };
 
-  std::variant<ReadSizes, Call, If, Loop> action;
+  std::variant<ReadSizes, Call, If, Loop, NewSeed> action;
   /// Positions in Compiled::routines.
   std::vector<int> routines;
   std::vector<Slot> operands;

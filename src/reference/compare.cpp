@@ -126,6 +126,12 @@ class ErrorBound {
       return of_dequantization();
     }
 
+    if (node_.is_selection()) {
+      const bool may_differ =
+          std::ranges::any_of(operands_[0]->tolerances, [](double x) { return x > 0; });
+      return Reals(value_.elements.size(), may_differ ? infinity : 0);
+    }
+
     const std::optional<ScalarOp> op = node_.scalar_op();
     if (!op && !node_.is_anchor() && node_.results.empty()) {
       return of_movement();
@@ -320,6 +326,9 @@ class ErrorBound {
       if constexpr (requires { operation.op; }) {
         operation.op = ScalarOp::max;
       }
+      if constexpr (requires { operation.is_logarithmic; }) {
+        operation.is_logarithmic = false;
+      }
     });
     return ErrorBound(widest, value_, operands_, sizes_).rerun(measure_all(measure));
   }
@@ -329,6 +338,12 @@ class ErrorBound {
     const double slack = summation_ulps(count) * Precision(compute_type(node_.type)).ulp;
     if (count == 0) {
       return Reals(value_.elements.size());
+    }
+    if (const auto* scan = node_.as<graph::Scan>(); scan != nullptr && scan->is_logarithmic) {
+      // A sum's relative error is its logarithm's absolute one, and each step rounds that too.
+      Reals errors = largest_of(mix(0, 1));
+      std::ranges::for_each(errors, [&](double& error) { error += function_ulps * slack; });
+      return rounded(std::move(errors), summation_ulps(count));
     }
     if (op == ScalarOp::add) {
       return summed(rerun(measure_all(mix(slack, 1))));

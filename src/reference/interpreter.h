@@ -34,13 +34,21 @@ class GraphInterpreter {
 
   /// The inputs and the outputs are in the order of the ports.
   static Values run(const graph::Graph& graph, Values inputs) {
-    GraphInterpreter interpreter(graph, sizes_of(graph, inputs));
-    return interpreter.walk(std::move(inputs));
+    std::int64_t next_seed = 0;
+    return run(graph, std::move(inputs), next_seed);
   }
 
  private:
-  GraphInterpreter(const graph::Graph& graph, graph::Sample sizes)
-      : graph_(graph), sizes_(std::move(sizes)), values_(graph.nodes.size()) {}
+  static Values run(const graph::Graph& graph, Values inputs, std::int64_t& next_seed) {
+    GraphInterpreter interpreter(graph, sizes_of(graph, inputs), next_seed);
+    return interpreter.walk(std::move(inputs));
+  }
+
+  GraphInterpreter(const graph::Graph& graph, graph::Sample sizes, std::int64_t& next_seed)
+      : graph_(graph),
+        sizes_(std::move(sizes)),
+        next_seed_(next_seed),
+        values_(graph.nodes.size()) {}
 
   static graph::Sample sizes_of(const graph::Graph& graph, const Values& inputs) {
     std::vector<const Array*> arrays;
@@ -129,6 +137,9 @@ class GraphInterpreter {
       bind_elements(flow.defines, Domain::array(values[0]), sizes_);
       return {};
     }
+    if (node.as<graph::NewSeed>() != nullptr) {
+      return {Domain::exact({u64, {}, {Element::from_integer(next_seed_++)}})};
+    }
     if (const auto* loop = node.as<graph::Loop>()) {
       values = repeat(*loop, values);
     } else {
@@ -183,8 +194,8 @@ class GraphInterpreter {
 
     const graph::Sample sample = sizes_of(region->graph, operands);
     return region->is_open() && !region->serves(sample)
-               ? run(region->graph_for(sample), std::move(operands))
-               : run(region->graph, std::move(operands));
+               ? run(region->graph_for(sample), std::move(operands), next_seed_)
+               : run(region->graph, std::move(operands), next_seed_);
   }
 
   Values repeat(const graph::Loop& loop, const Values& operands) {
@@ -263,6 +274,7 @@ class GraphInterpreter {
 
   const graph::Graph& graph_;
   graph::Sample sizes_;
+  std::int64_t& next_seed_;
   std::map<graph::NodeId, std::vector<sym::Requirement>> requirements_ =
       requirements_by_node(graph_);
   Values values_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "base/error.h"
@@ -48,6 +49,12 @@ void for_each_offset(const Sizes& shape, const Sizes& strides, std::int64_t star
       index[axis] = 0;
     }
   }
+}
+
+Element log_of_sum(Element log_a, Element log_b) {
+  const double a = log_a.real();
+  const double b = log_b.real();
+  return Element::from_real(std::max(a, b) + std::log1p(std::exp(a == b ? 0 : -std::abs(a - b))));
 }
 
 /// Combines elements one by one.
@@ -240,6 +247,14 @@ struct Interpreter {
   void operator()(const graph::Scan& scan) const {
     const std::int64_t stride = dense_strides(result.shape)[scan.axis];
     result.elements = operand().elements;
+    if (scan.is_logarithmic) {
+      for (std::int64_t at = 0; at < result.elements.size(); ++at) {
+        if (at / stride % result.shape[scan.axis] != 0) {
+          result.elements[at] = log_of_sum(result.elements[at - stride], result.elements[at]);
+        }
+      }
+      return;
+    }
     accumulate(scan.op, [&](std::vector<Total>& totals) {
       for (std::int64_t at = 0; at < totals.size(); ++at) {
         if (at / stride % result.shape[scan.axis] != 0) {
@@ -248,6 +263,52 @@ struct Interpreter {
         }
       }
     });
+  }
+
+  void operator()(const graph::Sort& sort) const {
+    const DType type = operand().type;
+    const auto holds = [&](ScalarOp op, Element a, Element b) {
+      return reference::apply(op, type, std::array{a, b}).integer() != 0;
+    };
+    const auto is_less = [&](Element a, Element b) {
+      return holds(ScalarOp::less, a, b) ||
+             (holds(ScalarOp::equal, a, a) && holds(ScalarOp::not_equal, b, b));
+    };
+
+    const std::int64_t stride = dense_strides(result.shape)[sort.axis];
+    const std::int64_t count = result.shape[sort.axis];
+    std::vector<std::int64_t> order(operand().shape[sort.axis]);
+    for (std::int64_t row = 0; row * count < result.elements.size(); ++row) {
+      const auto offset = [&](std::int64_t length, std::int64_t position) {
+        return (row / stride * length + position) * stride + row % stride;
+      };
+      std::iota(order.begin(), order.end(), 0);
+      std::stable_sort(order.begin(), order.end(), [&](std::int64_t i, std::int64_t j) {
+        const Element a = operand().elements[offset(std::ssize(order), i)];
+        const Element b = operand().elements[offset(std::ssize(order), j)];
+        return sort.descending ? is_less(b, a) : is_less(a, b);
+      });
+      for (std::int64_t place = 0; place < count; ++place) {
+        result.elements[offset(count, place)] = Element::from_integer(order[place]);
+      }
+    }
+  }
+
+  void operator()(const graph::Suppress& suppress) const {
+    const std::int64_t limit = sym::evaluate(suppress.limit, sizes);
+    const std::int64_t count = result.shape.back();
+    for (std::int64_t first = 0; first < result.elements.size(); first += count) {
+      std::vector<std::int64_t> kept;
+      for (std::int64_t j = 0; j < count && std::ssize(kept) < limit; ++j) {
+        const auto conflicts = [&](std::int64_t i) {
+          return operand().elements[(first + i) * count + j].integer() != 0;
+        };
+        if (std::ranges::none_of(kept, conflicts)) {
+          kept.push_back(j);
+          result.elements[first + j] = Element::from_integer(1);
+        }
+      }
+    }
   }
 
   void operator()(const graph::Scatter& scatter) const {

@@ -32,6 +32,8 @@ struct Manner {
   /// The data means nothing, so a loop that only its data would end is cut short. The best variants
   /// are ready afterwards.
   bool warms_up = false;
+  /// Its new seeds are 0, 1, 2 and so on, as the reference's are, and not the program's next.
+  bool has_own_seeds = false;
   /// Told of each list of launches, once that is queued.
   std::function<void(const LaunchList&, std::span<const Argument>)> observe = nullptr;
 };

@@ -114,6 +114,9 @@ class ControlFlow::Run {
       }
       return {};
     }
+    if (const auto* seed = std::get_if<ControlStep::NewSeed>(&planned.action)) {
+      return {session_.new_seed(seed->origin)};
+    }
     if (const auto* loop = std::get_if<ControlStep::Loop>(&planned.action)) {
       return repeat(*loop, planned.routines[0], step, operands);
     }

@@ -1,6 +1,7 @@
 #include "runtime/program.h"
 
 #include <algorithm>
+#include <random>
 #include <set>
 
 #include "base/error.h"
@@ -92,6 +93,14 @@ Program::Program(plan::Routine routine, std::vector<plan::Port> outputs, jit::Co
       likely.push_back(&flow->callee(i, *this).dispatcher());
     }
   }
+}
+
+std::uint64_t Program::first_seed() {
+  if (const std::optional<std::uint64_t> seed = options().seed) {
+    return *seed;
+  }
+  std::random_device entropy;
+  return std::uniform_int_distribution<std::uint64_t>()(entropy);
 }
 
 std::shared_ptr<Callee> Program::callee_for(const plan::RoutinePointer& routine) {

@@ -66,6 +66,8 @@ class Program {
  private:
   friend class Session;
 
+  static std::uint64_t first_seed();
+
   jit::Context& context_;
   Dispatcher dispatcher_;
   const std::vector<plan::Port> outputs_;
@@ -73,6 +75,8 @@ class Program {
   /// Null unless the options ask for them.
   const std::unique_ptr<Replays> replays_;
   std::atomic<std::size_t> kernel_count_ = 0;
+  const std::uint64_t seed_ = first_seed();
+  std::atomic<std::uint64_t> seeds_given_ = 0;
 
   std::mutex mutex_;
   /// By Routine::identity.
@@ -95,6 +99,9 @@ class Session {
                                        std::vector<device::TensorView> tensors,
                                        std::size_t output_count);
 
+  /// The result of a graph::NewSeed.
+  device::TensorView new_seed(std::optional<std::int64_t> origin);
+
   device::TensorView allocate(DType type, const Extents& shape) const {
     return empty(device(), stream_, type, shape);
   }
@@ -115,6 +122,7 @@ class Session {
   device::Stream& stream_;
   const Manner& manner_;
   std::size_t kernel_count_ = 0;
+  std::uint64_t seeds_given_ = 0;
 };
 
 /// The steps that run in a call whose inputs are dense and not empty, as LaunchList::steps has

@@ -276,6 +276,18 @@ std::vector<TensorView> Session::follow(const LaunchList& list, std::vector<Tens
   return list.owner->control_flow()->run(*this, list.values, std::move(inputs));
 }
 
+TensorView Session::new_seed(std::optional<std::int64_t> origin) {
+  // 2^64 over the golden ratio, which sets the series of close origins far apart.
+  constexpr std::uint64_t spread = 0x9e3779b97f4a7c15;
+  const std::uint64_t first = origin ? static_cast<std::uint64_t>(*origin) : program_.seed_;
+  const std::uint64_t seed =
+      manner_.has_own_seeds ? seeds_given_++ : first * spread + program_.seeds_given_++;
+
+  TensorView result = allocate(u64, {});
+  stream_.upload(result.place(), &seed, sizeof(seed));
+  return result;
+}
+
 TensorView Session::copy_of(const TensorView& tensor) const {
   TensorView copy = allocate(tensor.dtype, tensor.shape);
   if (tensor.element_count() == 0) {

@@ -9,6 +9,8 @@ namespace braze::schedule {
 /// Each is a folder, whose family.cpp defines `<name>_family()`. An earlier one's variants come
 /// before a later one's, and a variant that always holds and calls no library ends the list.
 #define BRAZE_SCHEDULE_FAMILIES(X) \
+  X(sort)                          \
+  X(suppress)                      \
   X(scatter)                       \
   X(scan)                          \
   X(reduce)                        \

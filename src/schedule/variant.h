@@ -51,6 +51,9 @@ struct Kernels {
   /// For each kernel, the buffers that it takes. Without them, each takes as many as it has room
   /// for, from the first on.
   std::vector<std::vector<int>> buffers = {};
+  /// If there are any, the last kernel is launched once for each, which gives values to those of
+  /// its sizes that are not the group's.
+  std::vector<sym::Substitution> repeats = {};
 };
 
 struct Variant {

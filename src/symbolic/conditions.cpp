@@ -18,7 +18,7 @@ std::vector<Expr> sides_of(const Expr& difference) {
 }
 
 bool is_condition(const Expr& expr) {
-  return expr.kind() >= Kind::equal;
+  return expr.kind() >= Kind::equal && expr.kind() <= Kind::any;
 }
 
 Expr as_condition(const Expr& expr) {

@@ -35,8 +35,9 @@ enum class Kind : std::uint8_t {
   equal,   ///< operands()[0] == operands()[1]
   not_equal,
   less_equal,
-  all,  ///< every operand holds
-  any,  ///< some operand holds
+  all,       ///< every operand holds
+  any,       ///< some operand holds
+  function,  ///< one of symbolic/real.h, which value() tells
 };
 
 struct Node;

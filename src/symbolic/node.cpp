@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "symbolic/functions.h"
 
 namespace braze::sym {
 namespace {
@@ -144,6 +145,14 @@ Interval derive_bounds(const Expr& expr, const std::function<Interval(const Expr
     case Kind::all:
     case Kind::any:
       return {0, 1};
+    case Kind::function: {
+      using Result = Function::Result;
+      const Result result = functions()[expr.value()].result;
+      const bool has_no_sign = result == Result::keeps_sign
+                                   ? of(0).lower >= 0 && of(expr.operands().size() - 1).lower >= 0
+                                   : result == Result::non_negative;
+      return result == Result::condition ? Interval{0, 1} : has_no_sign ? non_negative : Interval();
+    }
   }
   unreachable();
 }
@@ -184,6 +193,7 @@ std::int64_t derive_divisor(const Expr& expr,
     case Kind::less_equal:
     case Kind::all:
     case Kind::any:
+    case Kind::function:
       return 1;
   }
   unreachable();

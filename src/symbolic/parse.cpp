@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "symbolic/functions.h"
 #include "symbolic/simplifier.h"
 
 namespace braze::sym {
@@ -140,7 +141,13 @@ class Parser {
 
     const std::string name = lexer_.name();
     if ((name == "min" || name == "max" || name == "select") && lexer_.accept("(")) {
-      return call(name);
+      const std::vector<Expr> x = arguments(name == "select" ? 3 : 2);
+      return name == "select" ? select(x[0], x[1], x[2])
+             : name == "min"  ? min(x[0], x[1])
+                              : max(x[0], x[1]);
+    }
+    if (const Function* function = find_function(name); function != nullptr && lexer_.accept("(")) {
+      return call(*function, arguments(function->arity));
     }
     const std::optional<Expr> symbol = lookup_(name);
     if (!symbol) {
@@ -149,18 +156,14 @@ class Parser {
     return *symbol;
   }
 
-  Expr call(const std::string& name) {
-    std::vector<Expr> arguments = {disjunction()};
-    while (arguments.size() < (name == "select" ? 3 : 2)) {
+  std::vector<Expr> arguments(std::size_t count) {
+    std::vector<Expr> all = {disjunction()};
+    while (all.size() < count) {
       lexer_.expect(",");
-      arguments.push_back(disjunction());
+      all.push_back(disjunction());
     }
     lexer_.expect(")");
-
-    if (name == "select") {
-      return select(arguments[0], arguments[1], arguments[2]);
-    }
-    return name == "min" ? min(arguments[0], arguments[1]) : max(arguments[0], arguments[1]);
+    return all;
   }
 
   Lexer& lexer_;

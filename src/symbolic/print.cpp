@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "base/lexer.h"
 #include "symbolic/expr.h"
+#include "symbolic/functions.h"
 #include "symbolic/requirement.h"
 
 namespace braze::sym {
@@ -83,6 +84,8 @@ std::pair<std::string, Binding> print_bare(const Expr& expr) {
       return {list(" && ", Binding::comparison), Binding::all};
     case Kind::any:
       return {list(" || ", Binding::comparison), Binding::any};
+    case Kind::function:
+      return call(std::string(functions()[expr.value()].name));
   }
   unreachable();
 }

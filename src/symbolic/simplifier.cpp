@@ -1,6 +1,7 @@
 #include "symbolic/simplifier.h"
 
 #include "base/error.h"
+#include "symbolic/functions.h"
 #include "symbolic/node.h"
 
 namespace braze::sym {
@@ -65,6 +66,8 @@ Expr Simplifier::rebuild(const Expr& expr, std::span<const Expr> operands) {
     case Kind::all:
     case Kind::any:
       return junction(expr.kind(), operands);
+    case Kind::function:
+      return call(functions()[expr.value()], operands);
   }
   unreachable();
 }

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "symbolic/functions.h"
 #include "symbolic/node.h"
 
 namespace braze::sym {
@@ -40,6 +41,10 @@ class Tape::Recorder {
     }
     if (expr.kind() == Kind::select) {
       return step(Kind::select, slot(operands[0]), slot(operands[1]), slot(operands[2]));
+    }
+    if (expr.kind() == Kind::function) {
+      return step(Kind::function, slot(operands.front()), slot(operands.back()),
+                  slot(expr.value()));
     }
 
     const auto term = [&](std::size_t i) {
@@ -99,6 +104,8 @@ inline std::int64_t apply(Kind kind, std::int64_t a, std::int64_t b, std::int64_
       return a != b ? 1 : 0;
     case Kind::less_equal:
       return a <= b ? 1 : 0;
+    case Kind::function:
+      return functions()[c].evaluate(a, b);
     case Kind::constant:
     case Kind::symbol:
       break;

@@ -27,6 +27,8 @@ constexpr Function functions[] = {
     {"log1p", ::log1p},
     {"tanh", ::tanh},
     {"erf", ::erf},
+    {"sin", ::sin},
+    {"cos", ::cos},
     {"sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }},
     {"rsqrt", [](double x) { return 1 / std::sqrt(x); }},
 };

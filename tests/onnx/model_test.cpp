@@ -153,8 +153,8 @@ TEST(Onnx, ASizeThatPassesThroughAFloatIsGuarded) {
 
 TEST(Onnx, ListsEveryOperatorThatItLacks) {
   ModelWriter w;
-  w.node("Bernoulli", {w.node("TfIdfVectorizer", {w.node("Relu", {w.input("x", {2})})})});
-  EXPECT_TRUE(fails_with(ErrorKind::unsupported, "not supported: Bernoulli, TfIdfVectorizer",
+  w.node("ImageDecoder", {w.node("TfIdfVectorizer", {w.node("Relu", {w.input("x", {2})})})});
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, "not supported: ImageDecoder, TfIdfVectorizer",
                          [&] { w.model(); }));
 }
 

@@ -30,6 +30,7 @@ TYPES = {code for name, code in TensorProto.DataType.items() if name in TYPE_NAM
 
 # By a pattern for their names. They do not count as passed.
 DISPUTED = {
+    "bernoulli": "it expects the random numbers that NumPy drew",
     "cast(like)?_FLOAT(16)?_to_U?INT[24]": "out of range is undefined, and older versions wrap",
     "logsoftmax_small_log_probability_.*_expanded": "it expects log(1 + x) where 1 + x rounds to 1",
     "dft_inverse(_opset19)?$": "it expects rounding noise of 2e-7 where the exact result is 0",

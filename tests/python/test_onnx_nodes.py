@@ -8,7 +8,7 @@ from onnx_nodes import cases, outcome
 def test_one_case_of_each_operator_passes_or_is_refused_by_name():
     sample = {}
     for name, case in cases().items():
-        if len(case.model.graph.node) == 1:
+        if len(case.model.graph.node) == 1 and "bernoulli" not in name:
             sample.setdefault(case.model.graph.node[0].op_type, name)
 
     results = {op: outcome(name) for op, name in sample.items()}

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from wide.case import Case, Function
 from wide.cases.models import FILE_PEERS
-from wide.files import Inputs, from_text
+from wide.files import OPSET, Inputs, from_text
 
 
 def normal(*shape: int | None, count: int = 1) -> Inputs:
@@ -34,6 +34,7 @@ def operator(
     size: int,
     eager: Function | None = None,
     tolerance: float = 1e-4,
+    opset: int = OPSET,
     **constants: Any,
 ) -> Case:
     """`nodes` and `constants` are as for files.from_text. `eager` is the same in PyTorch."""
@@ -45,7 +46,7 @@ def operator(
         ["onnx"],
         [],
         (size,),
-        file=from_text(f"operator {name}", text, inputs, (size,), **constants),
+        file=from_text(f"operator {name}", text, inputs, (size,), opset, **constants),
         rivals={"eager": lambda *_: eager} if eager else {},
         fresh_step=(1 + size // 50,),
         tolerance=tolerance,
@@ -349,8 +350,12 @@ def products() -> Iterator[Case]:
     )
 
 
+def at_two_sizes(family: Iterator[Case], device: str) -> Iterator[Case]:
+    for case in family:
+        (size,) = case.shape
+        yield from replace(case, peers=FILE_PEERS[device]).at((size,), (10 * size,))
+
+
 def cases(device: str) -> Iterator[Case]:
     for family in windows, resampling, algorithms, products, moves, reductions, elementwise:
-        for case in family():
-            (size,) = case.shape
-            yield from replace(case, peers=FILE_PEERS[device]).at((size,), (10 * size,))
+        yield from at_two_sizes(family(), device)

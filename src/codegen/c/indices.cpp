@@ -52,6 +52,8 @@ std::string Indices::text(const Expr& index) const {
     case Kind::all:
     case Kind::any:
       return format("({})({})", type_name(), condition(index));
+    case Kind::function:
+      fail_argument("only the host can compute {}", index);
   }
   unreachable();
 }

@@ -68,6 +68,8 @@ Operand Indices::compute(const Expr& expr) {
       return combine(ScalarOp::bit_and, boolean, expr);
     case Kind::any:
       return combine(ScalarOp::bit_or, boolean, expr);
+    case Kind::function:
+      fail_argument("only the host can compute {}", expr);
   }
   unreachable();
 }

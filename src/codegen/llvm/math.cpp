@@ -17,6 +17,26 @@ constexpr std::array log1p_terms = {-0.4999999F,  0.33333945F, -0.25001773F, 0.1
                                     -0.16570395F, 0.149165F,   -0.14307174F, 0.08737681F};
 constexpr std::array erf_terms = {0.12837921F,   0.63661623F,   0.10281739F,     -0.01933354F,
                                   0.0002270339F, 0.0012328627F, -0.00037303055F, 3.9433864e-05F};
+constexpr std::array sin_terms = {-0.1666666F, 0.008333069F, -0.00019809778F, 2.606103e-06F};
+constexpr std::array atan_terms = {-0.33333153F,  0.19993769F,  -0.14211024F, 0.10665893F,
+                                   -0.075519934F, 0.043209426F, -0.01636652F, 0.0029203598F};
+
+/// log2(m) = s P(s^2), where s = (m - 1) / (m + 1), and 2^x = P(x): enough of each Taylor series
+/// for 2^-40, so that a power rounds to f32 as the exact one nearly always does.
+constexpr auto log2_series = [] {
+  std::array<double, 8> terms{};
+  for (std::size_t k = 0; k < terms.size(); ++k) {
+    terms[k] = 2 * std::numbers::log2e / static_cast<double>(2 * k + 1);
+  }
+  return terms;
+}();
+constexpr auto exp2_series = [] {
+  std::array<double, 11> terms{1};
+  for (std::size_t k = 1; k < terms.size(); ++k) {
+    terms[k] = terms[k - 1] * std::numbers::ln2 / static_cast<double>(k);
+  }
+  return terms;
+}();
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
@@ -24,13 +44,20 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double short_ln2 = 0x1.63p-1;
 /// Likewise, log10(2).
 constexpr double short_log10_of_2 = 0x1.344p-2;
+/// Pi to 29 bits, whose product with the half turns in a moderate angle is exact, and the rest.
+constexpr double short_pi = 0x1.921fb54p1;
+constexpr double rest_of_pi = 0x1.10b4611a62633p-29;
+constexpr double moderate_angle = 0x1p24;
 /// Adding this rounds an f32 to an integer, and leaves that integer in the low bits.
 constexpr float rounder = 0x1.8p23F;
+constexpr double wide_rounder = 0x1.8p52;
 
 constexpr int avx512_lanes = 16;
 
 constexpr int fraction_bits = 23;
 constexpr int exponent_bias = 127;
+constexpr int wide_fraction_bits = 52;
+constexpr int wide_exponent_bias = 1023;
 
 // Beyond these, the results in f32 no longer change.
 constexpr double exp_overflows = 89;
@@ -44,7 +71,7 @@ constexpr double erf_saturates = 4;
 /// Below this, x^2 is lost beside x.
 constexpr double negligible = 0x1p-25;
 
-Operand polynomial(const Operand& x, std::span<const float> terms) {
+Operand polynomial(const Operand& x, const auto& terms) {
   Operand sum = constant_like(x, terms.back());
   for (std::size_t term = terms.size() - 1; term-- > 0;) {
     sum = multiply_add(sum, x, terms[term]);
@@ -165,6 +192,25 @@ Operand with_log_edges(const Operand& x, const Operand& finite) {
   return select(x > 0, select(x < infinity, finite, x), not_positive);
 }
 
+/// x + x^3 P(x^2)
+Operand odd_near_identity(const Operand& x, std::span<const float> terms) {
+  const Operand square = x * x;
+  return multiply_add(x * square, polynomial(square, terms), x);
+}
+
+/// sin(x + half_turns * pi), for a moderate x. Whole half turns are taken out in f64.
+Operand shifted_sine(const Operand& x, double half_turns) {
+  const Operand wide = convert("fpext", x, f64);
+  const Operand shifted = multiply_add(wide, std::numbers::inv_pi, half_turns) + wide_rounder;
+  const Operand taken = shifted - wide_rounder - half_turns;
+  const Operand rest = multiply_add(taken, -rest_of_pi, multiply_add(taken, -short_pi, wide));
+
+  const Operand sign = convert("trunc", reinterpret(shifted, i64), i32) << 31;
+  const Operand sine =
+      at_least(at_most(odd_near_identity(convert("fptrunc", rest, f32), sin_terms), 1), -1);
+  return reinterpret(reinterpret(sine, i32) ^ sign, f32);
+}
+
 }  // namespace
 
 Operand exp_f32(const Operand& x) {
@@ -218,6 +264,50 @@ Operand tanh_f32(const Operand& x) {
 Operand erf_f32(const Operand& x) {
   const Operand size = at_most(magnitude(x), erf_saturates);
   return with_sign_of(moderate_expm1(-multiply_add(size, polynomial(size, erf_terms), size)), x);
+}
+
+Operand atan2_f32(const Operand& y, const Operand& x) {
+  const Operand is_steep = magnitude(y) > magnitude(x);
+  const Operand less = select(is_steep, magnitude(x), magnitude(y));
+  const Operand more = select(is_steep, magnitude(y), magnitude(x));
+  // Two zeros have the slope 0, and two infinities 1.
+  const Operand slope = select(equal(less, more), select(more > 0, 1, less), less / more);
+
+  Operand angle = odd_near_identity(slope, atan_terms);
+  angle = select(is_steep, -angle + std::numbers::pi / 2, angle);
+  return with_sign_of(select(reinterpret(x, i32) < 0, -angle + std::numbers::pi, angle), y);
+}
+
+UsualValue sin_f32(const Operand& x) {
+  return {select(magnitude(x) < negligible, x, shifted_sine(x, 0)), magnitude(x) < moderate_angle};
+}
+
+UsualValue cos_f32(const Operand& x) {
+  return {select(magnitude(x) < negligible, 1, shifted_sine(x, 0.5)),
+          magnitude(x) < moderate_angle};
+}
+
+UsualValue pow_f32(const Operand& base, const Operand& exponent) {
+  const auto widened = [](const Operand& x) { return convert("fpext", x, f64); };
+  constexpr auto root_half = std::bit_cast<std::int32_t>(std::numbers::sqrt2_v<float> / 2);
+  const Operand bits = reinterpret(base, i32);
+  const Operand octave = (bits - root_half) >> fraction_bits;
+  const Operand near_one = widened(reinterpret(bits - (octave << fraction_bits), f32));
+  const Operand ratio = (near_one - 1) / (near_one + 1);
+  const Operand logarithm =
+      multiply_add(ratio, polynomial(ratio * ratio, log2_series), convert("sitofp", octave, f64));
+
+  const Operand goal =
+      at_least(at_most(logarithm * widened(exponent), exp2_overflows + 1), exp2_underflows - 1);
+  const Operand shifted = goal + wide_rounder;
+  const Operand scale =
+      reinterpret((reinterpret(shifted, i64) + wide_exponent_bias) << wide_fraction_bits, f64);
+  const Operand power = polynomial(goal - (shifted - wide_rounder), exp2_series) * scale;
+
+  const Operand vanishes = equal(bits, 0) & (exponent > 0);
+  return {select(vanishes, 0, convert("fptrunc", power, f32)),
+          vanishes | ((base >= std::numeric_limits<float>::min()) & (base < infinity) &
+                      (magnitude(exponent) < infinity))};
 }
 
 }  // namespace braze::codegen::llvm

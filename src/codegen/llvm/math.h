@@ -18,5 +18,16 @@ Operand log10_f32(const Operand& x);
 Operand log1p_f32(const Operand& x);
 Operand tanh_f32(const Operand& x);
 Operand erf_f32(const Operand& x);
+Operand atan2_f32(const Operand& y, const Operand& x);
+
+/// A function's value in the lanes that have usual operands. libm must compute the others.
+struct UsualValue {
+  Operand value;
+  Operand is_usual;
+};
+
+UsualValue sin_f32(const Operand& x);
+UsualValue cos_f32(const Operand& x);
+UsualValue pow_f32(const Operand& base, const Operand& exponent);
 
 }  // namespace braze::codegen::llvm

@@ -39,6 +39,36 @@ Operand elementary(const std::string& name, Operand (*of_f32)(const Operand&), c
   return x.type.element == f32 ? of_f32(x) : call_libm(name, {x});
 }
 
+/// libm is called only for a vector that has an unusual lane, and only such lanes take its results.
+Operand completed(const UsualValue& usual, const std::string& name,
+                  const std::vector<Operand>& operands) {
+  Builder& builder = *usual.value.builder;
+  Operand is_enough = usual.is_usual;
+  if (const int lanes = is_enough.type.lanes; lanes > 1) {
+    const std::string bits = braze::format("i{}", lanes);
+    const Operand mask = builder.define({i64}, "bitcast {} to {}", is_enough, bits);
+    is_enough = builder.define({boolean}, "icmp eq {} {}, -1", bits, mask.text);
+  }
+  return builder.choose(
+      is_enough, [&] { return usual.value; },
+      [&] { return select(usual.is_usual, usual.value, call_libm(name, operands)); });
+}
+
+Operand float_function(ScalarOp op, const std::vector<Operand>& operands) {
+  const Operand& a = operands.front();
+  const Operand& b = operands.back();
+  if (a.type.element != f32) {
+    return call_libm(to_string(op), operands);
+  }
+  if (op == ScalarOp::atan2) {
+    return atan2_f32(a, b);
+  }
+  return completed(op == ScalarOp::sin   ? sin_f32(a)
+                   : op == ScalarOp::cos ? cos_f32(a)
+                                         : pow_f32(a, b),
+                   to_string(op), operands);
+}
+
 /// Only e^-|x| is computed, so that the tiny results far to the left are not lost to an overflow.
 Operand sigmoid(const Operand& x) {
   const Operand decay = elementary("exp", exp_f32, -magnitude(x));
@@ -169,9 +199,9 @@ Operand apply(ScalarOp op, const std::vector<Operand>& operands, DType result) {
     case ScalarOp::sin:
     case ScalarOp::cos:
     case ScalarOp::atan2:
-      return call_libm(to_string(op), operands);
+      return float_function(op, operands);
     case ScalarOp::pow:
-      return is_float(a.type.element) ? call_libm("pow", operands) : integer_power(a, b);
+      return is_float(a.type.element) ? float_function(op, operands) : integer_power(a, b);
     case ScalarOp::add:
       return a + b;
     case ScalarOp::sub:

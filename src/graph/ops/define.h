@@ -12,10 +12,13 @@ namespace braze::graph {
 Ops activation_ops();
 Ops arithmetic_ops();
 Ops contraction_ops();
+Ops fourier_ops();
 Ops gradient_ops();
 Ops interpolation_ops();
 Ops math_ops();
 Ops movement_ops();
+Ops ordering_ops();
+Ops random_ops();
 Ops reduction_ops();
 Ops window_ops();
 

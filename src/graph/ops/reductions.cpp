@@ -177,6 +177,8 @@ Ops reduction_ops() {
       define("cumsum", {"x", "axis"}, running<ScalarOp::add>),
       define("layer_norm", {"x", {"axes", -1}, {"epsilon", 1e-5}}, layer_norm),
       on_floats(define("log_softmax", {"x", {"axes", -1}, {"precise", false}}, log_softmax)),
+      define("logcumsumexp", {"x", "axis"},
+             [](Value x, int axis) { return x.builder().scan(ScalarOp::add, x, axis, true); }),
       on_floats(define_reduction<logsumexp>("logsumexp")),
       define_reduction<combined<ScalarOp::max>>("max"),
       define_reduction<mean>("mean"),

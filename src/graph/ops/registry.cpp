@@ -169,8 +169,9 @@ void complete(const Op& op, std::vector<Argument>& arguments, const NamedArgumen
 
 Ops gather_ops() {
   Ops ops;
-  for (const auto family : {activation_ops, arithmetic_ops, contraction_ops, gradient_ops,
-                            interpolation_ops, math_ops, movement_ops, reduction_ops, window_ops}) {
+  for (const auto family : {activation_ops, arithmetic_ops, contraction_ops, fourier_ops,
+                            gradient_ops, interpolation_ops, math_ops, movement_ops, ordering_ops,
+                            random_ops, reduction_ops, window_ops}) {
     std::ranges::move(family(), std::back_inserter(ops));
   }
   return ops;

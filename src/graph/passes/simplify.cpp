@@ -61,7 +61,11 @@ struct Key {
           parts.emplace_back(static_cast<int>(reduce.op));
           append(reduce.axes);
         },
-        [&](const Scan& scan) { append(std::array{static_cast<int>(scan.op), scan.axis}); },
+        [&](const Scan& scan) {
+          append(std::array<int, 3>{static_cast<int>(scan.op), scan.axis, scan.is_logarithmic});
+        },
+        [&](const Sort& sort) { append(std::array<int, 2>{sort.axis, sort.descending}); },
+        [&](const Suppress& suppress) { parts.push_back(suppress.limit); },
         [&](const Scatter& scatter) {
           append(std::array{scatter.op ? static_cast<int>(*scatter.op) : -1, scatter.axis});
         },

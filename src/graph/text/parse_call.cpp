@@ -117,6 +117,9 @@ Argument read_argument(Parser& parser, const Parameter& parameter) {
     case numbers:
       return list_of([&] { return lexer.scalar(f64); });
     case flag:
+      if (lexer.accept("false")) {
+        return false;
+      }
       lexer.fail_expected(format("'{}'", parameter.name));
     case type:
       return lexer.dtype();

@@ -1,4 +1,4 @@
-// The statements `read`, `call`, `if` and `loop`.
+// The statements `read`, `new_seed`, `call`, `if` and `loop`.
 #include "base/error.h"
 #include "graph/control_flow.h"
 #include "graph/text/parser.h"
@@ -6,7 +6,7 @@
 namespace braze::graph {
 
 bool Parser::control_flow(const std::string& word) {
-  if (word != "read" && word != "call" && word != "if" && word != "loop") {
+  if (word != "read" && word != "new_seed" && word != "call" && word != "if" && word != "loop") {
     return false;
   }
   lexer_.expect("(");
@@ -17,6 +17,14 @@ bool Parser::control_flow(const std::string& word) {
     lexer_.expect(")");
     lexer_.expect("->");
     builder_.read_sizes(x, shape());
+  } else if (word == "new_seed") {
+    const Value seed = builder_.new_seed(
+        lexer_.peek().text == ")" ? std::nullopt : std::optional(lexer_.integer()));
+    const std::vector<TensorType> results = declared_results(names);
+    if (results.size() != 1 || results[0].type != u64 || !results[0].shape.empty()) {
+      lexer_.fail("new_seed gives one u64[]");
+    }
+    define(names[0], seed);
   } else if (word == "call") {
     const std::vector<Value> operands = tensors();
     const std::vector<TensorType> results = declared_results(names);

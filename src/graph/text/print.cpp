@@ -181,8 +181,9 @@ class Printer {
       results.push_back(format("{}: {}", names_[id], type_text(type, shape)));
     }
 
-    text_ += format("{}{} -> {}", indent_, call(node),
-                    flow.regions.empty() ? shape_text(flow.defines) : join(results));
+    text_ +=
+        format("{}{} -> {}", indent_, call(node),
+               results.empty() && flow.regions.empty() ? shape_text(flow.defines) : join(results));
     for (const RegionPointer& region : flow.regions) {
       text_ += &region == flow.regions.data() ? " {\n" : " else {\n";
       text_ += Printer(region->graph, max_elements_, weights_, this).print() + indent_ + "}";
@@ -293,7 +294,16 @@ class Printer {
                         join(reduce.axes));
         },
         [&](const Scan& scan) {
-          return format("cum{}({}, {})", reduction_name(scan.op), operands, scan.axis);
+          return scan.is_logarithmic
+                     ? format("logcumsumexp({}, {})", operands, scan.axis)
+                     : format("cum{}({}, {})", reduction_name(scan.op), operands, scan.axis);
+        },
+        [&](const Sort& sort) {
+          return format("argsort({}, {}, {}, {})", operands, sort.axis,
+                        sort.descending ? "descending" : "false", node.shape[sort.axis]);
+        },
+        [&](const Suppress& suppress) {
+          return format("suppress({}, {})", operands, suppress.limit);
         },
         [&](const Scatter& scatter) {
           return scatter.op ? format("scatter({}, {}, {})", operands, scatter.axis,
@@ -302,6 +312,9 @@ class Printer {
         },
         [&](const Custom&) { return custom_call(node, ""); },
         [&](const Result& result) { return format("result({}, {})", operands, result.index); },
+        [&](const NewSeed& seed) {
+          return seed.origin ? format("new_seed({})", *seed.origin) : "new_seed()";
+        },
         [&](const ReadSizes&) { return format("read({})", operands); },
         [&](const Call&) { return format("call([{}])", operands); },
         [&](const If& branch) { return format("if({}, [{}])", branch.condition, operands); },

@@ -1,91 +1,85 @@
 // The operators of object detectors.
 
+#include <array>
 #include <cmath>
 
-#include "graph/ops/loop_builder.h"
-#include "onnx/importer.h"
 #include "onnx/operators/interpolation.h"
 
 namespace braze::onnx {
 namespace {
 
-// NonMaxSuppression. Each step picks the best remaining box of every image and class at once.
+// NonMaxSuppression.
 
-/// The ends of the boxes along one of their two axes, each as [batch, 1, boxes].
+/// The ends of boxes along one of their two axes.
 std::pair<Value, Value> ends_of(Value boxes, int axis, bool are_centred) {
-  const Value first = expand_dims(pick(boxes, 2, axis), {1});
-  const Value second = expand_dims(pick(boxes, 2, axis + 2), {1});
+  const Value first = pick(boxes, -1, axis);
+  const Value second = pick(boxes, -1, axis + 2);
   if (are_centred) {
     return {first - second / 2, first + second / 2};
   }
   return {minimum(first, second), maximum(first, second)};
 }
 
-/// The intersection over the union of each box with the one that `is_picked` marks.
-Value overlaps(Value boxes, Value is_picked, bool are_centred) {
-  const auto of_picked = [&](Value x) { return sum(where(is_picked, x, 0), {2}); };
+/// The intersection over the union of each pair of the boxes that `order` lists.
+Value overlaps(Value boxes, Value order, bool are_centred) {
+  const auto of_row = [](Value x) { return expand_dims(x, {3}); };
+  const auto of_column = [](Value x) { return expand_dims(x, {2}); };
+  const auto in_order = [&](Value x) { return take_along_axis(expand_dims(x, {1}), order, 2); };
+
   Value shared = filled(boxes.builder(), 1, boxes.type());
   Value area = shared;
   for (int axis = 0; axis < 2; ++axis) {
-    const auto [low, high] = ends_of(boxes, axis, are_centred);
-    shared = shared * relu(minimum(high, of_picked(high)) - maximum(low, of_picked(low)));
+    const auto [first, last] = ends_of(boxes, axis, are_centred);
+    const Value low = in_order(first);
+    const Value high = in_order(last);
+    shared = shared *
+             relu(minimum(of_row(high), of_column(high)) - maximum(of_row(low), of_column(low)));
     area = area * (high - low);
   }
-  return where(is_less(0, shared), shared / (area + of_picked(area) - shared), 0);
-}
-
-/// The box that each step picks for each image and class, or -1: [steps, batch, classes].
-Value picked_boxes(const Call& call, Value all_boxes, Value all_scores) {
-  graph::LoopBuilder loop(call.builder(), INT64_MAX);
-  const Value number = loop.carry(filled(call.builder(), 0, i64));
-  Value candidates =
-      loop.carry(call.has_input(4) ? is_less(as_scalar(call[4]), all_scores) : !is_nan(all_scores));
-  const Value boxes = loop.share(all_boxes);
-  const Value scores = loop.share(all_scores);
-  const auto limit = [&](std::size_t input, DType type) {
-    return call.has_input(input) ? Operand(convert(loop.share(as_scalar(call[input])), type)) : 0;
-  };
-  const Operand most = limit(2, i64);
-  const Operand threshold = limit(3, boxes.type());
-
-  candidates = candidates & is_less(number, most);
-  const Value index = positions(loop.builder(), scores.size(2));
-  const Value best = reduce(ScalarOp::max, where(candidates, scores, -HUGE_VAL), {2}, true);
-  const Value picked = reduce(
-      ScalarOp::min, where(candidates & is_equal(scores, best), index, scores.size(2)), {2}, true);
-  const Value is_picked = is_equal(index, picked);
-
-  const Value shares = overlaps(boxes, is_picked, call.flag("center_point_box"));
-  const Value left = candidates & !(is_picked | is_less(threshold, shares));
-  const Value any_left = is_less(0, sum(convert(left, i64), {0, 1, 2}, false));
-  const Value next = number + 1;
-  loop.go_on_while(any_left & is_less(next, most), call.importer().symbols().make("steps"));
-  const Value pick = squeeze(where(is_less(picked, scores.size(2)), picked, -1), {2});
-  return std::move(loop).finish({next, left}, {pick}).back();
+  return where(is_less(0, shared), shared / (of_row(area) + of_column(area) - shared), 0);
 }
 
 Value non_max_suppression(const Call& call) {
   graph::Builder& builder = call.builder();
-  const Value boxes = call.input(0, 3);
-  const Value scores = call.input(1, 3);
+  Value boxes = widen(call.input(0, 3));
+  Value scores = widen(call.input(1, 3));
   call.require(sym::both(sym::both(sym::equal(boxes.size(0), scores.size(0)),
                                    sym::equal(boxes.size(1), scores.size(2))),
                          sym::equal(boxes.size(2), 4)),
                "the boxes {} do not suit the scores {}", {boxes.shape(), scores.shape()});
   const Shape shape = builder.conditions().simplify(scores.shape());
-  const Value steps = picked_boxes(call, builder.reshape(boxes, {shape[0], shape[2], 4}),
-                                   builder.reshape(scores, shape));
+  boxes = builder.reshape(boxes, {shape[0], shape[2], 4});
+  scores = builder.reshape(scores, shape);
+  const auto threshold = [&](std::size_t input) {
+    return convert(as_scalar(call[input]), scores.type());
+  };
+  const Expr most = call.has_input(2) ? call.input_size(2) : 0;
 
-  const Value picks = flatten(transpose(steps, {1, 2, 0}), 0, 3);
-  const Value kept = kept_positions(call, is_at_most(0, picks));
-  const Value group = floor_div(kept, steps.size(0));
-  return stack(
-      {floor_div(group, shape[1]), remainder(group, shape[1]), builder.gather(picks, kept, 0)}, 1);
+  // Only as many of the best are sorted as some class has candidates. NaN puts the others last.
+  const Value is_candidate = call.has_input(4) ? is_less(threshold(4), scores) : !is_nan(scores);
+  const Value candidates = sum(convert(is_candidate, i32), {2});
+  const Expr count =
+      call.has_input(4)
+          ? sym::min(call.read_size(relu(reduce(ScalarOp::max, candidates, {0, 1, 2}, false))),
+                     shape[2])
+          : shape[2];
+  const Value order = builder.sort(where(is_candidate, -scores, NAN), {2}, count);
+
+  const Value shares = overlaps(boxes, order, call.flag("center_point_box"));
+  const Value is_listed = is_less(builder.iota(i32, {count}, 0), candidates);
+  const Value conflicts =
+      is_less(call.has_input(3) ? Operand(threshold(3)) : 0, shares) | !expand_dims(is_listed, {2});
+  const Value kept =
+      kept_positions(call, flatten(builder.suppress(conflicts, most) & is_listed, 0, 3));
+  const Value set = floor_div(kept, count);
+  return stack({floor_div(set, shape[1]), remainder(set, shape[1]),
+                builder.gather(flatten(order, 0, 3), kept, 0)},
+               1);
 }
 
 // RoiAlign.
 
-/// How the regions are cut into bins along one axis. Each is [regions, 1, 1, 1].
+/// How the regions are cut into bins along one axis. Each is a vector.
 struct Bins {
   Value start;
   Value size;
@@ -102,7 +96,7 @@ Bins bins_of(const Call& call, int axis) {
       call.version() >= 16 && call.choice("coordinate_transformation_mode",
                                           {"half_pixel", "output_half_pixel"}) == "half_pixel";
   const auto edge = [&](int column) {
-    const Value given = with_trailing(widen(pick(call.input(1, 2), 1, column)), 3);
+    const Value given = widen(pick(call.input(1, 2), 1, column));
     return given * call.real("spatial_scale", 1) - (centres ? 0.5 : 0);
   };
   const Value start = edge(1 - axis);
@@ -114,76 +108,118 @@ Bins bins_of(const Call& call, int axis) {
                     : relu(apply(ScalarOp::ceil, {size}))};
 }
 
-/// The most samples that any bin takes along each axis. With no sampling ratio, the regions' data
-/// says how many to make room for.
-Shape most_samples(const Call& call) {
-  if (const std::int64_t ratio = call.integer("sampling_ratio", 0); ratio > 0) {
-    return {ratio, ratio};
-  }
-  Values counts;
-  for (int axis = 0; axis < 2; ++axis) {
-    const Value samples = convert(bins_of(call, axis).samples, i64);
-    counts.push_back(maximum(reduce(ScalarOp::max, samples, {0, 1, 2, 3}, false), 1));
-  }
-  return {call.read_size(counts[0], 1), call.read_size(counts[1], 1)};
-}
-
-/// The two elements round each sample along one axis. Each is [regions, bins, 2 * samples].
+/// The samples that a bin takes, of all regions in a row. Each is a vector.
 struct Samples {
-  Value indices;
-  Value weights;
-  Value is_taken;
+  Value region;
+  /// Among the region's own.
+  Value number;
 };
 
-Samples samples_of(const Call& call, int axis, const Expr& most) {
+Samples even_samples(const Call& call, const Expr& regions, const Expr& each) {
+  const Value index = positions(call.builder(), regions * each);
+  return {floor_div(index, each), remainder(index, each)};
+}
+
+/// Their total is read from the device. A region that takes none gets one, which is not used.
+Samples uneven_samples(const Call& call, Value wanted) {
+  graph::Builder& builder = call.builder();
+  // No device has room for more, and their sum must not wrap.
+  constexpr double too_many = 0x1p40;
+  const Value counts = maximum(convert(minimum(wanted, too_many), i64), 1);
+  const Expr total = call.read_size(sum(counts, {0}, false));
+
+  const Value starts = builder.scan(ScalarOp::add, counts, 0) - counts;
+  const Value is_first =
+      builder.scatter({}, filled(builder, 0, i64, {total}), starts, filled(builder, 1, i64), 0);
+  const Value region = builder.scan(ScalarOp::add, is_first, 0) - 1;
+  return {region, positions(builder, total) - builder.gather(starts, region, 0)};
+}
+
+/// One of the two elements round each sample along an axis. Both are [samples, bins].
+struct Neighbour {
+  Value index;
+  Value weight;
+};
+
+/// `number` counts a region's samples along this axis.
+std::array<Neighbour, 2> neighbours_of(const Call& call, int axis, Value region, Value number) {
   graph::Builder& builder = call.builder();
   const Bins bins = bins_of(call, axis);
   const Expr& size = call[0].size(2 + axis);
-  const auto counted = [&](const Expr& count, int trailing) {
-    return convert(positions(builder, count, trailing), bins.size.type());
-  };
+  const auto own = [&](Value x) { return with_trailing(builder.gather(x, region, 0), 1); };
 
-  const Value sample = counted(most, 1);
-  const Value place = bins.start + counted(bin_count(call, axis), 2) * bins.size +
-                      (sample + 0.5) * bins.size / maximum(bins.samples, 1);
+  const DType type = bins.size.type();
+  const Value place = own(bins.start) +
+                      builder.iota(type, {bin_count(call, axis)}, 0) * own(bins.size) +
+                      (with_trailing(convert(number, type), 1) + 0.5) * own(bins.size) /
+                          maximum(own(bins.samples), 1);
   const Value inside = clip(place, 0, size - 1);
-  const Value element = apply(ScalarOp::floor, {inside}) + counted(2, 0);
-  const Value weights = where(is_at_most(-1, place) & is_at_most(place, size),
-                              1 - apply(ScalarOp::abs, {element - inside}), 0);
-  const Value is_taken = builder.broadcast(is_less(sample, bins.samples), weights.shape());
-  return {flatten(minimum(convert(element, i64), size - 1), 2, 4), flatten(weights, 2, 4),
-          flatten(is_taken, 2, 4)};
+  const auto neighbour = [&](Value element) -> Neighbour {
+    return {clip(convert(element, i64), 0, size - 1),
+            where(is_at_most(-1, place) & is_at_most(place, size),
+                  1 - apply(ScalarOp::abs, {element - inside}), 0)};
+  };
+  const Value before = apply(ScalarOp::floor, {inside});
+  return {neighbour(before), neighbour(before + 1)};
+}
+
+/// The four weighted elements round each sample, combined: [samples, bins down, bins across,
+/// channels]. With the channels last, each lookup serves whole vectors.
+Value sampled(const Call& call, const Samples& samples, ScalarOp combine) {
+  graph::Builder& builder = call.builder();
+  const Value x = call.input(0, 4);
+  const Value pixels = flatten(move_axis(x, 1, -1), 0, 3);
+  const auto own = [&](Value each) {
+    return builder.gather(convert(each, i64), samples.region, 0);
+  };
+  const Value image = with_trailing(own(call.input(2, 1)), 2);
+  const Value across = maximum(own(bins_of(call, 1).samples), 1);
+
+  const std::array columns =
+      neighbours_of(call, 1, samples.region, remainder(samples.number, across));
+  std::optional<Value> result;
+  for (const Neighbour& row :
+       neighbours_of(call, 0, samples.region, floor_div(samples.number, across))) {
+    for (const Neighbour& column : columns) {
+      const Value pixel = (image * x.size(2) + with_trailing(row.index, 1)) * x.size(3) +
+                          expand_dims(column.index, {1});
+      const Value term =
+          weighted(widen(builder.gather(pixels, pixel, 0)),
+                   with_trailing(row.weight, 2) * expand_dims(column.weight, {1, 3}));
+      result = result ? apply(combine, {*result, term}) : term;
+    }
+  }
+  return *result;
 }
 
 Value roi_align(const Call& call) {
-  const Value x = call.input(0, 4);
-  const Shape most = most_samples(call);
-  const Samples rows = samples_of(call, 0, most[0]);
-  const Samples columns = samples_of(call, 1, most[1]);
+  graph::Builder& builder = call.builder();
+  const Expr regions = call.input(1, 2).size(0);
+  const ScalarOp combine =
+      call.choice("mode", {"avg", "max"}) == "avg" ? ScalarOp::add : ScalarOp::max;
+  const Value wanted = bins_of(call, 0).samples * bins_of(call, 1).samples;
 
-  // The terms are [regions, channels, bins down, bins across, rows, columns].
-  const auto down = [](Value y) { return expand_dims(y, {1, 3, 5}); };
-  const auto across = [](Value y) { return expand_dims(y, {1, 2, 4}); };
-  const Value planes = with_trailing(convert(call.input(2, 1), i64), 5) * x.size(1) +
-                       positions(call.builder(), x.size(1), 4);
-  const Value offsets =
-      (planes * x.size(2) + down(rows.indices)) * x.size(3) + across(columns.indices);
-  const Value terms = weighted(widen(call.builder().gather(flatten(x, 0, 4), offsets, 0)),
-                               down(rows.weights) * across(columns.weights));
-  const Value is_taken = down(rows.is_taken) & across(columns.is_taken);
+  const auto combined = [&] {
+    if (const Expr ratio = call.integer("sampling_ratio", 0); ratio.value() > 0) {
+      const Value terms = sampled(call, even_samples(call, regions, ratio * ratio), combine);
+      return reduce(combine, unflatten(terms, 0, {regions, ratio * ratio}), {1}, false);
+    }
+    const Samples samples = uneven_samples(call, wanted);
+    const Value terms = sampled(call, samples, combine);
+    const Value nothing =
+        builder.fill(identity_of(combine, terms.type()), joined({regions}, sizes_of(terms, 1, 4)));
+    return builder.scatter(combine, nothing, with_trailing(samples.region, 3), terms, 0);
+  };
 
-  const Value count = bins_of(call, 0).samples * bins_of(call, 1).samples;
-  const Value result =
-      call.choice("mode", {"avg", "max"}) == "avg"
-          ? sum(where(is_taken, terms, 0), {4, 5}, false) / count
-          : reduce(ScalarOp::max, where(is_taken, terms, -HUGE_VAL), {4, 5}, false);
-  return convert(where(is_equal(count, 0), 0, result), x.type());
+  const Value count = with_trailing(wanted, 3);
+  const Value result = combine == ScalarOp::add ? combined() / count : combined();
+  return convert(move_axis(where(is_equal(count, 0), 0, result), -1, 1), call[0].type());
 }
 
 }  // namespace
 
 Operators detection_operators() {
-  return {{"NonMaxSuppression", non_max_suppression}, {"RoiAlign", roi_align}};
+  return {{"NonMaxSuppression", non_max_suppression, {2}}, {"RoiAlign", roi_align}};
 }
 
 }  // namespace braze::onnx

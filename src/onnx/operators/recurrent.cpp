@@ -6,59 +6,25 @@
 #include <span>
 
 #include "graph/ops/loop_builder.h"
+#include "onnx/operators/activation.h"
 #include "onnx/operators/quantization.h"
 
 namespace braze::onnx {
 namespace {
 
-/// A function by its name, with the parameters that it has.
-struct Activation {
-  std::string name;
-  double alpha = 0;
-  double beta = 0;
-
-  Value operator()(Value x) const {
-    if (name == "Sigmoid" || name == "Tanh") {
-      return apply(name == "Tanh" ? ScalarOp::tanh : ScalarOp::sigmoid, {x});
-    }
-    if (name == "Affine" || name == "HardSigmoid") {
-      return name == "Affine" ? x * alpha + beta : clip(x * alpha + beta, 0, 1);
-    }
-    if (name == "LeakyRelu" || name == "Elu") {
-      return call_op(name == "Elu" ? "elu" : "leaky_relu", {x, alpha});
-    }
-    if (name == "Relu" || name == "ThresholdedRelu") {
-      return where(is_at_most(x, alpha), 0, x);
-    }
-    if (name == "ScaledTanh") {
-      return apply(ScalarOp::tanh, {x * beta}) * alpha;
-    }
-    if (name == "Softsign" || name == "Softplus") {
-      return call_op(name == "Softsign" ? "softsign" : "softplus", {x});
-    }
-    fail(ErrorKind::unsupported, "the activation {} is not supported", name);
-  }
-};
-
 /// Those of all directions. Each that has parameters takes the next from the lists, if any is left.
 std::vector<Activation> given_activations(const Call& call) {
-  static const std::map<std::string_view, std::vector<double>> defaults = {
-      {"Affine", {1, 0}},     {"Elu", {1}},           {"HardSigmoid", {0.2F, 0.5}},
-      {"LeakyRelu", {0.01F}}, {"ScaledTanh", {1, 1}}, {"ThresholdedRelu", {1}}};
   std::span<const double> lists[] = {call.reals("activation_alpha"), call.reals("activation_beta")};
 
   std::vector<Activation> activations;
   for (const std::string& name : call.texts("activations")) {
-    std::vector<double> values =
-        defaults.contains(name) ? defaults.at(name) : std::vector<double>();
+    std::vector<double>& values = activations.emplace_back(name).parameters;
     for (std::size_t i = 0; i < values.size(); ++i) {
       if (!lists[i].empty()) {
         values[i] = lists[i].front();
         lists[i] = lists[i].subspan(1);
       }
     }
-    values.resize(2);
-    activations.push_back({name, values[0], values[1]});
   }
   return activations;
 }
@@ -160,7 +126,7 @@ std::vector<Activation> activations_of(const Call& call, const Kind& kind, std::
   std::vector<Activation> activations;
   for (const std::string_view name : kind.activations) {
     if (!name.empty()) {
-      activations.push_back({std::string(name)});
+      activations.emplace_back(std::string(name));
     }
   }
   if (const std::vector<Activation> given = given_activations(call); !given.empty()) {

@@ -1,12 +1,11 @@
 // Resize and Upsample. Coordinates are fractions of integers, so they are exact on any axis.
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numeric>
-#include <utility>
 
 #include "onnx/operators/interpolation.h"
+#include "symbolic/real.h"
 
 namespace braze::onnx {
 namespace {
@@ -16,26 +15,10 @@ struct Fraction {
   Expr denominator;
 };
 
-/// The first convergent of its continued fraction that rounds to the same f32. A file can only
-/// approximate a scale of 1/3, and the approximation would put the element 1 at 2.9999999.
-Fraction simplest_fraction(double number) {
-  constexpr double largest_term = INT32_MAX;
-  if (!(std::abs(number) < largest_term)) {
-    fail_argument("a scale or an end of its region is {}", number);
-  }
-
-  std::array<double, 2> before = {1, 0};
-  std::array<double, 2> best = {std::floor(number), 1};
-  for (double rest = number; static_cast<float>(best[0] / best[1]) != static_cast<float>(number);) {
-    rest = 1 / (rest - std::floor(rest));
-    const double term = std::floor(rest);
-    const std::array next = {best[0] * term + before[0], best[1] * term + before[1]};
-    if (next[1] > largest_term) {
-      break;
-    }
-    before = std::exchange(best, next);
-  }
-  return {std::llround(best[0]), std::llround(best[1])};
+/// A file can only approximate a scale of 1/3, and the approximation would put the element 1 at
+/// 2.9999999.
+Fraction simplest_fraction(const Expr& real) {
+  return {sym::numerator(real), sym::denominator(real)};
 }
 
 /// In lowest terms where the sizes show them, since small constants make the cheapest divisions.
@@ -60,17 +43,30 @@ struct Stretch {
   double crop_end = 1;
 };
 
-Expr scaled_size(const Call& call, const Expr& size, double scale) {
-  if (!(scale > 0) || !std::isfinite(scale)) {
-    fail_argument("a scale is {}", scale);
+Stretch scaled(const Call& call, int axis, Expr scale) {
+  const Expr& from = call[0].size(axis);
+  const auto holds = [](ScalarOp op, const Expr& a, const Expr& b) {
+    return equal(*sym::on_reals(op, {a, b}), 1);
+  };
+  // The batch and the channels keep their sizes in nearly every model, and are then left alone.
+  if (axis < std::min(2, call[0].rank() - 1) &&
+      call.decide(holds(ScalarOp::equal, scale, sym::real(1)))) {
+    scale = sym::real(1);
   }
-  // A scale such as 2 or 0.25 keeps the size symbolic. Others round in f32, as in onnxruntime.
+  const Fraction fraction = simplest_fraction(scale);
+  call.require(both(holds(ScalarOp::less, sym::real(0), scale), less(0, fraction.denominator)),
+               "a scale is not a positive number below 2^31");
+
+  // A scale such as 2 or 0.25 gives a size that can be reasoned about. Others round in f32, as in
+  // onnxruntime.
   constexpr std::int64_t parts = 256;
-  if (const double numerator = scale * parts; numerator == std::floor(numerator)) {
-    return size * Scalar::from_double(i64, numerator).as_integer() / parts;
+  const std::optional<double> known = sym::real_value(scale);
+  if (known && *known * parts == std::floor(*known * parts)) {
+    return {axis, from, from * std::llround(*known * parts) / parts, fraction};
   }
-  const float product = static_cast<float>(call.pin(size)) * static_cast<float>(scale);
-  return Scalar::from_double(i64, product).as_integer();
+  const Expr product =
+      *sym::on_reals(ScalarOp::mul, {sym::round_to_f32(sym::to_real(from)), scale});
+  return {axis, from, sym::max(sym::to_integer(sym::round_to_f32(product)), 0), fraction};
 }
 
 void keep_aspect_ratio(const Call& call, std::vector<Stretch>& stretches) {
@@ -107,11 +103,18 @@ std::string_view coordinate_mode(const Call& call) {
                                      "tf_crop_and_resize"});
 }
 
-std::vector<double> given_scales(const Call& call) {
-  if (call.has("height_scale")) {
-    return {1, 1, call.real("height_scale"), call.real("width_scale")};
+/// As reals.
+std::vector<Expr> given_scales(const Call& call) {
+  if (!call.has("height_scale") && !call.has("scales")) {
+    return call.symbolic_reals(is_old(call) ? 1 : 2);
   }
-  return call.has("scales") ? call.reals("scales") : call.input_reals(is_old(call) ? 1 : 2);
+  std::vector<Expr> scales;
+  for (const double scale : call.has("scales") ? call.reals("scales")
+                                               : std::vector{1.0, 1.0, call.real("height_scale"),
+                                                             call.real("width_scale")}) {
+    scales.push_back(sym::real(scale));
+  }
+  return scales;
 }
 
 std::vector<Stretch> stretches_of(const Call& call) {
@@ -119,7 +122,7 @@ std::vector<Stretch> stretches_of(const Call& call) {
   const std::vector<int> axes =
       call.axes_from("axes", 4, x.rank()).value_or(axis_range(0, x.rank()));
   const Shape sizes = call.has_input(3) ? call.input_sizes(3) : Shape();
-  const std::vector<double> scales = sizes.empty() ? given_scales(call) : std::vector<double>();
+  const std::vector<Expr> scales = sizes.empty() ? given_scales(call) : std::vector<Expr>();
   const bool crops = coordinate_mode(call) == "tf_crop_and_resize";
   const std::vector<double> box = crops ? call.input_reals(1) : std::vector<double>();
   if (sizes.size() + scales.size() != axes.size() || (crops && box.size() != 2 * axes.size())) {
@@ -129,10 +132,12 @@ std::vector<Stretch> stretches_of(const Call& call) {
   std::vector<Stretch> stretches;
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const Expr& from = x.size(axes[i]);
-    const Expr to = sizes.empty() ? scaled_size(call, from, scales[i]) : sizes[i];
-    stretches.push_back(
-        {axes[i], from, to, sizes.empty() ? simplest_fraction(scales[i]) : ratio_of(to, from)});
+    stretches.push_back(sizes.empty() ? scaled(call, axes[i], scales[i])
+                                      : Stretch{axes[i], from, sizes[i], ratio_of(sizes[i], from)});
     if (crops) {
+      if (!(std::abs(box[i]) + std::abs(box[i + axes.size()]) < INT32_MAX)) {
+        fail_argument("the ends of its region are {} and {}", box[i], box[i + axes.size()]);
+      }
       stretches.back().crop_start = box[i];
       stretches.back().crop_end = box[i + axes.size()];
     }
@@ -154,8 +159,8 @@ Mapping crop_mapping(const Stretch& stretch) {
   // As fine as an f32 is near 1, and coarse enough to leave room for the sizes in 64 bits.
   constexpr std::int64_t most_parts = 1 << 24;
   const std::int64_t parts =
-      std::min(std::lcm(simplest_fraction(stretch.crop_start).denominator.value(),
-                        simplest_fraction(stretch.crop_end).denominator.value()),
+      std::min(std::lcm(sym::denominator(sym::real(stretch.crop_start)).value(),
+                        sym::denominator(sym::real(stretch.crop_end)).value()),
                most_parts);
   const auto place = [&](double share) {
     return (stretch.from - 1) * std::llround(share * static_cast<double>(parts));

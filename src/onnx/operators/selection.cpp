@@ -1,5 +1,6 @@
 // Operators that keep some elements: they mark and count them, and then gather so many.
 
+#include "graph/ops/loop_builder.h"
 #include "onnx/operators/common.h"
 
 namespace braze::onnx {
@@ -28,50 +29,58 @@ Value compress(const Call& call) {
   return call.builder().gather(x, kept_positions(call, convert(call.input(1, 1), boolean)), axis);
 }
 
-/// The slices that Unique compares, as the rows of a matrix.
-Value slices_of(const Call& call) {
-  const auto [x, axis] = with_axis(call);
-  return flatten(move_axis(widen(call.builder().cast(x, x.type())), axis, 0), 1, x.rank());
+/// The positions of a matrix's rows in their lexicographic order: a stable sort by each column,
+/// from the last to the first.
+Value row_order(Value rows) {
+  graph::Builder& builder = rows.builder();
+  if (rows.size(1) == 1) {
+    return call_op("argsort", {squeeze(rows, {1})});
+  }
+  graph::LoopBuilder loop(builder, rows.size(1));
+  const Value order = loop.carry(positions(builder, rows.size(0)));
+  const Value column = loop.scan(call_op("flip", {transpose(rows, {1, 0}), 0}));
+  const Value moves = call_op("argsort", {loop.builder().gather(column, order, 0)});
+  return std::move(loop).finish({loop.builder().gather(order, moves, 0)}, {})[0];
 }
 
-/// For each pair of rows, the first column in which a's is the less, or else the number of columns.
-/// NaN equals itself, and is greater than all else.
-Value first_less(Value a, Value b) {
-  Value less = is_less(a, b);
-  less = is_float(a.type()) ? less | (is_nan(b) & !is_nan(a)) : less;
-  return reduce(ScalarOp::min, where(less, positions(a.builder(), a.size(2)), a.size(2)), {2},
-                false);
+/// For each row, whether it differs from the one before. NaN equals itself.
+Value starts_run(Value rows) {
+  graph::Builder& builder = rows.builder();
+  const Value index = positions(builder, rows.size(0));
+  const Value before = narrow(pad(rows, 0, 1, 0, 0), 0, 0, rows.size(0));
+  Value differs = is_unequal(rows, before);
+  differs = is_float(rows.type()) ? differs & !(is_nan(rows) & is_nan(before)) : differs;
+  return reduce(ScalarOp::max, differs, {1}, false) | is_equal(index, 0);
 }
 
-/// For each slice, the position of the first that equals it.
-Value first_equal(const Call& call) {
-  const Value rows = slices_of(call);
-  const Value own = expand_dims(rows, {1});
-  const Value other = expand_dims(rows, {0});
-  const Value same = is_equal(first_less(own, other), first_less(other, own));
-  return reduce(ScalarOp::min, where(same, positions(call.builder(), rows.size(0)), rows.size(0)),
-                {1}, false);
+/// The permutation that undoes this one.
+Value inverse_of(Value permutation) {
+  graph::Builder& builder = permutation.builder();
+  return builder.scatter({}, filled(builder, 0, i64, permutation.shape()), permutation,
+                         positions(builder, permutation.size(0)), 0);
 }
 
+/// Equal slices are a run once they are sorted, and its first is the first of them in the input.
 Values unique(const Call& call) {
   graph::Builder& builder = call.builder();
-  const Value firsts = first_equal(call);
-  Value indices = kept_positions(call, is_equal(firsts, positions(builder, firsts.size(0))));
-  const Value zeros = filled(builder, 0, i64, indices.shape());
-  if (call.flag("sorted", true)) {
-    const Value rows = builder.gather(slices_of(call), indices, 0);
-    const Value own = expand_dims(rows, {1});
-    const Value other = expand_dims(rows, {0});
-    const Value is_before = is_less(first_less(other, own), first_less(own, other));
-    indices = builder.scatter({}, zeros, sum(convert(is_before, i64), {1}, false), indices, 0);
-  }
-
-  const Value places = builder.scatter({}, filled(builder, 0, i64, firsts.shape()), indices,
-                                       positions(builder, indices.size(0)), 0);
-  const Value inverse = builder.gather(places, firsts, 0);
   const auto [x, axis] = with_axis(call);
-  return {builder.gather(x, indices, axis), indices, inverse,
-          builder.scatter(ScalarOp::add, zeros, inverse, filled(builder, 1, i64), 0)};
+  const Value rows = flatten(move_axis(x, axis, 0), 1, x.rank());
+  const Value order = row_order(rows);
+  const Value is_first = starts_run(builder.gather(rows, order, 0));
+
+  const Value starts = kept_positions(call, is_first);
+  const Value ends = narrow(pad(starts, 0, 0, 1, rows.size(0)), 0, 1, starts.size(0));
+  const Value runs = builder.scan(ScalarOp::add, convert(is_first, i64), 0) - 1;
+  Value indices = builder.gather(order, starts, 0);
+  Value inverse = builder.scatter({}, filled(builder, 0, i64, order.shape()), order, runs, 0);
+  Value counts = ends - starts;
+  if (!call.flag("sorted", true)) {
+    const Value as_met = call_op("argsort", {indices});
+    indices = builder.gather(indices, as_met, 0);
+    inverse = builder.gather(inverse_of(as_met), inverse, 0);
+    counts = builder.gather(counts, as_met, 0);
+  }
+  return {builder.gather(x, indices, axis), indices, inverse, counts};
 }
 
 }  // namespace

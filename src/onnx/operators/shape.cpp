@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "onnx/operators/common.h"
+#include "symbolic/real.h"
 
 namespace braze::onnx {
 namespace {
@@ -53,11 +54,14 @@ Value range(const Call& call) {
   graph::Builder& builder = call.builder();
   const DType type = call[0].type();
   if (is_float(type)) {
-    const double count = std::ceil((call.input_real(1) - call.input_real(0)) / call.input_real(2));
-    if (!std::isfinite(count)) {
-      fail_argument("the range has no end");
-    }
-    const Shape shape = {Scalar::from_double(i64, std::max(count, 0.0)).as_integer()};
+    const auto real = [](ScalarOp op, const Shape& operands) {
+      return *sym::on_reals(op, operands);
+    };
+    const Expr span = real(ScalarOp::sub, {call.symbolic_real(1), call.symbolic_real(0)});
+    const Expr count = real(ScalarOp::ceil, {real(ScalarOp::div, {span, call.symbolic_real(2)})});
+    call.require(real(ScalarOp::less, {real(ScalarOp::abs, {count}), sym::real(HUGE_VAL)}),
+                 "the range has no end");
+    const Shape shape = {sym::max(sym::to_integer(count), 0)};
     const Value steps = builder.iota(compute_type(type), shape, 0) * widen(as_scalar(call[2]));
     return convert(widen(as_scalar(call[0])) + steps, type);
   }

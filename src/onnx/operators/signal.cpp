@@ -1,4 +1,4 @@
-// Fourier transforms, as matmuls in f64, and their windows.
+// Fourier transforms and their windows.
 
 #include <numbers>
 
@@ -12,32 +12,31 @@ Value angle(Value turns, const Expr& whole) {
   return convert(turns, f64) * (2 * std::numbers::pi) / whole;
 }
 
-/// The first `count` frequencies of x, which is [..., samples, 1 or 2] and is taken to have zeros
-/// up to `length`.
-Value transform(Value x, const Expr& length, const Expr& count, bool inverse) {
-  graph::Builder& builder = x.builder();
-  const Value turns = positions(builder, x.size(-2), 1) * positions(builder, count);
-  const Value angles = angle(remainder(inverse ? turns : -turns, length), length);
-  const Value cosines = apply(ScalarOp::cos, {angles});
-  const Value sines = apply(ScalarOp::sin, {angles});
+/// Up to here a transform is one small matmul, and f64 keeps a frequency that is absent near 0. It
+/// does so too for a length that comes with the call, which takes three transforms.
+constexpr std::int64_t longest_in_f64 = 32;
 
-  builder.conditions().require(
-      {sym::less_equal(x.size(-1), 2), "the signal {} is neither real nor complex", {x.shape()}});
-  Value real = matmul(pick(x, -1, 0), cosines);
-  Value imaginary = matmul(pick(x, -1, 0), sines);
-  if (builder.conditions().decide(sym::equal(x.size(-1), 2))) {
-    real = real - matmul(pick(x, -1, 1), sines);
-    imaginary = imaginary + matmul(pick(x, -1, 1), cosines);
-  }
-  const Value result = stack({real, imaginary}, real.rank());
-  return inverse ? result / length : result;
+/// As [..., samples, 1 or 2], in the type that a transform of this length is done in.
+Value as_signal(const Call& call, Value x, const Expr& length) {
+  call.require(sym::both(sym::less_equal(1, x.size(-1)), sym::less_equal(x.size(-1), 2)),
+               "the signal {} is neither real nor complex", {x.shape()});
+  x = call.builder().reshape(
+      x, joined(sizes_of(x, 0, x.rank() - 1), {call.decide(sym::equal(x.size(-1), 1)) ? 1 : 2}));
+  return length.constant().value_or(0) <= longest_in_f64 ? convert(x, f64) : widen(x);
+}
+
+/// Cut short, or filled up with zeros.
+Value with_length(const Call& call, Value x, const Expr& length) {
+  const graph::Conditions& conditions = call.builder().conditions();
+  const Expr missing = conditions.simplify(sym::max(length - x.size(-2), 0));
+  return narrow(pad(x, -2, 0, missing, 0), -2, 0, length);
 }
 
 Value dft(const Call& call) {
   const std::int64_t given = call.has_input(2) ? call.pin(call.input_size(2))
                                                : call.integer("axis", call.version() < 20 ? 1 : -2);
   const int axis = graph::checked_axis("axis", given, call[0].rank());
-  Value x = move_axis(convert(call[0], f64), axis, -2);
+  Value x = move_axis(call[0], axis, -2);
   const bool inverse = call.flag("inverse");
   const bool from_half = inverse && call.flag("onesided");
   const bool to_half = !inverse && call.flag("onesided");
@@ -45,21 +44,21 @@ Value dft(const Call& call) {
   const Expr usual = from_half ? x.size(-2) * 2 - 2 : x.size(-2);
   const Expr length = call.has_input(1) ? call.input_size(1) : usual;
   const Expr half = length / 2 + 1;
-  x = narrow(x, -2, 0, sym::min(x.size(-2), from_half ? half : length));
+  x = as_signal(call, x, length);
   if (from_half) {
     // Each frequency stands for its mirror image too, except those that are their own.
-    const Value frequency = positions(call.builder(), x.size(-2), 1);
+    x = with_length(call, x, half);
+    const Value frequency = positions(call.builder(), half, 1);
     x = where(is_equal(frequency, 0) | is_equal(frequency * 2, length), x, x * 2);
   }
 
-  const Value result = transform(x, length, to_half ? half : length, inverse);
-  return convert(move_axis(from_half ? narrow(result, -1, 0, 1) : result, -2, axis),
-                 call[0].type());
+  x = call_op("fft", {with_length(call, x, length), inverse});
+  x = from_half ? narrow(x, -1, 0, 1) : to_half ? narrow(x, -2, 0, half) : x;
+  return convert(move_axis(x, -2, axis), call[0].type());
 }
 
 Value stft(const Call& call) {
-  const Value signal =
-      convert(call[0].rank() == 2 ? with_trailing(call[0], 1) : call.input(0, 3), f64);
+  Value signal = call[0].rank() == 2 ? with_trailing(call[0], 1) : call.input(0, 3);
   const Expr step = call.input_size(1);
   const Expr length = call.has_input(3)   ? call.input_size(3)
                       : call.has_input(2) ? call[2].size(0)
@@ -67,14 +66,39 @@ Value stft(const Call& call) {
   call.require(sym::both(sym::less(0, step), sym::less_equal(length, signal.size(1))),
                "frames of the length and step {} do not suit the signal {}",
                {{length, step}, signal.shape()});
+  signal = as_signal(call, signal, length);
 
   const Value starts = positions(call.builder(), (signal.size(1) - length) / step + 1, 1) * step;
   Value frames = call.builder().gather(signal, starts + positions(call.builder(), length), 1);
   if (call.has_input(2)) {
-    frames = frames * with_trailing(convert(call[2], f64), 1);
+    frames = frames * with_trailing(convert(call[2], signal.type()), 1);
   }
   const Expr count = call.flag("onesided", true) ? length / 2 + 1 : length;
-  return convert(transform(frames, length, count, false), call[0].type());
+  return convert(narrow(call_op("fft", {frames}), -2, 0, count), call[0].type());
+}
+
+/// Triangles whose corners are evenly spaced in mels, each at the bin below it.
+Value mel_weight_matrix(const Call& call) {
+  graph::Builder& builder = call.builder();
+  const Expr bands = call.input_size(0);
+  const Expr length = call.input_size(1);
+  const auto number = [&](std::size_t input) { return convert(as_scalar(call[input]), f64); };
+  const auto to_mels = [](Value hertz) { return apply(ScalarOp::log10, {hertz / 700 + 1}) * 2595; };
+
+  const Value lowest = to_mels(number(3));
+  const Value mels =
+      lowest + builder.iota(f64, {bands + 2}, 0) * ((to_mels(number(4)) - lowest) / (bands + 2));
+  const Value hertz = (apply(ScalarOp::pow, {10, mels / 2595}) - 1) * 700;
+  const Value corners = apply(ScalarOp::floor, {hertz * (length + 1) / number(2)});
+  const Value left = narrow(corners, 0, 0, bands);
+  const Value peak = narrow(corners, 0, 1, bands);
+  const Value right = narrow(corners, 0, 2, bands);
+
+  const Value bin = builder.iota(f64, {length / 2 + 1, 1}, 0);
+  const Value slope =
+      where(is_less(bin, peak), (bin - left) / (peak - left), (right - bin) / (right - peak));
+  return convert(where(is_equal(bin, peak), 1, relu(slope)),
+                 element_type(call.integer("output_datatype", 1)));
 }
 
 /// The sum of cosines with these weights and alternating signs.
@@ -103,6 +127,7 @@ Operators signal_operators() {
       {"DFT", dft, {1, 2}},
       {"HammingWindow", hamming_window, {0}},
       {"HannWindow", [](const Call& call) { return cosine_window(call, 0.5, 0.5, 0); }, {0}},
+      {"MelWeightMatrix", mel_weight_matrix, {0, 1}},
       {"STFT", stft, {1, 3}},
   };
 }

@@ -83,14 +83,6 @@ Window Window::transposed(const Call& call, const Shape& space, const Shape& ker
   return window;
 }
 
-Window Window::inverse() const {
-  Window window(*builder_, axes_, !is_transposed_);
-  for (WindowAxis& axis : window.axes_) {
-    std::swap(axis.input, axis.output);
-  }
-  return window;
-}
-
 Shape Window::output() const {
   return each(&WindowAxis::output);
 }
@@ -102,15 +94,9 @@ Taps Window::taps() const {
 
   for (int i = 0; i < std::ssize(axes_); ++i) {
     const WindowAxis& axis = axes_[i];
-    Value place = coordinates(i);
-    if (is_transposed_ && axis.stride != 1) {
-      demand(is_equal(remainder(place, axis.stride), 0));
-      place = floor_div(place, axis.stride);
-    }
-
+    const Value place = coordinates(i);
     const Expr end = (axis.output - 1) * axis.stride + axis.reach();
-    if (is_transposed_ || axis.before != 0 ||
-        !builder_->conditions().proves(sym::less_equal(end, axis.input))) {
+    if (axis.before != 0 || !builder_->conditions().proves(sym::less_equal(end, axis.input))) {
       demand(is_within(place, axis.input));
     }
     offsets = offsets ? *offsets * axis.input + place : place;
@@ -125,7 +111,7 @@ Taps Window::taps() const {
 Value Window::read(Value x, const Operand& outside) const {
   const auto takes_one = [&](const WindowAxis& axis) {
     return axis.kernel == 1 && axis.before == 0 && axis.after == 0 &&
-           (axis.stride == 1 ? axis.output == axis.input : !is_transposed_);
+           (axis.stride != 1 || axis.output == axis.input);
   };
   if (std::ranges::all_of(axes_, takes_one)) {
     for (int i = 0; i < std::ssize(axes_); ++i) {
@@ -161,7 +147,7 @@ Value Window::coordinates(int axis) const {
   const int rank = static_cast<int>(axes_.size());
   const Value tap = positions(*builder_, own.kernel, 2 * rank - 1 - axis) * own.dilation;
   const Value output = positions(*builder_, own.output, rank - 1 - axis);
-  return is_transposed_ ? output + own.before - tap : output * own.stride - own.before + tap;
+  return output * own.stride - own.before + tap;
 }
 
 Value Window::as_matrix(Value x) const {

@@ -32,12 +32,14 @@ class Window {
   Window(const Call& call, const Shape& space, const Shape& kernel);
   /// The window that spreads each input over the outputs, as the attributes of ConvTranspose say.
   static Window transposed(const Call& call, const Shape& space, const Shape& kernel);
-  /// The transpose of this very window.
-  Window inverse() const;
 
-  bool is_transposed() const { return is_transposed_; }
+  const WindowAxis& axis(std::size_t index) const { return axes_[index]; }
   Shape output() const;
+
+  // These are for a window that is not transposed, as `read` is.
   Taps taps() const;
+  /// Where each tap of each output lies along one axis of the input: [taps, outputs].
+  Value places(int axis) const { return as_matrix(coordinates(axis)); }
 
   /// The weights are as ONNX has them.
   Value convolve(Value x, Value weights, std::int64_t groups) const;

@@ -24,9 +24,9 @@ void visit_expressions(TermType& term, Visit visit) {
 }
 
 std::string_view name_of(Reducer reducer) {
-  constexpr std::array names = {"sum",           "product",     "max",
-                                "min",           "max_exp_sum", "max_quick_exp_sum",
-                                "mean_variance", "argmax",      "argmin"};
+  constexpr std::array names = {
+      "sum",         "product",           "max",           "min",    "log_sum",
+      "max_exp_sum", "max_quick_exp_sum", "mean_variance", "argmax", "argmin"};
   return names.at(static_cast<int>(reducer));
 }
 
@@ -68,6 +68,7 @@ ScalarOp operation_of(Reducer reducer) {
       return ScalarOp::max;
     case Reducer::min:
       return ScalarOp::min;
+    case Reducer::log_sum:
     case Reducer::exponentials:
     case Reducer::approximate_exponentials:
     case Reducer::moments:
@@ -75,7 +76,7 @@ ScalarOp operation_of(Reducer reducer) {
     case Reducer::first_min:
       break;
   }
-  fail_internal("a reducer of several parts has no one operation");
+  fail_internal("this reducer is no single operation");
 }
 
 bool Formula::reduces() const {
@@ -136,6 +137,13 @@ void map_expressions(Formula& formula, const std::function<Expr(const Expr&)>& r
     update(write.offset);
   }
   std::ranges::for_each(formula.spans, update);
+  if (formula.sort) {
+    update(formula.sort->count);
+  }
+  if (formula.suppress) {
+    update(formula.suppress->sets);
+    update(formula.suppress->limit);
+  }
 }
 
 std::string kernel_name(std::string family, const Formula& formula) {
@@ -204,6 +212,12 @@ std::string to_string(const Formula& formula) {
   if (const auto& scatter = formula.scatter) {
     text += braze::format("  at t{} by {}\n", scatter->check,
                           scatter->op ? to_string(*scatter->op) : "replacing");
+  }
+  if (const auto& sort = formula.sort) {
+    text += braze::format("  first {} {}\n", sort->count, sort->descending ? "down" : "up");
+  }
+  if (const auto& suppress = formula.suppress) {
+    text += braze::format("  at most {} in each of {}\n", suppress->limit, suppress->sets);
   }
   return text;
 }

@@ -58,6 +58,7 @@ enum class Reducer : std::uint8_t {
   product,
   max,
   min,
+  log_sum,       ///< the logarithm of the sum of exp(x)
   exponentials,  ///< the maximum m, and the sum of exp(x - m)
   approximate_exponentials,
   moments,    ///< the count, the mean, and the sum of squared distances from the mean
@@ -65,7 +66,7 @@ enum class Reducer : std::uint8_t {
   first_min,
 };
 
-/// The operation of a reducer whose partial result is one number.
+/// The operation of a sum, a product, a maximum or a minimum.
 ScalarOp operation_of(Reducer reducer);
 
 /// One part of the result of reducing the operand along the reduced axes.
@@ -113,12 +114,29 @@ struct Scatter {
   std::optional<ScalarOp> op;
 };
 
+/// Marks a formula whose one write has what is sorted along the reduced axis as its value. At each
+/// of the first `count` places, it stores the position of the element that belongs there.
+struct Sort {
+  bool descending;
+  Expr count;
+};
+
+/// Marks a formula for graph::Suppress. Its rows are the candidates of so many sets, and the value
+/// of its one write says whether a row conflicts with a column. That write stores a mark for each
+/// row.
+struct Suppress {
+  Expr sets;
+  Expr limit;
+};
+
 struct Formula {
   std::vector<Axis> axes;
   /// In topological order.
   std::vector<Term> terms;
   std::vector<Write> writes;
   std::optional<Scatter> scatter;
+  std::optional<Sort> sort;
+  std::optional<Suppress> suppress;
 
   std::vector<DType> buffers;
   /// Where a failed Check leaves three i64: a 1, the index and the limit.

@@ -60,6 +60,10 @@ class Inliner {
         write_updates(node);
         break;
       }
+      if (graph_[node].is_selection()) {
+        write_selection(node, row);
+        break;
+      }
       const Position& position = per_element ? element_ : row;
       const TermId stored = table_.cast(value(node, position), graph_[node].type);
       formula_.writes.push_back({buffer_of(node), position.flat, stored, per_element});
@@ -83,6 +87,19 @@ class Inliner {
     add_span(product(node.shape));
     const TermId update = table_.cast(value(node.operands[2], element_), node.type);
     formula_.writes.push_back({buffer_of(id), flatten(place, node.shape), update, true});
+  }
+
+  void write_selection(NodeId id, const Position& row) {
+    const graph::Node& node = graph_[id];
+    Expr offset = row.flat;
+    if (const auto* sort = node.as<graph::Sort>()) {
+      formula_.sort = {sort->descending, node.shape[sort->axis]};
+      offset = flatten(element_.indices, node.shape);
+    } else {
+      formula_.suppress = {product(std::span(node.shape).first(node.shape.size() - 1)),
+                           node.as<graph::Suppress>()->limit};
+    }
+    formula_.writes.push_back({buffer_of(id), offset, value(node.operands[0], element_), true});
   }
 
   Expr add_axis(const Expr& extent, bool reduced) {
@@ -286,8 +303,11 @@ class Inliner {
         },
         [&](const graph::Scan& scan) {
           const TermId operand = value(node.operands[0], element_);
-          return table_.add({Scan{reducer_of(scan.op)}, {operand}, formula_[operand].type});
+          const Reducer reducer = scan.is_logarithmic ? Reducer::log_sum : reducer_of(scan.op);
+          return table_.add({Scan{reducer}, {operand}, formula_[operand].type});
         },
+        [](const graph::Sort&) -> TermId { fail_internal("a sort is not in memory"); },
+        [](const graph::Suppress&) -> TermId { fail_internal("a suppression is not in memory"); },
         [&](const graph::Scatter&) { return value(node.operands[0], position); },
         [&](const graph::Dequantize& format) { return decode(node, format, position); },
         [](const graph::Input&) -> TermId { fail_internal("an input is not in memory"); },

@@ -20,6 +20,11 @@ struct Piece {
 loops::Kernel start_kernel(const Table& table, const Tiling& tiling, const std::string& name,
                            const Expr& blocks);
 
+/// What all of a block's threads can reach. A CPU has no shared memory, and needs none.
+inline loops::Space block_memory(const KernelBuilder& builder) {
+  return builder.kernel().threads > 1 ? loops::Space::shared : loops::Space::local;
+}
+
 class Walk {
  public:
   /// Starts a kernel with `pieces` teams for each row.

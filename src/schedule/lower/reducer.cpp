@@ -87,6 +87,12 @@ Value share(KernelBuilder& builder, Value value, Value count) {
   return builder.apply(fma, {rest, inverse, rough});
 }
 
+/// exp(x - maximum), which is 1 for an infinite maximum too.
+Value share_of_maximum(KernelBuilder& builder, Value x, Value maximum) {
+  return builder.apply(select, {builder.apply(equal, {x, maximum}), number(builder, x, 1),
+                                builder.apply(exp, {builder.apply(sub, {x, maximum})})});
+}
+
 }  // namespace
 
 bool searches(Reducer reducer) {
@@ -103,6 +109,9 @@ std::vector<Scalar> reducer_identity(Reducer reducer, DType type) {
   }
   if (reducer == Reducer::moments) {
     return {zero, zero, zero};
+  }
+  if (reducer == Reducer::log_sum) {
+    return {Scalar::lowest(type)};
   }
   return {identity_of(operation_of(reducer), type)};
 }
@@ -134,6 +143,11 @@ State reduce_elements(KernelBuilder& builder, Reducer reducer, std::span<const E
     }
     return {extreme, builder.cast(Combiner(builder, columns, across_lanes)(min), i64)};
   }
+  if (reducer == Reducer::log_sum) {
+    const Value maximum = combine(max);
+    const Value sum = combine(add, [&](Value x) { return share_of_maximum(builder, x, maximum); });
+    return {builder.apply(add, {maximum, builder.apply(log, {sum})})};
+  }
   return {combine(operation_of(reducer))};
 }
 
@@ -155,6 +169,11 @@ State merge_all(KernelBuilder& builder, Reducer reducer, const State& own, const
   if (searches(reducer)) {
     const Value extreme = combine(extreme_of(reducer), own[0]);
     return {extreme, combine(min, candidate(builder, own[0], own[1], extreme))};
+  }
+  if (reducer == Reducer::log_sum) {
+    const Value maximum = combine(max, own[0]);
+    const Value sum = combine(add, share_of_maximum(builder, own[0], maximum));
+    return {builder.apply(add, {maximum, builder.apply(log, {sum})})};
   }
   return {combine(operation_of(reducer), own[0])};
 }
@@ -186,6 +205,11 @@ State merge(KernelBuilder& builder, Reducer reducer, const State& a, const State
     const Value extreme = builder.apply(extreme_of(reducer), {a[0], b[0]});
     return {extreme, builder.apply(min, {candidate(builder, a[0], a[1], extreme),
                                          candidate(builder, b[0], b[1], extreme)})};
+  }
+  if (reducer == Reducer::log_sum) {
+    const Value maximum = builder.apply(max, {a[0], b[0]});
+    const Value other = share_of_maximum(builder, builder.apply(min, {a[0], b[0]}), maximum);
+    return {plus(maximum, builder.apply(log1p, {other}))};
   }
   return {builder.accumulate(operation_of(reducer), a[0], b[0])};
 }

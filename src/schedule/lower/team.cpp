@@ -122,7 +122,7 @@ std::vector<Value> Team::scan(KernelBuilder& builder, const device::Target& targ
     before.push_back(builder.literal(reducer_identity(reducer, state[0].type.element)[0]));
   }
   const auto take = [&](std::size_t i, Value total, const Expr& comes_first) {
-    const Value joined = builder.apply(operation_of(partials[i].reducer), {total, before[i]});
+    const Value joined = schedule::merge(builder, partials[i].reducer, {total}, {before[i]})[0];
     before[i] =
         builder.apply(ScalarOp::select, {builder.index(comes_first, boolean), joined, before[i]});
   };
@@ -135,7 +135,7 @@ std::vector<Value> Team::scan(KernelBuilder& builder, const device::Target& targ
       Value& total = partials[i].state[0];
       const Value other = builder.shuffle(total, apart);
       take(i, other, equal(thread / apart % 2, 1));
-      total = builder.apply(operation_of(partials[i].reducer), {total, other});
+      total = schedule::merge(builder, partials[i].reducer, {total}, {other})[0];
     }
   }
 

@@ -11,9 +11,18 @@ struct Running {
       : id(*formula.scan()),
         operand(formula[id].operands[0]),
         reducer(formula[id].as<Scan>()->reducer),
-        op(operation_of(reducer)),
         type(formula[id].type),
-        total_type(type == f32 && (op == ScalarOp::add || op == ScalarOp::mul) ? f64 : type) {}
+        total_type(type == f32 && (reducer == Reducer::sum || reducer == Reducer::product) ? f64
+                                                                                           : type) {
+  }
+
+  Value combine(KernelBuilder& builder, Value earlier, Value later) const {
+    return merge(builder, reducer, {earlier}, {later})[0];
+  }
+
+  Value nothing(KernelBuilder& builder, DType element, int lanes) const {
+    return builder.literal(reducer_identity(reducer, element)[0], lanes);
+  }
 
   void finish(Scope& scope, Site& site, Value total) const {
     site.define(id, scope.builder.cast(total, type));
@@ -23,21 +32,20 @@ struct Running {
   TermId id;
   TermId operand;
   Reducer reducer;
-  ScalarOp op;
   DType type;
   DType total_type;
 };
 
 /// In as many steps as the number of lanes has bits.
-Value scan_lanes(KernelBuilder& builder, ScalarOp op, Value vector) {
+Value scan_lanes(KernelBuilder& builder, const Running& scan, Value vector) {
   const int lanes = vector.type.lanes;
-  const Value nothing = builder.literal(identity_of(op, vector.type.element), lanes);
+  const Value nothing = scan.nothing(builder, vector.type.element, lanes);
   for (int distance = 1; distance < lanes; distance *= 2) {
     std::vector<int> earlier;
     for (int lane = 0; lane < lanes; ++lane) {
       earlier.push_back(lanes + lane - distance);
     }
-    vector = builder.apply(op, {builder.permute(nothing, vector, earlier), vector});
+    vector = scan.combine(builder, builder.permute(nothing, vector, earlier), vector);
   }
   return vector;
 }
@@ -61,10 +69,11 @@ Kernels along(const Nest& nest, const Style& style) {
     const auto step = [&](const Expr& column, const std::optional<Expr>& count) {
       Site site(row, {column, 1, lanes_along(column_index(), lanes), count});
       // A product of some neighbours may overflow, where no product from the start does.
-      const Value elements = builder.cast(builder.widen(site[scan.operand], lanes),
-                                          scan.op == ScalarOp::mul ? scan.total_type : scan.type);
-      const Value within = builder.cast(scan_lanes(builder, scan.op, elements), scan.total_type);
-      scan.finish(scope, site, builder.apply(scan.op, {carried.partial().state[0], within}));
+      const Value elements =
+          builder.cast(builder.widen(site[scan.operand], lanes),
+                       scan.reducer == Reducer::product ? scan.total_type : scan.type);
+      const Value within = builder.cast(scan_lanes(builder, scan, elements), scan.total_type);
+      scan.finish(scope, site, scan.combine(builder, carried.partial().state[0], within));
       carried.add({builder.lane(within, lanes - 1)});
     };
 
@@ -91,7 +100,7 @@ Kernels across(const Nest& nest, const Style& style) {
     const Expr length = max(rows.end - rows.begin, 0);
     const auto totals = builder.allocate("totals", loops::Space::local, scan.total_type, max_strip);
     builder.loop(0, length, lanes, [&](const Expr& slot) {
-      builder.store({totals, slot}, builder.literal(identity_of(scan.op, scan.total_type), lanes));
+      builder.store({totals, slot}, scan.nothing(builder, scan.total_type, lanes));
     });
 
     builder.loop(0, table.columns, 1, [&](const Expr& column) {
@@ -100,7 +109,7 @@ Kernels across(const Nest& nest, const Style& style) {
         row.bind(outer_index(), outer);
         Site site(row, {column});
         const Value element = builder.cast(site[scan.operand], scan.total_type);
-        const Value total = builder.apply(scan.op, {builder.load({totals, slot}, lanes), element});
+        const Value total = scan.combine(builder, builder.load({totals, slot}, lanes), element);
         builder.store({totals, slot}, total);
         scan.finish(scope, site, total);
       });

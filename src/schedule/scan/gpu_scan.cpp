@@ -1,6 +1,7 @@
 // Scans on a GPU. A team goes down its row a step at a time, carrying the total so far. Few, long
 // rows are cut into pieces, whose totals a first kernel finds.
 #include <algorithm>
+#include <array>
 
 #include "schedule/gpu/pieces.h"
 #include "schedule/gpu/walk.h"
@@ -89,8 +90,9 @@ class Scanner {
       Accumulator total = new_total(builder);
       for_each_step(builder, row, piece, [&](std::span<Site>, const std::vector<Value>& elements) {
         for (const Value& element : elements) {
-          const bool folds = tiling_.column_lanes() > 1;
-          total.add({folds ? builder.fold(operation_of(reducer_), element) : element});
+          const std::array all = {Elements{element}};
+          total.add(tiling_.column_lanes() > 1 ? reduce_elements(builder, reducer_, all, true)
+                                               : State{element});
         }
       });
 
@@ -136,13 +138,13 @@ class Scanner {
 
   void scan_step(KernelBuilder& builder, Accumulator& carried, std::span<Site> sites,
                  std::vector<Value> running) const {
-    const ScalarOp op = operation_of(reducer_);
+    const auto combine = [&](Value a, Value b) { return merge(builder, reducer_, {a}, {b})[0]; };
     const int lanes = tiling_.column_lanes();
     std::vector<Partial> totals;
     for (Value& vector : running) {
       std::vector<Value> parts = {lanes == 1 ? vector : builder.lane(vector, 0)};
       for (int lane = 1; lane < lanes; ++lane) {
-        parts.push_back(builder.apply(op, {parts.back(), builder.lane(vector, lane)}));
+        parts.push_back(combine(parts.back(), builder.lane(vector, lane)));
       }
       totals.push_back({reducer_, {parts.back()}});
       vector = builder.pack(std::move(parts));
@@ -150,9 +152,8 @@ class Scanner {
 
     const std::vector<Value> before = tiling_.team.scan(builder, target_, totals);
     for (std::size_t i = 0; i < sites.size(); ++i) {
-      const Value within = builder.apply(op, {before[i], running[i]});
-      const Value value =
-          builder.apply(op, {carried.partial().state[0], builder.cast(within, total_type_)});
+      const Value within = combine(before[i], running[i]);
+      const Value value = combine(carried.partial().state[0], builder.cast(within, total_type_));
       carried.add(totals[i].state);
 
       sites[i].define(scan_, builder.cast(value, type_));

@@ -59,6 +59,8 @@ constexpr std::array statements = {
     "output y = x - mean(x, 1, keep_dims) output z = sum(x, 0)",
     "output y = cumsum(abs(x), 1)",
     "output y = cumsum(abs(x), 0)",
+    "output y = argsort(x, 1, descending, min(n, 3))",
+    "output y = suppress(expand_dims(x, [1]) < expand_dims(x, [2]) - 3)",
     "input i: i64[m, 1] output y = scatter(x, i, -x, 0, sum)",
     "dim k input v: f32[k] output y = -x output z = -v",
 };

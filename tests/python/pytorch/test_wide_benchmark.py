@@ -11,6 +11,7 @@ import torch
 
 from support import ROOT, run_python
 from wide import catalog
+from wide.cases.operator_table import NOT_TIMED
 from wide.report import report
 from wide.rows import Outcome, Row
 from wide.sketch import Expected, Sketch, fault
@@ -44,6 +45,13 @@ def test_labels_differ_and_each_pattern_of_a_tier_finds_a_row(kind):
     assert len(set(labels)) == len(labels)
     for pattern in catalog.TINY + catalog.QUICK:
         assert any(re.search(pattern, label) for label in labels), pattern
+
+
+def test_each_operator_of_the_manual_has_a_case_or_a_reason():
+    table = (ROOT / "docs/onnx.md").read_text().partition("## Operators")[2].partition("###")[0]
+    listed = {name for row in re.findall(r"` \| (.*) \|", table) for name in row.split(", ")}
+    timed = {case.name.partition("-")[0] for case in catalog.cases("cpu")}
+    assert listed - timed == set(" ".join(NOT_TIMED.values()).split())
 
 
 def test_sketches_are_about_as_far_apart_as_their_tensors():

@@ -1,0 +1,114 @@
+"""Operators built on sorts, transforms and sampling, and sizes that pass through floats."""
+
+import numpy as np
+import pytest
+
+import braze
+from onnx_support import assert_agrees, run, run_node, save_node, save_text
+
+pytestmark = pytest.mark.usefixtures("no_spare_variants")
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def boxes(count, extent, side):
+    random = np.random.default_rng(count)
+    corner = (extent - side) * random.random((count, 2), np.float32)
+    return np.concatenate([corner, corner + side * random.random((count, 2), np.float32)], 1)
+
+
+def assert_node_agrees(folder, device, op, calls, *constants, error=1e-5, **attributes):
+    """Each call is a list of the first inputs."""
+    named = [{f"x{i}": x for i, x in enumerate(call)} for call in calls]
+    path = save_node(folder, op, [*named[0].items(), *constants], **attributes)
+    assert_agrees(path, device, *named, error=error)
+
+
+def test_top_k_takes_its_k_from_the_call(tmp_path, device):
+    text = "g (float[m, n] x, int64[1] k) => (float[] y, int64[] i) { y, i = TopK(x, k) }"
+    calls = [{"x": normal(3, n).round(1), "k": [k]} for n, k in [(7, 7), (5000, 50), (300, 1)]]
+    assert_agrees(save_text(tmp_path, text), device, *calls)
+
+
+@pytest.mark.parametrize("settings", [{}, {"sorted": 0}, {"axis": 0}])
+def test_unique_finds_elements_and_rows(tmp_path, device, settings):
+    calls = [[normal(n, 3).round() + 0] for n in (1, 9, 2000)]
+    assert_node_agrees(tmp_path, device, "Unique", calls, outputs=4, **settings)
+
+
+def test_boxes_of_many_classes_are_suppressed(tmp_path, device):
+    calls = [[boxes(n, 100, 60)[None], abs(normal(1, 5, n))] for n in (1, 40, 700)]
+    limits = np.array([30]), np.float32([0.4]), np.float32([0.5])
+    assert_node_agrees(tmp_path, device, "NonMaxSuppression", calls, *limits)
+
+
+@pytest.mark.parametrize("length", [1, 20, 64, 400, 1024, 257 * 2])
+def test_a_transform_of_a_fixed_length_is_numpys(device, length):
+    text = f"braze graph 1 dim m input x: f32[m, {length}, 2] output y = fft(x)"
+    x = normal(3, length, 2)
+    (y,) = run(braze.load(text.encode(), device), x=x)
+    expected = np.fft.fft(x.astype(float).view(complex)[..., 0])
+    assert abs(y.view(np.complex64)[..., 0] - expected).max() < 2e-6 * abs(expected).max()
+
+
+def test_a_transform_of_any_length_has_one_plan(tmp_path, device):
+    program = braze.load(save_node(tmp_path, "DFT", [("x", normal(1, 1, 1))]), device)
+    for length in 1, 5, 97, 3000:
+        x = normal(2, length, 1)
+        (y,) = run(program, x=x)
+        expected = np.fft.fft(x[..., 0].astype(float))
+        assert abs(y.view(np.complex64)[..., 0] - expected).max() < 2e-7 * abs(expected).max()
+
+
+def test_log_cum_sum_exp_stays_finite(tmp_path, device):
+    x = 300 * normal(2, 3000)
+    x[0, :3] = -np.inf
+    y = run_node(tmp_path, device, "LogCumSumExp", x, opset=29, axis=1)
+    np.testing.assert_allclose(y, np.logaddexp.accumulate(x.astype(float), 1), 1e-6, 1e-5)
+
+
+@pytest.mark.parametrize(("mode", "ratio"), [("avg", 0), ("avg", 2), ("max", 1)])
+def test_regions_of_any_size_are_aligned(tmp_path, device, mode, ratio):
+    regions = np.concatenate([np.float32([[-3, 0, 45, 30], [4, 4, 4, 4]]), boxes(9, 30, 8)])
+    calls = [[abs(normal(2, 16, 30, 40)), regions[:n], np.arange(n) % 2] for n in (11, 1, 0)]
+    settings = {"mode": mode, "sampling_ratio": ratio, "output_height": 3, "output_width": 4}
+    assert_node_agrees(tmp_path, device, "RoiAlign", calls, error=3e-5, **settings)
+
+
+@pytest.mark.parametrize(
+    ("block", "blocks", "settings"),
+    [
+        ([3, 3], 7 * 9, {}),
+        ([4, 2], 2 * 3, {"strides": [4, 4]}),
+        ([3, 2], 4 * 5, {"strides": [2, 3], "dilations": [2, 3], "pads": [1, 2, 2, 3]}),
+    ],
+)
+def test_overlapping_blocks_are_added(tmp_path, device, block, blocks, settings):
+    calls = [[normal(2, 3 * block[0] * block[1], blocks)]]
+    assert_node_agrees(tmp_path, device, "Col2Im", calls, [9, 11], block, **settings)
+
+
+def test_a_deformed_convolution_has_groups_and_a_mask(tmp_path, device):
+    offsets, mask = 2 * normal(2, 2 * 6 * 2, 4, 6), normal(2, 2 * 6, 4, 6)
+    calls = [[normal(2, 12, 7, 8), normal(6, 4, 3, 2), offsets, normal(6), mask]]
+    settings = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 1, 0]}
+    assert_node_agrees(tmp_path, device, "DeformConv", calls, group=3, offset_group=2, **settings)
+
+
+@pytest.mark.usefixtures("no_earlier_compiles")
+def test_sizes_through_floats_need_no_compile_for_each_value(tmp_path, device, options):
+    text = """g (float[1, 1, n] x) => (float[] y, float[] r, float[] z) {
+        y = Resize<mode = "linear">(x, "", scales)
+        n = Size(x)  f = Cast<to = 1>(n)  root = Sqrt(f)  r = Range(zero, root, step)
+        part = Mul(f, step)  whole = Floor(part)  k = Cast<to = 7>(whole)  s = Unsqueeze(k, axes)
+        z = ConstantOfShape(s) }"""
+    weights = {"scales": np.float32([1, 1, 0.7]), "zero": np.float32(0), "step": np.float32(0.3)}
+    options(variants=braze.Variants.ahead)
+    path = save_text(tmp_path, text, axes=[0], **weights)
+    before = None
+    for sizes in [10], range(11, 60, 3):
+        assert_agrees(path, device, *({"x": normal(1, 1, n)} for n in sizes), error=1e-4)
+        before = braze.stats().compiles if before is None else before
+    assert braze.stats().compiles == before

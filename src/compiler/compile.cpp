@@ -17,11 +17,11 @@
 namespace braze::compiler {
 namespace {
 
-/// The 16-bit floats that the target's matrix instructions take.
-std::vector<DType> tensor_core_types(const device::Target& target) {
+/// The types of a kind that the target's matrix instructions take.
+std::vector<DType> tensor_core_types(const device::Target& target, bool (*is_of_kind)(DType)) {
   std::vector<DType> types;
   for (const device::MatrixInstruction& instruction : target.matrix_instructions) {
-    if (is_half(instruction.operands)) {
+    if (is_of_kind(instruction.operands)) {
       types.push_back(instruction.operands);
     }
   }
@@ -34,9 +34,10 @@ graph::Graph form_anchors(graph::Graph graph, const device::Target& target,
   if (!target.is_cpu()) {
     graph = graph::split_phases(std::move(graph));
   }
-  const std::vector<DType> tiled = tensor_core_types(target);
+  const std::vector<DType> tiled =
+      tensor_core_types(target, [](DType type) { return size_of(type) <= 2; });
   graph = graph::fold_convolutions(graph::unfold_thin_convolutions(std::move(graph), tiled));
-  graph = graph::gate_weights(std::move(graph), tiled);
+  graph = graph::gate_weights(std::move(graph), tensor_core_types(target, is_half));
 
   if (std::ranges::none_of(graph.nodes, &graph::Node::is_anchor)) {
     return graph;
@@ -72,6 +73,9 @@ plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
   });
   graph = graph::simplify(graph::carry_layouts(graph::form_windows(std::move(graph))), evaluate);
   graph = graph::hoist_row_views(form_anchors(std::move(graph), target, evaluate));
+  if (!tensor_core_types(target, is_byte).empty()) {
+    graph = graph::make_weights_k_major(std::move(graph));
+  }
   if (dumping()) {
     dump_stage("graph", "braze", to_text(graph, /*max_elements=*/16));
   }

@@ -1,5 +1,6 @@
 #include "device/target.h"
 
+#include "base/dtype.h"
 #include "base/error.h"
 
 namespace braze::device {
@@ -90,12 +91,23 @@ void add_cuda_instructions(Target& target) {
   if (target.compute_capability >= 80) {
     target.has_async_copies = true;
     target.matrix_instructions = {{f16, f32, 16, 8, 16, 8, 4}, {bf16, f32, 16, 8, 16, 8, 4}};
+    for (const DType type : {i8, u8}) {
+      target.matrix_instructions.push_back({type, i32, 16, 8, 32, 8, 4});
+    }
+  }
+  if (target.compute_capability >= 89) {
+    for (const DType type : {f8e4m3, f8e5m2}) {
+      target.matrix_instructions.push_back({type, f32, 16, 8, 32, 8, 4});
+    }
   }
   // Later architectures have no wgmma.
   if (target.compute_capability == 90) {
     target.has_tensor_maps = true;
     for (const DType type : {f16, bf16}) {
       target.matrix_instructions.push_back({type, f32, 64, 8, 16, 8, 4, 4});
+    }
+    for (const DType type : {i8, u8, f8e4m3, f8e5m2}) {
+      target.matrix_instructions.push_back({type, is_byte(type) ? i32 : f32, 64, 8, 32, 8, 4, 4});
     }
   }
 }

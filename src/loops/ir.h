@@ -131,6 +131,18 @@ struct Fold {
   Value vector;
 };
 
+/// Codes of 4 bits as floats of 16: (code - zero) * scale, rounded once. Each word of the bytes
+/// gives two lanes, from the low and the high half of its byte number `byte`. A GPU's only.
+struct Decode {
+  static constexpr int word_bytes = 4;
+
+  Value codes;
+  /// Scalars: a u8, and one of the result's type.
+  Value zero;
+  Value scale;
+  Expr byte;
+};
+
 /// A scalar from the thread of this warp whose number is ours xor `mask`. The whole warp takes
 /// part.
 struct Shuffle {
@@ -146,7 +158,7 @@ struct Peer {
 };
 
 using Definition =
-    std::variant<Literal, FromIndex, Apply, Load, Pack, Lane, Permute, Fold, Shuffle, Peer>;
+    std::variant<Literal, FromIndex, Apply, Load, Pack, Lane, Permute, Fold, Decode, Shuffle, Peer>;
 
 // Statements.
 
@@ -225,8 +237,9 @@ struct Allocate {
 };
 
 /// sums += a b, in any order, by all of the block's threads. The operands are tiles of one type,
-/// which is converted to that of the sums, and the sums are fragments. `a` may be fragments too,
-/// whose rows are dealt out as the sums' are.
+/// or of two that differ in nothing but the sign or the exponent of their 8 bits. They are
+/// converted to the type of the sums, and the sums are fragments. `a` may be fragments too, whose
+/// rows are dealt out as the sums' are.
 struct MatrixMultiply {
   struct Operand {
     BufferId buffer;
@@ -293,8 +306,9 @@ struct TileLoad {
 };
 
 /// For each step from 0 on, `load` allocates tiles and fills each by a TileCopy or a TileLoad, and
-/// `compute` multiplies them. There are `stages` sets of those tiles, so the loads run ahead by up
-/// to one step less than that, and must not read what the pipeline writes. All threads take part.
+/// `compute` multiplies or reads them. There are `stages` sets of those tiles, so the loads run
+/// ahead by up to one step less than that, and must not read what the pipeline writes. All threads
+/// take part.
 struct Pipeline {
   Expr variable;
   Expr steps;

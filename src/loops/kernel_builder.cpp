@@ -118,6 +118,11 @@ Value KernelBuilder::fold(ScalarOp op, Value value) {
   return value.type.lanes == 1 ? value : let({value.type.element}, Fold{op, value});
 }
 
+Value KernelBuilder::decode(Value codes, Value zero, Value scale, const Expr& byte) {
+  return let({scale.type.element, 2 * codes.type.lanes / Decode::word_bytes},
+             Decode{codes, zero, scale, byte});
+}
+
 Value KernelBuilder::shuffle(Value value, int mask) {
   std::vector<Value> lanes;
   lanes.reserve(value.type.lanes);

@@ -45,6 +45,7 @@ class KernelBuilder {
   Value slice(Value value, int first, int count);
   /// Reduces a vector across its lanes, with FMAs as in `accumulate`.
   Value fold(ScalarOp op, Value value);
+  Value decode(Value codes, Value zero, Value scale, const Expr& byte);
   Value shuffle(Value value, int mask);
   Value peer(Value value, const Expr& block);
 

@@ -41,6 +41,9 @@ class Lowering {
       } else if (MatrixMultiply* multiply = as<MatrixMultiply>(statement)) {
         add_multiply(*multiply);
       } else {
+        if (Access* access = access_of(statement); access != nullptr) {
+          access->index = access->index + stage_offset(access->buffer);
+        }
         for_each<Role::block>(statement, [&](Block& inner) {
           inner = builder_.nested([&] { add(std::move(inner)); });
         });
@@ -218,6 +221,12 @@ class Lowering {
     return stage * buffer(tile).tile->elements();
   }
 
+  /// Where the stage starts that a pipeline's computation reads, or 0 in any other buffer.
+  Expr stage_offset(BufferId id) const {
+    const auto stage = stages_.find(id);
+    return stage != stages_.end() ? offset_of(id, stage->second) : 0;
+  }
+
   static Position advanced(const Position& position, bool down, int count) {
     return {position.first + (down ? count : 0), position.second + (down ? 0 : count)};
   }
@@ -257,9 +266,7 @@ class Lowering {
 
   void add_multiply(MatrixMultiply multiply) {
     for (MatrixMultiply::Operand* operand : {&multiply.a, &multiply.b}) {
-      if (const auto stage = stages_.find(operand->buffer); stage != stages_.end()) {
-        operand->offset = operand->offset + offset_of(operand->buffer, stage->second);
-      }
+      operand->offset = operand->offset + stage_offset(operand->buffer);
     }
     if (multiply.overwrites && !multiply.is_async) {
       const Buffer sums = buffer(multiply.sums);

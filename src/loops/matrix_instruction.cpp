@@ -37,6 +37,13 @@ bool suits_warpgroup(const device::MatrixInstruction& instruction, const Fragmen
          (rows == instruction.m || !a.column_major);
 }
 
+/// No instruction transposes bytes, and that for integers takes few widths but multiples of 16.
+bool suits_bytes(const MatrixMultiply& multiply, const Kernel& kernel) {
+  const TileLayout b = matrix_of(multiply.b, kernel);
+  return kernel.buffers[multiply.a.buffer].tile && !matrix_of(multiply.a, kernel).column_major &&
+         b.column_major && b.columns % fragment_side == 0;
+}
+
 }  // namespace
 
 TileLayout matrix_of(const MatrixMultiply::Operand& operand, const Kernel& kernel) {
@@ -59,7 +66,7 @@ const device::MatrixInstruction* instruction_for(const MatrixMultiply& multiply,
   const Buffer& a = kernel.buffers[multiply.a.buffer];
   const Buffer& b = kernel.buffers[multiply.b.buffer];
   if (target.dialect != device::Dialect::cuda || (a.tile && a.tile->swizzle == 0) ||
-      b.tile->swizzle == 0) {
+      b.tile->swizzle == 0 || (size_of(a.element) == 1 && !suits_bytes(multiply, kernel))) {
     return nullptr;
   }
 

@@ -399,6 +399,14 @@ class Parser {
       }
       return permute;
     }
+    if (name == "decode") {
+      const auto operand = [this] {
+        const Value one = value();
+        lexer_.expect(",");
+        return one;
+      };
+      return Decode{operand(), operand(), operand(), expr(indices_)};
+    }
     if (name == "fold") {
       const ScalarOp op = operation(lexer_.name());
       lexer_.expect(",");

@@ -309,6 +309,10 @@ class Printer {
         },
         [&](const Lane& lane) { return format("lane({}, {})", name(lane.vector), lane.lane); },
         [&](const Fold& fold) { return format("fold({}, {})", fold.op, name(fold.vector)); },
+        [&](const Decode& decode) {
+          return format("decode({}, {}, {}, {})", name(decode.codes), name(decode.zero),
+                        name(decode.scale), decode.byte);
+        },
         [&](const Peer& peer) { return format("peer({}, {})", name(peer.value), peer.block); },
         [&](const Shuffle& shuffle) {
           return format("shuffle({}, {})", name(shuffle.value), shuffle.mask);

@@ -404,6 +404,9 @@ class Specializer {
       }
     }
 
+    if (Access* access = access_of(statement); access != nullptr) {
+      access->index = access->index + stage_offsets_[access->buffer];
+    }
     await_multiplies(multiplies_before(statement));
     const Barrier* barrier = as<Barrier>(statement);
     if (Pipeline* pipeline = as<Pipeline>(statement)) {

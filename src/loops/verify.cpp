@@ -288,7 +288,9 @@ class Verifier {
     require(a.tile || (rows_of(a) == rows_of(sums) && multiply.a.offset == 0 &&
                        !multiply.a.is_transposed && multiply.a.buffer != multiply.sums),
             "fragments are multiplied as they are, into others with the same rows");
-    require(a.element == b.element, "cannot multiply {} by {}", a.element, b.element);
+    require(a.element == b.element || (is_byte(a.element) && is_byte(b.element)) ||
+                (is_fp8(a.element) && is_fp8(b.element)),
+            "cannot multiply {} by {}", a.element, b.element);
     check_operation(ScalarOp::mul, sums.element);
     check_operation(ScalarOp::add, sums.element);
 
@@ -393,7 +395,7 @@ class Verifier {
 
   void check_async_copy(const AsyncCopy& copy) const {
     const Buffer& to = kernel_.buffers[copy.to.buffer];
-    check_access(copy.to, {to.element});
+    check_destination(copy.to, {to.element});
     check_access(copy.from, {to.element});
     require(to.space == Space::shared && kernel_.buffers[copy.from.buffer].space == Space::global,
             "it copies only from global to shared memory");
@@ -403,7 +405,6 @@ class Verifier {
 
   void check_access(const Access& access, const Type& type) const {
     const Buffer& buffer = kernel_.buffers[access.buffer];
-    require(!pipelined_.contains(access.buffer), "a pipeline's tile can only be multiplied");
     require(buffer.element == type.element, "{} holds {}, not {}", buffer.name, buffer.element,
             type.element);
     check_condition(access.condition);
@@ -411,8 +412,13 @@ class Verifier {
             "only a global buffer can be unaligned");
   }
 
+  void check_destination(const Access& access, const Type& type) const {
+    require(!pipelined_.contains(access.buffer), "a pipeline's tile can only be read");
+    check_access(access, type);
+  }
+
   void check_store(const Store& store) const {
-    check_access(store.access, store.value.type);
+    check_destination(store.access, store.value.type);
     require(store.access.aligned, "a store cannot be unaligned");
     const auto [element, lanes] = store.value.type;
     require(
@@ -476,6 +482,14 @@ class Verifier {
                   "{} does not reduce", fold.op);
           check_operation(fold.op, fold.vector.type.element);
           return Type{fold.vector.type.element};
+        },
+        [&](const Decode& decode) {
+          const auto [element, bytes] = decode.codes.type;
+          require(element == u8 && bytes >= Decode::word_bytes && decode.zero.type == Type{u8} &&
+                      is_half(decode.scale.type.element) && decode.scale.type.lanes == 1,
+                  "cannot decode {} by {} and {}", decode.codes.type, decode.zero.type,
+                  decode.scale.type);
+          return Type{decode.scale.type.element, 2 * bytes / Decode::word_bytes};
         },
         [&](const Shuffle& shuffle) {
           require(shuffle.value.type.lanes == 1, "only a scalar can be shuffled");

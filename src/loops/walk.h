@@ -72,6 +72,11 @@ class Parts {
   void of(MaybeConst<Fold> auto& node) const { has<operand>(node.vector); }
   void of(MaybeConst<Shuffle> auto& node) const { has<operand>(node.value); }
 
+  void of(MaybeConst<Decode> auto& node) const {
+    has<operand>(node.codes, node.zero, node.scale);
+    has<index>(node.byte);
+  }
+
   void of(MaybeConst<Peer> auto& node) const {
     has<operand>(node.value);
     has<index>(node.block);

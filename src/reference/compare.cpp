@@ -389,7 +389,10 @@ class ErrorBound {
   }
 
   Reals of_product() const {
-    const double slack = summation_ulps(products()) * Precision(compute_type(node_.type)).ulp;
+    // Tensor cores align a run of products of 8-bit floats to the largest, and keep 13 bits more.
+    constexpr double fp8_sum_error = 0x1p-11;
+    const double slack = summation_ulps(products()) * Precision(compute_type(node_.type)).ulp +
+                         (is_fp8(operands_[0]->values.type) ? fp8_sum_error : 0);
 
     Reals errors = product_of(mix(slack, 1), mix(1, 1));
     std::ranges::transform(errors, product_of(mix(1, 0), mix(0, 1)), errors.begin(), std::plus<>());

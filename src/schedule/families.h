@@ -16,6 +16,7 @@ namespace braze::schedule {
   X(reduce)                        \
   X(window)                        \
   X(pointwise)                     \
+  X(packed)                        \
   X(warpgroup)                     \
   X(library)                       \
   X(matmul)                        \

@@ -134,7 +134,7 @@ TEST(VerifyTiles, RefusesWhatCannotBeLowered) {
       {"mma sums, a, b", "mma sums, b, a", "[32, 16] by [16, 32] is not [16, 16]"},
       {"mma sums, a, b", "mma a, a, b", "must be fragments"},
       {"mma sums, a, b", "mma sums, a[8], b", "no tile starts at 8"},
-      {"mma sums, a, b", "let v: f16 = load a[0]", "can only be multiplied"},
+      {"mma sums, a, b", "let v: f16 = load a[0] store a[1] = v", "can only be read"},
       {"mma sums, a, b", "copy a[i, j] { let v: f16 = literal 0 yield v }", "only where"},
       {"let v2", "mma sums, a, b let v2", "no buffer 'a'"},
       {"b: f16", "b: bf16", "cannot multiply f16 by bf16"},

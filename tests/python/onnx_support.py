@@ -85,8 +85,10 @@ def run_node(folder, device, op, *arrays, constants=(), **options):
     return run(braze.load(path, device), **inputs)[0]
 
 
-def open_session(path):
+def open_session(path, optimizes=True):
     options = onnxruntime.SessionOptions()
+    if not optimizes:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     return onnxruntime.InferenceSession(path, options)
 

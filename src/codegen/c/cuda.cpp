@@ -277,6 +277,7 @@ std::vector<Helper> helpers() {
   std::ranges::move(mailbox_helpers(), std::back_inserter(all));
   std::ranges::move(tile_helpers(), std::back_inserter(all));
   std::ranges::move(warpgroup_helpers(), std::back_inserter(all));
+  std::ranges::move(quantized_helpers(), std::back_inserter(all));
   all.push_back(unaligned_load());
   all.push_back(wait_for_prior_kernels());
   all.push_back(ptx_wrap());

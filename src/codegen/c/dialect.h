@@ -68,6 +68,12 @@ struct Dialect {
 /// wrap_T for whatever becomes PTX.
 Helper ptx_wrap();
 
+/// For quantised tensors, in CUDA.
+std::vector<Helper> quantized_helpers();
+
+/// What PTX calls the type.
+std::string ptx_name(DType type);
+
 /// For specialised warps, in CUDA.
 std::vector<Helper> warpgroup_helpers();
 

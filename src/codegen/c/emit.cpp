@@ -311,6 +311,7 @@ class Emitter {
         [&](const Apply& operation) { return computed(apply(operation, let.value)); },
         [&](const Load& load) { return computed(memory_.load(load.access, type)); },
         [&](const Fold& reduction) { return fold(reduction); },
+        [&](const Decode& decode) { return computed(decoded(decode)); },
         [&](const Peer& peer) { return kernel_.cluster > 1 ? ask(peer) : parts(peer.value); },
         [&](const Shuffle& exchange) { return computed({shuffle(exchange)}); });
   }
@@ -375,6 +376,18 @@ class Emitter {
       lanes = writer_.define(format("v{}", value_count_++), {element, half}, combined);
     }
     return lanes;
+  }
+
+  Parts decoded(const Decode& decode) const {
+    const Parts& bytes = parts(decode.codes);
+    Parts pairs;
+    for (std::size_t i = 0; i < bytes.size(); i += Decode::word_bytes) {
+      pairs.push_back(format("decode_pair_{}(join_bytes({}, {}, {}, {}), {}, {}, {})",
+                             decode.scale.type.element, bytes[i], bytes[i + 1], bytes[i + 2],
+                             bytes[i + 3], indices_.text(decode.byte), parts(decode.zero)[0],
+                             parts(decode.scale)[0]));
+    }
+    return pairs;
   }
 
   Parts ask(const Peer& peer) {

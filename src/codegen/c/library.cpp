@@ -39,7 +39,8 @@ const std::vector<Helper>& portable_helpers() {
 })"},
       {"widen_f8e5m2", "DEVICE f32 widen_f8e5m2(f8e5m2 x) { return widen_f16((f16)(x << 8)); }"},
       // Beside `anchor`, an f32 has the spacing of the subnormals, so the addition rounds.
-      {"narrow_to_byte", R"(DEVICE u32 narrow_to_byte(f32 x, int fraction_bits, u32 overflow, u32 nan) {
+      {"narrow_to_byte",
+       R"(DEVICE u32 narrow_to_byte(f32 x, int fraction_bits, u32 overflow, u32 nan) {
   const int dropped = 23 - fraction_bits;
   const u32 least_normal = (129u - (64 >> fraction_bits)) << 23;
   const f32 anchor = as_f32(least_normal + (dropped << 23));
@@ -51,10 +52,24 @@ const std::vector<Helper>& portable_helpers() {
   const u32 with_sign = bits | (bits_f32(x) >> 24 & 0x80);
   return x != x ? nan : with_sign;
 })"},
-      {"narrow_f8e4m3", "DEVICE f8e4m3 narrow_f8e4m3(f32 x) { return narrow_to_byte(x, 3, 0x7e, 0x7f); }"},
-      {"narrow_f8e5m2", "DEVICE f8e5m2 narrow_f8e5m2(f32 x) { return narrow_to_byte(x, 2, 0x7c, 0x7e); }"},
+      {"narrow_f8e4m3",
+       "DEVICE f8e4m3 narrow_f8e4m3(f32 x) { return narrow_to_byte(x, 3, 0x7e, 0x7f); }"},
+      {"narrow_f8e5m2",
+       "DEVICE f8e5m2 narrow_f8e5m2(f32 x) { return narrow_to_byte(x, 2, 0x7c, 0x7e); }"},
       {"narrow_pair_T", R"(DEVICE u32 narrow_pair_$T(f32 low, f32 high) {
   return (u32)narrow_$T(low) | (u32)narrow_$T(high) << 16;
+})"},
+      {"saturate_to_u8",
+       "DEVICE u8 saturate_to_u8(f32 x) { return x >= 255 ? 255 : x > 0 ? (u8)x : 0; }"},
+      {"saturate_to_i8", R"(DEVICE i8 saturate_to_i8(f32 x) {
+  return x != x ? 0 : x >= 127 ? 127 : x > -128 ? (i8)x : -128;
+})"},
+      {"join_bytes", R"(DEVICE u32 join_bytes(u32 a, u32 b, u32 c, u32 d) {
+  return a | b << 8 | c << 16 | d << 24;
+})"},
+      {"decode_pair_T", R"(DEVICE u32 decode_pair_$T(u32 word, u32 byte, i32 zero, $T scale) {
+  const i32 codes = word >> 8 * byte & 0xff;
+  return narrow_pair_$T(((codes & 15) - zero) * widen_$T(scale), ((codes >> 4) - zero) * widen_$T(scale));
 })"},
       // Rounding this f32 to 16 bits gives what rounding x itself would.
       {"round_to_odd_T", R"(DEVICE f32 round_to_odd_$T($T x) {

@@ -11,6 +11,8 @@ namespace {
 /// One load gives a warp four matrices of 8 by 8, which make a square. Each thread names a line of
 /// one of them, and gets two neighbours along k from each.
 constexpr int matrix_side = 8;
+/// A line of one holds twice as many bytes as 16-bit elements.
+constexpr int line_bytes = 16;
 constexpr int square_side = 2 * matrix_side;
 constexpr int warp_threads = 4 * matrix_side;
 
@@ -32,7 +34,7 @@ class Fragments {
     const Expr thread = loops::thread_index();
     const Expr matrix = thread % warp_threads / matrix_side;
     Expr across = warp * squares_ * square_side + (is_left ? matrix % 2 : matrix / 2) * matrix_side;
-    Expr depth = (is_left ? matrix / 2 : matrix % 2) * matrix_side;
+    Expr depth = (is_left ? matrix / 2 : matrix % 2) * (line_bytes / element_bytes());
     Expr& line = lines_run_along_k_ ? across : depth;
     line = line + thread % matrix_side;
 
@@ -103,8 +105,10 @@ void write_multiply(const loops::MatrixMultiply& multiply,
   const Fragments b(multiply.b, false, layout.columns, warp % layout.columns.warps, kernel, memory,
                     writer);
 
+  const DType other = kernel.buffers[multiply.b.buffer].element;
   const std::string function =
-      format("mma_m{}n{}k{}_{}", instruction.m, instruction.n, instruction.k, instruction.operands);
+      format("mma_m{}n{}k{}_{}{}", instruction.m, instruction.n, instruction.k,
+             instruction.operands, size_of(other) == 1 ? format("_{}", other) : "");
   const std::string sums = memory.name(multiply.sums);
   for (int k = 0; k < loops::matrix_of(multiply.a, kernel).columns; k += instruction.k) {
     std::vector<std::string> left = a ? a->load(k) : std::vector<std::string>();

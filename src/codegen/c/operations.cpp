@@ -23,6 +23,9 @@ std::string convert(const std::string& x, DType from, DType to) {
   if (to == boolean) {
     return format("({} != 0)", x);
   }
+  if (from == f32 && is_byte(to)) {
+    return format("saturate_to_{}({})", to, x);
+  }
   if (is_float(from) && is_integer(to)) {
     return saturate(x, from, to);
   }
@@ -45,7 +48,8 @@ std::string widened_lane(const Type& type, const Parts& parts, int lane) {
   if (is_packed(type)) {
     return format("widen_{}_{}({})", lane % 2 == 0 ? "low" : "high", type.element, parts[lane / 2]);
   }
-  return is_narrow_float(type.element) ? format("widen_{}({})", type.element, parts[lane]) : parts[lane];
+  return is_narrow_float(type.element) ? format("widen_{}({})", type.element, parts[lane])
+                                       : parts[lane];
 }
 
 }  // namespace
@@ -69,7 +73,7 @@ Parts cast(const Type& from, const Parts& parts, DType to) {
   } else {
     for (int lane = 0; lane < from.lanes; ++lane) {
       result.push_back(is_narrow_float(to) ? format("narrow_{}({})", to, converted(lane))
-                                   : converted(lane));
+                                           : converted(lane));
     }
   }
   return result;

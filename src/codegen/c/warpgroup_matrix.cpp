@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/format.h"
+#include "codegen/c/dialect.h"
 #include "codegen/c/matrix.h"
 #include "loops/matrix_instruction.h"
 
@@ -90,13 +91,17 @@ void write_warpgroup_multiply(const loops::MatrixMultiply& multiply,
   const std::string operands =
       a ? format("%{}, %{}", count, count + 1)
         : format("{{%{}, %{}, %{}, %{}}}, %{}", count, count + 1, count + 2, count + 3, count + 4);
+  // Only floats can be negated, and only those of 16 bits transposed.
+  std::string options = is_float(instruction.operands) ? ", 1, 1" : "";
+  if (is_half(instruction.operands)) {
+    options += format("{}, {:d}", a ? format(", {:d}", a->is_transposed()) : "", b.is_transposed());
+  }
   const auto ptx = [&](bool adds) {
-    return format(
-        "wgmma.mma_async.sync.aligned.m{0}n{1}k{2}.{3}.{4}.{4} {{{5}}}, {6}, {7:d}, 1, 1{8}, "
-        "{9:d};",
-        instruction.m, layout.columns.extent(), instruction.k, instruction.sums,
-        instruction.operands, join(numbers), operands, adds,
-        a ? format(", {:d}", a->is_transposed()) : "", b.is_transposed());
+    return format("wgmma.mma_async.sync.aligned.m{}n{}k{}.{}.{}.{} {{{}}}, {}, {:d}{};",
+                  instruction.m, layout.columns.extent(), instruction.k, ptx_name(instruction.sums),
+                  ptx_name(instruction.operands),
+                  ptx_name(kernel.buffers[multiply.b.buffer].element), join(numbers), operands,
+                  adds, options);
   };
 
   writer.line(format("begin_multiply({}{});", sums, a ? "" : ", " + words));
@@ -105,7 +110,7 @@ void write_warpgroup_multiply(const loops::MatrixMultiply& multiply,
       // A pair of columns in the upper row, the same in the lower, and on to the next pair.
       std::vector<std::string> registers;
       for (int i = 0; i < count; ++i) {
-        registers.push_back(format(R"("+f"({}[{}]))", sums,
+        registers.push_back(format(R"("+{}"({}[{}]))", instruction.sums == f32 ? "f" : "r", sums,
                                    layout.slot(slab + i / 2 % 2 * slabs, i / 4 * 2 + i % 2)));
       }
       const std::string left =

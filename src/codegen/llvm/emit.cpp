@@ -242,6 +242,10 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
         },
         [&](const loops::Fold& node) { return fold(node.op, operand(node.vector)); },
         [&](const loops::Peer& node) { return operand(node.value); },
+        [&](const loops::Decode& /*node*/) -> Operand {
+          fail(ErrorKind::unsupported, "kernel {} has a decode, which only a GPU has",
+               kernel_.name);
+        },
         [&](const loops::Shuffle& /*node*/) -> Operand {
           fail(ErrorKind::unsupported, "kernel {} has a shuffle, but a CPU has no warps",
                kernel_.name);

@@ -44,6 +44,9 @@ using OperandType = std::function<DType(DType weights, DType given)>;
 /// are such, they become a Dequantize. It comes before simplify, which would fold small weights.
 Graph form_quantized_contractions(Graph graph, const OperandType& operand_type);
 
+/// The constant weights of widening matmuls are stored transposed, with their rows along k.
+Graph make_weights_k_major(Graph graph);
+
 /// A transposed convolution whose stride divides its kernel becomes a plain one and a view.
 Graph split_phases(Graph graph);
 

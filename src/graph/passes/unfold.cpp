@@ -17,20 +17,23 @@ namespace {
 using sym::Expr;
 using Sizes = ConvolutionSizes<Expr>;
 
-/// The channels in 16 bytes of a 16-bit type.
-constexpr std::int64_t run_channels = 8;
+constexpr std::int64_t run_bytes = 16;
 
 /// The copy may be so many times the size of the operand or of the result, whichever is larger.
 /// Beyond that, writing and reading it takes longer than the convolution.
 constexpr std::int64_t largest_growth = 2;
 
-Expr in_whole_runs(const Expr& channels) {
-  return ceil_div(channels, run_channels) * run_channels;
+std::int64_t run_channels(DType type) {
+  return run_bytes / static_cast<std::int64_t>(size_of(type));
+}
+
+Expr in_whole_runs(const Expr& channels, DType type) {
+  return ceil_div(channels, run_channels(type)) * run_channels(type);
 }
 
 /// How many of the last axes to unfold: the most for which the copy stays small.
-int axes_to_unfold(const Sizes& sizes) {
-  if (sizes.transposed || sizes.groups != 1 || less(sizes.channels, run_channels) != 1) {
+int axes_to_unfold(const Sizes& sizes, DType type) {
+  if (sizes.transposed || sizes.groups != 1 || less(sizes.channels, run_channels(type)) != 1) {
     return 0;
   }
 
@@ -46,7 +49,7 @@ int axes_to_unfold(const Sizes& sizes) {
     channels = channels * axis.kernel;
     rows = rows / axis.stride;
     const bool fits =
-        both(less(0, channels), less_equal(rows * in_whole_runs(channels), room)) == 1;
+        both(less(0, channels), less_equal(rows * in_whole_runs(channels, type), room)) == 1;
     best = fits ? count : best;
   }
   return best;
@@ -58,7 +61,8 @@ class Unfolder : Appender {
 
   NodeId add(Node node, std::vector<Node>& nodes) {
     nodes_ = &nodes;
-    if (node.as<Convolution>() != nullptr && std::ranges::count(types_, node.type) != 0) {
+    if (node.as<Convolution>() != nullptr &&
+        std::ranges::count(types_, at(node.operands[0]).type) != 0) {
       unfold(node);
     }
     return append(std::move(node));
@@ -68,7 +72,7 @@ class Unfolder : Appender {
   void unfold(Node& node) {
     NodeId x = node.operands[0];
     const Sizes sizes = convolution_sizes(node, at(x).shape, at(node.operands[1]).shape);
-    const int count = axes_to_unfold(sizes);
+    const int count = axes_to_unfold(sizes, at(x).type);
     if (count == 0) {
       return;
     }
@@ -146,7 +150,7 @@ class Unfolder : Appender {
     shape.resize(kept);
     shape.push_back(channels);
     return with_zeros(view(Reshape{}, id, shape), static_cast<int>(kept), 0,
-                      in_whole_runs(channels) - channels);
+                      in_whole_runs(channels, at(id).type) - channels);
   }
 
   std::span<const DType> types_;

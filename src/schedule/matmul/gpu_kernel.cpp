@@ -1,5 +1,6 @@
 #include "schedule/matmul/kernels.h"
 #include "schedule/tile/epilogue.h"
+#include "schedule/tile/packed_weights.h"
 
 namespace braze::schedule {
 namespace {
@@ -44,8 +45,12 @@ loops::Kernel gpu_matmul(const Contraction& contraction, const MatrixTiling& til
   const auto compute = [&](const Expr& tile) {
     const TileOrigin origin = origin_of(builder, contraction, tiling, launch.band, tile);
     prefetch_tile(builder, contraction, tiling, origin);
-    const loops::BufferId sums = accumulate_tile(builder, contraction, tiling, origin);
-    finish_tile(builder, contraction, tiling, origin, sums);
+    if (tiling.decodes_weights) {
+      compute_packed_tile(builder, contraction, tiling, origin);
+    } else {
+      const loops::BufferId sums = accumulate_tile(builder, contraction, tiling, origin);
+      finish_tile(builder, contraction, tiling, origin, sums);
+    }
   };
   if (has_block_for_each) {
     compute(loops::block_index());

@@ -17,6 +17,18 @@ constexpr int max_lanes = 8;
 /// Those of an NVIDIA multiprocessor, which hold three blocks whose threads have 64 sums.
 constexpr int ample_registers = 65536;
 
+/// The most lanes, up to these, that runs along an extent can ever have. Adds what they need of the
+/// sizes to `needs`.
+int widest_run(int lanes, const Expr& extent, const Contraction::RunCondition& takes, Expr& needs) {
+  for (; lanes > 1; lanes /= 2) {
+    if (const Expr need = both(divisible(extent, lanes), takes(lanes)); need != 0) {
+      needs = sym::all_of({needs, need, equal(aligned_inputs(), 1), equal(aligned_outputs(), 1)});
+      return lanes;
+    }
+  }
+  return 1;
+}
+
 /// Each thread keeps `down` by `across` sums, in squares of up to 4 by 4. A warp of 4 by 8 threads
 /// then reads its operands from different banks.
 MatrixTiling in_registers(int rows, int columns, int depth, int down, int across) {
@@ -37,7 +49,7 @@ class Rules {
   std::vector<Variant> offer_all() && {
     const auto& instructions = target_.matrix_instructions;
     const auto instruction =
-        std::ranges::find(instructions, contraction_->type, &device::MatrixInstruction::operands);
+        std::ranges::find(instructions, contraction_->a.type, &device::MatrixInstruction::operands);
     if (instruction != instructions.end()) {
       offer_tensor_cores(*instruction);
     } else {
@@ -49,8 +61,10 @@ class Rules {
 
  private:
   void offer_tensor_cores(const device::MatrixInstruction& instruction) {
+    // The depths are those of 16-bit operands. Bytes have twice as many in the same lines.
     const auto square = [&](int side, int depth, int stages) {
-      return MatrixTiling{loops::fragments_of(instruction, side, side, 2, 2), depth, stages, true};
+      return MatrixTiling{loops::fragments_of(instruction, side, side, 2, 2),
+                          depth * 2 / operand_bytes(), stages, true};
     };
 
     // Two blocks on a unit hide each other's barriers and epilogues.
@@ -60,11 +74,16 @@ class Rules {
       large.depth /= 2;
     }
     const MatrixTiling medium = square(64, 64, 3);
-    offer_runs("tensor cores", large, both(fills(large, 1), is_used(large)), resident_blocks);
+    // 8-bit floats have two sets of sums.
+    if (!is_fp8(instruction.operands)) {
+      offer_runs("tensor cores", large, both(fills(large, 1), is_used(large)), resident_blocks);
+    }
     offer_runs("tensor cores", medium, fills(medium, 1));
     offer_runs("tensor cores", square(32, 128, 4), 1);
     offer("unaligned tensor cores", square(64, 32, 2), 1, 1);
   }
+
+  int operand_bytes() const { return static_cast<int>(size_of(contraction_->a.type)); }
 
   void offer_register_tiles() {
     // Where registers are not known to be many, a thread keeps no more than 16 sums.
@@ -116,16 +135,17 @@ class Rules {
     const Contraction& contraction = *contraction_;
     Expr needs = 1;
     const auto of_operand = [&](const Contraction::Operand& operand, int side, const Expr& extent) {
-      const int in_vector = target_.vector_bytes / static_cast<int>(size_of(contraction.type));
+      const int in_vector = target_.vector_bytes / operand_bytes();
+      // Bytes that are copied as they are take no registers.
+      const int most = tiling.uses_tensor_cores && operand.runs_along_k ? in_vector : max_lanes;
       const int for_each_thread = side * tiling.depth / tiling.sums.threads();
-      return widest_run(std::min(in_vector, for_each_thread),
+      return widest_run(std::min({in_vector, most, for_each_thread}),
                         operand.runs_along_k ? contraction.k : extent, operand.takes_runs, needs);
     };
 
     tiling.a_lanes = of_operand(contraction.a, tiling.rows(), contraction.m);
     tiling.b_lanes = of_operand(contraction.b, tiling.columns(), contraction.n);
-    tiling.result_lanes = widest_run(contraction.epilogue.lanes, contraction.n,
-                                     contraction.epilogue.takes_runs, needs);
+    tiling.result_lanes = widest_results(contraction, needs);
     offer(family, tiling, needs, suits, resident_blocks);
   }
 
@@ -143,7 +163,7 @@ class Rules {
   /// In less shared memory than the limit, since NVIDIA's OpenCL takes a few bytes for itself.
   void add_if_it_fits(const std::string& family, MatrixTiling tiling, const MatmulLaunch& launch,
                       const Expr& condition) {
-    const int least_depth = tiling.uses_tensor_cores ? 16 : 8;
+    const int least_depth = tiling.uses_tensor_cores ? 32 / operand_bytes() : 8;
     while (pipeline_bytes(*contraction_, tiling) >= target_.block_shared_bytes) {
       if (tiling.stages > 2) {
         --tiling.stages;
@@ -183,14 +203,9 @@ Expr has_narrow_spans(const Contraction& contraction) {
   return holds;
 }
 
-int widest_run(int lanes, const Expr& extent, const Contraction::RunCondition& takes, Expr& needs) {
-  for (lanes = std::min(lanes, max_lanes); lanes > 1; lanes /= 2) {
-    if (const Expr need = both(divisible(extent, lanes), takes(lanes)); need != 0) {
-      needs = sym::all_of({needs, need, equal(aligned_inputs(), 1), equal(aligned_outputs(), 1)});
-      return lanes;
-    }
-  }
-  return 1;
+int widest_results(const Contraction& contraction, Expr& needs) {
+  const Contraction::Epilogue& epilogue = contraction.epilogue;
+  return widest_run(std::min(epilogue.lanes, max_lanes), contraction.n, epilogue.takes_runs, needs);
 }
 
 std::vector<Variant> contraction_variants(const Contraction& contraction,

@@ -17,8 +17,7 @@ inline constexpr int band_rows = 8;
 /// Whether 32-bit indices serve it.
 Expr has_narrow_spans(const Contraction& contraction);
 
-/// The most lanes, up to these, that runs along an extent can ever have. Adds what they need of the
-/// sizes to `needs`.
-int widest_run(int lanes, const Expr& extent, const Contraction::RunCondition& takes, Expr& needs);
+/// The most lanes that runs of results can ever have. Adds what they need of the sizes to `needs`.
+int widest_results(const Contraction& contraction, Expr& needs);
 
 }  // namespace braze::schedule

@@ -16,10 +16,11 @@ struct OperandTile {
       : operand(is_left ? contraction.a : contraction.b),
         down(operand.runs_along_k != is_left),
         lanes(is_left ? tiling.a_lanes : tiling.b_lanes),
-        element(tiling.uses_tensor_cores ? contraction.type : compute_type(contraction.type)),
+        element(tiling.uses_tensor_cores ? operand.type : compute_type(contraction.type)),
         layout{is_left ? tiling.rows() : tiling.depth, is_left ? tiling.depth : tiling.columns()} {
     if (tiling.uses_tensor_cores) {
-      layout.column_major = down;
+      // Tensor cores take bytes only in lines along k.
+      layout.column_major = element_bytes() == 1 ? !is_left : down;
       layout.swizzle = std::gcd(layout.line_length() * element_bytes(), bank_row_bytes);
     } else {
       // With one more run in a line, the threads that store across the lines meet different banks.
@@ -83,6 +84,18 @@ BufferId start_sums(KernelBuilder& builder, const Contraction& contraction,
   return sums;
 }
 
+/// Tensor cores keep only some 14 bits of a sum of 8-bit floats, so each step has its own.
+void multiply_and_promote(KernelBuilder& builder, BufferId sums, BufferId a, BufferId b) {
+  const loops::FragmentLayout layout = *builder.kernel().buffers[sums].fragments;
+  const BufferId partial = builder.allocate_fragments("partial", f32, layout);
+  builder.append({loops::MatrixMultiply{.sums = partial, .a = {a}, .b = {b}, .overwrites = true}});
+  const int run = layout.columns.run;
+  for (int slot = 0; slot < layout.slots(); slot += run) {
+    builder.store({sums, slot}, builder.apply(ScalarOp::add, {builder.load({sums, slot}, run),
+                                                              builder.load({partial, slot}, run)}));
+  }
+}
+
 }  // namespace
 
 Contraction::Run results_at(const Contraction& contraction, const TileOrigin& origin, const Expr& i,
@@ -120,8 +133,13 @@ BufferId accumulate_tile(KernelBuilder& builder, const Contraction& contraction,
     }
   };
   builder.pipeline(boxes ? boxes->steps(origin.batch) : ceil_div(contraction.k, tiling.depth),
-                   tiling.stages, load,
-                   [&](const Expr& /*step*/) { builder.multiply(sums, a, b); });
+                   tiling.stages, load, [&](const Expr& /*step*/) {
+                     if (is_fp8(left.element)) {
+                       multiply_and_promote(builder, sums, a, b);
+                     } else {
+                       builder.multiply(sums, a, b);
+                     }
+                   });
   return sums;
 }
 

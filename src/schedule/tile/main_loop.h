@@ -24,8 +24,11 @@ struct MatrixTiling {
   int b_lanes = 1;
   int result_lanes = 1;
 
-  int rows() const { return sums.rows.extent(); }
-  int columns() const { return sums.columns.extent(); }
+  /// Whether the kernel is that of packed_weights.h, whose `sums` are the result's transpose.
+  bool decodes_weights = false;
+
+  int rows() const { return (decodes_weights ? sums.columns : sums.rows).extent(); }
+  int columns() const { return (decodes_weights ? sums.rows : sums.columns).extent(); }
 };
 
 /// The first result of a block's tile.

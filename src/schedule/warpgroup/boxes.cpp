@@ -47,7 +47,9 @@ OperandViews matmul_views(const MatmulSizes<Expr>& sizes, const Operands& operan
     const Expr& length = runs_along_k ? sizes.k : side;
     const Expr& lines = runs_along_k ? side : sizes.k;
     const loops::View view{buffer, 0, {length, lines, sizes.batch}, {length, length * lines}};
-    condition = both(condition, operands.are_whole(length));
+    // Tensor cores take bytes only in lines along k.
+    condition = both(condition,
+                     runs_along_k || operands.element_bytes > 1 ? operands.are_whole(length) : 0);
     return [=](const Expr& batch, const Expr& across, const Expr& step) {
       const Expr k = step * depth;
       return Box{view, {runs_along_k ? k : across, runs_along_k ? across : k, batch}};

@@ -13,15 +13,16 @@ bool serves(const Anchor& anchor, DType type, const device::Target& target) {
 }
 
 std::optional<Acceptance> accept(const Anchor& anchor, DType type, const device::Target& target) {
-  if (!serves(anchor, type, target)) {
+  // Sums of i32 are nearly always those of bytes.
+  if (!serves(anchor, type == i32 ? i8 : type, target)) {
     return std::nullopt;
   }
   return Acceptance{.epilogue = Acceptance::Epilogue::fused,
-                    .bias = std::holds_alternative<MatmulSizes<Expr>>(anchor)};
+                    .bias = is_half(type) && std::holds_alternative<MatmulSizes<Expr>>(anchor)};
 }
 
 Family::Variants offer(const Anchored& group, const device::Target& target) {
-  if (!serves(group.anchor, group.type, target) || group.operand_type(0) != group.type) {
+  if (!serves(group.anchor, group.operand_type(0), target)) {
     return {};
   }
   return warpgroup_variants(group, target);

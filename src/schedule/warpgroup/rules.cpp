@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <span>
 
 #include "base/format.h"
 #include "loops/matrix_instruction.h"
@@ -39,6 +40,15 @@ constexpr auto shapes = std::to_array<TileShape>({
     {ping_pong, 128, 128},
     {ping_pong, 64, 128},
 });
+/// For 8-bit floats, whose sums take twice the registers. A warpgroup stops after each step to add
+/// them up, and the tensor cores are kept busy by another that has the same tile.
+constexpr auto promoting_shapes = std::to_array<TileShape>({
+    {split, 128, 128, 2},
+    {split, 64, 128},
+    {together, 128, 192, 2},
+    {together, 128, 128, 2},
+    {together, 64, 64},
+});
 /// For results whose rows are not whole vectors.
 constexpr TileShape unaligned_shape = {ping_pong, 64, 128};
 
@@ -57,17 +67,17 @@ class Rules {
   Rules(const Anchored& group, const device::Target& target)
       : group_(group),
         target_(target),
-        instruction_(*warpgroup_instruction(group.type, target)),
+        instruction_(*warpgroup_instruction(group.operand_type(0), target)),
         plain_(contraction_of(group, *as_matmul(group.anchor), target)),
-        lanes_(widest_run(plain_.epilogue.lanes, plain_.n, plain_.epilogue.takes_runs, has_runs_)) {
-  }
+        lanes_(widest_results(plain_, has_runs_)) {}
 
   std::vector<Variant> offer_all() && {
     if (lanes_ > 1 && divisible(plain_.n, lanes_) != 1 && plain_.b.runs_along_k) {
       offer("unaligned warpgroups", unaligned_shape, 1, 1);
       least_time_.reset();
     }
-    for (auto shape = shapes.rbegin(); shape != shapes.rend(); ++shape) {
+    const auto own = is_fp8(plain_.a.type) ? std::span<const TileShape>(promoting_shapes) : shapes;
+    for (auto shape = own.rbegin(); shape != own.rend(); ++shape) {
       offer(shape->work == split ? "split warpgroups" : "warpgroups", *shape, lanes_, has_runs_);
     }
     std::ranges::reverse(variants_);
@@ -116,7 +126,8 @@ class Rules {
   /// What the sizes' bounds show, so that a bundle holds no kernel that would never run.
   bool can_win(const TileShape& shape, const OperandViews& views) const {
     const bool is_one_instruction = shape.rows == shape.warpgroups * instruction_.m;
-    const bool needs_long_sums = shape.work == split || shape.warpgroups > 1;
+    const bool needs_long_sums =
+        shape.work == split || (shape.warpgroups > 1 && !is_fp8(plain_.a.type));
     const bool is_deep = shape.line_bytes > bank_row_bytes;
     return (plain_.a.runs_along_k || is_one_instruction) &&
            (!needs_long_sums || less(views.boxes.steps(0), long_steps) != 1) &&

@@ -65,6 +65,23 @@ TEST_P(CudaTargets, AttentionCompiles) {
   EXPECT_FALSE(nvrtc->compile(written.launches().back()->source).bytes.empty());
 }
 
+TEST_P(CudaTargets, QuantizedMatmulsTakeTheTensorCoresThatThereAre) {
+  const auto expect_tensor_cores_from = [&](int capability, const std::string& text) {
+    const auto [plan, code, routines, note] = compiler::compile(
+        graph::parse_graph("braze graph 1 " + text), nullptr, target, reference::evaluate);
+    const device::Source source = code(plan.steps.back().kernel, 0).value().launches()[0]->source;
+    EXPECT_EQ(source.text.find(".sync.aligned.m") != std::string::npos,
+              target.compute_capability >= capability)
+        << text;
+    EXPECT_FALSE(nvrtc->compile(source).bytes.empty()) << text;
+  };
+  const std::string widening = " output y = widening_matmul(a, b, b_transposed)";
+  expect_tensor_cores_from(80, "input a: u8[64, 256] input b: i8[64, 256]" + widening);
+  expect_tensor_cores_from(89, "input a: f8e4m3[64, 256] input b: f8e5m2[64, 256]" + widening);
+  expect_tensor_cores_from(80, R"(input a: bf16[32, 256] input q: u8[64, 128] input s: bf16[64, 8]
+      output y = matmul(a, dequantize([q, s], 4, 32, 256), b_transposed))");
+}
+
 TEST_P(CudaTargets, EachFamilyCompiles) {
   const auto [plan, code, routines, note] = compiler::compile(
       GraphAccess::finish(every_kind_of_kernel()), nullptr, target, reference::evaluate);

@@ -1,6 +1,7 @@
 #include "api/graph/each_variant.h"
 
 #include <mutex>
+#include <random>
 #include <set>
 
 #include "api/graph/program_state.h"
@@ -186,13 +187,20 @@ std::string to_string(const Memory& memory) {
 }
 
 reference::Arrays inputs_for(const graph::Graph& graph, std::int64_t size) {
+  std::mt19937 random(size);
   reference::Arrays inputs;
   for (const graph::InputPort& port : graph.inputs) {
     reference::Sizes shape;
     for (const sym::Expr& extent : port.shape) {
       shape.push_back(extent.constant().value_or(size));
     }
-    inputs[port.name] = noise(graph[port.node].type, shape);
+    const DType type = graph[port.node].type;
+    inputs[port.name] = noise(type, shape);
+    if (is_byte(type)) {
+      for (reference::Element& element : inputs[port.name].elements) {
+        element = reference::Element::from_scalar(Scalar::from_integer(type, random()));
+      }
+    }
   }
   return inputs;
 }

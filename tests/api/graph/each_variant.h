@@ -26,7 +26,7 @@ struct Memory {
 
 std::string to_string(const Memory& memory);
 
-/// Noise, with every dimension at `size`.
+/// Noise, with every dimension at `size`. Bytes take all their values.
 reference::Arrays inputs_for(const graph::Graph& graph, std::int64_t size);
 
 /// A variant's name without its tiling.

@@ -1,6 +1,4 @@
 // Widening contractions, packed weights, 8-bit floats and bitcasts, in every variant.
-#include <random>
-
 #include "api/graph/each_variant.h"
 #include "base/format.h"
 #include "graph/text/text.h"
@@ -8,34 +6,15 @@
 namespace braze::testing {
 namespace {
 
-/// Bytes take all their values.
-reference::Array random_array(DType type, const reference::Sizes& shape, std::mt19937& random) {
-  reference::Array array = noise(type, shape);
-  for (reference::Element& element : array.elements) {
-    element = is_byte(type) ? reference::Element::from_scalar(Scalar::from_integer(type, random()))
-                            : element;
-  }
-  return array;
-}
-
 /// With `m` at each of the sizes.
 void check_each_variant(const std::string& text, const Device& device, const device::Target& target,
                         const std::vector<std::int64_t>& sizes) {
   const graph::Graph graph = graph::parse_graph("braze graph 1 dim m " + text);
   EXPECT_EQ(to_text(graph::parse_graph(to_text(graph))), to_text(graph));
 
-  std::mt19937 random(1);
   EachVariant variants(graph, device, EachVariant::planner_for(target));
   for (const std::int64_t size : sizes) {
-    reference::Arrays inputs;
-    for (const graph::InputPort& port : graph.inputs) {
-      reference::Sizes shape;
-      for (const sym::Expr& extent : port.shape) {
-        shape.push_back(extent.constant().value_or(size));
-      }
-      inputs[port.name] = random_array(graph[port.node].type, shape, random);
-    }
-    EXPECT_EQ(variants.fault_in(inputs), "") << text << " at " << size;
+    EXPECT_EQ(variants.fault_in(inputs_for(graph, size)), "") << text << " at " << size;
   }
 }
 

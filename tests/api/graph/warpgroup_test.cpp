@@ -11,7 +11,8 @@ namespace braze::testing {
 namespace {
 
 bool is_for_warpgroups(const plan::Variant& variant) {
-  return variant.name.find("warpgroups") != std::string::npos;
+  return variant.name.find("warpgroups") != std::string::npos ||
+         variant.name.find("packed weights") != std::string::npos;
 }
 
 class Warpgroups : public Programs {
@@ -71,6 +72,32 @@ TEST_P(Warpgroups, ConvolveThroughPaddedAndStridedWindows) {
   check(R"(input x: f16[2, m, 9, 48] input k: f16[24, 3, 2, 48] input b: f16[24]
            output y = relu(convolution(x, k, [2, 1], [1, 2], [1, 1], [(m + 1) / 2, 9], 1) + b))",
         11, "warpgroups 64x128");
+}
+
+TEST_P(Warpgroups, ConvolveBytesExactly) {
+  check(R"(input x: u8[2, m, 9, 96] input k: i8[48, 3, 3, 96]
+           output y = widening_convolution(x, k, [2, 1], [1, 1], [1, 1], [(m + 1) / 2, 9]) - 7)",
+        5, "warpgroups 64x128");
+}
+
+TEST_P(Warpgroups, MultiplyFloatsOfEightBits) {
+  check(R"(input x: f8e4m3[m, 400] input w: f8e5m2[136, 400] input s: f32[136]
+           output y = cast(widening_matmul(x, w, b_transposed) * s, bf16))",
+        37, "warpgroups 64x64");
+}
+
+TEST_P(Warpgroups, DecodeWeightsOfFourBits) {
+  check(R"(input x: f16[m, 320] input codes: u8[136, 160] input scales: f16[136, 10]
+           input b: f16[136] w = dequantize([codes, scales], 4, 32, 320)
+           output y = relu(matmul(x, w, b_transposed) + b))",
+        19, "packed weights 16x");
+}
+
+TEST_P(Warpgroups, DecodeZeroPointsInPartsOfLongSums) {
+  check(R"(input x: bf16[m, 2104] input codes: u8[13, 1152] input scales: bf16[13, 9]
+           input zeros: u8[13, 9] w = dequantize([codes, scales, zeros], 4, 256, 2104)
+           output y = matmul(x, w, b_transposed))",
+        3, "split packed weights 16x");
 }
 
 INSTANTIATE_TEST_SUITE_P(, Warpgroups, Programs::backends(), Programs::name);

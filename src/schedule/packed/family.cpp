@@ -1,0 +1,168 @@
+// Matmuls of 16-bit floats by weights of 4 bits, on tensor cores.
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include "base/format.h"
+#include "loops/matrix_instruction.h"
+#include "schedule/families.h"
+#include "schedule/matmul/fused.h"
+#include "schedule/matmul/kernels.h"
+#include "schedule/matmul/rules.h"
+#include "schedule/tile/packed_weights.h"
+
+namespace braze::schedule {
+namespace {
+
+using Box = Contraction::Boxes::Box;
+
+struct Shape {
+  int rows;
+  int columns;
+  int depth;
+  int resident_blocks;
+};
+
+/// For each number of rows, the fastest on an H100. While one warpgroup decodes, another
+/// multiplies.
+constexpr auto shapes = std::to_array<Shape>({
+    {256, 128, 128, 1},
+    {128, 128, 128, 1},
+    {64, 128, 128, 2},
+    {32, 128, 128, 2},
+    {16, 128, 128, 2},
+});
+
+/// A row of codes is then whole vectors, as a view's must be, and so is a row of activations.
+constexpr int row_step = 32;
+/// The codes in a word.
+constexpr int block_step = 8;
+
+/// The signals of all stages, what aligns the tiles, and what the driver takes for a block.
+constexpr int reserved_bytes = 256 + 2 * 1024;
+constexpr int max_stages = 8;
+
+/// A shorter part of k saves less time than the launch that adds the parts takes.
+constexpr int least_part = 1024;
+
+class Rules {
+ public:
+  Rules(const Anchored& group, const device::MatrixInstruction& instruction,
+        const device::Target& target)
+      : instruction_(instruction),
+        target_(target),
+        activations_(std::get<int>(group.operands[0])),
+        plain_(contraction_of(group, *as_matmul(group.anchor), target)),
+        needs_(sym::all_of({less(0, plain_.k), divisible(plain_.k, block_step),
+                            has_narrow_spans(plain_), equal(aligned_inputs(), 1),
+                            group.has_strides() ? equal(dense_flag(), 1) : 1})),
+        lanes_(widest_results(plain_, needs_)) {}
+
+  std::vector<Variant> offer_all() && {
+    for (const Shape& shape : shapes) {
+      offer(shape, &shape == &shapes.back());
+    }
+    return std::move(variants_);
+  }
+
+ private:
+  void offer(const Shape& shape, bool is_last) {
+    const MatrixTiling tiling = tiling_of(shape);
+    if (tiling.stages < 2) {
+      return;
+    }
+    auto contraction = std::make_shared<Contraction>(plain_);
+    contraction->boxes = boxes_of(shape.depth);
+
+    const int blocks = shape.resident_blocks * target_.compute_units;
+    const Expr tiles = tile_count(plain_, shape.rows, shape.columns);
+    const Expr steps = contraction->boxes->steps(0);
+    const Expr wanted = max(1, min(blocks / tiles, plain_.k / least_part));
+    const Expr parts = ceil_div(steps, ceil_div(steps, wanted));
+
+    // Tiles of half the height serve where they cover under 4/5 as many rows, or where these leave
+    // half of the units idle.
+    const Expr fills =
+        both(less_equal(8 * ceil_div(plain_.m, shape.rows), 5 * ceil_div(plain_.m, shape.rows / 2)),
+             less_equal(target_.compute_units, 2 * tiles * parts));
+    const Expr suits = both(needs_, is_last ? 1 : fills);
+    const MatmulLaunch launch = {needs_, i32, shape.resident_blocks, band_rows, blocks};
+    add("split ", tiling, both(suits, less(1, parts)),
+        [=] { return split_matmul(*contraction, tiling, launch, parts); });
+    add("", tiling, suits, [=] { return Kernels{{gpu_matmul(*contraction, tiling, launch)}}; });
+  }
+
+  void add(const char* prefix, const MatrixTiling& tiling, const Expr& condition,
+           std::function<Kernels()> build) {
+    if (condition != 0) {
+      variants_.push_back({.name = braze::format("{}packed weights {}x{}x{}", prefix, tiling.rows(),
+                                                 tiling.columns(), tiling.depth),
+                           .condition = condition,
+                           .build = std::move(build),
+                           .is_slow_to_compile = true});
+    }
+  }
+
+  MatrixTiling tiling_of(const Shape& shape) const {
+    MatrixTiling tiling = {.sums = loops::fragments_of(instruction_, shape.columns, shape.rows,
+                                                       shape.columns / instruction_.m, 1),
+                           .depth = shape.depth,
+                           .uses_tensor_cores = true,
+                           .result_lanes = lanes_,
+                           .decodes_weights = true};
+    const std::int64_t room = target_.unit_shared_bytes / shape.resident_blocks - reserved_bytes -
+                              packed_staging_bytes(tiling);
+    tiling.stages =
+        static_cast<int>(std::min<std::int64_t>(room / packed_stage_bytes(tiling), max_stages));
+    return tiling;
+  }
+
+  Contraction::Boxes boxes_of(int depth) const {
+    const auto source = [](int buffer, const Expr& length, const Expr& rows, int in_step) {
+      return [=](const Expr& /*batch*/, const Expr& row, const Expr& step) {
+        return Box{{buffer, 0, {length, rows}, {length}}, {step * in_step, row}};
+      };
+    };
+    const Quantized& format = *plain_.b.quantized;
+    return {[steps = ceil_div(plain_.k, depth)](const Expr& /*batch*/) { return steps; },
+            source(activations_, plain_.k, plain_.m, depth),
+            source(format.codes, format.blocks * format.block / codes_in_byte, plain_.n,
+                   depth / codes_in_byte)};
+  }
+
+  const device::MatrixInstruction& instruction_;
+  const device::Target& target_;
+  const int activations_;
+  /// With no boxes.
+  const Contraction plain_;
+  Expr needs_;
+  const int lanes_;
+  std::vector<Variant> variants_;
+};
+
+bool is_served(const Anchored& group) {
+  const Quantized* format = group.quantized_weights();
+  return format != nullptr && is_half(group.type) && format->bits == 4 && format->levels.empty() &&
+         (!format->zeros || group.buffers[*format->zeros] == u8) &&
+         format->block % block_step == 0 && format->blocks * format->block % row_step == 0 &&
+         std::holds_alternative<int>(group.operands[0]) &&
+         !std::get<MatmulSizes<Expr>>(group.anchor).a_transposed;
+}
+
+Family::Variants offer(const Anchored& group, const device::Target& target) {
+  const auto& instructions = target.matrix_instructions;
+  const auto instruction =
+      std::ranges::find(instructions, group.type, &device::MatrixInstruction::operands);
+  if (instruction == instructions.end() || group.operands.size() != 2 || !is_served(group)) {
+    return {};
+  }
+  return Rules(group, *instruction, target).offer_all();
+}
+
+}  // namespace
+
+Family packed_family() {
+  return {.anchored_variants = offer};
+}
+
+}  // namespace braze::schedule

@@ -46,7 +46,7 @@ void run(const Settings& settings) {
   }
   Options chosen = options();
   chosen.variants = chosen.variants == Variants::background ? Variants::wait : chosen.variants;
-  chosen.replay = chosen.replay || settings.replay;
+  chosen.replay = settings.replay ? true : chosen.replay;
   set_options(chosen);
   const Device device = open_device(settings.device);
   const Program program = load(
@@ -116,7 +116,7 @@ void add_bench(Command& braze) {
   command.option("--threads", settings.threads, "Callers, each with a stream of its own");
   command.option("--seconds", settings.seconds, "How long to measure");
   command.option("--precision", settings.precision, "f16 or bf16, for the matmuls of an f32 model");
-  command.flag("--replay", settings.replay, "Record the call as a CUDA graph");
+  command.flag("--replay", settings.replay, "Record library calls in the CUDA graph too");
   command.json_flag(settings.json);
   command.footer("Example: braze bench model.onnx --shape 4x64 --threads 8");
   command.action([&settings] { run(settings); });

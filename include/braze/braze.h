@@ -354,6 +354,7 @@ braze_status braze_program_load_narrow_from_memory(braze_device* device, const v
                                                    braze_dtype precision, braze_program** program);
 
 /* Options::replay and Options::workspace_limit, for the programs that are loaded from now on. */
+enum { BRAZE_REPLAY_DEFAULT = INT32_MIN };
 braze_status braze_serving_configure(int32_t replay, uint64_t workspace_limit_bytes);
 
 /* Each writes a bundle at `path`. The second needs no device. */

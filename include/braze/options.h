@@ -32,9 +32,10 @@ struct Options {
   /// If set, it gets each line of the log instead of standard error, on any thread, whatever `log`.
   std::function<void(std::string_view line)> log_to;
   std::vector<std::string> plugins;  ///< BRAZE_PLUGINS: files, with ':' between them.
-  /// BRAZE_REPLAY: whether programs record calls that repeat as CUDA graphs. While one records, no
+  /// BRAZE_REPLAY: what of the calls that repeat becomes CUDA graphs. By default, Braze's own
+  /// kernels; with false, nothing. With true, library calls do too, and while one is recorded, no
   /// other thread of the process may wait for the whole device, as cudaDeviceSynchronize does.
-  bool replay = false;
+  std::optional<bool> replay;
   /// BRAZE_WORKSPACE_LIMIT: a call whose temporaries need more bytes fails. 0 is no limit.
   std::uint64_t workspace_limit = 0;
   /// BRAZE_SEED: where each program's random numbers start. Without it, every program has others.

@@ -93,7 +93,9 @@ Options from_environment() {
   read_choice("BRAZE_VARIANTS", {"background", "wait", "ahead"}, options.variants);
   read_choice("BRAZE_TUNE", {"off", "fast", "exhaustive"}, options.tune);
   read_choice("BRAZE_LOG", {"0", "1"}, options.log);
-  read_choice("BRAZE_REPLAY", {"0", "1"}, options.replay);
+  if (!variable("BRAZE_REPLAY").empty()) {
+    read_choice("BRAZE_REPLAY", {"0", "1"}, options.replay.emplace());
+  }
   return options;
 }
 

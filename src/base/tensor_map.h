@@ -23,6 +23,8 @@ struct TensorMap {
   struct Window {
     std::vector<Size> lower;
     std::vector<Size> upper;
+
+    bool operator==(const Window&) const = default;
   };
 
   DType type = u8;
@@ -39,6 +41,8 @@ struct TensorMap {
   /// A copy takes every so many elements along each axis. Empty if it takes all.
   std::vector<int> steps = {};
   std::optional<Window> window = std::nullopt;
+
+  bool operator==(const TensorMap&) const = default;
 
   /// With each size passed through `convert`, in the order of the members.
   template <typename Convert>

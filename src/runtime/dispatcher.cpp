@@ -27,9 +27,14 @@ void write_key(std::string& key, std::span<const Layout> inputs, std::span<const
   }
 }
 
-/// A limit is on what the temporaries need, so it leaves no room.
-Listing listing_of(const Options& options) {
-  return {options.variants, options.tune, options.replay && options.workspace_limit == 0};
+Listing listing_of(const Options& options, device::Device& device) {
+  const Recorded recorded = device.recorder() == nullptr || options.replay == false
+                                ? Recorded::nothing
+                            : options.replay ? Recorded::everything
+                                             : Recorded::kernels;
+  // A limit is on what the temporaries need, so it leaves no room.
+  return {options.variants, options.tune, recorded,
+          recorded != Recorded::nothing && options.workspace_limit == 0};
 }
 
 }  // namespace
@@ -39,7 +44,7 @@ Dispatcher::Dispatcher(plan::Signature signature, Planner planner, jit::Context&
     : binder_(std::move(signature)),
       planner_(std::move(planner)),
       context_(context),
-      listing_(sibling != nullptr ? sibling->listing_ : listing_of(options())),
+      listing_(sibling != nullptr ? sibling->listing_ : listing_of(options(), context.device())),
       constants_(sibling != nullptr ? sibling->constants_ : std::make_shared<Constants>(context)) {}
 
 void Dispatcher::adopt(plan::Compiled compiled) {
@@ -77,7 +82,8 @@ std::shared_ptr<const LaunchList> Dispatcher::launches_for(std::span<const Layou
   // A stream that is being captured allows no timing.
   const bool may_tune = !settled && std::ranges::all_of(inputs, is_dense);
   const Listing listing{settled ? Variants::wait : listing_.variants,
-                        may_tune ? listing_.tune : Tune::off, listing_.leaves_room};
+                        may_tune ? listing_.tune : Tune::off, listing_.recorded,
+                        listing_.leaves_room};
   auto list = std::make_shared<const LaunchList>(
       executable_for(values)->list_launches({values, alignments}, listing));
   if (!list->is_provisional) {

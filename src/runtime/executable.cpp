@@ -164,6 +164,7 @@ LaunchList Executable::list_launches(const Sizes& sizes, const Listing& listing)
   LaunchList list =
       Lister(*this, results_of(numbers_, sizes.values), sizes.alignments, listing).run();
   list.owner = shared_from_this();
+  list.pieces = cut_into_pieces(list, listing.recorded);
   return list;
 }
 

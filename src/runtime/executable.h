@@ -12,6 +12,7 @@
 #include "runtime/constants.h"
 #include "runtime/control_flow.h"
 #include "runtime/launch_list.h"
+#include "runtime/replays.h"
 #include "runtime/variant.h"
 
 namespace braze::runtime {
@@ -32,8 +33,9 @@ struct Listing {
   Variants variants;
   /// It may only tune if the inputs are dense.
   Tune tune;
+  Recorded recorded;
   /// Whether small temporaries get room to grow. One that does, such as a decoder's mask, then
-  /// seldom moves the others, which would cost their recordings.
+  /// seldom moves the others, each of whose launches would have to be amended.
   bool leaves_room;
 };
 

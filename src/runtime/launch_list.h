@@ -6,6 +6,7 @@
 #include <memory_resource>
 #include <optional>
 #include <span>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -91,6 +92,18 @@ struct LaunchList {
     std::span<const Location> buffers = {};
   };
   std::vector<Step> steps;
+
+  /// A run of commands that is recorded as a whole, if it recurs (runtime/replays.h).
+  struct Piece {
+    std::size_t begin;
+    std::size_t end;
+    /// Of what no recording can change: its kernels, their blocks and its library calls.
+    std::string digest = {};
+    /// The commands for which addresses are among those things: library calls, and copies, which
+    /// may be left out.
+    std::vector<std::size_t> placed = {};
+  };
+  std::vector<Piece> pieces;
 
   /// Whether a fallback variant runs in place of a better one that is still being compiled.
   bool is_provisional = false;

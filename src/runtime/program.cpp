@@ -74,9 +74,7 @@ Program::Program(plan::Routine routine, std::vector<plan::Port> outputs, jit::Co
                   sibling != nullptr ? &sibling->dispatcher_ : nullptr),
       outputs_(std::move(outputs)),
       workspace_limit_(sibling != nullptr ? sibling->workspace_limit_ : options().workspace_limit),
-      replays_((sibling != nullptr ? sibling->replays_ != nullptr : options().replay)
-                   ? std::make_unique<Replays>()
-                   : nullptr) {
+      replays_(context.device()) {
   std::ranges::for_each(routine.plans, [&](auto& plan) { dispatcher_.adopt(std::move(plan)); });
 
   // The first plan of each routine is its likely one, and a loop's counts once.

@@ -72,8 +72,7 @@ class Program {
   Dispatcher dispatcher_;
   const std::vector<plan::Port> outputs_;
   const std::uint64_t workspace_limit_;
-  /// Null unless the options ask for them.
-  const std::unique_ptr<Replays> replays_;
+  Replays replays_;
   std::atomic<std::size_t> kernel_count_ = 0;
   const std::uint64_t seed_ = first_seed();
   std::atomic<std::uint64_t> seeds_given_ = 0;

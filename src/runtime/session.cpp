@@ -33,8 +33,9 @@ class Session::Invocation {
     return dispatcher_.launches_for(layouts_, alignments_, is_settled);
   }
 
-  void launch(const LaunchList& list, Memory& memory, bool is_captured) {
-    const Program& program = session_.program_;
+  void launch(const std::shared_ptr<const LaunchList>& shared, Memory& memory, bool is_captured) {
+    const LaunchList& list = *shared;
+    Program& program = session_.program_;
     if (program.workspace_limit_ != 0 && list.workspace_bytes > program.workspace_limit_) {
       fail(ErrorKind::out_of_memory, "the call needs a workspace of {} bytes, and the limit is {}",
            list.workspace_bytes, program.workspace_limit_);
@@ -64,8 +65,8 @@ class Session::Invocation {
                                               : device::BufferRef());
     bases_.push_back(list.needs_status ? memory.status() : device::BufferRef());
 
-    if (program.replays_ && !is_captured) {
-      program.replays_->run(list, session_.device(), call_.stream, bases_);
+    if (!list.pieces.empty() && !is_captured) {
+      program.replays_.run(shared, call_.stream, bases_);
     } else {
       list.run(session_.device(), call_.stream, bases_);
     }
@@ -201,7 +202,7 @@ std::shared_ptr<const LaunchList> Program::call(const Call& call, Memory& memory
   std::shared_ptr<const LaunchList> list = invocation.list(is_captured);
 
   if (list->owner->control_flow() == nullptr) {
-    invocation.launch(*list, memory, is_captured);
+    invocation.launch(list, memory, is_captured);
   } else if (is_captured) {
     fail(ErrorKind::unsupported,
          "a stream cannot capture a model that has a loop, or sizes or branches that depend on "
@@ -260,7 +261,7 @@ std::vector<TensorView> Session::call(Callee& callee, std::span<const std::int64
   }
 
   OwnMemory memory(*this, outputs);
-  invocation.launch(*list, memory, /*is_captured=*/false);
+  invocation.launch(list, memory, /*is_captured=*/false);
   if (manner_.warms_up) {
     invocation.list(/*is_settled=*/true);
   }

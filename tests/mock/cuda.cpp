@@ -199,6 +199,8 @@ Result encode_im2col_map(EncodedMap* encoded, int type, unsigned rank, Address a
 Result begin_capture(StreamHandle stream, int mode) {
   static std::atomic<std::uint64_t> count = 0;
   capture = new Graph{.id = ++count, .stream = stream, .mode = mode};
+  ++controls().graphs;
+  ++controls().captures;
   return success;
 }
 
@@ -208,15 +210,55 @@ Result end_capture(StreamHandle /*stream*/, GraphHandle* graph) {
   return captured->is_spoilt ? error_capture_invalidated : success;
 }
 
+Result graph_create(GraphHandle* graph, unsigned /*flags*/) {
+  *graph = reinterpret_cast<GraphHandle>(new Graph);
+  ++controls().graphs;
+  return success;
+}
+
+Result graph_add_kernel(NodeHandle* node, GraphHandle handle, const NodeHandle* after,
+                        std::size_t count, const KernelNode* wanted) {
+  Graph& graph = *reinterpret_cast<Graph*>(handle);
+  if (count > 0 && *after != graph.latest) {
+    return error_invalid_value;
+  }
+  graph.loose_launches += count == 0 && graph.latest != nullptr ? 1 : 0;
+  *node = graph.latest = &graph.launches.emplace_back(
+      Launch{.grid = std::to_array(wanted->grid),
+             .block = std::to_array(wanted->block),
+             .cluster = {1, 1, 1},
+             .shared_bytes = wanted->shared_bytes,
+             .arguments = arguments_of(wanted->function, wanted->parameters),
+             .function = wanted->function});
+  return success;
+}
+
+Result graph_add_edges(GraphHandle handle, const NodeHandle* from, const NodeHandle* to,
+                       const Edge* edge, std::size_t /*count*/) {
+  Graph& graph = *reinterpret_cast<Graph*>(handle);
+  if (*to != graph.latest || *from != &*std::next(graph.launches.rbegin())) {
+    return error_invalid_value;
+  }
+  --graph.loose_launches;
+  controls().programmatic_edges += edge->type == edge_programmatic ? 1 : 0;
+  return success;
+}
+
+Result node_set_attribute(NodeHandle node, int which, const unsigned* value) {
+  static_cast<Launch*>(const_cast<void*>(node))->cluster = {value[0], value[1], value[2]};
+  return which == launch_cluster_extents ? success : error_invalid_value;
+}
+
 Result graph_destroy(GraphHandle graph) {
   delete reinterpret_cast<Graph*>(graph);
+  --controls().graphs;
   return success;
 }
 
 /// A replay is its graph.
 Result replay_create(ReplayHandle* replay, GraphHandle graph, unsigned long long /*flags*/) {
   *replay = reinterpret_cast<ReplayHandle>(graph);
-  return success;
+  return reinterpret_cast<Graph*>(graph)->loose_launches == 0 ? success : error_invalid_value;
 }
 
 Result replay_destroy(ReplayHandle /*replay*/) {

@@ -79,6 +79,10 @@ struct Controls {
   std::function<void(const Launch&)> on_launch;
   int replays = 0;
   int amendments = 0;
+  int captures = 0;
+  int programmatic_edges = 0;
+  /// Those that exist.
+  int graphs = 0;
 };
 
 __attribute__((visibility("default"))) Controls& controls();
@@ -115,6 +119,8 @@ struct Graph {
   std::vector<std::shared_ptr<void>> held;
   std::list<Launch> launches;
   NodeHandle latest = nullptr;
+  /// Those that no edge orders after the one before.
+  int loose_launches = 0;
 
   /// While it is being captured.
   StreamHandle stream = nullptr;

@@ -79,6 +79,25 @@ def test_a_call_that_repeats_becomes_one_launch(layers, cuda, replaying):
     assert braze.stats().launches - before == 1
 
 
+def test_by_default_the_kernels_between_library_calls_are_replayed(cuda, options):
+    options(variants=braze.Variants.wait)
+    steps = "".join(f" v{i + 1} = v{i} - mean(v{i}, {i % 2}, keep_dims) * 0.5" for i in range(12))
+    text = "braze graph 1 dim n input v0: f32[n, 40] input w: f32[40, 40]" + steps
+    text = text.replace("v6 - mean(v6", "matmul(v6, w) - mean(v6") + " output y = v12"
+    replayed = braze.load(text.encode(), cuda)
+    options(replay=False)
+    plain, w = braze.load(text.encode(), cuda), sample(40, 40) / 6
+
+    # The results are read only at the end, so no call may write over an earlier one's.
+    calls = [{"v0": sample(50 + seed % 3, 40, seed=seed), "w": w} for seed in range(20)]
+    results = [replayed.run(call)["y"] for call in calls]
+    for call, result in zip(calls, results, strict=True):
+        assert_same(result.numpy(), run(plain, **call)[0])
+    before = braze.stats().launches
+    replayed.run(calls[0])
+    assert braze.stats().launches - before <= 2 < replayed.kernel_count
+
+
 DECODER = """
 g (float[b, s, 8] x, float[b, p, 8] past_keys, float[b, 8, p] past_values)
     => (float[b, s, 8] y, float[b, ?, 8] keys, float[b, 8, ?] values) {
@@ -124,7 +143,7 @@ g (float16[1, s, 16] x, float16[1, p, 16] past) => (float16[1, s, 16] y, float16
 
 def test_the_steps_of_a_decoding_are_replayed_at_each_new_length(tmp_path, cuda, options):
     path = save_text(tmp_path, ATTENDING, w=sample(16, 16).astype(np.float16) / 4)
-    options(variants=braze.Variants.wait)
+    options(variants=braze.Variants.wait, replay=False)
     plain = braze.load(path, cuda).decoding(600)
     options(replay=True)
     replayed = braze.load(path, cuda).decoding(600)

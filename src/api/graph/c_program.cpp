@@ -180,7 +180,7 @@ braze_status braze_program_load_narrow_from_memory(braze_device* device, const v
 braze_status braze_serving_configure(int32_t replay, uint64_t workspace_limit_bytes) {
   return guarded([&] {
     Options changed = options();
-    changed.replay = replay != 0;
+    changed.replay = replay == BRAZE_REPLAY_DEFAULT ? std::nullopt : std::optional(replay != 0);
     changed.workspace_limit = workspace_limit_bytes;
     set_options(changed);
   });

@@ -22,6 +22,7 @@ CudaApi::CudaApi() {
 #undef BRAZE_FIND
   // Graphs have had edges for such launches since 12.3.
   has_dependent_launch = version_ >= 12030;
+  overstates_small_maps = version_ <= 13010;
   start("cuda");
 }
 

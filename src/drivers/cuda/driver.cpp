@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <mutex>
 
 #include "base/error.h"
 #include "device/try_library.h"
@@ -50,23 +49,14 @@ std::string describe(std::size_t version, const std::string& file) {
   return braze::format("{}.{}.{}, {}", version / 10000, version / 100 % 100, version % 100, file);
 }
 
-class Device final : public gpu::Device, device::Recorder {
+class Device final : public gpu::Device {
  public:
   Device(const std::shared_ptr<const CudaApi>& api, int index)
       : gpu::Device(api, index), driver_version_(api->version()) {
     equip(read_target(gpu()));
   }
 
-  device::Recorder* recorder() override { return this; }
-
-  std::unique_ptr<device::Recording> record(device::SharedWorkspace& workspace, std::size_t steps,
-                                            const device::QueueStep& queue) override {
-    const std::scoped_lock lock(recorder_mutex_);
-    if (!recorder_) {
-      recorder_ = create_stream();
-    }
-    return record_on(gpu(), static_cast<gpu::Stream&>(*recorder_), workspace, steps, queue);
-  }
+  device::Recorder* recorder() override { return recorder_.get(); }
 
   Hardware hardware() const { return {gpu(), capability_of(gpu()), driver_version_}; }
 
@@ -82,8 +72,7 @@ class Device final : public gpu::Device, device::Recorder {
   }
 
   int driver_version_;
-  std::mutex recorder_mutex_;
-  std::shared_ptr<device::Stream> recorder_;
+  const std::unique_ptr<device::Recorder> recorder_ = make_recorder(*this);
 };
 
 class Driver final : public device::Driver {

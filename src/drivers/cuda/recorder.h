@@ -1,13 +1,12 @@
 // Recordings as CUDA graphs.
 #pragma once
 
-#include "drivers/gpu/stream.h"
+#include "device/recording.h"
+#include "drivers/gpu/device.h"
 
 namespace braze::cuda {
 
-/// Device::record, on a stream that serves nothing else meanwhile.
-std::unique_ptr<device::Recording> record_on(const gpu::Gpu& gpu, gpu::Stream& stream,
-                                             device::SharedWorkspace& workspace, std::size_t steps,
-                                             const device::QueueStep& queue);
+/// The device must outlive it.
+std::unique_ptr<device::Recorder> make_recorder(gpu::Device& device);
 
 }  // namespace braze::cuda

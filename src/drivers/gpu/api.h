@@ -70,6 +70,8 @@ using UserObjectHandle = struct OpaqueUserObject*;
   X(map_swizzled_in_128, 3, CU_TENSOR_MAP_SWIZZLE_128B)                                \
   X(map_fetches_256_bytes, 3, CU_TENSOR_MAP_L2_PROMOTION_L2_256B)                      \
   X(map_fills_with_zeros, 0, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)                        \
+  X(port_programmatic, 1, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC)                      \
+  X(edge_programmatic, 1, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)                       \
   X(programmatic_launch, 6, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
 
 #define BRAZE_DECLARE_CONSTANT(name, value, ...) inline constexpr int name = value;
@@ -106,6 +108,13 @@ struct KernelNode {
   unsigned shared_bytes;
   void** parameters;
   void* unused[3] = {};
+};
+
+struct Edge {
+  unsigned char from_port;
+  unsigned char to_port = 0;
+  unsigned char type;
+  unsigned char unused[5] = {};
 };
 
 // X(our name, CUDA's symbol, HIP's symbol, type). CUDA 12.0 and HIP 5.3 have them all.
@@ -161,33 +170,40 @@ struct KernelNode {
   X(event_elapsed_time, cuEventElapsedTime, hipEventElapsedTime,                                  \
     Result(float*, EventHandle, EventHandle))
 
-// X(our name, symbol, type). These are null on HIP, and the last four before CUDA 12.4.
-#define BRAZE_NVIDIA_FUNCTIONS(X)                                                            \
-  X(function_set_attribute, cuFuncSetAttribute, Result(FunctionHandle, int, int))            \
-  X(largest_cluster, cuOccupancyMaxPotentialClusterSize,                                     \
-    Result(int*, FunctionHandle, const LaunchConfig*))                                       \
-  X(launch_with_attributes, cuLaunchKernelEx,                                                \
-    Result(const LaunchConfig*, FunctionHandle, void**, void**))                             \
-  X(encode_tiled_map, cuTensorMapEncodeTiled,                                                \
-    Result(EncodedMap*, int, unsigned, Address, const std::uint64_t*, const std::uint64_t*,  \
-           const unsigned*, const unsigned*, int, int, int, int))                            \
-  X(encode_im2col_map, cuTensorMapEncodeIm2col,                                              \
-    Result(EncodedMap*, int, unsigned, Address, const std::uint64_t*, const std::uint64_t*,  \
-           const int*, const int*, unsigned, unsigned, const unsigned*, int, int, int, int)) \
-  X(begin_capture, cuStreamBeginCapture_v2, Result(StreamHandle, int))                       \
-  X(end_capture, cuStreamEndCapture, Result(StreamHandle, GraphHandle*))                     \
-  X(graph_destroy, cuGraphDestroy, Result(GraphHandle))                                      \
-  X(replay_create, cuGraphInstantiateWithFlags,                                              \
-    Result(ReplayHandle*, GraphHandle, unsigned long long))                                  \
-  X(replay_launch, cuGraphLaunch, Result(ReplayHandle, StreamHandle))                        \
-  X(replay_amend, cuGraphExecKernelNodeSetParams_v2,                                         \
-    Result(ReplayHandle, NodeHandle, const KernelNode*))                                     \
-  X(replay_destroy, cuGraphExecDestroy, Result(ReplayHandle))                                \
-  X(function_get_parameter, cuFuncGetParamInfo,                                              \
-    Result(FunctionHandle, std::size_t, std::size_t*, std::size_t*))                         \
-  X(function_get_name, cuFuncGetName, Result(const char**, FunctionHandle))                  \
-  X(module_count_functions, cuModuleGetFunctionCount, Result(unsigned*, ModuleHandle))       \
-  X(module_list_functions, cuModuleEnumerateFunctions,                                       \
+// X(our name, symbol, type). These are null on HIP, graph_add_edges before CUDA 12.3, and the last
+// four before 12.4.
+#define BRAZE_NVIDIA_FUNCTIONS(X)                                                                \
+  X(function_set_attribute, cuFuncSetAttribute, Result(FunctionHandle, int, int))                \
+  X(largest_cluster, cuOccupancyMaxPotentialClusterSize,                                         \
+    Result(int*, FunctionHandle, const LaunchConfig*))                                           \
+  X(launch_with_attributes, cuLaunchKernelEx,                                                    \
+    Result(const LaunchConfig*, FunctionHandle, void**, void**))                                 \
+  X(encode_tiled_map, cuTensorMapEncodeTiled,                                                    \
+    Result(EncodedMap*, int, unsigned, Address, const std::uint64_t*, const std::uint64_t*,      \
+           const unsigned*, const unsigned*, int, int, int, int))                                \
+  X(encode_im2col_map, cuTensorMapEncodeIm2col,                                                  \
+    Result(EncodedMap*, int, unsigned, Address, const std::uint64_t*, const std::uint64_t*,      \
+           const int*, const int*, unsigned, unsigned, const unsigned*, int, int, int, int))     \
+  X(begin_capture, cuStreamBeginCapture_v2, Result(StreamHandle, int))                           \
+  X(end_capture, cuStreamEndCapture, Result(StreamHandle, GraphHandle*))                         \
+  X(graph_create, cuGraphCreate, Result(GraphHandle*, unsigned))                                 \
+  X(graph_add_kernel, cuGraphAddKernelNode_v2,                                                   \
+    Result(NodeHandle*, GraphHandle, const NodeHandle*, std::size_t, const KernelNode*))         \
+  X(graph_add_edges, cuGraphAddDependencies_v2,                                                  \
+    Result(GraphHandle, const NodeHandle*, const NodeHandle*, const Edge*, std::size_t))         \
+  X(node_set_attribute, cuGraphKernelNodeSetAttribute, Result(NodeHandle, int, const unsigned*)) \
+  X(graph_destroy, cuGraphDestroy, Result(GraphHandle))                                          \
+  X(replay_create, cuGraphInstantiateWithFlags,                                                  \
+    Result(ReplayHandle*, GraphHandle, unsigned long long))                                      \
+  X(replay_launch, cuGraphLaunch, Result(ReplayHandle, StreamHandle))                            \
+  X(replay_amend, cuGraphExecKernelNodeSetParams_v2,                                             \
+    Result(ReplayHandle, NodeHandle, const KernelNode*))                                         \
+  X(replay_destroy, cuGraphExecDestroy, Result(ReplayHandle))                                    \
+  X(function_get_parameter, cuFuncGetParamInfo,                                                  \
+    Result(FunctionHandle, std::size_t, std::size_t*, std::size_t*))                             \
+  X(function_get_name, cuFuncGetName, Result(const char**, FunctionHandle))                      \
+  X(module_count_functions, cuModuleGetFunctionCount, Result(unsigned*, ModuleHandle))           \
+  X(module_list_functions, cuModuleEnumerateFunctions,                                           \
     Result(FunctionHandle*, unsigned, ModuleHandle))
 
 #define BRAZE_DECLARE_FUNCTION(name, symbol, ...) std::add_pointer_t<__VA_ARGS__> name = nullptr;
@@ -208,6 +224,8 @@ class Api {
 
   /// Whether the driver supports programmatic dependent launch, in a captured stream too.
   bool has_dependent_launch = false;
+  /// Whether it marks the tensor map of a small tensor as that of a large one.
+  bool overstates_small_maps = false;
 
   /// "cuda" or "hip".
   const std::string& name() const { return name_; }

@@ -10,6 +10,11 @@ namespace {
 
 static_assert(sizeof(EncodedMap) == tensor_map_bytes);
 
+/// From sm_100 on, a map with this bit must be of a tensor of at least so many bytes, but older
+/// drivers set it for smaller ones too. CUTLASS and Triton clear it for those as well.
+constexpr int large_tensor_bit = 85;
+constexpr std::uint64_t least_large_bytes = 128 << 10;
+
 /// A copy needs only the size, but one that adds to memory needs the type.
 int type_code(DType type) {
   switch (type) {
@@ -82,6 +87,14 @@ void encode(const Gpu& gpu, const TensorMap<std::int64_t>& map, Address address,
     check_tensor_map(map, address);
     gpu.check(result, format("encode a tensor map of {}[{}] with a box of [{}], innermost first",
                              map.type, join(map.extents), join(map.box)));
+  }
+
+  std::uint64_t span = extents[0] * element;
+  for (std::size_t axis = 1; axis < rank; ++axis) {
+    span += (extents[axis] - 1) * strides[axis - 1];
+  }
+  if (api.overstates_small_maps && span < least_large_bytes) {
+    encoded.opaque[large_tensor_bit / 64] &= ~(std::uint64_t{1} << large_tensor_bit % 64);
   }
 }
 

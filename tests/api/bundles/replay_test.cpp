@@ -3,6 +3,7 @@
 
 #include "base/format.h"
 #include "braze/program.h"
+#include "drivers/cuda/cuda_api.h"
 #include "mock/mock.h"
 #include "support/child.h"
 #include "support/nvrtc.h"
@@ -30,7 +31,7 @@ class Replays : public ::testing::Test {
     }
   }
 
-  Program program(int count, bool replay, Variants variants = Variants::wait) const {
+  Program program(int count, std::optional<bool> replay, Variants variants = Variants::wait) const {
     Options changed = options();
     changed.replay = replay;
     // With a limit, a program that replays lays its temporaries out as any other does.
@@ -55,7 +56,7 @@ class Replays : public ::testing::Test {
 TEST_F(Replays, LaunchWhatAPlainRunDoesAtOtherSizesAndAddresses) {
   in_child([&] {
     const Program plain = program(60, false);
-    const Program replayed = program(60, true);
+    const Program replayed = program(60, std::nullopt);
     std::vector<Tensor> kept;
     for (const std::int64_t rows : {40, 40, 40, 40, 41, 48, 40, 3000, 41}) {
       const Tensor x = kept.emplace_back(Tensor::empty(plain.device(), f32, {rows, 64}));
@@ -64,14 +65,16 @@ TEST_F(Replays, LaunchWhatAPlainRunDoesAtOtherSizesAndAddresses) {
       EXPECT_GE(expected.size(), 60);
       EXPECT_TRUE(launches_of(replayed, x, y) == expected) << rows;
     }
-    // Two pieces, from the third call on, but for the one that takes other variants.
-    EXPECT_EQ(controls().replays, 2 * 6);
+    // From the fourth call on, but for the one that takes other variants.
+    EXPECT_EQ(controls().replays, 5);
+    EXPECT_GE(controls().programmatic_edges, 59);
+    EXPECT_EQ(controls().captures, 0);
   });
 }
 
 TEST_F(Replays, AmendOnlyTheLaunchesThatChange) {
   in_child([&] {
-    const Program replayed = program(8, true);
+    const Program replayed = program(8, std::nullopt);
     const auto tensor = [&] { return Tensor::empty(replayed.device(), f32, {40, 64}); };
     const Tensor x = tensor();
     const Tensor y = tensor();
@@ -87,7 +90,7 @@ TEST_F(Replays, AmendOnlyTheLaunchesThatChange) {
 
 TEST_F(Replays, OfAPieceThatHasNotComeForLongAreForgotten) {
   in_child([&] {
-    const Program replayed = program(8, true);
+    const Program replayed = program(8, std::nullopt);
     const Device device = replayed.device();
     const std::vector inputs = {Tensor::empty(device, f32, {40, 64})};
     const auto is_replayed = [&](const Stream& stream) {
@@ -95,8 +98,9 @@ TEST_F(Replays, OfAPieceThatHasNotComeForLongAreForgotten) {
       replayed.call(inputs, {.stream = stream});
       return controls().replays > before;
     };
-    EXPECT_FALSE(is_replayed(device.default_stream()));
-    EXPECT_FALSE(is_replayed(device.default_stream()));
+    for (int call = 0; call < 3; ++call) {
+      EXPECT_FALSE(is_replayed(device.default_stream()));
+    }
     EXPECT_TRUE(is_replayed(device.default_stream()));
 
     // Each stream has pieces of its own.
@@ -104,7 +108,28 @@ TEST_F(Replays, OfAPieceThatHasNotComeForLongAreForgotten) {
     while (others.size() < 512) {
       EXPECT_FALSE(is_replayed(others.emplace_back(device.create_stream())));
     }
-    EXPECT_FALSE(is_replayed(device.default_stream()));
+    EXPECT_EQ(controls().graphs, 0);
+  });
+}
+
+TEST_F(Replays, AreLeftToACallerWhoCapturesTheStream) {
+  in_child([&] {
+    const Program replayed = program(8, std::nullopt);
+    const Stream stream = replayed.device().create_stream();
+    const std::vector inputs = {Tensor::empty(stream, f32, {40, 64})};
+    for (int call = 0; call < 4; ++call) {
+      replayed.call(inputs);
+    }
+
+    const cuda::CudaApi api;
+    auto* const handle = static_cast<gpu::StreamHandle>(stream.native_handle());
+    api.begin_capture(handle, 0);
+    replayed.call(inputs);
+    gpu::GraphHandle graph = nullptr;
+    EXPECT_EQ(api.end_capture(handle, &graph), gpu::success);
+    EXPECT_EQ(reinterpret_cast<mock::Graph*>(graph)->launches.size(), replayed.kernel_count());
+    EXPECT_EQ(controls().replays, 1);
+    api.graph_destroy(graph);
   });
 }
 
@@ -113,7 +138,7 @@ TEST_F(Replays, WaitForTheBestVariants) {
     const Program best = program(8, false);
     const Tensor x = Tensor::empty(best.device(), f32, {40, 64});
     const Tensor y = Tensor::empty(best.device(), f32, {40, 64});
-    const Program replayed = program(8, true, Variants::background);
+    const Program replayed = program(8, std::nullopt, Variants::background);
     // The mock variants serve calls of another shape from the start.
     const Tensor other = Tensor::empty(best.device(), f32, {3000, 7});
     launches_of(replayed, other, other);

@@ -160,7 +160,7 @@ TEST_P(CPrograms, MultiplyInThePrecisionThatTheyAreLoadedWith) {
 
 TEST_P(CPrograms, TakeTheServingOptions) {
   ASSERT_TRUE(succeeded(braze_serving_configure(1, 16)));
-  EXPECT_TRUE(options().replay);
+  EXPECT_EQ(options().replay, true);
 
   OwnedProgram program;
   load("dim n input x: f32[1, n] output y = matmul(exp(x), x, b_transposed)", program);

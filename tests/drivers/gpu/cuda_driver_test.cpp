@@ -329,7 +329,7 @@ TEST_IN_CHILD(MemoryIsReusedOnItsOwnStreamAlone) {
 
 TEST_IN_CHILD(ASharedWorkspaceGoesWithTheLastOfItsRecordings) {
   const auto record = [](device::SharedWorkspace& workspace) {
-    return Access::context(gpu()).device().recorder()->record(
+    return Access::context(gpu()).device().recorder()->capture(
         workspace, 1, [](std::size_t, device::Stream& recorder) {
           static_cast<braze::gpu::Stream&>(recorder).allocate(1 << 20);
         });

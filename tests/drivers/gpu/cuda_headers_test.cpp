@@ -37,6 +37,8 @@ TEST(Headers, CudaIsAsWeDeclareIt) {
   EXPECT_EQ(sizeof(KernelNode), sizeof(CUDA_KERNEL_NODE_PARAMS_v2));
   EXPECT_EQ(offsetof(KernelNode, parameters), offsetof(CUDA_KERNEL_NODE_PARAMS_v2, kernelParams));
   EXPECT_EQ(sizeof(EncodedMap), sizeof(CUtensorMap));
+  EXPECT_EQ(sizeof(Edge), sizeof(CUgraphEdgeData));
+  EXPECT_EQ(offsetof(Edge, type), offsetof(CUgraphEdgeData, type));
   EXPECT_EQ(sizeof(Heuristic), sizeof(cublasLtMatmulHeuristicResult_t));
 }
 

@@ -1,4 +1,4 @@
-// Continues a text with a decoder that has its past keys and values, and logits of f32, such as
+// Continues a text with a decoder that has its past keys and values, such as
 // HuggingFaceTB/SmolLM2-135M-Instruct:
 //
 //   generate onnx/model.onnx tokenizer.json "The capital of France is" 20
@@ -55,27 +55,6 @@ Ids encode(std::string_view text, const std::vector<std::string>& tokens) {
   return ids;
 }
 
-/// Gives the likeliest token to follow these.
-std::int64_t step(const braze::Program& model, braze::Decoding& request, const Ids& ids) {
-  const std::int64_t count = std::ssize(ids);
-  Ids positions(count);
-  std::iota(positions.begin(), positions.end(), request.length());
-  const std::map<std::string, Ids> rows = {{"input_ids", ids},
-                                           {"position_ids", positions},
-                                           {"attention_mask", Ids(request.length() + count, 1)}};
-
-  braze::Tensors inputs;
-  for (const braze::Port& port : model.inputs()) {
-    if (const auto row = rows.find(port.name); row != rows.end()) {
-      inputs.emplace(port.name, braze::Tensor::from_host(
-                                    model.device(), {1, std::ssize(row->second)}, row->second));
-    }
-  }
-  const std::vector<float> logits = request.run(inputs).at("logits").to_vector<float>();
-  const auto last = logits.end() - std::ssize(logits) / count;
-  return std::max_element(last, logits.end()) - last;
-}
-
 }  // namespace
 
 int main(int count, char** arguments) try {
@@ -87,13 +66,14 @@ int main(int count, char** arguments) try {
   }
   const braze::Program model = braze::load(arguments[1]);
   const std::vector<std::string> tokens = read_vocabulary(arguments[2]);
-  Ids ids = encode(arguments[3], tokens);
+  const Ids ids = encode(arguments[3], tokens);
 
   braze::Decoding request = model.decoding(std::ssize(ids) + wanted);
+  const auto prompt = braze::Tensor::from_host(model.device(), {1, std::ssize(ids)}, ids);
+  braze::Generation generation = request.generate({{"input_ids", prompt}}, {.max_tokens = wanted});
   std::cout << arguments[3];
-  for (int made = 0; made < wanted; ++made) {
-    ids = {step(model, request, ids)};
-    std::cout << tokens.at(ids[0]) << std::flush;
+  while (const std::optional<Ids> next = generation.next()) {
+    std::cout << tokens.at(next->front()) << std::flush;
   }
   std::cout << '\n';
 } catch (const std::exception& error) {

@@ -398,6 +398,28 @@ braze_status braze_decoding_create(const braze_program* program, int64_t capacit
  * The presents stay NULL, and the other outputs are set to new tensors. */
 braze_status braze_decoding_run(braze_decoding* decoding, braze_tensor* const* inputs,
                                 size_t input_count, braze_tensor** outputs, size_t output_count);
+
+/* As braze::GenerationOptions and braze::Sampling. All zeros but max_tokens is the greedy choice.
+ */
+typedef struct braze_generation_options {
+  int64_t max_tokens;
+  const int64_t* stop_tokens;
+  size_t stop_token_count;
+  float temperature;
+  int64_t top_k;
+  /* 0 stands for 1. */
+  float top_p;
+  uint64_t seed;
+} braze_generation_options;
+
+/* Gets a token for each row, and returns whether to go on. */
+typedef int (*braze_token_visitor)(const int64_t* tokens, size_t count, void* user);
+
+/* Runs the inputs as a prompt, and then each chosen token. They are as for braze_decoding_run, and
+ * the mask and the positions may be NULL too. */
+braze_status braze_decoding_generate(braze_decoding* decoding, braze_tensor* const* inputs,
+                                     size_t input_count, const braze_generation_options* options,
+                                     braze_token_visitor visit, void* user);
 braze_status braze_decoding_get_length(const braze_decoding* decoding, int64_t* length);
 /* Forgets all of the past beyond that length. */
 braze_status braze_decoding_truncate(braze_decoding* decoding, int64_t length);

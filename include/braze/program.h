@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -67,6 +68,40 @@ struct BundleSummary {
   std::size_t unplanned = 0;
 };
 
+/// How a token is chosen from logits.
+struct Sampling {
+  /// With 0, the likeliest is taken, and the other settings do not matter.
+  float temperature = 0;
+  /// Only so many of the likeliest may be drawn. 0 is no limit.
+  std::int64_t top_k = 0;
+  /// And of those, only the fewest whose share of their probability is at least this.
+  float top_p = 1;
+  /// The random numbers follow from this, the row and the KV cache's length.
+  std::uint64_t seed = 0;
+};
+
+struct GenerationOptions {
+  std::int64_t max_tokens = std::numeric_limits<std::int64_t>::max();
+  /// A row ends with any of these, and repeats it until all rows have ended.
+  std::vector<std::int64_t> stop_tokens = {};
+  Sampling sampling = {};
+};
+
+/// The tokens that follow a prompt. The device chooses each and goes on with the next step while
+/// the caller looks at it. Its decoding then holds all but the last token that was given out.
+class Generation {
+ public:
+  /// A token for each row, or nothing at the end. Throws if the KV cache is full, or if the
+  /// decoding has been run or truncated since the last token.
+  std::optional<std::vector<std::int64_t>> next();
+
+  struct State;
+  explicit Generation(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
 /// One request to a model that gives `present = Concat(past, new)`, as decoders do with their keys
 /// and values. It holds the KV cache: one tensor for each such pair, to which runs append in place.
 /// One thread may use it at a time, and copies are the same request.
@@ -75,7 +110,18 @@ class Decoding {
   /// Program::run, without the pasts among the inputs and the presents among the outputs. A run
   /// that fails appends nothing. If that shows only when a result is read, as an index out of range
   /// does on a GPU, it is taken back then, with the runs queued after it, whose results fail too.
-  Tensors run(const Tensors& inputs);
+  ///
+  /// With `last`, an output of [batch, new positions, width], such as the logits, is computed for
+  /// no more than so many positions at the end.
+  Tensors run(const Tensors& inputs, std::optional<std::int64_t> last = std::nullopt);
+
+  /// Tokens [batch, 1] on the device, chosen from the last position of the model's logits.
+  Tensor sample(const Tensor& logits, const Sampling& sampling = {});
+
+  /// Runs the inputs as a prompt, and then each chosen token. Of the inputs that transformers'
+  /// exports have, `attention_mask`, `position_ids` and `cache_position` are continued, and may be
+  /// left out. Any other is given again at each step.
+  Generation generate(const Tensors& inputs, const GenerationOptions& options = {});
 
   /// The KV cache's length, along the axis that grows.
   std::int64_t length() const;
@@ -110,7 +156,8 @@ class Program {
   /// Runs on zeros at sizes throughout the ranges, so that later calls find their kernels compiled
   /// and their libraries' plans made. A size that is not named follows from the others, if the
   /// model forces that, or takes the range that it was declared with, which must then be bounded.
-  /// Wherever data decides what runs, it compiles every variant.
+  /// Wherever data decides what runs, it compiles every variant. A decoder's decodings are covered
+  /// too.
   void warm_up(const std::map<std::string, DimRange>& dims) const;
 
   std::vector<Port> inputs() const;

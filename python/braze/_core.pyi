@@ -117,16 +117,16 @@ class Options:
     def workspace_limit(self, arg: int, /) -> None: ...
 
     @property
-    def replay(self) -> bool: ...
-
-    @replay.setter
-    def replay(self, arg: bool, /) -> None: ...
-
-    @property
     def seed(self) -> int | None: ...
 
     @seed.setter
     def seed(self, value: int | None) -> None: ...
+
+    @property
+    def replay(self) -> bool | None: ...
+
+    @replay.setter
+    def replay(self, arg: bool | None, /) -> None: ...
 
     @property
     def threads(self) -> int: ...
@@ -566,14 +566,31 @@ class BundleSummary:
 
     def __repr__(self) -> str: ...
 
+class Generation:
+    """Iterates over lists with a token for each row."""
+
+    def __iter__(self) -> Generation: ...
+
+    def __next__(self) -> list[int]: ...
+
 class Decoding:
     """
     One request to a decoder, whose KV cache grows in place. One thread may use it at a time.
     """
 
-    def run(self, inputs: Mapping[str, object]) -> dict[str, Tensor]:
+    def run(self, inputs: Mapping[str, object], *, last: int | None = None) -> dict[str, Tensor]:
         """
-        Program.run, without the pasts among the inputs and the presents among the outputs.
+        Program.run, without the pasts among the inputs and the presents among the outputs. With `last`, logits are computed for only so many positions at the end.
+        """
+
+    def sample(self, logits: object, *, temperature: float = 0.0, top_k: int = 0, top_p: float = 1.0, seed: int = 0) -> Tensor:
+        """
+        Tokens [batch, 1] on the device, from the last position. By default, the likeliest.
+        """
+
+    def generate(self, inputs: object, max_tokens: int | None = None, *, stop_tokens: Sequence[int] = (), temperature: float = 0.0, top_k: int = 0, top_p: float = 1.0, seed: int = 0) -> Generation:
+        """
+        Runs the inputs as a prompt, and then each token that it chooses as `sample` does.
         """
 
     @property
@@ -589,7 +606,7 @@ class Program:
 
     def decoding(self, capacity: int, batch: int = 1) -> Decoding:
         """
-        A request with an empty KV cache, for a model that gives present = Concat(past, new).
+        A request with an empty KV cache, for a decoder that takes its past and gives its present.
         """
 
     def warm_up(self, dims: Mapping[str, int | Sequence[int]] = {}) -> None:

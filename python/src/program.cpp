@@ -55,6 +55,35 @@ nb::dict run(const Program& program, nb::handle inputs, nb::handle outputs) {
   return ordered;
 }
 
+Tensors run_step(Decoding& request, nb::handle inputs, std::optional<std::int64_t> last) {
+  const Tensors arguments = borrow_all(inputs, Use::input);
+  return without_gil([&] { return request.run(arguments, last); });
+}
+
+Tensor sample(Decoding& request, nb::handle logits, float temperature, std::int64_t top_k,
+              float top_p, std::uint64_t seed) {
+  const Tensor given = borrow(logits, Use::input);
+  return without_gil([&] { return request.sample(given, {temperature, top_k, top_p, seed}); });
+}
+
+Generation generate(Decoding& request, nb::handle inputs, std::optional<std::int64_t> max_tokens,
+                    const std::vector<std::int64_t>& stop_tokens, float temperature,
+                    std::int64_t top_k, float top_p, std::uint64_t seed) {
+  const Tensors arguments = borrow_all(inputs, Use::input);
+  GenerationOptions options{.stop_tokens = stop_tokens,
+                            .sampling = {temperature, top_k, top_p, seed}};
+  options.max_tokens = max_tokens.value_or(options.max_tokens);
+  return without_gil([&] { return request.generate(arguments, options); });
+}
+
+std::vector<std::int64_t> next_tokens(Generation& generation) {
+  std::optional<std::vector<std::int64_t>> tokens = without_gil([&] { return generation.next(); });
+  if (!tokens) {
+    throw nb::stop_iteration();
+  }
+  return *std::move(tokens);
+}
+
 Device choose_device(nb::handle device) {
   if (nb::isinstance<Device>(device)) {
     return nb::cast<Device>(device);
@@ -155,26 +184,33 @@ void bind_program(nb::module_& module) {
             .format(self.plans, self.binaries, self.bytes, self.unplanned);
       });
 
+  nb::class_<Generation>(module, "Generation", "Iterates over lists with a token for each row.")
+      .def("__iter__", [](nb::handle_t<Generation> self) { return self; })
+      .def("__next__", &next_tokens);
+
   nb::class_<Decoding>(
       module, "Decoding",
       "One request to a decoder, whose KV cache grows in place. One thread may use it at a time.")
-      .def(
-          "run",
-          [](Decoding& self, nb::handle inputs) {
-            const Tensors arguments = borrow_all(inputs, Use::input);
-            return without_gil([&] { return self.run(arguments); });
-          },
-          "inputs"_a,
-          nb::sig(
-              "def run(self, inputs: collections.abc.Mapping[str, object]) -> dict[str, Tensor]"),
-          "Program.run, without the pasts among the inputs and the presents among the outputs.")
+      .def("run", &run_step, "inputs"_a, nb::kw_only(), "last"_a = nb::none(),
+           nb::sig("def run(self, inputs: collections.abc.Mapping[str, object], *, last: int | "
+                   "None = None) -> dict[str, Tensor]"),
+           "Program.run, without the pasts among the inputs and the presents among the outputs. "
+           "With `last`, logits are computed for only so many positions at the end.")
+      .def("sample", &sample, "logits"_a, nb::kw_only(), "temperature"_a = 0.0, "top_k"_a = 0,
+           "top_p"_a = 1.0, "seed"_a = 0,
+           "Tokens [batch, 1] on the device, from the last position. By default, the likeliest.")
+      .def("generate", &generate, "inputs"_a, "max_tokens"_a = nb::none(), nb::kw_only(),
+           "stop_tokens"_a = nb::tuple(), "temperature"_a = 0.0, "top_k"_a = 0, "top_p"_a = 1.0,
+           "seed"_a = 0,
+           "Runs the inputs as a prompt, and then each token that it chooses as `sample` does.")
       .def_prop_ro("length", &Decoding::length)
       .def("truncate", &Decoding::truncate, "length"_a, "Forgets all beyond that length.");
 
   nb::class_<Program>(module, "Program",
                       "A model compiled for one device and for all shapes. Any thread may run it.")
       .def("decoding", &Program::decoding, "capacity"_a, "batch"_a = 1, WithoutGil(),
-           "A request with an empty KV cache, for a model that gives present = Concat(past, new).")
+           "A request with an empty KV cache, for a decoder that takes its past and gives its "
+           "present.")
       .def(
           "warm_up",
           [](const Program& self, const Dims& dims) {

@@ -237,6 +237,7 @@ class Splitter {
   }
 
   void add_output(const graph::OutputPort& port) {
+    control_.lengths.push_back(port.length);
     NodeId id = unrenamed(port.node);
     if (graph_[id].as<graph::Input>() != nullptr) {
       // The last block copies it.

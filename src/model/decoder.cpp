@@ -3,100 +3,175 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "graph/control_flow.h"
 
 namespace braze::model {
 namespace {
 
-[[noreturn]] void fail_dependent_on_values() {
-  fail(ErrorKind::unsupported,
-       "a model whose shapes depend on values cannot keep its past in place");
-}
+using graph::KvCache;
 
-/// Its outputs are copies, so each step would move whole caches.
-void refuse_control_flow(const graph::Graph& graph) {
-  if (has_control_flow(graph)) {
-    fail_dependent_on_values();
-  }
-}
-
-class KvCacheSource final : public RewrittenSource {
+class StepSource final : public RewrittenSource {
  public:
-  KvCacheSource(const std::shared_ptr<const Source>& inner,
-                const std::vector<graph::KvCache>& caches)
-      : RewrittenSource(inner,
-                        [caches](const graph::Graph& graph) {
-                          refuse_control_flow(graph);
-                          return update_caches_in_place(graph, caches);
-                        }),
-        signature_(with_cache_state(inner->signature(), caches)) {}
+  StepSource(const std::shared_ptr<const Source>& inner, const graph::DecoderPorts& ports)
+      : RewrittenSource(
+            inner,
+            [ports](const graph::Graph& graph) { return update_caches_in_place(graph, ports); }),
+        signature_(with_cache_state(inner->signature(), ports)) {}
 
   const graph::Graph& signature() const override { return signature_; }
+
+  std::optional<graph::Graph> graph_for(const graph::Sample* sample) const override {
+    return decoder_graph_for(sample);
+  }
 
  private:
   graph::Graph signature_;
 };
 
-std::vector<graph::KvCache> caches_of(const Source& source) {
-  const std::optional<graph::Graph> likely = source.graph_for(nullptr);
-  if (!likely) {
-    fail_dependent_on_values();
-  }
-  refuse_control_flow(*likely);
-  std::vector<graph::KvCache> caches = find_kv_caches(*likely);
-  if (caches.empty()) {
-    fail(ErrorKind::unsupported,
-         "the model has no output that is Concat(an input, new elements) along an open size");
-  }
-  return caches;
+template <typename Ports>
+std::optional<std::size_t> position_of(const Ports& ports, std::string_view name) {
+  const auto found = std::ranges::find(ports, name, &Ports::value_type::name);
+  return found != ports.end() ? std::optional<std::size_t>(found - ports.begin()) : std::nullopt;
 }
 
-std::vector<std::size_t> others(std::size_t count, const std::vector<graph::KvCache>& caches,
-                                std::size_t graph::KvCache::* port) {
-  std::vector<std::size_t> positions;
-  for (std::size_t position = 0; position < count; ++position) {
-    if (std::ranges::count(caches, position, port) == 0) {
-      positions.push_back(position);
-    }
-  }
-  return positions;
+bool is_cache(const graph::DecoderPorts& ports, std::size_t position, std::size_t KvCache::* side) {
+  return std::ranges::count(ports.caches, position, side) != 0 ||
+         std::ranges::count(ports.constant_caches, position, side) != 0;
 }
 
-Program program_for(Program& whole, const std::vector<graph::KvCache>& caches) {
-  const auto source = std::make_shared<const KvCacheSource>(whole.source, caches);
-  jit::Context& context = whole.context();
-  return {source, context, likely_plans(*source, context.device().target(), whole.before_compiling),
-          &whole};
+/// With the bundle's plans for it, if there are any.
+Program companion_of(const Program& sibling, const DecoderSources& decoder,
+                     const std::vector<std::vector<plan::Compiled>>& stored, std::size_t position) {
+  const std::shared_ptr<const Source>& source = decoder.sources[position];
+  jit::Context& context = sibling.context();
+  if (position >= stored.size()) {
+    return {source, context,
+            likely_plans(*source, context.device().target(), sibling.before_compiling), &sibling};
+  }
+  const std::vector<plan::Port> outputs =
+      position == 0 ? sibling.outputs() : std::vector<plan::Port>{{"tokens", i64, {}}};
+  return {source, context, {outputs, stored[position], sibling.before_compiling}, &sibling};
 }
 
 }  // namespace
 
-Decoder::Decoder(Program& whole)
-    : caches(caches_of(*whole.source)),
-      whole_inputs(whole.inputs()),
-      other_input_ports(others(whole_inputs.size(), caches, &graph::KvCache::past)),
-      other_output_ports(others(whole.outputs().size(), caches, &graph::KvCache::present)),
-      program(program_for(whole, caches)) {
-  for (const std::size_t port : other_input_ports) {
-    other_inputs.push_back(whole_inputs[port]);
+DecoderSources::DecoderSources(const std::shared_ptr<const Source>& whole) {
+  const std::optional<graph::Graph> likely = whole->decoder_graph_for(nullptr);
+  if (!likely) {
+    fail(ErrorKind::unsupported,
+         "the model's KV cache cannot be found, since its graph depends on a call's values");
+  }
+  ports = find_decoder_ports(*likely);
+  ports.cache_type = whole->precision().value_or(f32);
+  if (ports.caches.empty()) {
+    fail(
+        ErrorKind::unsupported,
+        "the model has no KV cache: no output that is Concat(an input, new elements) along an open "
+        "size, and no GroupQueryAttention with a past");
+  }
+  sources.push_back(std::make_shared<const StepSource>(whole, ports));
+
+  tokens = position_of(likely->inputs, "decoder_input_ids");
+  tokens = tokens ? tokens : position_of(likely->inputs, "input_ids");
+  logits = position_of(likely->outputs, "logits");
+  const graph::Node* scores = logits ? &(*likely)[likely->outputs[*logits].node] : nullptr;
+  if (scores == nullptr || !is_float(scores->type) || scores->shape.size() < 2) {
+    logits.reset();
+    return;
+  }
+  const sym::Expr& width = scores->shape.back();
+  const sym::Expr vocabulary = width.constant() ? width : sym::symbol("vocabulary");
+  const DType type = tokens ? (*likely)[likely->inputs[*tokens].node].type : i64;
+  for (const Sampler sampler : all_samplers) {
+    sources.push_back(source_of(sampler_graph(sampler, scores->type, vocabulary, type)));
   }
 }
 
-std::vector<Extents> Decoder::cache_shapes(std::int64_t capacity, std::int64_t batch) const {
-  std::vector<Extents> shapes;
-  for (const auto [past, present, axis] : caches) {
-    const plan::Input& input = whole_inputs[past];
-    if (!input.shape[axis].bounds().contains(0) || input.shape[axis].divisor() > 1) {
-      fail_argument("a past starts empty and takes every length, which the range of '{}' forbids",
-                    input.shape[axis]);
-    }
-    std::vector<std::int64_t> shape;
-    for (const sym::Expr& size : input.shape) {
-      shape.push_back(std::ssize(shape) == axis ? capacity : size.constant().value_or(batch));
-    }
-    shapes.emplace_back(shape);
+std::optional<DecoderSources> decoder_sources(const std::shared_ptr<const Source>& whole) {
+  // That spares most other models a second import.
+  if (whole->signature().inputs.size() < 2 || whole->declared_outputs().size() == 1) {
+    return std::nullopt;
   }
-  return shapes;
+  try {
+    return DecoderSources(whole);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported && error.kind() != ErrorKind::invalid_argument) {
+      throw;
+    }
+    return std::nullopt;
+  }
+}
+
+graph::Sample sizes_of_step(const plan::Signature& step, std::int64_t length,
+                            std::int64_t capacity) {
+  graph::Sample sizes = {{graph::cache_capacity(), capacity}, {graph::kept_positions(), 1}};
+  const std::vector<sym::Expr>& values = step[0].values;
+  for (const sym::Expr& value : values) {
+    sizes.emplace(value, length);
+  }
+  if (values.back() != graph::kept_positions()) {
+    sizes[values.back()] = length > 0 ? 1 : 0;
+  }
+  return sizes;
+}
+
+Decoder::Decoder(Program& whole)
+    : DecoderSources(whole.source),
+      whole_inputs(whole.inputs()),
+      step(companion_of(whole, *this, whole.decoder_plans, 0)),
+      stored_plans_(whole.decoder_plans) {
+  for (std::size_t port = 0; port < whole_inputs.size(); ++port) {
+    if (port != ports.flag && !is_cache(ports, port, &KvCache::past)) {
+      other_input_ports.push_back(port);
+      other_inputs.push_back(whole_inputs[port]);
+    }
+  }
+  for (std::size_t port = 0; port < whole.outputs().size(); ++port) {
+    if (!is_cache(ports, port, &KvCache::present)) {
+      other_output_ports.push_back(port);
+    }
+  }
+
+  for (const KvCache& cache : ports.caches) {
+    const sym::Expr& length = whole_inputs[cache.past].shape[cache.axis];
+    if (!length.bounds().contains(0) || length.divisor() > 1) {
+      fail_argument("a past starts empty and takes every length, which the range of '{}' forbids",
+                    length);
+    }
+  }
+}
+
+std::pair<DType, Extents> Decoder::tensor_for(std::size_t port, std::int64_t capacity,
+                                              std::int64_t batch) const {
+  const plan::Input& input = step.inputs()[1 + port];
+  const bool is_constant = std::ranges::count(ports.constant_caches, port, &KvCache::past) != 0;
+  std::vector<std::int64_t> shape;
+  for (const sym::Expr& size : input.shape) {
+    const std::int64_t open = size == graph::cache_capacity() ? capacity
+                              : is_constant && !shape.empty() ? 0
+                                                              : batch;
+    shape.push_back(size.constant().value_or(open));
+  }
+  return {input.type, shape};
+}
+
+Program& Decoder::sampler(Sampler sampler) {
+  if (!logits) {
+    fail(ErrorKind::unsupported,
+         "the model has no output 'logits' of floats to choose tokens from");
+  }
+  const auto position = static_cast<std::size_t>(sampler);
+  const std::scoped_lock lock(mutex_);
+  if (!samplers_[position]) {
+    samplers_[position].reset(  // NOLINT(modernize-make-unique): a program cannot be moved.
+        new Program(companion_of(step, *this, stored_plans_, 1 + position)));
+  }
+  return *samplers_[position];
+}
+
+std::shared_ptr<Decoder> Program::decoder() {
+  const std::scoped_lock lock(making_decoder_);
+  decoder_ = decoder_ ? decoder_ : std::make_shared<Decoder>(*this);
+  return decoder_;
 }
 
 }  // namespace braze::model

@@ -5,6 +5,7 @@
 
 #include "braze/error.h"
 #include "graph/symbols.h"
+#include "model/decoder.h"
 #include "symbolic/facts.h"
 #include "symbolic/tape.h"
 
@@ -86,6 +87,54 @@ std::vector<graph::Sample> calls_around(const plan::Plan& first) {
   return calls;
 }
 
+/// Gives each symbol in turn the value that the conditions force on it, or else the usual one.
+void solve_for_the_rest(graph::Sample& call, const std::vector<Expr>& symbols,
+                        const std::vector<Expr>& conditions, std::int64_t usual) {
+  for (const Expr& symbol : symbols) {
+    if (call.contains(symbol)) {
+      continue;
+    }
+    std::vector<Expr> open;
+    for (const Expr& condition : conditions) {
+      // One that is broken already is what this call needs another plan for.
+      if (const Expr rest = substitute(condition, call); mentions(rest, symbol)) {
+        open.push_back(rest);
+      }
+    }
+    const Expr forced = sym::Facts(all_of(open)).simplify(symbol);
+    call.emplace(symbol, nearest(symbol, forced.constant().value_or(usual)));
+  }
+}
+
+/// Prompts and single tokens, with a past and with none, for one row and for several. A size that
+/// the first plan ties to others follows them, as a mask's length does.
+std::vector<graph::Sample> step_calls(const plan::Plan& first) {
+  std::vector<Expr> conditions = first.guards;
+  std::ranges::transform(first.requirements, std::back_inserter(conditions),
+                         &sym::Requirement::condition);
+  graph::Symbols symbols;
+  for (const plan::Input& input : first.inputs) {
+    symbols.add(input.shape);
+  }
+
+  std::vector<graph::Sample> calls;
+  for (const std::int64_t length : {ordinary_size, std::int64_t{0}}) {
+    for (const std::int64_t batch : {std::int64_t{2}, std::int64_t{1}}) {
+      for (const std::int64_t count : {ordinary_size, std::int64_t{1}}) {
+        graph::Sample call = sizes_of_step(first.inputs, length, ordinary_size * ordinary_size);
+        for (const plan::Input& input : first.inputs) {
+          if (input.shape.size() > 1 && input.shape[0].kind() == sym::Kind::symbol) {
+            call.emplace(input.shape[0], nearest(input.shape[0], batch));
+          }
+        }
+        solve_for_the_rest(call, symbols.in_order(), conditions, count);
+        calls.push_back(std::move(call));
+      }
+    }
+  }
+  return calls;
+}
+
 std::size_t add_plans_for(const std::vector<graph::Sample>& calls, plan::Routine& routine) {
   std::size_t attempts = 0;
   for (const graph::Sample& call : calls) {
@@ -119,6 +168,13 @@ void add_plans_for_edges(plan::Routine& whole, const Source& source) {
     add_plans_for(edge_calls(source), whole);
   } else if (!whole.plans.empty() && whole.plans[0].plan.control) {
     add_plans_for_edges(whole);
+  }
+}
+
+void add_plans_for_steps(plan::Routine& step) {
+  const auto holds_sizes = [](const plan::Input& input) { return !input.values.empty(); };
+  if (!step.plans.empty() && std::ranges::count_if(step.inputs, holds_sizes) == 1) {
+    add_plans_for(step_calls(step.plans[0].plan), step);
   }
 }
 

@@ -13,4 +13,7 @@ void add_plans_for_edges(plan::Routine& whole, const Source& source);
 /// times it planned.
 std::size_t add_plans_for_edges(plan::Routine& routine);
 
+/// The same for the step of a decoder.
+void add_plans_for_steps(plan::Routine& step);
+
 }  // namespace braze::model

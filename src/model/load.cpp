@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "model/program.h"
+#include "model/decoder.h"
 #include "plan/codec.h"
 
 namespace braze::model {
@@ -18,19 +18,30 @@ auto lazily(Make make) {
 /// routine is made again from the source, should a call ever need it.
 class Restorer {
  public:
-  Restorer(plan::Stored& stored, const plan::Routine& whole)
+  Restorer(plan::Stored& stored, const std::shared_ptr<const Source>& whole,
+           const compiler::BlockCompiler& compile_block)
       : stored_(stored), sources_(stored.routines.size()) {
-    sources_.at(0) = lazily([whole] { return std::make_shared<const plan::Routine>(whole); });
+    const auto decoder = lazily([whole] { return DecoderSources(whole); });
+    for (std::size_t position = 0; position <= stored.decoder_routines; ++position) {
+      sources_.at(position) = lazily([=] {
+        return std::make_shared<const plan::Routine>(routine_of(
+            position == 0 ? whole : decoder.get().sources.at(position - 1), compile_block));
+      });
+    }
     while (routines_.size() < sources_.size()) {
       routines_.push_back(std::make_shared<plan::Routine>());
     }
   }
 
-  std::vector<plan::Compiled> run() && {
+  Plans run(const BeforeCompiling& before) && {
     for (std::size_t position = 0; position < routines_.size(); ++position) {
       restore(*routines_[position], stored_.routines[position], sources_[position]);
     }
-    return std::move(routines_[0]->plans);
+    Plans plans{stored_.outputs, std::move(routines_[0]->plans), before};
+    for (std::size_t position = 1; position <= stored_.decoder_routines; ++position) {
+      plans.decoder_plans.push_back(std::move(routines_[position]->plans));
+    }
+    return plans;
   }
 
  private:
@@ -140,8 +151,7 @@ Plans first_plans(const Opened& opened, device::Device& device) {
     require_compiler(device, name, "none of its plans serves this call");
   };
   auto& stored = std::get<plan::Stored>(found);
-  Restorer restorer(stored, routine_of(opened.source, block_compiler(device.target(), before)));
-  return {stored.outputs, std::move(restorer).run(), before};
+  return Restorer(stored, opened.source, block_compiler(device.target(), before)).run(before);
 }
 
 }  // namespace braze::model

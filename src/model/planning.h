@@ -15,6 +15,8 @@ struct Plans {
   std::vector<plan::Port> outputs;
   std::vector<plan::Compiled> plans;
   BeforeCompiling before_compiling = nullptr;
+  /// From a bundle: those of each of the DecoderSources.
+  std::vector<std::vector<plan::Compiled>> decoder_plans = {};
 };
 
 /// Has the plan for the most likely call, if there is one.

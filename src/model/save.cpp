@@ -8,6 +8,7 @@
 #include "base/staged_file.h"
 #include "jit/futures.h"
 #include "jit/source_key.h"
+#include "model/decoder.h"
 #include "model/edge_plans.h"
 #include "plan/codec.h"
 
@@ -98,12 +99,13 @@ class Collector {
   Collector(plan::Stored& stored, runtime::Program* program) : stored_(stored), program_(program) {}
 
   /// Gives the same routines, with the plans that write the code.
-  std::deque<plan::Routine> run(plan::Routine whole) && {
-    routines_.push_back(std::move(whole));
+  std::deque<plan::Routine> run(std::deque<plan::Routine> programs) && {
+    const std::size_t program_count = programs.size();
+    routines_ = std::move(programs);
     std::size_t attempts = 0;
     for (std::size_t next = 0; next < routines_.size(); ++next) {
       plan::Routine& routine = routines_[next];
-      if (next > 0 && attempts < most_nested_edge_plans) {
+      if (next >= program_count && attempts < most_nested_edge_plans) {
         attempts += add_plans_for_edges(routine);
       }
 
@@ -166,15 +168,30 @@ void prepare(plan::Built& built, const plan::CodeSource& source, Binaries& binar
   }
 }
 
+/// For each of the DecoderSources, if the model has them.
+std::deque<plan::Routine> decoder_routines(const std::shared_ptr<const Source>& whole,
+                                           const device::Target& target) {
+  std::deque<plan::Routine> routines;
+  if (const std::optional<DecoderSources> decoder = decoder_sources(whole)) {
+    for (const std::shared_ptr<const Source>& source : decoder->sources) {
+      routines.push_back(
+          routine_of(source, block_compiler(target), likely_plans(*source, target).plans));
+    }
+    add_plans_for_steps(routines.front());
+  }
+  return routines;
+}
+
 BundleContents write(const std::shared_ptr<const Source>& source, const device::Target& target,
                      Plans plans, runtime::Program* program, const BundleOptions& options) {
   // Compiling is long, so a bad path fails first.
   check_writable(options.path);
 
-  plan::Routine whole = routine_of(source, block_compiler(target), std::move(plans.plans));
-  add_plans_for_edges(whole, *source);
-  plan::Stored stored{target, options.driver, std::move(plans.outputs)};
-  const std::deque<plan::Routine> routines = Collector(stored, program).run(std::move(whole));
+  std::deque<plan::Routine> programs = decoder_routines(source, target);
+  plan::Stored stored{target, options.driver, std::move(plans.outputs), {}, programs.size()};
+  programs.push_front(routine_of(source, block_compiler(target), std::move(plans.plans)));
+  add_plans_for_edges(programs.front(), *source);
+  const std::deque<plan::Routine> routines = Collector(stored, program).run(std::move(programs));
 
   Binaries binaries(options.compiler);
   Jobs jobs;

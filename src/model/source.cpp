@@ -77,6 +77,10 @@ class OnnxSource final : public Source {
     return model_.import(sample);
   }
 
+  std::optional<graph::Graph> decoder_graph_for(const graph::Sample* sample) const override {
+    return model_.import(sample, /*is_decoding=*/true);
+  }
+
   plan::Sections sections() const override {
     plan::Sections sections = {{"onnx", model_.bytes()}};
     for (const auto& [location, data] : model_.files()) {

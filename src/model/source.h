@@ -34,6 +34,11 @@ class Source {
   /// The graph for calls like the sample, or with none, for the most likely call if there is one.
   virtual std::optional<graph::Graph> graph_for(const graph::Sample* sample) const = 0;
 
+  /// The same, for a caller who never sees the presents of its KV caches.
+  virtual std::optional<graph::Graph> decoder_graph_for(const graph::Sample* sample) const {
+    return graph_for(sample);
+  }
+
   virtual plan::Sections sections() const = 0;
 
   /// The type in which f32 matmuls are to be done. graph_for leaves those in regions as they are.
@@ -56,11 +61,18 @@ class RewrittenSource : public Source {
   std::optional<DType> precision() const override { return inner_->precision(); }
 
   std::optional<graph::Graph> graph_for(const graph::Sample* sample) const override {
-    std::optional<graph::Graph> graph = inner_->graph_for(sample);
-    return graph ? std::optional(rewrite_(std::move(*graph))) : std::nullopt;
+    return rewritten(inner_->graph_for(sample));
+  }
+
+  std::optional<graph::Graph> decoder_graph_for(const graph::Sample* sample) const override {
+    return rewritten(inner_->decoder_graph_for(sample));
   }
 
  private:
+  std::optional<graph::Graph> rewritten(std::optional<graph::Graph> graph) const {
+    return graph ? std::optional(rewrite_(std::move(*graph))) : std::nullopt;
+  }
+
   std::shared_ptr<const Source> inner_;
   Rewrite rewrite_;
 };

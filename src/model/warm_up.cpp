@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "model/program.h"
+#include "model/decoder.h"
 #include "symbolic/facts.h"
 #include "symbolic/tape.h"
 
@@ -90,8 +90,10 @@ void run_on_zeros(Program& program, const graph::Sample& sizes, const runtime::M
     std::vector<std::int64_t> shape;
     std::ranges::transform(input.shape, std::back_inserter(shape),
                            [&](const sym::Expr& size) { return evaluate(size, sizes); });
+    std::ranges::transform(input.values, std::back_inserter(values.emplace_back()),
+                           [&](const sym::Expr& size) { return evaluate(size, sizes); });
     tensors.push_back(runtime::zeros(device, stream, input.type, shape));
-    inputs.push_back({&tensors.back(), values.emplace_back(input.values.size())});
+    inputs.push_back({&tensors.back(), values.back()});
   }
   program.run(stream, inputs, manner);
 }
@@ -119,19 +121,7 @@ void build_what_data_decides(Program& program) {
   }
 }
 
-}  // namespace
-
-void warm_up(Program& program, const Ranges& ranges) {
-  const auto plans = program.dispatcher().executables();
-  const bool has_control = !plans.empty() && plans[0]->control_flow() != nullptr;
-  if (!has_control && std::ranges::any_of(program.inputs(), [](const plan::Input& input) {
-        return !input.values.empty();
-      })) {
-    fail(ErrorKind::unsupported,
-         "a model whose shapes depend on values is warmed up by real calls");
-  }
-  const sym::Facts likely(plans.empty() ? 1 : all_of(plans[0]->plan().guards));
-
+void run_all(Program& program, const std::vector<graph::Sample>& calls) {
   // Sizes with different names may have to agree, so some of the calls can be illegal.
   std::optional<Error> refusal;
   bool has_run = false;
@@ -139,7 +129,7 @@ void warm_up(Program& program, const Ranges& ranges) {
   const runtime::Manner manner{.warms_up = true,
                                .has_own_seeds = true,
                                .observe = [&](const auto&, auto) { has_run = true; }};
-  for (const graph::Sample& sizes : calls_within(*program.source, likely, ranges)) {
+  for (const graph::Sample& sizes : calls) {
     try {
       run_on_zeros(program, sizes, manner);
       has_run = true;
@@ -158,6 +148,73 @@ void warm_up(Program& program, const Ranges& ranges) {
         refusal->what());
   }
   build_what_data_decides(program);
+}
+
+bool holds_sizes(const plan::Input& input) {
+  return !input.values.empty();
+}
+
+sym::Facts likely_facts(Program& program) {
+  const auto plans = program.dispatcher().executables();
+  return sym::Facts(plans.empty() ? 1 : all_of(plans[0]->plan().guards));
+}
+
+/// Each of the whole model's calls as a step, whose cache has just enough room, and the greedy
+/// choice of a token. A step may tie sizes that the model leaves free, as it does a mask's length.
+void warm_up_decoder(Decoder& decoder, std::vector<graph::Sample> calls) {
+  const graph::KvCache& cache = decoder.ports.caches[0];
+  const sym::Facts likely = likely_facts(decoder.step);
+  std::set<std::int64_t> batches;
+  for (graph::Sample& call : calls) {
+    const graph::Sample given = call;
+    for (auto& [size, value] : call) {
+      value = substitute(likely.simplify(size), given);
+    }
+    const std::vector<sym::Expr>& past = decoder.whole_inputs[cache.past].shape;
+    const std::int64_t length = evaluate(past[cache.axis], call);
+    std::int64_t most_new = 1;
+    for (const plan::Input& input : decoder.other_inputs) {
+      for (const sym::Expr& size : input.shape) {
+        most_new = size.constant() ? most_new : std::max(most_new, evaluate(size, call));
+      }
+    }
+    for (const auto& [symbol, value] :
+         sizes_of_step(decoder.step.inputs(), length, length + most_new)) {
+      call[symbol] = value;
+    }
+    batches.insert(evaluate(past[0], call));
+  }
+  run_all(decoder.step, calls);
+
+  if (decoder.logits) {
+    Program& greedy = decoder.sampler(Sampler::greedy);
+    calls.clear();
+    for (const std::int64_t batch : batches) {
+      graph::Sample& call = calls.emplace_back();
+      for (const auto& [name, size] : greedy.source->sizes()) {
+        call[size] = batch;
+      }
+    }
+    run_all(greedy, calls);
+  }
+}
+
+}  // namespace
+
+void warm_up(Program& program, const Ranges& ranges) {
+  const std::shared_ptr<Decoder> decoder =
+      decoder_sources(program.source) ? program.decoder() : nullptr;
+  const auto plans = program.dispatcher().executables();
+  const bool has_control = !plans.empty() && plans[0]->control_flow() != nullptr;
+  if (has_control || std::ranges::none_of(program.inputs(), holds_sizes)) {
+    run_all(program, calls_within(*program.source, likely_facts(program), ranges));
+  } else if (!decoder || std::ranges::any_of(decoder->other_inputs, holds_sizes)) {
+    fail(ErrorKind::unsupported,
+         "a model whose shapes depend on values is warmed up by real calls");
+  }
+  if (decoder) {
+    warm_up_decoder(*decoder, calls_within(*program.source, likely_facts(program), ranges));
+  }
 }
 
 }  // namespace braze::model

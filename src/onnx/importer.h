@@ -33,6 +33,8 @@ class Importer {
     int depth = 0;
     /// Whether it is for some calls only, so that a fault that it finds may be no call's.
     bool is_guess = false;
+    /// As for Model::import.
+    bool is_decoding = false;
   };
 
   /// The sample, if there is one, must outlive this.
@@ -63,6 +65,7 @@ class Importer {
 
   /// Of a region that starts here.
   Place inner_place() const;
+  bool is_decoding() const { return place_.is_decoding; }
   const Contents& contents() const { return *place_.contents; }
   graph::Builder& builder() { return builder_; }
   KnownValues& known() { return known_; }

@@ -116,8 +116,8 @@ std::size_t Model::operation_count() const {
                                [](const NodeProto& node) { return node.op != "Constant"; });
 }
 
-std::optional<graph::Graph> Model::import(const graph::Sample* sample) const {
-  Importer importer({state_->contents}, sample);
+std::optional<graph::Graph> Model::import(const graph::Sample* sample, bool is_decoding) const {
+  Importer importer({.contents = state_->contents, .is_decoding = is_decoding}, sample);
   try {
     return importer.import(state_->signature);
   } catch (const NeedsSample&) {

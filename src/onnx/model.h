@@ -46,7 +46,9 @@ class Model {
   /// A graph whose guards hold for the sample, specialised unless it has control flow. With no
   /// sample it takes the likely answers, and gives nothing if it cannot go on without a call's
   /// values. For a sample that is an illegal call it throws that call's error.
-  std::optional<graph::Graph> import(const graph::Sample* sample) const;
+  ///
+  /// In a decoding nobody sees the presents, so they take a form of graph/passes/kv_cache.h.
+  std::optional<graph::Graph> import(const graph::Sample* sample, bool is_decoding = false) const;
 
  private:
   struct State;

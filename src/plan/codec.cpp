@@ -68,13 +68,13 @@ BRAZE_FIELDS(ControlStep::NewSeed, origin)
 BRAZE_FIELDS(ControlStep::Loop, steps, carried, scanned, counter, is_conditional, empty)
 BRAZE_FIELDS(ControlStep, action, routines, operands, results, defines, types, requirements,
              context)
-BRAZE_FIELDS(Control, steps, slot_count, outputs, sample)
+BRAZE_FIELDS(Control, steps, slot_count, outputs, sample, lengths)
 BRAZE_FIELDS(Plan, inputs, outputs, guards, requirements, buffers, kernels, load_steps, steps,
              control, is_built)
 BRAZE_FIELDS(Built, plan, code, routines)
 BRAZE_FIELDS(Port, name, type, shape)
 BRAZE_FIELDS(Stored::Routine, inputs, takes_other_ranks, plans, overloads)
-BRAZE_FIELDS(Stored, target, compiler, outputs, routines)
+BRAZE_FIELDS(Stored, target, compiler, outputs, routines, decoder_routines)
 
 template <typename Record>
   requires std::is_empty_v<Record>

@@ -30,8 +30,9 @@ struct Stored {
   /// Where binaries suit only the driver that made them, its compiler's identity.
   std::string compiler;
   std::vector<Port> outputs = {};
-  /// The program, and then the others, each after one that refers to it.
+  /// The program, those of its decoder, and then the others, each after one that refers to it.
   std::vector<Routine> routines = {};
+  std::size_t decoder_routines = 0;
 };
 
 /// The version, and a digest of the files that say what a plan is.

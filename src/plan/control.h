@@ -62,6 +62,8 @@ struct Control {
   std::vector<Slot> outputs;
   /// The call that the plan was made for, if any. From it a bundle finds its routines' sources.
   std::optional<std::vector<std::pair<Expr, Expr>>> sample;
+  /// For each output, as in Output::length.
+  std::vector<Expr> lengths = {};
 };
 
 }  // namespace braze::plan

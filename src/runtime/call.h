@@ -45,6 +45,9 @@ struct Call {
   std::span<const device::TensorView* const> outputs = {};
   /// Whether an output may cover part of an input, which then costs a temporary and a copy.
   bool allows_overlap = false;
+  /// Nothing is queued. The call's launches are only listed, and its recordings amended, so that
+  /// such a call later finds the host's work done.
+  bool is_rehearsal = false;
 };
 
 /// Where a call gets memory. All of it is aligned, and for use on the call's stream.

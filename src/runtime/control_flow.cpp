@@ -13,6 +13,7 @@ namespace {
 using device::TensorView;
 using plan::ControlStep;
 using Tensors = std::vector<TensorView>;
+using States = std::span<const TensorView* const>;
 using Integers = std::vector<std::int64_t>;
 
 /// The second step is the first that takes what a step gives.
@@ -43,8 +44,12 @@ void append_sizes(std::vector<sym::Expr>& sizes, const std::vector<plan::TensorT
 /// One call's way through the steps.
 class ControlFlow::Run {
  public:
-  Run(const ControlFlow& flow, Session& session, Integers values, Tensors inputs)
-      : flow_(flow), session_(session), values_(std::move(values)), slots_(std::move(inputs)) {
+  Run(const ControlFlow& flow, Session& session, Integers values, Tensors inputs, States states)
+      : flow_(flow),
+        session_(session),
+        states_(states),
+        values_(std::move(values)),
+        slots_(std::move(inputs)) {
     values_.resize(flow.symbols_.size());
     slots_.resize(flow.control_.slot_count);
   }
@@ -108,7 +113,7 @@ class ControlFlow::Run {
     }
 
     if (std::holds_alternative<ControlStep::ReadSizes>(planned.action)) {
-      const Integers sizes = sizes_in(session_.device(), session_.stream(), operands[0]);
+      const Integers sizes = session_.read(operands[0]);
       for (std::size_t i = 0; i < sizes.size(); ++i) {
         define(step.defines[i], sizes[i]);
       }
@@ -122,14 +127,35 @@ class ControlFlow::Run {
     }
     const bool takes_second =
         std::holds_alternative<ControlStep::If>(planned.action) && evaluate(step.before)[0] == 0;
-    return call(planned.routines[takes_second ? 1 : 0], std::move(operands),
-                planned.results.size());
+    return call(planned.routines[takes_second ? 1 : 0], std::move(operands), planned.results.size(),
+                states_written_by(planned));
   }
 
-  Tensors call(int routine, Tensors operands, std::size_t output_count) {
+  /// For each result, the caller's state if that is where it will end up, and if no later step
+  /// wants what is there now. Empty if there is none.
+  std::vector<const TensorView*> states_written_by(const ControlStep& planned) const {
+    std::vector<const TensorView*> written;
+    for (std::size_t port = 0; port < states_.size(); ++port) {
+      const auto result = std::ranges::find(planned.results, flow_.control_.outputs[port]);
+      if (states_[port] == nullptr || result == planned.results.end()) {
+        continue;
+      }
+      // A slot is emptied at its last use.
+      const auto holds_state = [&](const TensorView& slot) {
+        return slot.buffer == states_[port]->buffer;
+      };
+      if (std::ranges::none_of(slots_, holds_state)) {
+        written.resize(planned.results.size());
+        written[result - planned.results.begin()] = states_[port];
+      }
+    }
+    return written;
+  }
+
+  Tensors call(int routine, Tensors operands, std::size_t output_count, States states = {}) {
     return session_.call(flow_.callee(routine, session_.program()),
                          values_of(flow_.callees_[routine].symbols), std::move(operands),
-                         output_count);
+                         output_count, states);
   }
 
   Tensors repeat(const ControlStep::Loop& loop, int body, const Step& step,
@@ -174,7 +200,7 @@ class ControlFlow::Run {
       fail_argument("its condition is {} {}, and must be one integer or boolean", condition.dtype,
                     to_string(condition.shape));
     }
-    return sizes_in(session_.device(), session_.stream(), condition)[0] != 0;
+    return session_.read(condition)[0] != 0;
   }
 
   Tensors after_no_steps(const ControlStep::Loop& loop, Tensors carried,
@@ -242,6 +268,7 @@ class ControlFlow::Run {
 
   const ControlFlow& flow_;
   Session& session_;
+  const States states_;
   Integers values_;
   Tensors slots_;
 };
@@ -331,8 +358,8 @@ Callee& ControlFlow::callee(std::size_t routine, Program& program) const {
   return *known.callee.load(std::memory_order_relaxed);
 }
 
-Tensors ControlFlow::run(Session& session, Integers values, Tensors inputs) const {
-  return Run(*this, session, std::move(values), std::move(inputs)).run();
+Tensors ControlFlow::run(Session& session, Integers values, Tensors inputs, States states) const {
+  return Run(*this, session, std::move(values), std::move(inputs), states).run();
 }
 
 }  // namespace braze::runtime

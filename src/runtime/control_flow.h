@@ -27,9 +27,10 @@ class ControlFlow {
   Callee& callee(std::size_t routine, Program& program) const;
 
   /// With a value for each of those symbols, and a tensor for each input. The results are dense,
-  /// and nothing else has them.
+  /// and nothing else has them, but that one may be the tensor that `states` has for that output.
   std::vector<device::TensorView> run(Session& session, std::vector<std::int64_t> values,
-                                      std::vector<device::TensorView> inputs) const;
+                                      std::vector<device::TensorView> inputs,
+                                      std::span<const device::TensorView* const> states) const;
 
  private:
   class Run;

@@ -75,6 +75,9 @@ void Executable::record_numbers() {
     record({step.needed, step.can_share});
     record(step.sizes);
   }
+  if (plan_.control) {
+    record(plan_.control->lengths);
+  }
   numbers_ = sym::Tape(symbols_, numbers);
 }
 
@@ -159,7 +162,12 @@ void Executable::check_requirements(std::span<const std::int64_t> values) const 
 LaunchList Executable::list_launches(const Sizes& sizes, const Listing& listing) const {
   check_requirements(sizes.values);
   if (control_flow_) {
-    return {.owner = shared_from_this(), .values = {sizes.values.begin(), sizes.values.end()}};
+    LaunchList list{.owner = shared_from_this(),
+                    .values = {sizes.values.begin(), sizes.values.end()}};
+    for (const std::int64_t length : results_of(numbers_, sizes.values)) {
+      list.outputs.push_back({.length = length});
+    }
+    return list;
   }
   LaunchList list =
       Lister(*this, results_of(numbers_, sizes.values), sizes.alignments, listing).run();

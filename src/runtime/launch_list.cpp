@@ -119,6 +119,10 @@ void Launcher::note_launch(const KernelLaunch& kernel) const {
 void check_status(device::Stream& stream, device::BufferRef status) {
   LaunchList::Status found{};
   stream.download(&found, status, sizeof(found));
+  check_status(found);
+}
+
+void check_status(const LaunchList::Status& found) {
   if (found.failed != 0) {
     fail_argument("index {} is out of range for an axis of size {}", found.index, found.limit);
   }

@@ -111,7 +111,8 @@ struct LaunchList {
   bool dumps = dumping();
   /// Keeps the functions and constants alive.
   std::shared_ptr<const Executable> owner;
-  /// If its plan has control, the list has nothing but these: the values of the binder's symbols.
+  /// If its plan has control, the list has nothing but its outputs' lengths and these: the values
+  /// of the binder's symbols.
   std::vector<std::int64_t> values;
   /// A decoder needs a new list for each token, so its thousands of parts share a few allocations.
   std::shared_ptr<std::pmr::monotonic_buffer_resource> memory = nullptr;
@@ -148,7 +149,9 @@ class Launcher {
   bool dumps_;
 };
 
-/// Waits for the stream, and throws if a kernel met an index that was out of range.
+/// Throws if a kernel met an index that was out of range.
+void check_status(const LaunchList::Status& status);
+/// The same, once it has waited for the stream.
 void check_status(device::Stream& stream, device::BufferRef status);
 
 }  // namespace braze::runtime

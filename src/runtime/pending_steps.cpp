@@ -51,9 +51,13 @@ void PendingSteps::truncate(std::int64_t length) {
   std::erase_if(steps_, [&](const Step& step) { return step.start >= length; });
 }
 
+void PendingSteps::settle() const {
+  std::ranges::for_each(steps_, [](const Step& step) { (*step.check)(); });
+}
+
 void PendingSteps::limit() const {
   if (steps_.size() >= most_pending_steps) {
-    std::ranges::for_each(steps_, [](const Step& step) { (*step.check)(); });
+    settle();
   }
 }
 

@@ -24,6 +24,8 @@ class PendingSteps {
   /// Forgets the steps of which nothing is left in a cache of this length.
   void truncate(std::int64_t length);
 
+  /// Waits for all, and throws if one has failed.
+  void settle() const;
   /// Waits for all if there are many, which bounds the memory of a caller who reads no result.
   void limit() const;
 

@@ -86,17 +86,21 @@ class Program {
 class Session {
  public:
   Session(Program& program, device::Stream& stream, const Manner& manner)
-      : program_(program), stream_(stream), manner_(manner) {}
+      : program_(program), stream_(stream), manner_(manner), is_captured_(stream.capturing()) {}
 
   Program& program() const { return program_; }
   device::Device& device() const { return program_.context_.device(); }
   device::Stream& stream() const { return stream_; }
   const Manner& manner() const { return manner_; }
 
-  /// `sizes` are for its first input. Its results are dense, and nothing else has them.
+  /// `sizes` are for its first input. Its results are dense, and nothing else has them, but
+  /// that it may write one into the tensor that `states` has for it.
   std::vector<device::TensorView> call(Callee& callee, std::span<const std::int64_t> sizes,
                                        std::vector<device::TensorView> tensors,
-                                       std::size_t output_count);
+                                       std::size_t output_count,
+                                       std::span<const device::TensorView* const> states = {});
+  /// Waits for the elements of a small tensor.
+  std::vector<std::int64_t> read(const device::TensorView& tensor) const;
 
   /// The result of a graph::NewSeed.
   device::TensorView new_seed(std::optional<std::int64_t> origin);
@@ -113,13 +117,18 @@ class Session {
 
   /// Gives the list, and unless its plan has control, runs it.
   std::shared_ptr<const LaunchList> start(Dispatcher& dispatcher, std::span<const Argument> inputs,
-                                          std::vector<device::TensorView>& outputs);
+                                          std::vector<device::TensorView>& outputs,
+                                          std::span<const device::TensorView* const> supplied = {});
   std::vector<device::TensorView> follow(const LaunchList& list,
-                                         std::vector<device::TensorView> inputs);
+                                         std::vector<device::TensorView> inputs,
+                                         std::span<const device::TensorView* const> states = {});
+  /// Before anything that waits for the stream.
+  void refuse_if_captured() const;
 
   Program& program_;
   device::Stream& stream_;
   const Manner& manner_;
+  const bool is_captured_;
   std::size_t kernel_count_ = 0;
   std::uint64_t seeds_given_ = 0;
 };

@@ -33,7 +33,7 @@ class Session::Invocation {
     return dispatcher_.launches_for(layouts_, alignments_, is_settled);
   }
 
-  void launch(const std::shared_ptr<const LaunchList>& shared, Memory& memory, bool is_captured) {
+  void launch(const std::shared_ptr<const LaunchList>& shared, Memory& memory) {
     const LaunchList& list = *shared;
     Program& program = session_.program_;
     if (program.workspace_limit_ != 0 && list.workspace_bytes > program.workspace_limit_) {
@@ -65,7 +65,10 @@ class Session::Invocation {
                                               : device::BufferRef());
     bases_.push_back(list.needs_status ? memory.status() : device::BufferRef());
 
-    if (!list.pieces.empty() && !is_captured) {
+    if (call_.is_rehearsal) {
+      return program.replays_.prepare(shared, call_.stream, bases_);
+    }
+    if (!list.pieces.empty() && !session_.is_captured_) {
       program.replays_.run(shared, call_.stream, bases_);
     } else {
       list.run(session_.device(), call_.stream, bases_);
@@ -91,7 +94,7 @@ class Session::Invocation {
       TensorView& result = results[port];
       if (supplied(port) == nullptr) {
         memory.keep_output(port, std::move(result));
-      } else if (result.element_count() > 0) {
+      } else if (result.element_count() > 0 && result.buffer != supplied(port)->buffer) {
         call_.stream.copy(supplied(port)->place(), result.place(), result.byte_count());
       }
     }
@@ -112,7 +115,7 @@ class Session::Invocation {
     bases_.push_back(tensor.place());
   }
 
-  /// Only the program's own caller supplies any.
+  /// For errors, which only the program's own caller can cause.
   std::span<const plan::Port> outputs() const { return session_.program_.outputs_; }
 
   const TensorView* supplied(std::size_t port) const {
@@ -156,10 +159,8 @@ class Session::OwnMemory final : public Memory {
     outputs_[port] = std::move(tensor);
   }
 
-  /// With no outputs supplied, there is only the workspace.
   device::BufferRef scratch(std::size_t bytes) override {
-    workspace_ = session_.device().allocate(bytes, session_.stream_);
-    return {workspace_.get()};
+    return {scratch_.emplace_back(session_.device().allocate(bytes, session_.stream_)).get()};
   }
 
   device::BufferRef status() override {
@@ -168,8 +169,9 @@ class Session::OwnMemory final : public Memory {
     return {status_.get()};
   }
 
+  /// Nobody reads the status of a captured call.
   void check() const {
-    if (status_) {
+    if (status_ && !session_.is_captured_) {
       check_status(session_.stream_, {status_.get()});
     }
   }
@@ -177,7 +179,7 @@ class Session::OwnMemory final : public Memory {
  private:
   const Session& session_;
   std::vector<TensorView>& outputs_;
-  std::shared_ptr<device::Buffer> workspace_;
+  std::vector<std::shared_ptr<device::Buffer>> scratch_;
   std::shared_ptr<device::Buffer> status_;
 };
 
@@ -198,17 +200,21 @@ std::shared_ptr<const LaunchList> Program::call(const Call& call, Memory& memory
   static const Manner usual;
   Session session(*this, call.stream, usual);
   Session::Invocation invocation(session, dispatcher_, call, outputs_.size());
-  const bool is_captured = call.stream.capturing();
-  std::shared_ptr<const LaunchList> list = invocation.list(is_captured);
+  std::shared_ptr<const LaunchList> list = invocation.list(session.is_captured_);
 
   if (list->owner->control_flow() == nullptr) {
-    invocation.launch(list, memory, is_captured);
-  } else if (is_captured) {
-    fail(ErrorKind::unsupported,
-         "a stream cannot capture a model that has a loop, or sizes or branches that depend on "
-         "data");
-  } else {
-    invocation.deliver(session.follow(*list, tensors_of(call.inputs)), memory);
+    invocation.launch(list, memory);
+  } else if (!call.is_rehearsal) {
+    std::vector<const TensorView*> states(outputs_.size());
+    for (std::size_t port = 0; port < call.inputs.size(); ++port) {
+      if (const std::optional<std::size_t> output = inputs()[port].updated_by) {
+        states[*output] = call.inputs[port].tensor;
+      }
+    }
+    invocation.deliver(session.follow(*list, tensors_of(call.inputs), states), memory);
+  }
+  if (call.is_rehearsal) {
+    return list;
   }
   kernel_count_.store(session.kernel_count_, std::memory_order_relaxed);
   return list;
@@ -234,7 +240,8 @@ std::shared_ptr<const LaunchList> Program::settled_list(std::span<const Argument
 }
 
 std::vector<TensorView> Session::call(Callee& callee, std::span<const std::int64_t> sizes,
-                                      std::vector<TensorView> tensors, std::size_t output_count) {
+                                      std::vector<TensorView> tensors, std::size_t output_count,
+                                      std::span<const TensorView* const> states) {
   std::vector<Argument> inputs;
   inputs.reserve(1 + tensors.size());
   inputs.push_back({nullptr, sizes});
@@ -242,8 +249,13 @@ std::vector<TensorView> Session::call(Callee& callee, std::span<const std::int64
 
   std::vector<TensorView> outputs(output_count);
   const std::shared_ptr<const LaunchList> list =
-      start(callee.overload_for(tensors).dispatcher(), inputs, outputs);
+      start(callee.overload_for(tensors).dispatcher(), inputs, outputs, states);
   if (list->owner->control_flow() == nullptr) {
+    for (std::size_t port = 0; port < states.size(); ++port) {
+      if (states[port] != nullptr) {
+        outputs[port] = *states[port];
+      }
+    }
     return outputs;
   }
   tensors.emplace(tensors.begin());
@@ -252,29 +264,46 @@ std::vector<TensorView> Session::call(Callee& callee, std::span<const std::int64
 
 // Routines nest deeply, so an invocation's room must be off the stack before the next is called.
 [[gnu::noinline]] std::shared_ptr<const LaunchList> Session::start(
-    Dispatcher& dispatcher, std::span<const Argument> inputs, std::vector<TensorView>& outputs) {
-  const Call call{stream_, inputs};
+    Dispatcher& dispatcher, std::span<const Argument> inputs, std::vector<TensorView>& outputs,
+    std::span<const TensorView* const> supplied) {
+  const Call call{stream_, inputs, supplied, /*allows_overlap=*/true};
   Invocation invocation(*this, dispatcher, call, outputs.size());
-  std::shared_ptr<const LaunchList> list = invocation.list(manner_.is_settled);
+  std::shared_ptr<const LaunchList> list = invocation.list(manner_.is_settled || is_captured_);
   if (list->owner->control_flow() != nullptr) {
     return list;
   }
 
   OwnMemory memory(*this, outputs);
-  invocation.launch(list, memory, /*is_captured=*/false);
+  invocation.launch(list, memory);
   if (manner_.warms_up) {
     invocation.list(/*is_settled=*/true);
   }
   // What comes next may read these results on the host, and must not trust a failed kernel's.
-  memory.check();
+  // Nothing comes after a warm-up of the whole program, whose zeros need be no valid indices.
+  if (!manner_.warms_up || &dispatcher != &program_.dispatcher_) {
+    memory.check();
+  }
   if (manner_.observe) {
     manner_.observe(*list, inputs);
   }
   return list;
 }
 
-std::vector<TensorView> Session::follow(const LaunchList& list, std::vector<TensorView> inputs) {
-  return list.owner->control_flow()->run(*this, list.values, std::move(inputs));
+std::vector<TensorView> Session::follow(const LaunchList& list, std::vector<TensorView> inputs,
+                                        std::span<const TensorView* const> states) {
+  return list.owner->control_flow()->run(*this, list.values, std::move(inputs), states);
+}
+
+void Session::refuse_if_captured() const {
+  if (is_captured_) {
+    fail(ErrorKind::unsupported,
+         "a stream cannot capture a model whose sizes, branches or loops depend on data");
+  }
+}
+
+std::vector<std::int64_t> Session::read(const TensorView& tensor) const {
+  refuse_if_captured();
+  return sizes_in(device(), stream_, tensor);
 }
 
 TensorView Session::new_seed(std::optional<std::int64_t> origin) {
@@ -297,6 +326,7 @@ TensorView Session::copy_of(const TensorView& tensor) const {
   if (tensor.is_dense()) {
     stream_.copy(copy.place(), tensor.place(), tensor.byte_count());
   } else {
+    refuse_if_captured();
     std::vector<char> staged(tensor.byte_count());
     download(device(), stream_, tensor, staged.data());
     stream_.upload(copy.place(), staged.data(), staged.size());

@@ -264,6 +264,27 @@ braze_status braze_decoding_run(braze_decoding* decoding, braze_tensor* const* i
   });
 }
 
+braze_status braze_decoding_generate(braze_decoding* decoding, braze_tensor* const* inputs,
+                                     size_t input_count, const braze_generation_options* options,
+                                     braze_token_visitor visit, void* user) {
+  return guarded([&] {
+    const braze_program& program = required(decoding, "the decoding")->program;
+    const braze_generation_options& given = *required(options, "the options");
+    required(visit, "the visitor");
+    const std::span stops = array(given.stop_tokens, given.stop_token_count, "the stop tokens");
+    Generation generation = decoding->value.generate(
+        program.inputs.named(inputs, input_count),
+        {given.max_tokens,
+         {stops.begin(), stops.end()},
+         {given.temperature, given.top_k, given.top_p == 0 ? 1 : given.top_p, given.seed}});
+
+    std::optional<std::vector<std::int64_t>> tokens = generation.next();
+    while (tokens && visit(tokens->data(), tokens->size(), user) != 0) {
+      tokens = generation.next();
+    }
+  });
+}
+
 braze_status braze_decoding_get_length(const braze_decoding* decoding, int64_t* length) {
   return guarded([&] {
     *required(length, "the place for the length") =

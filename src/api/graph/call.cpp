@@ -50,11 +50,13 @@ void pass_deferred_errors_on(std::span<const Tensor> inputs, const std::optional
 class Call final : runtime::Memory {
  public:
   Call(runtime::Program& program, std::span<const Tensor> inputs, const CallOptions& options,
-       std::span<const std::int64_t> sizes)
+       const InnerOptions& inner)
       : program_(program),
         options_(options),
+        inner_(inner),
         device_(Access::device(program.context())),
         stream_(stream_for(device_, inputs, options)) {
+    const std::span sizes = inner.sizes;
     const std::size_t input_count = program.inputs().size() - (sizes.empty() ? 0 : 1);
     if (inputs.size() != input_count) {
       fail_argument("the program takes {} inputs, not {}", input_count, inputs.size());
@@ -86,7 +88,11 @@ class Call final : runtime::Memory {
     }
 
     outputs_.reserve(program_.outputs().size());
-    auto list = program_.call({stream, arguments_, views_, options_.allows_overlap}, *this);
+    auto list = program_.call(
+        {stream, arguments_, views_, options_.allows_overlap, inner_.is_rehearsal}, *this);
+    if (inner_.is_rehearsal) {
+      return {};
+    }
     add_supplied_outputs(program_.outputs().size());
     for (const Tensor* output : supplied_) {
       if (output != nullptr) {
@@ -187,6 +193,9 @@ class Call final : runtime::Memory {
     if (late_status_.buffer != nullptr) {
       return late_status_;
     }
+    if (inner_.status != nullptr) {
+      return Access::state(status_.emplace(*inner_.status)).place();
+    }
     constexpr std::size_t bytes = sizeof(runtime::LaunchList::Status);
     const device::BufferRef place = scratch(bytes);
     status_ = scratch_.back();
@@ -199,6 +208,7 @@ class Call final : runtime::Memory {
 
   runtime::Program& program_;
   const CallOptions& options_;
+  const InnerOptions& inner_;
   const Device device_;
   const Stream stream_;
 
@@ -239,8 +249,8 @@ std::vector<std::int64_t> sizes_in(const Tensor& tensor) {
 }
 
 Called call_program(runtime::Program& program, std::span<const Tensor> inputs,
-                    const CallOptions& options, std::span<const std::int64_t> sizes) {
-  return Call(program, inputs, options, sizes).run();
+                    const CallOptions& options, const InnerOptions& inner) {
+  return Call(program, inputs, options, inner).run();
 }
 
 Stream stream_for(const Device& device, std::span<const Tensor> inputs,

@@ -1,19 +1,13 @@
 // What lies behind the public classes of braze/program.h.
 #pragma once
 
-#include <mutex>
-
 #include "braze/program.h"
-#include "model/decoder.h"
+#include "model/program.h"
 
 namespace braze {
 
 struct Program::State : model::Program {
   using model::Program::Program;
-
-  /// What its decodings run.
-  std::mutex making_decoder;
-  std::shared_ptr<model::Decoder> decoder;
 };
 
 struct ProgramAccess {
@@ -39,8 +33,17 @@ struct Called {
   std::shared_ptr<const runtime::LaunchList> list;
 };
 
-/// Any `sizes` are for a first input that is no tensor.
+/// What only Braze's own callers can say about a call.
+struct InnerOptions {
+  /// For a first input that is no tensor.
+  std::span<const std::int64_t> sizes = {};
+  /// If not null, a status that is clear, in place of a new one.
+  const Tensor* status = nullptr;
+  /// As in runtime::Call.
+  bool is_rehearsal = false;
+};
+
 Called call_program(runtime::Program& program, std::span<const Tensor> inputs,
-                    const CallOptions& options, std::span<const std::int64_t> sizes = {});
+                    const CallOptions& options, const InnerOptions& inner = {});
 
 }  // namespace braze

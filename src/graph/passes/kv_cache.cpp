@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/format.h"
 #include "graph/control_flow.h"
+#include "graph/passes/last_positions.h"
 #include "graph/passes/rebuild.h"
 #include "graph/passes/rewrites.h"
 #include "symbolic/facts.h"
@@ -14,42 +14,72 @@ namespace {
 
 using sym::Expr;
 
-Expr capacity() {
-  return sym::symbol("$capacity");
-}
+constexpr std::string_view flag_name = "use_cache_branch";
+constexpr std::string_view past_prefix = "past_key_values";
+constexpr std::string_view present_prefix = "present";
 
 Shape resized(Shape shape, int axis, const Expr& size) {
   shape[axis] = size;
   return shape;
 }
 
-/// The node before any reshapes that only give its sizes other names.
-NodeId unrenamed(const Graph& graph, const sym::Facts& facts, NodeId id) {
-  const auto is_equal = [&](const Expr& a, const Expr& b) { return facts.proves(equal(a, b)); };
-  while (graph[id].as<Reshape>() != nullptr &&
-         std::ranges::equal(graph[id].shape, graph[graph[id].operands[0]].shape, is_equal)) {
-    id = graph[id].operands[0];
+/// How a present is made.
+struct Appending {
+  NodeId concat;
+  /// The scatter, or else the concat.
+  NodeId whole;
+  NodeId past;
+  int axis;
+};
+
+class Presents {
+ public:
+  explicit Presents(const Graph& graph) : graph_(graph), facts_(all_of(graph.guards)) {}
+
+  /// The node before any reshapes that only give its sizes other names.
+  NodeId unrenamed(NodeId id) const {
+    const auto is_equal = [&](const Expr& a, const Expr& b) { return facts_.proves(equal(a, b)); };
+    while (graph_[id].as<Reshape>() != nullptr &&
+           std::ranges::equal(graph_[id].shape, graph_[graph_[id].operands[0]].shape, is_equal)) {
+      id = graph_[id].operands[0];
+    }
+    return id;
   }
-  return id;
-}
+
+  std::optional<Appending> appending_of(std::size_t output) const {
+    const NodeId whole = unrenamed(graph_.outputs[output].node);
+    const auto* scatter = graph_[whole].as<Scatter>();
+    const NodeId joined = scatter != nullptr ? operand(whole, 0) : whole;
+    const auto* concat = graph_[joined].as<Concat>();
+    if (concat == nullptr || (scatter != nullptr && (scatter->op || scatter->axis != concat->axis ||
+                                                     operand(whole, 2) != operand(joined, 1)))) {
+      return std::nullopt;
+    }
+    return Appending{joined, whole, operand(joined, 0), concat->axis};
+  }
+
+ private:
+  NodeId operand(NodeId id, int position) const { return unrenamed(graph_[id].operands[position]); }
+
+  const Graph& graph_;
+  const sym::Facts facts_;
+};
 
 class CacheUpdater : Appender {
  public:
-  CacheUpdater(const Graph& graph, const std::vector<KvCache>& kv_caches)
-      : graph_(graph), kv_caches_(kv_caches) {
-    const sym::Facts facts(all_of(graph.guards));
-    for (std::size_t i = 0; i < kv_caches.size(); ++i) {
-      const auto [past, present, axis] = kv_caches[i];
-      pasts_[graph.inputs[past].node] = i;
+  CacheUpdater(const Graph& graph, const DecoderPorts& ports)
+      : graph_(graph), ports_(ports), presents_(graph) {
+    for (std::size_t i = 0; i < ports.caches.size(); ++i) {
+      const KvCache& cache = ports.caches[i];
+      pasts_[graph.inputs[cache.past].node] = i;
 
       // In a graph for an unusual call, the present may be something else. All of it is written
       // then.
-      const NodeId id = unrenamed(graph, facts, graph.outputs[present].node);
-      const auto* concat = graph[id].as<Concat>();
-      const bool appends =
-          concat != nullptr && concat->axis == axis && graph[id].operands.size() == 2 &&
-          unrenamed(graph, facts, graph[id].operands[0]) == graph.inputs[past].node;
-      presents_.insert({id, {i, appends}});
+      const std::optional<Appending> appending = presents_.appending_of(cache.present);
+      const bool appends = appending && appending->axis == cache.axis &&
+                           appending->past == graph.inputs[cache.past].node &&
+                           graph[appending->concat].operands.size() == 2;
+      written_at_.insert({presents_.unrenamed(graph.outputs[cache.present].node), {i, appends}});
     }
   }
 
@@ -57,31 +87,32 @@ class CacheUpdater : Appender {
     Graph result = rebuild(graph_, [&](NodeId id, Node node, std::vector<Node>& nodes) {
       nodes_ = &nodes;
       const auto past = pasts_.find(id);
-      NodeId added =
-          past != pasts_.end() ? add_buffer(past->second, node) : append(std::move(node));
-      const auto [first, end] = presents_.equal_range(id);
+      NodeId added = past != pasts_.end() ? add_buffer(past->second, node) : add(std::move(node));
+      const auto [first, end] = written_at_.equal_range(id);
       std::for_each(first, end, [&](const auto& present) { added = write(present.second, added); });
       return added;
     });
+    nodes_ = &result.nodes;
 
-    for (std::size_t i = 0; i < kv_caches_.size(); ++i) {
-      const auto [past, present, axis] = kv_caches_[i];
-      result.inputs[past].node = made_[i].buffer;
-      result.outputs[present].node = made_[i].written;
-      result.outputs[present].length = made_[0].length;
-
-      const Shape& shape = graph_[graph_.outputs[present].node].shape;
-      const Shape fitting = resized(graph_[graph_.inputs[past].node].shape, axis, made_[0].length);
-      std::vector<Expr> equalities;
-      std::ranges::transform(shape, fitting, std::back_inserter(equalities), sym::equal);
-      result.requirements.push_back({all_of(equalities),
-                                     "a present is {}, where its past makes room for {}",
-                                     {shape, fitting}});
+    const Expr& length = made_[0].length;
+    // This comes first, since other requirements may only say the same less clearly.
+    result.requirements.insert(result.requirements.begin(),
+                               {less_equal(length, cache_capacity()),
+                                "the KV cache would grow to {}, beyond its capacity of {}",
+                                {{length}, {cache_capacity()}}});
+    for (std::size_t i = 0; i < made_.size(); ++i) {
+      const KvCache& cache = ports_.caches[i];
+      result.inputs[cache.past].node = made_[i].buffer;
+      result.outputs[cache.present].node = made_[i].written;
+      result.outputs[cache.present].length = length;
+      result.requirements.push_back(fit_of(cache, length));
     }
-    result.requirements.push_back({less_equal(made_[0].length, capacity()),
-                                   "the KV cache would grow to {}, beyond its capacity of {}",
-                                   {{made_[0].length}, {capacity()}}});
-    return remove_dead_code(with_cache_state(std::move(result), kv_caches_));
+    std::ranges::for_each(ports_.constant_caches,
+                          [&](const KvCache& cache) { empty_if_passed_on(result, cache); });
+
+    result = keep_last_positions(remove_dead_code(std::move(result)), other_outputs(),
+                                 made_[0].count, kept_positions());
+    return with_cache_state(std::move(result), ports_);
   }
 
  private:
@@ -94,100 +125,191 @@ class CacheUpdater : Appender {
     NodeId buffer = 0;
     NodeId written = 0;
     Expr length;
+    /// Of the new positions.
+    Expr count;
   };
 
-  NodeId front_of(NodeId buffer, const Shape& shape) {
-    return append({Slice{Shape(shape.size(), 0), std::vector<std::int64_t>(shape.size(), 1)},
-                   {buffer},
-                   at(buffer).type,
-                   shape});
+  sym::Requirement fit_of(const KvCache& cache, const Expr& length) const {
+    const Shape& shape = graph_[graph_.outputs[cache.present].node].shape;
+    const Shape fitting = resized(graph_[graph_.inputs[cache.past].node].shape, cache.axis, length);
+    std::vector<Expr> equalities;
+    std::ranges::transform(shape, fitting, std::back_inserter(equalities), sym::equal);
+    return {
+        all_of(equalities), "a present is {}, where its past makes room for {}", {shape, fitting}};
+  }
+
+  std::vector<std::size_t> other_outputs() const {
+    std::vector<std::size_t> outputs;
+    for (std::size_t port = 0; port < graph_.outputs.size(); ++port) {
+      if (std::ranges::count(ports_.caches, port, &KvCache::present) == 0 &&
+          std::ranges::count(ports_.constant_caches, port, &KvCache::present) == 0) {
+        outputs.push_back(port);
+      }
+    }
+    return outputs;
+  }
+
+  /// Each step would copy the whole cache.
+  void empty_if_passed_on(Graph& result, const KvCache& cache) {
+    const NodeId past = graph_.inputs[cache.past].node;
+    if (presents_.unrenamed(graph_.outputs[cache.present].node) == past) {
+      const Node& like = graph_[past];
+      result.outputs[cache.present].node = append(
+          {Fill{Scalar::from_integer(like.type, 0)}, {}, like.type, Shape(like.shape.size(), 0)});
+    }
+  }
+
+  /// What reads a cache in the type that it is kept in need not see it widened first.
+  NodeId add(Node node) {
+    const NodeId* operand = operands_of(node, ScalarOp::cast);
+    const auto kept = operand != nullptr ? widened_.find(*operand) : widened_.end();
+    return kept != widened_.end() && at(kept->second).type == node.type ? kept->second
+                                                                        : append(std::move(node));
+  }
+
+  NodeId as_type(NodeId id, DType type) {
+    return at(id).type == type ? id : append({Pointwise{ScalarOp::cast}, {id}, type, at(id).shape});
+  }
+
+  NodeId front_of(NodeId buffer, const Node& like) {
+    const std::size_t rank = like.shape.size();
+    const NodeId front = append({Slice{Shape(rank, 0), std::vector<std::int64_t>(rank, 1)},
+                                 {buffer},
+                                 at(buffer).type,
+                                 like.shape});
+    const NodeId wide = as_type(front, like.type);
+    if (wide != front) {
+      widened_[wide] = front;
+    }
+    return wide;
   }
 
   /// Adds a cache's buffer as an input, and gives the view of it that replaces the past.
   NodeId add_buffer(std::size_t cache, const Node& like) {
+    const Shape room = resized(like.shape, ports_.caches[cache].axis, cache_capacity());
     made_[cache].buffer =
-        append({Input{}, {}, like.type, resized(like.shape, kv_caches_[cache].axis, capacity())});
-    return front_of(made_[cache].buffer, like.shape);
+        append({Input{}, {}, like.type == f32 ? ports_.cache_type : like.type, room});
+    return front_of(made_[cache].buffer, like);
+  }
+
+  NodeId places_up_to(const Expr& end, const Shape& shape, int axis) {
+    const NodeId start = append({Size{end - shape[axis]}, {}, i64, shape});
+    const NodeId steps = append({Iota{axis}, {}, i64, shape});
+    return append({Pointwise{ScalarOp::add}, {steps, start}, i64, shape});
   }
 
   /// Scatters the new elements into the cache's buffer, and gives the view that replaces the
   /// present.
   NodeId write(Present present, NodeId id) {
-    const int axis = kv_caches_[present.cache].axis;
+    const int axis = ports_.caches[present.cache].axis;
     Made& made = made_[present.cache];
     const Node whole = at(id);
-    const NodeId updates = present.appends ? whole.operands[1] : id;
+    const DType type = at(made.buffer).type;
+    const NodeId updates = as_type(present.appends ? whole.operands.back() : id, type);
     const Shape shape = at(updates).shape;
-    const Shape room = resized(shape, axis, capacity());
+    const Shape room = resized(shape, axis, cache_capacity());
     made.length = whole.shape[axis];
+    made.count = shape[axis];
 
-    const NodeId start = append({Size{made.length - shape[axis]}, {}, i64, shape});
-    const NodeId places = append(
-        {Pointwise{ScalarOp::add}, {append({Iota{axis}, {}, i64, shape}), start}, i64, shape});
-    const NodeId buffer = append({Reshape{}, {made.buffer}, whole.type, room});
-    made.written =
-        append({Scatter{std::nullopt, axis}, {buffer, places, updates}, whole.type, room});
-    return front_of(made.written, whole.shape);
+    const NodeId places = present.appends && whole.as<Scatter>() != nullptr
+                              ? whole.operands[1]
+                              : places_up_to(made.length, shape, axis);
+    const NodeId buffer = append({Reshape{}, {made.buffer}, type, room});
+    made.written = append({Scatter{std::nullopt, axis}, {buffer, places, updates}, type, room});
+    return front_of(made.written, whole);
   }
 
   const Graph& graph_;
-  const std::vector<KvCache>& kv_caches_;
+  const DecoderPorts& ports_;
+  const Presents presents_;
   /// By the old graph's ids.
   std::unordered_map<NodeId, std::size_t> pasts_;
-  std::unordered_multimap<NodeId, Present> presents_;
-  std::vector<Made> made_{kv_caches_.size()};
+  std::unordered_multimap<NodeId, Present> written_at_;
+  /// By the new graph's: the view of a cache that a node widens.
+  std::unordered_map<NodeId, NodeId> widened_;
+  std::vector<Made> made_{ports_.caches.size()};
 };
 
-}  // namespace
-
 std::vector<KvCache> find_kv_caches(const Graph& graph) {
-  const sym::Facts facts(all_of(graph.guards));
+  const Presents presents(graph);
   const std::vector<std::optional<NodeId>> users = sole_users(graph);
-  const auto is_only_joined = [&](NodeId id) {
+  const auto is_read_once = [&](NodeId id) {
     while (users[id] && graph[*users[id]].as<Reshape>() != nullptr) {
       id = *users[id];
     }
     return users[id].has_value();
   };
 
-  std::vector<KvCache> kv_caches;
+  std::vector<KvCache> caches;
   for (std::size_t present = 0; present < graph.outputs.size(); ++present) {
-    const Node& node = graph[unrenamed(graph, facts, graph.outputs[present].node)];
-    if (node.as<Concat>() == nullptr) {
+    const std::optional<Appending> appending = presents.appending_of(present);
+    if (!appending) {
       continue;
     }
-    const int axis = node.as<Concat>()->axis;
-    const auto input = std::ranges::find(graph.inputs, unrenamed(graph, facts, node.operands[0]),
-                                         &InputPort::node);
+    const auto [concat, whole, read, axis] = *appending;
+    const auto input = std::ranges::find(graph.inputs, read, &InputPort::node);
     const std::size_t past = input - graph.inputs.begin();
-    if (input != graph.inputs.end() && !input->shape[axis].constant() &&
-        is_only_joined(input->node) && input->values.empty() && !input->updated_by &&
-        std::ranges::count(kv_caches, past, &KvCache::past) == 0) {
-      kv_caches.push_back({past, present, axis});
+    if (input != graph.inputs.end() && !input->shape[axis].constant() && is_read_once(read) &&
+        (whole == concat || is_read_once(concat)) && input->values.empty() && !input->updated_by &&
+        std::ranges::count(caches, past, &KvCache::past) == 0) {
+      caches.push_back({past, present, axis, whole != concat});
     }
   }
-  return kv_caches;
+  return caches;
 }
 
-Graph with_cache_state(Graph graph, const std::vector<KvCache>& kv_caches) {
-  std::vector<Expr> lengths;
-  for (const auto [past, present, axis] : kv_caches) {
-    InputPort& port = graph.inputs[past];
-    const Expr length = std::exchange(port.shape[axis], capacity());
-    port.updated_by = present;
+}  // namespace
 
-    lengths.push_back(length.kind() == sym::Kind::symbol ? length : sym::symbol("$length"));
-    if (lengths.back() != length) {
-      graph.requirements.push_back({equal(length, lengths.back()),
+DecoderPorts find_decoder_ports(const Graph& graph) {
+  DecoderPorts ports{find_kv_caches(graph)};
+  const auto flag = std::ranges::find(graph.inputs, flag_name, &InputPort::name);
+  if (flag == graph.inputs.end() || flag->values.size() != 1) {
+    return ports;
+  }
+
+  ports.flag = flag - graph.inputs.begin();
+  for (std::size_t past = 0; past < graph.inputs.size(); ++past) {
+    std::string name = graph.inputs[past].name;
+    if (!name.starts_with(past_prefix) ||
+        std::ranges::count(ports.caches, past, &KvCache::past) != 0) {
+      continue;
+    }
+    name.replace(0, past_prefix.size(), present_prefix);
+    if (const auto present = std::ranges::find(graph.outputs, name, &OutputPort::name);
+        present != graph.outputs.end()) {
+      ports.constant_caches.push_back(
+          {past, static_cast<std::size_t>(present - graph.outputs.begin())});
+    }
+  }
+  return ports;
+}
+
+Graph with_cache_state(Graph graph, const DecoderPorts& ports) {
+  std::vector<Expr> sizes;
+  for (const KvCache& cache : ports.caches) {
+    InputPort& port = graph.inputs[cache.past];
+    const Expr length = std::exchange(port.shape[cache.axis], cache_capacity());
+    port.updated_by = cache.present;
+    if (DType& type = graph.nodes[port.node].type; type == f32) {
+      type = ports.cache_type;
+    }
+
+    sizes.push_back(length.kind() == sym::Kind::symbol ? length : sym::symbol("$length"));
+    if (sizes.back() != length) {
+      graph.requirements.push_back({equal(length, sizes.back()),
                                     "the inputs imply a past of {}, and it is {}",
-                                    {{length}, {lengths.back()}}});
+                                    {{length}, {sizes.back()}}});
     }
   }
-  return with_sizes_input(std::move(graph), lengths);
+  sizes.push_back(kept_positions());
+  if (ports.flag) {
+    sizes.push_back(std::exchange(graph.inputs[*ports.flag].values, {})[0]);
+  }
+  return with_sizes_input(std::move(graph), sizes);
 }
 
-Graph update_caches_in_place(const Graph& graph, const std::vector<KvCache>& kv_caches) {
-  return CacheUpdater(graph, kv_caches).run();
+Graph update_caches_in_place(const Graph& graph, const DecoderPorts& ports) {
+  return CacheUpdater(graph, ports).run();
 }
 
 }  // namespace braze::graph

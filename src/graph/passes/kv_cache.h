@@ -1,5 +1,9 @@
 // KV caches. A decoder takes its keys and values so far (the past) and gives them back with more
 // appended (the present). These passes find such pairs, and make the graph append in place.
+//
+// A present is `Concat(past, new)`. Where each row of a batch has a length of its own, it is
+// `Scatter(Concat(past, new), places, new)`: the Concat then only makes room, and what lies beyond
+// a row's length must not matter.
 #pragma once
 
 #include "graph/graph.h"
@@ -10,18 +14,40 @@ namespace braze::graph {
 struct KvCache {
   std::size_t past;
   std::size_t present;
-  int axis;
+  int axis = 0;
+  bool is_scattered = false;
+};
+
+/// The ports of a decoder that its caller does not see.
+struct DecoderPorts {
+  std::vector<KvCache> caches;
+  /// The type in which caches of f32 are kept.
+  DType cache_type = f32;
+  /// Of a merged decoder: the input that says whether there is a past.
+  std::optional<std::size_t> flag = std::nullopt;
+  /// The caches that it makes while there is none, and only reads afterwards: those of an
+  /// encoder-decoder's cross attention.
+  std::vector<KvCache> constant_caches = {};
 };
 
 /// Each input with an open size that one output extends along that axis, and that nothing else
-/// reads.
-std::vector<KvCache> find_kv_caches(const Graph& graph);
+/// reads, is a cache. The flag and the constant caches are known by the names that Optimum gives.
+DecoderPorts find_decoder_ports(const Graph& graph);
 
-/// Changes only the inputs. Each past becomes state, with room to spare along the axis, and a new
-/// first input takes the length of each as a size.
-Graph with_cache_state(Graph graph, const std::vector<KvCache>& kv_caches);
+/// Changes only the inputs. Each past becomes state, with room to spare along the axis. A new first
+/// input takes as sizes the length of each, the kept_positions(), and the value of any flag.
+Graph with_cache_state(Graph graph, const DecoderPorts& ports);
 
 /// The same, and each present becomes that state with the new elements written in, and its length.
-Graph update_caches_in_place(const Graph& graph, const std::vector<KvCache>& kv_caches);
+/// Other outputs of [batch, new positions, width] have no more than the last kept_positions().
+Graph update_caches_in_place(const Graph& graph, const DecoderPorts& ports);
+
+inline sym::Expr cache_capacity() {
+  return sym::symbol("$capacity");
+}
+
+inline sym::Expr kept_positions() {
+  return sym::symbol("$kept", {1, sym::no_upper_bound});
+}
 
 }  // namespace braze::graph

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "graph/ops/norm_parts.h"
+#include "onnx/importer.h"
 #include "onnx/operators/attention.h"
 
 namespace braze::onnx {
@@ -194,6 +195,15 @@ Value rotary_embedding(const Call& call) {
 Value updated_cache(const Call& call, std::size_t past, Value x, Value start,
                     const Expr& capacity) {
   const Value whole = after_past(call, past, x);
+  if (call.importer().is_decoding() && call.has_input(past)) {
+    call.require(sym::equal(capacity, whole.size(2)),
+                 "the total length is {}, but the KV cache and the new tokens make {}",
+                 {{capacity}, {whole.size(2)}});
+    return call.builder().conditions().simplify(x.size(2)) == 0
+               ? call[past]
+               : call.builder().scatter(std::nullopt, whole,
+                                        start + positions(call.builder(), x.size(2), 1), x, 2);
+  }
   const Value place = expand_dims(positions(call.builder(), capacity), {0, 1, 3});
   const Value is_used = is_less(place, start + x.size(2));
   const Value source =

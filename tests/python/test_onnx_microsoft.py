@@ -68,7 +68,9 @@ def group_query_attention(d):
     places = d.maybe(d.integers(0, 8, batch, length + (batch == 1), dtype=np.int64))
     inputs += [np.cos(angles), np.sin(angles), places] if rotates else [None] * 3
     inputs += [d.maybe(d.floats(d.pick(1, batch), d.pick(1, heads), length, total))]
+    inputs += [d.pick(None, None, d.floats(heads))]
     attributes = {"num_heads": heads, "kv_num_heads": shared, "scale": d.maybe(0.3)}
+    attributes["smooth_softmax"] = d.pick(None, None, 1)
     attributes |= {"do_rotary": rotates, "rotary_interleaved": d.pick(0, 1)}
     # onnxruntime's two kernels differ on the window of a query in the padding.
     window = d.maybe(2) if causal and last.min() + 1 >= length else None
@@ -239,3 +241,48 @@ def test_group_query_attention_refuses_lengths_that_disagree(tmp_path, device, k
     arrays += [np.int32([last]), np.int32(5)]
     with fails(phrase):
         run_attention(tmp_path, device, "GroupQueryAttention", arrays, kv_num_heads=1)
+
+
+def attended(query, key, value, window=99):
+    """The last of the keys are the queries'."""
+    ahead = np.arange(len(key)) - np.arange(len(key) - len(query), len(key))[:, None]
+    weights = np.exp(query @ key.T / 4) * (ahead <= 0) * (ahead > -window)
+    return weights / weights.sum(1, keepdims=True) @ value
+
+
+def test_queries_and_keys_are_normed_by_head(tmp_path, device):
+    query, key, value = sample(3, 1, 4, 16)
+    gains = sample(2, 16, seed=1)
+    arrays = [query, key, value, None, None, np.int32([3]), np.int32(4), *[None] * 7, *gains]
+    options = {"kv_num_heads": 1, "qk_norm_epsilon": 0.5, "k_norm_epsilon": 2.0}
+    (y,) = run_attention(tmp_path, device, "GroupQueryAttention", arrays, **options)
+    query, key = (
+        x[0] / np.sqrt(np.square(x[0]).mean(1, keepdims=True) + epsilon) * gain
+        for x, epsilon, gain in zip((query, key), (0.5, 2), gains, strict=True)
+    )
+    np.testing.assert_allclose(y[0], attended(query, key, value[0]), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize(("capacity", "window"), [(3, 3), (5, 3), (16, None)])
+def test_padded_chunks_pass_through_a_cache_that_may_evict(tmp_path, device, capacity, window):
+    query, key, value = sample(3, 15, 16)
+    inputs = [(name, zeros(1, 4, 16)) for name in "qkv"]
+    inputs += [(name, zeros(1, 1, capacity, 16)) for name in ("keys", "values")]
+    inputs += [("last", np.int32([0])), ("total", np.int32(15)), *[None] * 9]
+    inputs += [("counts", np.int32([0]))]
+    options = {"num_heads": 1, "kv_num_heads": 1, "local_window_size": window}
+    options["sliding_window_cache"] = window and 1
+    path = save_node(tmp_path, "com.microsoft.GroupQueryAttention", inputs, 3, **options)
+    program, call = braze.load(path, device), dict(filter(None, inputs))
+
+    for start, end in [(0, 2), (2, 6), (6, 6), (6, 7), (7, 11)]:
+        chunks = (x[None, start : start + 4] for x in (query, key, value))
+        call |= dict(zip("qkv", chunks, strict=True))
+        call |= {"last": np.int32([end - 1]), "counts": np.int32([end - start])}
+        y, call["keys"], call["values"] = run(program, **call)
+        expected = attended(query[start:end], key[:end], value[:end], window or 99)
+        np.testing.assert_allclose(y[0, : end - start], expected, 1e-5, 1e-5)
+
+        at_once = capacity - (window or 1) + 1
+        evicted = -(-max(end - capacity, 0) // at_once) * at_once
+        assert_same(call["keys"][0, 0, : end - evicted], key[evicted:end])

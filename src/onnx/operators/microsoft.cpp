@@ -191,97 +191,210 @@ Value rotary_embedding(const Call& call) {
   return x.rank() == 3 ? merge_heads(result) : result;
 }
 
-/// A KV cache of `capacity` positions, with `x` written at `start` and zeros after it.
-Value updated_cache(const Call& call, std::size_t past, Value x, Value start,
-                    const Expr& capacity) {
-  const Value whole = after_past(call, past, x);
-  if (call.importer().is_decoding() && call.has_input(past)) {
-    call.require(sym::equal(capacity, whole.size(2)),
-                 "the total length is {}, but the KV cache and the new tokens make {}",
-                 {{capacity}, {whole.size(2)}});
-    return call.builder().conditions().simplify(x.size(2)) == 0
-               ? call[past]
-               : call.builder().scatter(std::nullopt, whole,
-                                        start + positions(call.builder(), x.size(2), 1), x, 2);
-  }
-  const Value place = expand_dims(positions(call.builder(), capacity), {0, 1, 3});
-  const Value is_used = is_less(place, start + x.size(2));
-  const Value source =
-      where(is_less(place, start), place, place - start + (whole.size(2) - x.size(2)));
-  return where(is_used, take_along_axis(whole, where(is_used, source, 0), 2), 0);
-}
-
-/// GroupQueryAttention's positions for its rotations, as [batch, length].
-Value rotary_positions(const Call& call, Value start, const Expr& length, const Expr& total) {
-  const Value steps = positions(call.builder(), length);
-  if (!call.has_input(9)) {
-    return flatten(start, 1, 4) + steps;
+/// GroupQueryAttention. A row's *length* counts all of its tokens, the new ones too, and its *start*
+/// is the position of the first new one. Both are [batch, 1, 1, 1].
+class GroupedAttention {
+ public:
+  explicit GroupedAttention(const Call& call) : call_(call), total_(call.input_size(total_length)) {
+    refuse_others(call, input_count, {"kv_cache_bit_width", "qk_output"});
+    if (call.has_input(key_scale) || call.has_input(value_scale)) {
+      fail(ErrorKind::unsupported, "a quantised KV cache is not supported");
+    }
   }
 
-  // Of a first prompt's positions, only the very first counts.
-  const Value given = narrow(call.input(9, 2), 1, 0, length);
-  const Value is_first_prompt = call.builder().size(sym::equal(length, total), boolean);
-  return where(is_first_prompt, narrow(narrow(given, 0, 0, 1), 1, 0, 1) + steps, given);
-}
+  Values run() const {
+    Value query = normed(part(0), query_norm, "q_norm_epsilon");
+    Value key = normed(part(1), key_norm, "k_norm_epsilon");
+    const Expr count = query.size(2);
 
-/// The probabilities of GroupQueryAttention's keys, for queries that begin at `start`.
-Value grouped_weights(const Call& call, Value scores, Value start, Value lengths) {
-  const Value ahead = distance_ahead(scores, start);
-  Value allowed = is_less(positions(call.builder(), scores.size(3)), lengths);
-  if (call.flag("causal", true)) {
-    allowed = allowed & is_at_most(ahead, 0);
-  }
-  const std::int64_t window = call.integer("local_window_size", -1);
-  if (window < 0) {
-    return softmax(where(allowed, scores, -HUGE_VAL), {3});
+    // A layer that shares another's cache has no keys of its own.
+    const bool appends = call_.decide(sym::equal(key.size(2), count));
+    call_.require(appends ? 1 : sym::equal(key.size(2), 0),
+                  "the keys {} are neither one for each of the queries {} nor empty",
+                  {key.shape(), query.shape()});
+
+    // A first prompt is padded at its end, and so starts at 0 whatever its length.
+    const Expr most = evicts_ ? total_ : sym::min(total_, past_ + key.size(2));
+    const Value lengths = per_row(last_positions, most) + 1;
+    const Value start =
+        relu(call_.has_input(query_counts) ? lengths - per_row(query_counts, count + 1)
+                                           : lengths - count);
+    if (call_.flag("do_rotary")) {
+      const Value places = rotary_positions(start, lengths, count);
+      const bool interleaved = call_.flag("rotary_interleaved");
+      query = rotated_at(call_, query, cosines, places, interleaved);
+      key = appends ? rotated_at(call_, key, cosines, places, interleaved) : key;
+    }
+
+    const Value write_at = appends ? start : lengths;
+    if (evicts_) {
+      return with_window_cache(query, key, start, lengths, write_at);
+    }
+    const Expr capacity = call_.decide(sym::less_equal(past_, total_)) ? total_ : past_;
+    key = updated_cache(past_key, key, write_at, capacity);
+    const Value value = updated_cache(past_value, part(2), write_at, capacity);
+    const Value scores = plus(call_, scores_of(query, narrow(key, 2, 0, total_)), bias);
+    return {result(scores, narrow(value, 2, 0, total_), start, lengths), key, value};
   }
 
-  // The window of a query in the padding may hold no key.
-  scores = where(allowed & is_less(-window, ahead), scores, -HUGE_VAL);
-  const Value is_blind = is_equal(reduce(ScalarOp::max, scores, {3}, true), -HUGE_VAL);
-  return where(is_blind, 0, softmax(scores, {3}));
-}
+ private:
+  /// The inputs after the query, the key and the value.
+  enum : std::uint8_t {
+    past_key = 3,
+    past_value,
+    last_positions,
+    total_length,
+    cosines,
+    sines,
+    position_ids,
+    bias,
+    sinks,
+    key_scale,
+    value_scale,
+    query_norm,
+    key_norm,
+    query_counts,
+    input_count
+  };
+
+  /// The query, the key or the value, as heads. They may be packed in one input.
+  Value part(int index) const {
+    const Expr heads = call_.count("num_heads");
+    const Expr shared = call_.count("kv_num_heads");
+    const Expr count = index == 0 ? heads : shared;
+    return call_.has_input(1) ? split_heads(call_.input(index, 3), count)
+                              : narrow(split_heads(call_.input(0, 3), heads + shared * 2), 1,
+                                       index == 0 ? 0 : heads + shared * (index - 1), count);
+  }
+
+  Value normed(Value heads, std::size_t weights, std::string_view epsilon) const {
+    if (!call_.has_input(weights)) {
+      return heads;
+    }
+    const double given = call_.real(epsilon, call_.real("qk_norm_epsilon", 1e-6F));
+    const Value normal = graph::rms_norm_parts(widen(heads), {3}, given).normalized;
+    return convert(normal * convert(call_.input(weights, 1), normal.type()), heads.type());
+  }
+
+  Value per_row(std::size_t input, const Expr& limit) const {
+    return along(checked(convert(call_[input], i64), limit), 0, 4);
+  }
+
+  /// As [batch, count].
+  Value rotary_positions(Value start, Value lengths, const Expr& count) const {
+    const Value steps = positions(builder_, count);
+    if (!call_.has_input(position_ids)) {
+      // A chunk's padding may reach beyond the tables.
+      const Value places = flatten(start, 1, 4) + steps;
+      return call_.has_input(query_counts) ? minimum(places, flatten(lengths, 1, 4) - 1) : places;
+    }
+
+    // Of a first prompt's positions, only the very first counts.
+    const Value given = narrow(call_.input(position_ids, 2), 1, 0, count);
+    const Expr is_first_prompt = call_.has_input(query_counts) ? 0 : sym::equal(count, total_);
+    return where(builder_.size(is_first_prompt, boolean),
+                 narrow(narrow(given, 0, 0, 1), 1, 0, 1) + steps, given);
+  }
+
+  /// A KV cache of `capacity` positions, with `x` written at `start` and zeros after it.
+  Value updated_cache(std::size_t past, Value x, Value start, const Expr& capacity) const {
+    const Value whole = after_past(call_, past, x);
+    if (grows_in_place_) {
+      call_.require(sym::equal(capacity, whole.size(2)),
+                    "the total length is {}, but the KV cache and the new tokens make {}",
+                    {{capacity}, {whole.size(2)}});
+      return builder_.conditions().simplify(x.size(2)) == 0
+                 ? call_[past]
+                 : builder_.scatter(std::nullopt, whole, start + places_up_to(x.size(2)), x, 2);
+    }
+    const Value place = places_up_to(capacity);
+    const Value source =
+        where(is_less(place, start), place, place - start + (whole.size(2) - x.size(2)));
+    return taken_where(is_less(place, start + x.size(2)), whole, source);
+  }
+
+  Value places_up_to(const Expr& count) const {
+    return expand_dims(positions(builder_, count), {0, 1, 3});
+  }
+
+  static Value taken_where(Value is_used, Value cache, Value places) {
+    return where(is_used, take_along_axis(cache, where(is_used, places, 0), 2), 0);
+  }
+
+  /// The cache has only a row's latest positions. The new ones are staged behind those, and attention
+  /// counts from the first that is left.
+  Values with_window_cache(Value query, Value key, Value start, Value lengths,
+                           Value write_at) const {
+    call_.require(sym::both(window_ > 0 ? 1 : 0, sym::less_equal(window_, past_)),
+                  "a cache of {} cannot hold a window of {}", {{past_}, {window_}});
+    const Expr at_once = past_ - window_ + 1;
+    const auto evicted = [&](Value length) {
+      return floor_div(relu(length - past_) + (at_once - 1), at_once) * at_once;
+    };
+
+    const Value first = evicted(write_at);
+    const Expr room = past_ + key.size(2);
+    key = updated_cache(past_key, key, write_at - first, room);
+    const Value value = updated_cache(past_value, part(2), write_at - first, room);
+    Value scores = scores_of(query, key);
+    if (call_.has_input(bias)) {
+      const Value columns = minimum(first + positions(builder_, room), total_ - 1);
+      scores = scores + convert(take_along_axis(call_.input(bias, 4), columns, 3), scores.type());
+    }
+
+    const Value kept = evicted(lengths) + places_up_to(past_);
+    const auto present = [&](Value staged) {
+      return taken_where(is_less(kept, lengths), staged, kept - first);
+    };
+    return {result(scores, value, start - first, lengths - first), present(key), present(value)};
+  }
+
+  Value scores_of(Value query, Value key) const {
+    return capped(call_, attention_scores(call_, query, key));
+  }
+
+  Value result(Value scores, Value value, Value start, Value lengths) const {
+    const Value ahead = distance_ahead(scores, start);
+    Value allowed = is_less(positions(builder_, scores.size(3)), lengths);
+    if (call_.flag("causal", true)) {
+      allowed = allowed & is_at_most(ahead, 0);
+    }
+    if (window_ >= 0) {
+      allowed = allowed & is_less(-window_, ahead);
+    }
+    return merge_heads(attend(probabilities(where(allowed, scores, -HUGE_VAL)), value));
+  }
+
+  Value probabilities(Value scores) const {
+    if (call_.has_input(sinks) || call_.integer("smooth_softmax", 0) == 1) {
+      const Value sink = call_.has_input(sinks)
+                             ? along(convert(call_.input(sinks, 1), scores.type()), 1, 4)
+                             : filled(builder_, 0, scores.type());
+      const Shape column = {scores.size(0), scores.size(1), scores.size(2), 1};
+      const Value joined = builder_.concat({scores, builder_.broadcast(sink, column)}, 3);
+      return narrow(softmax(joined, {3}), 3, 0, scores.size(3));
+    }
+    if (window_ < 0) {
+      return softmax(scores, {3});
+    }
+
+    // The window of a query in the padding may hold no key.
+    const Value is_blind = is_equal(reduce(ScalarOp::max, scores, {3}, true), -HUGE_VAL);
+    return where(is_blind, 0, softmax(scores, {3}));
+  }
+
+  const Call& call_;
+  graph::Builder& builder_ = call_.builder();
+  const Expr total_;
+  const Expr past_ = call_.has_input(past_key) ? call_.input(past_key, 4).size(2) : 0;
+  const std::int64_t window_ = call_.integer("local_window_size", -1);
+  /// A decoding then keeps every position, whatever the window.
+  const bool grows_in_place_ = call_.importer().is_decoding() && !past_.constant();
+  const bool evicts_ = call_.flag("sliding_window_cache") && !grows_in_place_;
+};
 
 Values group_query_attention(const Call& call) {
-  refuse_others(call, 11,
-                {"smooth_softmax", "sliding_window_cache", "kv_cache_bit_width", "qk_output"});
-  const Expr heads = call.count("num_heads");
-  const Expr shared = call.count("kv_num_heads");
-  const auto part = [&](std::size_t index, const Expr& first, const Expr& count) {
-    return call.has_input(1)
-               ? split_heads(call.input(index, 3), count)
-               : narrow(split_heads(call.input(0, 3), heads + shared * 2), 1, first, count);
-  };
-  Value query = part(0, 0, heads);
-  Value key = part(1, heads, shared);
-
-  const Expr total = call.input_size(6);
-  const Expr past = call.has_input(3) ? call.input(3, 4).size(2) : 0;
-
-  // A layer that shares another's cache has no keys of its own.
-  const bool appends = call.decide(sym::equal(key.size(2), query.size(2)));
-  call.require(appends ? 1 : sym::equal(key.size(2), 0),
-               "the keys {} are neither one for each of the queries {} nor empty",
-               {key.shape(), query.shape()});
-
-  // A first prompt is padded at its end, and so starts at 0 whatever its length.
-  const Value last = checked(convert(call[5], i64), sym::min(total, past + key.size(2)));
-  const Value lengths = along(last, 0, 4) + 1;
-  const Value start = relu(lengths - query.size(2));
-  if (call.flag("do_rotary")) {
-    const Value places = rotary_positions(call, start, query.size(2), total);
-    query = rotated_at(call, query, 7, places, call.flag("rotary_interleaved"));
-    key = appends ? rotated_at(call, key, 7, places, call.flag("rotary_interleaved")) : key;
-  }
-
-  const Expr capacity = call.decide(sym::less_equal(past, total)) ? total : past;
-  const Value write_at = appends ? start : lengths;
-  key = updated_cache(call, 3, key, write_at, capacity);
-  const Value value = updated_cache(call, 4, part(2, heads + shared, shared), write_at, capacity);
-
-  const Value scores = capped(call, attention_scores(call, query, narrow(key, 2, 0, total)));
-  const Value weights = grouped_weights(call, plus(call, scores, 10), start, lengths);
-  return {merge_heads(attend(weights, narrow(value, 2, 0, total))), key, value};
+  return GroupedAttention(call).run();
 }
 
 }  // namespace

@@ -159,6 +159,7 @@ class Planner {
   }
 
   void add_step(plan::Step step, const std::vector<NodeId>& results) {
+    latest_group_ = nullptr;
     plan_.steps.push_back(std::move(step));
     results_.emplace_back();
     for (const NodeId id : results) {
@@ -264,6 +265,27 @@ class Planner {
     return step;
   }
 
+  void share_buffers(std::span<schedule::Formula> formulas,
+                     const std::vector<NodeId>& nodes) const {
+    std::vector<DType> types = types_of(nodes);
+    std::optional<int> status;
+    if (std::ranges::any_of(formulas, [](const auto& one) { return one.status.has_value(); })) {
+      status = types.size();
+      types.push_back(i64);
+    }
+    for (schedule::Formula& formula : formulas) {
+      formula.buffers = types;
+      formula.status = status;
+    }
+  }
+
+  std::vector<DType> types_of(const std::vector<NodeId>& nodes) const {
+    std::vector<DType> types;
+    std::ranges::transform(nodes, std::back_inserter(types),
+                           [&](NodeId id) { return graph_[id].type; });
+    return types;
+  }
+
   void add_horizontal_fusion(const fusion::HorizontalFusion& horizontal) {
     if (horizontal.size() > 1) {
       std::vector<schedule::Formula> formulas;
@@ -273,8 +295,7 @@ class Planner {
         formulas.push_back(std::move(inlined.formula));
         nodes = std::move(inlined.nodes);
       }
-      std::ranges::for_each(formulas,
-                            [&](auto& formula) { formula.buffers = formulas.back().buffers; });
+      share_buffers(formulas, nodes);
 
       plan::Step step = step_for("horizontal fusion\n", formulas, nodes,
                                  [&] { return schedule::joint_variants(formulas, target_); });
@@ -285,11 +306,74 @@ class Planner {
     }
     for (const schedule::Group& group : horizontal) {
       if (group.anchor) {
+        const schedule::Group* before = latest_group_;
         add_anchored_group(group);
+        if (takes_chains(*schedule::anchor_of(graph_, *group.anchor), graph_[*group.anchor].type,
+                         target_) &&
+            (before == nullptr || !add_chain(group, before))) {
+          add_chain(group, nullptr);
+        }
       } else {
         add_group(group);
+        latest_group_ = horizontal.size() == 1 ? &group : nullptr;
       }
     }
+  }
+
+  /// Whether it lets a caller update a tensor in place, which a shortcut before it would prevent.
+  bool can_update(const plan::Step& step) const {
+    return std::ranges::any_of(step.overwritable, [&](const std::pair<int, int>& pair) {
+      return plan_.buffers[step.buffers[pair.first]].kind == plan::Buffer::Kind::output &&
+             plan_.buffers[step.buffers[pair.second]].kind == plan::Buffer::Kind::input;
+    });
+  }
+
+  /// Puts a shortcut before the latest step, which is the anchored group's, or before the latest
+  /// two if there is a prologue. Returns whether any schedule has one.
+  bool add_chain(const schedule::Group& group, const schedule::Group* prologue) {
+    const int replaced = prologue != nullptr ? 2 : 1;
+    if (std::ranges::any_of(std::span(plan_.steps).last(replaced), [&](const plan::Step& step) {
+          return step.can_share != 0 || can_update(step);
+        })) {
+      return false;
+    }
+
+    auto [anchored, nodes] = inline_anchored(graph_, precisions_, group, memory_for(group, false));
+    schedule::Chain chain{std::move(anchored)};
+    if (prologue != nullptr) {
+      schedule::Inlined inlined = inline_group(*prologue, false, nodes);
+      chain.prologue = std::move(inlined.formula);
+      nodes = std::move(inlined.nodes);
+      chain.group.buffers = types_of(nodes);
+      if (!is_sound(chain)) {
+        return false;
+      }
+    }
+    for (const NodeId node : nodes) {
+      chain.is_constant.push_back(fusion::is_constant(graph_, node));
+    }
+
+    Renamer renamer(symbols_);
+    map_expressions(chain, std::ref(renamer));
+    chain.group.sizes = renamer.sizes;
+    const std::string key = to_string(chain);
+    std::vector<schedule::Variant> variants;
+    if (!kernels_.contains(key) && (variants = chained_variants(chain, target_)).empty()) {
+      return false;
+    }
+
+    plan::Step step = step_over(nodes, std::move(renamer.originals));
+    renamer.sizes.push_back(schedule::dense_flag());
+    step.kernel = kernel_for(key, renamer.sizes, false, [&] { return variants; });
+    step.needed = has_work(group);
+    step.replaces = replaced;
+    step.is_rare = !result_count(chain.group.anchor).constant();
+
+    std::map<NodeId, plan::BufferId> results = results_.back();
+    results.insert(results_.end()[-replaced].begin(), results_.end()[-replaced].end());
+    results_.insert(results_.end() - replaced, std::move(results));
+    plan_.steps.insert(plan_.steps.end() - replaced, std::move(step));
+    return true;
   }
 
   void add_group(const schedule::Group& group) {
@@ -474,6 +558,8 @@ class Planner {
   /// For each node, its buffer or else -1.
   std::vector<plan::BufferId> buffers_;
   std::unordered_map<std::string, int> kernels_;
+  /// That of the latest step, unless it has an anchor or a shortcut.
+  const schedule::Group* latest_group_ = nullptr;
   /// Each symbol that the inputs bind, and its twin with all that the guards say of it.
   std::unordered_map<Expr, Expr> symbols_;
 };

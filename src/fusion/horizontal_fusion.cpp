@@ -29,6 +29,8 @@ struct Member {
   std::set<NodeId> nodes = {};
   /// Whether it has no lookups, scans or transposes, and is more than a copy that may be left out.
   bool is_plain = true;
+  /// Whether it can share a kernel with a scatter: it may have lookups, but no reduction.
+  bool suits_scatters = false;
   Pattern pattern = {};
 
   std::size_t buffer_count() const { return reads.size() + group.outputs.size(); }
@@ -60,7 +62,7 @@ class Matchmaker {
       earliest = std::max(earliest, written_by_[producer_of(graph_, read)] + 1);
     }
 
-    const int slot = settle(member, earliest);
+    const int slot = can_overtake(member) ? overtake(member) : settle(member, earliest);
     for (const NodeId read : member.reads) {
       read_by_[read] = std::max(read_by_[read], slot);
     }
@@ -115,6 +117,9 @@ class Matchmaker {
     graph::Shape kept = group.domain;
     std::ranges::for_each(group.reduced_axes, [&](int axis) { kept[axis] = 1; });
     Member member{.group = group, .pattern = pattern_of(group.domain, kept)};
+    const auto* scatter = graph_[group.outputs[0].node].as<graph::Scatter>();
+    member.suits_scatters =
+        scatter != nullptr ? group.scatters && !scatter->op : member.pattern.empty();
     std::vector<NodeId> pending;
     for (const Group::Output& output : group.outputs) {
       member.nodes.insert(output.node);
@@ -125,6 +130,7 @@ class Matchmaker {
       const graph::Node& node = graph_[pending.back()];
       pending.pop_back();
       member.is_plain &= is_plain(node);
+      member.suits_scatters &= is_plain(node) || looks_up(node);
       for (const NodeId operand : node.operands) {
         if (!member.nodes.insert(operand).second) {
           continue;
@@ -143,9 +149,47 @@ class Matchmaker {
     if (const auto* transpose = node.as<graph::Transpose>()) {
       return !is_copy(node) && transpose->permutation.back() + 1 == std::ssize(node.shape);
     }
-    return node.as<graph::Gather>() == nullptr && node.as<graph::GatherElements>() == nullptr &&
-           node.as<graph::Scan>() == nullptr && node.as<graph::Scatter>() == nullptr &&
-           !node.is_selection();
+    return !looks_up(node) && node.as<graph::Scan>() == nullptr && !node.is_selection();
+  }
+
+  static bool looks_up(const graph::Node& node) {
+    return node.as<graph::Gather>() != nullptr || node.as<graph::GatherElements>() != nullptr ||
+           node.as<graph::Scatter>() != nullptr;
+  }
+
+  /// A scatter's updates follow the step that writes its data, which state does not need. If they
+  /// can join the slot before that, a decoder's rotations and cache writes are one kernel.
+  bool can_overtake(const Member& updates) const {
+    const int start = static_cast<int>(slots_.size()) - 1;
+    const NodeId scatter = updates.group.outputs[0].node;
+    if (!updates.group.scatters || !updates.suits_scatters || start < 1 ||
+        written_by_[scatter] != start) {
+      return false;
+    }
+
+    const Slot& slot = slots_[start - 1];
+    const NodeId data = source_of(graph_, graph_[scatter].operands[0]);
+    const auto is_written_there = [&](NodeId read) {
+      return written_by_[producer_of(graph_, read)] == start - 1;
+    };
+    const auto allows = [&](const Member& other) {
+      return other.suits_scatters && !other.reads.contains(data);
+    };
+    return !slot.members.empty() && std::ranges::all_of(slot.members, allows) &&
+           std::ranges::none_of(updates.reads, is_written_there) && has_room(slot, updates);
+  }
+
+  int overtake(const Member& updates) {
+    const int last = static_cast<int>(slots_.size()) - 1;
+    std::swap(slots_[last - 1], slots_[last]);
+    for (const Member& member : slots_[last].members) {
+      for (const Group::Output& output : member.group.outputs) {
+        written_by_[output.node] = last;
+      }
+    }
+    slots_[last].members.push_back(updates);
+    slots_[last].recount();
+    return last;
   }
 
   /// Returns the slot that the member ends up in.
@@ -207,6 +251,10 @@ class Matchmaker {
       return horizontal.size() == 1 && (cross(first, second) || cross(second, first)) &&
              share_a_stream(horizontal[0], member);
     }
+    return has_room(slot, member);
+  }
+
+  static bool has_room(const Slot& slot, const Member& member) {
     return slot.node_count + member.nodes.size() <= max_nodes &&
            slot.buffer_count + member.buffer_count() <= max_buffers;
   }

@@ -65,6 +65,8 @@ struct Buffer {
   std::optional<TileLayout> tile = std::nullopt;
   /// Of a local buffer that holds the thread's part of a matrix.
   std::optional<FragmentLayout> fragments = std::nullopt;
+  /// Of a global buffer: no kernel writes it, so it may be read while those before still run.
+  bool is_constant = false;
 };
 
 /// Consecutive elements of a buffer, one for each lane, from `index` on.

@@ -458,6 +458,7 @@ class Parser {
       buffer.offset = lexer_.integer();
     }
     buffer.uncached = space == Space::global && lexer_.accept("uncached");
+    buffer.is_constant = space == Space::global && lexer_.accept("constant");
     kernel_.buffers.push_back(std::move(buffer));
     return id;
   }

@@ -96,7 +96,9 @@ class Printer {
     for (BufferId id = 0; id < kernel_.buffers.size(); ++id) {
       if (kernel_.buffers[id].space == Space::global) {
         line(1, format("global {}: {}{}", buffer_names_[id], kernel_.buffers[id].element,
-                       kernel_.buffers[id].uncached ? " uncached" : ""));
+                       kernel_.buffers[id].uncached      ? " uncached"
+                       : kernel_.buffers[id].is_constant ? " constant"
+                                                         : ""));
       }
     }
     for (const auto& [buffer, layout] : kernel_.maps) {

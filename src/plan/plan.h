@@ -85,6 +85,8 @@ struct Step {
   /// If not 0, the step is a shortcut. Where a variant holds, it does the work of this many steps
   /// that follow it, and elsewhere it is left out.
   int replaces = 0;
+  /// Whether it is a shortcut that most sizes do not take.
+  bool is_rare = false;
 };
 
 /// Work on constants, which is done once, when the plan is loaded. Plans share equal results.

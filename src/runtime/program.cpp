@@ -136,9 +136,10 @@ std::vector<std::shared_ptr<const Executable>> Program::executables() {
 
 std::vector<std::size_t> typical_steps(const plan::Plan& plan) {
   std::vector<std::size_t> steps;
-  for (std::size_t step = 0; step < plan.steps.size(); step += 1 + plan.steps[step].replaces) {
-    if (!plan.may_share(plan.steps[step])) {
+  for (std::size_t step = 0; step < plan.steps.size(); ++step) {
+    if (!plan.may_share(plan.steps[step]) && !plan.steps[step].is_rare) {
       steps.push_back(step);
+      step += plan.steps[step].replaces;
     }
   }
   return steps;

@@ -14,8 +14,8 @@ namespace {
 
 using Piece = LaunchList::Piece;
 
-/// On an H100 a replay takes the host 1.5 us, an amendment 0.2 and a launch 3. One kernel is launched
-/// all the same, since it can then overlap its neighbours.
+/// On an H100 a replay takes the host 1.5 us, an amendment 0.2 and a launch 3. One kernel is
+/// launched all the same, since it can then overlap its neighbours.
 constexpr std::size_t least_commands = 2;
 /// The device runs the first piece while the host amends the others, and a piece that is never the
 /// same leaves the others their recordings.

@@ -56,6 +56,16 @@ std::vector<Variant> joint_variants(const std::vector<Formula>& dense,
   return gather(&Family::joint_variants, dense, target);
 }
 
+bool takes_chains(const Anchor& anchor, DType type, const device::Target& target) {
+  return std::ranges::any_of(families(), [&](const Family& family) {
+    return family.takes_chains != nullptr && family.takes_chains(anchor, type, target);
+  });
+}
+
+std::vector<Variant> chained_variants(const Chain& chain, const device::Target& target) {
+  return gather(&Family::chained_variants, chain, target);
+}
+
 Acceptance acceptance(const Anchor& anchor, DType type, const device::Target& target) {
   for (const Family& family : families()) {
     if (family.acceptance == nullptr) {

@@ -1,7 +1,7 @@
 // The families of schedules, and what fusion and the planner ask of them.
 #pragma once
 
-#include "schedule/formula/anchored.h"
+#include "schedule/formula/chain.h"
 #include "schedule/variant.h"
 
 namespace braze::schedule {
@@ -18,6 +18,7 @@ namespace braze::schedule {
   X(pointwise)                     \
   X(packed)                        \
   X(warpgroup)                     \
+  X(gemv)                          \
   X(library)                       \
   X(matmul)                        \
   X(attention)
@@ -54,6 +55,10 @@ struct Family {
   std::optional<Acceptance> (*acceptance)(const Anchor&, DType, const device::Target&) = nullptr;
   Variants (*anchored_variants)(const Anchored&, const device::Target&) = nullptr;
   Variants (*attention_variants)(const AttentionGroup&, const device::Target&) = nullptr;
+
+  /// A quick test, before which no chain is made.
+  bool (*takes_chains)(const Anchor&, DType, const device::Target&) = nullptr;
+  Variants (*chained_variants)(const Chain&, const device::Target&) = nullptr;
 };
 
 #define BRAZE_DECLARE_FAMILY(name) Family name##_family();
@@ -73,6 +78,11 @@ std::vector<Variant> variants(const AttentionGroup& group, const device::Target&
 /// and sizes and do not depend on each other. There may be none, and none is general.
 std::vector<Variant> joint_variants(const std::vector<Formula>& dense,
                                     const device::Target& target);
+
+/// Variants that serve some sizes better than the group's own, and the prologue's too if there is
+/// one. There may be none, and none is general.
+bool takes_chains(const Anchor& anchor, DType type, const device::Target& target);
+std::vector<Variant> chained_variants(const Chain& chain, const device::Target& target);
 
 /// For an anchor whose result has this type.
 Acceptance acceptance(const Anchor& anchor, DType type, const device::Target& target);

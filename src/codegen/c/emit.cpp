@@ -140,11 +140,30 @@ class Emitter {
     }
   }
 
-  /// Specialised warps set themselves up while the kernel before is still running.
+  bool depends_on_prior_kernels(const Statement& statement) const {
+    bool depends = false;
+    const auto check = [&](BufferId id) {
+      depends |= kernel_.buffers[id].space == Space::global && !kernel_.buffers[id].is_constant;
+    };
+    for_each<Role::read>(statement, check);
+    for_each<Role::write>(statement, check);
+    for_each<Role::block>(statement, [&](const Block& block) {
+      depends |= std::ranges::any_of(
+          block, [&](const Statement& inner) { return depends_on_prior_kernels(inner); });
+    });
+    return depends;
+  }
+
+  /// While the kernel before is still running, constants are loaded, and specialised warps set
+  /// themselves up.
   void emit_body() {
     const std::span<const Statement> body = kernel_.body;
     const auto is_barrier = [](const Statement& one) { return as<Barrier>(one) != nullptr; };
-    const auto rest = kernel_.maps.empty() ? body.begin() : std::ranges::find_if(body, is_barrier);
+    const auto must_wait = [&](const Statement& one) { return depends_on_prior_kernels(one); };
+    const bool has_constants = std::ranges::any_of(kernel_.buffers, &Buffer::is_constant);
+    const auto rest = !kernel_.maps.empty() ? std::ranges::find_if(body, is_barrier)
+                      : has_constants       ? std::ranges::find_if(body, must_wait)
+                                            : body.begin();
     emit_block({body.begin(), rest});
     if (library_.has("wait_for_prior_kernels")) {
       writer_.line("if (!wait_for_prior_kernels()) return;");

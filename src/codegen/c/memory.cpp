@@ -176,12 +176,18 @@ std::string Memory::predicated_load(BufferId id, int bytes) const {
   return kernel_.buffers[id].space == Space::global && library_.has(helper) ? helper : "";
 }
 
+/// A constant is loaded early on purpose, and a compiler would move a plain load down to its use.
+bool Memory::is_pinned(BufferId id) const {
+  return kernel_.buffers[id].is_constant && !predicated_load(id, max_chunk_bytes).empty();
+}
+
 Parts Memory::load(const Access& access, const Type& type) {
   const Chunk chunk(type);
   const bool can_realign = chunk.bytes == max_chunk_bytes && !access.count &&
                            !uses_[access.buffer].written && library_.has("load_unaligned_if");
   if (kernel_.buffers[access.buffer].space == Space::local ||
-      (type.lanes == 1 ? reaches(access, 1) == 1 : !access.aligned && !can_realign)) {
+      (type.lanes == 1 ? reaches(access, 1) == 1 && !is_pinned(access.buffer)
+                       : !access.aligned && !can_realign)) {
     return load_elements(access, type);
   }
 
@@ -271,11 +277,12 @@ void Memory::load_chunk(const Access& access, const Type& type, int first, Parts
     writer_.line(format("const bytes16 {} = load_unaligned_if({}, {}, {});", variable,
                         address_of(access, first), chunk.element_bytes,
                         whole.empty() ? "true" : whole));
-  } else if (whole.empty()) {
+  } else if (whole.empty() && !is_pinned(access.buffer)) {
     writer_.line(format("const bytes{} {} = *{};", chunk.bytes, variable, address));
   } else if (const std::string helper = predicated_load(access.buffer, chunk.bytes);
              !helper.empty()) {
-    writer_.line(format("bytes{} {} = {}({}, {});", chunk.bytes, variable, helper, address, whole));
+    writer_.line(format("bytes{} {} = {}({}, {});", chunk.bytes, variable, helper, address,
+                        whole.empty() ? "true" : whole));
   } else {
     writer_.line(chunk.declaration(variable, Parts(chunk.words, "0")));
     writer_.guarded(whole, format("{} = *{};", variable, address));

@@ -46,6 +46,7 @@ class Memory {
   /// The thing of `bytes` bytes that starts at that lane.
   std::string memory_at(const loops::Access& access, int lane, int bytes) const;
   std::string element_at(const loops::Access& access, int lane) const;
+  bool is_pinned(loops::BufferId id) const;
   std::string predicated_load(loops::BufferId id, int bytes) const;
 
   Parts load_elements(const loops::Access& access, const Type& type) const;

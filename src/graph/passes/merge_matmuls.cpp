@@ -27,11 +27,11 @@ class Merger : Appender {
     for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
       const Node& node = graph[id];
       if (node.as<Matmul>() == nullptr || node.shape.size() != 2 ||
-          std::ranges::count(types, node.type) == 0 || !is_constant(node.operands[1])) {
+          std::ranges::count(types, node.type) == 0 || stored_weights(node).empty()) {
         continue;
       }
       if (const auto bias = find_bias(graph, users, id); !bias || is_constant(bias->row)) {
-        family_of(id).push_back({id, bias});
+        (members_[id] = &family_of(id))->push_back({id, bias});
       }
     }
   }
@@ -41,12 +41,12 @@ class Merger : Appender {
     if (const auto sum = merged_sums_.extract(id)) {
       return node.operands[sum.mapped()];
     }
-    const Family* family = node.as<Matmul>() != nullptr ? &family_of(id) : nullptr;
-    if (family == nullptr || family->size() < 2 ||
-        std::ranges::count(*family, id, &Part::matmul) == 0) {
+    const auto member = members_.find(id);
+    if (member == members_.end() || member->second->size() < 2) {
       return append(std::move(node));
     }
 
+    const Family* family = member->second;
     if (family->front().matmul == id) {
       Node whole = node;
       whole.shape[1] = column_of(*family, -1);
@@ -62,12 +62,34 @@ class Merger : Appender {
  private:
   bool is_constant(NodeId id) const { return graph_[id].as<Constant>() != nullptr; }
 
+  /// The constants that hold a matmul's weights: those themselves, or the operands that they are
+  /// decoded from, which have a row for each column of the result. Empty if there are none.
+  std::vector<NodeId> stored_weights(const Node& matmul) const {
+    const Node& weights = graph_[matmul.operands[1]];
+    const auto* format = weights.as<Dequantize>();
+    std::vector<NodeId> stored = {matmul.operands[1]};
+    if (format != nullptr && format->levels.empty() && matmul.as<Matmul>()->b_transposed) {
+      stored = weights.operands;
+    }
+    return std::ranges::all_of(stored, [&](NodeId id) { return is_constant(id); })
+               ? stored
+               : std::vector<NodeId>();
+  }
+
   /// Those that can be one matmul.
   Family& family_of(NodeId id) {
     const Node& node = graph_[id];
     const auto [a_transposed, b_transposed, allows_int8] = *node.as<Matmul>();
     const bool can_join = node.shape.back().constant().value_or(1) % width_step == 0;
-    return families_[{node.operands[0], a_transposed, b_transposed, allows_int8, graph_[node.operands[1]].type, can_join ? -1 : id}];
+    std::vector<std::int64_t> key = {node.operands[0], can_join ? -1 : id, a_transposed,
+                                     b_transposed, allows_int8};
+    if (const auto* format = graph_[node.operands[1]].as<Dequantize>()) {
+      key.insert(key.end(), {format->bits, format->block});
+    }
+    for (const NodeId stored : stored_weights(node)) {
+      key.push_back(static_cast<std::int64_t>(graph_[stored].type));
+    }
+    return families_[key];
   }
 
   /// Where a part starts, or with no such part, where they all end.
@@ -83,13 +105,23 @@ class Merger : Appender {
   NodeId joined_weights(const Family& family, const sym::Expr& width) {
     const Node& first = graph_[family[0].matmul];
     const int axis = first.as<Matmul>()->b_transposed ? 0 : 1;
-    const Node& weights = graph_[first.operands[1]];
-    Node joined{Concat{axis}, {}, weights.type, weights.shape};
-    joined.shape[axis] = width;
-    for (const Part& part : family) {
-      joined.operands.push_back(append(graph_[graph_[part.matmul].operands[1]]));
+    std::vector<NodeId> stored = stored_weights(first);
+    for (std::size_t i = 0; i < stored.size(); ++i) {
+      Node joined{Concat{axis}, {}, graph_[stored[i]].type, graph_[stored[i]].shape};
+      joined.shape[axis] = width;
+      for (const Part& part : family) {
+        joined.operands.push_back(append(graph_[stored_weights(graph_[part.matmul])[i]]));
+      }
+      stored[i] = append(std::move(joined));
     }
-    return append(std::move(joined));
+
+    Node weights = graph_[first.operands[1]];
+    if (weights.as<Dequantize>() == nullptr) {
+      return stored[0];
+    }
+    weights.operands = std::move(stored);
+    weights.shape[axis] = width;
+    return append(std::move(weights));
   }
 
   /// Adds the parts' biases to the merged matmul, in place of their own additions.
@@ -116,7 +148,8 @@ class Merger : Appender {
   }
 
   const Graph& graph_;
-  std::map<std::tuple<NodeId, bool, bool, bool, DType, NodeId>, Family> families_;
+  std::map<std::vector<std::int64_t>, Family> families_;
+  std::unordered_map<NodeId, Family*> members_;
   /// The merged matmuls, each by the first of its family.
   std::unordered_map<NodeId, NodeId> merged_;
   /// The additions still to come whose work is done, each with its Bias::matmul_side.

@@ -191,8 +191,8 @@ Value rotary_embedding(const Call& call) {
   return x.rank() == 3 ? merge_heads(result) : result;
 }
 
-/// GroupQueryAttention. A row's *length* counts all of its tokens, the new ones too, and its *start*
-/// is the position of the first new one. Both are [batch, 1, 1, 1].
+/// GroupQueryAttention. A row's *length* counts all of its tokens, the new ones too, and its
+/// *start* is the position of the first new one. Both are [batch, 1, 1, 1].
 class GroupedAttention {
  public:
   explicit GroupedAttention(const Call& call) : call_(call), total_(call.input_size(total_length)) {
@@ -321,8 +321,8 @@ class GroupedAttention {
     return where(is_used, take_along_axis(cache, where(is_used, places, 0), 2), 0);
   }
 
-  /// The cache has only a row's latest positions. The new ones are staged behind those, and attention
-  /// counts from the first that is left.
+  /// The cache has only a row's latest positions. The new ones are staged behind those, and
+  /// attention counts from the first that is left.
   Values with_window_cache(Value query, Value key, Value start, Value lengths,
                            Value write_at) const {
     call_.require(sym::both(window_ > 0 ? 1 : 0, sym::less_equal(window_, past_)),

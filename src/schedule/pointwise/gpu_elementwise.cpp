@@ -3,6 +3,7 @@
 
 #include "schedule/gpu/walk.h"
 #include "schedule/pointwise/gpu_kernels.h"
+#include "schedule/scatter/rules.h"
 
 namespace braze::schedule {
 
@@ -57,7 +58,12 @@ Kernels horizontal_kernel(std::span<const Table> tables, std::span<const Tiling>
     const Expr block = loops::block_index();
     walk.scope().builder.when(both(less_equal(first, block), less(block, end)), [&] {
       Site row(walk.scope(), {0});
-      compute_row(walk.scope(), row, walk.streaming(row, {block - first, tiling.step()}));
+      const Traversal traversal = walk.streaming(row, {block - first, tiling.step()});
+      if (tables[i].formula.scatter) {
+        write_updates(walk.scope(), row, traversal, /*atomically=*/false);
+      } else {
+        compute_row(walk.scope(), row, traversal);
+      }
     });
     kernel = std::move(walk).finish();
   }

@@ -5,6 +5,9 @@
 
 namespace braze::schedule {
 
+/// Those of the row that the traversal visits.
+void write_updates(Scope& scope, Site& row, const Traversal& traversal, bool atomically);
+
 void offer_scatters(Offers& offers, const Formula& dense, const Formula& strided);
 
 }  // namespace braze::schedule

@@ -43,24 +43,9 @@ void update(Scope& scope, Site& site, bool atomically) {
 Kernels scatter(const Table& table, const Tiling& tiling, const device::Target& target,
                 bool at_once) {
   Walk walk(table, tiling, target, "scatter", at_once ? ceil_div(table.columns, tiling.step()) : 1);
-  const TermId check = table.formula.scatter->check;
   walk.for_each_row([&](Site& row, const Expr& piece) {
-    for (TermId id = 0; id < std::ssize(table.varies); ++id) {
-      if (!table.varies[id]) {
-        row[id];
-      }
-    }
-    const Traversal traversal =
-        walk.streaming(row, at_once ? Piece{piece, tiling.step()} : Piece());
-    traversal.sweep(table.passes[0], [&](std::span<Site> sites) {
-      for (Site& site : sites) {
-        site[table.formula.writes[0].value];
-        site[check];
-      }
-      for (Site& site : sites) {
-        update(walk.scope(), site, at_once);
-      }
-    });
+    write_updates(walk.scope(), row,
+                  walk.streaming(row, at_once ? Piece{piece, tiling.step()} : Piece()), at_once);
   });
   return {{std::move(walk).finish()}};
 }
@@ -72,6 +57,24 @@ bool adds_atomically(const device::Target& target, DType type) {
 }
 
 }  // namespace
+
+void write_updates(Scope& scope, Site& row, const Traversal& traversal, bool atomically) {
+  const Table& table = scope.table;
+  for (TermId id = 0; id < std::ssize(table.varies); ++id) {
+    if (!table.varies[id]) {
+      row[id];
+    }
+  }
+  traversal.sweep(table.passes[0], [&](std::span<Site> sites) {
+    for (Site& site : sites) {
+      site[table.formula.writes[0].value];
+      site[table.formula.scatter->check];
+    }
+    for (Site& site : sites) {
+      update(scope, site, atomically);
+    }
+  });
+}
 
 void offer_scatters(Offers& offers, const Formula& dense, const Formula& strided) {
   const device::Target& target = offers.target();

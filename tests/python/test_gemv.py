@@ -1,0 +1,85 @@
+"""Matmuls of a few rows on GPUs, with the work before and after them."""
+
+import numpy as np
+import pytest
+
+import braze
+from onnx_support import open_session, run, save_text
+from support import sample
+
+pytestmark = [
+    pytest.mark.usefixtures("no_spare_variants"),
+    pytest.mark.parametrize(
+        "device", ["opencl", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+    ),
+]
+
+TYPES = {np.float16: "float16", np.float32: "float"}
+
+
+def assert_agrees_in(kernels, path, device, *calls):
+    program, session = braze.load(path, device), open_session(path)
+    for call in calls:
+        for actual, expected in zip(run(program, **call), session.run(None, call), strict=True):
+            error = 1e-5 if expected.dtype == np.float32 else 3e-3
+            np.testing.assert_allclose(actual, expected, 0, error * np.abs(expected).max())
+        assert program.kernel_count == kernels
+
+
+@pytest.mark.parametrize(
+    ("dtype", "k", "n", "transposed"),
+    [(np.float16, 200, 72, 0), (np.float32, 2500, 67, 1), (np.float32, 68, 1000, 1)],
+)
+def test_a_norm_a_matmul_and_its_epilogue_are_one_kernel(tmp_path, device, dtype, k, n, transposed):
+    kind = TYPES[dtype]
+    text = f"""
+    g ({kind}[m, {k}] x, {kind}[m, {k}] skip) => ({kind}[m, {n}] y, {kind}[m, {k}] total) {{
+      total = Add(x, skip)
+      normed = LayerNormalization(total, gain, shift)
+      product = Gemm<transB = {transposed}>(normed, w, bias)
+      y = Relu(product)
+    }}"""
+    weights = {"gain": sample(k), "shift": sample(k, seed=1), "bias": sample(n)}
+    weights["w"] = sample(*((n, k) if transposed else (k, n))) / k**0.5
+    path = save_text(tmp_path, text, **{name: w.astype(dtype) for name, w in weights.items()})
+    calls = [
+        {"x": sample(m, k, dtype=dtype), "skip": sample(m, k, dtype=dtype, seed=1)} for m in (1, 3)
+    ]
+    assert_agrees_in(1, path, device, *calls)
+
+
+@pytest.mark.parametrize(
+    ("bits", "block", "zeros"),
+    [(4, 32, None), (4, 16, np.uint8), (4, 64, np.float32), (8, 32, None)],
+)
+def test_packed_weights_are_decoded_as_they_are_read(tmp_path, device, bits, block, zeros):
+    k, n, random = 384, 70, np.random.default_rng(0)
+    text = f"""
+    g (float[m, {k}] gate, float[m, {k}] up) => (float[m, {n}] y) {{
+      active = Sigmoid(gate)
+      x = Mul(active, up)
+      y = com.microsoft.MatMulNBits<K = {k}, N = {n}, bits = {bits}, block_size = {block}>(
+          x, codes, scales {", zeros" if zeros else ""})
+    }}"""
+    weights = {
+        "codes": random.integers(256, size=(n, k // block, block * bits // 8), dtype=np.uint8)
+    }
+    weights["scales"] = sample(n * k // block)
+    if zeros == np.uint8:
+        weights["zeros"] = random.integers(256, size=n * k // block // 2, dtype=np.uint8)
+    elif zeros:
+        weights["zeros"] = 8 + sample(n * k // block, seed=1)
+    rows = 2 if zeros else 1
+    call = {"gate": sample(rows, k), "up": sample(rows, k, seed=1)}
+    assert_agrees_in(1, save_text(tmp_path, text, **weights), device, call)
+
+
+def test_an_epilogue_that_reads_the_first_operand_waits_for_all_of_it(tmp_path, device):
+    text = """
+    g (float[m, 64] x, float[64, 64] w) => (float[m, 64] y) {
+      h = Softmax(x)
+      product = MatMul(h, w)
+      y = Add(product, h)
+    }"""
+    call = {"x": sample(1, 64), "w": sample(64, 64)}
+    assert_agrees_in(2, save_text(tmp_path, text), device, call)

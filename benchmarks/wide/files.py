@@ -108,7 +108,7 @@ def port(name: str, dtype: Any, shape: Sequence[int | str] | None) -> onnx.Value
 
 
 def from_text(
-    name: str, nodes: str, inputs: Inputs, shape: Shape, opset: int = OPSET, **constants: Any
+    name: str, nodes: str, inputs: Inputs, shape: Shape, opset: int = OPSET, /, **constants: Any
 ) -> File:
     """Nodes in ONNX's text form, with the inputs a, b, c and so on, and the output y.
 

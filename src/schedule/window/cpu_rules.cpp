@@ -17,13 +17,20 @@ constexpr int grain = 1 << 18;
 /// With this many blocks a thread, one that starts late delays little.
 constexpr int blocks_per_thread = 4;
 
-/// More taps than this are a loop, whose turns have 16 each: whole vectors, if those run along them.
-constexpr int most_taps = 32;
+/// In a turn of a loop over taps: whole vectors, if those run along them.
 constexpr int taps_in_turn = 16;
 
 /// A vector that runs along space has half a dozen shuffles and loads, and these are enough to hide
 /// the latency of its sums.
 constexpr int widest_in_space = 4;
+
+/// Vectors along space slide down, where each shuffle then serves all the rows of taps. Beyond 9 by
+/// 9, that takes long to compile.
+constexpr int most_sliding_taps = 81;
+/// Registers hold the open tiles of so many vectors.
+constexpr int widest_sliding = 2;
+/// Strips of so many rows share few lines, and are enough for all threads where planes are few.
+constexpr int strip_rows = 64;
 
 loops::Kernel cpu_window(const WindowProblem& problem, const WindowTiling& tiling,
                          const device::Target& target) {
@@ -33,7 +40,7 @@ loops::Kernel cpu_window(const WindowProblem& problem, const WindowTiling& tilin
   std::vector<Expr> extents = {problem.window.shape.batch};
   Expr work = result_count(problem.window) * columns.taps;
   for (const WindowSizes::Axis& axis : std::span(problem.axes()).first(problem.axes().size() - 1)) {
-    extents.push_back(axis.output);
+    extents.push_back(tiling.height ? Phases(axis, false).runs(*tiling.height) : axis.output);
     work = work * Phases(axis, problem.window.shape.transposed).taps;
   }
   const Expr tiles = product(extents) * across;
@@ -54,7 +61,7 @@ loops::Kernel cpu_window(const WindowProblem& problem, const WindowTiling& tilin
       builder.loop(0, problem.channels(), tiling.lanes / column_lanes, [&](const Expr& channel) {
         WindowTile tile(builder, problem, tiling, target, place[0], channel,
                         columns.start_of(run, tiling.width * column_lanes));
-        gather_lines(tile, std::span(place).subspan(1));
+        sweep(tile, std::span(place).subspan(1));
       });
     });
   });
@@ -75,7 +82,8 @@ WindowTiling in_vectors(const WindowProblem& problem, const device::Target& targ
   // Beside its totals, a tile has as many weights or pieces in registers, and a few more vectors.
   const int registers = target.vector_bytes == 64 || target.triple.starts_with("aarch64") ? 32 : 16;
   const std::int64_t room = (registers / 2 - 2) / (problem.weights ? 1 : columns.stride);
-  const auto width = static_cast<int>(std::clamp<std::int64_t>(room, 1, in_space ? widest_in_space : room + 1));
+  const auto width =
+      static_cast<int>(std::clamp<std::int64_t>(room, 1, in_space ? widest_in_space : room + 1));
   return {lanes, even_width(ceil_div(columns.length(), in_space ? lanes : 1), width),
           taps > 0 && taps <= most_taps ? static_cast<int>(taps) : in_turn};
 }
@@ -86,19 +94,33 @@ std::vector<Variant> cpu_window_variants(const SharedWindow& dense, const Expr& 
                                          const SharedWindow& strided,
                                          const device::Target& target) {
   std::vector<Variant> variants;
-  const auto add = [&](const std::string& name, const SharedWindow& problem, const Expr& condition) {
+  const auto add = [&](const std::string& name, const SharedWindow& problem, WindowTiling tiling,
+                       const Expr& condition) {
     if (condition == 0 || (!variants.empty() && variants.back().condition == 1)) {
       return;
     }
-    WindowTiling tiling = in_vectors(*problem, target);
     tiling.condition = condition;
     variants.push_back({braze::format("{} {}x{}", name, tiling.width, tiling.lanes), condition,
                         [=] { return Kernels{{cpu_window(*problem, tiling, target)}}; }});
   };
 
-  const Lanes lanes = dense->lanes(in_vectors(*dense, target).lanes, false);
-  add("windows", dense, both(is_dense, lanes.best_case(dense->epilogue)));
-  add("any windows", strided, 1);
+  const WindowTiling wide = in_vectors(*dense, target);
+  const Expr has_vectors =
+      both(is_dense, dense->lanes(wide.lanes, false).best_case(dense->epilogue));
+  const bool slides = dense->has_lanes_in_space() && dense->can_slide(most_sliding_taps) &&
+                      dense->axes()[0].stride == 1;
+  const auto add_dense = [&](int width, const Expr& suits) {
+    WindowTiling tiling = wide;
+    tiling.width = width;
+    tiling.height = slides ? std::optional(strip_rows) : std::nullopt;
+    add(slides ? "sliding windows" : "windows", dense, tiling, both(has_vectors, suits));
+  };
+  const int width = slides ? std::min(wide.width, widest_sliding) : wide.width;
+  if (dense->has_lanes_in_space() && width > 1) {
+    add_dense(1, less_equal(dense->axes().back().output, wide.lanes));
+  }
+  add_dense(width, 1);
+  add("any windows", strided, in_vectors(*strided, target), 1);
   return variants;
 }
 

@@ -17,8 +17,6 @@ constexpr int block_threads = 128;
 
 /// More lanes than this cost more registers than they save instructions.
 constexpr int max_lanes = 8;
-/// More taps than this are a loop, whose turns have a whole vector of them.
-constexpr int most_taps = 32;
 
 // The rest were measured on an H100.
 
@@ -68,11 +66,7 @@ loops::Kernel gpu_window(const WindowProblem& problem, const WindowTiling& tilin
         problem.columns(tiling.lanes).start_of(place.end()[-2], tiling.width * column_lanes);
     WindowTile tile(builder, problem, tiling, target, place.front(),
                     place.back() * (tiling.lanes / column_lanes), column);
-    if (tiling.height) {
-      slide_down(tile, Phases(problem.axes()[0], false).start_of(place[1], *tiling.height));
-    } else {
-      gather_lines(tile, std::span(place).subspan(1, place.size() - 3));
-    }
+    sweep(tile, std::span(place).subspan(1, place.size() - 3));
   };
   const Expr own = loops::block_index() * threads + loops::thread_index();
   if (has_thread_for_each) {
@@ -190,11 +184,9 @@ class Rules {
 
   /// With the most lanes that leave room for a tile of four vectors or more.
   void offer_sliding(int lanes) {
-    const auto& axes = problem_->axes();
-    const Expr weights = problem_->window.shape.product(&WindowSizes::Axis::kernel);
-    if (axes.size() != 2 || problem_->window.shape.transposed || !problem_->weights ||
-        weights.constant() < least_sliding_weights || weights.value() > sliding_values ||
-        axes[1].kernel.value() > most_taps || axes[0].stride.value() >= axes[0].kernel.value()) {
+    if (!problem_->weights || !problem_->can_slide(sliding_values) ||
+        problem_->window.shape.product(&WindowSizes::Axis::kernel).value() <
+            least_sliding_weights) {
       return;
     }
 

@@ -52,13 +52,21 @@ WindowProblem::WindowProblem(const Anchored& group, PartLayout layout)
   epilogue.formula = std::move(formula);
 
   using Axis = WindowSizes::Axis;
-  spans.insert(spans.end(),
-               {product(extents), window.shape.batch * window.shape.product(&Axis::input) * channels(),
-                window.sets * window.shape.product(&Axis::kernel) * channels()});
+  spans.insert(spans.end(), {product(extents),
+                             window.shape.batch * window.shape.product(&Axis::input) * channels(),
+                             window.sets * window.shape.product(&Axis::kernel) * channels()});
 }
 
 bool WindowProblem::has_lanes_in_space() const {
   return channels() == 1 && !window.shape.transposed && axes().back().before.constant();
+}
+
+bool WindowProblem::can_slide(int most) const {
+  const std::int64_t count =
+      window.shape.product(&WindowSizes::Axis::kernel).constant().value_or(0);
+  return axes().size() == 2 && !window.shape.transposed && 0 < count && count <= most &&
+         axes()[1].kernel.value() <= most_taps &&
+         axes()[0].stride.value() < axes()[0].kernel.value();
 }
 
 Phases WindowProblem::columns(int lanes) const {

@@ -19,6 +19,9 @@ inline Expr plane_index() {
 
 Expr leading_index(std::size_t axis);
 
+/// More taps than this along the last axis are a loop.
+inline constexpr int most_taps = 32;
+
 struct WindowProblem {
   WindowProblem(const Anchored& group, PartLayout layout);
 
@@ -28,6 +31,9 @@ struct WindowProblem {
 
   /// Whether vectors run along the last axis of space, since there are no channels to run along.
   bool has_lanes_in_space() const;
+  /// Whether a tile can slide down: it has two axes, no more taps than this, and windows that
+  /// overlap along the first.
+  bool can_slide(int most) const;
   /// Those of the last axis, for vectors of so many lanes.
   Phases columns(int lanes) const;
   /// For the epilogue's table.

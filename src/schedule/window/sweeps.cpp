@@ -54,8 +54,13 @@ auto list_of(int count, const Make& make) {
   return all;
 }
 
-}  // namespace
+Vectors merged(const WindowTile& tile, const Vectors& a, const Vectors& b) {
+  return list_of(static_cast<int>(a.size()), [&](int i) {
+    return tile.builder().apply(tile.problem().window.combine, {a[i], b[i]});
+  });
+}
 
+/// Takes in the lines under one tile, and finishes it. It serves every window.
 void gather_lines(WindowTile& tile, std::span<const Expr> leading) {
   KernelBuilder& builder = tile.builder();
   const WindowProblem& problem = tile.problem();
@@ -86,9 +91,9 @@ void gather_lines(WindowTile& tile, std::span<const Expr> leading) {
     const Registers line(builder, type, tile.pieces());
     line.write(tile.empty(tile.pieces()));
     for_each([&](const Line& inputs, const Line& /*weights*/) {
-      line.write(list_of(tile.pieces(), [&](int piece) {
-        return builder.apply(problem.window.combine, {line.at(piece), piece_of(inputs, piece)});
-      }));
+      line.write(merged(tile, line.read(), list_of(tile.pieces(), [&](int piece) {
+                          return piece_of(inputs, piece);
+                        })));
     });
     totals.write(tile.combine(totals.read(), skipped, from(line.read()), {}));
   };
@@ -102,10 +107,8 @@ void gather_lines(WindowTile& tile, std::span<const Expr> leading) {
   tile.finish(leading, totals.read());
 }
 
-int open_tiles(const Phases& rows) {
-  return static_cast<int>(ceil_div(rows.taps, rows.stride).value());
-}
-
+/// Goes down the lines under the tiling's height of results, from this one on. Each line is loaded
+/// once, and added to all the tiles that it is under. The weights stay in registers.
 void slide_down(WindowTile& tile, const Expr& first) {
   KernelBuilder& builder = tile.builder();
   const WindowProblem& problem = tile.problem();
@@ -155,7 +158,8 @@ void slide_down(WindowTile& tile, const Expr& first) {
   };
 
   fetch(begin);
-  const auto weights = list_of(taps, [&](int row) {
+  const bool is_pool = !problem.weights;
+  const auto weights = list_of(is_pool ? 0 : taps, [&](int row) {
     const Line line{tile.plane() % problem.window.sets * taps + row};
     return list_of(tiling.taps, [&](int tap) { return tile.weight(line, tap); });
   });
@@ -169,10 +173,16 @@ void slide_down(WindowTile& tile, const Expr& first) {
     each.write(tile.empty(tiling.width));
   }
   const auto advance = [&](const Expr& step, int count) {
+    // A pool goes along each line once, for all the tiles over it.
+    const auto pooled = list_of(is_pool ? count : 0, [&](int line) {
+      return tile.combine(tile.empty(tiling.width), 0, from(lines[line].read()), {});
+    });
     for (int age = open - 1; age >= 0; --age) {
       Vectors sums = age > 0 ? totals[age - 1].read() : tile.empty(tiling.width);
       for (int line = 0; line < count && age * stride + line < taps; ++line) {
-        sums = tile.combine(sums, 0, from(lines[line].read()), from(weights[age * stride + line]));
+        sums = is_pool ? merged(tile, sums, pooled[line])
+                       : tile.combine(sums, 0, from(lines[line].read()),
+                                      from(weights[age * stride + line]));
       }
       totals[age].write(sums);
     }
@@ -189,6 +199,20 @@ void slide_down(WindowTile& tile, const Expr& first) {
     widen(step + 1);
   });
   builder.loop(end, steps, 1, [&](const Expr& step) { advance(step, 0); });
+}
+
+}  // namespace
+
+void sweep(WindowTile& tile, std::span<const Expr> leading) {
+  if (const std::optional<Expr>& height = tile.tiling().height) {
+    slide_down(tile, Phases(tile.problem().axes()[0], false).start_of(leading[0], *height));
+  } else {
+    gather_lines(tile, leading);
+  }
+}
+
+int open_tiles(const Phases& rows) {
+  return static_cast<int>(ceil_div(rows.taps, rows.stride).value());
 }
 
 }  // namespace braze::schedule

@@ -5,14 +5,9 @@
 
 namespace braze::schedule {
 
-/// Goes through the lines under one tile of results, which have these places along all axes but the
-/// last. It serves every window.
-void gather_lines(WindowTile& tile, std::span<const Expr> leading);
-
-/// For two axes and a constant number of weights, not transposed: goes down the lines under the
-/// tiling's height of results, from this one on. Each line is loaded once, and added to all the
-/// tiles that it is under. The weights stay in registers.
-void slide_down(WindowTile& tile, const Expr& first);
+/// Computes and finishes the tile at this place along each axis but the last. If the tiling has a
+/// height, the place is the number of a strip, down which the tile slides.
+void sweep(WindowTile& tile, std::span<const Expr> leading);
 
 /// How many tiles a line is under.
 int open_tiles(const Phases& rows);

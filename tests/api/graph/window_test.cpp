@@ -58,6 +58,23 @@ TEST_P(Windows, ADepthwiseConvolutionTakesItsEpilogue) {
   }));
 }
 
+TEST_P(Windows, ACpuSlidesDownPlanesOfAnyWidth) {
+  if (!target().is_cpu()) {
+    GTEST_SKIP() << "a GPU's pools do not slide";
+  }
+  for (const char* pool : {"max_pool", "average_pool"}) {
+    const graph::Graph graph = graph_of(format(
+        "input x: f32[n, 2, h, w] output y = {}(x, [3, 5], [1, 1], [1, 1], [1, 2], [h, w])", pool));
+    EachVariant variants = variants_of(graph);
+    for (const Sizes& call : {Sizes{1, 70, 3}, Sizes{2, 2, 37}}) {
+      EXPECT_EQ(variants.fault_in(inputs_of(graph, call)), "") << pool << join(call);
+    }
+    EXPECT_TRUE(std::ranges::any_of(variants.variants_run(), [](const auto& run) {
+      return family_of(run.first) == "sliding windows";
+    }));
+  }
+}
+
 TEST_P(Windows, ATapThatAPhaseLacksIsNotMultiplied) {
   const auto array = [](const Sizes& shape, const std::vector<double>& values) {
     return reference::Array::from_doubles(f32, shape, values);

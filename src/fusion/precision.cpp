@@ -55,6 +55,10 @@ Need need_of_operands(const graph::Node& node, Need own) {
   if (is_discontinuous(node, op)) {
     return {true, Accuracy::single};
   }
+  // No value of these but at 0 is a round number, which a later sum could cancel.
+  if ((op == erf || op == tanh || op == sigmoid) && own.accuracy != Accuracy::single) {
+    return {};
+  }
   const Accuracy least = op == sin || op == cos                ? Accuracy::single
                          : op == add || op == sub || op == fma ? Accuracy::half_with_exact_quotients
                                                                : Accuracy::half;

@@ -18,17 +18,8 @@ braze_layer(drivers/gpu USES device)
 braze_layer(drivers/cuda USES drivers/gpu)
 braze_layer(drivers/hip USES drivers/gpu)
 
-braze_layer(libraries USES drivers/cpu drivers/cuda)
-# The loops of matmuls are useless unoptimised, and each set has its own instructions.
-set_source_files_properties(
-  libraries/cpu/narrow_tiles.cpp libraries/cpu/avx2_tiles.cpp libraries/cpu/avx512_tiles.cpp
-  PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  set_property(SOURCE libraries/cpu/avx2_tiles.cpp APPEND PROPERTY COMPILE_OPTIONS -march=x86-64-v3)
-  set_property(SOURCE libraries/cpu/avx512_tiles.cpp APPEND PROPERTY COMPILE_OPTIONS -march=x86-64-v4)
-endif()
-
-braze_layer(api/jit USES jit libraries drivers/hip drivers/opencl drivers/plugin)
+braze_layer(libraries USES drivers/cuda)
+braze_layer(api/jit USES jit libraries drivers/cpu drivers/hip drivers/opencl drivers/plugin)
 
 braze_layer(symbolic USES base)
 braze_layer(graph USES symbolic)

@@ -55,8 +55,6 @@ if(BRAZE_CUDNN_HEADERS)
   target_include_directories(test_drivers_gpu SYSTEM PRIVATE ${BRAZE_CUDNN_HEADERS})
 endif()
 
-braze_test(libraries)
-
 braze_test(jit)
 braze_test(api/jit)
 

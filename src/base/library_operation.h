@@ -1,8 +1,6 @@
 // What a library is asked to do, in numbers for the library or in expressions for the compiler.
 #pragma once
 
-#include <cstdint>
-#include <string>
 #include <variant>
 
 #include "base/convolution.h"
@@ -34,22 +32,12 @@ template <typename Size>
 struct LibraryOperation {
   DType type = f32;
   std::variant<MatmulSizes<Size>, ConvolutionSizes<Size>> sizes;
-  /// The second operand, or the weights, are as the library has packed them.
-  bool is_packed = false;
 
   template <typename Convert>
   auto map(Convert convert) const {
     using Result = LibraryOperation<decltype(convert(Size()))>;
-    return std::visit([&](const auto& own) { return Result{type, own.map(convert), is_packed}; },
-                      sizes);
+    return std::visit([&](const auto& own) { return Result{type, own.map(convert)}; }, sizes);
   }
-};
-
-/// Constant weights, in the layout that a library reads fastest.
-struct Packing {
-  std::string library;
-  /// They are its second operand, and it has no other sizes than theirs.
-  LibraryOperation<std::int64_t> operation;
 };
 
 }  // namespace braze

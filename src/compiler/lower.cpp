@@ -90,6 +90,13 @@ std::optional<plan::Code> code_of(const schedule::Variant& variant, const device
     return std::nullopt;
   }
 
+  for (std::size_t i = 0; i < built.arguments.size(); ++i) {
+    auto& launch = std::get<Launch>(code->commands[i]);
+    launch.blocks = substitute(launch.blocks, built.arguments[i]);
+    for (auto& [value, type] : launch.sizes) {
+      value = substitute(value, built.arguments[i]);
+    }
+  }
   for (const auto& [type, count] : built.scratch) {
     code->scratch_bytes.push_back(count * static_cast<std::int64_t>(size_of(type)));
   }
@@ -108,12 +115,8 @@ std::optional<plan::Code> code_of(const schedule::Variant& variant, const device
     }
   }
   if (built.call) {
-    plan::Code::Call call{built.call->operation, built.call->buffers};
-    if (built.call->runs_kernel) {
-      call.epilogue = std::get<Launch>(std::move(code->commands.back()));
-      code->commands.pop_back();
-    }
-    code->commands.emplace(code->commands.begin(), std::move(call));
+    code->commands.emplace(code->commands.begin(),
+                           plan::Code::Call{built.call->operation, built.call->buffers});
   }
   return code;
 }

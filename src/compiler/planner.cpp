@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -406,15 +407,10 @@ class Planner {
     schedule::InlinedAnchored inlined =
         inline_anchored(graph_, precisions_, group, memory_for(group, true));
     schedule::Anchored& anchored = inlined.group;
-    const std::optional<plan::BufferId> packed = pack_weights(inlined);
     const std::vector<std::pair<int, int>> pairs = plan_overwriting(*group.anchor, inlined);
 
     plan::Step step = step_over(inlined.nodes, name_sizes(anchored));
-    if (packed) {
-      anchored.packed = step.buffers.size();
-      anchored.buffers.push_back(anchored.type);
-      step.buffers.push_back(*packed);
-    }
+    pack_constants(inlined, step);
     step.needed = has_work(group);
     step.overwritable = pairs;
 
@@ -427,7 +423,7 @@ class Planner {
 
   /// Gives the group its sizes, and returns their values.
   std::vector<Expr> name_sizes(schedule::Anchored& group) const {
-    if (group.is_bare()) {
+    if (group.is_bare() && !acceptance(group.anchor, group.type, target_).keeps_sizes) {
       return generalise(group);
     }
     Renamer renamer(symbols_);
@@ -439,24 +435,31 @@ class Planner {
     return renamer.originals;
   }
 
-  /// The buffer of the anchor's weights as a library packs them, if they are constant and one does.
-  std::optional<plan::BufferId> pack_weights(const schedule::InlinedAnchored& inlined) {
-    const auto& [group, nodes] = inlined;
-    const int* weights = group.operands.size() > 1 ? std::get_if<int>(&group.operands[1]) : nullptr;
-    if (weights == nullptr || graph_[nodes[*weights]].as<graph::Constant>() == nullptr ||
-        group.operand_type(1) != group.type) {
-      return std::nullopt;
-    }
-    std::optional<Packing> packing = packing_of(group.anchor, group.type, target_);
-    if (!packing) {
-      return std::nullopt;
+  /// If all that the group's family wants packed is constant, load steps pack it, and the step
+  /// takes their results instead.
+  void pack_constants(schedule::InlinedAnchored& inlined, plan::Step& step) {
+    schedule::Anchored& group = inlined.group;
+    group.is_packed = true;
+    const std::vector<schedule::Packing> wanted = packings(group, target_);
+    const auto is_constant = [&](const schedule::Packing& packing) {
+      return graph_[inlined.nodes[packing.buffer]].as<graph::Constant>() != nullptr &&
+             packing.count.constant();
+    };
+    group.is_packed = !wanted.empty() && std::ranges::all_of(wanted, is_constant);
+    if (!group.is_packed) {
+      return;
     }
 
-    const plan::BufferId original = buffer_of(nodes[*weights]);
-    const auto packed = static_cast<plan::BufferId>(plan_.buffers.size());
-    plan_.buffers.push_back({plan::Buffer::Kind::constant, group.type, 0});
-    plan_.load_steps.push_back({std::move(*packing), packed, {original}});
-    return packed;
+    for (const schedule::Packing& packing : wanted) {
+      const int kernel = kernel_for(packing.description + "\n", {}, false, [&] {
+        return std::vector<schedule::Variant>{{"packing", 1, packing.build}};
+      });
+      const auto packed = static_cast<plan::BufferId>(plan_.buffers.size());
+      plan_.buffers.push_back({plan::Buffer::Kind::constant, packing.type, packing.count});
+      plan_.load_steps.push_back({plan::LoadStep::Launch{kernel, packing.description},
+                                  packed,
+                                  {std::exchange(step.buffers[packing.buffer], packed)}});
+    }
   }
 
   /// Decides whether the anchor's result may lie where the epilogue's one output will. If it may

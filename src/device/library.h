@@ -3,7 +3,6 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <string_view>
 
 #include "base/library_operation.h"
@@ -16,7 +15,7 @@ class Library {
   /// Its result is not empty.
   using Operation = LibraryOperation<std::int64_t>;
 
-  /// Each is dense. Only a library whose description offers it is given a bias or an epilogue.
+  /// Each is dense. Only a library whose description offers it is given a bias.
   struct Operands {
     BufferRef result;
     /// A matmul's a and b, or a convolution's x and weights.
@@ -24,9 +23,6 @@ class Library {
     BufferRef second;
     /// If it has a buffer, a row to add to each of the result's.
     BufferRef bias = {};
-    /// If not null, a kernel to run on each tile of the result, as target.h describes them.
-    const Function* epilogue = nullptr;
-    std::span<const Argument> epilogue_arguments = {};
   };
 
   /// An operation, ready to be queued.
@@ -46,12 +42,6 @@ class Library {
 
   /// Null if the library declines these sizes.
   virtual std::shared_ptr<const Call> prepare(const Operation& operation) = 0;
-
-  /// For a library that packs weights: the operation's second operand, given in host memory that
-  /// need not be aligned, in the layout that it reads fastest. Only that operand's sizes matter.
-  virtual std::shared_ptr<Buffer> pack(const Operation& /*operation*/, const void* /*weights*/) {
-    return nullptr;
-  }
 };
 
 }  // namespace braze::device

@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::int64_t kib = 1024;
 
-Target cpu(const char* name, const char* triple, const char* processor, const char* features,
+Target cpu(const char* name, const char* triple, const char* processor, const std::string& features,
            int vector_bytes) {
   return {.name = name,
           .dialect = Dialect::llvm,
@@ -17,12 +17,7 @@ Target cpu(const char* name, const char* triple, const char* processor, const ch
           .cache_bytes = 16 * kib * kib,
           .triple = triple,
           .processor = processor,
-          .features = features,
-          .libraries = {{.name = cpu_gemm_name,
-                         .matmul_types = {f32, f64},
-                         .convolution_types = {f32, f64},
-                         .runs_epilogues = true,
-                         .packs_weights = true}}};
+          .features = features};
 }
 
 /// One of NVIDIA's architectures. What a multiprocessor holds is from the CUDA programming guide's
@@ -87,6 +82,10 @@ Target sycl() {
 
 }  // namespace
 
+bool Target::has_feature(std::string_view feature) const {
+  return (features + ",").find(braze::format("+{},", feature)) != std::string::npos;
+}
+
 void add_cuda_instructions(Target& target) {
   if (target.compute_capability >= 80) {
     target.has_async_copies = true;
@@ -142,11 +141,18 @@ Target amd_target(std::string_view name, int wavefront, int units) {
 
 Target named_target(std::string_view name) {
   const char* x86 = "x86_64-unknown-linux-gnu";
+  const char* arm = "aarch64-unknown-linux-gnu";
+  const std::string v3 = "+sse2,+avx2,+fma,+f16c";
+  const std::string v4 = v3 + ",+avx512f,+avx512bw,+avx512dq";
   const std::vector<Target> targets = {
       cpu("x86-64", x86, "x86-64", "+sse2", 16),
-      cpu("x86-64-v3", x86, "x86-64-v3", "+avx2,+fma,+f16c", 32),
-      cpu("x86-64-v4", x86, "x86-64-v4", "+avx2,+fma,+f16c,+avx512f,+avx512bw,+avx512dq", 64),
-      cpu("aarch64", "aarch64-unknown-linux-gnu", "generic", "+neon", 16),
+      cpu("x86-64-v3", x86, "x86-64-v3", v3, 32),
+      cpu("x86-64-v3-vnni", x86, "x86-64-v3", v3 + ",+avxvnni", 32),
+      cpu("x86-64-v4", x86, "x86-64-v4", v4, 64),
+      cpu("x86-64-v4-vnni", x86, "x86-64-v4", v4 + ",+avx512vnni", 64),
+      cpu("x86-64-v4-bf16", x86, "x86-64-v4", v4 + ",+avx512vnni,+avx512bf16", 64),
+      cpu("aarch64", arm, "generic", "+neon", 16),
+      cpu("aarch64-dotprod", arm, "generic", "+neon,+dotprod", 16),
       nvidia({75, 1024, 16, 64, 1, 40, 4}),
       nvidia({80, 2048, 32, 164, 1, 108, 40}),
       nvidia({86, 1536, 16, 100, 1, 72, 6}),

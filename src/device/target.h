@@ -36,11 +36,6 @@ struct Syntax {
 /// any other compiler it is a macro that nothing uses.
 inline constexpr const char* exact_division_option = "-DBRAZE_EXACT_DIVISION";
 
-/// A library that runs epilogues does so on each tile of its result, while that is in the cache.
-/// The kernel's blocks are tiles of this size, row by row.
-inline constexpr int epilogue_rows = 6;
-inline constexpr int epilogue_columns = 64;
-
 /// The threads of a warp together multiply [m, k] by [k, n], and add that to their sums. They hold
 /// the sums as a grid, which is numbered row by row and repeats down the rows.
 struct MatrixInstruction {
@@ -64,14 +59,10 @@ struct LibraryTraits {
 
   /// To each row of an unbatched matmul.
   bool adds_bias = false;
-  /// For an unbatched matmul, and for a convolution that has one group and is not transposed.
-  bool runs_epilogues = false;
-  bool packs_weights = false;
   /// Whether its buffers must start at multiples of 16 bytes.
   bool needs_alignment = false;
 };
 
-inline constexpr const char* cpu_gemm_name = "GEMM";
 inline constexpr const char* cublas_name = "cuBLASLt";
 inline constexpr const char* cudnn_name = "cuDNN";
 
@@ -127,6 +118,8 @@ struct Target {
   Syntax syntax;
 
   bool is_cpu() const { return dialect == Dialect::llvm; }
+  /// Whether it lists one, such as "f16c".
+  bool has_feature(std::string_view feature) const;
 };
 
 /// A typical device of the named architecture, for compiling without one. An unknown name is a

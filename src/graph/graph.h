@@ -348,7 +348,8 @@ inline NodeId producer_of(const Graph& graph, NodeId id) {
 inline bool has_packed_weights(const Graph& graph, NodeId id) {
   const auto* matmul = graph[id].as<Matmul>();
   return matmul != nullptr && matmul->b_transposed &&
-         graph[graph[id].operands[1]].as<Dequantize>() != nullptr;
+         graph[graph[id].operands[1]].as<Dequantize>() != nullptr &&
+         graph[graph[id].operands[1]].shape[1].constant();
 }
 
 /// The sizes of one call: a constant for each symbol that the inputs bind.

@@ -1,8 +1,6 @@
 #include "libraries/libraries.h"
 
-#include "drivers/cpu/driver.h"
 #include "drivers/cuda/driver.h"
-#include "libraries/cpu/library.h"
 #include "libraries/cuda/blas.h"
 #include "libraries/cuda/dnn.h"
 
@@ -10,9 +8,6 @@ namespace braze::libraries {
 
 std::vector<std::unique_ptr<device::Library>> libraries_for(device::Device& device) {
   std::vector<std::unique_ptr<device::Library>> all;
-  if (const std::optional<cpu::Resources> host = cpu::resources_of(device)) {
-    all.push_back(cpu::make_library({device.target().vector_bytes, host->team, host->allocator}));
-  }
   if (const std::optional<cuda::Hardware> nvidia = cuda::hardware_of(device)) {
     all.push_back(cuda::make_blas(*nvidia));
     all.push_back(cuda::make_dnn(*nvidia));

@@ -24,8 +24,6 @@ class MatmulCall final : public Library::Call {
     matmul.b = operands.second;
     matmul.c = operands.result;
     matmul.bias = operands.bias;
-    matmul.epilogue = operands.epilogue;
-    matmul.epilogue_arguments = operands.epilogue_arguments;
     multiply_(matmul, stream);
   }
 
@@ -34,8 +32,7 @@ class MatmulCall final : public Library::Call {
   const Multiply multiply_;
 };
 
-}  // namespace
-
+/// With no operands yet.
 Matmul matmul_of(const Library::Operation& operation) {
   const auto& sizes = std::get<MatmulSizes<std::int64_t>>(operation.sizes);
   return {.type = operation.type,
@@ -44,9 +41,10 @@ Matmul matmul_of(const Library::Operation& operation) {
           .n = sizes.n,
           .k = sizes.k,
           .a_transposed = sizes.a_transposed,
-          .b_transposed = sizes.b_transposed,
-          .b_packed = operation.is_packed};
+          .b_transposed = sizes.b_transposed};
 }
+
+}  // namespace
 
 std::shared_ptr<const Library::Call> matmul_call(const Library::Operation& operation,
                                                  Multiply multiply) {

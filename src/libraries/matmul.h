@@ -16,18 +16,11 @@ struct Matmul {
   std::int64_t k = 0;
   bool a_transposed = false;
   bool b_transposed = false;
-  bool b_packed = false;
   device::BufferRef bias = {};
-  /// Only in a batch of one.
-  const device::Function* epilogue = nullptr;
-  std::span<const device::Argument> epilogue_arguments;
   device::BufferRef a;
   device::BufferRef b;
   device::BufferRef c;
 };
-
-/// With no operands yet.
-Matmul matmul_of(const device::Library::Operation& operation);
 
 /// It calls `multiply`, or else clears a result that has nothing to add up.
 std::shared_ptr<const device::Library::Call> matmul_call(

@@ -145,6 +145,15 @@ struct Decode {
   Expr byte;
 };
 
+/// Lane l is sums[l] plus the products a[j] * b[l * n + j], in any order, where `a` has n lanes.
+/// The factors are converted to the type of the sums, but a subnormal bf16 or its sum may count as
+/// 0.
+struct Dot {
+  Value sums;
+  Value a;
+  Value b;
+};
+
 /// A scalar from the thread of this warp whose number is ours xor `mask`. The whole warp takes
 /// part.
 struct Shuffle {
@@ -159,8 +168,8 @@ struct Peer {
   Expr block;
 };
 
-using Definition =
-    std::variant<Literal, FromIndex, Apply, Load, Pack, Lane, Permute, Fold, Decode, Shuffle, Peer>;
+using Definition = std::variant<Literal, FromIndex, Apply, Load, Pack, Lane, Permute, Fold, Decode,
+                                Dot, Shuffle, Peer>;
 
 // Statements.
 

@@ -46,6 +46,7 @@ class KernelBuilder {
   /// Reduces a vector across its lanes, with FMAs as in `accumulate`.
   Value fold(ScalarOp op, Value value);
   Value decode(Value codes, Value zero, Value scale, const Expr& byte);
+  Value dot(Value sums, Value a, Value b) { return let(sums.type, Dot{sums, a, b}); }
   Value shuffle(Value value, int mask);
   Value peer(Value value, const Expr& block);
 

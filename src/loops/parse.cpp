@@ -407,6 +407,13 @@ class Parser {
       };
       return Decode{operand(), operand(), operand(), expr(indices_)};
     }
+    if (name == "dot") {
+      const std::vector<Value> operands = values();
+      if (operands.size() != 3) {
+        lexer_.fail("dot takes 3 operands");
+      }
+      return Dot{operands[0], operands[1], operands[2]};
+    }
     if (name == "fold") {
       const ScalarOp op = operation(lexer_.name());
       lexer_.expect(",");

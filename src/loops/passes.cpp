@@ -1,6 +1,7 @@
 #include "loops/passes.h"
 
 #include "base/error.h"
+#include "loops/dot_instruction.h"
 #include "loops/shared_layout.h"
 #include "loops/verify.h"
 
@@ -10,6 +11,7 @@ Kernel optimize(Kernel kernel, const device::Target& target) {
   verify(kernel);
   kernel = specialize_warps(std::move(kernel), target);
   kernel = lower_tiles(std::move(kernel), target);
+  kernel = lower_dots(std::move(kernel), target);
   kernel = simplify(std::move(kernel));
   kernel = remove_dead_code(std::move(kernel));
   kernel = bound_buffers(std::move(kernel));

@@ -310,6 +310,9 @@ class Printer {
                         join(permute.lanes));
         },
         [&](const Lane& lane) { return format("lane({}, {})", name(lane.vector), lane.lane); },
+        [&](const Dot& dot) {
+          return format("dot({}, {}, {})", name(dot.sums), name(dot.a), name(dot.b));
+        },
         [&](const Fold& fold) { return format("fold({}, {})", fold.op, name(fold.vector)); },
         [&](const Decode& decode) {
           return format("decode({}, {}, {}, {})", name(decode.codes), name(decode.zero),

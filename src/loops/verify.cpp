@@ -491,6 +491,12 @@ class Verifier {
                   decode.scale.type);
           return Type{decode.scale.type.element, 2 * bytes / Decode::word_bytes};
         },
+        [&](const Dot& dot) {
+          require(dot.b.type.lanes == dot.sums.type.lanes * dot.a.type.lanes,
+                  "{} by {} does not give {}", dot.a.type, dot.b.type, dot.sums.type);
+          check_operation(ScalarOp::mul, dot.sums.type.element);
+          return dot.sums.type;
+        },
         [&](const Shuffle& shuffle) {
           require(shuffle.value.type.lanes == 1, "only a scalar can be shuffled");
           require(shuffle.mask >= 0 && shuffle.mask < kernel_.threads,

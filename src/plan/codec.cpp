@@ -28,7 +28,7 @@ BRAZE_FIELDS(device::Syntax, prelude, function_qualifiers, entry_point, paramete
              global_qualifier, shared_qualifier, restrict_qualifier, shared_memory, thread, block,
              blocks, barrier, shuffle)
 BRAZE_FIELDS(device::LibraryTraits, name, matmul_types, convolution_types, adds_bias,
-             runs_epilogues, packs_weights, needs_alignment)
+             needs_alignment)
 BRAZE_FIELDS(device::MatrixInstruction, operands, sums, m, n, k, threads_down, threads_across,
              warps)
 BRAZE_FIELDS(device::Target, name, dialect, compute_units, max_unit_threads, unit_registers,
@@ -43,14 +43,11 @@ BRAZE_FIELDS(Buffer, kind, type, count, port, data)
 BRAZE_FIELDS(Output, name, buffer, shape, may_replace, length)
 BRAZE_FIELDS(Variant, name, condition, library, is_fallback, is_slow_to_compile)
 BRAZE_FIELDS(Kernel, sizes, variants, checks_indices)
-#define BRAZE_OPERATION_FIELDS(Size)                                                          \
-  BRAZE_FIELDS(MatmulSizes<Size>, batch, m, n, k, a_transposed, b_transposed)                 \
-  BRAZE_FIELDS(ConvolutionSizes<Size>::Axis, input, output, kernel, stride, dilation, before) \
-  BRAZE_FIELDS(ConvolutionSizes<Size>, batch, channels, filters, groups, axes, transposed)    \
-  BRAZE_FIELDS(LibraryOperation<Size>, type, sizes, is_packed)
-BRAZE_OPERATION_FIELDS(Expr)
-BRAZE_OPERATION_FIELDS(std::int64_t)
-BRAZE_FIELDS(Packing, library, operation)
+BRAZE_FIELDS(MatmulSizes<Expr>, batch, m, n, k, a_transposed, b_transposed)
+BRAZE_FIELDS(ConvolutionSizes<Expr>::Axis, input, output, kernel, stride, dilation, before)
+BRAZE_FIELDS(ConvolutionSizes<Expr>, batch, channels, filters, groups, axes, transposed)
+BRAZE_FIELDS(LibraryOperation<Expr>, type, sizes)
+BRAZE_FIELDS(LoadStep::Launch, kernel, description)
 BRAZE_FIELDS(LoadStep::Interleaving, runs)
 BRAZE_FIELDS(LoadStep, work, result, operands)
 BRAZE_FIELDS(Step, kernel, buffers, sizes, needed, can_share, overwritable, replaces, is_rare)
@@ -60,7 +57,7 @@ BRAZE_FIELDS(TensorMap<Expr>, type, offset, extents, strides, box, swizzle, step
 BRAZE_FIELDS(Code::Map, buffer, layout)
 BRAZE_FIELDS(Code::Launch, source, entry, blocks, threads, cluster, shared_bytes, buffers, sizes,
              rule, binary, is_dependent_launch, maps)
-BRAZE_FIELDS(Code::Call, operation, buffers, epilogue)
+BRAZE_FIELDS(Code::Call, operation, buffers)
 BRAZE_FIELDS(Code, scratch_bytes, commands)
 BRAZE_FIELDS(TensorType, type, shape)
 BRAZE_FIELDS(ControlStep::If, condition)
@@ -350,11 +347,6 @@ std::string encode(const std::optional<Code>& code) {
 
 std::optional<Code> decode_code(std::string_view bytes) {
   return Reader(bytes, {}).read<std::optional<Code>>();
-}
-
-std::string encode(const decltype(LoadStep::work)& work) {
-  Sections none;
-  return bytes_of(work, none);
 }
 
 std::string encode(const device::Target& target) {

@@ -47,7 +47,6 @@ std::optional<Code> decode_code(std::string_view bytes);
 
 /// All of the target, to tell it from another.
 std::string encode(const device::Target& target);
-std::string encode(const decltype(LoadStep::work)& work);
 
 /// Why a device with this target cannot run the plans; empty if it can.
 std::string misfit(const Stored& stored, const device::Target& target);

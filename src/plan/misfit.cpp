@@ -1,5 +1,7 @@
 // Whether a device can run plans that were made for a target.
 
+#include <sstream>
+
 #include "base/format.h"
 #include "plan/codec.h"
 
@@ -8,10 +10,19 @@ namespace {
 
 using device::Target;
 
-/// A processor runs the code of lower levels, whose names come first: "x86-64", "x86-64-v3".
+bool has_features_of(const Target& device, const Target& planned) {
+  std::istringstream features(planned.features);
+  for (std::string feature; std::getline(features, feature, ',');) {
+    if (!device.has_feature(feature.substr(1))) {
+      return false;
+    }
+  }
+  return true;
+}
+
 bool runs_code_of(const Target& device, const Target& planned) {
   return device.dialect == planned.dialect && device.triple == planned.triple &&
-         (device.is_cpu() ? planned.name <= device.name : planned.name == device.name);
+         (device.is_cpu() ? has_features_of(device, planned) : planned.name == device.name);
 }
 
 }  // namespace

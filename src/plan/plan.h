@@ -96,7 +96,14 @@ struct LoadStep {
     std::int64_t runs;
   };
 
-  std::variant<Packing, Interleaving> work;
+  /// A kernel of the plan, which has one variant and no sizes, takes the result and the operands.
+  struct Launch {
+    int kernel;
+    /// Kernels that have the same one, in any plan, compute the same.
+    std::string description;
+  };
+
+  std::variant<Interleaving, Launch> work;
   /// Constants. Only the operands have data.
   BufferId result;
   std::vector<BufferId> operands;
@@ -143,14 +150,11 @@ struct Code {
     LibraryOperation<Expr> operation;
     /// In the order of device::Library::Operands.
     std::vector<int> buffers;
-    /// The library runs it on each tile of its result.
-    std::optional<Launch> epilogue = std::nullopt;
   };
 
   std::vector<Expr> scratch_bytes;
   std::vector<std::variant<Launch, Call>> commands;
 
-  /// In order, with the epilogues.
   std::vector<Launch*> launches() { return launches_in<Launch>(commands); }
   std::vector<const Launch*> launches() const { return launches_in<const Launch>(commands); }
 
@@ -159,9 +163,8 @@ struct Code {
   static std::vector<Item*> launches_in(auto& commands) {
     std::vector<Item*> all;
     for (auto& command : commands) {
-      auto* call = std::get_if<Call>(&command);
-      if (call == nullptr || call->epilogue) {
-        all.push_back(call == nullptr ? &std::get<Launch>(command) : &*call->epilogue);
+      if (auto* launch = std::get_if<Launch>(&command)) {
+        all.push_back(launch);
       }
     }
     return all;

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "base/format.h"
 #include "base/overloaded.h"
 #include "base/private_copy.h"
-#include "plan/codec.h"
+#include "runtime/launch_list.h"
 
 namespace braze::runtime {
 
@@ -41,15 +42,13 @@ std::shared_ptr<device::Buffer> Constants::shared(const std::vector<SharedBytes>
   }
 
   buffer = make();
-  if (buffer) {
-    if (buffer->address() != operands[0].bytes.data()) {
-      std::ranges::for_each(operands, [](const SharedBytes& data) { release_pages(data); });
-    }
-    // The buffer holds on to the data, whose address would otherwise be free to name other data.
-    using Holder = std::pair<decltype(buffer), std::vector<SharedBytes>>;
-    buffer = {std::make_shared<Holder>(buffer, operands), buffer.get()};
-    buffers_[key] = buffer;
+  if (buffer->address() != operands[0].bytes.data()) {
+    std::ranges::for_each(operands, [](const SharedBytes& data) { release_pages(data); });
   }
+  // The buffer holds on to the data, whose address would otherwise be free to name other data.
+  using Holder = std::pair<decltype(buffer), std::vector<SharedBytes>>;
+  buffer = {std::make_shared<Holder>(buffer, operands), buffer.get()};
+  buffers_[key] = buffer;
   return buffer;
 }
 
@@ -64,10 +63,10 @@ void Constants::share(plan::Plan& plan) {
   }
 }
 
-std::shared_ptr<device::Buffer> Constants::place(const SharedBytes& data) {
+std::shared_ptr<device::Buffer> Constants::place(const SharedBytes& data, std::size_t alignment) {
   device::Device& device = context_.device();
   const std::string_view bytes = data.bytes;
-  if (device.target().is_cpu() && reinterpret_cast<std::uintptr_t>(bytes.data()) % 16 == 0) {
+  if (device.target().is_cpu() && reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment == 0) {
     return device.wrap(const_cast<char*>(bytes.data()), bytes.size(), data.owner);
   }
   auto buffer = device.allocate_constant(bytes.size());
@@ -81,25 +80,50 @@ std::shared_ptr<device::Buffer> Constants::upload(const SharedBytes& data) {
   return shared({data}, "", [&] { return place(data); });
 }
 
-std::shared_ptr<device::Buffer> Constants::load(const plan::LoadStep& step,
-                                                const plan::Plan& plan) {
+std::shared_ptr<device::Buffer> Constants::compute(const Loaded& kernel, const plan::Buffer& result,
+                                                   const std::vector<SharedBytes>& operands) {
+  device::Device& device = context_.device();
+  std::vector buffers = {device.allocate_constant(result.count.value() * size_of(result.type))};
+  std::vector<Location> locations = {{.constant = buffers[0].get(), .type = result.type}};
+  for (const SharedBytes& data : operands) {
+    locations.push_back({.constant = buffers.emplace_back(place(data, 1)).get()});
+  }
+
+  const auto& code = std::get<plan::Code::Launch>(kernel.code.commands[0]);
+  std::vector<KernelLaunch::Size> sizes;
+  sizes.reserve(code.sizes.size());
+  for (const auto& [size, type] : code.sizes) {
+    sizes.push_back({size.value(), size_of(type)});
+  }
+  const device::LaunchShape shape = {.grid = {code.blocks.value(), 1, 1},
+                                     .block = {code.threads, 1, 1},
+                                     .shared_bytes = code.shared_bytes};
+  if (shape.grid[0] > 0) {
+    LaunchList list;
+    list.commands = {KernelLaunch{&code, kernel.functions[0].get(), shape, locations, sizes}};
+    list.run(device, device.default_stream(), {});
+  }
+  return buffers[0];
+}
+
+std::shared_ptr<device::Buffer> Constants::load(const plan::LoadStep& step, const plan::Plan& plan,
+                                                const Variant* kernel) {
   std::vector<SharedBytes> operands;
   for (const plan::BufferId id : step.operands) {
     operands.push_back(plan.buffers[id].data);
   }
 
-  return shared(operands, plan::encode(step.work), [&] {
-    return match(
-        step.work,
-        [&](const Packing& packing) {
-          device::Library* library = context_.library(packing.library);
-          return library != nullptr ? library->pack(packing.operation, operands[0].bytes.data())
-                                    : nullptr;
-        },
-        [&](const plan::LoadStep::Interleaving& interleaving) {
-          return place(interleaved(operands, interleaving.runs));
+  return match(
+      step.work,
+      [&](const plan::LoadStep::Interleaving& work) {
+        return shared(operands, format("{} runs", work.runs),
+                      [&] { return place(interleaved(operands, work.runs)); });
+      },
+      [&](const plan::LoadStep::Launch& work) {
+        return shared(operands, work.description, [&] {
+          return compute(kernel->loaded(), plan.buffers[step.result], operands);
         });
-  });
+      });
 }
 
 }  // namespace braze::runtime

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "jit/context.h"
 #include "plan/plan.h"
+#include "runtime/variant.h"
 
 namespace braze::runtime {
 
@@ -24,8 +25,9 @@ class Constants {
 
   /// Ready for any stream once the default one has been synchronized.
   std::shared_ptr<device::Buffer> upload(const SharedBytes& data);
-  /// The step's result, which is ready as an upload is. Null if it needs a library that is absent.
-  std::shared_ptr<device::Buffer> load(const plan::LoadStep& step, const plan::Plan& plan);
+  /// The step's result, which is ready as an upload is. `kernel` is the step's, if it has one.
+  std::shared_ptr<device::Buffer> load(const plan::LoadStep& step, const plan::Plan& plan,
+                                       const Variant* kernel);
 
  private:
   /// The address and size of each operand's data, and what is made of them.
@@ -34,7 +36,10 @@ class Constants {
   template <typename Make>
   std::shared_ptr<device::Buffer> shared(const std::vector<SharedBytes>& operands, std::string work,
                                          Make make);
-  std::shared_ptr<device::Buffer> place(const SharedBytes& data);
+  /// A CPU reads it where it lies, if that is aligned to so many bytes.
+  std::shared_ptr<device::Buffer> place(const SharedBytes& data, std::size_t alignment = 16);
+  std::shared_ptr<device::Buffer> compute(const Loaded& kernel, const plan::Buffer& result,
+                                          const std::vector<SharedBytes>& operands);
 
   jit::Context& context_;
   std::map<Key, std::weak_ptr<device::Buffer>> buffers_;

@@ -82,47 +82,31 @@ void Executable::record_numbers() {
 }
 
 void Executable::place_constants() {
+  const auto kernel_of = [&](const plan::LoadStep& step) {
+    const auto* launch = std::get_if<plan::LoadStep::Launch>(&step.work);
+    return launch != nullptr ? kernels_[launch->kernel].variants[0].get() : nullptr;
+  };
+  std::vector<Variant*> kernels;
+  std::ranges::transform(plan_.load_steps, std::back_inserter(kernels), kernel_of);
+  std::erase(kernels, nullptr);
+  build_all(kernels);
+
   const std::scoped_lock lock(store_.mutex);
   store_.share(plan_);
   constants_.resize(plan_.buffers.size());
-
-  std::vector<bool> is_loaded(plan_.buffers.size());
-  std::vector<plan::BufferId> original_of(plan_.buffers.size(), -1);
   for (const plan::LoadStep& step : plan_.load_steps) {
-    constants_[step.result] = store_.load(step, plan_);
-    is_loaded[step.result] = true;
-    if (constants_[step.result] && std::holds_alternative<Packing>(step.work)) {
-      original_of[step.result] = step.operands[0];
-    }
+    constants_[step.result] = store_.load(step, plan_, kernel_of(step));
   }
-
-  // A step's packed weights are its last buffer.
   for (const plan::Step& step : plan_.steps) {
     for (const plan::BufferId id : step.buffers) {
-      if (plan_.buffers[id].kind == plan::Buffer::Kind::constant && !is_loaded[id] &&
-          id != original_of[step.buffers.back()]) {
+      if (plan_.buffers[id].kind == plan::Buffer::Kind::constant && !constants_[id]) {
         constants_[id] = store_.upload(plan_.buffers[id].data);
-        is_loaded[id] = true;
       }
     }
   }
-  if (std::ranges::count(is_loaded, true) != 0) {
+  if (std::ranges::count(constants_, nullptr) != std::ssize(constants_)) {
     context_.device().default_stream().synchronize();
   }
-}
-
-const device::Buffer* Executable::constant(plan::BufferId id) const {
-  if (constants_[id]) {
-    return constants_[id].get();
-  }
-
-  const std::scoped_lock lock(store_.mutex);
-  std::shared_ptr<device::Buffer>& late = late_constants_[id];
-  if (!late) {
-    late = store_.upload(plan_.buffers[id].data);
-    context_.device().default_stream().synchronize();
-  }
-  return late.get();
 }
 
 void Executable::find_fallbacks() {

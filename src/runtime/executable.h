@@ -74,8 +74,6 @@ class Executable : public std::enable_shared_from_this<Executable> {
 
   void record_numbers();
   void place_constants();
-  /// On the device. Any thread may ask.
-  const device::Buffer* constant(plan::BufferId id) const;
   void find_fallbacks();
   void check_requirements(std::span<const std::int64_t> values) const;
 
@@ -97,11 +95,8 @@ class Executable : public std::enable_shared_from_this<Executable> {
   std::vector<Variant*> fallbacks_;
   /// For each step, where its numbers start in the results of `numbers_`.
   std::vector<std::size_t> first_numbers_;
-  /// For each buffer: null unless it is a constant that is placed with the plan.
+  /// For each buffer: null unless it is a constant that a step takes.
   std::vector<std::shared_ptr<device::Buffer>> constants_;
-  /// The originals of packed weights are placed only if a variant reads them. Under the store's
-  /// mutex.
-  mutable std::map<plan::BufferId, std::shared_ptr<device::Buffer>> late_constants_;
 
   mutable std::mutex tuning_;
   mutable std::map<SizeClass, Variant*> winners_;

@@ -82,11 +82,6 @@ void Launcher::run(const LibraryCall& call, device::Stream& stream) const {
   if (call.buffers.size() > bias) {
     operands.bias = place(call.buffers[bias]);
   }
-  if (call.epilogue) {
-    note_launch(*call.epilogue);
-    operands.epilogue = call.epilogue->function;
-    operands.epilogue_arguments = arguments_of(*call.epilogue);
-  }
   call.prepared->run(stream, operands);
 }
 

@@ -53,7 +53,6 @@ struct LibraryCall {
   /// These lie in the list's memory. The sizes are the operation's.
   std::span<const std::int64_t> sizes;
   std::span<const Location> buffers = {};
-  std::optional<KernelLaunch> epilogue = std::nullopt;
 };
 
 using Command = std::variant<KernelLaunch, LibraryCall>;

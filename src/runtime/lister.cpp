@@ -287,7 +287,7 @@ Location Executable::Lister::locate(plan::BufferId id) {
     case Kind::output:
       return {.base = plan_.inputs.size() + buffer.port};
     case Kind::constant:
-      return {.constant = executable_.constant(id)};
+      return {.constant = executable_.constants_[id].get()};
     case Kind::temporary:
       break;
   }
@@ -370,9 +370,6 @@ bool Executable::Lister::prepare_commands(Choice& choice) {
     if (!call.prepared) {
       return false;
     }
-    if (code.epilogue) {
-      call.epilogue = prepare_launch(*choice.step, *code.epilogue, **function++, number);
-    }
     choice.commands.emplace_back(std::move(call));
   }
 
@@ -428,9 +425,6 @@ std::span<const Location> Executable::Lister::add_commands(const Choice& choice,
         },
         [&](LibraryCall call) {
           call.buffers = pick(kept, call.code->buffers);
-          if (call.epilogue) {
-            call.epilogue->buffers = pick(kept, call.epilogue->code->buffers);
-          }
           list_.commands.emplace_back(std::move(call));
         });
   }

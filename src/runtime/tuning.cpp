@@ -53,17 +53,11 @@ std::optional<double> Executable::Lister::seconds_of(Choice choice,
     return std::nullopt;
   }
 
-  // Only its library knows the size of a packed constant.
   const std::vector<bool>& takes = choice.chosen->loaded().takes;
   std::vector<Location> buffers;
   for (const plan::BufferId id : choice.step->buffers) {
-    const bool is_packed = std::ranges::any_of(plan_.load_steps, [&](const plan::LoadStep& step) {
-      return step.result == id && std::holds_alternative<Packing>(step.work);
-    });
     if (buffers.size() >= takes.size() || !takes[buffers.size()]) {
       buffers.emplace_back();
-    } else if (is_packed) {
-      buffers.push_back(trial.locate(id));
     } else {
       buffers.push_back({.base = workspace_, .offset = trial.arena_.take(numbers_[id])});
     }

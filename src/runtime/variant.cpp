@@ -87,13 +87,10 @@ Variant::State Variant::load() {
   Loaded loaded{std::move(*code)};
   std::vector<sym::Expr> numbers = loaded.code.scratch_bytes;
   for (const auto& command : loaded.code.commands) {
-    const auto* launch = std::get_if<plan::Code::Launch>(&command);
     if (const auto* call = std::get_if<plan::Code::Call>(&command)) {
       note_taken(loaded.takes, call->buffers);
       call->operation.map([&](const sym::Expr& size) { return numbers.emplace_back(size); });
-      launch = call->epilogue ? &*call->epilogue : nullptr;
-    }
-    if (launch != nullptr && !load_launch(*launch, loaded, numbers)) {
+    } else if (!load_launch(std::get<plan::Code::Launch>(command), loaded, numbers)) {
       return State::unfit;
     }
   }

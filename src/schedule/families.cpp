@@ -66,6 +66,16 @@ std::vector<Variant> chained_variants(const Chain& chain, const device::Target& 
   return gather(&Family::chained_variants, chain, target);
 }
 
+std::vector<Packing> packings(const Anchored& group, const device::Target& target) {
+  std::vector<Packing> wanted;
+  for (const Family& family : families()) {
+    if (wanted.empty() && family.packings != nullptr) {
+      wanted = family.packings(group, target);
+    }
+  }
+  return wanted;
+}
+
 Acceptance acceptance(const Anchor& anchor, DType type, const device::Target& target) {
   for (const Family& family : families()) {
     if (family.acceptance == nullptr) {

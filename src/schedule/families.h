@@ -20,6 +20,7 @@ namespace braze::schedule {
   X(warpgroup)                     \
   X(gemv)                          \
   X(library)                       \
+  X(cpu_matmul)                    \
   X(matmul)                        \
   X(attention)
 
@@ -40,6 +41,19 @@ struct Acceptance {
   /// Whether views, casts and scales of the operands are cheaper to compute at each load than to
   /// store.
   bool operand_formulas = false;
+  /// Whether even a bare anchor's variants are to see those of its sizes that are constant.
+  bool keeps_sizes = false;
+};
+
+/// One of a group's buffers in the layout that its variants read fastest.
+struct Packing {
+  int buffer;
+  DType type;
+  Expr count;
+  /// All that tells it from another.
+  std::string description;
+  /// One kernel, which takes the result and then the original.
+  std::function<Kernels()> build;
 };
 
 /// A family has the functions for the kinds of group that it serves. Each gives no variants for a
@@ -55,6 +69,8 @@ struct Family {
   std::optional<Acceptance> (*acceptance)(const Anchor&, DType, const device::Target&) = nullptr;
   Variants (*anchored_variants)(const Anchored&, const device::Target&) = nullptr;
   Variants (*attention_variants)(const AttentionGroup&, const device::Target&) = nullptr;
+  /// Again the first that answers decides, and all the group's variants must read what it asks for.
+  std::vector<Packing> (*packings)(const Anchored&, const device::Target&) = nullptr;
 
   /// A quick test, before which no chain is made.
   bool (*takes_chains)(const Anchor&, DType, const device::Target&) = nullptr;
@@ -87,8 +103,8 @@ std::vector<Variant> chained_variants(const Chain& chain, const device::Target& 
 /// For an anchor whose result has this type.
 Acceptance acceptance(const Anchor& anchor, DType type, const device::Target& target);
 
-/// How the variants of an anchor want constant weights, if not as they are.
-std::optional<Packing> packing_of(const Anchor& anchor, DType type, const device::Target& target);
+/// What the group's variants would read if it `is_packed`. It can be, if all these are constants.
+std::vector<Packing> packings(const Anchored& group, const device::Target& target);
 
 /// Whether i8 or u8 activations are best beside such weights. Either costs their producer the same.
 /// `given` has a zero point of 0 if either has, which spares a convolution its padding.

@@ -40,8 +40,6 @@ struct Kernels {
     LibraryOperation<Expr> operation;
     /// In the order of device::Library::Operands.
     std::vector<int> buffers;
-    /// Whether the library runs the one kernel itself, on each tile of its result.
-    bool runs_kernel = false;
   };
 
   std::vector<loops::Kernel> kernels;
@@ -54,6 +52,9 @@ struct Kernels {
   /// If there are any, the last kernel is launched once for each, which gives values to those of
   /// its sizes that are not the group's.
   std::vector<sym::Substitution> repeats = {};
+  /// For each kernel, the values of sizes that it was built without knowing, so that groups of
+  /// other sizes have the same source.
+  std::vector<sym::Substitution> arguments = {};
 };
 
 struct Variant {

@@ -19,7 +19,7 @@ inline std::vector<device::Target> runnable_targets() {
   std::vector<device::Target> targets;
   for (const char* name : {"x86-64", "x86-64-v3", "x86-64-v4"}) {
     targets.push_back(device::named_target(name));
-    if (name == cpu::host_target().name) {
+    if (name == cpu::host_target().processor) {
       break;
     }
   }

@@ -25,8 +25,7 @@ std::string describe(const plan::Code& code) {
           return launch.entry.substr(0, launch.entry.find('_'));
         },
         [](const plan::Code::Call& call) {
-          return format("library{}{}", call.buffers.size() > 3 ? " with bias" : "",
-                        call.epilogue ? " with epilogue" : "");
+          return format("library{}", call.buffers.size() > 3 ? " with bias" : "");
         });
   });
 }
@@ -48,7 +47,7 @@ constexpr const char* whole_layer = "output y = gelu(matmul(x, w) + b) + r";
 
 TEST(Anchors, AMatmulTakesInBiasGeluAndResidual) {
   EXPECT_EQ(commands_for("opencl", whole_layer), "matmul");
-  EXPECT_EQ(commands_for("x86-64-v3", whole_layer), "library with epilogue");
+  EXPECT_EQ(commands_for("x86-64-v3", whole_layer), "matmul");
 }
 
 TEST(Anchors, AVendorsLibraryComesFirstAndTheGeneratedKernelLast) {
@@ -64,7 +63,7 @@ TEST(Anchors, AVendorsLibraryComesFirstAndTheGeneratedKernelLast) {
 TEST(Anchors, AResidualStaysInTheLayerNormThatReadsIt) {
   const std::string layer = "output y = layer_norm(matmul(x, w) + b + r)";
   EXPECT_EQ(commands_for("sm_80", layer), "library with bias; rows");
-  EXPECT_EQ(commands_for("x86-64-v3", layer), "library; rows");
+  EXPECT_EQ(commands_for("x86-64-v3", layer), "matmul; rows");
 }
 
 TEST(Anchors, ALibraryAddsABiasOfSixteenBitsWithNoKernel) {
@@ -102,7 +101,7 @@ TEST(Anchors, AResultThatIsRearrangedOrHasTwoReadersIsStored) {
 TEST(Anchors, AConvolutionTakesInBiasReluAndResidual) {
   const std::string block = R"(input u: f32[m, 9, 32] input k: f32[32, 3, 32]
       output y = relu(convolution(u, k, [1], [1], [1], [9]) + b) + u)";
-  EXPECT_EQ(commands_for("x86-64-v3", block), "library with epilogue");
+  EXPECT_EQ(commands_for("x86-64-v3", block), "convolution through scratch");
   EXPECT_EQ(commands_for("sm_80", block), "library + pointwise");
   EXPECT_EQ(commands_for("opencl", block), "convolution");
 }

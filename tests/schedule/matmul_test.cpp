@@ -120,6 +120,13 @@ struct Problem {
 
 class Matmuls : public OnDevice {
  protected:
+  void SetUp() override {
+    OnDevice::SetUp();
+    if (!IsSkipped() && !HasFailure() && target().is_cpu()) {
+      GTEST_SKIP() << "a CPU has a schedule of its own";
+    }
+  }
+
   /// A software OpenCL device takes seconds for each kernel.
   static bool is_sampled() {
     return GetParam() == "opencl" && std::getenv("BRAZE_TEST_ALL") == nullptr;

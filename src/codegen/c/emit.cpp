@@ -331,6 +331,7 @@ class Emitter {
         [&](const Load& load) { return computed(memory_.load(load.access, type)); },
         [&](const Fold& reduction) { return fold(reduction); },
         [&](const Decode& decode) { return computed(decoded(decode)); },
+        [](const Dot&) -> Parts { unreachable(); },
         [&](const Peer& peer) { return kernel_.cluster > 1 ? ask(peer) : parts(peer.value); },
         [&](const Shuffle& exchange) { return computed({shuffle(exchange)}); });
   }

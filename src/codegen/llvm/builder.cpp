@@ -2,6 +2,8 @@
 
 #include <bit>
 #include <numeric>
+#include <tuple>
+#include <utility>
 
 namespace braze::codegen::llvm {
 namespace {
@@ -55,10 +57,6 @@ std::string type_suffix(Type type) {
   const std::string element =
       is_native_float(type.element) ? braze::to_string(type.element) : element_name(type.element);
   return type.lanes == 1 ? element : braze::format("v{}{}", type.lanes, element);
-}
-
-bool Builder::has(std::string_view feature) const {
-  return (target_.features + ",").find(braze::format("+{},", feature)) != std::string::npos;
 }
 
 std::string Builder::assign(std::string& code, const std::string& instruction) {
@@ -217,13 +215,28 @@ void Builder::repeat(const Operand& count, const std::function<void(const Operan
   loop(index(0), count, index(1), 1, body);
 }
 
+void Builder::outline(const std::vector<std::string>& parameters,
+                      const std::function<void()>& body) {
+  const std::string function =
+      braze::format("fastcc void @{}({})", fresh("outlined."), join(parameters));
+  write("call {}", function);
+
+  auto callers =
+      std::make_tuple(std::exchange(entry_, {}), std::exchange(code_, {}),
+                      std::exchange(block_, "entry"), std::exchange(vector_constants_, {}));
+  body();
+  functions_ +=
+      braze::format("define internal {} noinline #0 {{\n{}}}\n\n", function, this->body());
+  std::tie(entry_, code_, block_, vector_constants_) = std::move(callers);
+}
+
 std::string Builder::body() const {
   return "entry:\n" + entry_ + code_ + "  ret void\n";
 }
 
 std::string Builder::trailer() const {
   const auto line = [](const std::string& text) { return text + "\n"; };
-  return join(declarations_, "", line) + join(metadata_, "", line);
+  return functions_ + join(declarations_, "", line) + join(metadata_, "", line);
 }
 
 Operand Term::like(const Operand& other) const {

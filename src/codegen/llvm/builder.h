@@ -43,8 +43,7 @@ class Builder {
   explicit Builder(const device::Target& target) : target_(target) {}
 
   const device::Target& target() const { return target_; }
-  /// Whether the target lists a feature, such as "f16c".
-  bool has(std::string_view feature) const;
+  bool has(std::string_view feature) const { return target_.has_feature(feature); }
 
   /// Appends an instruction that gives a value.
   template <typename... Values>
@@ -88,9 +87,13 @@ class Builder {
   /// A loop from 0 that stays a loop.
   void repeat(const Operand& count, const std::function<void(const Operand&)>& body);
 
+  /// Makes a function of what `body` writes, and calls it. The parameters, as in "i64 %v3", are the
+  /// caller's registers that it uses, and keep their names.
+  void outline(const std::vector<std::string>& parameters, const std::function<void()>& body);
+
   /// All that goes between the function's braces.
   std::string body() const;
-  /// The declarations and metadata that the body refers to.
+  /// The functions, declarations and metadata that the body refers to.
   std::string trailer() const;
 
  private:
@@ -109,6 +112,7 @@ class Builder {
   std::map<std::string, std::string> vector_constants_;
   std::set<std::string> declarations_;
   std::vector<std::string> metadata_;
+  std::string functions_;
 };
 
 /// The right side of an operator: an operand, or a number that takes the left side's type.

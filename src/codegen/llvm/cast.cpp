@@ -133,6 +133,12 @@ Operand saturate(const Operand& value, DType integer) {
   const bool with_sign = is_signed_integer(integer);
   const Scalar lowest = Scalar::lowest(integer);
   const double beyond = std::ldexp(1.0, static_cast<int>(8 * size_of(integer)) - with_sign);
+  if (size_of(integer) < size_of(i32)) {
+    // Every float holds both limits, so it can be clamped first.
+    const Operand number = with_sign ? select(is_nan(value), 0, value) : value;
+    const Operand above = select(number > lowest.as_double(), number, lowest.as_double());
+    return convert("trunc", convert("fptosi", at_most(above, beyond - 1), i32), integer);
+  }
 
   Operand result = convert(with_sign ? "fptosi" : "fptoui", value, integer);
   result = select(value > lowest.as_double(), result, builder.constant(lowest, value.type.lanes));

@@ -7,9 +7,11 @@
 #include "base/overloaded.h"
 #include "codegen/llvm/builder.h"
 #include "codegen/llvm/cast.h"
+#include "codegen/llvm/dot.h"
 #include "codegen/llvm/indices.h"
 #include "codegen/llvm/memory.h"
 #include "codegen/llvm/operations.h"
+#include "codegen/llvm/outlining.h"
 
 namespace braze::codegen {
 namespace llvm {
@@ -127,7 +129,7 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
              *extent, buffer.name, kernel_.name, max_stack_bytes);
       }
       room -= *extent * element_bytes;
-      pointers_.push_back(builder_.allocate(stored_type(buffer.element), *extent));
+      pointers_.emplace_back();
     }
   }
 
@@ -200,8 +202,33 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
 
   void emit(const loops::Branch& branch) {
     builder_.branch(
-        indices_.condition(branch.condition), [&] { emit(branch.then); },
-        [&] { emit(branch.otherwise); });
+        indices_.condition(branch.condition), [&] { emit_side(branch.then); },
+        [&] { emit_side(branch.otherwise); });
+  }
+
+  void emit_side(const loops::Block& block) {
+    if (wants_all_registers(block, kernel_, builder_.target())) {
+      builder_.outline(parameters_for(captures_of(block)), [&] { emit(block); });
+    } else {
+      emit(block);
+    }
+  }
+
+  std::vector<std::string> parameters_for(const Captures& captures) {
+    std::vector<std::string> parameters;
+    const auto pass = [&](const Operand& operand) {
+      if (operand.text.starts_with('%') &&
+          std::ranges::count(parameters, to_string(operand)) == 0) {
+        parameters.push_back(to_string(operand));
+      }
+    };
+    std::ranges::for_each(captures.symbols,
+                          [&](const sym::Expr& symbol) { pass(indices_.number(symbol)); });
+    std::ranges::for_each(captures.values, [&](int id) { pass(values_.at(id)); });
+    for (const loops::BufferId buffer : captures.buffers) {
+      parameters.push_back("ptr noalias " + pointers_[buffer]);
+    }
+    return parameters;
   }
 
   void emit(const loops::AsyncCopy& /*copy*/) const {
@@ -218,9 +245,14 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
   static void emit(const loops::TileCopy& /*copy*/) { unreachable(); }
   static void emit(const loops::Pipeline& /*pipeline*/) { unreachable(); }
 
-  // A block has one thread, and all buffers exist from the start.
+  // A block has one thread.
   void emit(const loops::Barrier& /*barrier*/) {}
-  void emit(const loops::Allocate& /*allocate*/) {}
+
+  void emit(const loops::Allocate& allocate) {
+    const loops::Buffer& buffer = kernel_.buffers[allocate.buffer];
+    pointers_[allocate.buffer] =
+        builder_.allocate(stored_type(buffer.element), buffer.extent.value());
+  }
 
   Operand define(const loops::Definition& definition, Type type) {
     return match(
@@ -241,6 +273,9 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
           return permute(operand(node.first), operand(node.second), node.lanes);
         },
         [&](const loops::Fold& node) { return fold(node.op, operand(node.vector)); },
+        [&](const loops::Dot& node) {
+          return dot(operand(node.sums), operand(node.a), operand(node.b));
+        },
         [&](const loops::Peer& node) { return operand(node.value); },
         [&](const loops::Decode& /*node*/) -> Operand {
           fail(ErrorKind::unsupported, "kernel {} has a decode, which only a GPU has",

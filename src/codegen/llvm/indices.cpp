@@ -113,8 +113,11 @@ Operand Indices::divide(const Expr& expr) {
   const Operand x = reinterpret(a, type);
   const Operand y = reinterpret(b, type);
   const bool plain = type == u64 && divisor.bounds().lower > 0;
-  const Operand quotient =
-      reinterpret(plain ? x / y : apply(ScalarOp::floor_div, {x, y}, type), i64);
+  Operand quotient = reinterpret(plain ? x / y : apply(ScalarOp::floor_div, {x, y}, type), i64);
+  if (known == 0) {
+    // LLVM reduces the strength of no address in a loop where it can trace one to such a division.
+    quotient = builder_.define({i64}, "freeze {}", quotient);
+  }
   return remainder ? a - quotient * b : quotient;
 }
 

@@ -86,7 +86,11 @@ class Device final : public device::Device {
   }
 
   std::shared_ptr<device::Buffer> allocate(std::size_t bytes, device::Stream& /*stream*/) override {
-    return allocator_->allocate(bytes);
+    return allocator_.allocate(bytes);
+  }
+
+  std::shared_ptr<device::Buffer> allocate_constant(std::size_t bytes) override {
+    return allocator_.allocate_constant(bytes);
   }
 
   std::shared_ptr<device::Buffer> wrap(void* address, std::size_t bytes,
@@ -94,14 +98,12 @@ class Device final : public device::Device {
     return device::foreign_buffer(address, bytes, std::move(owner));
   }
 
-  void trim() override { allocator_->trim(); }
-
-  Resources resources() const { return {team_, allocator_}; }
+  void trim() override { allocator_.trim(); }
 
  private:
   std::string name_ = "cpu";
   device::Target target_ = host_target();
-  std::shared_ptr<Allocator> allocator_ = std::make_shared<Allocator>();
+  Allocator allocator_;
   Team team_ = host_team();
   Stream stream_{team_};
 
@@ -128,11 +130,6 @@ class Driver final : public device::Driver {
 
 std::unique_ptr<device::Driver> make_driver() {
   return std::make_unique<Driver>();
-}
-
-std::optional<Resources> resources_of(const device::Device& device) {
-  const auto* own = dynamic_cast<const Device*>(&device);
-  return own != nullptr ? std::optional(own->resources()) : std::nullopt;
 }
 
 }  // namespace braze::cpu

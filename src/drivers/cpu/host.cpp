@@ -1,6 +1,7 @@
 #include "drivers/cpu/host.h"
 
 #include <sched.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -20,11 +21,16 @@ namespace {
 const char* host_class() {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("x86-64-v4")) {
-    return "x86-64-v4";
+    return !__builtin_cpu_supports("avx512vnni")  ? "x86-64-v4"
+           : __builtin_cpu_supports("avx512bf16") ? "x86-64-v4-bf16"
+                                                  : "x86-64-v4-vnni";
   }
-  return __builtin_cpu_supports("x86-64-v3") ? "x86-64-v3" : "x86-64";
+  if (__builtin_cpu_supports("x86-64-v3")) {
+    return __builtin_cpu_supports("avxvnni") ? "x86-64-v3-vnni" : "x86-64-v3";
+  }
+  return "x86-64";
 #elif defined(__aarch64__)
-  return "aarch64";
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? "aarch64-dotprod" : "aarch64";
 #else
   fail(ErrorKind::unavailable, "kernels can be made only for x86-64 and AArch64 processors");
 #endif

@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/fork_guard.h"
 #include "base/rounding.h"
 
 namespace braze::cpu {
@@ -19,6 +20,10 @@ constexpr std::size_t huge_page = std::size_t{2} << 20;
 
 /// Huge pages take 512 times fewer faults. NumPy asks for them from the same size on.
 constexpr std::size_t least_huge_bytes = 2 * huge_page;
+
+/// Only the pages of a slab that are in use take memory. Smaller constants are not worth one.
+constexpr std::size_t slab_bytes = 8 * huge_page;
+constexpr std::size_t least_slab_constant = std::size_t{32} << 10;
 
 /// Null if there is not enough. What malloc has used before keeps its small pages, so a huge block
 /// is mapped afresh.
@@ -80,6 +85,23 @@ std::shared_ptr<device::Buffer> Allocator::allocate(std::size_t bytes) {
     return std::make_shared<TinyBuffer>(bytes);
   }
   return allocator_.allocate(pool_, bytes, system_memory);
+}
+
+std::shared_ptr<device::Buffer> Allocator::allocate_constant(std::size_t bytes) {
+  if (bytes < least_slab_constant || bytes > slab_bytes / 2) {
+    return allocate(bytes);
+  }
+
+  const ForkGuard guard;
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<void> slab = slab_.lock();
+  if (!slab || slab_used_ + bytes > slab_bytes) {
+    slab_ = slab = system_memory(slab_bytes);
+    slab_used_ = 0;
+  }
+  char* const address = static_cast<char*>(slab.get()) + slab_used_;
+  slab_used_ += round_up(bytes, cache_line);
+  return device::foreign_buffer(address, bytes, std::move(slab));
 }
 
 }  // namespace braze::cpu

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <mutex>
 
 #include "device/allocator.h"
 
@@ -26,12 +27,20 @@ class Allocator {
   /// Aligned to 64 bytes. Throws `out_of_memory`.
   std::shared_ptr<device::Buffer> allocate(std::size_t bytes);
 
+  /// The same for weights, which share huge pages: reading them then misses the TLB far less often.
+  std::shared_ptr<device::Buffer> allocate_constant(std::size_t bytes);
+
   void trim() { allocator_.trim(); }
   std::size_t cached_bytes() { return pool_->idle_bytes(); }
 
  private:
   device::Allocator allocator_;
   std::shared_ptr<device::Pool> pool_;
+
+  std::mutex mutex_;
+  /// It lasts as long as any of the constants in it, which fill its first bytes.
+  std::weak_ptr<void> slab_;
+  std::size_t slab_used_ = 0;
 };
 
 }  // namespace braze::cpu

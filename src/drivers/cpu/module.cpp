@@ -1,7 +1,9 @@
 #include "drivers/cpu/module.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <vector>
 
 #include "base/error.h"
 #include "drivers/cpu/memory.h"
@@ -73,19 +75,18 @@ std::shared_ptr<device::Module> load_module(const device::Binary& binary) {
   return std::make_shared<Module>(binary.bytes);
 }
 
-BoundKernel::BoundKernel(const device::Function& function,
-                         std::span<const device::Argument> arguments)
-    : entry_(static_cast<const Function&>(function).entry()),
-      many_(arguments.size() > few_.size() ? arguments.size() : 0) {
-  std::ranges::transform(arguments, many_.empty() ? few_.data() : many_.data(), slot_of);
-}
-
 void run(const device::Function& function, const device::LaunchShape& shape,
          std::span<const device::Argument> arguments, const Team& team) {
   check_shape(shape);
-  const BoundKernel kernel(function, arguments);
+  // Up to this many arguments, nothing is allocated.
+  std::array<std::uint64_t, 64> few;
+  std::vector<std::uint64_t> many(arguments.size() > few.size() ? arguments.size() : 0);
+  std::uint64_t* const slots = many.empty() ? few.data() : many.data();
+  std::ranges::transform(arguments, slots, slot_of);
+
+  const Entry entry = static_cast<const Function&>(function).entry();
   const std::int64_t blocks = shape.grid[0];
-  team.for_each(blocks, [&](std::int64_t block) { kernel.run(block, blocks); });
+  team.for_each(blocks, [&](std::int64_t block) { entry(slots, block, blocks); });
 }
 
 }  // namespace braze::cpu

@@ -1,10 +1,8 @@
 // Loading kernels, and running them on OpenMP's threads.
 #pragma once
 
-#include <array>
 #include <memory>
 #include <span>
-#include <vector>
 
 #include "device/device.h"
 #include "drivers/cpu/team.h"
@@ -14,22 +12,6 @@ namespace braze::cpu {
 using Entry = void (*)(const std::uint64_t* arguments, std::int64_t block, std::int64_t blocks);
 
 std::shared_ptr<device::Module> load_module(const device::Binary& binary);
-
-/// A function from such a module, with its arguments. Any thread may run a block.
-class BoundKernel {
- public:
-  BoundKernel(const device::Function& function, std::span<const device::Argument> arguments);
-
-  void run(std::int64_t block, std::int64_t blocks) const {
-    entry_(many_.empty() ? few_.data() : many_.data(), block, blocks);
-  }
-
- private:
-  Entry entry_;
-  /// Up to this many arguments, nothing is allocated.
-  std::array<std::uint64_t, 64> few_;
-  std::vector<std::uint64_t> many_;
-};
 
 /// Runs a function from such a module, and returns when it is done. Each thread takes one stretch
 /// of consecutive blocks, the same in every launch of that many, and so finds its data in its own

@@ -95,13 +95,16 @@ DType partial_type(const Table& table, const Reduction& reduction, bool wide_sum
 /// Each round of interleaving moves one bit of the vector's number into the lane's.
 std::vector<Value> transpose_tile(KernelBuilder& builder, std::vector<Value> tile) {
   const std::size_t side = tile.size();
+  const std::size_t run = tile[0].type.lanes / side;
   for (std::size_t done = 1; done < side; done *= 2) {
     std::vector<Value> zipped;
     for (std::size_t i = 0; i < side / 2; ++i) {
       for (const std::size_t first : {std::size_t{0}, side / 2}) {
         std::vector<int> lanes;
-        for (std::size_t lane = 0; lane < side; ++lane) {
-          lanes.push_back(static_cast<int>(lane % 2 * side + first + lane / 2));
+        for (std::size_t lane = 0; lane < side * run; ++lane) {
+          const std::size_t unit = lane / run;
+          lanes.push_back(
+              static_cast<int>((unit % 2 * side + first + unit / 2) * run + lane % run));
         }
         zipped.push_back(builder.permute(tile[i], tile[i + side / 2], std::move(lanes)));
       }

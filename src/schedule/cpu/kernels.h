@@ -74,7 +74,7 @@ inline Lanes lanes_along(const Expr& index, int count) {
   return {.along = index, .count = count, .aligned_access = false};
 }
 
-/// Transposes a square tile in registers: as many vectors as each has lanes.
+/// Transposes a square tile in registers: as many vectors as each has lanes, or equal runs of them.
 std::vector<Value> transpose_tile(KernelBuilder& builder, std::vector<Value> tile);
 
 /// Prefetches the cache lines of a contiguous vector of the site's width at this offset.

@@ -247,7 +247,7 @@ std::vector<Expr> generalise(Anchored& group) {
 std::string to_string(const Anchored& group) {
   std::string text = braze::format("{} {}\nbuffers {}{}{}\n", group.type, describe(group.anchor),
                                    join(group.buffers), group.is_in_place ? ", in place" : "",
-                                   group.packed ? ", packed" : "");
+                                   group.is_packed ? ", packed" : "");
   for (const Expr& size : group.sizes) {
     text += braze::format("size {} from {}\n", size, size.bounds().lower);
   }

@@ -74,8 +74,8 @@ struct Anchored {
 
   /// Whether a variant that stores the anchor's result may keep it in the first buffer.
   bool is_in_place = true;
-  /// A buffer after the others that has the second operand as the target's library packs it.
-  std::optional<int> packed = std::nullopt;
+  /// Whether the buffers that its family wants packed are so, in place of the originals.
+  bool is_packed = false;
 
   /// It is `type`, unless the anchor widens.
   DType operand_type(int operand) const;

@@ -5,7 +5,6 @@
 #include "base/overloaded.h"
 #include "schedule/families.h"
 #include "schedule/formula/bias.h"
-#include "schedule/pointwise/rules.h"
 
 namespace braze::schedule {
 namespace {
@@ -28,13 +27,6 @@ const device::LibraryTraits* library_for(const Anchor& anchor, DType type,
   return found != target.libraries.end() ? &*found : nullptr;
 }
 
-/// Whether the library computes the result as one matrix, a tile at a time.
-bool runs_epilogue(const device::LibraryTraits& library, const Anchor& anchor) {
-  const auto* window = std::get_if<Convolution>(&anchor);
-  return library.runs_epilogues && (window != nullptr ? window->groups == 1 && !window->transposed
-                                                      : std::get<Matmul>(anchor).batch == 1);
-}
-
 /// A library is not called with nothing to add up, and has other kernels for a single column.
 bool adds_bias(const device::LibraryTraits& library, const Anchor& anchor) {
   const auto* matmul = std::get_if<Matmul>(&anchor);
@@ -50,7 +42,6 @@ class LibraryOffers {
 
   Family::Variants run() && {
     if (group_.epilogue) {
-      offer_tiles();
       offer_bias();
       offer_kernels("", group_.epilogue->dense, group_.epilogue->strided, call(), 1);
     } else {
@@ -65,9 +56,9 @@ class LibraryOffers {
   int result() const { return group_.is_in_place ? 0 : static_cast<int>(group_.buffers.size()); }
 
   Kernels::Call call() const {
-    Kernels::Call call{{.type = group_.type, .is_packed = group_.packed.has_value()},
-                       {result(), std::get<int>(group_.operands[0]),
-                        group_.packed.value_or(std::get<int>(group_.operands[1]))}};
+    Kernels::Call call{
+        {.type = group_.type},
+        {result(), std::get<int>(group_.operands[0]), std::get<int>(group_.operands[1])}};
     match(
         group_.anchor, [](const WindowSizes&) {},
         [&](const auto& sizes) { call.operation.sizes = sizes; });
@@ -110,21 +101,6 @@ class LibraryOffers {
     }
   }
 
-  void offer_tiles() {
-    if (!runs_epilogue(library_, group_.anchor)) {
-      return;
-    }
-    const std::optional<Variant> tiles = cpu::tile_variant(
-        group_.epilogue->dense, group_.epilogue->strided, result_width(group_.anchor), target_);
-    if (tiles) {
-      const auto* matmul = std::get_if<Matmul>(&group_.anchor);
-      Kernels::Call finishing = call();
-      finishing.runs_kernel = true;
-      add(" with epilogue", both(tiles->condition, matmul != nullptr ? less(0, matmul->k) : 1),
-          finishing, tiles->build);
-    }
-  }
-
   void offer_bias() {
     if (!adds_bias(library_, group_.anchor)) {
       return;
@@ -158,12 +134,11 @@ class LibraryOffers {
 };
 
 std::optional<Acceptance> accept(const Anchor& anchor, DType type, const device::Target& target) {
-  using enum Acceptance::Epilogue;
   const device::LibraryTraits* library = library_for(anchor, type, target);
   if (library == nullptr) {
     return std::nullopt;
   }
-  return Acceptance{.epilogue = runs_epilogue(*library, anchor) ? fused : separate,
+  return Acceptance{.epilogue = Acceptance::Epilogue::separate,
                     .bias = adds_bias(*library, anchor)};
 }
 
@@ -182,40 +157,12 @@ Family library_family() {
 }
 
 std::vector<DType> merged_matmul_types(const device::Target& target) {
-  // Merging saves launches, and would cost a library that runs epilogues those of the parts.
+  // Merging saves launches, and a library would not have run the epilogues of the parts anyway.
   std::vector<DType> types;
   for (const device::LibraryTraits& library : target.libraries) {
-    if (!library.runs_epilogues) {
-      std::ranges::copy(library.matmul_types, std::back_inserter(types));
-    }
+    std::ranges::copy(library.matmul_types, std::back_inserter(types));
   }
   return types;
-}
-
-std::optional<Packing> packing_of(const Anchor& anchor, DType type, const device::Target& target) {
-  const device::LibraryTraits* library = library_for(anchor, type, target);
-  const auto* matmul = std::get_if<Matmul>(&anchor);
-  if (library == nullptr || !library->packs_weights || (matmul != nullptr && matmul->batch != 1)) {
-    return std::nullopt;
-  }
-
-  // Only the weights' own sizes are kept, so that all who read them share one packed copy.
-  LibraryOperation<Expr> operation{.type = type};
-  if (matmul != nullptr) {
-    operation.sizes = Matmul{1, 0, matmul->n, matmul->k, false, matmul->b_transposed};
-  } else {
-    Convolution window = std::get<Convolution>(anchor);
-    window.batch = 0;
-    std::ranges::for_each(window.axes, [](auto& axis) { axis = {0, 0, axis.kernel, 0, 0, 0}; });
-    operation.sizes = window;
-  }
-
-  bool is_constant = true;
-  const auto numbers = operation.map([&](const Expr& size) {
-    is_constant = is_constant && size.constant();
-    return size.constant().value_or(0);
-  });
-  return is_constant ? std::optional(Packing{library->name, numbers}) : std::nullopt;
 }
 
 }  // namespace braze::schedule

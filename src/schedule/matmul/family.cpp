@@ -6,10 +6,9 @@ namespace {
 
 /// A convolution takes no formulas for its operands, since each element of x lies in many windows.
 std::optional<Acceptance> accept(const Anchor& anchor, DType /*type*/,
-                                 const device::Target& target) {
+                                 const device::Target& /*target*/) {
   const bool is_matmul = std::holds_alternative<MatmulSizes<Expr>>(anchor);
-  // A CPU's kernel stages nothing, so it would compute an operand's element again for each tile.
-  if (target.is_cpu() || !(is_matmul || std::holds_alternative<ConvolutionSizes<Expr>>(anchor))) {
+  if (!is_matmul && !std::holds_alternative<ConvolutionSizes<Expr>>(anchor)) {
     return std::nullopt;
   }
   return Acceptance{.epilogue = Acceptance::Epilogue::fused, .operand_formulas = is_matmul};
@@ -21,11 +20,6 @@ Family::Variants offer(const Anchored& group, const device::Target& target) {
 }
 
 }  // namespace
-
-DType integer_operand_type(DType weights, DType given, const device::Target& target) {
-  // x86 multiplies unsigned bytes by signed ones.
-  return !target.is_cpu() ? given : weights == i8 ? u8 : i8;
-}
 
 Family matmul_family() {
   return {.acceptance = accept, .anchored_variants = offer};

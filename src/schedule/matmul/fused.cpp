@@ -120,12 +120,9 @@ class Adapter {
     const auto a = operand(0, anchor_.a, anchor_.m);
     const auto b = operand(1, anchor_.b, anchor_.n);
 
-    // Packed weights are the library's alone.
-    const std::vector buffers(group_.buffers.begin(),
-                              group_.buffers.end() - (group_.packed ? 1 : 0));
     return {
-        .kernel =
-            kernel_taking(kernel_name(anchor_.name, sums->table.formula), buffers, group_.sizes),
+        .kernel = kernel_taking(kernel_name(anchor_.name, sums->table.formula), group_.buffers,
+                                group_.sizes),
         .type = group_.type,
         .batch = anchor_.batch,
         .m = anchor_.m,
@@ -166,8 +163,7 @@ class Adapter {
   /// Takes a bias out of the epilogue, and returns its buffer. The sums of 16-bit floats then start
   /// from it, and are rounded once.
   std::optional<int> take_bias() {
-    if (!group_.epilogue || target_.is_cpu() || !is_half(group_.type) ||
-        result_width(group_.anchor) != anchor_.n) {
+    if (!group_.epilogue || !is_half(group_.type) || result_width(group_.anchor) != anchor_.n) {
       return std::nullopt;
     }
     Anchored::Part& part = *group_.epilogue;

@@ -31,7 +31,4 @@ loops::Kernel gpu_matmul(const Contraction& contraction, const MatrixTiling& til
 Kernels split_matmul(const Contraction& contraction, const MatrixTiling& tiling,
                      const MatmulLaunch& launch, const Expr& parts);
 
-/// For the types that no library of a CPU serves.
-loops::Kernel cpu_matmul(const Contraction& contraction, const device::Target& target);
-
 }  // namespace braze::schedule

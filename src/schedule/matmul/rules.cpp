@@ -210,9 +210,6 @@ int widest_results(const Contraction& contraction, Expr& needs) {
 
 std::vector<Variant> contraction_variants(const Contraction& contraction,
                                           const device::Target& target) {
-  if (target.is_cpu()) {
-    return {{"general", 1, [=] { return Kernels{{cpu_matmul(contraction, target)}}; }}};
-  }
   return Rules(contraction, target).offer_all();
 }
 

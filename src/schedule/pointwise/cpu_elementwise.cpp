@@ -25,30 +25,4 @@ Kernels pointwise(const Nest& nest, const Style& style) {
   return {{std::move(scope.builder).finish()}};
 }
 
-Kernels tiles(const Nest& nest, const Style& style) {
-  using device::epilogue_columns;
-  using device::epilogue_rows;
-  const Table& table = nest.table;
-  const Expr across = max(ceil_div(table.columns, epilogue_columns), 1);
-  loops::Kernel kernel = start_kernel("epilogue", nest, style, 1);
-  kernel.blocks = ceil_div(table.rows, epilogue_rows) * across;
-  Scope scope(table, std::move(kernel));
-
-  const Expr top = scope.builder.name(loops::block_index() / across * epilogue_rows);
-  const Expr left = scope.builder.name(loops::block_index() % across * epilogue_columns);
-  const Expr width = scope.facts.proves(divisible(table.columns, epilogue_columns))
-                         ? epilogue_columns
-                         : min(table.columns - left, epilogue_columns);
-  scope.builder.loop(top, min(top + epilogue_rows, table.rows), 1, [&](const Expr& index) {
-    Site row(scope, {index});
-    // The tile to the right comes next, once it has been multiplied.
-    RowSweeper(scope, nest, style)
-        .sweep(row, table.passes[0], {left, left + width}, [&](Site& site) {
-          prefetch_streams(scope, nest, site,
-                           {{column_index(), column_index() + epilogue_columns}});
-        });
-  });
-  return {{std::move(scope.builder).finish()}};
-}
-
 }  // namespace braze::schedule::cpu

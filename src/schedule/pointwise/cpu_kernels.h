@@ -8,9 +8,6 @@ namespace braze::schedule::cpu {
 /// For a nest along rows with no reduction. Each thread takes a run of elements.
 Kernels pointwise(const Nest& nest, const Style& style);
 
-/// As `pointwise`, with a block for each tile of a matmul's result, to run as its epilogue.
-Kernels tiles(const Nest& nest, const Style& style);
-
 /// For a nest with no reduction, of which the `transposed_reads` are consecutive down the rows.
 Kernels transposed(const Nest& nest, const Style& style,
                    const std::vector<TermId>& transposed_reads);

@@ -87,28 +87,4 @@ void offer_pointwise(Offers& offers) {
   offers.add("any vectors", pointwise, nest, offers.vectors(nest.table.columns));
 }
 
-std::optional<Variant> tile_variant(const Formula& dense, const Formula& strided, const Expr& width,
-                                    const device::Target& target) {
-  std::size_t row_axes = dense.axes.size();
-  Expr columns = 1;
-  while (row_axes > 0 && columns != width) {
-    columns = columns * dense.axes[--row_axes].extent;
-  }
-  if (columns != width || width == 1) {
-    return std::nullopt;
-  }
-
-  const Nest nest = make_nest(
-      dense, [&](std::size_t axis) { return axis < row_axes ? Role::row : Role::column; });
-  const auto gathers = [&](TermId id) { return is_gathered(nest.table, id); };
-  if (!is_regular(nest.table, column_index()) ||
-      std::ranges::any_of(nest.table.passes[0].terms, gathers)) {
-    return std::nullopt;
-  }
-
-  Offers offers(dense, strided, target);
-  offers.add("tiles", tiles, nest, offers.vectors(width));
-  return std::move(offers).take()[0];
-}
-
 }  // namespace braze::schedule::cpu

@@ -19,11 +19,6 @@ namespace cpu {
 void offer_pointwise(Offers& offers);
 void offer_unrolled(Offers& offers);
 
-/// For a library to run on each tile of a result whose rows have `width` elements. Nothing if the
-/// formula does not suit that.
-std::optional<Variant> tile_variant(const Formula& dense, const Formula& strided, const Expr& width,
-                                    const device::Target& target);
-
 }  // namespace cpu
 
 }  // namespace braze::schedule

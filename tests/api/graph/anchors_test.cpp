@@ -4,7 +4,6 @@
 #include "drivers/cpu/driver.h"
 #include "drivers/cpu/memory.h"
 #include "graph/text/text.h"
-#include "libraries/libraries.h"
 
 namespace braze::testing {
 namespace {
@@ -42,7 +41,7 @@ std::string constant(int rows, int columns) {
 TEST_P(Programs, AnchoredMatmulBiasGeluAndResidualAreRightInEachVariant) {
   for (const DType type : {f32, f16}) {
     const Counts run = check_each_variant(layer(type), device(), target(), {37});
-    EXPECT_TRUE(run.contains("general"));
+    EXPECT_TRUE(any_starts_with(run, target().is_cpu() ? "register tiles" : "general"));
   }
 
   if (target().libraries.empty()) {
@@ -113,34 +112,35 @@ TEST_P(Programs, ConstantsAreJoinedAndPackedWhenAPlanIsLoaded) {
 /// As cuBLASLt does, it adds a bias and runs no epilogue. It declines an odd number of rows.
 class BiasingLibrary final : public device::Library {
  public:
-  explicit BiasingLibrary(std::unique_ptr<device::Library> gemm) : gemm_(std::move(gemm)) {}
-
   std::string_view name() const override { return "mock"; }
 
   std::shared_ptr<const Call> prepare(const Operation& operation) override {
     const auto& sizes = std::get<MatmulSizes<std::int64_t>>(operation.sizes);
-    return sizes.m % 2 == 0 ? std::make_shared<Biasing>(gemm_->prepare(operation), sizes) : nullptr;
+    return sizes.m % 2 == 0 ? std::make_shared<Biasing>(sizes) : nullptr;
   }
 
  private:
+  /// For one matrix, with neither operand transposed.
   struct Biasing final : Call {
-    Biasing(std::shared_ptr<const Call> plain, const MatmulSizes<std::int64_t>& sizes)
-        : plain(std::move(plain)), sizes(sizes) {}
+    explicit Biasing(const MatmulSizes<std::int64_t>& sizes) : sizes(sizes) {}
 
-    void run(device::Stream& stream, const Operands& operands) const override {
-      plain->run(stream, {operands.result, operands.first, operands.second});
-      auto* result = reinterpret_cast<float*>(cpu::address_of(operands.result));
-      const auto* bias = reinterpret_cast<const float*>(cpu::address_of(operands.bias));
-      for (std::int64_t i = 0; bias != nullptr && i < sizes.m * sizes.n; ++i) {
-        result[i] += bias[i % sizes.n];
+    void run(device::Stream& /*stream*/, const Operands& operands) const override {
+      const auto floats = [](device::BufferRef place) {
+        return reinterpret_cast<float*>(cpu::address_of(place));
+      };
+      const float* bias = floats(operands.bias);
+      for (std::int64_t i = 0; i < sizes.m * sizes.n; ++i) {
+        float sum = bias != nullptr ? bias[i % sizes.n] : 0;
+        for (std::int64_t p = 0; p < sizes.k; ++p) {
+          sum += floats(operands.first)[i / sizes.n * sizes.k + p] *
+                 floats(operands.second)[p * sizes.n + i % sizes.n];
+        }
+        floats(operands.result)[i] = sum;
       }
     }
 
-    std::shared_ptr<const Call> plain;
     MatmulSizes<std::int64_t> sizes;
   };
-
-  std::unique_ptr<device::Library> gemm_;
 };
 
 class MockLibrary : public ::testing::Test {
@@ -152,8 +152,7 @@ class MockLibrary : public ::testing::Test {
 
     std::unique_ptr<device::Device> cpu = cpu::make_driver()->open(0);
     std::vector<std::unique_ptr<device::Library>> libraries;
-    libraries.push_back(
-        std::make_unique<BiasingLibrary>(std::move(libraries::libraries_for(*cpu)[0])));
+    libraries.push_back(std::make_unique<BiasingLibrary>());
     target_ = cpu->target();
     target_.libraries = {{.name = "mock", .matmul_types = {f32}, .adds_bias = true}};
     context_.emplace(std::move(cpu), std::move(libraries));
@@ -184,14 +183,14 @@ TEST_F(MockLibrary, AddsTheBiasesOfMergedMatmuls) {
 }
 
 TEST_F(MockLibrary, GivesWayAtSizesThatItDeclines) {
-  EXPECT_TRUE(check(layer(f32), 7).contains("general"));
+  EXPECT_TRUE(any_starts_with(check(layer(f32), 7), "register tiles"));
 }
 
 TEST_F(MockLibrary, GivesWayWhereItIsAbsent) {
   target_.libraries[0].name = "absent";
   const Counts run = check(layer(f32), 6);
   EXPECT_FALSE(any_starts_with(run, "absent"));
-  EXPECT_TRUE(run.contains("general"));
+  EXPECT_TRUE(any_starts_with(run, "register tiles"));
 }
 
 }  // namespace

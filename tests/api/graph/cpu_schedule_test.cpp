@@ -3,7 +3,6 @@
 #include "api/graph/program_fixture.h"
 #include "base/format.h"
 #include "drivers/cpu/driver.h"
-#include "libraries/libraries.h"
 #include "reference/compare.h"
 #include "support/attention_graphs.h"
 
@@ -19,8 +18,6 @@ class SmallCpu final : public device::Device {
     target_.compute_units = 3;
     target_.cache_bytes = 64 * 1024;
   }
-
-  auto libraries() const { return libraries::libraries_for(*real_); }
 
   const std::string& name() const override { return real_->name(); }
   std::string description() const override { return real_->description(); }
@@ -50,14 +47,12 @@ class CpuSchedules : public ::testing::TestWithParam<int> {
  protected:
   void SetUp() override {
     device::Target target = Access::context(Device::open("cpu")).device().target();
-    if (GetParam() > 1 && target.name == "x86-64-v4") {
+    if (GetParam() > 1 && target.processor == "x86-64-v4") {
       target = device::named_target(GetParam() == 2 ? "x86-64-v3" : "x86-64");
     } else if (GetParam() > 1) {
       GTEST_SKIP() << "the processor has no AVX-512 to do without";
     }
-    auto small = std::make_unique<SmallCpu>(target);
-    auto libraries = small->libraries();
-    context_.emplace(std::move(small), std::move(libraries));
+    context_.emplace(std::make_unique<SmallCpu>(target));
 
     Options changed = before_;
     changed.variants = Variants::wait;

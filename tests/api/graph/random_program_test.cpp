@@ -23,7 +23,7 @@ device::Target random_target(Random& random, device::Target target) {
   if (random.one_in(4)) {
     return target;
   }
-  if (target.name == "x86-64-v4" && random.one_in(2)) {
+  if (target.processor == "x86-64-v4" && random.one_in(2)) {
     target = device::named_target(random.one_in(3) ? "x86-64" : "x86-64-v3");
   }
   if (target.is_cpu()) {

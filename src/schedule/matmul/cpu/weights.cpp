@@ -1,0 +1,192 @@
+#include "schedule/matmul/cpu/weights.h"
+
+#include <algorithm>
+
+#include "base/dtype.h"
+
+namespace braze::schedule::cpu::matmul {
+namespace {
+
+/// What memory delivers while a few reads are under way.
+constexpr int stream_ahead_bytes = 4096;
+
+/// Each lane takes the channels of its own group, one after another.
+void add_joined_groups(KernelBuilder& builder, const Gemm& gemm, const Tile& tile, const Expr& a,
+                       const loops::Access& b, const RegisterTile& sums) {
+  const int lanes = gemm.tile.lanes;
+  const auto channels = static_cast<int>(gemm.length.value());
+  std::vector<Value> weights;
+  weights.reserve(channels);
+  for (int channel = 0; channel < channels; ++channel) {
+    weights.push_back(builder.cast(builder.load({b.buffer, b.index + channel * lanes}, lanes),
+                                   gemm.arithmetic.b));
+  }
+
+  for (int channel = 0; channel < channels; ++channel) {
+    std::vector<int> own(lanes);
+    for (int lane = 0; lane < lanes; ++lane) {
+      own[lane] = lane / channels * channels + channel;
+    }
+    const auto factor = [&](int row) {
+      const Value pixel = builder.load({tile.buffer, tile.starts[row] + a}, lanes);
+      return builder.permute(pixel, pixel, own);
+    };
+    sums.add(factor, {&weights[channel], 1});
+  }
+}
+
+/// Multiplies the slice's stretch of one segment, whose weights start at `b`.
+void add_segment(KernelBuilder& builder, const Gemm& gemm, const Slice& slice,
+                 const Segment& segment, const Tile& tile, const loops::Access& b,
+                 const RegisterTile& sums, const Lookahead* lookahead = nullptr) {
+  if (gemm.joins_groups) {
+    add_joined_groups(builder, gemm, tile, segment.offset + slice.panel.left, b, sums);
+    return;
+  }
+
+  // The loop's variable includes the segment's offset, so that each row keeps one address.
+  const int depth = gemm.arithmetic.depth;
+  const int elements = gemm.tile.lanes * depth;
+  const Expr first = at_least(builder, 0, segment.offset + slice.stretch.begin);
+  builder.loop(first, first + slice.length(), depth, [&](const Expr& at) {
+    const Expr step = b.index + (at - first) * gemm.tile.width();
+    std::vector<Value> weights;
+    for (int vector = 0; vector < gemm.tile.vectors; ++vector) {
+      weights.push_back(builder.cast(builder.load({b.buffer, step + vector * elements}, elements),
+                                     gemm.arithmetic.b));
+    }
+    if (lookahead != nullptr) {
+      lookahead->prefetch(builder, at - first);
+    }
+    sums.add([&](int row) { return builder.load({tile.buffer, tile.starts[row] + at}, depth); },
+             weights);
+  });
+}
+
+void for_each_segment(KernelBuilder& builder, const Slice& slice,
+                      const std::function<void(const Expr&, const Segment&)>& body) {
+  builder.loop(slice.segments.begin, slice.segments.end, 1,
+               [&](const Expr& number) { body(number, slice.part.segment(number)); });
+}
+
+class PackedWeights final : public Weights {
+ public:
+  PackedWeights(const Gemm& gemm, const Blocking& blocking, Signature& signature) : gemm_(gemm) {
+    const bool is_transformed = gemm.method == Gemm::Method::winograd;
+    if (is_transformed) {
+      signature.retype(gemm.weights.buffer, gemm.arithmetic.b);
+    }
+    const Expr segments = is_transformed ? gemm.segments : gemm.weights.segments;
+    const Expr panel = segments * gemm.length * gemm.tile.width();
+    length_ = signature.size(gemm.length);
+    panel_ = signature.size(panel);
+    total_ = signature.size(gemm.weights.matrices * gemm.panels() * panel);
+    slice_ = signature.size(blocking.slice_segments * min(blocking.slice_length, gemm.length) *
+                            gemm.tile.width());
+  }
+
+  void multiply(KernelBuilder& builder, const Slice& slice, const Tile& tile,
+                const RegisterTile& sums) const override {
+    for_each_segment(builder, slice, [&](const Expr& /*number*/, const Segment& segment) {
+      const Expr within = (segment.tap * length_ + slice.stretch.begin) * gemm_.tile.width();
+      const loops::Access first{gemm_.weights.buffer,
+                                at_least(builder, 0, slice.panel.number * panel_ + within)};
+      const Lookahead lookahead(builder, gemm_, tile, first, slice.length(), slice_, total_);
+      add_segment(builder, gemm_, slice, segment, tile, first, sums, &lookahead);
+    });
+  }
+
+ private:
+  const Gemm& gemm_;
+  /// In elements: of a column in a segment, of a panel, of them all, and of a slice.
+  Expr length_;
+  Expr panel_;
+  Expr total_;
+  Expr slice_;
+};
+
+class LocalWeights final : public Weights {
+ public:
+  LocalWeights(const Gemm& gemm, const Blocking& blocking, DType type, FillPanel fill)
+      : gemm_(gemm), blocking_(blocking), type_(type), fill_(std::move(fill)) {}
+
+  void fetch(KernelBuilder& builder, const Slice& slice) override {
+    buffer_ = builder.allocate("panel", loops::Space::local, type_,
+                               blocking_.slice_limit * gemm_.tile.width());
+    for_each_segment(builder, slice, [&](const Expr& number, const Segment& segment) {
+      fill_(builder, slice, segment, place_of(slice, number));
+    });
+  }
+
+  void multiply(KernelBuilder& builder, const Slice& slice, const Tile& tile,
+                const RegisterTile& sums) const override {
+    for_each_segment(builder, slice, [&](const Expr& number, const Segment& segment) {
+      add_segment(builder, gemm_, slice, segment, tile, place_of(slice, number), sums);
+    });
+  }
+
+ private:
+  loops::Access place_of(const Slice& slice, const Expr& segment) const {
+    return {buffer_, (segment - slice.segments.begin) * slice.length() * gemm_.tile.width()};
+  }
+
+  const Gemm& gemm_;
+  const Blocking& blocking_;
+  DType type_;
+  FillPanel fill_;
+  loops::BufferId buffer_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Weights> plain_weights(const Gemm& gemm, const Blocking& blocking,
+                                       Signature& signature) {
+  if (gemm.group.is_packed) {
+    return std::make_unique<PackedWeights>(gemm, blocking, signature);
+  }
+  const Packer packer(gemm.weights, gemm.tile, gemm.arithmetic.depth, signature);
+  return local_weights(gemm, blocking, gemm.group.buffers[gemm.weights.buffer],
+                       [packer](KernelBuilder& builder, const Slice& slice, const Segment& segment,
+                                const loops::Access& to) {
+                         packer.pack(builder, slice.panel, segment.tap, slice.stretch, to);
+                       });
+}
+
+std::unique_ptr<Weights> local_weights(const Gemm& gemm, const Blocking& blocking, DType type,
+                                       FillPanel fill) {
+  return std::make_unique<LocalWeights>(gemm, blocking, type, std::move(fill));
+}
+
+Lookahead::Lookahead(KernelBuilder& builder, const Gemm& gemm, const Tile& tile,
+                     const loops::Access& first, const Expr& length, const Expr& distance,
+                     const Expr& total)
+    : buffer_(first.buffer) {
+  const auto bytes = static_cast<int>(size_of(builder.kernel().buffers[buffer_].element));
+  const int step = gemm.tile.width() * gemm.arithmetic.depth;
+  const int lines = std::max(step * bytes / line_bytes, 1);
+
+  if (tile.rows.size() == 1) {
+    start_ = first.index + stream_ahead_bytes / bytes;
+    pace_ = gemm.tile.width();
+    count_ = lines;
+    gap_ = step / lines;
+    return;
+  }
+
+  // The block's tiles share the next slice out evenly, so that memory is busy for as long as they
+  // are. A tile of one vector has no load to spare for that.
+  count_ = gemm.tile.vectors == 1 ? 0 : (lines + 1) / 2;
+  pace_ = at_least(builder, 1, ceil_div(gemm.tile.width(), tile.count));
+  gap_ = pace_ * gemm.arithmetic.depth / std::max(count_, 1);
+  const Expr next = first.index + distance;
+  start_ = at_least(builder, 0,
+                    select(less(next, total), next, next - total) + tile.number * length * pace_);
+}
+
+void Lookahead::prefetch(KernelBuilder& builder, const Expr& along) const {
+  for (int i = 0; i < count_; ++i) {
+    builder.prefetch(buffer_, start_ + along * pace_ + i * gap_);
+  }
+}
+
+}  // namespace braze::schedule::cpu::matmul

@@ -40,6 +40,8 @@ if(BRAZE_BUILD_PYTHON)
   add_subdirectory(python)
 endif()
 
+add_subdirectory(plugins/onnxruntime)
+
 if(BRAZE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

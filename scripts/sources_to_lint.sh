@@ -4,7 +4,8 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-sources() { grep -E '^(src|tools|python|tests|examples|benchmarks)/.*\.(c|cpp)$' || true; }
+folders="src|tools|python|tests|examples|benchmarks${ONNXRUNTIME_ROOT:+|plugins/onnxruntime}"
+sources() { grep -E "^($folders)/.*\.(c|cpp)\$" || true; }
 # These are built by projects of their own.
 built() { grep -vE '^(examples/plugin|tests/installed)/' || true; }
 

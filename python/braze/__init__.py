@@ -99,6 +99,7 @@ from ._functions import (
     where,
 )
 from ._jit import jit
+from ._provider import onnxruntime_provider
 from ._tracing import Size, Value, call_op
 
 boolean = DType.boolean
@@ -205,6 +206,7 @@ __all__ = [
     "mean",
     "min",
     "minimum",
+    "onnxruntime_provider",
     "options",
     "pad",
     "prod",

@@ -87,7 +87,7 @@ class AnchorFuser {
     /// It has no outputs once another has taken its work.
     Group* group;
     bool has_company;
-    /// Whether it was made for an anchor, and so has one output and at most a bias.
+    /// Whether it was made for an anchor, and so has one output and at most a free sum.
     bool is_anchors_own;
     Contents contents;
     /// In the order in which they run.

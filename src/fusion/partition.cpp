@@ -11,10 +11,8 @@
 
 #include "fusion/copies.h"
 #include "fusion/cost.h"
+#include "fusion/free_sums.h"
 #include "fusion/pattern.h"
-#include "graph/bias.h"
-#include "graph/passes/rebuild.h"
-#include "schedule/families.h"
 
 namespace braze::fusion {
 namespace {
@@ -101,32 +99,11 @@ std::vector<NodeId> backward_order(const graph::Graph& graph) {
   return order;
 }
 
-/// By the addition: the matmuls whose bias the target's schedules add at no cost. Such a sum would
-/// cost nothing in the kernel that reads it either, but there may be none, or several.
-std::unordered_map<NodeId, NodeId> free_biases(const graph::Graph& graph,
-                                               const device::Target& target) {
-  std::unordered_map<NodeId, NodeId> matmuls;
-  std::vector<std::optional<NodeId>> users;
-  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
-    if (graph[id].as<graph::Matmul>() == nullptr ||
-        !acceptance(*schedule::anchor_of(graph, id), graph[id].type, target).bias) {
-      continue;
-    }
-    if (users.empty()) {
-      users = sole_users(graph);
-    }
-    if (const std::optional<graph::Bias> bias = find_bias(graph, users, id)) {
-      matmuls[bias->sum] = id;
-    }
-  }
-  return matmuls;
-}
-
 class Partitioner {
  public:
   Partitioner(const graph::Graph& graph, const device::Target& target)
       : graph_(graph),
-        biased_(free_biases(graph, target)),
+        free_sums_(find_free_sums(graph, target)),
         costs_(estimate_costs(graph)),
         rows_(find_rows()),
         demands_(graph.nodes.size()),
@@ -170,7 +147,7 @@ class Partitioner {
       require_in_memory(node.operands[0], earliest_need(id));
       return;
     }
-    if (node.is_anchor() || biased_.contains(id)) {
+    if (node.is_anchor() || free_sums_.contains(id)) {
       place_anchor(id);
       return;
     }
@@ -217,9 +194,10 @@ class Partitioner {
     compute_at(id, *home);
   }
 
-  /// The root is an anchor, or the sum of one and its bias.
+  /// The root is an anchor, or a free sum.
   void place_anchor(NodeId root) {
-    const NodeId anchor = graph_[root].is_anchor() ? root : biased_.at(root);
+    const auto [anchor, bias, residual] =
+        graph_[root].is_anchor() ? FreeSum{root} : free_sums_.at(root);
     stored_[root] = true;
     reasons_[root] = "its readers cannot be its epilogue";
     const int place = new_step(root);
@@ -234,10 +212,11 @@ class Partitioner {
     for (const NodeId operand : operands) {
       require_in_memory(operand, places_[place].step);
     }
-    for (const NodeId addend : graph_[root].operands) {
-      if (root != anchor && source_of(graph_, addend) != anchor) {
-        want(addend, place);
-      }
+    if (bias) {
+      want(*bias, place);
+    }
+    if (residual) {
+      require_in_memory(*residual, places_[place].step);
     }
   }
 
@@ -522,7 +501,7 @@ class Partitioner {
   }
 
   const graph::Graph& graph_;
-  const std::unordered_map<NodeId, NodeId> biased_;
+  const std::unordered_map<NodeId, FreeSum> free_sums_;
   const std::vector<Cost> costs_;
   const std::vector<Pattern> rows_;
   std::vector<Demand> demands_;

@@ -20,23 +20,32 @@ std::optional<NodeId> row_in(const Graph& graph, NodeId id, const sym::Expr& wid
 
 }  // namespace
 
-std::optional<Bias> find_bias(const Graph& graph, std::span<const std::optional<NodeId>> users,
-                              NodeId matmul) {
-  NodeId last = matmul;
-  while (users[last] && graph[*users[last]].as<Reshape>() != nullptr) {
-    last = *users[last];
+std::optional<Addition> find_addition(const Graph& graph,
+                                      std::span<const std::optional<NodeId>> users, NodeId id) {
+  while (users[id] && graph[*users[id]].as<Reshape>() != nullptr) {
+    id = *users[id];
   }
-  if (!users[last] || graph[matmul].shape.size() != 2) {
+  if (!users[id]) {
     return std::nullopt;
   }
 
-  const Node& sum = graph[*users[last]];
-  if (sum.as<Pointwise>() == nullptr || sum.scalar_op() != ScalarOp::add) {
+  const Node& sum = graph[*users[id]];
+  return sum.as<Pointwise>() != nullptr && sum.scalar_op() == ScalarOp::add
+             ? std::optional(Addition{*users[id], sum.operands[0] == id ? 0 : 1})
+             : std::nullopt;
+}
+
+std::optional<Bias> find_bias(const Graph& graph, std::span<const std::optional<NodeId>> users,
+                              NodeId matmul) {
+  const std::optional<Addition> addition = find_addition(graph, users, matmul);
+  if (!addition || graph[matmul].shape.size() != 2) {
     return std::nullopt;
   }
-  const int side = sum.operands[0] == last ? 0 : 1;
-  const std::optional<NodeId> row = row_in(graph, sum.operands[1 - side], graph[matmul].shape[1]);
-  return row ? std::optional(Bias{*users[last], side, *row}) : std::nullopt;
+
+  const auto [sum, side] = *addition;
+  const std::optional<NodeId> row =
+      row_in(graph, graph[sum].operands[1 - side], graph[matmul].shape[1]);
+  return row ? std::optional(Bias{sum, side, *row}) : std::nullopt;
 }
 
 }  // namespace braze::graph

@@ -38,6 +38,8 @@ struct Acceptance {
   Epilogue epilogue = Epilogue::none;
   /// Whether a bias costs nothing, even where the rest of an epilogue does.
   bool bias = false;
+  /// Likewise for adding a tensor of the result's size.
+  bool residual = false;
   /// Whether views, casts and scales of the operands are cheaper to compute at each load than to
   /// store.
   bool operand_formulas = false;

@@ -56,6 +56,20 @@ TEST(Partition, AMatmulStandsBetweenKernels) {
   EXPECT_EQ(fused.kernels, 2);
 }
 
+TEST(Partition, AMatmulWithAFusedEpilogueAddsTheResidualForTheNormAfterIt) {
+  const graph::Graph graph = graph::specialize(graph::parse_graph(R"(braze graph 1 dim m
+      input x: f16[m, 64]  input w: f16[64, 64]  input b: f16[64]
+      output h = matmul(x, w) + b + x  output y = layer_norm(h))"),
+                                               nullptr);
+  const auto stores_sum = [&](const std::string& target) {
+    const Partition parts = partition(graph, device::named_target(target));
+    const schedule::Group& first = std::get<HorizontalFusion>(parts.steps[0])[0];
+    return first.anchor && first.outputs[0].node == graph.outputs[0].node;
+  };
+  EXPECT_TRUE(stores_sum("sm_90"));
+  EXPECT_FALSE(stores_sum("sm_80"));
+}
+
 TEST(Partition, AReductionThatWaitsForOneAcrossItIsAnotherKernel) {
   EXPECT_EQ(Fused("output y = sum(x - mean(x, 0, keep_dims), 1)").kernels, 2);
 }

@@ -91,7 +91,8 @@ class FusedNode : public OrtNodeComputeInfo {
 /// As an error of the importer has it.
 bool is_named_in(Ort::ConstNode node, std::string_view message) {
   const Ort::ConstValueInfo first = node.GetOutputs().at(0);
-  const std::string name = node.GetName().empty() && first != nullptr ? first.GetName() : node.GetName();
+  const std::string name =
+      node.GetName().empty() && first != nullptr ? first.GetName() : node.GetName();
   return message.find("node '" + name + "' (") != std::string_view::npos;
 }
 
@@ -167,9 +168,10 @@ std::vector<std::size_t> Provider::load(Ort::ConstGraph graph, const Part& part)
     cause = error.what();
   }
 
-  ORT_CXX_LOG(logger_, ORT_LOGGING_LEVEL_WARNING, ("Braze leaves nodes to others: " + cause).c_str());
-  const auto named =
-      std::ranges::find_if(part.nodes, [&](Ort::ConstNode node) { return is_named_in(node, cause); });
+  ORT_CXX_LOG(logger_, ORT_LOGGING_LEVEL_WARNING,
+              ("Braze leaves nodes to others: " + cause).c_str());
+  const auto named = std::ranges::find_if(
+      part.nodes, [&](Ort::ConstNode node) { return is_named_in(node, cause); });
   if (named != part.nodes.end()) {
     return {named->GetId()};
   }

@@ -108,6 +108,8 @@ void add_cuda_instructions(Target& target) {
     for (const DType type : {i8, u8, f8e4m3, f8e5m2}) {
       target.matrix_instructions.push_back({type, is_byte(type) ? i32 : f32, 64, 8, 32, 8, 4, 4});
     }
+    // See loops::MatrixMultiply::allows_tf32.
+    target.matrix_instructions.push_back({f32, f32, 64, 8, 8, 8, 4, 4});
   }
 }
 

@@ -267,6 +267,8 @@ struct MatrixMultiply {
   bool is_async = false;
   /// sums = a b, whatever they held.
   bool overwrites = false;
+  /// Only the first 11 bits of an f32 need count. Otherwise no instruction multiplies f32.
+  bool allows_tf32 = false;
 };
 
 /// Fills a tile of a pipeline. For each run of the tile's elements, some thread runs the body, with

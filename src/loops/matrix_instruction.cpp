@@ -72,6 +72,10 @@ const device::MatrixInstruction* instruction_for(const MatrixMultiply& multiply,
 
   const FragmentLayout& layout = *sums.fragments;
   const TileLayout left = matrix_of(multiply.a, kernel);
+  if (a.element == f32 &&
+      !(multiply.allows_tf32 && !left.column_major && matrix_of(multiply.b, kernel).column_major)) {
+    return nullptr;
+  }
   const auto found =
       std::ranges::find_if(target.matrix_instructions, [&](const device::MatrixInstruction& each) {
         return each.operands == a.element && each.sums == sums.element &&

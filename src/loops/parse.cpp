@@ -173,7 +173,8 @@ class Parser {
     }
     if (lexer_.accept("mma")) {
       return {MatrixMultiply{named(buffers_, "buffer"), tile_operand(), tile_operand(),
-                             lexer_.accept("async"), lexer_.accept("overwriting")}};
+                             lexer_.accept("async"), lexer_.accept("overwriting"),
+                             lexer_.accept("tf32")}};
     }
     if (lexer_.accept("copy")) {
       return {tile_copy()};

@@ -148,9 +148,10 @@ class Printer {
         },
         [&](const Allocate& allocate) { return allocation(allocate.buffer); },
         [&](const MatrixMultiply& multiply) {
-          return format("mma {}, {}, {}{}{}", name(multiply.sums), text(multiply.a),
+          return format("mma {}, {}, {}{}{}{}", name(multiply.sums), text(multiply.a),
                         text(multiply.b), multiply.is_async ? " async" : "",
-                        multiply.overwrites ? " overwriting" : "");
+                        multiply.overwrites ? " overwriting" : "",
+                        multiply.allows_tf32 ? " tf32" : "");
         },
         [&](const TileCopy& copy) {
           return format("copy {}[{}, {}]{}", name(copy.tile), declaration(copy.row),

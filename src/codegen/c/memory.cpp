@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "loops/walk.h"
+#include "symbolic/polynomial.h"
 
 namespace braze::codegen::c {
 namespace {
@@ -138,7 +139,14 @@ std::string Memory::guard(const Expr& condition) const {
 std::string Memory::swizzled(BufferId id, const Expr& index) const {
   const loops::Buffer& buffer = kernel_.buffers[id];
   const std::size_t mask = (buffer.tile->swizzle - max_chunk_bytes) / size_of(buffer.element);
-  return format("({0} ^ ({0} >> 3 & {1}))", indices_.operand(index), mask);
+
+  // The pattern repeats, so a loop over whole periods can work out the rest once.
+  const auto period = static_cast<std::int64_t>(8 * buffer.tile->swizzle / size_of(buffer.element));
+  sym::Terms within = terms_of(index);
+  std::erase_if(within, [&](const sym::Term& term) { return term.coefficient % period == 0; });
+  const Expr rest = collect(within);
+  return format("({2} + ({0} ^ ({0} >> 3 & {1})))", indices_.operand(rest), mask,
+                indices_.operand(index - rest));
 }
 
 std::string Memory::shared_address(BufferId id, const Expr& index) const {

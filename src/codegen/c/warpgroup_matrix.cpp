@@ -96,12 +96,13 @@ void write_warpgroup_multiply(const loops::MatrixMultiply& multiply,
   if (is_half(instruction.operands)) {
     options += format("{}, {:d}", a ? format(", {:d}", a->is_transposed()) : "", b.is_transposed());
   }
+  const auto type_of = [&](const loops::MatrixMultiply::Operand& operand) {
+    return instruction.operands == f32 ? "tf32" : ptx_name(kernel.buffers[operand.buffer].element);
+  };
   const auto ptx = [&](bool adds) {
     return format("wgmma.mma_async.sync.aligned.m{}n{}k{}.{}.{}.{} {{{}}}, {}, {:d}{};",
                   instruction.m, layout.columns.extent(), instruction.k, ptx_name(instruction.sums),
-                  ptx_name(instruction.operands),
-                  ptx_name(kernel.buffers[multiply.b.buffer].element), join(numbers), operands,
-                  adds, options);
+                  type_of(multiply.a), type_of(multiply.b), join(numbers), operands, adds, options);
   };
 
   writer.line(format("begin_multiply({}{});", sums, a ? "" : ", " + words));

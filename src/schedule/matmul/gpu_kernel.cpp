@@ -41,16 +41,16 @@ loops::Kernel gpu_matmul(const Contraction& contraction, const MatrixTiling& til
   kernel.ping_pong = launch.ping_pong;
   kernel.index_type = launch.index_type;
 
+  const bool is_packed = tiling.is_transposed && contraction.b.quantized;
+  const auto accumulate = is_packed ? accumulate_packed_tile : accumulate_tile;
+  const auto finish = tiling.is_transposed ? finish_transposed_tile : finish_tile;
+
   KernelBuilder builder(std::move(kernel));
   const auto compute = [&](const Expr& tile) {
     const TileOrigin origin = origin_of(builder, contraction, tiling, launch.band, tile);
     prefetch_tile(builder, contraction, tiling, origin);
-    if (tiling.decodes_weights) {
-      compute_packed_tile(builder, contraction, tiling, origin);
-    } else {
-      const loops::BufferId sums = accumulate_tile(builder, contraction, tiling, origin);
-      finish_tile(builder, contraction, tiling, origin, sums);
-    }
+    const loops::BufferId sums = accumulate(builder, contraction, tiling, origin);
+    finish(builder, contraction, tiling, origin, sums);
   };
   if (has_block_for_each) {
     compute(loops::block_index());

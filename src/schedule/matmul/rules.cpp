@@ -50,7 +50,7 @@ class Rules {
     const auto& instructions = target_.matrix_instructions;
     const auto instruction =
         std::ranges::find(instructions, contraction_->a.type, &device::MatrixInstruction::operands);
-    if (instruction != instructions.end()) {
+    if (instruction != instructions.end() && instruction->warps == 1) {
       offer_tensor_cores(*instruction);
     } else {
       offer_register_tiles();

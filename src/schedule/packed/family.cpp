@@ -9,6 +9,7 @@
 #include "schedule/matmul/fused.h"
 #include "schedule/matmul/kernels.h"
 #include "schedule/matmul/rules.h"
+#include "schedule/tile/epilogue.h"
 #include "schedule/tile/packed_weights.h"
 
 namespace braze::schedule {
@@ -109,9 +110,9 @@ class Rules {
                            .depth = shape.depth,
                            .uses_tensor_cores = true,
                            .result_lanes = lanes_,
-                           .decodes_weights = true};
+                           .is_transposed = true};
     const std::int64_t room = target_.unit_shared_bytes / shape.resident_blocks - reserved_bytes -
-                              packed_staging_bytes(tiling);
+                              transposed_staging_bytes(tiling);
     tiling.stages =
         static_cast<int>(std::min<std::int64_t>(room / packed_stage_bytes(tiling), max_stages));
     return tiling;

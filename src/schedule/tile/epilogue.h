@@ -16,4 +16,10 @@ void prefetch_tile(KernelBuilder& builder, const Contraction& contraction,
 void finish_tile(KernelBuilder& builder, const Contraction& contraction, const MatrixTiling& tiling,
                  const TileOrigin& origin, loops::BufferId sums);
 
+/// The same two for a tiling that is transposed, and gives each warp 16 columns. They add any bias.
+std::int64_t transposed_staging_bytes(const MatrixTiling& tiling);
+void finish_transposed_tile(KernelBuilder& builder, const Contraction& contraction,
+                            const MatrixTiling& tiling, const TileOrigin& origin,
+                            loops::BufferId sums);
+
 }  // namespace braze::schedule

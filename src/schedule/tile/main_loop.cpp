@@ -1,7 +1,10 @@
 #include "schedule/tile/main_loop.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
+
+#include "schedule/tile/tf32.h"
 
 namespace braze::schedule {
 namespace {
@@ -96,6 +99,35 @@ void multiply_and_promote(KernelBuilder& builder, BufferId sums, BufferId a, Buf
   }
 }
 
+bool splits_operands(const Contraction& contraction, const MatrixTiling& tiling) {
+  return tiling.uses_tensor_cores && contraction.a.type == f32;
+}
+
+/// The boxes of one operand are in the heads of tf32.h, and the next buffer has the tails.
+void accumulate_split(KernelBuilder& builder, const Contraction& contraction,
+                      const MatrixTiling& tiling, const TileOrigin& origin, BufferId sums) {
+  const bool is_a_whole = !tiling.is_transposed;
+  const OperandTile whole(contraction, tiling, is_a_whole);
+  const OperandTile split(contraction, tiling, !is_a_whole);
+  const auto box_of = [&](bool is_a, const Expr& step) {
+    return is_a ? contraction.boxes->a(origin.batch, origin.row, step)
+                : contraction.boxes->b(origin.batch, origin.column, step);
+  };
+
+  std::array<BufferId, 3> tiles = {};
+  const auto load = [&](const Expr& step) {
+    const Contraction::Boxes::Box heads = box_of(!is_a_whole, step);
+    Contraction::Boxes::Box tails = heads;
+    ++tails.view.buffer;
+    tiles = {whole.load(builder, box_of(is_a_whole, step)), split.load(builder, heads),
+             split.load(builder, tails)};
+  };
+  SplitProducts products(builder, sums, tiling.is_transposed);
+  builder.pipeline(contraction.boxes->steps(origin.batch), tiling.stages, load,
+                   [&](const Expr& /*step*/) { products.add(tiles[0], tiles[1], tiles[2]); });
+  products.finish();
+}
+
 }  // namespace
 
 Contraction::Run results_at(const Contraction& contraction, const TileOrigin& origin, const Expr& i,
@@ -109,13 +141,20 @@ Contraction::Run results_at(const Contraction& contraction, const TileOrigin& or
 std::int64_t pipeline_bytes(const Contraction& contraction, const MatrixTiling& tiling) {
   const OperandTile a(contraction, tiling, true);
   const OperandTile b(contraction, tiling, false);
-  return std::int64_t{tiling.stages} * (a.layout.elements() + b.layout.elements()) *
+  const int tails =
+      splits_operands(contraction, tiling) ? (tiling.is_transposed ? a : b).layout.elements() : 0;
+  return std::int64_t{tiling.stages} * (a.layout.elements() + b.layout.elements() + tails) *
          a.element_bytes();
 }
 
 BufferId accumulate_tile(KernelBuilder& builder, const Contraction& contraction,
                          const MatrixTiling& tiling, const TileOrigin& origin) {
   const BufferId sums = start_sums(builder, contraction, tiling, origin);
+  if (splits_operands(contraction, tiling)) {
+    accumulate_split(builder, contraction, tiling, origin, sums);
+    return sums;
+  }
+
   const OperandTile left(contraction, tiling, true);
   const OperandTile right(contraction, tiling, false);
   const std::optional<Contraction::Boxes>& boxes = contraction.boxes;

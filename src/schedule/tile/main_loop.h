@@ -24,11 +24,11 @@ struct MatrixTiling {
   int b_lanes = 1;
   int result_lanes = 1;
 
-  /// Whether the kernel is that of packed_weights.h, whose `sums` are the result's transpose.
-  bool decodes_weights = false;
+  /// Whether `sums` are the result's transpose, which lets tensor cores take b from registers.
+  bool is_transposed = false;
 
-  int rows() const { return (decodes_weights ? sums.columns : sums.rows).extent(); }
-  int columns() const { return (decodes_weights ? sums.rows : sums.columns).extent(); }
+  int rows() const { return (is_transposed ? sums.columns : sums.rows).extent(); }
+  int columns() const { return (is_transposed ? sums.rows : sums.columns).extent(); }
 };
 
 /// The first result of a block's tile.

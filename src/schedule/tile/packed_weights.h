@@ -9,13 +9,12 @@ namespace braze::schedule {
 
 inline constexpr int codes_in_byte = 2;
 
-/// The shared memory that one stage of the pipeline takes, and that the epilogue takes.
+/// The shared memory that one stage of the pipeline takes.
 std::int64_t packed_stage_bytes(const MatrixTiling& tiling);
-std::int64_t packed_staging_bytes(const MatrixTiling& tiling);
 
-/// Sums a tile and finishes it. The contraction has 16-bit floats, and boxes, of which b's are of
+/// As accumulate_tile. The contraction has 16-bit floats, and boxes, of which b's are of
 /// the codes. Each block of those is whole words, and the zero points, if any, are u8.
-void compute_packed_tile(KernelBuilder& builder, const Contraction& contraction,
-                         const MatrixTiling& tiling, const TileOrigin& origin);
+loops::BufferId accumulate_packed_tile(KernelBuilder& builder, const Contraction& contraction,
+                                       const MatrixTiling& tiling, const TileOrigin& origin);
 
 }  // namespace braze::schedule

@@ -18,7 +18,9 @@ std::optional<Acceptance> accept(const Anchor& anchor, DType type, const device:
     return std::nullopt;
   }
   return Acceptance{.epilogue = Acceptance::Epilogue::fused,
-                    .bias = is_half(type) && std::holds_alternative<MatmulSizes<Expr>>(anchor)};
+                    .bias = type != i32 && std::holds_alternative<MatmulSizes<Expr>>(anchor),
+                    // The residual is little beside the work of a matmul of f32.
+                    .residual = is_half(type)};
 }
 
 Family::Variants offer(const Anchored& group, const device::Target& target) {

@@ -15,6 +15,7 @@
 #include "schedule/tile/epilogue.h"
 #include "schedule/warpgroup/boxes.h"
 #include "schedule/warpgroup/shape.h"
+#include "schedule/warpgroup/tf32.h"
 
 namespace braze::schedule {
 namespace {
@@ -49,8 +50,34 @@ constexpr auto promoting_shapes = std::to_array<TileShape>({
     {together, 128, 128, 2},
     {together, 64, 64},
 });
-/// For results whose rows are not whole vectors.
-constexpr TileShape unaligned_shape = {ping_pong, 64, 128};
+/// For f32, whose three sets of sums leave room for only narrow tiles. While one warpgroup splits
+/// its operand, the others keep the tensor cores busy. Few rows are split ahead, and not the
+/// weights.
+constexpr auto tf32_shapes = std::to_array<TileShape>({
+    {split, 32, 64, 1, 128, true},
+    {split, 32, 128, 2, 128, true},
+    {split, 64, 128, 2, 128, true},
+    {split, 96, 128, 2, 128, true},
+    {together, 16, 64, 1, 128, true},
+    {together, 32, 64, 1, 128, true},
+    {together, 64, 64, 1, 128, true},
+    {together, 64, 128, 2, 128, true},
+    {together, 96, 128, 2, 128, true},
+    {split, 128, 96, 2},
+    {split, 128, 64, 2},
+    {together, 128, 128, 2, 64},
+    {together, 128, 96, 2},
+    {together, 128, 64, 2},
+    {together, 64, 64},
+});
+
+/// The last of each list also serves results whose rows are not whole vectors.
+std::span<const TileShape> shapes_for(DType type) {
+  if (type == f32) {
+    return tf32_shapes;
+  }
+  return is_fp8(type) ? std::span<const TileShape>(promoting_shapes) : shapes;
+}
 
 /// The signals of all stages, and what the driver takes of a unit's shared memory for a block.
 constexpr int reserved_bytes = 256 + 1024;
@@ -72,11 +99,11 @@ class Rules {
         lanes_(widest_results(plain_, has_runs_)) {}
 
   std::vector<Variant> offer_all() && {
-    if (lanes_ > 1 && divisible(plain_.n, lanes_) != 1 && plain_.b.runs_along_k) {
-      offer("unaligned warpgroups", unaligned_shape, 1, 1);
+    const std::span<const TileShape> own = shapes_for(plain_.a.type);
+    if (lanes_ > 1 && divisible(plain_.n, lanes_) != 1 && (plain_.b.runs_along_k || is_tf32())) {
+      offer("unaligned warpgroups", own.back(), 1, 1);
       least_time_.reset();
     }
-    const auto own = is_fp8(plain_.a.type) ? std::span<const TileShape>(promoting_shapes) : shapes;
     for (auto shape = own.rbegin(); shape != own.rend(); ++shape) {
       offer(shape->work == split ? "split warpgroups" : "warpgroups", *shape, lanes_, has_runs_);
     }
@@ -85,17 +112,22 @@ class Rules {
   }
 
  private:
+  bool is_tf32() const { return plain_.a.type == f32; }
+
   /// Before all that have been offered.
   void offer(const std::string& family, const TileShape& shape, int lanes, const Expr& has_runs) {
-    const OperandViews views = views_of(group_, shape.line_bytes);
-    const Expr needs = sym::all_of({views.condition, has_runs, has_narrow_spans(plain_),
-                                    equal(aligned_inputs(), 1),
-                                    group_.has_strides() ? equal(dense_flag(), 1) : 1});
+    const OperandViews views = views_of(
+        is_tf32() ? with_split_operand(group_, shape.is_transposed) : group_, shape.line_bytes);
+    const Expr needs =
+        sym::all_of({views.condition, has_runs, has_narrow_spans(plain_),
+                     is_tf32() ? suits_splitting(plain_) : 1, equal(aligned_inputs(), 1),
+                     group_.has_strides() ? equal(dense_flag(), 1) : 1});
     if (needs == 0 || !can_win(shape, views)) {
       return;
     }
 
-    auto contraction = std::make_shared<Contraction>(plain_);
+    auto contraction = std::make_shared<Contraction>(
+        is_tf32() ? with_split_operand(plain_, shape.is_transposed) : plain_);
     contraction->boxes = views.boxes;
     const MatrixTiling tiling = tiling_of(shape, *contraction, views.depth, lanes);
     if (tiling.stages < 2) {
@@ -112,12 +144,18 @@ class Rules {
     const MatmulLaunch launch = {
         needs, i32, 1, band_of(shape), target_.compute_units, shape.work == ping_pong};
     const Expr parts = part_count(shape, *contraction, target_);
-    const auto build = [=] {
+    std::function<Kernels()> build = [=] {
       return shape.work == split ? split_matmul(*contraction, tiling, launch, parts)
                                  : Kernels{{gpu_matmul(*contraction, tiling, launch)}};
     };
+    if (is_tf32()) {
+      build = [=, given = plain_] {
+        return after_splitting(given, shape.is_transposed, needs, build());
+      };
+    }
     variants_.push_back(
-        {.name = braze::format("{} {}x{}x{}", family, shape.rows, shape.columns, views.depth),
+        {.name = braze::format("{}{} {}x{}x{}", shape.is_transposed ? "transposed " : "", family,
+                               shape.rows, shape.columns, views.depth),
          .condition = condition,
          .build = build,
          .is_slow_to_compile = true});
@@ -127,9 +165,10 @@ class Rules {
   bool can_win(const TileShape& shape, const OperandViews& views) const {
     const bool is_one_instruction = shape.rows == shape.warpgroups * instruction_.m;
     const bool needs_long_sums =
-        shape.work == split || (shape.warpgroups > 1 && !is_fp8(plain_.a.type));
+        shape.work == split || (shape.warpgroups > 1 && !is_fp8(plain_.a.type) && !is_tf32());
     const bool is_deep = shape.line_bytes > bank_row_bytes;
-    return (plain_.a.runs_along_k || is_one_instruction) &&
+    return (shape.is_transposed ? std::holds_alternative<MatmulSizes<Expr>>(group_.anchor)
+                                : plain_.a.runs_along_k || is_one_instruction) &&
            (!needs_long_sums || less(views.boxes.steps(0), long_steps) != 1) &&
            (!is_deep || views.depth * size_of(plain_.a.type) == shape.line_bytes) &&
            (shape.columns <= 128 || less_equal(plain_.n, 128) != 1);
@@ -137,15 +176,21 @@ class Rules {
 
   MatrixTiling tiling_of(const TileShape& shape, const Contraction& contraction, int depth,
                          int lanes) const {
-    MatrixTiling tiling = {.sums = loops::fragments_of(instruction_, shape.rows, shape.columns,
+    const auto [down, across] = shape.is_transposed ? std::pair(shape.columns, shape.rows)
+                                                    : std::pair(shape.rows, shape.columns);
+    MatrixTiling tiling = {.sums = loops::fragments_of(instruction_, down, across,
                                                        shape.warpgroups * instruction_.warps, 1),
                            .depth = depth,
                            .stages = 1,
                            .uses_tensor_cores = true,
-                           .result_lanes = lanes};
+                           .result_lanes = lanes,
+                           .is_transposed = shape.is_transposed};
     const int teams = shape.work == ping_pong ? 2 : 1;
-    const std::int64_t staging = staging_bytes(
-        tiling, shape.work == split ? compute_type(contraction.type) : contraction.type);
+    const std::int64_t staging =
+        shape.is_transposed
+            ? transposed_staging_bytes(tiling)
+            : staging_bytes(
+                  tiling, shape.work == split ? compute_type(contraction.type) : contraction.type);
     tiling.stages = static_cast<int>(
         std::min<std::int64_t>((target_.unit_shared_bytes - reserved_bytes - teams * staging) /
                                    pipeline_bytes(contraction, tiling),

@@ -25,6 +25,13 @@ constexpr int merge_time = 250;
 constexpr int tile_time = 300'000;
 constexpr int launch_time = 2'500'000;
 
+/// With f32, a step takes no less than this for each byte along k: for each warpgroup, which splits
+/// its operand in registers, and for each line of the other.
+constexpr double splitting_time = 1300;
+constexpr double width_time = 29;
+/// For an element that is split ahead.
+constexpr int split_element_time = 4;
+
 /// A part with fewer steps would be mostly the pipeline's start.
 constexpr int least_steps = 3;
 /// Where the tiles are more than half of the units, parts can only even out the waves.
@@ -49,9 +56,14 @@ Expr estimated_time(const TileShape& shape, const Contraction& contraction, int 
   const int units = target.compute_units;
   const int line = depth * static_cast<int>(size_of(contraction.a.type));
   const int area = shape.rows * shape.columns;
-  const int multiplying =
-      std::max(static_cast<int>(multiply_time * area * line), step_latency + line_latency * line);
-  const int loading = static_cast<int>(load_time * (shape.rows + shape.columns) * line / units);
+  const bool is_tf32 = contraction.a.type == f32;
+  const int split_lines = !is_tf32 ? 0 : shape.is_transposed ? shape.rows : shape.columns;
+  const auto multiplying = static_cast<int>(
+      is_tf32 ? line * std::max(3 * multiply_time * area,
+                                shape.warpgroups * splitting_time + split_lines * width_time)
+              : std::max<double>(multiply_time * area * line, step_latency + line_latency * line));
+  const int loading =
+      static_cast<int>(load_time * (shape.rows + shape.columns + split_lines) * line / units);
   const int finishing = finish_time * area;
 
   const Expr parts = part_count(shape, contraction, target);
@@ -61,6 +73,10 @@ Expr estimated_time(const TileShape& shape, const Contraction& contraction, int 
       ceil_div(contraction.boxes->steps(0), parts) * max(waves * multiplying, tiles * loading);
 
   Expr time = waves * tile_time;
+  if (is_tf32) {
+    const Expr& lines = shape.is_transposed ? contraction.m : contraction.n;
+    time = time + contraction.batch * lines * contraction.k * split_element_time;
+  }
   if (shape.work == ping_pong) {
     return time + max(main_loops + finishing, waves * finishing);
   }

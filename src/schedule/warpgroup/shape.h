@@ -23,6 +23,8 @@ struct TileShape {
   int warpgroups = 1;
   /// How much of k a step takes, unless the operands' lines are shorter.
   int line_bytes = 128;
+  /// As in MatrixTiling. Only f32 has such tiles.
+  bool is_transposed = false;
 };
 
 /// Into how many parts k is cut, none of which is empty. The contraction has boxes.

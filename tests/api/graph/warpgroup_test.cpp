@@ -62,6 +62,12 @@ TEST_P(Warpgroups, MultiplyWithBiasGeluAndResidual) {
         131, "warpgroups 64x128");
 }
 
+TEST_P(Warpgroups, AddTheirOwnOperandAheadOfANorm) {
+  check(R"(input x: f16[m, 72] input w: f16[72, 72] input b: f16[72]
+           output y = layer_norm(matmul(x, w) + b + x))",
+        70, "warpgroups 64x128");
+}
+
 TEST_P(Warpgroups, SplitLongSumsOfTransposedOperands) {
   check(R"(input x: f16[m, 40] input w: f16[136, m] input b: f16[136]
            output y = relu(matmul(x, w, a_transposed, b_transposed) + b))",
@@ -98,6 +104,24 @@ TEST_P(Warpgroups, DecodeZeroPointsInPartsOfLongSums) {
            input zeros: u8[13, 9] w = dequantize([codes, scales, zeros], 4, 256, 2104)
            output y = matmul(x, w, b_transposed))",
         3, "split packed weights 16x");
+}
+
+TEST_P(Warpgroups, MultiplyF32InThreeProducts) {
+  check(R"(input x: f32[m, 324] input w: f32[324, 100] input b: f32[100]
+           output y = relu(matmul(x, w) + b))",
+        131, "warpgroups 64x64");
+}
+
+TEST_P(Warpgroups, SplitFewRowsOfF32AheadAndTheWeightsInRegisters) {
+  check(R"(input x: f32[m, 900] input w: f32[900, 260] input b: f32[260]
+           output y = relu(matmul(x, w) + b))",
+        19, "transposed split warpgroups 32x64");
+}
+
+TEST_P(Warpgroups, ConvolveF32InThreeProducts) {
+  check(R"(input x: f32[4, m, 15, 40] input k: f32[36, 3, 3, 40]
+           output y = convolution(x, k, [1, 1], [1, 1], [1, 1], [m, 15], 1))",
+        7, "warpgroups 64x64");
 }
 
 INSTANTIATE_TEST_SUITE_P(, Warpgroups, Programs::backends(), Programs::name);

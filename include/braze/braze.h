@@ -376,6 +376,40 @@ braze_status braze_program_inputs(const braze_program* program, const braze_port
 braze_status braze_program_outputs(const braze_program* program, const braze_port** ports,
                                    size_t* count);
 
+/* A program with only the named outputs, or with none named, the same ones. The overrides name
+ * initializers that an ONNX file also lists as inputs, and which become inputs of the program. */
+braze_status braze_program_select(const braze_program* program, const char* const* outputs,
+                                  size_t output_count, const char* const* overrides,
+                                  size_t override_count, braze_program** selected);
+
+/* On the CPU, its runs use at most so many threads. 0 is the process's setting. */
+braze_status braze_program_set_threads(const braze_program* program, int32_t threads);
+
+typedef struct braze_property {
+  const char* key;
+  const char* value;
+} braze_property;
+
+/* What an ONNX file says of itself, as in braze/ports.h. It is valid as long as the program. */
+typedef struct braze_metadata {
+  const char* producer;
+  const char* domain;
+  int64_t version;
+  const char* description;
+  const char* graph_name;
+  const char* graph_description;
+  const braze_property* properties;
+  size_t property_count;
+  const braze_port* inputs;
+  size_t input_count;
+  const braze_port* outputs;
+  size_t output_count;
+  const braze_port* overridable;
+  size_t overridable_count;
+} braze_metadata;
+
+braze_status braze_program_get_metadata(const braze_program* program, braze_metadata* metadata);
+
 /* The tensors are in the order of the ports. An output that is not NULL is written into, and one
  * that is NULL is set to a new tensor. */
 braze_status braze_program_run(const braze_program* program, braze_tensor* const* inputs,

@@ -48,4 +48,8 @@ Options options();
 /// Replaces the settings for all that is compiled or opened from now on.
 void set_options(const Options& options);
 
+/// While a model's loop runs, its thread calls this some times a second. What it throws ends the
+/// call. Null is no check.
+void set_interrupt_check(void (*check)());
+
 }  // namespace braze

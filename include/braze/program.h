@@ -13,20 +13,13 @@
 #include "braze/device.h"
 #include "braze/graph.h"
 #include "braze/operation.h"
+#include "braze/ports.h"
 #include "braze/tensor.h"
 
 namespace braze {
 
 /// Tensors by name.
 using Tensors = std::map<std::string, Tensor>;
-
-/// An input or output of a program.
-struct Port {
-  std::string name;
-  DType dtype;
-  /// Each size as a number, or as an expression over the inputs' sizes.
-  std::vector<std::string> shape;
-};
 
 /// What a caller who manages streams and memory can say about one call.
 struct CallOptions {
@@ -145,6 +138,7 @@ class Program {
   /// Inputs may have any strides; one that is on another device is copied. `outputs` may supply
   /// dense tensors to write into. One may be an input itself, but no other overlap is allowed.
   /// An input that the graph updates must be dense and on the device, and is its own output.
+  /// Any of Metadata::overridable may be among the inputs.
   Tensors run(const Tensors& inputs, const Tensors& outputs = {}) const;
   /// As run, with the tensors in the order of inputs() and outputs(), which costs less.
   std::vector<Tensor> call(std::span<const Tensor> inputs, const CallOptions& options = {}) const;
@@ -160,6 +154,15 @@ class Program {
   /// too.
   void warm_up(const std::map<std::string, DimRange>& dims) const;
 
+  /// The same model with other ports, which shares this one's weights and its threads. The latest
+  /// few are remembered, so asking again costs little.
+  Program select(const Selection& selection) const;
+
+  /// On the CPU, its calls use at most so many threads. With 0, Options::threads decides.
+  void set_threads(int count) const;
+  int threads() const;
+
+  Metadata metadata() const;
   std::vector<Port> inputs() const;
   std::vector<Port> outputs() const;
   Device device() const;

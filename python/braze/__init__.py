@@ -14,6 +14,7 @@ from ._core import (
     KernelPool,
     Launch,
     MappedTensor,
+    Metadata,
     Operation,
     OperationKernel,
     Options,
@@ -100,6 +101,7 @@ from ._functions import (
 )
 from ._jit import jit
 from ._provider import onnxruntime_provider
+from ._session import ExecutionMode, GraphOptimizationLevel, InferenceSession, SessionOptions
 from ._tracing import Size, Value, call_op
 
 boolean = DType.boolean
@@ -128,18 +130,23 @@ __all__ = [
     "Error",
     "ErrorKind",
     "Event",
+    "ExecutionMode",
     "Explanation",
     "Generation",
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "Kernel",
     "KernelPool",
     "Launch",
     "MappedTensor",
+    "Metadata",
     "Operation",
     "OperationKernel",
     "Options",
     "Port",
     "Program",
     "Resources",
+    "SessionOptions",
     "Size",
     "Stats",
     "Stream",

@@ -210,6 +210,10 @@ class Tensor:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]: ...
 
+    def __getstate__(self) -> tuple[str, DType, list[int], bytes]: ...
+
+    def __setstate__(self, arg: tuple[str, DType, Sequence[int], bytes], /) -> None: ...
+
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
     def __dlpack__(self, *, stream: int | None = None, max_version: tuple[int, int] | None = None, dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> Any: ...
@@ -547,6 +551,41 @@ class Port:
 
     def __repr__(self) -> str: ...
 
+class Metadata:
+    """What an ONNX file says of itself."""
+
+    @property
+    def producer(self) -> str: ...
+
+    @property
+    def domain(self) -> str: ...
+
+    @property
+    def version(self) -> int: ...
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def graph_name(self) -> str: ...
+
+    @property
+    def graph_description(self) -> str: ...
+
+    @property
+    def properties(self) -> dict[str, str]: ...
+
+    @property
+    def inputs(self) -> list[Port]:
+        """Each size is a number, the file's name for it, or '?'."""
+
+    @property
+    def outputs(self) -> list[Port]: ...
+
+    @property
+    def overridable(self) -> list[Port]:
+        """The inputs that have an initializer, and so need not be given."""
+
 class BundleSummary:
     @property
     def plans(self) -> int: ...
@@ -623,6 +662,21 @@ class Program:
         """
         Returns every output. `outputs` may supply dense arrays to write some of them into.
         """
+
+    def select(self, outputs: Sequence[str] = (), overrides: Sequence[str] = ()) -> Program:
+        """
+        The same model with only those outputs, or with those initializers as inputs.
+        """
+
+    @property
+    def threads(self) -> int:
+        """The most that its runs use on the CPU. 0 is the process's setting."""
+
+    @threads.setter
+    def threads(self, arg: int, /) -> None: ...
+
+    @property
+    def metadata(self) -> Metadata: ...
 
     @property
     def inputs(self) -> list[Port]: ...

@@ -40,6 +40,16 @@ void bind_error(nb::module_& module) {
   });
 }
 
+/// Only the main thread sees a signal.
+void raise_signals() {
+  if (nb::is_alive()) {
+    const nb::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) {
+      throw nb::python_error();
+    }
+  }
+}
+
 void bind_dtype(nb::module_& module) {
   nb::enum_<DType> dtypes(module, "DType");
   dtypes.value("boolean", boolean);
@@ -104,6 +114,8 @@ NB_MODULE(_core, module) {
   // Other frameworks may hold our objects until after the interpreter has ended.
   nb::set_leak_warnings(false);
   module.attr("__version__") = BRAZE_VERSION;
+
+  braze::set_interrupt_check(raise_signals);
 
   bind_error(module);
   bind_dtype(module);

@@ -7,13 +7,36 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "arrays.h"
 #include "bindings.h"
 
 namespace braze::python {
 namespace {
 
-Tensors borrow_all(nb::handle arrays, Use use) {
+/// Python's own numbers, alone or in nested lists, have no type but the one that the program takes.
+bool is_untyped(nb::handle value) {
+  PyObject* const object = value.ptr();
+  return PyList_Check(object) || PyTuple_Check(object) || PyLong_Check(object) ||
+         PyFloat_CheckExact(object);
+}
+
+Tensor typed_for(const Program& program, const std::string& name, nb::handle numbers) {
+  std::vector<Port> ports = program.inputs();
+  if (std::ranges::count(ports, name, &Port::name) == 0) {
+    ports = program.metadata().overridable;
+  }
+  const auto port = std::ranges::find(ports, name, &Port::name);
+  // The program itself refuses a name that it lacks.
+  const Tensor like = Tensor::empty(host(), port != ports.end() ? port->dtype : f64, {0});
+  return borrow(nb::module_::import_("braze._lists")
+                    .attr("to_array")(numbers, name, to_numpy(like).attr("dtype")),
+                Use::input);
+}
+
+/// Without a program, only arrays are taken.
+Tensors borrow_all(nb::handle arrays, Use use, const Program* program = nullptr) {
   const char* role = use == Use::input ? "input" : "output";
   if (!nb::hasattr(arrays, "items")) {
     refuse(std::string(role) + "s are a mapping from names to arrays, not " + kind_of(arrays));
@@ -22,6 +45,10 @@ Tensors borrow_all(nb::handle arrays, Use use) {
   Tensors tensors;
   for (const nb::handle item : arrays.attr("items")()) {
     const std::string name = nb::str(item[0]).c_str();
+    if (program != nullptr && is_untyped(item[1])) {
+      tensors.emplace(name, typed_for(*program, name, item[1]));
+      continue;
+    }
     tensors.emplace(name, concerning([&] { return std::string(role) + " '" + name + "'"; },
                                      [&] { return borrow(item[1], use); }));
   }
@@ -29,7 +56,7 @@ Tensors borrow_all(nb::handle arrays, Use use) {
 }
 
 nb::dict run(const Program& program, nb::handle inputs, nb::handle outputs) {
-  const Tensors arguments = borrow_all(inputs, Use::input);
+  const Tensors arguments = borrow_all(inputs, Use::input, &program);
   const Tensors supplied = outputs.is_none() ? Tensors() : borrow_all(outputs, Use::output);
   const Tensors results = without_gil([&] { return program.run(arguments, supplied); });
 
@@ -173,6 +200,19 @@ void bind_program(nb::module_& module) {
             .format(self.name, self.dtype, nb::str(", ").attr("join")(self.shape));
       });
 
+  nb::class_<Metadata>(module, "Metadata", "What an ONNX file says of itself.")
+      .def_ro("producer", &Metadata::producer)
+      .def_ro("domain", &Metadata::domain)
+      .def_ro("version", &Metadata::version)
+      .def_ro("description", &Metadata::description)
+      .def_ro("graph_name", &Metadata::graph_name)
+      .def_ro("graph_description", &Metadata::graph_description)
+      .def_ro("properties", &Metadata::properties)
+      .def_ro("inputs", &Metadata::inputs, "Each size is a number, the file's name for it, or '?'.")
+      .def_ro("outputs", &Metadata::outputs)
+      .def_ro("overridable", &Metadata::overridable,
+              "The inputs that have an initializer, and so need not be given.");
+
   nb::class_<BundleSummary>(module, "BundleSummary")
       .def_ro("plans", &BundleSummary::plans)
       .def_ro("binaries", &BundleSummary::binaries, "The kernels that it holds as machine code.")
@@ -227,6 +267,17 @@ void bind_program(nb::module_& module) {
            nb::sig("def run(self, inputs: collections.abc.Mapping[str, object], outputs: "
                    "collections.abc.Mapping[str, object] | None = None) -> dict[str, Tensor]"),
            "Returns every output. `outputs` may supply dense arrays to write some of them into.")
+      .def(
+          "select",
+          [](const Program& self, std::vector<std::string> outputs,
+             std::vector<std::string> overrides) {
+            return self.select({std::move(outputs), std::move(overrides)});
+          },
+          "outputs"_a = nb::tuple(), "overrides"_a = nb::tuple(), WithoutGil(),
+          "The same model with only those outputs, or with those initializers as inputs.")
+      .def_prop_rw("threads", &Program::threads, &Program::set_threads,
+                   "The most that its runs use on the CPU. 0 is the process's setting.")
+      .def_prop_ro("metadata", &Program::metadata)
       .def_prop_ro("inputs", &Program::inputs)
       .def_prop_ro("outputs", &Program::outputs)
       .def_prop_ro("device", &Program::device)

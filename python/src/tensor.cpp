@@ -4,6 +4,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -23,7 +24,8 @@ nb::object import_type(const AddedType& type) {
     if (!error.matches(PyExc_ImportError)) {
       throw;
     }
-    throw Error(ErrorKind::unavailable, "NumPy has no " + to_string(type.dtype) + " without the package ml_dtypes");
+    throw Error(ErrorKind::unavailable,
+                "NumPy has no " + to_string(type.dtype) + " without the package ml_dtypes");
   }
 }
 
@@ -33,6 +35,28 @@ nb::object to_array(const Tensor& tensor, nb::handle dtype, nb::handle copy) {
   }
   const char* convert = copy.is(Py_True) ? "array" : "asarray";
   return nb::module_::import_("numpy").attr(convert)(to_numpy(tensor), dtype);
+}
+
+/// The device's name, and all of a dense copy.
+using Pickled = std::tuple<std::string, DType, std::vector<std::int64_t>, nb::bytes>;
+
+Pickled pickle(const Tensor& tensor) {
+  std::string bytes(tensor.byte_count(), 0);
+  without_gil([&] { tensor.read(bytes.data()); });
+  return {tensor.device().name(),
+          tensor.dtype(),
+          {tensor.shape().begin(), tensor.shape().end()},
+          nb::bytes(bytes.data(), bytes.size())};
+}
+
+void unpickle(Tensor* place, const Pickled& state) {
+  const auto& [device, dtype, shape, bytes] = state;
+  Tensor tensor = Tensor::empty(Device::open(device), dtype, Extents(shape));
+  if (tensor.byte_count() != bytes.size()) {
+    refuse("the pickled tensor's bytes do not fill its shape");
+  }
+  tensor.write(bytes.data());
+  new (place) Tensor(std::move(tensor));
 }
 
 }  // namespace
@@ -78,6 +102,8 @@ void bind_tensor(nb::module_& module) {
       .def("__array__", &to_array, "dtype"_a = nb::none(), "copy"_a = nb::none(),
            nb::sig("def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) "
                    "-> NDArray[typing.Any]"))
+      .def("__getstate__", &pickle)
+      .def("__setstate__", &unpickle)
       .def("__dlpack_device__", &dlpack_device)
       .def("__dlpack__", &to_dlpack, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none(),

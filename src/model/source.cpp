@@ -65,9 +65,11 @@ class OnnxSource final : public Source {
   std::vector<std::pair<std::string, sym::Expr>> sizes() const override { return model_.sizes(); }
   std::size_t operation_count() const override { return model_.operation_count(); }
 
+  const Metadata* metadata() const override { return &model_.metadata(); }
+
   std::vector<plan::Port> declared_outputs() const override {
     std::vector<plan::Port> outputs;
-    for (const auto& [name, type, shape] : model_.outputs()) {
+    for (const auto& [name, type, shape] : model_.metadata().outputs) {
       outputs.push_back({name, type, shape});
     }
     return outputs;
@@ -88,6 +90,12 @@ class OnnxSource final : public Source {
     }
     for (const graph::CustomPointer& operation : model_.settings().operations) {
       sections.push_back({"operation", SharedBytes::own(operation->text)});
+    }
+    for (const std::string& name : model_.selection().outputs) {
+      sections.push_back({"output", SharedBytes::own(name)});
+    }
+    for (const std::string& name : model_.selection().overrides) {
+      sections.push_back({"override", SharedBytes::own(name)});
     }
     for (const auto& [name, size] : model_.settings().ranges) {
       sections.push_back(
@@ -124,15 +132,40 @@ class NarrowedSource final : public RewrittenSource {
   DType type_;
 };
 
+graph::Graph with_outputs(graph::Graph graph, const std::vector<std::string>& names) {
+  for (graph::InputPort& input : graph.inputs) {
+    if (input.updated_by) {
+      const std::string& state = graph.outputs[*input.updated_by].name;
+      input.updated_by = std::ranges::find(names, state) - names.begin();
+      if (input.updated_by == names.size()) {
+        fail_argument("output '{}' is state, and cannot be left out", state);
+      }
+    }
+  }
+
+  std::vector<graph::OutputPort> outputs;
+  for (const std::string& name : names) {
+    outputs.push_back(*std::ranges::find(graph.outputs, name, &graph::OutputPort::name));
+  }
+  graph.outputs = std::move(outputs);
+  return remove_dead_code(std::move(graph));
+}
+
 /// What the caller says now prevails over what the bundle holds.
 std::shared_ptr<const Source> carried(const plan::Sections& sections,
-                                      const std::string& bundle_name, graph::Settings settings) {
+                                      const std::string& bundle_name, graph::Settings settings,
+                                      Selection selection = {}) {
+  const bool keeps_outputs = selection.outputs.empty();
   std::map<std::string, SharedBytes> files;
   for (const auto& [name, data] : sections) {
     if (name.starts_with(external_prefix)) {
       files[name.substr(external_prefix.size())] = data;
     } else if (name == "weights") {
       settings.weights.push_back(data);
+    } else if (name == "output" && keeps_outputs) {
+      selection.outputs.emplace_back(data.bytes);
+    } else if (name == "override") {
+      selection.overrides.emplace_back(data.bytes);
     } else if (name == "operation") {
       Lexer lexer(data.bytes, bundle_name);
       settings.operations.push_back(graph::parse_custom(lexer));
@@ -145,11 +178,13 @@ std::shared_ptr<const Source> carried(const plan::Sections& sections,
   }
 
   if (const SharedBytes* text = find_section(sections, "graph")) {
-    return source_of(graph::parse_graph(text->bytes, bundle_name, settings));
+    graph::Graph graph = graph::parse_graph(text->bytes, bundle_name, settings);
+    return source_of(keeps_outputs ? std::move(graph)
+                                   : with_outputs(std::move(graph), selection.outputs));
   }
   if (const SharedBytes* model = find_section(sections, "onnx")) {
     return std::make_shared<OnnxSource>(
-        onnx::Model::from_bytes(*model, bundle_name, settings, files));
+        onnx::Model::from_bytes(*model, bundle_name, settings, files, selection));
   }
   fail_argument("cannot load '{}': the bundle holds no graph", bundle_name);
 }
@@ -196,6 +231,12 @@ std::shared_ptr<const Source> source_of(graph::Graph graph) {
 
 std::shared_ptr<const Source> source_of(onnx::Model model) {
   return std::make_shared<OnnxSource>(std::move(model));
+}
+
+std::shared_ptr<const Source> select(const Source& source, const Selection& selection) {
+  const auto selected = carried(source.sections(), "the selection", {}, selection);
+  const std::optional<DType> type = source.precision();
+  return type ? std::make_shared<NarrowedSource>(selected, *type) : selected;
 }
 
 void check_size_names(const Source& source, const Ranges& ranges, const std::string& owner) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "braze/ports.h"
 #include "graph/text/text.h"
 #include "plan/bundle.h"
 #include "plan/signature.h"
@@ -30,6 +31,8 @@ class Source {
   /// For what no graph tells. Empty if it has no such declarations.
   virtual std::vector<plan::Port> declared_outputs() const = 0;
   virtual std::size_t operation_count() const = 0;
+  /// Null if it is only a graph.
+  virtual const Metadata* metadata() const { return nullptr; }
 
   /// The graph for calls like the sample, or with none, for the most likely call if there is one.
   virtual std::optional<graph::Graph> graph_for(const graph::Sample* sample) const = 0;
@@ -57,6 +60,7 @@ class RewrittenSource : public Source {
   std::vector<std::pair<std::string, sym::Expr>> sizes() const override { return inner_->sizes(); }
   std::vector<plan::Port> declared_outputs() const override { return inner_->declared_outputs(); }
   std::size_t operation_count() const override { return inner_->operation_count(); }
+  const Metadata* metadata() const override { return inner_->metadata(); }
   plan::Sections sections() const override { return inner_->sections(); }
   std::optional<DType> precision() const override { return inner_->precision(); }
 
@@ -79,6 +83,9 @@ class RewrittenSource : public Source {
 
 std::shared_ptr<const Source> source_of(graph::Graph graph);
 std::shared_ptr<const Source> source_of(onnx::Model model);
+
+/// The selection names only ports that the source has.
+std::shared_ptr<const Source> select(const Source& source, const Selection& selection);
 
 /// `owner` is what the error calls the source.
 void check_size_names(const Source& source, const Ranges& ranges, const std::string& owner);

@@ -49,14 +49,17 @@ void require_supported(const GraphProto& graph, const graph::Settings& settings)
 
 struct Model::State {
   State(SharedBytes file, ExternalData data, const std::string& origin,
-        const graph::Settings& settings)
-      : bytes(std::move(file)), external(std::move(data)) {
+        const graph::Settings& settings, Selection ports = {})
+      : bytes(std::move(file)), external(std::move(data)), selection(std::move(ports)) {
     with_context(format("cannot load '{}': ", origin), [&] {
       ModelProto model = parse_model(bytes, external);
       std::erase_if(model.functions, [&](const FunctionProto& function) {
         return !overloads_of(function.op, settings).empty();
       });
-      GraphProto graph = topologically_sorted(inline_functions(std::move(model)));
+      metadata = std::move(model.metadata);
+      GraphProto graph =
+          selected(topologically_sorted(inline_functions(std::move(model))), selection);
+      describe_ports(graph, metadata);
       require_supported(graph, settings);
       contents = std::make_shared<const Contents>(without_sequences(std::move(graph)), settings);
       signature = signature_of(contents->graph, settings.ranges);
@@ -65,6 +68,8 @@ struct Model::State {
 
   SharedBytes bytes;
   ExternalData external;
+  Selection selection;
+  Metadata metadata;
   std::shared_ptr<const Contents> contents;
   Signature signature;
 };
@@ -76,8 +81,10 @@ Model Model::from_file(const SharedBytes& bytes, const std::string& path,
 
 Model Model::from_bytes(const SharedBytes& bytes, const std::string& origin,
                         const graph::Settings& settings,
-                        const std::map<std::string, SharedBytes>& files) {
-  return Model(std::make_shared<const State>(bytes, ExternalData(files), origin, settings));
+                        const std::map<std::string, SharedBytes>& files,
+                        const Selection& selection) {
+  return Model(
+      std::make_shared<const State>(bytes, ExternalData(files), origin, settings, selection));
 }
 
 const SharedBytes& Model::bytes() const {
@@ -92,6 +99,10 @@ const std::map<std::string, SharedBytes>& Model::files() const {
   return state_->external.files();
 }
 
+const Selection& Model::selection() const {
+  return state_->selection;
+}
+
 const std::vector<std::pair<std::string, sym::Expr>>& Model::sizes() const {
   return state_->signature.sizes;
 }
@@ -100,15 +111,8 @@ const graph::Graph& Model::signature() const {
   return state_->signature.ports;
 }
 
-std::vector<DeclaredOutput> Model::outputs() const {
-  std::vector<DeclaredOutput> outputs;
-  for (const ValueInfo& output : state_->contents->graph.outputs) {
-    outputs.push_back({output.name, find_element_type(output.type).value_or(f32), {}});
-    for (const auto& [size, name] : output.shape.value_or(std::vector<Dimension>())) {
-      outputs.back().shape.push_back(size ? format("{}", *size) : name.empty() ? "?" : name);
-    }
-  }
-  return outputs;
+const Metadata& Model::metadata() const {
+  return state_->metadata;
 }
 
 std::size_t Model::operation_count() const {

@@ -6,17 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "braze/ports.h"
 #include "graph/text/text.h"
 
 namespace braze::onnx {
-
-/// An output as the file describes it, which may be wrong.
-struct DeclaredOutput {
-  std::string name;
-  DType type;
-  /// Each size as a number, a name or "?". Empty if the rank is not given.
-  std::vector<std::string> shape;
-};
 
 /// A mapped and parsed file. Copies share it, as do the graphs' weights; any thread may import.
 class Model {
@@ -28,18 +21,21 @@ class Model {
   /// `origin` is what errors call the bytes. `files` are its external data, by location.
   static Model from_bytes(const SharedBytes& bytes, const std::string& origin,
                           const graph::Settings& settings = {},
-                          const std::map<std::string, SharedBytes>& files = {});
+                          const std::map<std::string, SharedBytes>& files = {},
+                          const Selection& selection = {});
 
   /// What from_bytes would make it from again.
   const SharedBytes& bytes() const;
   const graph::Settings& settings() const;
   const std::map<std::string, SharedBytes>& files() const;
+  const Selection& selection() const;
 
   /// A graph with every import's input ports and nothing else. Each dynamic size is its own symbol.
   const graph::Graph& signature() const;
   /// Each dynamic size, under the name that Settings::ranges knows it by.
   const std::vector<std::pair<std::string, sym::Expr>>& sizes() const;
-  std::vector<DeclaredOutput> outputs() const;
+  /// With the ports that are selected.
+  const Metadata& metadata() const;
   /// The nodes of the file's main graph, constants aside.
   std::size_t operation_count() const;
 

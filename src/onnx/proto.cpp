@@ -202,6 +202,38 @@ ValueInfo parse_value_info(std::string_view message) {
   return info;
 }
 
+void describe_graph(std::string_view message, Metadata& metadata) {
+  for (Fields field(message); field.next();) {
+    if (field.number() == 2) {
+      metadata.graph_name = field.text();
+    } else if (field.number() == 10) {
+      metadata.graph_description = field.text();
+    }
+  }
+}
+
+void describe_model(Fields& field, Metadata& metadata) {
+  switch (field.number()) {
+    case 2:
+      metadata.producer = field.text();
+      break;
+    case 4:
+      metadata.domain = field.text();
+      break;
+    case 5:
+      metadata.version = field.integer();
+      break;
+    case 6:
+      metadata.description = field.text();
+      break;
+    case 14:
+      add_entry(field.bytes(), metadata.properties);
+      break;
+    default:
+      break;
+  }
+}
+
 std::size_t byte_count(const TensorProto& tensor, DType type) {
   auto count = static_cast<std::int64_t>(size_of(type));
   for (const std::int64_t size : tensor.shape) {
@@ -231,12 +263,16 @@ class Parser {
     bool has_graph = false;
     for (Fields field(file_.bytes); field.next();) {
       if (field.number() == 7) {
-        model.graph = graph(field.bytes(), 0);
+        const std::string_view message = field.bytes();
+        model.graph = graph(message, 0);
+        describe_graph(message, model.metadata);
         has_graph = true;
       } else if (field.number() == 8) {
         add_opset(field.bytes(), model.opsets);
       } else if (field.number() == 25) {
         model.functions.push_back(function(field.bytes()));
+      } else {
+        describe_model(field, model.metadata);
       }
     }
     if (!has_graph || model.opsets.empty()) {

@@ -10,6 +10,7 @@
 
 #include "base/dtype.h"
 #include "base/file.h"
+#include "braze/ports.h"
 
 namespace braze::onnx {
 
@@ -108,6 +109,8 @@ struct ModelProto {
   GraphProto graph;
   Opsets opsets;
   std::vector<FunctionProto> functions;
+  /// Without the ports.
+  Metadata metadata;
 };
 
 class ExternalData;
@@ -121,6 +124,10 @@ GraphProto inline_functions(ModelProto model);
 /// The graph with each node after those that it reads from, and the graphs inside it likewise.
 /// Throws if there is a cycle, or a name that nothing defines.
 GraphProto topologically_sorted(GraphProto graph);
+
+/// The sorted graph with those ports, and only the nodes that its outputs then need.
+GraphProto selected(GraphProto graph, const Selection& selection);
+void describe_ports(const GraphProto& graph, Metadata& metadata);
 
 /// The sorted graph with no sequences: what reads one takes the tensors that it is made of, as
 /// operators/sequence.cpp describes.

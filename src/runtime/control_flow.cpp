@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/error_context.h"
+#include "base/interrupt.h"
 #include "runtime/program.h"
 
 namespace braze::runtime {
@@ -171,7 +172,9 @@ class ControlFlow::Run {
     std::vector<Tensors> lists(loop.empty.size());
     const std::size_t output_count = (loop.is_conditional ? 1 : 0) + loop.carried + lists.size();
     bool goes_on = true;
+    InterruptPoller interrupts;
     for (std::int64_t number = 0; number < steps && goes_on; ++number) {
+      interrupts.poll();
       if (loop.counter) {
         values_[step.counter] = number;
       }

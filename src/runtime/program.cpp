@@ -74,6 +74,7 @@ Program::Program(plan::Routine routine, std::vector<plan::Port> outputs, jit::Co
                   sibling != nullptr ? &sibling->dispatcher_ : nullptr),
       outputs_(std::move(outputs)),
       workspace_limit_(sibling != nullptr ? sibling->workspace_limit_ : options().workspace_limit),
+      threads_(sibling != nullptr ? sibling->threads_ : std::make_shared<std::atomic<int>>(0)),
       replays_(context.device()) {
   std::ranges::for_each(routine.plans, [&](auto& plan) { dispatcher_.adopt(std::move(plan)); });
 

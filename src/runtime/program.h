@@ -44,6 +44,8 @@ class Program {
   const plan::Signature& inputs() const { return dispatcher_.signature(); }
   const std::vector<plan::Port>& outputs() const { return outputs_; }
   Dispatcher& dispatcher() { return dispatcher_; }
+  /// The most that its calls are to use on a CPU, or 0. Siblings share it.
+  std::atomic<int>& threads() const { return *threads_; }
   /// The launches and library calls of the latest call, or before the first, of a typical one.
   std::size_t kernel_count() const { return kernel_count_; }
 
@@ -72,6 +74,7 @@ class Program {
   Dispatcher dispatcher_;
   const std::vector<plan::Port> outputs_;
   const std::uint64_t workspace_limit_;
+  const std::shared_ptr<std::atomic<int>> threads_;
   Replays replays_;
   std::atomic<std::size_t> kernel_count_ = 0;
   const std::uint64_t seed_ = first_seed();

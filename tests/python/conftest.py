@@ -62,6 +62,14 @@ def opencl():
     return open_or_skip("opencl")
 
 
+@pytest.fixture(scope="session")
+def provider_path():
+    try:
+        return braze.onnxruntime_provider()
+    except braze.Error as error:
+        pytest.skip(str(error))
+
+
 @pytest.fixture
 def options():
     before, changed = braze.options(), braze.options()

@@ -33,6 +33,8 @@ def shell(script, **environment):
 def reader(example, tmp_path, monkeypatch, request):
     if "opencl" in example.text or ".cl " in example.text:
         request.getfixturevalue("opencl")
+    if "onnxruntime_provider" in example.text:
+        request.getfixturevalue("provider_path")
     furnish(tmp_path, example)
     monkeypatch.chdir(tmp_path)
 

@@ -9,7 +9,6 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
-import braze
 from bert import INPUTS, VOCABULARY, save_bert
 from onnx_support import save_text
 from support import port, sample, save_model
@@ -18,12 +17,10 @@ NAME = "BrazeExecutionProvider"
 
 
 @pytest.fixture(scope="module")
-def provider():
-    try:
-        onnxruntime.register_execution_provider_library("braze", braze.onnxruntime_provider())
-    except braze.Error as error:
-        pytest.skip(str(error))
-    return [each for each in onnxruntime.get_ep_devices() if each.ep_name == NAME]
+def provider(provider_path):
+    onnxruntime.register_execution_provider_library("tested", provider_path)
+    yield [each for each in onnxruntime.get_ep_devices() if each.ep_name == NAME][-1:]
+    onnxruntime.unregister_execution_provider_library("tested")
 
 
 def session_with(provider, path, **settings):
@@ -75,7 +72,7 @@ def test_strings_stay_with_onnxruntime(provider, tmp_path):
 
 def test_a_loop_is_taken_whole_with_its_attributes(provider, tmp_path):
     text = """g (float[n, 4] x, int64 count) => (float[n, 4] y, float[?] ones) {
-      y = Loop(count, , x) <body = step (int64 i, bool go, float[n, 4] a) => (bool on, float[n, 4] b) {
+      y = Loop(count, , x) <body = f (int64 i, bool go, float[n, 4] a) => (bool on, float[n, 4] b) {
         on = Identity(go)
         product = Einsum<equation = "ij,jk->ik">(a, w)
         b = LeakyRelu<alpha = 0.25>(product)

@@ -81,6 +81,42 @@ class Ports {
   std::vector<braze_port> views_;
 };
 
+/// Likewise for metadata.
+class MetadataView {
+ public:
+  explicit MetadataView(Metadata metadata) : own_(std::move(metadata)) {
+    for (const auto& [key, value] : own_.properties) {
+      properties_.push_back({key.c_str(), value.c_str()});
+    }
+  }
+
+  braze_metadata view() const {
+    braze_metadata view = {
+        own_.producer.c_str(),    own_.domain.c_str(),     own_.version,
+        own_.description.c_str(), own_.graph_name.c_str(), own_.graph_description.c_str(),
+        properties_.data(),       properties_.size()};
+    inputs_.show(&view.inputs, &view.input_count);
+    outputs_.show(&view.outputs, &view.output_count);
+    overridable_.show(&view.overridable, &view.overridable_count);
+    return view;
+  }
+
+ private:
+  Metadata own_;
+  std::vector<braze_property> properties_;
+  Ports inputs_{own_.inputs, "input"};
+  Ports outputs_{own_.outputs, "output"};
+  Ports overridable_{own_.overridable, "input"};
+};
+
+std::vector<std::string> names_from(const char* const* names, std::size_t count) {
+  std::vector<std::string> all;
+  for (const char* name : array(names, count, "the list of names")) {
+    all.emplace_back(required(name, "a name"));
+  }
+  return all;
+}
+
 std::string text(const char* given) {
   return given != nullptr ? given : "";
 }
@@ -133,6 +169,7 @@ struct braze_program {
   Program value;
   Ports inputs{value.inputs(), "input"};
   Ports outputs{value.outputs(), "output"};
+  MetadataView metadata{value.metadata()};
 };
 
 struct braze_decoding {
@@ -210,6 +247,26 @@ braze_status braze_program_inputs(const braze_program* program, const braze_port
 braze_status braze_program_outputs(const braze_program* program, const braze_port** ports,
                                    size_t* count) {
   return guarded([&] { required(program, "the program")->outputs.show(ports, count); });
+}
+
+braze_status braze_program_select(const braze_program* program, const char* const* outputs,
+                                  size_t output_count, const char* const* overrides,
+                                  size_t override_count, braze_program** selected) {
+  return create(selected, [&] {
+    return required(program, "the program")
+        ->value.select({names_from(outputs, output_count), names_from(overrides, override_count)});
+  });
+}
+
+braze_status braze_program_set_threads(const braze_program* program, int32_t threads) {
+  return guarded([&] { required(program, "the program")->value.set_threads(threads); });
+}
+
+braze_status braze_program_get_metadata(const braze_program* program, braze_metadata* metadata) {
+  return guarded([&] {
+    *required(metadata, "the place for the result") =
+        required(program, "the program")->metadata.view();
+  });
 }
 
 braze_status braze_program_run(const braze_program* program, braze_tensor* const* inputs,

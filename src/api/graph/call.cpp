@@ -6,6 +6,7 @@
 #include "api/jit/access.h"
 #include "base/dtype.h"
 #include "base/error.h"
+#include "drivers/cpu/team.h"
 #include "runtime/late_status.h"
 #include "runtime/overlaps.h"
 
@@ -250,6 +251,7 @@ std::vector<std::int64_t> sizes_in(const Tensor& tensor) {
 
 Called call_program(runtime::Program& program, std::span<const Tensor> inputs,
                     const CallOptions& options, const InnerOptions& inner) {
+  const cpu::ThreadLimit limit(program.threads());
   return Call(program, inputs, options, inner).run();
 }
 
@@ -287,6 +289,18 @@ std::vector<Tensor> Program::call(std::span<const Tensor> inputs,
 }
 
 Tensors Program::run(const Tensors& inputs, const Tensors& outputs) const {
+  if (inputs.size() > state_->inputs().size()) {
+    Selection selection;
+    for (const Port& port : metadata().overridable) {
+      if (inputs.contains(port.name)) {
+        selection.overrides.push_back(port.name);
+      }
+    }
+    if (!selection.overrides.empty()) {
+      return select(selection).run(inputs, outputs);
+    }
+  }
+
   const std::vector<Tensor> arguments = in_order(inputs, state_->inputs());
   check_names(outputs, state_->outputs(), "output");
 

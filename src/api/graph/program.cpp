@@ -18,6 +18,8 @@
 namespace braze {
 namespace {
 
+constexpr std::size_t most_remembered_selections = 16;
+
 model::Ranges ranges_of(const std::map<std::string, DimRange>& dims) {
   model::Ranges ranges;
   for (const auto& [name, range] : dims) {
@@ -59,6 +61,20 @@ BundleSummary wrap(const model::BundleContents& contents) {
   return {contents.plans, contents.binaries, contents.bytes, contents.unplanned};
 }
 
+void check_names(const std::vector<std::string>& names, const std::vector<Port>& ports,
+                 std::string_view what) {
+  for (const std::string& name : names) {
+    if (std::ranges::count(ports, name, &Port::name) == 0) {
+      fail_argument(
+          "the program has no {} '{}'; it has {}", what, name,
+          ports.empty() ? "none" : join(ports, ", ", [](const Port& port) { return port.name; }));
+    }
+    if (std::ranges::count(names, name) > 1) {
+      fail_argument("the {} '{}' is selected twice", what, name);
+    }
+  }
+}
+
 }  // namespace
 
 Program make_program(const std::shared_ptr<const model::Source>& source, const Device& device,
@@ -86,6 +102,43 @@ Program load(const std::string& path, const Device& device, const LoadOptions& o
 
 Program load_from_memory(std::string bytes, const Device& device, const LoadOptions& options) {
   return start(model::open_memory(std::move(bytes), unwrap(options)), device);
+}
+
+Program Program::select(const Selection& selection) const {
+  const std::scoped_lock lock(state_->selecting);
+  auto& known = state_->selections;
+  const auto found = std::ranges::find(known, selection, &std::pair<Selection, Program>::first);
+  if (found != known.end()) {
+    std::rotate(found, found + 1, known.end());
+    return known.back().second;
+  }
+
+  check_names(selection.outputs, outputs(), "output");
+  check_names(selection.overrides, metadata().overridable, "overridable input");
+  const std::shared_ptr<const model::Source> source = model::select(*state_->source, selection);
+  const Program program(std::make_shared<State>(
+      source, state_->context(), likely_plans(*source, state_->context().device().target()),
+      state_.get()));
+  if (known.size() == most_remembered_selections) {
+    known.erase(known.begin());
+  }
+  return known.emplace_back(selection, program).second;
+}
+
+void Program::set_threads(int count) const {
+  if (count < 0) {
+    fail_argument("a program cannot have {} threads", count);
+  }
+  state_->threads() = count;
+}
+
+int Program::threads() const {
+  return state_->threads();
+}
+
+Metadata Program::metadata() const {
+  const Metadata* own = state_->source->metadata();
+  return own != nullptr ? *own : Metadata{.inputs = inputs(), .outputs = outputs()};
 }
 
 std::vector<Port> Program::inputs() const {

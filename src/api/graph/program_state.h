@@ -8,6 +8,10 @@ namespace braze {
 
 struct Program::State : model::Program {
   using model::Program::Program;
+
+  std::mutex selecting;
+  /// The latest last.
+  std::vector<std::pair<Selection, braze::Program>> selections;
 };
 
 struct ProgramAccess {

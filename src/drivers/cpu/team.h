@@ -8,6 +8,18 @@
 
 namespace braze::cpu {
 
+/// While it lasts, the work that this thread starts has at most so many. 0 is no limit.
+class ThreadLimit {
+ public:
+  explicit ThreadLimit(int threads);
+  ~ThreadLimit();
+  ThreadLimit(const ThreadLimit&) = delete;
+  ThreadLimit& operator=(const ThreadLimit&) = delete;
+
+ private:
+  int outer_;
+};
+
 /// How many threads a device's work may use. Every team draws on the one pool.
 class Team {
  public:

@@ -119,6 +119,24 @@ TEST_P(CPrograms, RefuseListsThatDoNotMatchTheirPorts) {
   EXPECT_EQ(none, nullptr);
 }
 
+TEST_P(CPrograms, HaveOnlyTheOutputsThatAreSelected) {
+  OwnedProgram whole;
+  load("dim n input x: f32[n] output y = x * 2 output z = x * 3", whole);
+  EXPECT_TRUE(succeeded(braze_program_set_threads(whole.handle, 1)));
+  EXPECT_TRUE(refused(braze_program_set_threads(whole.handle, -1), BRAZE_INVALID_ARGUMENT, "-1"));
+
+  OwnedProgram part;
+  const char* const name = "z";
+  ASSERT_TRUE(succeeded(braze_program_select(whole.handle, &name, 1, nullptr, 0, &part.handle)));
+  EXPECT_EQ(run(part, tensor({1, 2})), (Floats{3, 6}));
+
+  braze_metadata metadata;
+  ASSERT_TRUE(succeeded(braze_program_get_metadata(part.handle, &metadata)));
+  ASSERT_EQ(metadata.output_count, 1);
+  EXPECT_STREQ(metadata.outputs[0].name, "z");
+  EXPECT_STREQ(metadata.inputs[0].shape[0], "n");
+}
+
 TEST_P(CPrograms, WaitForNoCompilerOnceWarm) {
   OwnedProgram program;
   load(twice, program);

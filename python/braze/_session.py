@@ -1,0 +1,274 @@
+"""onnxruntime's Python interface, on a Braze program."""
+
+import dataclasses
+import enum
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+from ._core import Device, DType, ErrorKind, Port, Program, load
+from ._error import Error
+
+Provider = str | tuple[str, Mapping[str, Any]]
+ProviderOptions = Mapping[str, Any]
+
+_OWN = "BrazeExecutionProvider"
+_BACKENDS = {
+    "CPUExecutionProvider": "cpu",
+    "CUDAExecutionProvider": "cuda",
+    "TensorrtExecutionProvider": "cuda",
+    "MIGraphXExecutionProvider": "hip",
+    "ROCMExecutionProvider": "hip",
+}
+# They tune what Braze has no part of, and leave the results as they are.
+_PROVIDER_HINTS = {
+    "arena_extend_strategy",
+    "cudnn_conv1d_pad_to_nc1d",
+    "cudnn_conv_algo_search",
+    "cudnn_conv_use_max_workspace",
+    "do_copy_in_default_stream",
+    "prefer_nhwc",
+    "use_arena",
+    "use_tf32",
+}
+_REFUSED_SETTINGS = {
+    "enable_profiling": "use `braze explain --profile`",
+    "optimized_model_filepath": "save a bundle with `session.program.save`",
+    "use_deterministic_compute": "set BRAZE_VARIANTS=wait",
+    "terminate": "Ctrl-C stops a model's loop",
+}
+_TYPE_NAMES = {
+    DType.boolean: "bool",
+    DType.f16: "float16",
+    DType.bf16: "bfloat16",
+    DType.f32: "float",
+    DType.f64: "double",
+    DType.f8e4m3: "float8e4m3fn",
+    DType.f8e5m2: "float8e5m2",
+}
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+@dataclasses.dataclass(slots=True)
+class SessionOptions:
+    """As onnxruntime's, which serve too."""
+
+    intra_op_num_threads: int = 0
+    # These change nothing in Braze.
+    inter_op_num_threads: int = 0
+    graph_optimization_level: Any = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: Any = ExecutionMode.ORT_SEQUENTIAL
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    # A session refuses these.
+    enable_profiling: bool = False
+    optimized_model_filepath: str = ""
+    use_deterministic_compute: bool = False
+
+    dims: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        self.dims[name] = size
+
+    def add_session_config_entry(self, key: str, value: str) -> NoReturn:
+        _refuse(f"the session's entry '{key}'", "leave it out")
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+    @staticmethod
+    def of(port: Port) -> "NodeArg":
+        bits = 8 * port.dtype.itemsize
+        integer = f"uint{bits}" if port.dtype.name.startswith("u") else f"int{bits}"
+        shape = [int(x) if x.isdecimal() else None if x == "?" else x for x in port.shape]
+        return NodeArg(port.name, f"tensor({_TYPE_NAMES.get(port.dtype, integer)})", shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def _refuse(what: str, advice: str) -> NoReturn:
+    raise Error(f"Braze cannot honour {what}; {advice}", ErrorKind.unsupported)
+
+
+def _check_settings(options: object) -> None:
+    for name, advice in _REFUSED_SETTINGS.items():
+        if getattr(options, name, None):
+            _refuse(f"the option '{name}'", advice)
+
+
+def _with_options(
+    providers: Sequence[Provider], options: Sequence[ProviderOptions] | None
+) -> list[tuple[str, ProviderOptions]]:
+    if options and len(options) != len(providers):
+        raise Error(f"there are {len(providers)} providers, but options for {len(options)}")
+    return [
+        (provider, options[index] if options else {}) if isinstance(provider, str) else provider
+        for index, provider in enumerate(providers)
+    ]
+
+
+def _device_of(provider: str, options: ProviderOptions) -> Device:
+    if provider != _OWN and provider not in _BACKENDS:
+        raise Error(f"it is none of {', '.join([_OWN, *_BACKENDS])}", ErrorKind.unavailable)
+
+    known = {"device", "precision"} if provider == _OWN else {"device_id", *_PROVIDER_HINTS}
+    for name in options.keys() - known:
+        _refuse(f"the option '{name}' of {provider}", "leave it out")
+    if provider == _OWN:
+        return Device(options["device"]) if "device" in options else Device.best()
+    backend = _BACKENDS[provider]
+    return Device(backend if backend == "cpu" else f"{backend}:{options.get('device_id', 0)}")
+
+
+def _first_available(
+    candidates: list[tuple[str, ProviderOptions]],
+) -> tuple[str, ProviderOptions, Device]:
+    lacks = []
+    for provider, options in candidates:
+        try:
+            return provider, options, _device_of(provider, options)
+        except Error as error:
+            if error.kind not in (ErrorKind.unavailable, ErrorKind.not_found):
+                raise
+            lacks.append(f"{provider}: {error}")
+    raise Error(f"no provider can be used. {'. '.join(lacks)}", ErrorKind.unavailable)
+
+
+def _precision_in(options: ProviderOptions) -> DType | None:
+    name = options.get("precision")
+    if name not in (None, "f16", "bf16"):
+        raise Error(f"the option 'precision' is f16 or bf16, not '{name}'")
+    return None if name is None else DType[name]
+
+
+class InferenceSession:
+    """Takes the place of onnxruntime's. Any thread may run it."""
+
+    program: Program
+
+    def __init__(
+        self,
+        path_or_bytes: str | os.PathLike[str] | bytes,
+        sess_options: Any = None,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[ProviderOptions] | None = None,
+        **others: Any,
+    ) -> None:
+        for name in others.keys() - {"disabled_optimizers", "enable_fallback"}:
+            _refuse(f"the argument '{name}'", "leave it out")
+        self._options = sess_options or SessionOptions()
+        _check_settings(self._options)
+
+        # Under onnxruntime's names, which Optimum reads.
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        self._model = path_or_bytes
+        self.set_providers(providers, provider_options)
+
+    def set_providers(
+        self,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[ProviderOptions] | None = None,
+    ) -> None:
+        """Loads the model on the first whose device is there, or with none, on the best device."""
+        provider, options, device = _first_available(
+            _with_options(providers or [_OWN], provider_options)
+        )
+        dims = getattr(self._options, "dims", {})
+        program = load(self._model, device, dims=dims, precision=_precision_in(options))
+        program.threads = self._options.intra_op_num_threads
+        self._provider = provider, {name: str(value) for name, value in options.items()}
+        self._output_names = {port.name for port in program.outputs}
+        self.program = program
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: Any = None,
+    ) -> list[Any]:
+        """NumPy arrays. What no named output needs is not computed."""
+        if run_options is not None:
+            _check_settings(run_options)
+        program = self.program
+        if output_names and (wanted := set(output_names)) != self._output_names:
+            program = program.select(outputs=sorted(wanted))
+        results = program.run(input_feed)
+        return [results[name].numpy() for name in output_names or results]
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [NodeArg.of(port) for port in self.program.metadata.inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        """Where the file does not say what an output is, the program does."""
+        pairs = zip(self.program.metadata.outputs, self.program.outputs, strict=True)
+        return [NodeArg.of(declared if declared.shape else known) for declared, known in pairs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [NodeArg.of(port) for port in self.program.metadata.overridable]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        own = self.program.metadata
+        texts = own.producer, own.graph_name, own.domain, own.description, own.graph_description
+        return ModelMetadata(*texts, own.version, own.properties)
+
+    def get_providers(self) -> list[str]:
+        return [self._provider[0]]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return dict([self._provider])
+
+    def get_session_options(self) -> Any:
+        return self._options
+
+    def disable_fallback(self) -> None:
+        """A session never changes its provider by itself."""
+
+    def io_binding(self) -> NoReturn:
+        _refuse("io_binding", "`session.program.run` takes and gives arrays on the device")
+
+    def run_with_iobinding(self, *arguments: Any, **named: Any) -> NoReturn:
+        self.io_binding()
+
+    @functools.cached_property
+    def _sess(self) -> Any:
+        """Optimum makes an onnxruntime.IOBinding of every session, even if it never uses it. That
+        asks for a session of onnxruntime's, and gets one of a model that does nothing."""
+        import onnxruntime
+
+        # In protobuf: IR 8 and opset 17, and a graph "g" whose float input "x" is its output.
+        port = b"\x09\x0a\x01x\x12\x04\x0a\x02\x08\x01"
+        model = b"\x08\x08\x42\x02\x10\x11\x3a\x19\x12\x01g\x5a" + port + b"\x62" + port
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])._sess

@@ -1,0 +1,158 @@
+"""braze.InferenceSession beside onnxruntime's, and what a program offers for it."""
+
+import os
+import pickle
+import signal
+import threading
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import braze
+from onnx_support import save_text
+from support import assert_same, fails, run_python, sample
+
+CPU = ["CPUExecutionProvider"]
+UNSUPPORTED = braze.ErrorKind.unsupported
+TEXT = """scorer (float[batch, 4] x, int64[batch, ?] ids, float[4] scale)
+    => (float[batch, 4] scaled, float[batch, ?] picked) {
+  scaled = Mul(x, scale)
+  picked = Gather(table, ids)
+}"""
+
+
+@pytest.fixture
+def path(tmp_path):
+    path = save_text(tmp_path, TEXT, scale=sample(4), table=sample(10))
+    model = onnx.load(path)
+    model.producer_name, model.domain, model.model_version = "tests", "org.example", 7
+    model.doc_string, model.graph.doc_string = "Scores ids", "Its graph"
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch size"
+    onnx.helper.set_model_props(model, {"labels": "café"})
+    onnx.save(model, path)
+    return path
+
+
+@pytest.fixture
+def feed():
+    return {"x": sample(2, 4), "ids": np.array([[1, 2, 3], [9, 0, 0]])}
+
+
+def described(arguments):
+    return [(each.name, each.type, each.shape) for each in arguments]
+
+
+def test_a_session_describes_a_model_as_onnxruntime_does(path):
+    ours, theirs = braze.InferenceSession(path, providers=CPU), onnxruntime.InferenceSession(path)
+    for method in ("get_inputs", "get_outputs", "get_overridable_initializers"):
+        assert described(getattr(ours, method)()) == described(getattr(theirs, method)())
+    for name, value in vars(ours.get_modelmeta()).items():
+        assert value == getattr(theirs.get_modelmeta(), name)
+    assert (ours.get_providers(), ours.get_provider_options()) == (CPU, {CPU[0]: {}})
+
+
+@pytest.mark.parametrize("names", [None, [], ["picked"], ["picked", "scaled", "picked"]])
+@pytest.mark.parametrize("extra", [{}, {"scale": sample(4, seed=1)}, {"ids": [[1], [2]]}])
+def test_a_session_gives_what_onnxruntime_does(path, feed, names, extra):
+    ours = braze.InferenceSession(path.read_bytes(), onnxruntime.SessionOptions(), CPU)
+    expected = onnxruntime.InferenceSession(path).run(names, feed | extra)
+    for actual, each in zip(ours.run(names, feed | extra), expected, strict=True):
+        assert_same(actual, each)
+
+
+def test_an_output_that_is_not_asked_for_is_not_computed(path, feed, device):
+    program = braze.load(path, device)
+    path.unlink()
+    feed["ids"][0, 0] = 99
+    (scaled,) = program.select(["scaled"]).run(feed).values()
+    assert_same(scaled.numpy(), feed["x"] * sample(4))
+    with fails("99"):
+        program.run(feed)["picked"].numpy()
+    with fails("no output 'scale'", "scaled, picked"):
+        program.select(["scale"])
+    with fails("no overridable input 'table'", "scale"):
+        program.select(overrides=["table"])
+
+
+def test_a_bundle_keeps_a_selection(path, feed, tmp_path):
+    braze.load(path, "cpu").select(["scaled"], ["scale"]).save(tmp_path / "part.brz")
+    program = braze.load(tmp_path / "part.brz", "cpu")
+    assert program.metadata.properties == {"labels": "café"}
+    (scaled,) = program.run(feed | {"scale": [2, 2, 2, 2]}).values()
+    assert_same(scaled.numpy(), 2 * feed["x"])
+
+
+def test_graph_text_has_selections_too():
+    text = b"braze graph 1 dim n input x: f32[n] output a = x + 1 output b = x * 3"
+    results = braze.load(text, "cpu").select(["b"]).run({"x": [1, 2]})
+    assert {name: y.numpy().tolist() for name, y in results.items()} == {"b": [3, 6]}
+
+
+@pytest.mark.parametrize(
+    ("ids", "phrase"),
+    [([[1.5], [2]], "cannot hold 1.5"), ([[1], [2, 3]], "lengths"), ([["a"], ["b"]], "numbers")],
+)
+def test_a_list_that_the_input_cannot_hold_is_refused(path, feed, ids, phrase):
+    with fails("input 'ids'", phrase):
+        braze.load(path, "cpu").run(feed | {"ids": ids})
+
+
+def test_the_first_provider_that_is_there_serves(path):
+    providers = ["CoreMLExecutionProvider", ("CUDAExecutionProvider", {"device_id": 99}), *CPU]
+    assert braze.InferenceSession(path, providers=providers).get_providers() == CPU
+    with fails("CoreML", "CUDA", kind=braze.ErrorKind.unavailable):
+        braze.InferenceSession(path, providers=providers[:2])
+
+
+def test_an_option_that_cannot_be_honoured_is_named(path):
+    options = onnxruntime.SessionOptions()
+    options.enable_profiling = True
+    with fails("'enable_profiling'", kind=UNSUPPORTED):
+        braze.InferenceSession(path, options)
+    with fails("'gpu_mem_limit' of CUDAExecutionProvider", kind=UNSUPPORTED):
+        braze.InferenceSession(path, None, ["CUDAExecutionProvider"], [{"gpu_mem_limit": 1}])
+
+
+def test_onnxruntime_can_make_a_binding_but_a_session_refuses_to_run_it(path):
+    session = braze.InferenceSession(path, providers=CPU)
+    binding = onnxruntime.IOBinding(session)
+    with fails("io_binding", kind=UNSUPPORTED):
+        session.run_with_iobinding(binding)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_session_starts_no_more_threads_than_it_is_given(path, threads, monkeypatch):
+    monkeypatch.setenv("BRAZE_THREADS", "4")
+    script = f"""if True:
+        import pathlib, numpy as np, braze
+        options = braze.SessionOptions(intra_op_num_threads={threads})
+        session = braze.InferenceSession({str(path)!r}, options, {CPU})
+        session.run(["scaled"], {{"x": np.ones((1 << 20, 4), "f"), "ids": np.zeros((1, 1), int)}})
+        for _ in range(50):
+            session.run(None, {{"x": np.ones((1 << 20, 4), "f"), "ids": np.zeros((1, 1), int)}})
+        print(*(name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")))"""
+    assert run_python("-c", script).count("braze-worker") == threads - 1
+
+
+def test_a_tensor_pickles(device):
+    array = sample(3, 5, dtype=np.float16)
+    copy = pickle.loads(pickle.dumps(device.tensor(array.T)))
+    assert copy.device.name == device.name
+    assert_same(copy.numpy(), array.T)
+
+
+def test_ctrl_c_ends_an_endless_loop(tmp_path):
+    text = """g (float[1] x, int64 count) => (float[1] y) {
+      y = Loop(count, , x) <body = step (int64 i, bool go, float[1] a) => (bool on, float[1] b) {
+        on = Identity(go)
+        b = Neg(a)
+      }>
+    }"""
+    program = braze.load(save_text(tmp_path, text), "cpu")
+    assert program.run({"x": [1], "count": 3})["y"].numpy() == -1
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        program.run({"x": [1], "count": 1 << 62})
+    assert program.run({"x": [1], "count": 2})["y"].numpy() == 1

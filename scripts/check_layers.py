@@ -32,6 +32,7 @@ BASIC_PUBLIC_HEADERS = {
     "extents.h",
     "opencl_facts.h",
     "options.h",
+    "ports.h",
 }
 
 

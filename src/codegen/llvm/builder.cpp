@@ -225,8 +225,9 @@ void Builder::outline(const std::vector<std::string>& parameters,
       std::make_tuple(std::exchange(entry_, {}), std::exchange(code_, {}),
                       std::exchange(block_, "entry"), std::exchange(vector_constants_, {}));
   body();
+  // LLVM finds too late that what it spills needs an aligned stack.
   functions_ +=
-      braze::format("define internal {} noinline #0 {{\n{}}}\n\n", function, this->body());
+      braze::format("define internal {} noinline alignstack(64) #0 {{\n{}}}\n\n", function, this->body());
   std::tie(entry_, code_, block_, vector_constants_) = std::move(callers);
 }
 

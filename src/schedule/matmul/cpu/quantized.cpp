@@ -1,6 +1,7 @@
 #include "schedule/matmul/cpu/quantized.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <limits>
 
 #include "base/dtype.h"
@@ -52,8 +53,8 @@ class QuantizedRows final : public Rows {
     return {notes_.buffer(), notes_.slot() + (row * blocks_ + block) * 2};
   }
 
-  /// What the zero point adds to the block's sum: all of it if that is the usual one, and
-  /// otherwise what each unit of it does.
+  /// What the zero point adds to the block's sum: all of it, as the bits of an i32, if that is the
+  /// usual one, and otherwise what each unit of it does.
   loops::Access offset(const Expr& row, const Expr& block) const {
     return {notes_.buffer(), scale(row, block).index + 1};
   }
@@ -79,29 +80,31 @@ class QuantizedRows final : public Rows {
       const loops::Access access{gemm_.left_buffer(), (block.top + row) * k_ + first + i, 1,
                                  is_whole ? std::nullopt : std::optional(k_ - first - i)};
       elements.push_back(builder.cast(builder.load(access, lanes), f32));
-      sizes.push_back(builder.apply(ScalarOp::abs, {elements.back()}));
+      // As integers, sizes have the same order, and a NaN is the largest.
+      sizes.push_back(builder.bitcast(builder.apply(ScalarOp::abs, {elements.back()}), i32));
     }
 
-    // A block so small that this would overflow is taken for zeros.
-    const Value step = builder.apply(
-        ScalarOp::div, {combined(ScalarOp::max, sizes), number(builder, f32, highest)});
-    const Value is_small = builder.apply(
-        ScalarOp::less, {step, number(builder, f32, std::numeric_limits<float>::min())});
-    const Value factor = builder.apply(
-        ScalarOp::select, {is_small, number(builder, f32, 0),
-                           builder.apply(ScalarOp::div, {number(builder, f32, 1), step})});
+    // The floor keeps the factor finite.
+    const Value least = builder.bitcast(number(builder, f32, highest * FLT_MIN), i32);
+    const Value largest = builder.bitcast(
+        builder.apply(ScalarOp::max, {combined(ScalarOp::max, sizes), least}), f32);
+    const Value factor = builder.apply(ScalarOp::div, {number(builder, f32, highest), largest});
+    builder.store(scale(row, which),
+                  builder.apply(ScalarOp::mul, {largest, number(builder, f32, 1 / highest)}));
 
+    // Adding this rounds an f32 to an integer, and leaves that integer in the low bits.
+    const Value rounder = number(builder, f32, 0x1.8p23);
     Expr to = start(builder, block, row) + first;
     for (Value& element : elements) {
-      element = builder.apply(ScalarOp::round, {builder.apply(ScalarOp::mul, {element, factor})});
-      const Value codes = builder.cast(builder.cast(element, i32), gemm_.arithmetic.a);
+      const Value shifted = builder.apply(ScalarOp::fma, {element, factor, rounder});
+      element = builder.apply(ScalarOp::sub, {builder.bitcast(shifted, i32), builder.bitcast(rounder, i32)});
+      const Value codes = builder.cast(element, gemm_.arithmetic.a);
       builder.store({buffer(), to}, builder.permute(codes, codes, order()));
       to = to + lanes;
     }
-    const Value unit = number(builder, f32, format_.zeros ? -1 : -usual_zero(format_));
-    builder.store(scale(row, which), step);
-    builder.store(offset(row, which),
-                  builder.apply(ScalarOp::mul, {combined(ScalarOp::add, elements), unit}));
+    const Value unit = number(builder, i32, format_.zeros ? -1 : -usual_zero(format_));
+    const Value total = builder.apply(ScalarOp::mul, {combined(ScalarOp::add, elements), unit});
+    builder.store(offset(row, which), format_.zeros ? builder.cast(total, f32) : builder.bitcast(total, f32));
   }
 
   /// One instruction takes the same bits of several bytes.
@@ -258,6 +261,12 @@ class DecodedWeights final : public Weights {
       const Decoder::Block block = decoder_.block_at(builder, slice.panel, first);
       const RegisterTile unscaled(builder, gemm_.arithmetic.sums, gemm_.tile,
                                   static_cast<int>(tile.rows.size()));
+      if (rows_ != nullptr && block.zeros.empty()) {
+        unscaled.for_each([&](int row, int vector) {
+          const Value offset = builder.load(rows_->offset(tile.rows[row], which));
+          unscaled.set(row, vector, builder.widen(builder.bitcast(offset, i32), gemm_.tile.lanes));
+        });
+      }
       decoder_.for_each_step(
           builder, slice.panel, first, block,
           [&](const Expr& byte) { lookahead.prefetch(builder, byte - begin / in_byte); },
@@ -272,11 +281,11 @@ class DecodedWeights final : public Weights {
       sums.for_each([&](int row, int vector) {
         Value sum = builder.cast(unscaled.get(row, vector), f32);
         Value scale = block.scales[vector];
-        if (rows_ != nullptr) {
+        if (rows_ != nullptr && !block.zeros.empty()) {
           const Value offset = builder.load(rows_->offset(tile.rows[row], which));
-          sum = block.zeros.empty()
-                    ? builder.apply(ScalarOp::add, {sum, offset})
-                    : builder.apply(ScalarOp::fma, {block.zeros[vector], offset, sum});
+          sum = builder.apply(ScalarOp::fma, {block.zeros[vector], offset, sum});
+        }
+        if (rows_ != nullptr) {
           scale = builder.apply(ScalarOp::mul,
                                 {scale, builder.load(rows_->scale(tile.rows[row], which))});
         }

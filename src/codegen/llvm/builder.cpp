@@ -226,8 +226,8 @@ void Builder::outline(const std::vector<std::string>& parameters,
                       std::exchange(block_, "entry"), std::exchange(vector_constants_, {}));
   body();
   // LLVM finds too late that what it spills needs an aligned stack.
-  functions_ +=
-      braze::format("define internal {} noinline alignstack(64) #0 {{\n{}}}\n\n", function, this->body());
+  functions_ += braze::format("define internal {} noinline alignstack(64) #0 {{\n{}}}\n\n",
+                              function, this->body());
   std::tie(entry_, code_, block_, vector_constants_) = std::move(callers);
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 #include <set>
+#include <tuple>
 
 #include "api/graph/each_variant.h"
 #include "api/graph/program_state.h"
@@ -180,6 +181,34 @@ TEST_F(CpuMatmuls, AreRightAcrossBlocksSlicesAndThreads) {
         {40});
 }
 
+TEST_F(CpuMatmuls, FewColumnsTakeVectorsAlongTheDepth) {
+  int round = 0;
+  for (const auto& [type, n, k] :
+       {std::tuple(f32, 1, 75), {f16, 2, 64}, {f64, 2, 33}, {f32, 2, 13000}}) {
+    for (const bool is_packed : {false, true}) {
+      EXPECT_TRUE(check(matmul_text(type, n, k, round == 2, (round & 4) != 0), is_packed,
+                        targets_[round % targets_.size()], {1, 8})
+                      .contains("folded vectors"));
+      ++round;
+    }
+  }
+  for (const bool is_packed : {false, true}) {
+    EXPECT_TRUE(check("input x: f32[m, 5, 4, 13] input w: f32[2, 3, 3, 13] "
+                      "output y = relu(convolution(x, w, [1, 1], [1, 1], [1, 1], [5, 4]))",
+                      is_packed, host_, {2})
+                    .contains("folded vectors"));
+  }
+}
+
+TEST_F(CpuMatmuls, FewRowsReadWeightsWhereTheyLie) {
+  for (const device::Target& target : {host_, targets_.back()}) {
+    EXPECT_TRUE(check(matmul_text(f32, 790, 9, false, false), false, target, {1, 5})
+                    .contains("unpacked weights"));
+    EXPECT_TRUE(check(matmul_text(f32, 7, 45, false, true), false, target, {1, 5})
+                    .contains("folded vectors"));
+  }
+}
+
 TEST_F(CpuMatmuls, MultiplyBytesOfEitherSignExactly) {
   for (const device::Target& target : targets_) {
     for (const auto& [a, b] : {std::pair(u8, i8), {i8, u8}, {i8, i8}}) {
@@ -219,8 +248,9 @@ TEST_F(CpuMatmuls, ReadNothingPastTheEndOfAnOperand) {
   const std::string window =
       "input x: f32[m, 5, 3] input w: f32[7, 2, 3] "
       "output y = convolution(x, w, [1], [1], [0], [4])";
-  for (const std::string& text : {matmul_text(f32, 17, 5, false, false),
-                                  matmul_text(f32, 17, 5, true, true), bytes, window}) {
+  for (const std::string& text :
+       {matmul_text(f32, 17, 5, false, false), matmul_text(f32, 17, 5, true, true),
+        matmul_text(f32, 3, 37, false, true), bytes, window}) {
     const graph::Graph graph = graph_of(text, false);
     const reference::Arrays inputs = inputs_for(graph, 7);
     const std::vector<Tensor> arguments = {fenced(inputs.at("x")), fenced(inputs.at("w"))};

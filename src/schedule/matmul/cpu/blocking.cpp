@@ -50,7 +50,8 @@ void choose_slices(const Gemm& gemm, Blocking& blocking) {
   blocking.slice_segments =
       gemm.method == Gemm::Method::winograd
           ? 1
-          : even_part(gemm.segments, max(blocking.slice_limit / max(gemm.length, 1), 1));
+          : even_part(gemm.segments,
+                      max(blocking.slice_limit / max(gemm.in_whole_steps(gemm.length), 1), 1));
 }
 
 /// The rows that suit the cache.
@@ -76,7 +77,7 @@ Blocking blocking_of(const Gemm& gemm) {
 
   const int height = gemm.tile.rows;
   const int limit = gemm.method == Gemm::Method::winograd ? most_winograd_rows : most_block_rows;
-  blocking.row_limit = limit / height * height;
+  blocking.row_limit = gemm.rows == 1 ? height : limit / height * height;
   const Expr tiles = max(ceil_div(gemm.rows, height), 1);
   const Expr least = ceil_div(tiles, wanted_rows(gemm, limit) / height);
 

@@ -13,9 +13,6 @@
 namespace braze::schedule::cpu::matmul {
 namespace {
 
-/// Expanding a slice of quantised weights costs as much as decoding it for a few tiles.
-constexpr int most_decoding_rows = 6;
-
 std::vector<Packing> packings_of(const Gemm& gemm) {
   if (gemm.block > 0) {
     return quantized_packings(gemm);
@@ -53,6 +50,8 @@ Kernels kernels_of(const Gemm& gemm) {
 Variant variant_of(const Gemm& gemm, const Expr& condition) {
   const char* method = gemm.method == Gemm::Method::winograd ? "winograd"
                        : gemm.expands                        ? "expanded weights"
+                       : gemm.folds                          ? "folded vectors"
+                       : gemm.reads_in_place                 ? "unpacked weights"
                        : gemm.arithmetic.depth > 1           ? "dot products"
                                                              : "register tiles";
   return {braze::format("{} {}x{}", method, gemm.tile.rows, gemm.tile.width()), condition,
@@ -77,18 +76,14 @@ std::vector<Variant> offer(const Anchored& group, const device::Target& target) 
   }
 
   std::vector<Variant> variants;
-  if (gemm->expands) {
-    // One tile would use each weight of an expanded slice too few times.
-    Gemm few = *gemm;
-    few.expands = false;
-    few.tile.rows = std::max(tile_rows(2 * few.tile.vectors, 2 * few.tile.vectors, target), 2);
-    if (const Expr suits = less_equal(few.rows, most_decoding_rows); suits != 0) {
-      variants.push_back(variant_of(few, suits));
+  const auto add = [&](const std::optional<Gemm>& each, const Expr& condition) {
+    if (each && condition != 0 && (variants.empty() || variants.back().condition != 1)) {
+      variants.push_back(variant_of(*each, condition));
     }
-  }
-  if (variants.empty() || variants.back().condition != 1) {
-    variants.push_back(variant_of(*gemm, 1));
-  }
+  };
+  add(for_one_row(*gemm, target), equal(gemm->rows, 1));
+  add(for_few_rows(*gemm, target), less_equal(gemm->rows, few_rows));
+  add(gemm, 1);
   return variants;
 }
 

@@ -36,6 +36,11 @@ int vector_registers(const Target& target) {
   return target.vector_bytes == 64 || target.triple.starts_with("aarch64") ? 32 : 16;
 }
 
+/// The tallest tile of this width that the target's registers hold beside `other_registers`.
+int tile_rows(int vectors, int other_registers, const Target& target) {
+  return std::min((vector_registers(target) - other_registers) / vectors, most_tile_rows);
+}
+
 bool always(const Expr& condition) {
   return condition == 1;
 }
@@ -89,6 +94,29 @@ TileShape tile_for(DType sums, const Expr& columns, const Target& target) {
   return {lanes, best, tile_rows(best, best + 1, target)};
 }
 
+int most_folded_columns(const Target& target) {
+  return vector_registers(target) < 32 ? 2 : 4;
+}
+
+/// Turns the vectors along the depth, if they have no dot products and segments fill them twice.
+bool fold(Gemm& gemm, int columns, const Target& target) {
+  const int lanes = target.vector_bytes / static_cast<int>(size_of(gemm.arithmetic.sums));
+  gemm.folds = gemm.arithmetic.depth == 1 && gemm.length.bounds().upper >= 2 * lanes;
+  if (gemm.folds) {
+    gemm.arithmetic.depth = lanes;
+    gemm.tile = {1, columns, std::min(tile_rows(columns, columns + 1, target), few_rows)};
+  }
+  return gemm.folds;
+}
+
+/// A few columns would leave most lanes idle.
+void fold_if_narrow(Gemm& gemm, const Target& target) {
+  const std::int64_t columns = gemm.columns().constant().value_or(0);
+  if (0 < columns && columns <= most_folded_columns(target)) {
+    fold(gemm, static_cast<int>(columns), target);
+  }
+}
+
 void describe_quantized(Gemm& gemm, const Quantized& codes, const Target& target) {
   const int codes_in_byte = 8 / codes.bits;
   std::int64_t block = std::min(codes.block, longest_block);
@@ -133,6 +161,13 @@ void describe(Gemm& gemm, const MatmulSizes<Expr>& matmul, const Target& target)
                                      /*has_pairs=*/true, target);
     gemm.tile = tile_for(gemm.arithmetic.sums, n, target);
     gemm.length = round_up(k, gemm.arithmetic.depth);
+    fold_if_narrow(gemm, target);
+
+    // Packing would change nothing, or only the pitch of a single panel.
+    gemm.reads_in_place =
+        !gemm.group.is_packed && (gemm.folds ? b_transposed || n == 1
+                                             : !b_transposed && gemm.arithmetic.depth == 1 &&
+                                                   always(less_equal(n, gemm.tile.width())));
   }
   gemm.is_staged = a_transposed || gemm.left_type() != gemm.arithmetic.a || gemm.length != k;
 }
@@ -218,6 +253,8 @@ void describe(Gemm& gemm, const Convolution& given, const Target& target) {
   gemm.tile = tile_for(gemm.arithmetic.sums, gemm.columns(), target);
   if (gemm.joins_groups) {
     gemm.tile = {gemm.tile.lanes, 1, tile_rows(1, 2 * static_cast<int>(length.value()), target)};
+  } else {
+    fold_if_narrow(gemm, target);
   }
 
   const Convolution window = window_of(gemm);
@@ -247,8 +284,35 @@ std::optional<Gemm> gemm_of(const Anchored& group, const Target& target) {
   return gemm;
 }
 
-int tile_rows(int vectors, int other_registers, const Target& target) {
-  return std::min((vector_registers(target) - other_registers) / vectors, most_tile_rows);
+std::optional<Gemm> for_few_rows(Gemm gemm, const Target& target) {
+  if (gemm.expands) {
+    gemm.expands = false;
+    gemm.tile.rows = std::max(tile_rows(2 * gemm.tile.vectors, 2 * gemm.tile.vectors, target), 2);
+    return gemm;
+  }
+  if (gemm.method != Gemm::Method::matrix || gemm.group.is_packed || gemm.block > 0 ||
+      gemm.reads_in_place || gemm.arithmetic.depth > 1) {
+    return std::nullopt;
+  }
+
+  if (gemm.weights.runs_along_depth && !fold(gemm, most_folded_columns(target), target)) {
+    return std::nullopt;
+  }
+  gemm.reads_in_place = true;
+  return gemm;
+}
+
+std::optional<Gemm> for_one_row(const Gemm& gemm, const Target& target) {
+  // Memory gives the rows of unpacked weights sooner in long runs.
+  std::optional<Gemm> wide = for_few_rows(gemm, target);
+  const int vectors = vector_registers(target) / 2;
+  if (!wide || !wide->reads_in_place || wide->folds ||
+      gemm.columns().bounds().upper < std::int64_t{gemm.threads} * vectors * gemm.tile.lanes) {
+    return std::nullopt;
+  }
+  wide->rows = 1;
+  wide->tile = {gemm.tile.lanes, vectors, 1};
+  return wide;
 }
 
 Convolution window_of(const Gemm& gemm) {

@@ -15,6 +15,8 @@
 namespace braze::schedule::cpu::matmul {
 
 inline constexpr int line_bytes = 64;
+/// About those of one tile.
+inline constexpr int few_rows = 6;
 /// Activations are quantised this many at a time.
 inline constexpr int quantized_lanes = 16;
 
@@ -76,8 +78,14 @@ struct Gemm {
   Expr phases = 1;
   /// The most in a row.
   Expr segments = 1;
-  /// Of a segment, filled up to whole instructions and blocks.
+  /// Of a segment, filled up to whole instructions and blocks unless the GEMM `folds`.
   Expr length = 0;
+
+  /// Whether vectors run along the depth, for want of columns. A tile's `vectors` are then single
+  /// columns, and each sum has a register, whose lanes are added up after the slice.
+  bool folds = false;
+  /// Whether weights that are not constants are read where they lie, rather than packed.
+  bool reads_in_place = false;
 
   /// A convolution's sizes, without the axes that are a single point.
   ConvolutionSizes<Expr> convolution = {};
@@ -97,13 +105,19 @@ struct Gemm {
   /// Of each part.
   const Expr& columns() const { return weights.columns; }
   Expr panels() const { return ceil_div(columns(), tile.width()); }
+  Expr in_whole_steps(const Expr& elements) const {
+    return ceil_div(elements, arithmetic.depth) * arithmetic.depth;
+  }
 };
 
 /// Nothing unless the target is a CPU, and the group's anchor is a matmul or a convolution.
 std::optional<Gemm> gemm_of(const Anchored& group, const device::Target& target);
 
-/// The tallest tile of this width that the target's registers hold beside `other_registers`.
-int tile_rows(int vectors, int other_registers, const device::Target& target);
+/// A better one for up to `few_rows`, if there is one: it would use each weight of a slice too few
+/// times to pack or expand that.
+std::optional<Gemm> for_few_rows(Gemm gemm, const device::Target& target);
+/// Likewise for a single row.
+std::optional<Gemm> for_one_row(const Gemm& gemm, const device::Target& target);
 
 /// The plain window over x whose pixels are the rows: the convolution's own, or for a transposed
 /// one, all that any phase reads.

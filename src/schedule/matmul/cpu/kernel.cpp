@@ -200,8 +200,17 @@ class Writer {
     tile.rows.resize(rows);
     tile.starts.resize(rows);
     const TileShape& shape = gemm_.tile;
-    const RegisterTile sums(builder, builder.kernel().buffers[sums_.buffer].element, shape, rows);
-    weights_->multiply(builder, slice, tile, sums);
+    const DType type = builder.kernel().buffers[sums_.buffer].element;
+    const RegisterTile sums(builder, type, shape, rows);
+    if (gemm_.folds) {
+      const RegisterTile lanes(builder, type, {gemm_.arithmetic.depth, shape.vectors, rows}, rows);
+      weights_->multiply(builder, slice, tile, lanes);
+      sums.for_each([&](int row, int column) {
+        sums.set(row, column, builder.fold(ScalarOp::add, lanes.get(row, column)));
+      });
+    } else {
+      weights_->multiply(builder, slice, tile, sums);
+    }
 
     const Expr plane = has_planes() ? slice.segments.begin : 0;
     const auto stored = [&](int row, int vector) {

@@ -13,6 +13,9 @@ constexpr int grain = 1 << 14;
 
 /// Lane l of the result is lane l / n of the vector l % n.
 Value zip(KernelBuilder& builder, std::vector<Value> vectors) {
+  if (vectors[0].type.lanes == 1) {
+    return builder.pack(std::move(vectors));
+  }
   while (vectors.size() > 1) {
     const std::size_t half = vectors.size() / 2;
     const int lanes = vectors[0].type.lanes;

@@ -86,8 +86,8 @@ class QuantizedRows final : public Rows {
 
     // The floor keeps the factor finite.
     const Value least = builder.bitcast(number(builder, f32, highest * FLT_MIN), i32);
-    const Value largest = builder.bitcast(
-        builder.apply(ScalarOp::max, {combined(ScalarOp::max, sizes), least}), f32);
+    const Value largest =
+        builder.bitcast(builder.apply(ScalarOp::max, {combined(ScalarOp::max, sizes), least}), f32);
     const Value factor = builder.apply(ScalarOp::div, {number(builder, f32, highest), largest});
     builder.store(scale(row, which),
                   builder.apply(ScalarOp::mul, {largest, number(builder, f32, 1 / highest)}));
@@ -97,14 +97,16 @@ class QuantizedRows final : public Rows {
     Expr to = start(builder, block, row) + first;
     for (Value& element : elements) {
       const Value shifted = builder.apply(ScalarOp::fma, {element, factor, rounder});
-      element = builder.apply(ScalarOp::sub, {builder.bitcast(shifted, i32), builder.bitcast(rounder, i32)});
+      element = builder.apply(ScalarOp::sub,
+                              {builder.bitcast(shifted, i32), builder.bitcast(rounder, i32)});
       const Value codes = builder.cast(element, gemm_.arithmetic.a);
       builder.store({buffer(), to}, builder.permute(codes, codes, order()));
       to = to + lanes;
     }
     const Value unit = number(builder, i32, format_.zeros ? -1 : -usual_zero(format_));
     const Value total = builder.apply(ScalarOp::mul, {combined(ScalarOp::add, elements), unit});
-    builder.store(offset(row, which), format_.zeros ? builder.cast(total, f32) : builder.bitcast(total, f32));
+    builder.store(offset(row, which),
+                  format_.zeros ? builder.cast(total, f32) : builder.bitcast(total, f32));
   }
 
   /// One instruction takes the same bits of several bytes.

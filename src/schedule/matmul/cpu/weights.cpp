@@ -9,6 +9,8 @@ namespace {
 
 /// What memory delivers while a few reads are under way.
 constexpr int stream_ahead_bytes = 4096;
+/// The same, in rows of weights that are too far apart for the hardware to follow.
+constexpr int unpacked_rows_ahead = 4;
 
 /// Each lane takes the channels of its own group, one after another.
 void add_joined_groups(KernelBuilder& builder, const Gemm& gemm, const Tile& tile, const Expr& a,
@@ -35,7 +37,38 @@ void add_joined_groups(KernelBuilder& builder, const Gemm& gemm, const Tile& til
   }
 }
 
-/// Multiplies the slice's stretch of one segment, whose weights start at `b`.
+/// One step along a segment.
+struct Step {
+  /// From the start of the stretch.
+  Expr along;
+  /// The elements that are left, if they may not fill the step.
+  std::optional<Expr> rest;
+};
+
+/// Multiplies the slice's stretch of one segment. `weights_of` gives a step's for each vector.
+void add_steps(KernelBuilder& builder, const Gemm& gemm, const Slice& slice, const Segment& segment,
+               const Tile& tile, const RegisterTile& sums,
+               const std::function<Value(const Step&, int vector)>& weights_of) {
+  // The loop's variable includes the segment's offset, so that each row keeps one address.
+  const int depth = gemm.arithmetic.depth;
+  const Expr first = at_least(builder, 0, segment.offset + slice.stretch.begin);
+  const Expr end = first + slice.length();
+  builder.loop(first, end, depth, [&](const Expr& at) {
+    const Step step{at - first,
+                    divisible(gemm.length, depth) == 1 ? std::nullopt : std::optional(end - at)};
+    std::vector<Value> weights;
+    weights.reserve(gemm.tile.vectors);
+    for (int vector = 0; vector < gemm.tile.vectors; ++vector) {
+      weights.push_back(builder.cast(weights_of(step, vector), gemm.arithmetic.b));
+    }
+    const auto factor = [&](int row) {
+      return builder.load({tile.buffer, tile.starts[row] + at, 1, step.rest}, depth);
+    };
+    sums.add(factor, weights);
+  });
+}
+
+/// The same for weights in the packed order, which start at `b`.
 void add_segment(KernelBuilder& builder, const Gemm& gemm, const Slice& slice,
                  const Segment& segment, const Tile& tile, const loops::Access& b,
                  const RegisterTile& sums, const Lookahead* lookahead = nullptr) {
@@ -44,22 +77,14 @@ void add_segment(KernelBuilder& builder, const Gemm& gemm, const Slice& slice,
     return;
   }
 
-  // The loop's variable includes the segment's offset, so that each row keeps one address.
-  const int depth = gemm.arithmetic.depth;
-  const int elements = gemm.tile.lanes * depth;
-  const Expr first = at_least(builder, 0, segment.offset + slice.stretch.begin);
-  builder.loop(first, first + slice.length(), depth, [&](const Expr& at) {
-    const Expr step = b.index + (at - first) * gemm.tile.width();
-    std::vector<Value> weights;
-    for (int vector = 0; vector < gemm.tile.vectors; ++vector) {
-      weights.push_back(builder.cast(builder.load({b.buffer, step + vector * elements}, elements),
-                                     gemm.arithmetic.b));
+  const int elements = gemm.tile.lanes * gemm.arithmetic.depth;
+  add_steps(builder, gemm, slice, segment, tile, sums, [&](const Step& step, int vector) {
+    const Value weights = builder.load(
+        {b.buffer, b.index + step.along * gemm.tile.width() + vector * elements}, elements);
+    if (lookahead != nullptr && vector + 1 == gemm.tile.vectors) {
+      lookahead->prefetch(builder, step.along);
     }
-    if (lookahead != nullptr) {
-      lookahead->prefetch(builder, at - first);
-    }
-    sums.add([&](int row) { return builder.load({tile.buffer, tile.starts[row] + at}, depth); },
-             weights);
+    return weights;
   });
 }
 
@@ -77,11 +102,12 @@ class PackedWeights final : public Weights {
       signature.retype(gemm.weights.buffer, gemm.arithmetic.b);
     }
     const Expr segments = is_transformed ? gemm.segments : gemm.weights.segments;
-    const Expr panel = segments * gemm.length * gemm.tile.width();
-    length_ = signature.size(gemm.length);
+    const Expr length = gemm.in_whole_steps(gemm.length);
+    const Expr panel = segments * length * gemm.tile.width();
+    length_ = signature.size(length);
     panel_ = signature.size(panel);
     total_ = signature.size(gemm.weights.matrices * gemm.panels() * panel);
-    slice_ = signature.size(blocking.slice_segments * min(blocking.slice_length, gemm.length) *
+    slice_ = signature.size(blocking.slice_segments * min(blocking.slice_length, length) *
                             gemm.tile.width());
   }
 
@@ -127,7 +153,8 @@ class LocalWeights final : public Weights {
 
  private:
   loops::Access place_of(const Slice& slice, const Expr& segment) const {
-    return {buffer_, (segment - slice.segments.begin) * slice.length() * gemm_.tile.width()};
+    const Expr length = gemm_.folds ? gemm_.in_whole_steps(slice.length()) : slice.length();
+    return {buffer_, (segment - slice.segments.begin) * length * gemm_.tile.width()};
   }
 
   const Gemm& gemm_;
@@ -137,12 +164,59 @@ class LocalWeights final : public Weights {
   loops::BufferId buffer_ = 0;
 };
 
+/// A matmul's, read where they lie. Columns past the last are zeros, or repeat it.
+class UnpackedWeights final : public Weights {
+ public:
+  UnpackedWeights(const Gemm& gemm, Signature& signature)
+      : gemm_(gemm),
+        columns_(signature.count(gemm.columns())),
+        matrix_stride_(signature.size(gemm.weights.matrix_stride)),
+        stride_(signature.size(gemm.weights.stride)) {}
+
+  void multiply(KernelBuilder& builder, const Slice& slice, const Tile& tile,
+                const RegisterTile& sums) const override {
+    const int buffer = gemm_.weights.buffer;
+    const int lanes = gemm_.tile.lanes;
+    const bool is_whole = divisible(gemm_.columns(), gemm_.tile.width()) == 1;
+    const Expr matrix = slice.panel.matrix * matrix_stride_;
+
+    const auto down_a_column = [&](const Step& step, int vector) {
+      const Expr column = min(slice.panel.left + vector, columns_ - 1);
+      const Expr at = matrix + column * stride_ + slice.stretch.begin + step.along;
+      return builder.load({buffer, at, 1, step.rest}, gemm_.arithmetic.depth);
+    };
+    const auto across_columns = [&](const Step& step, int vector) {
+      const Expr column = slice.panel.left + vector * lanes;
+      const Expr at = matrix + (slice.stretch.begin + step.along) * stride_ + column;
+      if (gemm_.panels() != 1) {
+        builder.prefetch(buffer, at + unpacked_rows_ahead * stride_);
+      }
+      return builder.load(
+          {buffer, at, 1, is_whole ? std::nullopt : std::optional(columns_ - column)}, lanes);
+    };
+    if (gemm_.folds) {
+      add_steps(builder, gemm_, slice, {0, 0}, tile, sums, down_a_column);
+    } else {
+      add_steps(builder, gemm_, slice, {0, 0}, tile, sums, across_columns);
+    }
+  }
+
+ private:
+  const Gemm& gemm_;
+  Expr columns_;
+  Expr matrix_stride_;
+  Expr stride_;
+};
+
 }  // namespace
 
 std::unique_ptr<Weights> plain_weights(const Gemm& gemm, const Blocking& blocking,
                                        Signature& signature) {
   if (gemm.group.is_packed) {
     return std::make_unique<PackedWeights>(gemm, blocking, signature);
+  }
+  if (gemm.reads_in_place) {
+    return std::make_unique<UnpackedWeights>(gemm, signature);
   }
   const Packer packer(gemm.weights, gemm.tile, gemm.arithmetic.depth, signature);
   return local_weights(gemm, blocking, gemm.group.buffers[gemm.weights.buffer],

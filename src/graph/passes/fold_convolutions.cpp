@@ -69,9 +69,21 @@ struct Row {
   std::vector<std::pair<NodeId, int>> nodes = {};
 };
 
-/// Whether the node is a constant, or some of its elements in an order that no call changes.
+/// Whether the node is its first operand with zeros after each row.
+bool pads_rows(const Node& node, const std::vector<Node>& nodes) {
+  const auto* concat = node.as<Concat>();
+  if (concat == nullptr || concat->axis + 1 != std::ssize(node.shape) ||
+      node.operands.size() != 2) {
+    return false;
+  }
+  const auto* fill = nodes[node.operands[1]].as<Fill>();
+  return fill != nullptr && fill->value.bits() == 0;
+}
+
+/// Whether the node is a constant, or some of its elements in an order that no call changes,
+/// perhaps padded.
 bool views_constant(const Node& node, const std::vector<Node>& nodes) {
-  if (!is_view(node) || node.as<Broadcast>() != nullptr) {
+  if ((!is_view(node) && !pads_rows(node, nodes)) || node.as<Broadcast>() != nullptr) {
     return node.as<Constant>() != nullptr;
   }
   const auto* slice = node.as<Slice>();
@@ -160,6 +172,18 @@ std::string viewed(const Node& view, const Node& constant) {
   return bytes;
 }
 
+std::string with_padded_rows(const Node& padded, const Node& constant) {
+  const std::string_view from = constant.as<Constant>()->data.bytes;
+  const std::size_t row = constant.shape.back().value() * size_of(constant.type);
+  const std::size_t pitch = padded.shape.back().value() * size_of(constant.type);
+
+  std::string bytes(*constant_count(padded.shape) * size_of(constant.type), '\0');
+  for (std::size_t i = 0; i * row < from.size(); ++i) {
+    from.copy(&bytes[i * pitch], row, i * row);
+  }
+  return bytes;
+}
+
 /// The values as bytes. Nothing if a number overflows, or is too small to keep its digits.
 std::optional<std::string> stored(const Reals& values, DType type) {
   std::string bytes(values.size() * size_of(type), '\0');
@@ -242,14 +266,16 @@ class Folder : Appender {
 
   NodeId laid_out(NodeId id) {
     const Node weights = at(id);
-    if (!is_view(weights) || !views_constant(weights, *nodes_)) {
+    if (weights.as<Constant>() != nullptr || !views_constant(weights, *nodes_)) {
       return id;
     }
     if (!laid_out_.contains(id)) {
       const Node source = at(laid_out(weights.operands[0]));
       laid_out_[id] = weights.as<Reshape>() != nullptr
                           ? append({source.operation, {}, weights.type, weights.shape})
-                          : constant(viewed(weights, source), weights.type, weights.shape);
+                          : constant(is_view(weights) ? viewed(weights, source)
+                                                      : with_padded_rows(weights, source),
+                                     weights.type, weights.shape);
     }
     return laid_out_[id];
   }

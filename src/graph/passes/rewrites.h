@@ -52,7 +52,7 @@ Graph split_phases(Graph graph);
 
 /// A convolution of one of these types with too few channels for a vector gets a copy of its
 /// operand in which taps count as channels. With all of them there, as for patches, one tap is
-/// left.
+/// left. Other channels that end inside a vector are padded.
 Graph unfold_thin_convolutions(Graph graph, std::span<const DType> types);
 
 /// A matmul of one of these types over large pictures, whose channels each picture gates, becomes a

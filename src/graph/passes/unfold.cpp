@@ -27,8 +27,12 @@ std::int64_t run_channels(DType type) {
   return run_bytes / static_cast<std::int64_t>(size_of(type));
 }
 
+/// Longer lines are padded to pairs of runs, since a tensor map loads whole 32-byte sectors
+/// fastest.
 Expr in_whole_runs(const Expr& channels, DType type) {
-  return ceil_div(channels, run_channels(type)) * run_channels(type);
+  const std::int64_t run =
+      run_channels(type) * (less_equal(channels, run_channels(type)) == 1 ? 1 : 2);
+  return ceil_div(channels, run) * run;
 }
 
 /// How many of the last axes to unfold: the most for which the copy stays small.
@@ -55,6 +59,13 @@ int axes_to_unfold(const Sizes& sizes, DType type) {
   return best;
 }
 
+/// Whether there are channels for a run, but not for whole ones. Tensor cores would then get
+/// single elements, which takes longer than a padded copy does.
+bool has_broken_runs(const Sizes& sizes, DType type) {
+  return !sizes.transposed && sizes.groups == 1 && sizes.channels.constant() > run_channels(type) &&
+         divisible(sizes.channels, run_channels(type)) == 0;
+}
+
 class Unfolder : Appender {
  public:
   explicit Unfolder(std::span<const DType> types) : types_(types) {}
@@ -74,6 +85,9 @@ class Unfolder : Appender {
     const Sizes sizes = convolution_sizes(node, at(x).shape, at(node.operands[1]).shape);
     const int count = axes_to_unfold(sizes, at(x).type);
     if (count == 0) {
+      if (has_broken_runs(sizes, at(x).type)) {
+        node.operands = {padded(x), padded(node.operands[1])};
+      }
       return;
     }
 
@@ -99,15 +113,28 @@ class Unfolder : Appender {
   }
 
   NodeId with_zeros(NodeId id, int axis, const Expr& before, const Expr& after) {
+    if (before == 0 && after == 0) {
+      return id;
+    }
     const DType type = at(id).type;
     Shape shape = at(id).shape;
     const auto zeros = [&](const Expr& size) {
       shape[axis] = size;
       return append({Fill{Scalar::from_integer(type, 0)}, {}, type, shape});
     };
-    std::vector<NodeId> parts = {zeros(before), id, zeros(after)};
+    std::vector<NodeId> parts = {id, zeros(after)};
+    if (before != 0) {
+      parts.insert(parts.begin(), zeros(before));
+    }
     shape[axis] = before + at(id).shape[axis] + after;
     return append({Concat{axis}, std::move(parts), type, shape});
+  }
+
+  /// With its last axis in whole runs.
+  NodeId padded(NodeId id) {
+    const Expr channels = at(id).shape.back();
+    return with_zeros(id, static_cast<int>(at(id).shape.size()) - 1, 0,
+                      in_whole_runs(channels, at(id).type) - channels);
   }
 
   /// The axis becomes two: the windows, and the taps of each.
@@ -149,8 +176,7 @@ class Unfolder : Appender {
     const Expr channels = sym::product(std::span(shape).subspan(kept));
     shape.resize(kept);
     shape.push_back(channels);
-    return with_zeros(view(Reshape{}, id, shape), static_cast<int>(kept), 0,
-                      in_whole_runs(channels, at(id).type) - channels);
+    return padded(view(Reshape{}, id, shape));
   }
 
   std::span<const DType> types_;

@@ -93,12 +93,12 @@ TEST(ControlFlow, AFaultIsNamedWhenTheGraphIsMade) {
 TEST(ControlFlow, AKvCacheBecomesStateWithALength) {
   const Graph graph = parse(R"(dim past, n
       input old: f32[past] input x: f32[n] output all = concatenate([old, x], 0))");
-  const Graph decoder = update_caches_in_place(graph, find_kv_caches(graph));
+  const Graph decoder = update_caches_in_place(graph, find_decoder_ports(graph));
   EXPECT_EQ(decoder.inputs[1].updated_by, 0);
   EXPECT_EQ(decoder.outputs[0].length, graph[graph.outputs[0].node].shape[0]);
 
   const reference::Arrays inputs = {
-      {sizes_input_name, reference::Array::from_doubles(i64, {1}, {2})},
+      {sizes_input_name, reference::Array::from_doubles(i64, {2}, {2, 1})},
       {"old", counting({5})},
       {"x", counting({2})}};
   EXPECT_EQ(reference::run(decoder, inputs).at("all").to_doubles(), Numbers({0, 1, 0, 1, 4}));

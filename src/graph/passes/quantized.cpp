@@ -126,8 +126,8 @@ class Rewriter : Appender {
     std::optional<NodeId> better;
     if (node.as<Matmul>() != nullptr || node.as<Convolution>() != nullptr) {
       better = contract(node);
-    } else if (operands_of(node, round) != nullptr) {
-      better = round_sooner(node);
+    } else if (operands_of(node, round) != nullptr || operands_of(node, erf) != nullptr) {
+      better = without_division(node);
     } else if (operands_of(node, cast) != nullptr && is_byte(node.type)) {
       better = without_round_trip(node);
     }
@@ -442,8 +442,8 @@ class Rewriter : Appender {
   // Requantisation.
 
   /// Where a scale has moved across a contraction, its last bits have changed anyway, and the
-  /// quotient by a constant that is about to be rounded can be a product.
-  std::optional<NodeId> round_sooner(Node node) {
+  /// quotient by a constant that is about to be rounded, or that a GELU takes, can be a product.
+  std::optional<NodeId> without_division(Node node) {
     const Node quotient = at(node.operands[0]);
     if (operands_of(quotient, div) == nullptr || quotient.type != f32 ||
         !has_moved_scale_.contains(quotient.operands[0])) {

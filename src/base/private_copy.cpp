@@ -32,6 +32,8 @@ constexpr off_t least_mapped_bytes = 1 << 20;
 constexpr off_t most_staged_bytes = 512 << 20;
 /// What moves from memory to the disk at once: a few huge pages, and a millisecond or two.
 constexpr off_t piece_bytes = 8 << 20;
+/// A cache line, which suits every kernel that reads weights where they lie.
+constexpr off_t part_alignment = 64;
 
 struct Range {
   off_t begin;
@@ -105,10 +107,8 @@ class Mapping {
   std::string_view bytes() const { return {start_, static_cast<std::size_t>(size_)}; }
   bool has_pieces_to_move() const { return copy_ && on_disk_ < size_; }
 
-  /// Nobody else can open a file that has no name, and it is gone with its last mapping.
   bool start_copy_in(const fs::path& folder, const Descriptor& file) {
-    const Descriptor& copy =
-        copy_.emplace(open(folder.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR));
+    const Descriptor& copy = open_copy_in(folder);
     const auto send = [&](off_t offset, off_t bytes) -> ssize_t {
       return lseek(copy.get(), offset, SEEK_SET) < 0
                  ? -1
@@ -117,14 +117,25 @@ class Mapping {
 
     const off_t head = round_up(std::max<off_t>(size_ - most_staged_bytes, 0), piece_bytes);
     const bool has_started =
-        copy && (ioctl(copy.get(), FICLONE, file.get()) == 0
-                     ? show_disk_up_to(size_)
-                     : has_room_on_disk(copy, size_) && ftruncate(copy.get(), size_) == 0 &&
-                           write(data_within(file, {0, head}), send) && show_disk_up_to(head));
+        copy &&
+        (ioctl(copy.get(), FICLONE, file.get()) == 0
+             ? show_disk_up_to(size_)
+             : make_room() && write(data_within(file, {0, head}), send) && show_disk_up_to(head));
     if (!has_started || on_disk_ == size_) {
       copy_.reset();
     }
     return has_started;
+  }
+
+  /// Memory for all the bytes, which the caller fills. Null if there is no room.
+  char* stage_in(const fs::path& folder) {
+    if (!open_copy_in(folder) || !make_room() ||
+        mprotect(start_, size_, PROT_READ | PROT_WRITE) != 0) {
+      return nullptr;
+    }
+    staged_ = {{0, size_}};
+    madvise(start_, size_, MADV_HUGEPAGE);
+    return start_;
   }
 
   /// All that the disk does not have yet.
@@ -168,6 +179,15 @@ class Mapping {
   }
 
  private:
+  /// Nobody else can open a file that has no name, and it is gone with its last mapping.
+  const Descriptor& open_copy_in(const fs::path& folder) {
+    return copy_.emplace(open(folder.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR));
+  }
+
+  bool make_room() const {
+    return has_room_on_disk(*copy_, size_) && ftruncate(copy_->get(), size_) == 0;
+  }
+
   template <typename Move>
   bool write(const std::vector<Range>& parts, Move move) const {
     return std::ranges::all_of(parts, [&](Range part) {
@@ -220,8 +240,27 @@ struct Unmap {
     return true;
   }
 
+  bool is_of_a_file = true;
   std::shared_ptr<State> state = std::make_shared<State>();
 };
+
+std::vector<fs::path> temporary_folders() {
+  std::error_code ignored;
+  return {fs::temp_directory_path(ignored), "/var/tmp"};
+}
+
+/// Starts to move what the mapping has staged.
+SharedBytes publish(const Unmap& unmap) {
+  const Mapping& mapping = *unmap.state->mapping;
+  if (mapping.has_pieces_to_move()) {
+    std::thread([unmap] {
+      while (unmap.move_piece()) {
+        std::this_thread::yield();
+      }
+    }).detach();
+  }
+  return {std::shared_ptr<const void>(mapping.bytes().data(), unmap), mapping.bytes()};
+}
 
 }  // namespace
 
@@ -236,26 +275,48 @@ SharedBytes private_copy(const Descriptor& file, off_t size, const std::string& 
   Mapping& mapping = unmap.state->mapping.emplace(size, path);
   // The file's own folder comes first: there a copy may share its blocks.
   std::error_code ignored;
-  for (const fs::path& folder : {fs::canonical(path, ignored).parent_path(),
-                                 fs::temp_directory_path(ignored), fs::path("/var/tmp")}) {
+  std::vector<fs::path> folders = temporary_folders();
+  folders.insert(folders.begin(), fs::canonical(path, ignored).parent_path());
+  for (const fs::path& folder : folders) {
     if (mapping.start_copy_in(folder, file)) {
       break;
     }
   }
   mapping.read_rest(file, path);
-
-  if (mapping.has_pieces_to_move()) {
-    std::thread([unmap] {
-      while (unmap.move_piece()) {
-        std::this_thread::yield();
-      }
-    }).detach();
-  }
-  return {std::shared_ptr<const void>(mapping.bytes().data(), unmap), mapping.bytes()};
+  return publish(unmap);
 }
 
 bool is_mapped(const SharedBytes& data) {
-  return std::get_deleter<Unmap>(data.owner) != nullptr;
+  const Unmap* unmap = std::get_deleter<Unmap>(data.owner);
+  return unmap != nullptr && unmap->is_of_a_file;
+}
+
+void move_to_disk(const std::vector<SharedBytes*>& parts) {
+  std::vector<off_t> starts = {0};
+  for (const SharedBytes* part : parts) {
+    starts.push_back(starts.back() + round_up<off_t>(std::ssize(part->bytes), part_alignment));
+  }
+  if (starts.back() < least_mapped_bytes) {
+    return;
+  }
+
+  const Unmap unmap{.is_of_a_file = false};
+  Mapping& mapping = unmap.state->mapping.emplace(starts.back(), "weights");
+  char* staged = nullptr;
+  for (const fs::path& folder : temporary_folders()) {
+    staged = staged != nullptr ? staged : mapping.stage_in(folder);
+  }
+  if (staged == nullptr) {
+    return;
+  }
+
+  // Each is freed once it is copied, so there are never two of all.
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const std::string_view bytes = parts[i]->bytes;
+    *parts[i] = {nullptr, {staged + starts[i], bytes.copy(staged + starts[i], bytes.size())}};
+  }
+  const SharedBytes all = publish(unmap);
+  std::ranges::for_each(parts, [&](SharedBytes* part) { part->owner = all.owner; });
 }
 
 void release_pages(const SharedBytes& data) {

@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/log.h"
+#include "base/private_copy.h"
 #include "compiler/custom.h"
 #include "compiler/lower.h"
 #include "compiler/planner.h"
@@ -62,11 +63,32 @@ std::vector<std::string_view> reasons_for(const graph::Graph& graph,
   return reasons;
 }
 
+bool has_mapped_weights(const graph::Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const graph::Node& node) {
+    return node.as<graph::Constant>() != nullptr && is_mapped(node.as<graph::Constant>()->data);
+  });
+}
+
+/// A plan keeps the weights that passes have rewritten, beside their packed or uploaded copies.
+/// Moving those that have another owner would free nothing.
+void move_rewritten_weights_to_disk(graph::Graph& graph) {
+  std::vector<SharedBytes*> weights;
+  for (graph::Node& node : graph.nodes) {
+    if (auto* constant = std::get_if<graph::Constant>(&node.operation);
+        constant != nullptr && !is_mapped(constant->data) &&
+        constant->data.owner.use_count() == 1) {
+      weights.push_back(&constant->data);
+    }
+  }
+  move_to_disk(weights);
+}
+
 }  // namespace
 
 plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
                        const device::Target& target, const graph::Evaluator& evaluate,
                        const Memo& memo, Trace* trace) {
+  const bool is_from_file = has_mapped_weights(graph);
   graph = graph::specialize(expand_unserved(std::move(graph), target), sample);
   graph = form_quantized_contractions(std::move(graph), [&](DType weights, DType given) {
     return schedule::integer_operand_type(weights, given, target);
@@ -75,6 +97,9 @@ plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
   graph = graph::hoist_row_views(form_anchors(std::move(graph), target, evaluate));
   if (!tensor_core_types(target, is_byte).empty()) {
     graph = graph::make_weights_k_major(std::move(graph));
+  }
+  if (is_from_file) {
+    move_rewritten_weights_to_disk(graph);
   }
   if (dumping()) {
     dump_stage("graph", "braze", to_text(graph, /*max_elements=*/16));

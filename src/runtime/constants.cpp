@@ -53,12 +53,16 @@ std::shared_ptr<device::Buffer> Constants::shared(const std::vector<SharedBytes>
 }
 
 void Constants::share(plan::Plan& plan) {
-  std::erase_if(owners_, [](const auto& known) { return known.second.use_count() <= 1; });
+  // Comparisons read the known bytes, which must not go meanwhile.
+  std::vector<std::shared_ptr<const void>> alive;
+  std::erase_if(owners_,
+                [&](const auto& known) { return !alive.emplace_back(known.second.lock()); });
   for (plan::Buffer& buffer : plan.buffers) {
     const auto& [owner, bytes] = buffer.data;
     if (!bytes.empty() && !is_mapped(buffer.data)) {
       const auto known = owners_.try_emplace({bytes.size(), bytes}, owner).first;
-      buffer.data = {known->second, known->first.second};
+      buffer.data = {known->second.lock(), known->first.second};
+      release_pages(buffer.data);
     }
   }
 }

@@ -44,7 +44,7 @@ class Constants {
   jit::Context& context_;
   std::map<Key, std::weak_ptr<device::Buffer>> buffers_;
   /// By size and contents, so that a comparison mostly ends at the first bytes.
-  std::map<std::pair<std::size_t, std::string_view>, std::shared_ptr<const void>> owners_;
+  std::map<std::pair<std::size_t, std::string_view>, std::weak_ptr<const void>> owners_;
 };
 
 }  // namespace braze::runtime

@@ -1,6 +1,9 @@
 """Convolutions with constant weights, and the batch norms and layouts around them."""
 
 import mmap
+import os
+import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +69,10 @@ def test_a_scale_is_not_folded_beyond_the_range_of_its_type(
     assert_same(y, np.full((1, 1, 2), 3 * weight * element * scale, np.float32))
 
 
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
 def test_plans_share_their_folded_weights(tmp_path):
     text = """
     g (float[n, 512, h, w] x, int64[1] axis) => (float[?, ?, ?, ?] y) {
@@ -76,8 +83,34 @@ def test_plans_share_their_folded_weights(tmp_path):
     program, resident = braze.load(save_text(tmp_path, text, weights=weights), "cpu"), []
     for axis in range(4):
         run(program, x=sample(1, 512, 7, 7), axis=[axis])
-        resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
+        resident.append(resident_bytes())
     assert resident[3] - resident[0] < 2 * weights.nbytes
+
+
+def has_unnamed_files_on_disk(folder):
+    try:
+        os.close(os.open(folder, os.O_TMPFILE | os.O_RDWR))
+    except OSError:
+        return False
+    return subprocess.check_output(["stat", "-f", "-c", "%T", folder]).strip() != b"tmpfs"
+
+
+@pytest.mark.may_skip
+def test_rewritten_weights_leave_memory_once_they_are_packed(tmp_path):
+    if not has_unnamed_files_on_disk(tmp_path):
+        pytest.skip("needs a temporary folder on a disk, with O_TMPFILE")
+    text = "g (float[1, 1024, 9, 9] x) => (float[?, ?, ?, ?] y) { y = Conv(x, weights) }"
+    weights, x = sample(512, 1024, 5, 5), sample(1, 1024, 9, 9)
+    path = save_text(tmp_path, text, weights=weights)
+    # The first program loads the compiler and the kernels.
+    expected = run(braze.load(path, "cpu"), x=x)[0]
+
+    before, deadline = resident_bytes(), time.monotonic() + 60
+    program = braze.load(path, "cpu")
+    assert_same(run(program, x=x)[0], expected)
+    while resident_bytes() - before > 1.2 * weights.nbytes:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 @pytest.mark.parametrize(

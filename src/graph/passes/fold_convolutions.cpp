@@ -3,6 +3,7 @@
 #include <span>
 #include <unordered_map>
 
+#include "base/private_copy.h"
 #include "graph/passes/rebuild.h"
 #include "graph/passes/rewrites.h"
 #include "graph/shape.h"
@@ -169,6 +170,7 @@ std::string viewed(const Node& view, const Node& constant) {
 
   std::string bytes(*constant_count(view.shape) * element, '\0');
   copy_elements(bytes.data(), first, axes, element);
+  release_pages(constant.as<Constant>()->data);
   return bytes;
 }
 
@@ -212,6 +214,7 @@ std::optional<std::string> scaled(const Node& weights, const Node& convolution,
     values[i] = Scalar::load(weights.type, &bytes[i * element]).as_double() *
                 scale[i / slab * run + i % run];
   }
+  release_pages(weights.as<Constant>()->data);
   return stored(values, weights.type);
 }
 

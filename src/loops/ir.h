@@ -161,6 +161,11 @@ struct Shuffle {
   int mask;
 };
 
+/// Whether a boolean holds in all threads of this warp. The whole warp takes part.
+struct Vote {
+  Value value;
+};
+
 /// A value that is the same throughout each block, as the cluster's block number `block`, modulo
 /// its size, has it. It stands outside all loops and branches, and orders no other access.
 struct Peer {
@@ -169,7 +174,7 @@ struct Peer {
 };
 
 using Definition = std::variant<Literal, FromIndex, Apply, Load, Pack, Lane, Permute, Fold, Decode,
-                                Dot, Shuffle, Peer>;
+                                Dot, Shuffle, Vote, Peer>;
 
 // Statements.
 

@@ -123,6 +123,10 @@ Value KernelBuilder::decode(Value codes, Value zero, Value scale, const Expr& by
              Decode{codes, zero, scale, byte});
 }
 
+Value KernelBuilder::vote(Value value) {
+  return let(value.type, Vote{value});
+}
+
 Value KernelBuilder::shuffle(Value value, int mask) {
   std::vector<Value> lanes;
   lanes.reserve(value.type.lanes);

@@ -48,6 +48,7 @@ class KernelBuilder {
   Value decode(Value codes, Value zero, Value scale, const Expr& byte);
   Value dot(Value sums, Value a, Value b) { return let(sums.type, Dot{sums, a, b}); }
   Value shuffle(Value value, int mask);
+  Value vote(Value value);
   Value peer(Value value, const Expr& block);
 
   Value load(Access access, int lanes = 1);

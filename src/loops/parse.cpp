@@ -386,6 +386,9 @@ class Parser {
       const int number = small_integer();
       return name == "lane" ? Definition(Lane{operand, number}) : Shuffle{operand, number};
     }
+    if (name == "vote") {
+      return Vote{value()};
+    }
     if (name == "peer") {
       const Value operand = value();
       lexer_.expect(",");

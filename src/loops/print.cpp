@@ -320,6 +320,7 @@ class Printer {
                         name(decode.scale), decode.byte);
         },
         [&](const Peer& peer) { return format("peer({}, {})", name(peer.value), peer.block); },
+        [&](const Vote& vote) { return format("vote({})", name(vote.value)); },
         [&](const Shuffle& shuffle) {
           return format("shuffle({}, {})", name(shuffle.value), shuffle.mask);
         });

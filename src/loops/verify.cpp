@@ -503,6 +503,10 @@ class Verifier {
                   "the mask reaches beyond the block");
           return shuffle.value.type;
         },
+        [&](const Vote& vote) {
+          require(vote.value.type == Type{boolean}, "only one boolean can be voted on");
+          return vote.value.type;
+        },
         [&](const Peer& peer) {
           check_peer(peer);
           return peer.value.type;

@@ -72,6 +72,7 @@ class Parts {
   void of(MaybeConst<Fold> auto& node) const { has<operand>(node.vector); }
   void of(MaybeConst<Dot> auto& node) const { has<operand>(node.sums, node.a, node.b); }
   void of(MaybeConst<Shuffle> auto& node) const { has<operand>(node.value); }
+  void of(MaybeConst<Vote> auto& node) const { has<operand>(node.value); }
 
   void of(MaybeConst<Decode> auto& node) const {
     has<operand>(node.codes, node.zero, node.scale);

@@ -127,6 +127,7 @@ TEST(Verify, RefusesWhatNoEmitterCouldTake) {
       {"let b: f32 = lane(a, 4)", "has no lane 4"},
       {"let b: f32 = fold(sub, a)", "sub does not reduce"},
       {"let b: f32x4 = shuffle(a, 1)", "only a scalar"},
+      {"let b: f32x4 = vote(a)", "only one boolean"},
       {"if n < 4 { let b: f32 = peer(one, 0) }", "outside all loops and branches"},
       {"let b: f32 = from_index n", "an integer or a bool"},
       {"let b: i32 = load x[0]", "x holds f32, not i32, in `let v2: i32 = load x[0]`"},

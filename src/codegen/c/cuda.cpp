@@ -318,6 +318,7 @@ const Dialect& cuda() {
       .barrier = "__syncthreads();",
       .warp_barrier = "__syncwarp();",
       .shuffle = "__shfl_xor_sync(0xffffffff, $0, $1)",
+      .vote = "($T)__all_sync(0xffffffff, $0)",
       .atomic_add = "atomicAdd",
       .helpers = helpers(),
   };

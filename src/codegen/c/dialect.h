@@ -47,6 +47,8 @@ struct Dialect {
   std::string_view warp_barrier;
   /// Of the value $0, of 32 or 64 bits, with the mask $1. Empty if there is none.
   std::string_view shuffle;
+  /// Whether $0 holds throughout the warp. Empty if there is none.
+  std::string_view vote;
   /// The function that adds to a float or an unsigned integer in memory. Empty if there is none.
   std::string_view atomic_add;
   /// The u64 whose high word is $0 and whose low word is $1.

@@ -333,6 +333,7 @@ class Emitter {
         [&](const Decode& decode) { return computed(decoded(decode)); },
         [](const Dot&) -> Parts { unreachable(); },
         [&](const Peer& peer) { return kernel_.cluster > 1 ? ask(peer) : parts(peer.value); },
+        [&](const Vote& poll) { return computed({vote(poll)}); },
         [&](const Shuffle& exchange) { return computed({shuffle(exchange)}); });
   }
 
@@ -422,6 +423,13 @@ class Emitter {
       lanes.push_back(format("{}.lanes[{}]", letter, l));
     }
     return lanes;
+  }
+
+  std::string vote(const Vote& vote) const {
+    if (dialect_.vote.empty()) {
+      fail(ErrorKind::unsupported, "kernel {}: {} has no votes", kernel_.name, target_.name);
+    }
+    return fill(dialect_.vote, boolean, {parts(vote.value)[0]});
   }
 
   std::string shuffle(const Shuffle& shuffle) const {

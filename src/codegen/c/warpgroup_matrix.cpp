@@ -30,9 +30,10 @@ class Descriptors {
     const int group_stride = skip * group_lines * swizzle / unit_bytes;
     const std::uint32_t mode = swizzle == 128 ? 1 : swizzle == 64 ? 2 : 3;
     high_ = mode << 30 | group_stride;
-    writer.line(format("const u32 {} = ({} & 0x3ffff) / {} | {};", low_,
+    writer.line(format("u32 {} = ({} & 0x3ffff) / {} | {};", low_,
                        memory.shared_address(operand.buffer, operand.offset + place(across, 0)),
                        unit_bytes, panel_stride << 16));
+    writer.line(format(R"(asm volatile("" : "+r"({}));)", low_));
   }
 
   /// Whether the tile's lines run across k.

@@ -281,6 +281,10 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
           fail(ErrorKind::unsupported, "kernel {} has a decode, which only a GPU has",
                kernel_.name);
         },
+        [&](const loops::Vote& /*node*/) -> Operand {
+          fail(ErrorKind::unsupported, "kernel {} has a vote, but a CPU has no warps",
+               kernel_.name);
+        },
         [&](const loops::Shuffle& /*node*/) -> Operand {
           fail(ErrorKind::unsupported, "kernel {} has a shuffle, but a CPU has no warps",
                kernel_.name);

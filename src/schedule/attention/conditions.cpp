@@ -65,6 +65,10 @@ std::optional<Expr> Conditions::expression_of(TermId id) {
   return known_[id] = found;
 }
 
+bool Conditions::is_unbounded(const Expr& expr) const {
+  return std::ranges::any_of(symbols_of(expr), [&](auto& one) { return unbounded_.contains(one); });
+}
+
 std::optional<Expr> Conditions::translate(TermId id) {
   const Term term = formula_[id];
   if (const auto* literal = term.as<Literal>()) {
@@ -91,10 +95,8 @@ std::optional<Expr> Conditions::translate(TermId id) {
   }
 
   // Arithmetic on lengths alone is one more length, so that a comparison has only one.
-  const bool has_length = std::ranges::any_of(operands, [&](const Expr& each) {
-    return std::ranges::any_of(symbols_of(each),
-                               [&](auto& one) { return unbounded_.contains(one); });
-  });
+  const bool has_length =
+      std::ranges::any_of(operands, [&](const Expr& each) { return is_unbounded(each); });
   if (has_length && term.type != boolean && !varies_with(formula_, id, row_index()) &&
       !varies_with(formula_, id, column_index())) {
     return std::nullopt;

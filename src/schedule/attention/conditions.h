@@ -30,6 +30,8 @@ class Conditions {
 
   /// An integer or a boolean as an expression in positions, sizes and lengths.
   std::optional<Expr> expression_of(TermId id);
+  /// Whether such an expression has an integer from memory, outside any comparison.
+  bool is_unbounded(const Expr& expr) const;
 
   /// No part of the expression is further from 0, within the tiles that cover the scores.
   Expr magnitude_of(const Expr& expr) const;

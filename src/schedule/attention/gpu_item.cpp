@@ -16,15 +16,16 @@ using Place = std::pair<Expr, Expr>;
 
 /// Where rows differ in their work, a *section* of matrices whose columns fit in the cache goes by
 /// with the longest rows of all first, the one before it the other way round, and so on. Blocks
-/// that take items back and forth along such a line get nearly equal work.
+/// that take items back and forth along such a line get nearly equal work, if a section lasts them
+/// there and back.
 Place place_by_work(KernelBuilder& builder, const Problem& problem, const RowTiles& rows,
-                    const Expr& number) {
+                    int blocks, const Expr& number) {
   const graph::AttentionLayout& layout = problem.layout;
   const std::int64_t column_bytes = (layout.products[0].columns.size + layout.values[0].size) *
                                     static_cast<std::int64_t>(size_of(problem.type));
   const Expr fitting = problem.target.cache_bytes / cache_share / column_bytes /
                        max(layout.columns, 1) * (problem.sharing_heads / rows.group);
-  const Expr length = max(min(fitting, rows.matrices), 1);
+  const Expr length = max(min(max(fitting, 2 * blocks / max(rows.tiles, 1)), rows.matrices), 1);
 
   const Expr section = builder.name(number / (length * rows.tiles), sym::non_negative);
   const Expr within = builder.name(number % (length * rows.tiles), sym::non_negative);
@@ -54,7 +55,7 @@ Item::Item(Scope& scope, const Problem& problem, const Tiling& tiling, const Sur
   const Expr whole = number / tiling.pieces;
   const auto [matrix, tile] =
       is_uneven && tiling.loads_views && !tiling.packs_heads
-          ? place_by_work(builder, problem, row_tiles, whole)
+          ? place_by_work(builder, problem, row_tiles, tiling.most_blocks, whole)
           : Place(whole / row_tiles.tiles, row_tiles.tiles - 1 - whole % row_tiles.tiles);
   const Expr named = name(matrix);
   batch = name(named / row_tiles.heads);

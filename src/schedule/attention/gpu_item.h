@@ -73,8 +73,4 @@ void finish_item(Scope& scope, const Item& item, const Sums& sums);
 /// The shared memory that takes.
 std::int64_t staging_bytes(const Problem& problem, const Tiling& tiling);
 
-/// The scratch buffer of the pieces, which is the problem's first, and the kernel that merges them.
-Kernels::Scratch pieces_scratch(const Problem& problem, const Tiling& tiling);
-loops::Kernel merging_kernel(const Problem& problem, const Tiling& tiling);
-
 }  // namespace braze::schedule::attention

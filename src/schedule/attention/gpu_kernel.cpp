@@ -11,6 +11,7 @@
 #include "base/rounding.h"
 #include "schedule/attention/gpu_item.h"
 #include "schedule/attention/gpu_parts.h"
+#include "schedule/attention/gpu_pieces.h"
 
 namespace braze::schedule::attention {
 namespace {
@@ -23,6 +24,11 @@ using loops::TileLayout;
 constexpr int bank_row_bytes = 128;
 /// The depth of a matrix instruction on 16-bit floats.
 constexpr int depth_step = 16;
+
+/// Probabilities up to this fit f16, and a shift up to this is rounded by less than they are.
+constexpr double speculation_limit = 2048;
+/// Scores that have jumped so often are likely to go on rising, as ALiBi's do.
+constexpr int most_misses = 2;
 
 /// Rows or columns of one matrix in shared memory, each as a row of the tile.
 struct Tile {
@@ -142,6 +148,10 @@ class ItemWriter {
       sums_.row_maxes = per_row("row_maxes", lowest_row_max);
       sums_.totals = per_row("totals", 0);
       sums_.largest_shifts = per_row("largest_shifts", 0);
+    }
+    if (tiling_.speculates) {
+      misses_ = builder_.allocate("misses", loops::Space::local, i32, 1);
+      builder_.store({*misses_, 0}, builder_.index(0, i32));
     }
 
     for (int slot = 0; slot < row_slots(); ++slot) {
@@ -336,9 +346,66 @@ class ItemWriter {
     builder_.branch(
         sym::equal(is_plain, 1), [&] { apply_formula(formula_.plain_weights, true); },
         [&] { apply_formula(formula_.weights, false); });
-    if (problem_.layout.softmax) {
-      online_softmax(is_plain, adds_earlier || !tiling_.overlaps);
+    if (!problem_.layout.softmax) {
+      return;
     }
+    const Expr is_done = tiling_.speculates && adds_earlier ? speculate(is_plain) : 0;
+    builder_.when(sym::equal(is_done, 0),
+                  [&] { online_softmax(is_plain, adds_earlier || !tiling_.overlaps); });
+  }
+
+  /// Tries the row maxes of the earlier tiles. They serve unless a probability comes out large, and
+  /// then there is no max to find and no sum to rescale. Returns whether they have served.
+  Expr speculate(const Expr& is_plain) {
+    const BufferId has_served = builder_.allocate("has_served", loops::Space::local, i32, 1);
+    builder_.store({has_served, 0}, builder_.index(0, i32));
+    const Value misses = builder_.load({*misses_, 0});
+
+    builder_.when(sym::less(builder_.checked(misses, most_misses + 1), most_misses), [&] {
+      const Value slope = builder_.apply(mul, {scale_of(is_plain), number(std::numbers::log2e)});
+      std::vector<Value> totals;
+      Value magnitude = number(0);
+      for (int row = 0; row < row_slots(); ++row) {
+        const Value offset = builder_.apply(
+            mul, {builder_.load({sums_.row_maxes, row}), number(-std::numbers::log2e)});
+        totals.push_back(store_probabilities(row, slope, offset));
+        magnitude = builder_.apply(add, {magnitude, builder_.apply(abs, {offset})});
+        magnitude = builder_.apply(add, {magnitude, totals.back()});
+      }
+
+      const Value serves =
+          builder_.vote(builder_.apply(less, {magnitude, number(speculation_limit)}));
+      builder_.store({has_served, 0}, builder_.cast(serves, i32));
+      const Value miss = builder_.cast(builder_.apply(bit_not, {serves}), i32);
+      builder_.store({*misses_, 0}, builder_.apply(add, {misses, miss}));
+      for (int row = 0; row < row_slots(); ++row) {
+        const Value more = builder_.apply(select, {serves, totals[row], number(0)});
+        builder_.store({sums_.totals, row},
+                       builder_.apply(add, {builder_.load({sums_.totals, row}), more}));
+      }
+    });
+    return builder_.checked(builder_.load({has_served, 0}), 2);
+  }
+
+  /// Of one row, as its weights. Returns their sum, and leaves the scores as they are.
+  Value store_probabilities(int row, Value slope, Value offset) {
+    std::optional<Value> total;
+    for_each_vector(fragments_, [&](int slot, int lanes) {
+      const int at = fragments_.slot(row, slot);
+      const Value probabilities =
+          power(builder_.apply(fma, {builder_.load({products_[0], at}, lanes), slope, offset}));
+      store_weights(weights_[0], at, probabilities);
+      const Value part = builder_.fold(add, probabilities);
+      total = total ? builder_.apply(add, {*total, part}) : part;
+    });
+    return *total;
+  }
+
+  Value power(Value exponent) { return builder_.apply(exp2, {exponent}, true); }
+
+  Value scale_of(const Expr& is_plain) {
+    return builder_.apply(
+        select, {builder_.index(is_plain, boolean), number(formula_.plain_scale), number(1)});
   }
 
   /// Calls `visit` for each run of the thread's scores, with its place in their fragments.
@@ -351,10 +418,40 @@ class ItemWriter {
     for (int slot = 0; slot < fragments_.columns.slots(); slot += run) {
       const Expr column = first * run + fragments_.column_of(0, slot);
       const auto count = is_whole ? std::nullopt : std::optional(problem_.layout.columns - column);
+      Site any_row(rows_[0], {column, 1, lanes, count});
       for (int row = 0; row < row_slots(); ++row) {
         Site site(rows_[row], {column, 1, lanes, count});
+        for (const TermId id : column_reads_) {
+          site.define(id, any_row[id]);
+        }
+        narrow_positions(site);
         visit(site, fragments_.slot(row, slot));
       }
+    }
+  }
+
+  /// Those that all of the tile's rows share, as they do a padding mask.
+  std::vector<TermId> find_column_reads() const {
+    const Formula& formula = formula_.table.formula;
+    std::vector<TermId> reads;
+    for (TermId id = 0; id < std::ssize(formula.terms); ++id) {
+      const auto* read = formula[id].as<Read>();
+      const auto varies = [&](const Expr& index) { return varies_with(formula, id, index); };
+      if (read != nullptr && read->buffer >= 0 && formula[id].operands.empty() &&
+          varies(column_index()) && !varies(row_index()) &&
+          (item_.row_tiles.group == 1 || !varies(attention_head()))) {
+        reads.push_back(id);
+      }
+    }
+    return reads;
+  }
+
+  /// A GPU converts a 64-bit integer several times more slowly.
+  void narrow_positions(Site& site) {
+    for (const TermId id :
+         tiling_.index_type == i32 ? formula_.position_casts : std::vector<TermId>()) {
+      const Value position = site[formula_.table.formula[id].operands[0]];
+      site.define(id, builder_.cast(builder_.cast(position, i32), f32));
     }
   }
 
@@ -387,9 +484,7 @@ class ItemWriter {
   void online_softmax(const Expr& is_plain, bool has_sums) {
     const BufferId scores = products_[0];
     const Value log2e = number(std::numbers::log2e);
-    const Value scale = builder_.apply(
-        select, {builder_.index(is_plain, boolean), number(formula_.plain_scale), number(1)});
-    const auto power = [&](Value exponent) { return builder_.apply(exp2, {exponent}, true); };
+    const Value scale = scale_of(is_plain);
 
     std::vector<Value> row_maxes;
     for (int row = 0; row < row_slots(); ++row) {
@@ -459,6 +554,7 @@ class ItemWriter {
   const Scores& formula_ = problem_.scores;
   const FragmentLayout& fragments_ = tiling_.scores;
 
+  const std::vector<TermId> column_reads_ = find_column_reads();
   Tiles tiles_{problem_, tiling_};
   Sums sums_;
   /// For each of the thread's rows.
@@ -471,6 +567,8 @@ class ItemWriter {
   std::vector<std::vector<BufferId>> weights_;
   /// Tensor cores round their sums toward 0, so for f32 they only add up one tile.
   std::optional<BufferId> tile_sums_;
+  /// How often the warp has speculated in vain.
+  std::optional<BufferId> misses_;
 };
 
 }  // namespace
@@ -503,7 +601,7 @@ Kernels gpu_kernels(const Problem& problem, const Tiling& tiling) {
     survey.emplace(problem, tiling);
     all = {{survey->kernel()}, survey->scratch()};
   } else if (tiling.pieces != 1) {
-    all.scratch = {pieces_scratch(problem, tiling)};
+    all.scratch = {pieces_scratch(problem, tiling.pieces)};
   }
   std::optional<Parts> parts;
   if (tiling.parts > 1) {
@@ -551,7 +649,7 @@ Kernels gpu_kernels(const Problem& problem, const Tiling& tiling) {
 
   all.kernels.push_back(std::move(scope.builder).finish());
   if (tiling.pieces != 1) {
-    all.kernels.push_back(merging_kernel(problem, tiling));
+    all.kernels.push_back(merging_kernel(problem, tiling.pieces, tiling.condition));
   }
   return problem.with_tables(std::move(all));
 }

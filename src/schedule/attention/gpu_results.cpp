@@ -1,11 +1,10 @@
 // From a thread's sums to the results in memory.
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <numeric>
 
-#include "base/rounding.h"
 #include "schedule/attention/gpu_item.h"
+#include "schedule/attention/gpu_pieces.h"
 
 namespace braze::schedule::attention {
 namespace {
@@ -15,8 +14,6 @@ using loops::FragmentLayout;
 
 /// A warp stores so many elements of each of its rows at once: a whole line of the cache.
 constexpr int staged_elements = 64;
-/// The loads that a thread has in flight as it merges pieces.
-constexpr int merged_at_once = 16;
 
 /// A fragment's runs are narrow, so tensor cores' 16-bit results pass through shared memory.
 bool is_staged(const Tiling& tiling) {
@@ -25,11 +22,6 @@ bool is_staged(const Tiling& tiling) {
 
 int vector_lanes(const Problem& problem) {
   return problem.target.vector_bytes / static_cast<int>(size_of(problem.type));
-}
-
-/// A piece of a row is its sums, its row max and its total.
-std::int64_t piece_pitch(const Problem& problem) {
-  return round_up(problem.layout.values[0].size + 2, 4);
 }
 
 class Finisher {
@@ -47,9 +39,7 @@ class Finisher {
                               builder_.load({sums_.totals, slot})};
       const Expr leads = both(row.exists, sym::equal(tiling_.scores.column_of(thread_, 0), 0));
       if (tiling_.pieces != 1) {
-        const Expr end = piece_start(row) + problem_.layout.values[0].size;
-        builder_.store({problem_.first_scratch(), end, leads}, state.row_max);
-        builder_.store({problem_.first_scratch(), end + 1, leads}, state.total);
+        store_piece_state(builder_, problem_, piece_start(row), leads, state);
       } else {
         Site site = item_.scores->row(row.head, row.row);
         normalizers_.emplace_back(builder_, problem_, site, state);
@@ -291,73 +281,6 @@ std::int64_t staging_bytes(const Problem& problem, const Tiling& tiling) {
   return is_staged(tiling) ? tiling.rows() * (staged_elements + vector_lanes(problem)) *
                                  static_cast<std::int64_t>(size_of(problem.type))
                            : 0;
-}
-
-Kernels::Scratch pieces_scratch(const Problem& problem, const Tiling& tiling) {
-  const graph::AttentionLayout& layout = problem.layout;
-  return {f32, layout.batch * layout.heads * layout.rows * tiling.pieces * piece_pitch(problem)};
-}
-
-// A block for each row, and a thread for each of its elements.
-loops::Kernel merging_kernel(const Problem& problem, const Tiling& tiling) {
-  const graph::AttentionLayout& layout = problem.layout;
-  const HeadMatrix& result = layout.results[0];
-  loops::Kernel kernel = problem.kernel("attention_merge", {f32});
-  kernel.condition = tiling.condition;
-  kernel.blocks = layout.batch * layout.heads * layout.rows;
-  kernel.threads = static_cast<int>(result.size);
-  kernel.index_type = tiling.index_type;
-
-  Scope scope(problem.scores.table, std::move(kernel));
-  KernelBuilder& builder = scope.builder;
-  const Expr position = loops::block_index();
-  const Expr thread = loops::thread_index();
-
-  // The sum, the row max and the total.
-  const BufferId all = builder.allocate("all", loops::Space::local, f32, 3);
-  for (int i = 0; i < 3; ++i) {
-    builder.store({all, i}, number(builder, i == 1 ? lowest_row_max : 0));
-  }
-  builder.loop(0, tiling.pieces, merged_at_once, [&](const Expr& first) {
-    const auto of_pieces = [&](const Expr& element) {
-      std::vector<Value> values;
-      for (int i = 0; i < merged_at_once; ++i) {
-        const Expr piece = position * tiling.pieces + sym::min(first + i, tiling.pieces - 1);
-        values.push_back(
-            builder.load({problem.first_scratch(), piece * piece_pitch(problem) + element}));
-      }
-      return builder.pack(std::move(values));
-    };
-    const Value sums = of_pieces(thread);
-    const Value row_maxes = of_pieces(result.size);
-    const Value totals = of_pieces(result.size + 1);
-
-    const Value before = builder.load({all, 1});
-    const Value row_max = builder.apply(max, {before, builder.fold(max, row_maxes)});
-    const auto power = [&](Value x) {
-      return builder.apply(exp, {builder.apply(sub, {x, row_max})});
-    };
-    const Value rescales = power(row_maxes);
-    const Value exists = builder.apply(
-        less, {builder.index(first, i32, merged_at_once, 1), builder.index(tiling.pieces, i32)});
-    for (const auto& [i, parts] : {std::pair(0, sums), std::pair(2, totals)}) {
-      const Value terms = builder.apply(
-          select, {exists, builder.apply(mul, {parts, rescales}), number(builder, 0)});
-      builder.store({all, i}, builder.apply(fma, {builder.load({all, i}), power(before),
-                                                  builder.fold(add, terms)}));
-    }
-    builder.store({all, 1}, row_max);
-  });
-
-  const Expr batch = position / layout.rows / layout.heads;
-  const Expr head = position / layout.rows % layout.heads;
-  const RowState state = {builder.load({all, 1}), builder.load({all, 2})};
-  Site row = BatchScores(scope, problem, batch).row(head, position % layout.rows);
-  const Value mean = Normalizer(builder, problem, row, state)(builder.load({all, 0}));
-  builder.store({result.tensor, result.offset(batch, head, position % layout.rows) + thread},
-                builder.cast(mean, problem.type));
-  store_statistics(builder, problem, position, sym::equal(thread, 0), state);
-  return std::move(builder).finish();
 }
 
 }  // namespace braze::schedule::attention

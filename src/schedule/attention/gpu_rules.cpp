@@ -6,6 +6,7 @@
 #include "base/rounding.h"
 #include "loops/matrix_instruction.h"
 #include "schedule/attention/gpu_parts.h"
+#include "schedule/attention/gpu_row.h"
 #include "schedule/formula/indexing.h"
 
 namespace braze::schedule::attention {
@@ -18,6 +19,12 @@ constexpr int group_rows = 64;
 /// A block with no more columns than this is done before a second launch could help.
 constexpr int most_unsplit_columns = 512;
 constexpr int most_pieces = 64;
+/// The same, for the steps of a single row. Each takes about a microsecond.
+constexpr int most_unsplit_steps = 3;
+/// With more, a register tile's idle rows cost less than reading the columns again for each row.
+constexpr int most_single_rows = 8;
+/// Without shuffles, each thread of a single row passes its sums through shared memory, twice.
+constexpr int single_row_shared_bytes = 32 << 10;
 
 /// Besides what a tiling counts: signals, alignment, and the few bytes that NVIDIA's OpenCL takes.
 constexpr int spare_shared_bytes = 256;
@@ -42,6 +49,7 @@ class Rules {
 
   std::vector<Variant> offer_all() && {
     Tiling usual = instruction_ != nullptr ? small_tensor_cores() : register_tiles(true);
+    offer_single_rows();
     if (instruction_ != nullptr && has_warpgroups()) {
       offer_warpgroups();
     } else {
@@ -152,6 +160,9 @@ class Rules {
     tiling.loads_views = true;
     tiling.overlaps = layout_.softmax.has_value();
     tiling.staggers = tiling.overlaps;
+    // Where tensor maps load the views, warps run apart, and each may take a branch of its own.
+    tiling.speculates = target_.has_tensor_maps && tiling.overlaps && tiling.parts == 1 &&
+                        !layout_.softmax->has_factor && !layout_.softmax->has_statistics;
     tiling.stages = 4;
     tiling.row_stages = 2;
     tiling.resident_blocks = resident_blocks;
@@ -160,10 +171,42 @@ class Rules {
     return tiling;
   }
 
+  bool has_sizes_in_multiples_of(int count) const {
+    return std::ranges::all_of(matrices_,
+                               [&](const HeadMatrix& matrix) { return matrix.size % count == 0; });
+  }
+
+  /// Tensor cores are quicker once the steps are many, since heads then share their loads.
+  void offer_single_rows() {
+    if (!layout_.softmax || !has_sizes_in_multiples_of(RowTiling::lanes) ||
+        target_.max_block_threads < RowTiling::threads ||
+        target_.block_shared_bytes < single_row_shared_bytes) {
+      return;
+    }
+    RowTiling tiling(*problem_);
+    const int units = target_.compute_units;
+    const Expr rows = max(layout_.batch * layout_.heads * layout_.rows, 1);
+    const Expr steps = ceil_div(layout_.columns, tiling.step_columns());
+    tiling.condition = both(is_aligned(), is_narrow(rows));
+    const Expr suits = instruction_ != nullptr
+                           ? both(equal(layout_.rows, 1), less_equal(rows * steps, 2 * units))
+                           : less_equal(layout_.rows, most_single_rows);
+
+    const auto offer_if = [&](const char* name, const Expr& condition) {
+      if (const Expr all = sym::all_of({tiling.condition, suits, condition}); all != 0) {
+        variants_.push_back(
+            {name, all, [problem = problem_, tiling] { return row_kernels(*problem, tiling); }});
+      }
+    };
+    offer_if("attention single rows",
+             sym::any_of({less_equal(steps, most_unsplit_steps), less(units, rows)}));
+    tiling.pieces = max(min(min(2 * units / rows, steps), most_pieces), 2);
+    offer_if("attention single rows split", 1);
+  }
+
   /// Splitting costs a pass over the matrices, which so many rows and columns repay.
   void offer_parts() {
-    const auto has_whole_vectors = [](const HeadMatrix& matrix) { return matrix.size % 8 == 0; };
-    if (!layout_.softmax || sums_ > 128 || !std::ranges::all_of(matrices_, has_whole_vectors)) {
+    if (!layout_.softmax || sums_ > 128 || !has_sizes_in_multiples_of(8)) {
       return;
     }
     const Tiling tiling = of_groups(2, sums_ <= 64 ? 64 : 32, 1);
@@ -174,7 +217,11 @@ class Rules {
 
   /// Where one thread can load for all.
   void offer_warpgroups() {
-    const Tiling large = of_groups(2, columns_within(192, 128), 1);
+    // Small heads spend most of their time in the softmax, which a third warpgroup helps to hide.
+    const bool is_light = sums_ <= 64 && layout_.softmax && layout_.products[0].rows.size <= 64 &&
+                          problem_->scores.plain_weights == problem_->scores.products &&
+                          !layout_.softmax->has_factor;
+    const Tiling large = of_groups(is_light ? 3 : 2, columns_within(192, 128), 1);
     Tiling medium = of_groups(1, columns_within(128, 64), sums_ <= 64 ? 3 : 2);
 
     Tiling one_row = medium;
@@ -186,13 +233,19 @@ class Rules {
     offer_pieces("", small_tensor_cores(), 1);
 
     // Large tiles are a fifth quicker, where their rows exist and their last round is nearly full.
+    // Short rows do not repay them, and a mask that follows the rows makes those shorter.
     const auto work = [&](const Tiling& tiling, int slots) {
       return ceil_div(RowTiles(*problem_, tiling).count(), slots) * tiling.rows();
     };
+    const ColumnRange& seen = problem_->scores.visibility.possible;
+    const int short_row = sums_ > 128                                    ? group_rows
+                          : !is_light                                    ? 2 * group_rows
+                          : mentions(seen.begin + seen.end, row_index()) ? 32 * group_rows
+                                                                         : 8 * group_rows;
     const int units = target_.compute_units;
     offer_whole_rows("warpgroups", large,
-                     both(less(2 * group_rows, layout_.columns),
-                          less_equal(4 * work(large, units), 5 * work(medium, units))));
+                     both(less(short_row, layout_.columns),
+                          less_equal(5 * work(large, units), 6 * work(medium, units))));
     offer_whole_rows("warpgroups", medium,
                      both(sym::less_equal(group_rows / 2, layout_.rows),
                           sym::any_of({less(units, RowTiles(*problem_, medium).count()),
@@ -278,17 +331,21 @@ class Rules {
     return all_of(needs);
   }
 
-  /// With 32-bit indices. The kernel is chosen where it is right, and `suits` holds.
-  bool offer(const std::string& name, Tiling tiling, const Expr& suits, const Expr& assumes = 1) {
-    const Expr items = RowTiles(*problem_, tiling).count();
+  /// Whether 32-bit indices serve, and the grid has room for the items.
+  Expr is_narrow(const Expr& items) const {
     std::vector<Expr> needs = {
-        assumes, tiling.is_aligned ? is_aligned() : 1, tiling.loads_views ? has_views(tiling) : 1,
         less_equal(items, std::min(target_.max_grid[0], max_narrow_span) / 2)};
     for (const Expr& span : problem_->scores.table.formula.spans) {
       needs.push_back(less_equal(span, max_narrow_span));
     }
-    tiling.condition = all_of(needs);
+    return all_of(needs);
+  }
 
+  /// With 32-bit indices. The kernel is chosen where it is right, and `suits` holds.
+  bool offer(const std::string& name, Tiling tiling, const Expr& suits, const Expr& assumes = 1) {
+    tiling.condition = sym::all_of({assumes, tiling.is_aligned ? is_aligned() : 1,
+                                    tiling.loads_views ? has_views(tiling) : 1,
+                                    is_narrow(RowTiles(*problem_, tiling).count())});
     const Expr condition = both(tiling.condition, suits);
     if (condition == 0 || !fits(tiling)) {
       return false;

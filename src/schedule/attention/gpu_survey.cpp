@@ -10,8 +10,10 @@ namespace {
 
 using enum ScalarOp;
 
-/// With fewer, attention takes little longer than one more launch.
-constexpr int least_columns = 257;
+/// For each compute unit. With fewer scores, testing each one's masks costs less than a launch.
+constexpr int least_scores = 1 << 16;
+/// With fewer, the one tile of columns is hardly ever whole.
+constexpr int least_columns = 64;
 
 /// A block takes a run of rows, each by a few threads, which judge a vector of columns at a time.
 constexpr int run_rows = 32;
@@ -37,7 +39,10 @@ enum Scratch : std::uint8_t { ranges, ceilings, norms };
 Survey::Survey(const Problem& problem, const Tiling& tiling)
     : problem_(problem),
       tiling_(tiling),
-      is_made_(sym::less_equal(least_columns, layout_.columns)) {
+      is_made_(both(sym::less_equal(least_columns, layout_.columns),
+                    sym::less_equal(ceil_div(Expr(least_scores) * problem.target.compute_units,
+                                             sym::max(layout_.columns, 1)),
+                                    layout_.batch * layout_.heads * layout_.rows))) {
   const auto varies = [&](const Expr& index) {
     const Formula& formula = problem.scores.table.formula;
     return varies_with(formula, terms_.level, index) || varies_with(formula, terms_.is_open, index);

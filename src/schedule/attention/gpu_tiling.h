@@ -22,6 +22,8 @@ struct Tiling {
   bool loads_views = false;
   /// Whether a tile's values are added a step later, so that they multiply under the next softmax.
   bool overlaps = false;
+  /// Whether a tile is first tried with the row maxes of those before it. It needs the overlap.
+  bool speculates = false;
   /// As in loops::Kernel.
   bool staggers = false;
   /// Whether the heads that share their columns are rows of one tile. With views, each has one row.

@@ -42,7 +42,7 @@ Problem::Problem(const AttentionGroup& group, const device::Target& target)
     : layout(group.layout),
       target(target),
       type(group.formula.buffers[0]),
-      scores(analyse_scores(group, is_half(type))) {
+      scores(analyse_scores(group, target)) {
   for (const auto& [rows, columns] : layout.products) {
     sharing_heads = std::gcd(sharing_heads, columns.group);
   }

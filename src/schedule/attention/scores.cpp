@@ -1,6 +1,7 @@
 #include "schedule/attention/scores.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <utility>
@@ -15,8 +16,9 @@ using enum ScalarOp;
 
 class Analyser {
  public:
-  Analyser(const AttentionGroup& group, bool approximates)
-      : layout_(group.layout), formula_(group.formula) {
+  Analyser(const AttentionGroup& group, const device::Target& target)
+      : layout_(group.layout), formula_(group.formula), has_fma_(!target.is_cpu()) {
+    const bool approximates = is_half(formula_.buffers[0]);
     formula_.terms.clear();
     std::vector<TermId> new_ids;
     for (Term term : group.formula.terms) {
@@ -62,6 +64,7 @@ class Analyser {
     if (has_data_mask_) {
       scores_.visibility.certain = {0, 0};
     }
+    find_position_casts();
     scores_.lengths = conditions_.lengths();
     return std::move(*this).finish();
   }
@@ -333,6 +336,36 @@ class Analyser {
     reads[id] = terms_.add({Read{buffer, offset, 1}, {}, f32});
   }
 
+  /// If the term adds another to a multiple of the products: the operands of an fma for that.
+  std::optional<std::array<TermId, 3>> as_fma(TermId id) const {
+    const std::vector<TermId>& sides = formula_[id].operands;
+    for (std::size_t i = 0; i < 2 && has_fma_ && op_of(id) == add && formula_[id].type == f32;
+         ++i) {
+      if (op_of(sides[i]) == mul && depends_on_products(formula_, sides[i])) {
+        const std::vector<TermId>& factors = formula_[sides[i]].operands;
+        return std::array{factors[0], factors[1], sides[1 - i]};
+      }
+    }
+    return std::nullopt;
+  }
+
+  void find_position_casts() {
+    for (TermId id = 0; id < std::ssize(formula_.terms); ++id) {
+      if (op_of(id) != cast || formula_[id].type != f32) {
+        continue;
+      }
+      const TermId integer = formula_[id].operands[0];
+      if (formula_[integer].type != i64 || !varies_with(formula_, integer, column_index())) {
+        continue;
+      }
+      const std::optional<Expr> position = conditions_.expression_of(integer);
+      if (position && !conditions_.is_unbounded(*position)) {
+        formula_.spans.push_back(conditions_.magnitude_of(*position));
+        scores_.position_casts.push_back(id);
+      }
+    }
+  }
+
   /// Keeps only the terms that the kernels ask for, which become the formula's writes.
   Scores finish() && {
     std::map<TermId, TermId> reads;
@@ -341,7 +374,8 @@ class Analyser {
     }
 
     std::vector<TermId*> roots;
-    for (auto* list : {&scores_.products, &scores_.weights, &scores_.plain_weights}) {
+    for (auto* list :
+         {&scores_.products, &scores_.weights, &scores_.plain_weights, &scores_.position_casts}) {
       std::ranges::for_each(*list, [&](TermId& id) { roots.push_back(&id); });
     }
     for (auto* term : {&scores_.factor, &scores_.sink}) {
@@ -357,11 +391,17 @@ class Analyser {
       formula_.writes.push_back({0, 0, *root, true});
     }
 
-    Formula kept = rewrite_terms(formula_, [&](TermId id, TermTable&, const Remake& remake) {
-      const auto read = reads.find(id);
-      return read != reads.end() && read->second != id ? std::optional(remake(read->second))
-                                                       : std::nullopt;
-    });
+    const auto replace = [&](TermId id, TermTable& terms,
+                             const Remake& remake) -> std::optional<TermId> {
+      if (const auto read = reads.find(id); read != reads.end() && read->second != id) {
+        return remake(read->second);
+      }
+      if (const auto parts = as_fma(id)) {
+        return terms.apply(fma, {remake((*parts)[0]), remake((*parts)[1]), remake((*parts)[2])});
+      }
+      return std::nullopt;
+    };
+    Formula kept = rewrite_terms(formula_, replace);
     for (std::size_t i = 0; i < roots.size(); ++i) {
       *roots[i] = kept.writes[i].value;
     }
@@ -371,6 +411,7 @@ class Analyser {
 
   const graph::AttentionLayout& layout_;
   Formula formula_;
+  const bool has_fma_;
   TermTable terms_{formula_};
   Conditions conditions_{formula_, layout_};
   std::vector<TermId> outputs_;
@@ -392,8 +433,8 @@ class Analyser {
 
 }  // namespace
 
-Scores analyse_scores(const AttentionGroup& group, bool approximates) {
-  return Analyser(group, approximates).run();
+Scores analyse_scores(const AttentionGroup& group, const device::Target& target) {
+  return Analyser(group, target).run();
 }
 
 }  // namespace braze::schedule::attention

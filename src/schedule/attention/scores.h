@@ -5,6 +5,7 @@
 // serves, which is often no more than a scale.
 #pragma once
 
+#include "device/target.h"
 #include "schedule/attention/conditions.h"
 #include "schedule/attention/ranges.h"
 
@@ -45,6 +46,8 @@ struct Scores {
   double plain_scale = 1;
   std::optional<TermId> factor;
   std::optional<TermId> sink;
+  /// Casts of positions to f32. Their operands fit 32 bits where the table's spans do.
+  std::vector<TermId> position_casts;
 
   /// Of the masks that are conditions on indices. No other column than the possible has a weight,
   /// and with `certain` all masks are open.
@@ -61,7 +64,7 @@ struct Scores {
   bool is_moderate = true;
 };
 
-/// With `approximates`, functions of the products are only as accurate as a 16-bit float.
-Scores analyse_scores(const AttentionGroup& group, bool approximates);
+/// For 16-bit matrices, functions of the products are only as accurate as those.
+Scores analyse_scores(const AttentionGroup& group, const device::Target& target);
 
 }  // namespace braze::schedule::attention

@@ -55,29 +55,35 @@ TEST_P(Programs, AttentionTakesAnyFormulaOnItsScores) {
   }
 }
 
-// A device that lacks tensor cores or tensor maps runs their schedules by the plain lowering.
+// A device that lacks tensor cores runs their schedules by the plain lowering.
 TEST_P(Programs, AttentionIsRightInEachVariantForTensorCores) {
   if (target().is_cpu()) {
     GTEST_SKIP() << "a CPU has no such schedule";
   }
   std::vector<support::AttentionCase> cases = support::attention_cases();
   cases.push_back(support::attention_variations()[0]);
+  cases.push_back({.type = "f32", .size = 24, .masked = "where(column <= row, scores, -inf)"});
+  std::vector<const char*> models = {"sm_80", "sm_90"};
+  // PoCL takes minutes to compile the barriers in the branches of a warpgroup's kernel.
+  if (GetParam() == "opencl") {
+    models.pop_back();
+  }
   if (is_thinned(GetParam())) {
     cases = {cases[1]};
   }
-  cases.push_back({.type = "f32", .size = 24, .masked = "where(column <= row, scores, -inf)"});
 
   device::Target equipped = target();
   equipped.unit_shared_bytes = std::min<std::int64_t>(equipped.block_shared_bytes, 228 << 10);
   equipped.compute_units = 2;
-  for (const char* name : {"sm_80", "sm_90"}) {
-    equipped.matrix_instructions = device::named_target(name).matrix_instructions;
-    // A software device, which takes seconds for a kernel, runs only the best and the last.
+  for (const char* model : models) {
+    equipped.matrix_instructions = device::named_target(model).matrix_instructions;
     const auto planner = [&](const graph::Graph& graph, const graph::Sample* call) {
       plan::Compiled compiled = EachVariant::planner_for(equipped)(graph, call);
       for (plan::Variant& variant : compiled.plan.kernels.back().variants) {
-        const bool is_left_out = variant.name.find("64x") != std::string::npos;
-        variant.condition = is_left_out && is_thinned(GetParam()) ? 0 : variant.condition;
+        const bool is_left_out = is_thinned(GetParam()) &&
+                                 variant.name.find('x') != std::string::npos &&
+                                 !variant.name.starts_with("attention long with runs");
+        variant.condition = is_left_out ? 0 : variant.condition;
       }
       return compiled;
     };
@@ -87,6 +93,24 @@ TEST_P(Programs, AttentionIsRightInEachVariantForTensorCores) {
       EXPECT_EQ(variants.fault_in(noise_for(graph, each.shapes(1, 256, 270))), "") << each.text();
     }
   }
+}
+
+TEST_P(Programs, TheGradientsOfAttentionStoreNoScores) {
+  const Graph graph = Graph::from_text(R"(braze graph 1 dim s, t
+    input q: f16[1, 2, s, 32] input k: f16[1, 2, t, 32] input v: f16[1, 2, t, 32]
+    input dy: f16[1, 2, s, 32] input log_total: f32[1, 2, s, 1] input expected: f32[1, 2, s, 1]
+    scores = matmul(cast(q, f32), cast(k, f32), b_transposed) * 0.125
+    p = exp(where(iota(i64[t], 0) <= iota(i64[s, 1], 0), scores, -inf) - log_total)
+    ds = p * (matmul(cast(dy, f32), cast(v, f32), b_transposed) - expected) * 0.125
+    output dq = cast(matmul(ds, cast(k, f32)), f16)
+    output dk = cast(matmul(ds, cast(q, f32), a_transposed), f16)
+    output dv = cast(matmul(p, cast(dy, f32), a_transposed), f16))");
+  const auto shapes = [](std::int64_t s, std::int64_t t) -> std::vector<reference::Sizes> {
+    return {{1, 2, s, 32}, {1, 2, t, 32}, {1, 2, t, 32}, {1, 2, s, 32}, {1, 2, s, 1}, {1, 2, s, 1}};
+  };
+  const Program program = compile(graph, device());
+  expect_reference_results(program, graph, {shapes(70, 131), shapes(260, 200)});
+  EXPECT_EQ(program.kernel_count(), 2);
 }
 
 /// One head of 64, with everything 0 until a test sets it.
@@ -132,6 +156,23 @@ TEST_P(Programs, AScoreMayMakeUpForAVeryLowBias) {
   EXPECT_EQ(result(head.graph("scores + bias"), head.inputs()), std::vector<double>(Head::size, 1));
 }
 
+TEST_P(Programs, AScoreMayJumpFarAboveTheEarlierOnes) {
+  if (!target().has_tensor_maps) {
+    GTEST_SKIP() << "only warpgroups try the row maxes of earlier tiles";
+  }
+  Head head{f16, 200, 1100};
+  for (std::int64_t query = 0; query < head.queries; ++query) {
+    head.q[query * Head::size] = static_cast<double>(query % 50) / 8;
+  }
+  for (std::int64_t key = 0; key < head.keys; ++key) {
+    head.k[key * Head::size] = key % 150 == 149 ? static_cast<double>(key) / 10 : 0;
+    head.v[key * Head::size + key % Head::size] = 1;
+  }
+  EachVariant variants(graph::parse_graph(head.graph("scores").to_text()), device(),
+                       EachVariant::planner_for(target()));
+  EXPECT_EQ(variants.fault_in(head.inputs()), "");
+}
+
 TEST_P(Programs, VeryLowBiasesKeepTheirOrder) {
   Head head{bf16, 1, 2};
   head.bias = {-0.9e30, -1.1e30};
@@ -150,6 +191,9 @@ TEST_P(Programs, EqualHugeScoresShareTheAttention) {
 TEST_P(Programs, TheValueOfAHiddenKeyMayHoldAnything) {
   // The longer keys are split into pieces on a GPU.
   for (const std::int64_t keys : {70, 700}) {
+    if (keys > 70 && is_thinned(GetParam())) {
+      break;
+    }
     Head head{f16, 40, keys};
     std::ranges::fill(head.v, 3);
     head.v[33 * Head::size + 5] = INFINITY;

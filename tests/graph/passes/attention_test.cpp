@@ -78,6 +78,17 @@ TEST(FindAttention, StoresNoMaskThatIsMadeOfPositions) {
   EXPECT_EQ(reads("scores + where(column <= row, fill(f16[], 0), -inf)"), "");
 }
 
+// As the TorchScript exporter writes scaled_dot_product_attention for a model in f16.
+TEST(FindAttention, WidensQueriesAndKeysIfTheResultIsWide) {
+  const Graph before = prepared(R"(braze graph 1 dim s
+    input q: f16[2, s, 8] input k: f16[2, s, 8] input v: f16[2, s, 8]
+    scores = cast(matmul(q * 0.5, k * 0.5, b_transposed), f32)
+    output y = matmul(softmax(scores, -1), cast(v, f32)))");
+  const Graph after = simplified(find_attention(before, largest_head));
+  EXPECT_EQ(count_nodes<Attention>(after), 1);
+  expect_same_results(before, after, {{2, 5, 8}, {2, 5, 8}, {2, 5, 8}}, 2e-3);
+}
+
 TEST(FindAttention, LeavesWhatOnlyLooksLikeIt) {
   for (const char* weights : {"p * p", "p + 1"}) {
     const Graph graph = prepared(support::AttentionCase{.weights = weights}.text());

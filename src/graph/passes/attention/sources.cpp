@@ -137,9 +137,10 @@ std::vector<Source> sources_of(std::vector<Node>& nodes, NodeId operand, bool is
   }
 
   // The last resort is a copy in the right order. A cast of it is exact.
-  if (nearest &&
-      (nodes[operand].type == type ||
-       chain_from(nodes, operand, false).size() >= chain_from(nodes, operand, may_scale).size())) {
+  const bool has_no_scale =
+      chain_from(nodes, operand, false).size() >= chain_from(nodes, operand, may_scale).size();
+  if (nodes[operand].type == type || (nearest && has_no_scale) ||
+      (type == f32 && is_half(nodes[operand].type))) {
     Shape shape = nodes[operand].shape;
     std::vector<int> axes(shape.size());
     std::iota(axes.begin(), axes.end(), 0);

@@ -74,18 +74,19 @@ Tap tap_at(const Stretch& stretch, const Kernel& kernel, Value centres, const Op
           kernel_weights(convert(one - distances * stretch.width_unit, type) / one, kernel.cubic)};
 }
 
-/// As a sum along an axis of taps, whose weights are scaled to add up to 1.
+/// As a sum along an axis of taps, whose weights are scaled to add up to 1. The taps come before
+/// the results, along which vectors then run.
 Value filter(Value x, const Stretch& stretch, const Kernel& kernel) {
   Builder& builder = x.builder();
   const Expr radius = ceil_div(stretch.width * kernel.radius(), stretch.width_unit);
-  auto [indices, weights] = tap_at(stretch, kernel, expand_dims(stretch.numerators(builder), {1}),
-                                   tap_steps(builder, radius, i64), x.type());
+  auto [indices, weights] = tap_at(stretch, kernel, stretch.numerators(builder),
+                                   expand_dims(tap_steps(builder, radius, i64), {1}), x.type());
   if (kernel.excludes_outside) {
     weights = where(is_at_most(0, indices) & is_less(indices, x.size(stretch.axis)), weights, 0);
   }
-  weights = weights / reduce(ScalarOp::add, weights, {1}, true);
+  weights = weights / reduce(ScalarOp::add, weights, {0}, true);
   return reduce(ScalarOp::add, weighted(read(x, stretch, indices), along(weights, x, stretch)),
-                {stretch.axis + 1}, false);
+                {stretch.axis}, false);
 }
 
 /// With a term for each tap, which makes it pointwise work.
@@ -119,8 +120,13 @@ Value resample(Value x, std::span<const Stretch> stretches, const Kernel& kernel
   }
 
   // Inner axes are gathered element by element, so they come while there are few of the others.
-  for (auto stretch = stretches.rbegin(); stretch != stretches.rend(); ++stretch) {
-    x = is_plain(*stretch) ? interpolate(x, {&*stretch, 1}, kernel) : filter(x, *stretch, kernel);
+  // A widened kernel is for shrinking, and a plain one mostly for enlarging.
+  std::vector<Stretch> ordered(stretches.begin(), stretches.end());
+  if (std::ranges::all_of(stretches, is_plain)) {
+    std::ranges::reverse(ordered);
+  }
+  for (const Stretch& stretch : ordered) {
+    x = is_plain(stretch) ? interpolate(x, {&stretch, 1}, kernel) : filter(x, stretch, kernel);
   }
   return x;
 }

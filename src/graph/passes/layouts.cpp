@@ -137,11 +137,12 @@ class Carrier : Appender {
     return transposed_back(append(std::move(twin)), node);
   }
 
-  /// Vectors along a transposed window would need other taps in each lane.
+  /// Vectors along a transposed window would need other taps in each lane, and the permutations of
+  /// any depend on the padding.
   bool suits_planes(const Node& node) {
     const auto* window = node.as<Window>();
-    return window != nullptr && !window->transposed && moves_channels_last(at(node.operands[0])) &&
-           !known(node.operands[0]).was_last &&
+    return window != nullptr && !window->transposed && window->before.back().constant() &&
+           moves_channels_last(at(node.operands[0])) && !known(node.operands[0]).was_last &&
            (node.operands.size() == 1 || at(node.operands[1]).shape[0] == 1);
   }
 

@@ -60,10 +60,12 @@ int axes_to_unfold(const Sizes& sizes, DType type) {
 }
 
 /// Whether there are channels for a run, but not for whole ones. Tensor cores would then get
-/// single elements, which takes longer than a padded copy does.
+/// single elements, which takes longer than a padded copy does, unless reading x once is most of
+/// the work.
 bool has_broken_runs(const Sizes& sizes, DType type) {
   return !sizes.transposed && sizes.groups == 1 && sizes.channels.constant() > run_channels(type) &&
-         divisible(sizes.channels, run_channels(type)) == 0;
+         divisible(sizes.channels, run_channels(type)) == 0 &&
+         less_equal(sizes.channels, sizes.filters * sizes.product(&Sizes::Axis::kernel)) == 1;
 }
 
 class Unfolder : Appender {

@@ -86,15 +86,16 @@ TEST(Unfold, TakesOnlyAsManyAxesAsKeepTheCopySmall) {
 }
 
 TEST(Unfold, PadsChannelsThatEndInsideAVectorAndStoresTheWeightsSo) {
-  const Graph graph = rewritten(
-      "input x: f32[2, n, 5] k = constant(f32[1, 2, 5], [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]) "
-      "output y = convolution(x, k, [1], [1], [1], [n])",
-      [](Graph given) {
-        given = fold_convolutions(unfold_thin_convolutions(std::move(given), types));
-        EXPECT_EQ(count_nodes<Concat>(given), 1);
-        return given;
-      });
-  EXPECT_EQ(weights_of(graph), "[1, 2, 8]");
+  const Graph graph =
+      rewritten(format("input x: f32[2, n, 5] k = constant(f32[3, 2, 5], [{}]) "
+                       "output y = convolution(x, k, [1], [1], [1], [n])",
+                       join(axis_range(1, 31))),
+                [](Graph given) {
+                  given = fold_convolutions(unfold_thin_convolutions(std::move(given), types));
+                  EXPECT_EQ(count_nodes<Concat>(given), 1);
+                  return given;
+                });
+  EXPECT_EQ(weights_of(graph), "[3, 2, 8]");
 }
 
 TEST(Phases, MakeATransposedConvolutionPlainIfItsStrideDividesItsKernel) {

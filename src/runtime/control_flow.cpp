@@ -7,6 +7,7 @@
 #include "base/error_context.h"
 #include "base/interrupt.h"
 #include "runtime/program.h"
+#include "runtime/steady_loop.h"
 
 namespace braze::runtime {
 namespace {
@@ -19,20 +20,6 @@ using Integers = std::vector<std::int64_t>;
 
 /// The second step is the first that takes what a step gives.
 constexpr std::int64_t warm_up_steps = 2;
-
-Extents without_first(const Extents& extents) {
-  return std::span(extents.data(), extents.size()).subspan(1);
-}
-
-/// A view of one position along the first axis.
-TensorView row_of(TensorView tensor, std::int64_t index) {
-  if (tensor.element_count() > 0) {
-    tensor.offset += index * tensor.strides[0] * static_cast<std::int64_t>(size_of(tensor.dtype));
-  }
-  tensor.shape = without_first(tensor.shape);
-  tensor.strides = without_first(tensor.strides);
-  return tensor;
-}
 
 void append_sizes(std::vector<sym::Expr>& sizes, const std::vector<plan::TensorType>& types) {
   for (const plan::TensorType& type : types) {
@@ -167,6 +154,13 @@ class ControlFlow::Run {
     Tensors carried(operands.begin(), operands.begin() + static_cast<std::ptrdiff_t>(loop.carried));
     if (steps <= 0) {
       return after_no_steps(loop, std::move(carried), std::span(numbers).subspan(1));
+    }
+    if (!loop.is_conditional && !loop.counter) {
+      if (std::optional<Tensors> results =
+              run_if_steady(session_, loop, flow_.callee(body, session_.program()),
+                            values_of(flow_.callees_[body].symbols), operands, steps)) {
+        return std::move(*results);
+      }
     }
 
     std::vector<Tensors> lists(loop.empty.size());

@@ -11,7 +11,8 @@ namespace {
 constexpr std::size_t most_plans = 64;
 constexpr std::size_t most_lists = 256;
 
-void write_key(std::string& key, std::span<const Layout> inputs, std::span<const int> alignments) {
+void write_key(std::string& key, std::span<const Layout> inputs, std::span<const int> alignments,
+               const Unrolling* unrolling) {
   const auto append = [&](auto numbers) {
     key.push_back(static_cast<char>(numbers.size()));
     key.append(reinterpret_cast<const char*>(numbers.data()), numbers.size_bytes());
@@ -24,6 +25,10 @@ void write_key(std::string& key, std::span<const Layout> inputs, std::span<const
     append(input.shape);
     append(input.strides);
     append(input.values);
+  }
+  if (unrolling != nullptr) {
+    append(std::span(&unrolling->steps, 1));
+    append(std::span(unrolling->ports));
   }
 }
 
@@ -68,9 +73,10 @@ std::vector<std::shared_ptr<const Executable>> Dispatcher::executables() {
 
 std::shared_ptr<const LaunchList> Dispatcher::launches_for(std::span<const Layout> inputs,
                                                            std::span<const int> alignments,
-                                                           bool settled) {
+                                                           bool settled,
+                                                           const Unrolling* unrolling) {
   thread_local std::string key;
-  write_key(key, inputs, alignments);
+  write_key(key, inputs, alignments, unrolling);
   {
     const std::lock_guard lock(remembering_);
     if (const auto found = lists_.find(key); found != lists_.end()) {
@@ -84,8 +90,12 @@ std::shared_ptr<const LaunchList> Dispatcher::launches_for(std::span<const Layou
   const Listing listing{settled ? Variants::wait : listing_.variants,
                         may_tune ? listing_.tune : Tune::off, listing_.recorded,
                         listing_.leaves_room};
-  auto list = std::make_shared<const LaunchList>(
+  auto list = std::make_shared<LaunchList>(
       executable_for(values)->list_launches({values, alignments}, listing));
+  if (unrolling != nullptr) {
+    unroll(*list, *unrolling);
+    list->pieces = cut_into_pieces(*list, listing.recorded);
+  }
   if (!list->is_provisional) {
     remember(key, list);
   }

@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "runtime/executable.h"
+#include "runtime/unrolling.h"
 
 namespace braze::runtime {
 
@@ -32,7 +33,8 @@ class Dispatcher {
 
   /// `alignments` are those of Sizes. With `settled`, the list is one that no compile will better.
   std::shared_ptr<const LaunchList> launches_for(std::span<const Layout> inputs,
-                                                 std::span<const int> alignments, bool settled);
+                                                 std::span<const int> alignments, bool settled,
+                                                 const Unrolling* unrolling = nullptr);
 
  private:
   /// By the bytes of the call's layouts and alignments.

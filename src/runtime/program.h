@@ -101,7 +101,12 @@ class Session {
   std::vector<device::TensorView> call(Callee& callee, std::span<const std::int64_t> sizes,
                                        std::vector<device::TensorView> tensors,
                                        std::size_t output_count,
-                                       std::span<const device::TensorView* const> states = {});
+                                       std::span<const device::TensorView* const> states = {},
+                                       const Unrolling* unrolling = nullptr);
+  /// What such a call would launch.
+  std::shared_ptr<const LaunchList> list_of(Callee& callee, std::span<const std::int64_t> sizes,
+                                            std::span<const device::TensorView> tensors,
+                                            std::size_t output_count);
   /// Waits for the elements of a small tensor.
   std::vector<std::int64_t> read(const device::TensorView& tensor) const;
 
@@ -121,7 +126,8 @@ class Session {
   /// Gives the list, and unless its plan has control, runs it.
   std::shared_ptr<const LaunchList> start(Dispatcher& dispatcher, std::span<const Argument> inputs,
                                           std::vector<device::TensorView>& outputs,
-                                          std::span<const device::TensorView* const> supplied = {});
+                                          std::span<const device::TensorView* const> supplied = {},
+                                          const Unrolling* unrolling = nullptr);
   std::vector<device::TensorView> follow(const LaunchList& list,
                                          std::vector<device::TensorView> inputs,
                                          std::span<const device::TensorView* const> states = {});

@@ -29,8 +29,9 @@ class Session::Invocation {
     }
   }
 
-  std::shared_ptr<const LaunchList> list(bool is_settled) const {
-    return dispatcher_.launches_for(layouts_, alignments_, is_settled);
+  std::shared_ptr<const LaunchList> list(bool is_settled,
+                                         const Unrolling* unrolling = nullptr) const {
+    return dispatcher_.launches_for(layouts_, alignments_, is_settled, unrolling);
   }
 
   void launch(const std::shared_ptr<const LaunchList>& shared, Memory& memory) {
@@ -194,6 +195,16 @@ std::vector<TensorView> tensors_of(std::span<const Argument> inputs) {
   return tensors;
 }
 
+/// For a routine.
+std::vector<Argument> arguments_of(std::span<const std::int64_t> sizes,
+                                   std::span<const TensorView> tensors) {
+  std::vector<Argument> inputs;
+  inputs.reserve(1 + tensors.size());
+  inputs.push_back({nullptr, sizes});
+  std::ranges::for_each(tensors, [&](const TensorView& tensor) { inputs.push_back({&tensor}); });
+  return inputs;
+}
+
 }  // namespace
 
 std::shared_ptr<const LaunchList> Program::call(const Call& call, Memory& memory) {
@@ -241,15 +252,12 @@ std::shared_ptr<const LaunchList> Program::settled_list(std::span<const Argument
 
 std::vector<TensorView> Session::call(Callee& callee, std::span<const std::int64_t> sizes,
                                       std::vector<TensorView> tensors, std::size_t output_count,
-                                      std::span<const TensorView* const> states) {
-  std::vector<Argument> inputs;
-  inputs.reserve(1 + tensors.size());
-  inputs.push_back({nullptr, sizes});
-  std::ranges::for_each(tensors, [&](const TensorView& tensor) { inputs.push_back({&tensor}); });
-
+                                      std::span<const TensorView* const> states,
+                                      const Unrolling* unrolling) {
+  const std::vector<Argument> inputs = arguments_of(sizes, tensors);
   std::vector<TensorView> outputs(output_count);
   const std::shared_ptr<const LaunchList> list =
-      start(callee.overload_for(tensors).dispatcher(), inputs, outputs, states);
+      start(callee.overload_for(tensors).dispatcher(), inputs, outputs, states, unrolling);
   if (list->owner->control_flow() == nullptr) {
     for (std::size_t port = 0; port < states.size(); ++port) {
       if (states[port] != nullptr) {
@@ -262,13 +270,23 @@ std::vector<TensorView> Session::call(Callee& callee, std::span<const std::int64
   return follow(*list, std::move(tensors));
 }
 
+[[gnu::noinline]] std::shared_ptr<const LaunchList> Session::list_of(
+    Callee& callee, std::span<const std::int64_t> sizes, std::span<const TensorView> tensors,
+    std::size_t output_count) {
+  const std::vector<Argument> inputs = arguments_of(sizes, tensors);
+  const Call call{stream_, inputs};
+  return Invocation(*this, callee.overload_for(tensors).dispatcher(), call, output_count)
+      .list(manner_.is_settled || is_captured_);
+}
+
 // Routines nest deeply, so an invocation's room must be off the stack before the next is called.
 [[gnu::noinline]] std::shared_ptr<const LaunchList> Session::start(
     Dispatcher& dispatcher, std::span<const Argument> inputs, std::vector<TensorView>& outputs,
-    std::span<const TensorView* const> supplied) {
+    std::span<const TensorView* const> supplied, const Unrolling* unrolling) {
   const Call call{stream_, inputs, supplied, /*allows_overlap=*/true};
   Invocation invocation(*this, dispatcher, call, outputs.size());
-  std::shared_ptr<const LaunchList> list = invocation.list(manner_.is_settled || is_captured_);
+  std::shared_ptr<const LaunchList> list =
+      invocation.list(manner_.is_settled || is_captured_, unrolling);
   if (list->owner->control_flow() != nullptr) {
     return list;
   }
@@ -297,7 +315,8 @@ std::vector<TensorView> Session::follow(const LaunchList& list, std::vector<Tens
 void Session::refuse_if_captured() const {
   if (is_captured_) {
     fail(ErrorKind::unsupported,
-         "a stream cannot capture a model whose sizes, branches or loops depend on data");
+         "a stream cannot capture a model whose sizes, branches or loops depend on data, or that "
+         "draws random numbers");
   }
 }
 
@@ -307,6 +326,8 @@ std::vector<std::int64_t> Session::read(const TensorView& tensor) const {
 }
 
 TensorView Session::new_seed(std::optional<std::int64_t> origin) {
+  refuse_if_captured();
+
   // 2^64 over the golden ratio, which sets the series of close origins far apart.
   constexpr std::uint64_t spread = 0x9e3779b97f4a7c15;
   const std::uint64_t first = origin ? static_cast<std::uint64_t>(*origin) : program_.seed_;

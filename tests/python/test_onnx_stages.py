@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import braze
-from onnx_support import assert_agrees, open_session, run, save_text
+from onnx_support import assert_agrees, on_every_device, open_session, run, save_text
 from support import ROOT, assert_same, fails, sample
 
 POSITIVE = """
@@ -152,6 +152,52 @@ def test_recurrent_layers_take_any_length(tmp_path, device, op, gates, options):
     calls = [{"x": sample(t, 2, 3), "lengths": np.int32([t, (t + 1) // 2])} for t in (1, 6, 5000)]
     program = assert_agrees(path, device, *calls, error=1e-4)
     assert run(program, x=sample(0, 2, 3), lengths=np.int32([0, 0]))[0].shape == (0, 2, 2, 5)
+
+
+@pytest.mark.parametrize("op", ["LSTM<", "GRU<linear_before_reset = 1, "])
+def test_a_recurrent_layer_of_halves_takes_two_kernels_a_step(tmp_path, device, op):
+    text = f"""
+    g (float16[t, n, 32] x) => (float16[t, 1, n, 64] y) {{ y = {op}hidden_size = 64>(x, w, r, b) }}
+    """
+    rows = 64 * (4 if op == "LSTM<" else 3)
+    shapes = {"w": (1, rows, 32), "r": (1, rows, 64), "b": (1, 2 * rows)}
+    weights = {name: np.float16(sample(*each) / 8) for name, each in shapes.items()}
+    calls = [{"x": np.float16(sample(t, n, 32))} for t, n in [(7, 16), *5 * [(300, 1)]]]
+    program = assert_agrees(save_text(tmp_path, text, **weights), device, *calls, error=4e-3)
+    assert program.kernel_count <= 2 * 300 + 8
+
+
+@on_every_device
+@pytest.mark.parametrize("width", [3, 8])
+def test_a_scan_of_any_length_trades_its_states_and_hoists_its_matmul(tmp_path, device, width):
+    text = f"""
+    g (float[n, {width}] a, float[n, {width}] b, float[t, n, 4] x) => (float[n, {width}] last,
+        float[n, {width}] other, float[t, n, {width}] y) {{
+      last, other, y = Scan(a, b, x) <num_scan_inputs = 1, body = step (float[n, {width}] p,
+          float[n, {width}] q, float[n, 4] row) => (float[n, {width}] next, float[n, {width}] old,
+          float[n, {width}] out) {{
+        kept = Relu(row)  taken = MatMul(kept, w)  sum = Add(q, taken)
+        next = Tanh(sum)  old = Identity(p)  out = Sub(next, p)
+      }}>
+    }}"""
+    states = {"a": sample(2, width), "b": sample(width, 2).T}
+    calls = [states | {"x": sample(2 * t, 2, 4)[::step]} for t, step in [(1, 2), (3, -1), (300, 2)]]
+    program = assert_agrees(save_text(tmp_path, text, w=sample(4, width)), device, *calls)
+    assert program.kernel_count < 2 * len(calls[-1]["x"])
+    np.testing.assert_array_equal(states["a"], sample(2, width))
+
+
+def test_an_index_out_of_range_in_a_late_step_fails_the_loop(tmp_path, device):
+    text = """
+    g (float[4] first, int64[t, 4] places) => (float[4] last) {
+      last = Scan(first, places) <num_scan_inputs = 1, body = step (float[4] x, int64[4] at)
+          => (float[4] next) { next = Gather(x, at) }>
+    }"""
+    call = {"first": sample(4), "places": np.tile([1, 2, 3, 0], (50, 1))}
+    program = assert_agrees(save_text(tmp_path, text), device, call)
+    call["places"][20, 1] = 4
+    with pytest.raises(braze.Error, match="index 4 is out of range"):
+        run(program, **call)
 
 
 def test_non_max_suppression(tmp_path, device):

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "graph/ops/hoisting.h"
 #include "onnx/operators/common.h"
 #include "onnx/region_builder.h"
 
@@ -130,10 +131,12 @@ Values repeat(const Call& call, graph::Loop loop, const RegionBuilder& regions, 
     loop.empty.push_back(std::move(empty));
   }
 
+  Values operands = regions.operands();
   if (const RegionPointer exact = is_steady ? closed(*body) : nullptr) {
     body = exact;
+    hoist_matmuls(loop, body, operands);
   }
-  return call.builder().loop(std::move(loop), body, regions.operands(), regions.named(results));
+  return call.builder().loop(std::move(loop), body, operands, regions.named(results));
 }
 
 /// Whether the body's condition is the one that let it run, or else a constant that is true.

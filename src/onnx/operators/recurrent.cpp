@@ -1,4 +1,5 @@
 // RNN, GRU and LSTM. Each direction multiplies its whole input, and then scans a cell over that.
+// Matmuls take their operands in the file's type, and a cell computes 16-bit floats in f32.
 
 #include <algorithm>
 #include <array>
@@ -47,8 +48,9 @@ struct Direction {
 
   /// Some gates' matmul of the state with the recurrent weights, plus their bias.
   Value recur(Value state, int first, int count) const {
-    state = is_quantized ? rounded_by_range(state) : state;
-    const Value sums = state.builder().matmul(state, weights[first == 0 ? 0 : 1], {false, true});
+    const Value own = weights[first == 0 ? 0 : 1];
+    state = is_quantized ? rounded_by_range(state) : convert(state, own.type());
+    const Value sums = widen(state.builder().matmul(state, own, {false, true}));
     return bias ? sums + gate(*bias, first, count) : sums;
   }
 
@@ -68,12 +70,13 @@ Values rnn_cell(const Direction& layer, Value x, const Values& state) {
 }
 
 Values gru_cell(const Direction& layer, Value x, const Values& state) {
-  const Value gates = layer.activate(0, layer.gate(x, 0, 2) + layer.recur(state[0], 0, 2));
+  const bool is_one_matmul = layer.weights.size() == 1;
+  const Value sums = layer.recur(state[0], 0, is_one_matmul ? 3 : 2);
+  const Value gates = layer.activate(0, layer.gate(x, 0, 2) + layer.gate(sums, 0, 2));
   const Value keep = layer.gate(gates, 0);
   const Value reset = layer.gate(gates, 1);
-  const Value recalled = layer.call.flag("linear_before_reset")
-                             ? reset * layer.recur(state[0], 2, 1)
-                             : layer.recur(reset * state[0], 2, 1);
+  const Value recalled =
+      is_one_matmul ? reset * layer.gate(sums, 2) : layer.recur(reset * state[0], 2, 1);
   return {(1 - keep) * layer.activate(1, layer.gate(x, 2) + recalled) + keep * state[0]};
 }
 
@@ -100,7 +103,8 @@ struct Kind {
   Cell cell;
   int state_count;
   int gates;
-  /// How many of those the first of a step's matmuls serves. A second one serves the rest.
+  /// How many of those the first of a step's matmuls serves, unless `linear_before_reset` lets it
+  /// serve all. A second one serves the rest.
   int first_gates;
   std::array<std::string_view, 3> activations;
   /// Its weights are bytes, stored transposed, and it quantises what they multiply.
@@ -142,7 +146,8 @@ std::vector<Activation> activations_of(const Call& call, const Kind& kind, std::
 /// One direction's last state, and then its outputs.
 Values run_direction(const Call& call, const Kind& kind, std::int64_t index, bool is_backwards) {
   graph::Builder& builder = call.builder();
-  const auto own = [&](std::size_t input) { return widen(pick(call[input], 0, index)); };
+  const DType type = call[0].type();
+  const auto own = [&](std::size_t input) { return convert(pick(call[input], 0, index), type); };
   // The bias is that of the input and then that of the state.
   const auto bias = [&](int half) {
     return pick(unflatten(own(3), 0, {2, own(3).size(0) / 2}), 0, half);
@@ -153,7 +158,7 @@ Values run_direction(const Call& call, const Kind& kind, std::int64_t index, boo
   Direction layer = {call, call.input(2, 3).size(kind.is_quantized ? 1 : 2),
                      activations_of(call, kind, index)};
   layer.is_quantized = kind.is_quantized;
-  Value x = batch_second(call, widen(call.input(0, 3)));
+  Value x = batch_second(call, call.input(0, 3));
   x = kind.is_quantized
           ? matmul(rounded_by_range(x),
                    transpose(quantized_weights(call, 1, index, std::identity()), {1, 0}))
@@ -165,11 +170,13 @@ Values run_direction(const Call& call, const Kind& kind, std::int64_t index, boo
   Values state;
   for (int i = 0; i < kind.state_count; ++i) {
     const Value first = call.has_input(5 + i)
-                            ? widen(pick(batch_second(call, call.input(5 + i, 3)), 0, index))
-                            : filled(builder, 0, x.type());
-    state.push_back(loop.carry(builder.broadcast(first, state_shape)));
+                            ? pick(batch_second(call, call.input(5 + i, 3)), 0, index)
+                            : filled(builder, 0, type);
+    // The first state is a matmul's operand. An LSTM's second is a long sum, and keeps its digits.
+    const Value stored = convert(first, i == 0 ? type : compute_type(type));
+    state.push_back(widen(loop.carry(builder.broadcast(stored, state_shape))));
   }
-  const Value step = loop.scan(in_order(x));
+  const Value step = widen(loop.scan(in_order(x)));
   std::optional<Value> is_live;
   if (call.has_input(4)) {
     const Value lengths = builder.broadcast(convert(call[4], i64), {x.size(1)});
@@ -177,22 +184,24 @@ Values run_direction(const Call& call, const Kind& kind, std::int64_t index, boo
         loop.scan(in_order(is_less(positions(builder, x.size(0), 2), with_trailing(lengths, 1))));
   }
 
-  const Expr first = layer.hidden * kind.first_gates;
+  const int first_gates = call.flag("linear_before_reset") ? kind.gates : kind.first_gates;
+  const Expr first = layer.hidden * first_gates;
   const auto shared = [&](Value each) { return loop.share(each); };
   layer.weights = {kind.is_quantized ? quantized_weights(call, 2, index, shared)
                                      : shared(narrow(own(2), 0, 0, first))};
-  if (kind.first_gates < kind.gates) {
+  if (first_gates < kind.gates) {
     layer.weights.push_back(loop.share(narrow(own(2), 0, first, own(2).size(0) - first)));
   }
-  layer.bias = call.has_input(3) ? std::optional(loop.share(bias(1))) : std::nullopt;
-  layer.peepholes = call.has_input(7) ? std::optional(loop.share(own(7))) : std::nullopt;
+  layer.bias = call.has_input(3) ? std::optional(widen(loop.share(bias(1)))) : std::nullopt;
+  layer.peepholes = call.has_input(7) ? std::optional(widen(loop.share(own(7)))) : std::nullopt;
 
   Values next = kind.cell(layer, step, state);
   const Value output = is_live ? where(*is_live, next[0], 0) : next[0];
   for (int i = 0; is_live && i < kind.state_count; ++i) {
     next[i] = where(*is_live, next[i], state[i]);
   }
-  const Value collected = loop.builder().broadcast(output, state_shape);
+  next[0] = convert(next[0], type);
+  const Value collected = loop.builder().broadcast(convert(output, type), state_shape);
   Values results = std::move(loop).finish(next, {collected});
   results.back() = in_order(results.back());
   return results;
@@ -209,7 +218,7 @@ Values recurrent_layer(const Call& call) {
     }
   }
 
-  const Value all = convert(stack(parts.back(), 1), call[0].type());
+  const Value all = stack(parts.back(), 1);
   Values results = {call.flag("layout") ? move_axis(all, 2, 0) : all};
   for (int i = 0; i < kind.state_count; ++i) {
     results.push_back(convert(batch_second(call, stack(parts[i], 0)), call[0].type()));

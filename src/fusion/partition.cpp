@@ -35,6 +35,8 @@ struct IndexMap {
   int depth = 0;
   /// Whether many points choose the same element.
   bool repeated = false;
+  /// Whether a Gather chooses them, as whole rows.
+  bool takes_rows = false;
   /// The places that broadcasts lead to from here.
   std::vector<std::pair<Pattern, int>> narrowed;
 };
@@ -309,6 +311,12 @@ class Partitioner {
                             [&](int place) { return places_[place].depth > max_view_depth; })) {
       return "it is read through too many views";
     }
+    if (const auto* transpose = node.as<graph::Transpose>();
+        transpose != nullptr && !node.shape.empty() &&
+        transpose->permutation.back() + 1 != std::ssize(node.shape) &&
+        std::ranges::count_if(places, [&](int place) { return places_[place].takes_rows; }) > 1) {
+      return "several lookups take its rows, which are not contiguous until it is stored";
+    }
     if (is_view(node) || costs_[id].index_operations) {
       return {};
     }
@@ -464,7 +472,12 @@ class Partitioner {
     step_at(place).operands += is_view(node) ? 0 : static_cast<int>(node.operands.size());
 
     for (const NodeId operand : node.operands) {
-      want(operand, operand_place(id, place));
+      const int where = operand_place(id, place);
+      if (const auto* gather = node.as<graph::Gather>();
+          gather != nullptr && operand == node.operands[0]) {
+        places_[where].takes_rows = gather->axis + 1 < std::ssize(graph_[operand].shape);
+      }
+      want(operand, where);
     }
   }
 

@@ -33,12 +33,7 @@ struct Mover {
     move(kernel.mapped);
   }
 
-  void move(LibraryCall& call) {
-    move(call.buffers);
-    if (call.epilogue) {
-      move(*call.epilogue);
-    }
-  }
+  void move(LibraryCall& call) { move(call.buffers); }
 };
 
 }  // namespace

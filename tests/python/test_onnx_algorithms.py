@@ -112,3 +112,30 @@ def test_sizes_through_floats_need_no_compile_for_each_value(tmp_path, device, o
         assert_agrees(path, device, *({"x": normal(1, 1, n)} for n in sizes), error=1e-4)
         before = braze.stats().compiles if before is None else before
     assert braze.stats().compiles == before
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_margins_are_numpys_however_long(tmp_path, device, mode):
+    path = save_node(tmp_path, "Pad", [("x", normal(2, 9)), [1, 3, 0, 20]], mode=mode)
+    program = braze.load(path, device)
+    for shape in (3, 100), (2, 21), (2, 20), (2, 2):
+        x = normal(*shape)
+        np.testing.assert_array_equal(run(program, x=x)[0], np.pad(x, [(1, 0), (3, 20)], mode))
+
+
+@pytest.mark.parametrize("channels", [3, 20])
+def test_a_grid_samples_few_channels_or_many(tmp_path, device, channels):
+    text = f"""g (float[n, {channels}, h, w] x, float[n, a, b, 2] grid) => (float[?, ?, ?, ?] y) {{
+      y = GridSample(x, grid) }}"""
+    call = {"x": normal(2, channels, 5, 7), "grid": normal(2, 3, 11, 2)}
+    assert_agrees(save_text(tmp_path, text), device, call)
+
+
+@pytest.mark.parametrize("op", ["ScatterND", "ScatterElements"])
+def test_slices_of_any_width_are_scattered(tmp_path, device, op):
+    def call(width):
+        places = np.int64(normal(40, 1 if op == "ScatterND" else width) * 100) % 9
+        return {"x": normal(9, width), "places": places, "updates": normal(40, width)}
+
+    path = save_node(tmp_path, op, list(call(5).items()), reduction="add")
+    assert_agrees(path, device, *map(call, [1, 5, 64, 2100]), error=1e-4)

@@ -50,6 +50,35 @@ Neighbours grid_neighbours(const Call& call, Value normal, const Expr& size) {
   return {clip(indices, 0, size - 1), call.builder().broadcast(weights, indices.shape())};
 }
 
+/// From here on, a pixel's channels fill enough of a vector to pay for moving them last and back.
+constexpr std::int64_t least_channels_moved = 8;
+/// Those of a bicubic sample.
+constexpr std::int64_t most_unrolled_neighbours = 16;
+
+/// From [batch, channels, elements] to [batch, channels, points].
+Value sample_planes(Value planes, Value offsets, Value weights) {
+  const Value values = take_along_axis(expand_dims(planes, {2}), expand_dims(offsets, {1}), 3);
+  return sum(weighted(values, expand_dims(weights, {1})), {3}, false);
+}
+
+/// The same with the channels last, so that each lookup serves whole vectors.
+Value sample_pixels(Value planes, Value offsets, Value weights) {
+  graph::Builder& builder = planes.builder();
+  const Value pixels = flatten(move_axis(planes, 1, -1), 0, 2);
+  const Value starts = positions(builder, planes.size(0), 2) * planes.size(2);
+  const Value rows = starts + offsets;
+  const auto term = [&](std::int64_t neighbour) {
+    return weighted(builder.gather(pixels, pick(rows, 2, neighbour), 0),
+                    narrow(weights, 2, neighbour, 1));
+  };
+
+  Value total = term(0);
+  for (std::int64_t neighbour = 1; neighbour < offsets.size(2).value(); ++neighbour) {
+    total = total + term(neighbour);
+  }
+  return move_axis(total, -1, 1);
+}
+
 Value grid_sample(const Call& call) {
   const Value x = as_interpolated(call[0]);
   const Value grid = call.input(1, x.rank());
@@ -69,9 +98,11 @@ Value grid_sample(const Call& call) {
                       2, 4);
   }
 
-  const Value values =
-      take_along_axis(expand_dims(flatten(x, 2, x.rank()), {2}), expand_dims(offsets, {1}), 3);
-  const Value result = sum(weighted(values, expand_dims(weights, {1})), {3}, false);
+  const Value planes = flatten(x, 2, x.rank());
+  const std::int64_t count = offsets.size(2).value();
+  const bool moves_channels = least_channels_moved <= x.size(1).bounds().upper && 1 < count &&
+                              count <= most_unrolled_neighbours;
+  const Value result = (moves_channels ? sample_pixels : sample_planes)(planes, offsets, weights);
   return convert(unflatten(result, 2, sizes_of(grid, 1, grid.rank() - 1)), call[0].type());
 }
 

@@ -108,6 +108,29 @@ Value gather_nd(const Call& call) {
   return call.builder().gather(flatten(data, 0, end), offsets, 0);
 }
 
+/// A gather along the last axis takes its elements one by one, so there the margins are slices of
+/// x. Nothing if they are longer than it.
+std::optional<Value> between_slices(const Call& call, Value x, const Expr& before,
+                                    const Expr& after, std::string_view mode) {
+  const Expr size = x.size(-1);
+  const Expr fits = sym::both(sym::less(before, size), sym::less(after, size));
+  if (call.builder().conditions().is_late(fits) || !call.decide(fits)) {
+    return std::nullopt;
+  }
+
+  const auto margin = [&](const Expr& count, bool is_front) {
+    if (mode == "reflect") {
+      return narrow(x, -1, is_front ? count : size - 2, count, -1);
+    }
+    if (mode == "wrap") {
+      return narrow(x, -1, is_front ? size - count : 0, count);
+    }
+    return call.builder().broadcast(narrow(x, -1, is_front ? 0 : size - 1, 1),
+                                    joined(sizes_of(x, 0, x.rank() - 1), {count}));
+  };
+  return call.builder().concat({margin(before, true), x, margin(after, false)}, -1);
+}
+
 Value pad_axis(const Call& call, Value x, int axis, Expr before, Expr after) {
   const std::string_view mode = call.choice("mode", {"constant", "edge", "reflect", "wrap"});
   const auto constant = [&] {
@@ -127,6 +150,11 @@ Value pad_axis(const Call& call, Value x, int axis, Expr before, Expr after) {
     return crops_front || crops_back ? narrow(x, axis, first, length) : x;
   }
   x = crops_front || crops_back ? narrow(x, axis, first, length - before - after) : x;
+  if (axis == x.rank() - 1) {
+    if (const std::optional<Value> padded = between_slices(call, x, before, after, mode)) {
+      return *padded;
+    }
+  }
   return call_op("pad", {x, axis, before, after}, {{"mode", std::string(mode)}});
 }
 

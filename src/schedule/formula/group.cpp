@@ -25,6 +25,25 @@ struct Position {
   Expr flat = flatten(indices, shape);
 };
 
+/// The position's indices in a shape that differs from its own only by axes of size 1.
+std::optional<std::vector<Expr>> across_unit_axes(const Position& position, const Shape& shape) {
+  std::vector<Expr> indices(shape.size(), 0);
+  auto source = position.shape.begin();
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) {
+      continue;
+    }
+    source = std::find_if(source, position.shape.end(), [](const Expr& size) { return size != 1; });
+    if (source == position.shape.end() || *source != shape[axis]) {
+      return std::nullopt;
+    }
+    indices[axis] = position.indices[source++ - position.shape.begin()];
+  }
+  return std::count(source, position.shape.end(), 1) == position.shape.end() - source
+             ? std::optional(std::move(indices))
+             : std::nullopt;
+}
+
 Reducer reducer_of(ScalarOp op) {
   return op == ScalarOp::add   ? Reducer::sum
          : op == ScalarOp::mul ? Reducer::product
@@ -142,6 +161,9 @@ class Inliner {
   std::vector<Expr> indices_in(const Position& position, const Shape& shape) {
     if (position.shape == shape) {
       return position.indices;
+    }
+    if (std::optional<std::vector<Expr>> same = across_unit_axes(position, shape)) {
+      return std::move(*same);
     }
     sym::Facts known = facts(mentions_reduced_axis(position.flat));
     known.assume(position.exists);

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <iterator>
+
 #include "schedule/families.h"
 #include "schedule/scatter/rules.h"
 
@@ -9,9 +12,16 @@ Family scatter_family() {
     if (!dense.scatter) {
       return {};
     }
+    Family::Variants variants;
+    if (target.is_cpu()) {
+      cpu::Offers offers(dense, strided, target);
+      cpu::offer_slice_scatters(offers);
+      variants = std::move(offers).take();
+    }
     Offers offers(target);
     offer_scatters(offers, dense, strided);
-    return std::move(offers).take();
+    std::ranges::move(std::move(offers).take(), std::back_inserter(variants));
+    return variants;
   }};
 }
 

@@ -11,34 +11,6 @@ namespace {
 constexpr int block_threads = 256;
 constexpr int updates_per_thread = 4;
 
-void update(Scope& scope, Site& site, bool atomically) {
-  KernelBuilder& builder = scope.builder;
-  const Write& write = scope.table.formula.writes[0];
-  const auto& [check, op] = *scope.table.formula.scatter;
-  const Expr in_range = less_equal(0, scope.table.formula[check].as<Check>()->symbol);
-
-  const auto combine = [&](int lane, Value value) {
-    const loops::Access access{write.buffer, site.at(write.offset, lane, {check}),
-                               both(site.place().exists, site.at(in_range, lane, {check}))};
-    if (op && atomically) {
-      builder.add_atomically(access, value);
-    } else {
-      builder.store(
-          access, op ? builder.apply(*op, {builder.load(access, value.type.lanes), value}) : value);
-    }
-  };
-
-  const Value value = builder.widen(site[write.value], site.lanes());
-  if (site[check].type.lanes == 1 &&
-      (site.lanes() == 1 || scope.facts.proves(site.place().lanes.contiguous(write.offset)))) {
-    combine(0, value);
-    return;
-  }
-  for (int lane = 0; lane < site.lanes(); ++lane) {
-    combine(lane, builder.lane(value, lane));
-  }
-}
-
 /// With `at_once`, the table is one row, of which each block takes a step.
 Kernels scatter(const Table& table, const Tiling& tiling, const device::Target& target,
                 bool at_once) {
@@ -58,6 +30,37 @@ bool adds_atomically(const device::Target& target, DType type) {
 
 }  // namespace
 
+void write_update(Scope& scope, Site& site, bool atomically) {
+  KernelBuilder& builder = scope.builder;
+  const Write& write = scope.table.formula.writes[0];
+  const auto& [check, op] = *scope.table.formula.scatter;
+  const Expr in_range = less_equal(0, scope.table.formula[check].as<Check>()->symbol);
+
+  const auto combine = [&](int lane, Value value) {
+    const Position& place = site.place();
+    const Expr exists = both(place.exists, place.count ? less(lane, *place.count) : 1);
+    const loops::Access access{write.buffer, site.at(write.offset, lane, {check}),
+                               both(exists, site.at(in_range, lane, {check})),
+                               value.type.lanes > 1 ? place.count : std::nullopt};
+    if (op && atomically) {
+      builder.add_atomically(access, value);
+    } else {
+      builder.store(
+          access, op ? builder.apply(*op, {builder.load(access, value.type.lanes), value}) : value);
+    }
+  };
+
+  const Value value = builder.widen(site[write.value], site.lanes());
+  if (site[check].type.lanes == 1 &&
+      (site.lanes() == 1 || scope.facts.proves(site.place().lanes.contiguous(write.offset)))) {
+    combine(0, value);
+    return;
+  }
+  for (int lane = 0; lane < site.lanes(); ++lane) {
+    combine(lane, builder.lane(value, lane));
+  }
+}
+
 void write_updates(Scope& scope, Site& row, const Traversal& traversal, bool atomically) {
   const Table& table = scope.table;
   for (TermId id = 0; id < std::ssize(table.varies); ++id) {
@@ -71,7 +74,7 @@ void write_updates(Scope& scope, Site& row, const Traversal& traversal, bool ato
       site[table.formula.scatter->check];
     }
     for (Site& site : sites) {
-      update(scope, site, atomically);
+      write_update(scope, site, atomically);
     }
   });
 }
@@ -97,11 +100,6 @@ void offer_scatters(Offers& offers, const Formula& dense, const Formula& strided
     return share(at_once ? by_position(formula, 0) : by_reduction(formula));
   };
   const SharedTable table = table_of(dense);
-  if (target.is_cpu() && !dense.axes.empty() && !dense.axes.back().reduced) {
-    const Lanes lanes{row_index(), natural_lanes(*table, row_index(), 2 * target.vector_bytes)};
-    const Expr is_whole = both(lanes.best_case(*table), divisible(table->rows, lanes.count));
-    offer("scatter", table, where(tuned(*table, lanes), is_whole));
-  }
   offer("scatter", table, tuned(*table, {column_index()}));
   offer("general", table_of(strided), {});
 }

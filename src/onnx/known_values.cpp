@@ -299,9 +299,9 @@ std::optional<Expressions> KnownValues::follow(const Node& node) {
   }
 
   const auto is_known = [&](NodeId id) { return entries_[id].elements.has_value(); };
+  const bool adds_at_indices = node.as<graph::Scatter>() != nullptr && node.scalar_op();
   if (mentions_symbols(node) || !std::ranges::all_of(node.operands, is_known) || node.is_anchor() ||
-      !node.results.empty() || node.as<graph::Scan>() != nullptr ||
-      node.as<graph::Scatter>() != nullptr || node.is_selection()) {
+      !node.results.empty() || adds_at_indices || node.is_selection()) {
     return std::nullopt;
   }
 
@@ -315,19 +315,20 @@ std::optional<Expressions> KnownValues::follow(const Node& node) {
   if (node.as<graph::Pointwise>() != nullptr) {
     return pointwise(node);
   }
-  return node.as<graph::Reduce>() != nullptr ? reduce(node) : rearrange(node);
+  return node.scalar_op() ? reduce(node) : rearrange(node);
 }
 
 /// An operation that only moves elements is run on their positions in a list.
 std::optional<Expressions> KnownValues::rearrange(const Node& node) const {
-  const bool gathers =
-      node.as<graph::Gather>() != nullptr || node.as<graph::GatherElements>() != nullptr;
+  const bool has_indices = node.as<graph::Gather>() != nullptr ||
+                           node.as<graph::GatherElements>() != nullptr ||
+                           node.as<graph::Scatter>() != nullptr;
 
   Expressions list;
   std::vector<Array> operands;
   for (const NodeId id : node.operands) {
     const Expressions& elements = entries_[id].elements.value();
-    const bool are_indices = gathers && !operands.empty();
+    const bool are_indices = has_indices && operands.size() == 1;
     if (are_indices && !all_constant(elements)) {
       return std::nullopt;
     }
@@ -349,19 +350,26 @@ std::optional<Expressions> KnownValues::rearrange(const Node& node) const {
   return result;
 }
 
-/// Only a reduction of everything, which is how a shape becomes a count.
-std::optional<Expressions> KnownValues::reduce(const Node& node) const {
-  const Expressions& elements = entries_[node.operands[0]].elements.value();
-  if (graph::constant_count(node.shape) != 1 || elements.empty() || all_constant(elements) ||
-      (node.type != i64 && node.type != boolean)) {
+/// Only a reduction or a scan of all the elements in one line, which is how a shape becomes a
+/// count.
+std::optional<Expressions> KnownValues::reduce(const Node& node) {
+  Expressions totals = builder_.conditions().simplify(entries_[node.operands[0]].elements.value());
+  const auto* scan = node.as<graph::Scan>();
+  const bool is_one_line =
+      scan != nullptr ? node.shape[scan->axis] == std::ssize(totals) && !scan->is_logarithmic
+                      : graph::constant_count(node.shape) == 1;
+  if (!is_one_line || totals.empty()) {
     return std::nullopt;
   }
 
-  sym::Expr total = elements[0];
-  for (std::size_t i = 1; i < elements.size(); ++i) {
-    total = on_integers(node.as<graph::Reduce>()->op, {total, elements[i]}).value();
+  for (std::size_t i = 1; i < totals.size(); ++i) {
+    const auto total = element(*node.scalar_op(), node.type, node.type, {totals[i - 1], totals[i]});
+    if (!total || !is_short(*total) || !fits(*total, node.type)) {
+      return std::nullopt;
+    }
+    totals[i] = *total;
   }
-  return Expressions{total};
+  return scan != nullptr ? totals : Expressions{totals.back()};
 }
 
 std::optional<Expressions> KnownValues::pointwise(const Node& node) {

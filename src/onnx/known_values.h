@@ -80,7 +80,7 @@ class KnownValues {
   Source source_of(graph::NodeId id) const;
   std::optional<Expressions> follow(const graph::Node& node);
   std::optional<Expressions> rearrange(const graph::Node& node) const;
-  std::optional<Expressions> reduce(const graph::Node& node) const;
+  std::optional<Expressions> reduce(const graph::Node& node);
   std::optional<Expressions> pointwise(const graph::Node& node);
   std::optional<sym::Expr> element(ScalarOp op, DType from, DType to, const Expressions& operands);
   bool fits(const sym::Expr& value, DType type);

@@ -103,10 +103,14 @@ def test_sizes_through_floats_need_no_compile_for_each_value(tmp_path, device, o
         y = Resize<mode = "linear">(x, "", scales)
         n = Size(x)  f = Cast<to = 1>(n)  root = Sqrt(f)  r = Range(zero, root, step)
         part = Mul(f, step)  whole = Floor(part)  k = Cast<to = 7>(whole)  s = Unsqueeze(k, axes)
-        z = ConstantOfShape(s) }"""
+        shape = Shape(x)  reals = Cast<to = 1>(shape)  most = ReduceMax(reals)
+        first = Slice(reals, axes, one)  least = ReduceMin(first)
+        both = Concat<axis = 0>(most, least)  ints = Cast<to = 7>(both)  ends = CumSum(ints, axes)
+        sizes = ScatterElements(ends, axes, s)
+        z = ConstantOfShape(sizes) }"""
     weights = {"scales": np.float32([1, 1, 0.7]), "zero": np.float32(0), "step": np.float32(0.3)}
     options(variants=braze.Variants.ahead)
-    path = save_text(tmp_path, text, axes=[0], **weights)
+    path = save_text(tmp_path, text, axes=[0], one=[1], **weights)
     before = None
     for sizes in [10], range(11, 60, 3):
         assert_agrees(path, device, *({"x": normal(1, 1, n)} for n in sizes), error=1e-4)

@@ -245,10 +245,7 @@ class Matchmaker {
     const Pattern& first = horizontal[0].pattern;
     const Pattern& second = member.pattern;
     if (!first.empty() || !second.empty()) {
-      const auto cross = [](const Pattern& along, const Pattern& across) {
-        return along.size() == 2 && across == Pattern{1, along[0], along[1]};
-      };
-      return horizontal.size() == 1 && (cross(first, second) || cross(second, first)) &&
+      return horizontal.size() == 1 && cross(first, second) &&
              share_a_stream(horizontal[0], member);
     }
     return has_room(slot, member);

@@ -47,7 +47,7 @@ struct Step {
   /// Where elements correspond to the domain's points, and to its rows.
   int element_place;
   std::optional<int> row_place;
-  /// Its first reduction, which gives it its domain.
+  /// Its first reduction, which gives it its domain. Results for each row may come before it.
   std::optional<NodeId> reduction;
   /// The rows of that reduction, or until it has one, of one that its work is waiting for.
   Pattern rows;
@@ -92,7 +92,9 @@ std::vector<NodeId> backward_order(const graph::Graph& graph) {
   std::vector<NodeId> order(count);
   for (NodeId id = 0; id < count; ++id) {
     order[id] = id;
-    follows[id] = is_tail[id] ? -1 : id;
+    const bool is_number =
+        graph[id].as<graph::Fill>() != nullptr || graph[id].as<graph::Size>() != nullptr;
+    follows[id] = is_tail[id] || is_number ? -1 : id;
     for (const NodeId operand : graph[id].operands) {
       follows[id] = std::max(follows[id], follows[operand]);
     }
@@ -124,9 +126,12 @@ class Partitioner {
     for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
       if (is_barrier(graph_[step->root]) && !step->anchor) {
         result.steps.emplace_back(step->root);
-      } else {
-        result.steps.emplace_back(HorizontalFusion{group_of(*step)});
+        continue;
       }
+      if (step->row_place && !step->reduction) {
+        result.steps.emplace_back(HorizontalFusion{take_row_outputs(*step)});
+      }
+      result.steps.emplace_back(HorizontalFusion{group_of(*step)});
     }
     return result;
   }
@@ -357,7 +362,16 @@ class Partitioner {
     if (first == places.end() || earliest_need(id, *first) >= places_[*first].step) {
       return std::nullopt;
     }
-    return admit(id, *first) ? std::optional(*first) : std::nullopt;
+
+    // One step would then wait for the other, and they could not share their reads.
+    const auto crosses = [&](int place) {
+      return place == step_at(place).element_place && step_at(place).reduction &&
+             step_at(*first).reduction && cross(step_at(place).rows, step_at(*first).rows);
+    };
+    const bool parts_them = reduced(id).empty() && *first == step_at(*first).element_place &&
+                            rows_[id] != step_at(*first).rows &&
+                            std::ranges::any_of(places, crosses);
+    return !parts_them && admit(id, *first) ? std::optional(*first) : std::nullopt;
   }
 
   /// Nearest first, some tensors from which the node is computed element for element.
@@ -408,18 +422,25 @@ class Partitioner {
       return false;
     }
     if (graph_[id].as<graph::Scan>() != nullptr) {
-      const bool fits = place == step.element_place && !step.reduction && !step.scan;
+      const bool fits = place == step.element_place && !step.row_place && !step.scan;
       step.scan = fits ? id : step.scan;
       return fits;
     }
     if (pattern.empty()) {
+      // A norm's statistics are stored by the step that their reduction is about to join.
+      if (!step.row_place && !step.scan && !step.rows.empty() && costs_[id].follows_reduction &&
+          place == narrow(step.element_place, step.rows)) {
+        step.row_place = place;
+      }
       return place == step.element_place || place == step.row_place;
     }
     if (step.scan) {
       return false;
     }
-    if (step.reduction) {
-      return place == step.row_place && pattern == reduced(*step.reduction);
+    if (step.row_place) {
+      const bool fits = place == step.row_place && pattern == step.rows;
+      step.reduction = fits ? step.reduction.value_or(id) : step.reduction;
+      return fits;
     }
 
     if (place == step.element_place) {
@@ -487,6 +508,20 @@ class Partitioner {
     if (places.size() > max_uses || std::ranges::count(places, place) == 0) {
       places.push_back(place);
     }
+  }
+
+  /// Of a step whose reduction went elsewhere after all.
+  schedule::Group take_row_outputs(Step& step) const {
+    schedule::Group group;
+    for (const auto& [node, place] : step.outputs) {
+      if (place == step.row_place) {
+        group.domain = graph_[node].shape;
+        group.outputs.push_back({node, true});
+      }
+    }
+    std::erase_if(step.outputs,
+                  [&](const auto& output) { return output.second == step.row_place; });
+    return group;
   }
 
   schedule::Group group_of(const Step& step) const {

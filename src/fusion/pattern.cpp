@@ -14,4 +14,10 @@ Pattern pattern_of(const graph::Shape& shape, const graph::Shape& small) {
   return runs.size() == 1 ? Pattern() : runs;
 }
 
+bool cross(const Pattern& a, const Pattern& b) {
+  const Pattern& along = a.size() < b.size() ? a : b;
+  const Pattern& across = a.size() < b.size() ? b : a;
+  return along.size() == 2 && across == Pattern{1, along[0], along[1]};
+}
+
 }  // namespace braze::fusion

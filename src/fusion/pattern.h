@@ -14,4 +14,7 @@ using Pattern = std::vector<sym::Expr>;
 /// Empty if nothing is dropped.
 Pattern pattern_of(const graph::Shape& shape, const graph::Shape& small);
 
+/// Whether one reduces the rows of a matrix and the other its columns, which one kernel can do.
+bool cross(const Pattern& a, const Pattern& b);
+
 }  // namespace braze::fusion

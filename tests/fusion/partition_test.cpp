@@ -43,6 +43,25 @@ TEST(Partition, BiasResidualAndLayerNormAreOneKernelWithTwoOutputs) {
   EXPECT_EQ(Fused("output h = x + b + r  output y = layer_norm(h) * w + b").kernels, 1);
 }
 
+TEST(Partition, ANormAndTheStatisticsThatItSavesAreOneKernel) {
+  for (const int axis : {0, 1}) {
+    const std::string statements = format(R"(
+        output centre = mean(x, {}, keep_dims)  gaps = x - centre
+        output scale = rsqrt(mean(gaps * gaps, {}, keep_dims))
+        output y = gaps * scale  output average = centre * 0.1)",
+                                          axis, axis);
+    EXPECT_EQ(Fused(statements).kernels, 1);
+  }
+}
+
+TEST(Partition, ReductionsBothWaysShareTheirReadOfAStoredOperand) {
+  EXPECT_EQ(Fused(R"(dy = tanh(x) * exp(r) + sin(x)
+                     rows = dy - mean(dy, 1, keep_dims)  output columns = sum(dy, 0)
+                     output y = sum(rows * rows, 1))")
+                .kernels,
+            2);
+}
+
 TEST(Partition, ViewsAndGathersCostNoKernel) {
   EXPECT_EQ(Fused(R"(dim k  input ids: i64[k]
                      output y = softmax(transpose(take(x, ids, 1), [1, 0])))")

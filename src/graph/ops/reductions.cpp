@@ -94,8 +94,10 @@ Value rms_norm(Value x, const Axes& axes, double epsilon) {
 /// All but x have a value for each channel, in a shape that broadcasts with x.
 Value batch_norm(Value x, Value mean, Value variance, const std::optional<Value>& scale,
                  const std::optional<Value>& bias, double epsilon) {
-  const Value inverse = apply(ScalarOp::rsqrt, {variance + epsilon});
-  const Value scaled = (x - mean) * (scale ? *scale * inverse : inverse);
+  // The costly operation comes last, so that one factor is stored for each channel.
+  const Value spread = variance + epsilon;
+  const Value scaled = (x - mean) * (scale ? *scale / apply(ScalarOp::sqrt, {spread})
+                                           : apply(ScalarOp::rsqrt, {spread}));
   return bias ? scaled + *bias : scaled;
 }
 

@@ -228,6 +228,9 @@ class Simplifier : Appender {
       if (const std::optional<NodeId> part = first_part(node)) {
         return part;
       }
+      if (const std::optional<NodeId> cast = cast_between_transposes(node)) {
+        return cast;
+      }
     }
     if (const std::optional<NodeId> folded = fold(node)) {
       return folded;
@@ -331,6 +334,18 @@ class Simplifier : Appender {
                           slice->starts == Shape(view.shape.size(), 0) &&
                           std::ranges::count(slice->steps, 1) == std::ssize(slice->steps);
     return is_first ? std::optional(whole.operands[0]) : std::nullopt;
+  }
+
+  /// The cast comes last instead, and the transposes merge.
+  std::optional<NodeId> cast_between_transposes(Node view) {
+    const Node cast = operand(view, 0);
+    if (view.as<Transpose>() == nullptr || cast.scalar_op() != ScalarOp::cast ||
+        operand(cast, 0).as<Transpose>() == nullptr) {
+      return std::nullopt;
+    }
+    view.operands = cast.operands;
+    view.type = operand(cast, 0).type;
+    return add({cast.operation, {add(view)}, cast.type, view.shape});
   }
 
   std::optional<NodeId> rewrite_cast(const Node& node) {

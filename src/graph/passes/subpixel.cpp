@@ -36,7 +36,9 @@ class PhaseSplitter : Appender {
     }
     const Sizes sizes =
         convolution_sizes(node, at(node.operands[0]).shape, at(node.operands[1]).shape);
-    if (sizes.groups != 1 || 2 * std::ssize(sizes.axes) + 2 > max_rank ||
+    // With one tap, it is a matmul as it stands.
+    if (sizes.product(&Sizes::Axis::kernel) == 1 || sizes.groups != 1 ||
+        2 * std::ssize(sizes.axes) + 2 > max_rank ||
         !std::ranges::all_of(sizes.axes, has_even_phases)) {
       return append(std::move(node));
     }

@@ -22,6 +22,9 @@ constexpr int tile_threads = 512;
 /// well enough.
 constexpr int least_transposed_side = 12;
 
+/// On an H100, runs of so many f16 took 32 us in plain vectors, and 50 unrolled.
+constexpr int whole_run = 4;
+
 /// A block of an outer product. With so many rows, a thread loads a fraction of what it stores.
 constexpr int outer_threads = 128;
 constexpr int outer_rows = 16;
@@ -153,9 +156,25 @@ bool reads_in_order(const Table& table) {
   });
 }
 
+/// Whether it moves runs that plain vectors take as they are, as in cutting a picture into patches.
+bool moves_whole_runs(const Formula& formula) {
+  if (formula.reduces() || formula.axes.empty() || formula.axes.back().extent != whole_run) {
+    return false;
+  }
+  const Lanes pair{formula.axes.back().index, 2};
+  return std::ranges::all_of(formula.terms, [&](const Term& term) {
+    const auto* read = term.as<Read>();
+    return read == nullptr || (read->condition == 1 && pair.consecutive(read->offset) == 1);
+  });
+}
+
 }  // namespace
 
 void offer_unrolled(Offers& offers, const Formula& dense) {
+  if (moves_whole_runs(dense)) {
+    return;
+  }
+
   const auto offer = [&](const Formula& formula, const Expr& condition) {
     if (const std::optional<Formula> unrolled = unroll_short_axes(formula)) {
       offer_outer_product(offers, *unrolled, condition);

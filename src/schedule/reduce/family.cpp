@@ -1,5 +1,6 @@
 #include "schedule/cpu/rules.h"
 #include "schedule/families.h"
+#include "schedule/formula/quotients.h"
 #include "schedule/pointwise/rules.h"
 #include "schedule/reduce/rules.h"
 
@@ -22,7 +23,7 @@ Family::Variants reductions(const Formula& dense, const Formula& strided,
   }
   Offers offers(target);
   offer_unrolled(offers, dense);
-  (along_rows ? offer_rows : offer_columns)(offers, dense, strided);
+  (along_rows ? offer_rows : offer_columns)(offers, with_row_divisors_inverted(dense), strided);
   return std::move(offers).take();
 }
 

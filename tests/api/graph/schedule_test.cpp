@@ -1,5 +1,6 @@
 // Sizes that reach each family of schedules, and the edges between their variants.
 #include <atomic>
+#include <cmath>
 #include <set>
 
 #include "api/graph/program_fixture.h"
@@ -191,6 +192,52 @@ TEST_P(Programs, TheFirstOfEqualExtremesIsFoundInOnePass) {
     g.output("along", argmax(x, 1));
     g.output("across", argmin(x, 0));
     check(g, Rows::calls(thinned({{3, 70001}, {3000, 40}, {40, 20000}}, GetParam(), 2)));
+  }
+}
+
+TEST_P(Programs, RoundedQuotientsOfARowAreExact) {
+  // Halves and their neighbours, times a scale that makes each product round.
+  constexpr std::int64_t width = 512;
+  const std::vector<double> scales = {0.3, -1.9999999, 7e-39, 1e-30, 3e35, 0, -0.0, HUGE_VAL};
+  std::vector<double> values;
+  for (const double scale : scales) {
+    for (int i = 0; i < width; ++i) {
+      const double half = std::floor(i / 4.0) - 64.5;
+      values.push_back(half * (std::isnormal(scale) ? scale : 1) * (1 + (i % 4 - 1) * 0x1p-24));
+    }
+  }
+
+  Rows g;
+  const Value scale = max(g.input("scales", f32, {g.m, g.n}), 1, keep_dims);
+  g.output("y", round(g.input("x", f32, {g.m, g.n}) / scale));
+  std::vector<double> repeated;
+  for (const double each : scales) {
+    repeated.insert(repeated.end(), width, each);
+  }
+  const reference::Sizes shape = {std::ssize(scales), width};
+  const std::vector<double> quotients =
+      result(g, {{"x", reference::Array::from_doubles(f32, shape, values)},
+                 {"scales", reference::Array::from_doubles(f32, shape, repeated)}});
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    ASSERT_EQ(quotients[i],
+              std::nearbyint(static_cast<float>(values[i]) / static_cast<float>(repeated[i])))
+        << i;
+  }
+}
+
+TEST_P(Programs, StatisticsMayBeStoredBesideAnyNorm) {
+  for (const int axis : {0, 1}) {
+    Rows g;
+    const Value x = g.matrix("x");
+    const Value peak = max(x, axis, keep_dims);
+    g.output("first", sum(x - peak, 1 - axis));
+    const Value scale = rsqrt(mean(x * x, axis, keep_dims));
+    g.output("y", x * scale);
+    g.output("scale", scale);
+    const Value shift = peak * 2;
+    g.output("z", g.matrix("other") - shift + sum(sum(x - peak, 1 - axis), 0));
+    g.output("shift", shift);
+    check(g, Rows::calls({{37, 64}}, 2));
   }
 }
 

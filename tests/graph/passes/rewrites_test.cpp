@@ -112,6 +112,7 @@ TEST(Simplify, FindsTheShorterForm) {
       {"exp(x) + exp(x) * 1 / 1 - 0", "exp(x) + exp(x)"},
       {"reshape(reshape(x, [4*n]), [n, 4])", "x"},
       {"transpose(transpose(z, [1, 2, 3, 0]), [3, 0, 1, 2])", "z"},
+      {"transpose(cast(transpose(x, [1, 0]), f16), [1, 0])", "cast(x, f16)"},
       {"transpose(expand_dims(x, 0), [1, 0, 2])", "reshape(x, [n, 1, 4])"},
       {"slice(slice(x, 1, 1, 4), 1, -1, -9, -2)", "window(x, [0, 3], [1, -2], [n, 2])"},
       {"broadcast_to(broadcast_to(expand_dims(x, [0, 1]), [1, 3, n, 4]), [2, 3, n, 4])",

@@ -54,7 +54,7 @@ class Compiler:
         )
 
     def _trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
-        decompositions.select_in_softshrink(module)
+        decompositions.replace_early(module)
         weights = internals.places_of_weights(module.graph) if self.freeze else set()
         trace = internals.aot_autograd(
             fw_compiler=self.compile_graph,
@@ -63,7 +63,7 @@ class Compiler:
                 self.compile_graph, is_inference=True, weights=weights
             ),
             decompositions=decompositions.table(),
-            partition_fn=partition_joint,
+            partition_fn=functools.partial(partition_joint, takes_all=not self.fallback),
             keep_inference_input_mutations=True,
         )
         compiled = trace(module, overlap.set_apart(example_inputs))

@@ -9,12 +9,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, fx
 
 from .fakes import same
 from .internals import find_operation, get_decompositions, schema_of, statically_known_true
 from .layouts import with_eagers_strides
 from .operations.norms import has_plain_order
+from .operations.resampling import interpolate
 from .table import DIVISIONS, overloads
 
 aten = torch.ops.aten
@@ -110,18 +112,19 @@ def _softshrink_backward(gradient: Tensor, x: Tensor, bound: float) -> Tensor:
 
 
 def _softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
-    return torch.nn.functional.softshrink(torch.where(input.abs() <= lambd, 0, input), lambd)
+    """PyTorch 2.11's formula multiplies by 0 what it drops, so that an infinite gradient becomes
+    NaN, where eager's becomes 0."""
+    return F.softshrink(torch.where(input.abs() <= lambd, 0, input), lambd)
 
 
-def select_in_softshrink(module: fx.GraphModule) -> None:
-    """PyTorch 2.11 differentiates its own formula before it looks at the table. That multiplies
-    by 0 what it drops, so that an infinite gradient becomes NaN, where eager's becomes 0."""
+def replace_early(module: fx.GraphModule) -> None:
+    """In Dynamo's graph: the functions that PyTorch takes apart before it looks at the table."""
+    replacements: dict[Any, Any] = {F.softshrink: _softshrink, F.interpolate: interpolate}
     for graph in (each for each in module.modules() if isinstance(each, fx.GraphModule)):
-        for node in graph.graph.find_nodes(
-            op="call_function", target=torch.nn.functional.softshrink
-        ):
-            node.target = _softshrink
-            graph.recompile()
+        for function, replacement in replacements.items():
+            for node in graph.graph.find_nodes(op="call_function", target=function):
+                node.target = replacement
+                graph.recompile()
 
 
 def _is_integer(x: Any) -> bool:

@@ -16,7 +16,7 @@ from . import operations
 from .control_flow import is_control_flow
 from .fakes import SYMBOLIC, fake_of, tensors_in
 from .internals import OperatorBase, OpOverload, free_unbacked_symbols, schema_of
-from .table import LOWERINGS, Kind, named_arguments, overloads
+from .table import LOWERINGS, Kind, overloads
 
 _MOST_AXES = 8
 _TYPES = {
@@ -135,30 +135,7 @@ def _is_collective(node: fx.Node) -> bool:
 
 
 def is_attention(node: fx.Node) -> bool:
-    matmuls = operations.matmuls
-    return _operation_of(node) in matmuls.ATTENTION + matmuls.ATTENTION_BACKWARD
-
-
-def _is_plain_attention(node: fx.Node) -> bool:
-    given = named_arguments(node.target, node.args, node.kwargs)
-    return not given.get("dropout_p") and all(u.args[1] == 0 for u in node.users if u.users)
-
-
-def _is_masked_on_tensor_cores(node: fx.Node) -> bool:
-    """Braze has one kernel for it. PyTorch's are the faster ones where there is no mask."""
-    given = named_arguments(node.target, fake_of(node.args), fake_of(node.kwargs))
-    query, value = given["query"], given["value"]
-    size = query.shape[-1]
-    return (
-        given.get("attn_bias") is not None
-        and query.is_cuda
-        and query.dtype in (torch.float16, torch.bfloat16)
-        and torch.version.hip is None
-        and torch.cuda.get_device_capability(query.device) >= (8, 0)
-        and all(isinstance(each, int) for each in (size, value.shape[-1]))
-        and size == value.shape[-1]
-        and size in range(8, 129, 8)
-    )
+    return _operation_of(node) in operations.attention.FORWARD + operations.attention.BACKWARD
 
 
 def _oddity_of(tensor: torch.Tensor, operation: Any) -> str | None:
@@ -249,9 +226,8 @@ class _Partitioner:
         lowering = LOWERINGS.get(node.target)
         if lowering is None or self._is_host_work(node):
             return None
-        if is_attention(node):
-            is_taken = self._takes_all or _is_masked_on_tensor_cores(node)
-            return Kind.work if is_taken and _is_plain_attention(node) else None
+        if is_attention(node) and any(user.args[1] != 0 and user.users for user in node.users):
+            return None
         return lowering.kind if (is_accepted if self._takes_all else is_wanted)(node) else None
 
     def _is_host_work(self, node: fx.Node) -> bool:

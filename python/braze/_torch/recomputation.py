@@ -16,6 +16,7 @@ from torch import fx
 
 from . import internals
 from .fakes import fake_of, tensors_in
+from .joint_attention import take_attention
 from .layouts import keep_channels_last
 from .partition import is_wanted
 from .statistics import converted, recompute_from_statistics
@@ -98,8 +99,17 @@ def _narrow_pool_indices(graph: fx.Graph) -> None:
 
 
 def partition_joint(
-    joint: fx.GraphModule, inputs: Any, *, num_fwd_outputs: int, **settings: Any
+    joint: fx.GraphModule,
+    inputs: Any,
+    *,
+    num_fwd_outputs: int,
+    takes_all: bool = False,
+    **settings: Any,
 ) -> Any:
+    fake_mode = internals.detect_fake_mode([node.meta.get("val") for node in joint.graph.nodes])
+    with fake_mode:
+        take_attention(joint.graph, takes_all=takes_all)
+
     internals.prepare_to_partition(joint)
     results = internals.tree_leaves(joint.graph.output_node().args)[:num_fwd_outputs]
     results = [result for result in results if isinstance(result, fx.Node)]
@@ -114,7 +124,7 @@ def partition_joint(
     for node in saved:
         internals.forbid_recomputing(node)
 
-    with internals.detect_fake_mode([node.meta.get("val") for node in joint.graph.nodes]):
+    with fake_mode:
         keep_channels_last(joint.graph)
         _narrow_pool_indices(joint.graph)
         recompute_from_statistics(joint.graph, forward, saved)

@@ -109,7 +109,7 @@ def test_results_alias_as_in_eager(on_device):
         lambda x, y: x.div_(x.abs().sum(0)),
         lambda x, y: (x @ y, x.zero_()),
         lambda x, y: (old := x.clone(), x.copy_(y), y.copy_(old)),
-        lambda x, y: (x.add_(1), x.sort(0).values, y.add_(x.flip(0))),
+        lambda x, y: (x.add_(1), x.cummax(0).values, y.add_(x.flip(0))),
         lambda x, y: x.index_copy_(0, torch.arange(5, 15, device=x.device), x[:10] + y[:10]),
         lambda x, y: x.copy_(x.cumsum(0) / 64),
     ],
@@ -370,13 +370,15 @@ def test_complex_numbers_fall_back(on_device):
 
 def test_what_falls_back_is_listed_or_refused():
     def function(x):
-        return (x + 1).lgamma().sin().sort().values.lgamma()
+        return (x + 1).lgamma().sin().cummax(0).values.lgamma()
 
     explanation = braze.explain(function, torch.randn(5))
-    assert explanation.fallbacks == {"aten.lgamma.default": 2, "aten.sort.default": 1}
+    assert explanation.fallbacks == {"aten.lgamma.default": 2, "aten.cummax.default": 1}
     assert "2  aten.lgamma.default" in str(explanation)
     assert braze.explain(function, torch.randn(5)) == explanation
-    with pytest.raises(BackendCompilerFailed, match=r"aten\.lgamma\.default, aten\.sort\.default"):
+    with pytest.raises(
+        BackendCompilerFailed, match=r"aten\.cummax\.default, aten\.lgamma\.default"
+    ):
         compiled(function)(torch.randn(5))
 
 
@@ -488,7 +490,10 @@ def test_causal_attention_with_shared_heads_is_compiled_on_request(on_device):
     def function(*tensors):
         return F.scaled_dot_product_attention(*tensors, is_causal=True, enable_gqa=True)
 
-    assert_same_results(function, torch.randn(2, 6, 5, 8), *torch.randn(2, 2, 3, 5, 8))
+    tensors = [torch.randn(2, heads, 5, 8) for heads in (6, 3, 3)]
+    assert_same_results(function, *tensors)
+    tensors = [x.requires_grad_() for x in tensors]
+    assert_same_gradients(function, *tensors, dynamic=False, rtol=1e-4, atol=1e-4)
 
 
 def test_an_index_out_of_range_fails_by_the_next_call(on_device):

@@ -135,3 +135,30 @@ def test_rows_are_scaled_to_fp8_and_multiplied(on_device):
     torch.testing.assert_close(
         compiled(function, dynamic=False)(a, b), (first @ second.T).bfloat16()
     )
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_resampling_follows_eager(on_device, layout):
+    def function(x):
+        return [
+            F.interpolate(x, scale_factor=2),
+            F.interpolate(x, scale_factor=(0.5, 4), mode="nearest-exact"),
+            F.interpolate(x, (11, 5)),
+            F.interpolate(x, scale_factor=(2.5, 0.7), mode="bilinear"),
+            F.interpolate(x, (1, 20), mode="bilinear", align_corners=True),
+            F.interpolate(x, (11, 5), mode="bicubic"),
+            F.interpolate(x[0], scale_factor=3, mode="linear"),
+        ]
+
+    x = torch.randn(2, 3, 7, 9).to(memory_format=layout)
+    ours = compiled(function, dynamic=layout == torch.channels_last)
+    torch.testing.assert_close(ours(x), function(x), check_stride=True, **TOLERANCES)
+
+
+def test_sorts_and_their_gradients_are_compiled(on_device):
+    def function(x):
+        return x.topk(3).values, x.T.topk(2, 0, largest=False).values, x.sort(0, True).values
+
+    assert_same_gradients(function, torch.randn(6, 9, requires_grad=True))
+    ties = torch.randint(3, (5, 40)).float().log() * 0
+    assert_same_results(lambda x: x.sort(stable=True, descending=True), ties)

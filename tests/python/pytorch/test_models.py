@@ -42,7 +42,7 @@ def full_precision():
         yield
 
 
-def assert_follows_eager(model, device, batches, allowed_fallbacks):
+def assert_follows_eager(model, device, batches):
     """Only the batch and the length are symbolic: tracing an image's sizes takes a minute."""
     model = model.to(device.name).eval()
     batches = [{name: x.to(device.name) for name, x in batch.items()} for batch in batches]
@@ -54,7 +54,8 @@ def assert_follows_eager(model, device, batches, allowed_fallbacks):
             torch.testing.assert_close(ours(**batch), model(**batch), **TOLERANCES)
         assert traces() == 1
         fallbacks = braze.explain(model, **batch).fallbacks
-    assert [name for name in fallbacks if not any(map(name.count, allowed_fallbacks))] == []
+    # Which GPUs get Braze's attention by default is a matter of speed.
+    assert [name for name in fallbacks if device.name == "cpu" or "attention" not in name] == []
 
 
 def padded_tokens(rows, length):
@@ -64,7 +65,7 @@ def padded_tokens(rows, length):
 
 def test_bert(device):
     model = transformers.BertModel(transformers.BertConfig(num_hidden_layers=2, vocab_size=100))
-    assert_follows_eager(model, device, [padded_tokens(3, 17), padded_tokens(2, 40)], ["attention"])
+    assert_follows_eager(model, device, [padded_tokens(3, 17), padded_tokens(2, 40)])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
@@ -92,14 +93,14 @@ def test_gpt2(device):
     model = transformers.GPT2LMHeadModel(
         transformers.GPT2Config(n_layer=2, use_cache=False, **tokens)
     )
-    assert_follows_eager(model, device, [padded_tokens(3, 17), padded_tokens(2, 40)], ["attention"])
+    assert_follows_eager(model, device, [padded_tokens(3, 17), padded_tokens(2, 40)])
 
 
 @pytest.mark.usefixtures("full_precision")
 def test_vit(device):
     model = timm.create_model("vit_tiny_patch16_224", depth=2)
     batches = [{"x": torch.randn(count, 3, 224, 224)} for count in (2, 5)]
-    assert_follows_eager(model, device, batches, ["attention"])
+    assert_follows_eager(model, device, batches)
 
 
 @pytest.mark.usefixtures("full_precision")
@@ -112,7 +113,7 @@ def test_resnet18(device, layout):
     model = timm.create_model("resnet18", zero_init_last=False).to(memory_format=layout)
     model(torch.randn(4, 3, 64, 64))  # For statistics other than 0 and 1.
     batches = [{"x": torch.randn(n, 3, 96, 80).contiguous(memory_format=layout)} for n in (2, 5)]
-    assert_follows_eager(model, device, batches, [])
+    assert_follows_eager(model, device, batches)
 
 
 def test_llama_generates_with_a_growing_cache(device):

@@ -44,7 +44,7 @@ EXCLUDED = {
     ),
     "as_strided.partial_views": "it reads memory outside its input: test_backend.py has that case",
     "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu": (
-        "its second result is for training, where attention stays PyTorch's"
+        "its second result is compiled only together with its gradient"
     ),
 }
 # Some samples of these cannot be compared. Each function says which.

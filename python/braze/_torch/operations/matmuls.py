@@ -1,6 +1,5 @@
-"""Matmuls, and attention made of them."""
+"""Matmuls."""
 
-import math
 from typing import Any
 
 import torch
@@ -17,7 +16,6 @@ from ..table import (
     named_arguments,
     narrow,
     overloads,
-    positions,
     restore,
     stretch,
     wide,
@@ -44,7 +42,7 @@ def _on_floats(result: Any, *positional: Any, **named: Any) -> bool:
     return bool(result.is_floating_point())
 
 
-def _matmul(a: Value, b: Value) -> Value:
+def matmul(a: Value, b: Value) -> Value:
     return a @ stretch(b, [*a.shape[:-2], a.shape[-1], b.shape[-1]])
 
 
@@ -58,7 +56,7 @@ def _padded_matmul(call: Call, a: Value, b: Value) -> Value:
     sizes = (*call.fake(-2).shape[-2:], call.fake(-1).shape[-1])
     is_large = a.ndim == 2 and min(map(example_of, sizes)) >= _SMALLEST_PADDED
     if not (is_large and call.result.is_cuda and a.dtype.itemsize == 2):
-        return _matmul(a, b)
+        return matmul(a, b)
 
     m, k, n = (-(constant(size) or 0) % _ROW_MULTIPLE for size in (*a.shape, b.shape[1]))
     b = stretch(b, [a.shape[1], b.shape[1]])
@@ -120,41 +118,3 @@ def _scaled_matmul(call: Call, *positional: Any, **named: Any) -> Value:
     if given.get("bias") is not None:
         product += stretch(convert(given["bias"], product.dtype), product.shape)
     return product
-
-
-_ATTENTION_NAMES = (
-    "_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention "
-    "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention"
-)
-ATTENTION = overloads(_ATTENTION_NAMES)
-ATTENTION_BACKWARD = overloads(" ".join(f"{name}_backward" for name in _ATTENTION_NAMES.split()))
-
-
-def _attention(call: Call, *positional: Any, **named: Any) -> list[Value]:
-    """Gives only the first result, with no dropout: all that inference needs."""
-    given = named_arguments(call.node.target, positional, named)
-    query = given["query"]
-    batch, heads, _, width = query.shape
-    dtype = wide(query.dtype)
-
-    def for_each_head(x: Value) -> Value:
-        """Several heads of the query may share one of the key."""
-        shape = [batch, x.shape[1], heads // x.shape[1], *x.shape[2:]]
-        return stretch(bz.expand_dims(x, 2), shape).reshape([batch, heads, *x.shape[2:]])
-
-    key, value = (for_each_head(convert(given[name], dtype)) for name in ("key", "value"))
-    scores = _matmul(convert(query, dtype), arrange(key, (0, 1, 3, 2)))
-    scale = given.get("scale")
-    scores *= bz.rsqrt(convert(width, dtype)) if scale is None else convert(scale, dtype)
-
-    if (bias := given.get("attn_mask", given.get("attn_bias"))) is not None:
-        scores += stretch(convert(bias, dtype), scores.shape)
-    if given.get("is_causal"):
-        rows, columns = (stretch(positions(scores.shape, axis), scores.shape) for axis in (2, 3))
-        scores = bz.where(columns <= rows, scores, -math.inf)
-
-    hidden = bz.max(scores, -1, keepdims=True) == -math.inf
-    return [_matmul(bz.where(hidden, 0, bz.softmax(scores)), value)]
-
-
-lowers(_ATTENTION_NAMES)(_attention)

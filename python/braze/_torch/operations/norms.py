@@ -152,19 +152,20 @@ def _group_norm(
 )
 def _batch_norm(call: Call, x: Value, *positional: Any) -> list[Value]:
     given = named_arguments(call.node.target, (x, *positional), {})
-    x, epsilon, momentum = _widened(x), given["eps"], given["momentum"]
+    order, epsilon, momentum = call.result_order, given["eps"], given["momentum"]
+    x, channels = _widened(arrange(x, order)), order.index(1)
+    axes = [axis for axis in range(x.ndim) if axis != channels]
 
     def per_channel(name: str) -> Value | None:
         if given.get(name) is None:
             return None
-        values = convert(given[name], x.dtype).reshape(-1)
-        return stretch(values, x.shape[1:2]).reshape([1, x.shape[1], *[1] * (x.ndim - 2)])
+        values = stretch(convert(given[name], x.dtype).reshape(-1), [x.shape[channels]])
+        return values.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
 
     running: list[Any] = [per_channel("running_mean"), per_channel("running_var")]
     mean, variance = running
     if given.get("training"):
-        axes = [0, *range(2, x.ndim)]
-        mean, variance = (along(call, kept(each), x, axes) for each in (bz.mean, bz.var))
+        mean, variance = (kept(each)(x, axes) for each in (bz.mean, bz.var))
         count = convert(math.prod(x.shape[axis] for axis in axes), x.dtype)
         news = mean, variance * (count / (count - 1))
         running = [
@@ -172,12 +173,9 @@ def _batch_norm(call: Call, x: Value, *positional: Any) -> list[Value]:
             for new, old in zip(news, running, strict=True)
         ]
 
-    # The statistics stay small, so that their scale is computed once for each channel.
-    order = call.result_order
-    parts = (x, mean, variance, per_channel("weight"), per_channel("bias"))
-    arranged = (None if each is None else arrange(each, order) for each in parts)
-    y = restore(call_op("batch_norm", *arranged, epsilon), order)
-    return [y, *(each.reshape(-1) for each in (mean, bz.rsqrt(variance + epsilon), *running))]
+    y = call_op("batch_norm", x, mean, variance, *map(per_channel, ("weight", "bias")), epsilon)
+    statistics = mean, bz.rsqrt(variance + epsilon), *running
+    return [restore(y, order), *(each.reshape(-1) for each in statistics)]
 
 
 def has_plain_order(x: torch.Tensor, ord: Any = 2, *positional: Any, **named: Any) -> bool:

@@ -1,0 +1,178 @@
+"""Attention and its gradients, as matmuls in which the compiler finds its own kernels."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import _functions as bz
+from ..._tracing import Value
+from ..table import (
+    LOWERINGS,
+    Call,
+    Kind,
+    Lowering,
+    arrange,
+    convert,
+    lowers,
+    named_arguments,
+    overloads,
+    positions,
+    stretch,
+    wide,
+)
+from .matmuls import matmul
+
+_NAMES = (
+    "_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention "
+    "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention"
+)
+FORWARD = overloads(_NAMES)
+BACKWARD = overloads(" ".join(f"{name}_backward" for name in _NAMES.split()))
+
+# For other heads, the compiler would store the scores.
+_LARGEST_HEAD = 256
+# Up to here, Braze's gradients take as long as cuDNN's on an H100.
+_LARGEST_TRAINED_HEAD = 64
+
+
+def operands_of(operation: Any, positional: Any, named: Any) -> tuple[Any, ...]:
+    """The query, the key, the value, the bias, whether it is causal, and the scale."""
+    given = named_arguments(operation, positional, named)
+    bias = given.get("attn_mask", given.get("attn_bias"))
+    options = bool(given.get("is_causal")), given.get("scale")
+    return given["query"], given["key"], given["value"], bias, *options
+
+
+def _transposed(x: Value) -> Value:
+    return arrange(x, (0, 1, 3, 2))
+
+
+class _Attention:
+    """In f32 at least, with a key and a value for each head of the query."""
+
+    def __init__(
+        self, query: Value, key: Value, value: Value, bias: Value | None, causal: bool, scale: Any
+    ) -> None:
+        dtype = wide(query.dtype)
+        self.query = convert(query, dtype)
+        self.key, self.value = (self._for_each_head(convert(x, dtype)) for x in (key, value))
+        width = convert(query.shape[-1], dtype)
+        self.scale = bz.rsqrt(width) if scale is None else convert(scale, dtype)
+
+        scores = matmul(self.query, _transposed(self.key)) * self.scale
+        if bias is not None:
+            scores += stretch(convert(bias, dtype), scores.shape)
+        self.scores, self._is_causal = scores, causal
+
+    def masked(self, x: Value, hidden: float) -> Value:
+        """Kernels skip the tiles that this hides, if it is the last step."""
+        if not self._is_causal:
+            return x
+        rows, columns = (stretch(positions(x.shape, axis), x.shape) for axis in (2, 3))
+        return bz.where(columns <= rows, x, hidden)
+
+    def _for_each_head(self, x: Value) -> Value:
+        batch, heads = self.query.shape[:2]
+        shape = [batch, x.shape[1], heads // x.shape[1], *x.shape[2:]]
+        return stretch(bz.expand_dims(x, 2), shape).reshape([batch, heads, *x.shape[2:]])
+
+
+def _attention(call: Call, *operands: Any) -> list[Value]:
+    """A row that sees no key gives zeros."""
+    attention = _Attention(*operands)
+    scores = attention.masked(attention.scores, -math.inf)
+    row_max = bz.max(scores, -1, keepdims=True)
+    total = bz.sum(bz.exp(scores - row_max), -1, keepdims=True)
+
+    is_blind = row_max == -math.inf
+    result = matmul(bz.where(is_blind, 0, bz.softmax(scores)), attention.value)
+    return [result, bz.where(is_blind, 0, row_max + bz.log(total))]
+
+
+def _gradients(
+    call: Call, gradient: Value, result: Value, log_total: Value, *operands: Any
+) -> list[Value]:
+    attention = _Attention(*operands)
+    scores, dtype = attention.scores, attention.scores.dtype
+    shape = [*scores.shape[:3], attention.value.shape[3]]
+    gradient, result = (stretch(convert(x, dtype), shape) for x in (gradient, result))
+
+    probabilities = bz.exp(scores - stretch(log_total, scores.shape))
+    expected = bz.sum(gradient * result, -1, keepdims=True)
+    deviations = stretch(matmul(gradient, _transposed(attention.value)), scores.shape) - expected
+    dscores = attention.masked(probabilities * deviations * attention.scale, 0)
+
+    def summed_over_sharers(weights: Value, x: Value, shared: Value) -> Value:
+        each = convert(matmul(_transposed(weights), x), call.dtype)
+        batch, heads, *matrix = each.shape
+        grouped = each.reshape([batch, shared.shape[1], heads // shared.shape[1], *matrix])
+        return bz.sum(grouped, 2)
+
+    _, key, value, *_ = operands
+    return [
+        matmul(dscores, attention.key),
+        summed_over_sharers(dscores, attention.query, key),
+        summed_over_sharers(attention.masked(probabilities, 0), gradient, value),
+    ]
+
+
+def _has_heads_up_to(limit: int, *tensors: Tensor) -> bool:
+    return all(isinstance(x.shape[-1], int) and x.shape[-1] <= limit for x in tensors)
+
+
+def _is_on_hopper(x: Tensor) -> bool:
+    return bool(x.is_cuda and torch.cuda.get_device_capability(x.device)[0] == 9)
+
+
+def _is_slower(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, *others: Any
+) -> bool:
+    """On other GPUs, PyTorch has tuned kernels for all but a mask."""
+    if query.dtype == torch.float64 or not _has_heads_up_to(_LARGEST_HEAD, query, value):
+        return True
+    is_masked = bias is not None and query.itemsize == 2
+    return not (query.is_cpu or _is_on_hopper(query) or is_masked)
+
+
+def has_slower_gradients(query: Tensor, key: Tensor, value: Tensor, *others: Any) -> bool:
+    is_quick = _is_on_hopper(query) and query.itemsize == 2
+    return not (is_quick and _has_heads_up_to(_LARGEST_TRAINED_HEAD, query, value))
+
+
+def _register(operation: Any, name: str) -> None:
+    """For inference. It has only the first result."""
+
+    def lower(call: Call, *positional: Any, **named: Any) -> list[Value]:
+        return _attention(call, *operands_of(operation, positional, named))[:1]
+
+    def has_no_dropout(result: Any, *positional: Any, **named: Any) -> bool:
+        return not named_arguments(operation, positional, named).get("dropout_p")
+
+    def is_slower(result: Any, *positional: Any, **named: Any) -> bool:
+        return _is_slower(*operands_of(operation, positional, named))
+
+    lowers(name, when=has_no_dropout, is_slower=is_slower)(lower)
+
+
+for _operation, _name in zip(FORWARD, _NAMES.split(), strict=True):
+    _register(_operation, _name)
+
+
+# PyTorch's kernels each save their statistics in a form of their own. So a joint graph gets these
+# two in place of a forward and a backward one. They are always compiled.
+
+
+def attention_with_statistics(*operands: Any) -> None:
+    """Stands for the result, and the logarithm of each row's sum of exponentials."""
+
+
+def attention_gradients(
+    gradient: Tensor, result: Tensor, log_total: Tensor, *operands: Any
+) -> None:
+    """Stands for those of the query, the key and the value."""
+
+
+LOWERINGS[attention_with_statistics] = Lowering(_attention, Kind.work)
+LOWERINGS[attention_gradients] = Lowering(_gradients, Kind.work)

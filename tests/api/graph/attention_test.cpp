@@ -100,11 +100,12 @@ TEST_P(Programs, TheGradientsOfAttentionStoreNoScores) {
     input q: f16[1, 2, s, 32] input k: f16[1, 2, t, 32] input v: f16[1, 2, t, 32]
     input dy: f16[1, 2, s, 32] input log_total: f32[1, 2, s, 1] input expected: f32[1, 2, s, 1]
     scores = matmul(cast(q, f32), cast(k, f32), b_transposed) * 0.125
-    p = exp(where(iota(i64[t], 0) <= iota(i64[s, 1], 0), scores, -inf) - log_total)
-    ds = p * (matmul(cast(dy, f32), cast(v, f32), b_transposed) - expected) * 0.125
+    seen = iota(i64[t], 0) <= iota(i64[s, 1], 0)
+    p = exp(scores - log_total)
+    ds = where(seen, p * (matmul(cast(dy, f32), cast(v, f32), b_transposed) - expected) * 0.125, 0)
     output dq = cast(matmul(ds, cast(k, f32)), f16)
     output dk = cast(matmul(ds, cast(q, f32), a_transposed), f16)
-    output dv = cast(matmul(p, cast(dy, f32), a_transposed), f16))");
+    output dv = cast(matmul(where(seen, p, 0), cast(dy, f32), a_transposed), f16))");
   const auto shapes = [](std::int64_t s, std::int64_t t) -> std::vector<reference::Sizes> {
     return {{1, 2, s, 32}, {1, 2, t, 32}, {1, 2, t, 32}, {1, 2, s, 32}, {1, 2, s, 1}, {1, 2, s, 1}};
   };

@@ -55,7 +55,8 @@ TEST_P(CudaTargets, AttentionCompiles) {
   // The best variant for long rows, of the one kernel.
   const std::vector<plan::Variant>& variants = plan.kernels.back().variants;
   const auto best = std::ranges::find_if(variants, [](const plan::Variant& variant) {
-    return !variant.name.starts_with("attention one row") &&
+    return !variant.name.starts_with("attention single rows") &&
+           !variant.name.starts_with("attention one row") &&
            !variant.name.starts_with("attention split");
   });
   ASSERT_TRUE(best->name.starts_with("attention"));

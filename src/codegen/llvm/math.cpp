@@ -1,10 +1,13 @@
 #include "codegen/llvm/math.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
+#include <functional>
+#include <iterator>
 #include <limits>
 #include <numbers>
-#include <numeric>
 #include <span>
 
 namespace braze::codegen::llvm {
@@ -68,6 +71,9 @@ constexpr double expm1_saturates = -18;
 constexpr double tanh_saturates = 10;
 constexpr double erf_saturates = 4;
 
+/// With this between its entries, a table of two registers reaches to where erf is 1.
+constexpr double erf_spacing = 0.125;
+
 /// Below this, x^2 is lost beside x.
 constexpr double negligible = 0x1p-25;
 
@@ -118,21 +124,95 @@ Exponential split_power_of_two(const Operand& x) {
           near_identity((x - whole) * std::numbers::ln2, expm1_terms), whole};
 }
 
-/// x * 2^exponent, for a whole number in a float, and a multiple of 16 lanes.
-Operand scale_on_avx512(const Operand& x, const Operand& exponent) {
-  Builder& builder = *x.builder;
-  if (const int half = x.type.lanes / 2; half >= avx512_lanes) {
-    std::vector<int> all(x.type.lanes);
-    std::iota(all.begin(), all.end(), 0);
-    const Operand low = scale_on_avx512(slice(x, 0, half), slice(exponent, 0, half));
-    return permute(low, scale_on_avx512(slice(x, half, half), slice(exponent, half, half)), all);
+/// Applies a function of vectors that fill AVX-512's registers to operands of any lanes.
+Operand in_whole_registers(const std::vector<Operand>& operands,
+                           const std::function<Operand(const std::vector<Operand>&)>& function) {
+  const int lanes = operands[0].type.lanes;
+  const auto each = [&](const auto& change) {
+    std::vector<Operand> changed;
+    std::ranges::transform(operands, std::back_inserter(changed), change);
+    return in_whole_registers(changed, function);
+  };
+  if (lanes == avx512_lanes) {
+    return function(operands);
   }
 
+  std::vector<int> order(std::max(lanes, avx512_lanes));
+  for (int lane = 0; lane < std::ssize(order); ++lane) {
+    order[lane] = lane % lanes;
+  }
+  if (lanes < avx512_lanes) {
+    const auto repeated = [&](const Operand& x) {
+      return lanes == 1 ? x.builder->splat(x, avx512_lanes) : permute(x, x, order);
+    };
+    return slice(each(repeated), 0, lanes);
+  }
+  const int half = lanes / 2;
+  const Operand low = each([&](const Operand& x) { return slice(x, 0, half); });
+  return permute(low, each([&](const Operand& x) { return slice(x, half, half); }), order);
+}
+
+/// The first operand times 2 to the second, which is a whole number in a float.
+Operand scale_on_avx512(const std::vector<Operand>& operands) {
+  const Operand& x = operands[0];
   // The last two operands ask for all lanes, and the current rounding.
   const char* function = "<16 x float> @llvm.x86.avx512.mask.scalef.ps.512";
-  builder.declare(
+  x.builder->declare(
       braze::format("declare {}(<16 x float>, <16 x float>, <16 x float>, i16, i32)", function));
-  return builder.define(x.type, "call {}({}, {}, {}, i16 -1, i32 4)", function, x, exponent, x);
+  return x.builder->define(x.type, "call {}({}, {}, {}, i16 -1, i32 4)", function, x, operands[1],
+                           x);
+}
+
+/// As many entries as two registers hold.
+using Table = std::array<double, 2 * avx512_lanes>;
+
+/// The entries that the low bits of the indices name.
+Operand look_up_on_avx512(const Table& table, const Operand& indices) {
+  Builder& builder = *indices.builder;
+  const Type type{f32, avx512_lanes};
+  const auto half = [&](std::size_t first) {
+    return join(std::span(table).subspan(first, avx512_lanes), ", ", [&](double entry) {
+      return to_string(builder.constant(Scalar::from_double(f32, entry)));
+    });
+  };
+
+  const char* function = "<16 x float> @llvm.x86.avx512.vpermi2var.ps.512";
+  builder.declare(braze::format("declare {}(<16 x float>, <16 x i32>, <16 x float>)", function));
+  return builder.define(type, "call {0}({1} <{2}>, {3}, {1} <{4}>)", function, type_name(type),
+                        half(0), indices, half(avx512_lanes));
+}
+
+/// The terms of erf's Taylor series about each multiple of `erf_spacing`. Six leave under half an
+/// ulp.
+std::array<Table, 6> erf_series() {
+  std::array<Table, 6> terms{};
+  terms[0].back() = 1;
+  for (std::size_t i = 0; i + 1 < terms[0].size(); ++i) {
+    const double x = erf_spacing * static_cast<double>(i);
+    terms[0][i] = std::erf(x);
+    terms[1][i] = 2 * std::numbers::inv_sqrtpi * std::exp(-x * x);
+    // From erf'' = -2 x erf'.
+    for (int n = 2; n < std::ssize(terms); ++n) {
+      terms[n][i] =
+          -2 * (x * (n - 1) * terms[n - 1][i] + (n - 2) * terms[n - 2][i]) / (n * (n - 1));
+    }
+  }
+  return terms;
+}
+
+/// For one operand, which is not negative.
+Operand erf_on_avx512(const std::vector<Operand>& operands) {
+  const Operand x = at_most(operands[0], erf_spacing * (Table().size() - 1));
+  const Operand shifted = x + rounder * erf_spacing;
+  const Operand rest = x - (shifted - rounder * erf_spacing);
+  const Operand nearest = reinterpret(shifted, i32);
+
+  const auto terms = erf_series();
+  Operand sum = look_up_on_avx512(terms.back(), nearest);
+  for (std::size_t term = terms.size() - 1; term-- > 0;) {
+    sum = multiply_add(sum, rest, look_up_on_avx512(terms[term], nearest));
+  }
+  return sum;
 }
 
 /// For |x| < 87. It loses the sign of a zero.
@@ -151,7 +231,7 @@ Operand exponential(const Operand& x, Exponential (*split)(const Operand&), doub
   const auto [exponent, excess, whole] = split(select(vanishes, 0, at_most(x, overflows)));
 
   if (x.builder->has("avx512f") && x.type.lanes >= avx512_lanes) {
-    return select(vanishes, 0, scale_on_avx512(excess + 1, whole));
+    return select(vanishes, 0, in_whole_registers({excess + 1, whole}, scale_on_avx512));
   }
 
   // Two factors reach the subnormals and infinity, which one could not.
@@ -262,6 +342,9 @@ Operand tanh_f32(const Operand& x) {
 }
 
 Operand erf_f32(const Operand& x) {
+  if (x.builder->has("avx512f")) {
+    return with_sign_of(in_whole_registers({magnitude(x)}, erf_on_avx512), x);
+  }
   const Operand size = at_most(magnitude(x), erf_saturates);
   return with_sign_of(moderate_expm1(-multiply_add(size, polynomial(size, erf_terms), size)), x);
 }

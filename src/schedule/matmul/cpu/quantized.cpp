@@ -11,6 +11,9 @@ namespace {
 
 using Values = std::vector<Value>;
 
+/// Scales are prefetched about as far ahead as their codes are.
+constexpr int blocks_ahead = 8;
+
 Value number(KernelBuilder& builder, DType type, double value) {
   return builder.literal(Scalar::from_double(type, value));
 }
@@ -158,6 +161,7 @@ class Decoder {
     const auto load = [&](int buffer) {
       Values vectors;
       for (int column = 0; column < gemm_.tile.width(); column += gemm_.tile.lanes) {
+        builder.prefetch(buffer, first + column + blocks_ahead * gemm_.tile.width());
         vectors.push_back(
             builder.cast(builder.load({buffer, first + column}, gemm_.tile.lanes), f32));
       }

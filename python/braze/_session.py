@@ -266,9 +266,12 @@ class InferenceSession:
         asks for a session of onnxruntime's, and gets one of a model that does nothing."""
         import onnxruntime
 
+        # Its own name for the class may have been given to this one.
+        from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession as Theirs
+
         # In protobuf: IR 8 and opset 17, and a graph "g" whose float input "x" is its output.
         port = b"\x09\x0a\x01x\x12\x04\x0a\x02\x08\x01"
         model = b"\x08\x08\x42\x02\x10\x11\x3a\x19\x12\x01g\x5a" + port + b"\x62" + port
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
-        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])._sess
+        return Theirs(model, options, ["CPUExecutionProvider"])._sess

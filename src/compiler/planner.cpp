@@ -482,19 +482,15 @@ class Planner {
       }
     }
 
-    // A caller may update a tensor in place, as in x += a b. If the epilogue is a pass of its own
-    // anyway, scratch for the result costs less than a copy of the output would. A single row is
-    // a bias.
+    // A caller may update a tensor in place, as in x += a b. Scratch for a library's result costs
+    // less than a copy of the output would. A single row is a bias.
     const auto is_update = [&](const std::pair<int, int>& pair) {
       return plan_.buffers[buffer_of(inlined.nodes[pair.first])].kind ==
                  plan::Buffer::Kind::output &&
              graph_[inlined.nodes[pair.second]].as<graph::Input>() != nullptr;
     };
-    const bool is_separate = acceptance(group.anchor, group.type, target_).epilogue ==
-                             schedule::Acceptance::Epilogue::separate;
     const bool has_rows = result_count(group.anchor) != result_width(group.anchor);
-    group.is_in_place =
-        can_be_in_place && !(is_separate && has_rows && std::ranges::any_of(pairs, is_update));
+    group.is_in_place = can_be_in_place && !(has_rows && std::ranges::any_of(pairs, is_update));
     return group.is_in_place ? std::vector<std::pair<int, int>>() : pairs;
   }
 

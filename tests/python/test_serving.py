@@ -39,6 +39,7 @@ def test_sibling_matmuls_and_their_biases_are_one_call(layers, cuda):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.usefixtures("no_spare_variants")
 def test_a_bias_that_is_an_input_costs_no_kernel_wherever_it_lies(tmp_path, cuda, dtype):
     cupy = pytest.importorskip("cupy")
     kind = "float16" if dtype == np.float16 else "float"

@@ -115,7 +115,8 @@ def test_an_option_that_cannot_be_honoured_is_named(path):
         braze.InferenceSession(path, None, ["CUDAExecutionProvider"], [{"gpu_mem_limit": 1}])
 
 
-def test_onnxruntime_can_make_a_binding_but_a_session_refuses_to_run_it(path):
+def test_onnxruntime_can_make_a_binding_but_a_session_refuses_to_run_it(path, monkeypatch):
+    monkeypatch.setattr(onnxruntime, "InferenceSession", braze.InferenceSession)
     session = braze.InferenceSession(path, providers=CPU)
     binding = onnxruntime.IOBinding(session)
     with fails("io_binding", kind=UNSUPPORTED):

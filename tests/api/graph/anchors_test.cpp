@@ -52,6 +52,13 @@ TEST_P(Programs, AnchoredMatmulBiasGeluAndResidualAreRightInEachVariant) {
   }
 }
 
+TEST_P(Programs, AnchoredLongSumsMayWriteOverTheirResidual) {
+  check_each_variant(
+      "input x: f32[m, 2100] input w: f32[2100, 20] input r: f32[m, 20] output y = matmul(x, w) + "
+      "r",
+      device(), target(), {9}, {.in_place = true});
+}
+
 // A device that lacks the matrix instructions runs their schedules by the plain lowering.
 TEST_P(Programs, BiasGeluAndResidualFollowEachTilingForTensorCores) {
   if (target().is_cpu()) {

@@ -162,6 +162,8 @@ def test_a_gpu_interleaves_the_phases_of_a_transposed_convolution(
         "y = Concat<axis = 1>(a, x)",
         "y = Slice(a, one, three, one)",
         "y = InstanceNormalization(a, scale, scale)",
+        "b = Reshape(a, pairs) c = InstanceNormalization(b, two, two) d=Shape(a) y=Reshape(c, d)",
+        "b = Reshape(a, whole)  c = Softmax<axis = 2>(b)  d = Shape(a)  y = Reshape(c, d)",
         'y = Resize<mode = "linear">(a, "", twice)',
         "y = DepthToSpace<blocksize = 2>(a)",
         "b = Transpose<perm = [0, 2, 3, 1]>(a)  y = Relu(b)",
@@ -174,5 +176,6 @@ def test_what_follows_a_convolution_keeps_its_axes(tmp_path, device, nodes):
       {nodes}
     }}"""
     constants = {"one": [1], "three": [3], "scale": sample(4), "twice": np.float32([1, 1, 2, 2])}
+    constants |= {"pairs": [0, 2, -1], "whole": [0, 1, -1], "two": sample(2)}
     path = save_text(tmp_path, text, weights=sample(4, 2, 3, 3), **constants)
     assert_agrees(path, device, {"x": sample(2, 2, 5, 7)}, error=1e-4)

@@ -1,10 +1,14 @@
 // A node's *twin* has the same elements with axis 1, the channels, moved to the end. A node that
 // reads a convolution's result, or another such node, is computed as its twin and transposed back.
 // Where the next node wants the twin too, that transpose is dead.
+//
+// A group norm first reshapes its operand to [batch, groups, ...], which has no twin. Its work is
+// done in the shape from before that, which is *ungrouped*.
 #include <algorithm>
 #include <unordered_set>
 #include <utility>
 
+#include "base/dtype.h"
 #include "base/overloaded.h"
 #include "graph/passes/rebuild.h"
 #include "graph/passes/rewrites.h"
@@ -76,6 +80,20 @@ std::vector<bool> find_wanted(const Graph& graph) {
   return wanted;
 }
 
+/// Whether the view is [batch, groups of whole channels, ...].
+bool groups_channels(const Node& view, const Node& operand) {
+  return view.as<Reshape>() != nullptr && view.shape[0] == operand.shape[0] &&
+         view.shape[1].constant() > 0 && view.shape[1].constant() < operand.shape[1].constant() &&
+         divisible(operand.shape[1], view.shape[1]) == 1;
+}
+
+/// [batch, channels, 1...].
+Shape one_pixel(const sym::Expr& batch, const sym::Expr& channels, std::size_t rank) {
+  Shape shape = {batch, channels};
+  shape.resize(rank, 1);
+  return shape;
+}
+
 class Carrier : Appender {
  public:
   NodeId add(Node node, bool is_wanted, std::vector<Node>& nodes) {
@@ -103,9 +121,14 @@ class Carrier : Appender {
     bool was_last = false;
     /// Whether it is the result of a convolution or a Window, or pointwise work on one.
     bool has_slid = false;
+    /// The carried node whose channels this one groups.
+    std::optional<NodeId> ungrouped = std::nullopt;
   };
 
   NodeId place(Node node, bool is_wanted) {
+    if (const std::optional<NodeId> id = place_grouped(node)) {
+      return *id;
+    }
     if (suits_planes(node)) {
       return in_planes(std::move(node));
     }
@@ -135,6 +158,88 @@ class Carrier : Appender {
       twin.operands[i] = twin_of(twin.operands[i]);
     }
     return transposed_back(append(std::move(twin)), node);
+  }
+
+  /// Nothing unless the node groups channels, or works on whole groups.
+  std::optional<NodeId> place_grouped(const Node& node) {
+    std::optional<NodeId> source;
+    for (const NodeId operand : node.operands) {
+      source = source ? source : known(operand).ungrouped;
+    }
+    if (node.as<Reshape>() != nullptr) {
+      const NodeId x = source.value_or(node.operands[0]);
+      if (known(x).is_carried && groups_channels(node, at(x))) {
+        return grouped(x, node.shape);
+      }
+      return source ? std::optional(place({Reshape{}, {x}, node.type, node.shape}, false))
+                    : std::nullopt;
+    }
+    if (!source) {
+      return std::nullopt;
+    }
+
+    if (const auto* reduce = node.as<Reduce>();
+        reduce != nullptr && !is_narrow_float(node.type) &&
+        reduce->axes == axis_range(2, static_cast<int>(node.shape.size()))) {
+      return view(Reshape{}, reduce_groups(*source, *reduce, node.shape[1]), node.shape);
+    }
+    if (node.as<Pointwise>() == nullptr) {
+      return std::nullopt;
+    }
+
+    Node work = {node.operation, {}, node.type, at(*source).shape};
+    for (const NodeId operand : node.operands) {
+      const std::optional<NodeId> id = ungrouped(operand, work.shape);
+      if (!id) {
+        return std::nullopt;
+      }
+      work.operands.push_back(*id);
+    }
+    return grouped(place(std::move(work), false), node.shape);
+  }
+
+  NodeId grouped(NodeId x, Shape shape) {
+    const NodeId id = view(Reshape{}, x, std::move(shape));
+    known(id).ungrouped = x;
+    return id;
+  }
+
+  /// The node in that shape, if it groups a node of it or has one value in each group.
+  std::optional<NodeId> ungrouped(NodeId id, const Shape& shape) {
+    if (const std::optional<NodeId> x = known(id).ungrouped) {
+      return at(*x).shape == shape ? x : std::nullopt;
+    }
+    if (at(id).as<Fill>() != nullptr) {
+      return view(Reshape{}, id, shape);
+    }
+    if (at(id).as<Broadcast>() == nullptr) {
+      return std::nullopt;
+    }
+
+    NodeId values = at(id).operands[0];
+    const Shape small = at(values).shape;
+    if (small != one_pixel(small[0], small[1], small.size())) {
+      return std::nullopt;
+    }
+    const sym::Expr channels = small[1] == 1 ? 1 : shape[1];
+    values = view(Reshape{}, values, {small[0], small[1], 1});
+    values = view(Broadcast{}, values, {small[0], small[1], channels / small[1]});
+    return view(Broadcast{}, view(Reshape{}, values, one_pixel(small[0], channels, shape.size())),
+                shape);
+  }
+
+  /// First over the pixels, with vectors along the channels, and then over each group's channels.
+  /// One group is one row.
+  NodeId reduce_groups(NodeId x, Reduce reduce, const sym::Expr& groups) {
+    const Node whole = at(x);
+    const bool is_one = groups == 1;
+    reduce.axes = axis_range(is_one ? 1 : 2, static_cast<int>(whole.shape.size()));
+    const Shape shape = one_pixel(whole.shape[0], is_one ? 1 : whole.shape[1], whole.shape.size());
+    x = place({reduce, {x}, whole.type, shape}, false);
+
+    reduce.axes = {2};
+    x = view(Reshape{}, x, {shape[0], groups, shape[1] / groups});
+    return view(reduce, x, {shape[0], groups, 1});
   }
 
   /// Vectors along a transposed window would need other taps in each lane, and the permutations of

@@ -151,6 +151,20 @@ TEST(RowViews, MoveAboveTheNormThatTheyAloneRead) {
   EXPECT_FALSE(is_hoisted("output y = transpose(z, [1, 0, 2]) output w = z"));
 }
 
+TEST(Layouts, AGroupNormKeepsItsChannelsLast) {
+  for (const char* groups : {"1, 6 * n", "2, 3 * n", "3, 2, n"}) {
+    const std::string text = format(
+        "input a: f32[2, n, 2] input k: f32[6, 1, 2] "
+        "c = transpose(convolution(a, k, [1], [1], [0], [n]), [0, 2, 1]) g = reshape(c, [2, {0}]) "
+        "output y = transpose(reshape(g * 2 - max(g, [{1}], keep_dims), [2, 6, n]), [0, 2, 1])",
+        groups, groups[0] == '3' ? "2, 3" : "2");
+    const Graph graph = rewritten(text, carry_layouts);
+    EXPECT_TRUE(std::ranges::none_of(graph.nodes, [](const Node& node) {
+      return node.as<Transpose>() != nullptr && !product(node.shape).constant();
+    })) << groups;
+  }
+}
+
 TEST(Rolls, BecomeGathersButAlongTheLastAxis) {
   const auto gathers = [](const std::string& first, const std::string& second, int axis) {
     const std::string text =

@@ -30,13 +30,17 @@ g (int64[b, s] input_ids, int64[b, t] attention_mask, float[b, 1, p, 16] past_ke
 }"""
 
 
-@pytest.fixture(scope="module")
-def grouped(tmp_path_factory):
+def save_grouped(folder, text):
     """As onnxruntime-genai's builder writes a decoder."""
     angles = np.outer(np.arange(64), 100 ** -(np.arange(8) / 8)).astype(np.float32)
     weights = {"table": sample(VOCABULARY, 32), "projection": sample(32, 64) / 3}
     weights |= {"head": sample(32, VOCABULARY), "cosines": np.cos(angles), "sines": np.sin(angles)}
-    return save_text(tmp_path_factory.mktemp("gqa"), GROUPED, ones=[1], one=1, **weights)
+    return save_text(folder, text, ones=[1], one=1, **weights)
+
+
+@pytest.fixture(scope="module")
+def grouped(tmp_path_factory):
+    return save_grouped(tmp_path_factory.mktemp("gqa"), GROUPED)
 
 
 def logits_of(path, ids):
@@ -64,6 +68,19 @@ def test_greedy_tokens_are_those_of_onnxruntime_and_a_second_turn_goes_on(groupe
     assert request.length == 14
     expected = continuation(grouped, [*prompt, *answer, 9], 5)
     assert generated(request, [answer[-1], 9], 5) == expected
+
+
+def test_a_second_layer_may_share_the_cache_and_have_a_window_and_sinks(tmp_path, device):
+    second = """
+      no_keys = Constant<value = int64[3] {1, 0, 16}>()
+      none = ConstantOfShape(no_keys)
+      sinks = Constant<value = float[2] {1, -1}>()
+      again = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1,
+          local_window_size = 3>(mixed, none, none, key, value, last, total, "", "", "", "", sinks)
+      h = Add(x, again)"""
+    path = save_grouped(tmp_path, GROUPED.replace("h = Add(x, mixed)", second))
+    request = braze.load(path, device).decoding(12)
+    assert generated(request, [3, 1, 4], 8) == continuation(path, [3, 1, 4], 8)
 
 
 def test_rows_of_a_batch_have_their_own_lengths_and_ends(grouped, device):

@@ -1,6 +1,7 @@
 // What a server written in C does with programs.
 #include <array>
 #include <deque>
+#include <numeric>
 
 #include "api/graph/program_fixture.h"
 #include "api/jit/c_boundary.h"
@@ -228,6 +229,43 @@ TEST_P(CPrograms, ADecodingRefusesWhatDoesNotFitAndGoesOn) {
   EXPECT_TRUE(refused(braze_decoding_truncate(request.handle, 1), BRAZE_INVALID_ARGUMENT, "cut"));
   EXPECT_TRUE(refused(braze_decoding_truncate(nullptr, 0), BRAZE_INVALID_ARGUMENT, "NULL"));
   EXPECT_EQ(decode(request, {5, 6}), 11);
+}
+
+TEST_P(CPrograms, AGenerationGoesOnUntilItsVisitorDeclines) {
+  // The likeliest token is the sum of all so far.
+  constexpr const char* summing = R"(
+    dim p, n
+    input past: i64[1, p]
+    input input_ids: i64[1, n]
+    input tokens: f32[16]
+    output present = concatenate([past, input_ids], 1)
+    output logits = -abs(tokens - cast(sum(present, 1, keep_dims), f32)))";
+  OwnedProgram program;
+  OwnedDecoding request;
+  load(summing, program);
+  ASSERT_TRUE(succeeded(braze_decoding_create(program.handle, 8, 1, &request.handle)));
+
+  OwnedTensor prompt;
+  const std::array<std::int64_t, 2> shape = {1, 2};
+  const std::array<std::int64_t, 2> ids = {1, 2};
+  ASSERT_TRUE(succeeded(braze_tensor_create(c_device(), nullptr, BRAZE_I64, 2, shape.data(),
+                                            ids.data(), &prompt.handle)));
+  Floats tokens(16);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  const std::array<braze_tensor*, 3> inputs = {nullptr, prompt.handle, tensor(tokens)};
+
+  using Ids = std::vector<std::int64_t>;
+  Ids seen;
+  const auto visit = [](const std::int64_t* next, std::size_t /*count*/, void* user) {
+    return static_cast<Ids*>(user)->emplace_back(*next) < 12 ? 1 : 0;
+  };
+  braze_generation_options settings{};
+  settings.max_tokens = 6;
+  ASSERT_TRUE(succeeded(
+      braze_decoding_generate(request.handle, inputs.data(), 3, &settings, visit, &seen)));
+  EXPECT_EQ(seen, (Ids{3, 6, 12}));
+  EXPECT_TRUE(refused(braze_decoding_generate(request.handle, inputs.data(), 3, nullptr, visit, &seen),
+                      BRAZE_INVALID_ARGUMENT, "NULL"));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, CPrograms, OnDevice::backends(), OnDevice::name);

@@ -5,7 +5,7 @@ import pytest
 
 import braze
 from onnx_support import open_session, run, save_text
-from support import sample
+from support import assert_same, fails, sample
 
 pytestmark = [
     pytest.mark.usefixtures("no_spare_variants"),
@@ -83,3 +83,34 @@ def test_an_epilogue_that_reads_the_first_operand_waits_for_all_of_it(tmp_path, 
     }"""
     call = {"x": sample(1, 64), "w": sample(64, 64)}
     assert_agrees_in(2, save_text(tmp_path, text), device, call)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_scatter_shares_a_launch_with_the_work_before_it(device, axis):
+    places, rows = ("n, 1", "n") if axis == 0 else ("1, 16", 16)
+    text = f"""braze graph 1 dim n
+      input x: f32[n, 16]  input data: f32[16, 16]
+      input places: i64[{places}]  input updates: f32[{rows}, 16]
+      output y = -x  output z = scatter(data, places, updates * 2, {axis})"""
+    program = braze.load(text.encode(), device)
+    x, data, updates = sample(3, 16, 16)
+    places = np.expand_dims(np.arange(16) * 5 % 16, 1 - axis)
+    y, z = run(program, x=x, data=data, places=places, updates=updates)
+    expected = np.empty_like(data)
+    np.put_along_axis(expected, places, updates * 2, axis)
+    assert_same([y, z], np.array([-x, expected]))
+    assert program.kernel_count <= 2 + axis
+
+    with fails("index 16 is out of range"):
+        run(program, x=x, data=data, places=places + 1, updates=updates)
+
+
+def test_packed_matmuls_of_one_operand_are_merged(tmp_path, device):
+    random, weights, nodes = np.random.default_rng(0), {}, ""
+    for name, n in ("y", 64), ("z", 72):
+        weights[f"{name}_codes"] = random.integers(256, size=(n, 4, 16), dtype=np.uint8)
+        weights[f"{name}_scales"] = sample(n * 4)
+        nodes += f"""{name} = com.microsoft.MatMulNBits
+            <K = 128, N = {n}, bits = 4, block_size = 32>(x, {name}_codes, {name}_scales)"""
+    text = f"g (float[m, 128] x) => (float[m, 64] y, float[m, 72] z) {{ {nodes} }}"
+    assert_agrees_in(2, save_text(tmp_path, text, **weights), device, {"x": sample(1, 128)})

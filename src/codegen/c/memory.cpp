@@ -179,12 +179,13 @@ std::string Memory::element_at(const Access& access, int lane) const {
 
 /// The helper's name, or nothing if the dialect has none for this buffer.
 std::string Memory::predicated_load(BufferId id, int bytes) const {
-  const std::string helper =
-      format("load_{}if_bytes{}", uses_[id].written ? "" : "constant_", bytes);
+  const bool may_move = !uses_[id].written && !kernel_.buffers[id].is_constant;
+  const std::string helper = format("load_{}if_bytes{}", may_move ? "constant_" : "", bytes);
   return kernel_.buffers[id].space == Space::global && library_.has(helper) ? helper : "";
 }
 
-/// A constant is loaded early on purpose, and a compiler would move a plain load down to its use.
+/// A constant is loaded early on purpose. A compiler would move a plain load down to its use, and
+/// ptxas moves any load through the read-only cache below the wait for prior kernels.
 bool Memory::is_pinned(BufferId id) const {
   return kernel_.buffers[id].is_constant && !predicated_load(id, max_chunk_bytes).empty();
 }

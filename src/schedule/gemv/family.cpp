@@ -86,8 +86,12 @@ std::optional<Gemv> gemv_of(const Chain& chain, const device::Target& target) {
   }
 
   const int lanes = target.vector_bytes / static_cast<int>(size_of(group.type));
-  Gemv gemv{contraction_of(group, *as_matmul(group.anchor), target), std::nullopt, *weights, lanes,
-            lanes};
+  Gemv gemv{contraction_of(group, *as_matmul(group.anchor), target),
+            std::nullopt,
+            *weights,
+            lanes,
+            lanes,
+            target.dialect == device::Dialect::cuda};
   Contraction& contraction = gemv.contraction;
   const std::int64_t k = contraction.k.value();
   if (format != nullptr) {

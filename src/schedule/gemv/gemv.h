@@ -29,6 +29,8 @@ struct Gemv {
   /// The elements of the first operand in a vector, and the weights in one.
   int lanes;
   int weight_lanes;
+  /// Whether the target is sure to compute with them, and at full speed.
+  bool has_subnormals;
 
   /// The positions along k that one load of weights covers.
   int run() const { return contraction.b.runs_along_k ? weight_lanes : 1; }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <utility>
 
 #include "base/rounding.h"
 #include "schedule/gemv/operand.h"
@@ -19,7 +20,9 @@ class GemvWriter {
       : gemv_(gemv), tiling_(tiling), target_(target), builder_(std::move(kernel)) {}
 
   loops::Kernel write() && {
-    finish(share(multiply()));
+    const auto& bias = gemv_.contraction.epilogue.bias;
+    const auto start = bias ? std::optional(bias(builder_, own_result())) : std::nullopt;
+    finish(share(multiply()), start);
     return std::move(builder_).finish();
   }
 
@@ -116,19 +119,24 @@ class GemvWriter {
   }
 
   /// A thread takes each result.
-  void finish(const Board& board) {
+  Contraction::Run own_result() const {
     const Contraction& contraction = gemv_.contraction;
     const Expr result = loops::thread_index();
     const Expr row = tiling_.rows == 1 ? 0 : result / tiling_.block_columns();
     const Expr column = block_column() + result % tiling_.block_columns();
-    const Expr exists = sym::all_of(
-        {less(result, results()), less(row, contraction.m), less(column, contraction.n)});
+    return {0, row, column, 1,
+            sym::all_of(
+                {less(result, results()), less(row, contraction.m), less(column, contraction.n)})};
+  }
 
-    builder_.when(exists, [&] {
-      const Contraction::Run run = {0, row, column};
+  void finish(const Board& board, const std::optional<Value>& bias) {
+    const Contraction& contraction = gemv_.contraction;
+    const Expr result = loops::thread_index();
+    Contraction::Run run = own_result();
+    builder_.when(std::exchange(run.exists, 1), [&] {
       Accumulator total(builder_, Reducer::sum, f32, 1);
-      if (contraction.epilogue.bias) {
-        total.add({contraction.epilogue.bias(builder_, run)});
+      if (bias) {
+        total.add({*bias});
       }
       builder_.loop(
           0, board.parts, 1,

@@ -1,13 +1,16 @@
 #include "schedule/gemv/weights.h"
 
 #include <cmath>
+#include <limits>
 
 namespace braze::schedule {
 namespace {
 
 constexpr int word_bits = 32;
-constexpr int mantissa_bits = 23;
-constexpr int exponent_bias = 127;
+/// So many of a float's low bits count in steps of the least subnormal.
+constexpr int linear_bits = 24;
+/// The greatest power of two takes the least subnormal to one over this.
+constexpr double code_unit = 1 << 22;
 
 }  // namespace
 
@@ -73,34 +76,35 @@ std::vector<Value> WeightRun::plain() const {
   return weights;
 }
 
-/// A code stays where it is in its word, and gets the exponent at which its lowest bit is worth 1.
-/// That makes the float 2^e + code, exactly, and faster than a shift and a conversion would.
+/// A code stays where it is in its word, which is faster than a shift and a conversion. Alone there
+/// it is a subnormal float, and one FMA makes it (code - zero) / 2^22, exactly.
 std::vector<Value> WeightRun::decoded(const Quantized& format) const {
   using enum ScalarOp;
   const auto word = [&](std::int64_t bits) {
     return builder_.literal(Scalar::from_integer(u32, bits));
   };
-  const auto number = [&](double x) { return builder_.literal(Scalar::from_double(f32, x)); };
   const Value zero = zeros_.empty() ? number(1 << (format.bits - 1)) : widened(zeros_);
-  const bool is_whole = zeros_.empty() || is_integer(zeros_[0].type.element);
+  const Value offset = builder_.apply(mul, {zero, number(-1 / code_unit)});
 
   std::vector<Value> weights;
   for (int lane = 0; lane < vectors_[0].type.lanes; ++lane) {
     const Value low = across(vectors_, lane);
-    for (const Value half : {low, builder_.apply(shift_right, {low, word(word_bits / 2)})}) {
-      for (int bit = 0; bit < word_bits / 2; bit += format.bits) {
-        const int exponent = mantissa_bits - bit;
-        const Value code = builder_.apply(bit_and, {half, word(((1 << format.bits) - 1) << bit)});
-        const Value raised = builder_.bitcast(
-            builder_.apply(bit_or, {code, word((exponent_bias + exponent) << mantissa_bits)}), f32);
-        const Value power = number(std::ldexp(1, exponent));
-        weights.push_back(is_whole
-                              ? builder_.apply(sub, {raised, builder_.apply(add, {power, zero})})
-                              : builder_.apply(sub, {builder_.apply(sub, {raised, power}), zero}));
-      }
+    const Value high = builder_.apply(shift_right, {low, word(linear_bits)});
+    for (int place = 0; place < word_bits; place += format.bits) {
+      const int bit = place % linear_bits;
+      const Value code = builder_.apply(
+          bit_and, {place < linear_bits ? low : high, word(((1 << format.bits) - 1) << bit)});
+      const double step = gemv_.has_subnormals ? std::numeric_limits<float>::denorm_min() : 1;
+      weights.push_back(builder_.apply(
+          fma, {gemv_.has_subnormals ? builder_.bitcast(code, f32) : builder_.cast(code, f32),
+                number(1 / std::ldexp(step * code_unit, bit)), offset}));
     }
   }
   return weights;
+}
+
+Value WeightRun::number(double value) const {
+  return builder_.literal(Scalar::from_double(f32, value));
 }
 
 void WeightRun::accumulate(std::span<const std::vector<Value>> rows, std::span<Value> sums) const {
@@ -115,9 +119,9 @@ void WeightRun::accumulate(std::span<const std::vector<Value>> rows, std::span<V
 
   for (std::size_t row = 0; row < rows.size(); ++row) {
     if (format) {
-      const Value unscaled =
-          add_products(builder_.literal(Scalar::from_integer(f32, 0)), rows[row]);
-      sums[row] = builder_.apply(ScalarOp::fma, {unscaled, widened(scales_), sums[row]});
+      const Value scale = builder_.apply(ScalarOp::mul, {widened(scales_), number(code_unit)});
+      sums[row] =
+          builder_.apply(ScalarOp::fma, {add_products(number(0), rows[row]), scale, sums[row]});
     } else {
       sums[row] = add_products(sums[row], rows[row]);
     }

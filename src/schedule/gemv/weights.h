@@ -22,6 +22,7 @@ class WeightRun {
   std::vector<Value> plain() const;
   std::vector<Value> decoded(const Quantized& format) const;
   Value across(std::span<const Value> vectors, int lane) const;
+  Value number(double value) const;
   Value widened(std::span<const Value> scalars) const;
 
   KernelBuilder& builder_;

@@ -24,6 +24,10 @@ namespace {
 using graph::NodeId;
 using sym::Expr;
 
+/// A folded constant stays for as long as its program. This allows a cast from 16 bits to 32, and
+/// keeps quantised weights small.
+constexpr int most_folding_growth = 2;
+
 /// Gives the graph's symbols plain names, in order of appearance, so that equal groups get equal
 /// formulas and no user's name goes further.
 class Renamer {
@@ -73,7 +77,10 @@ class Planner {
     for (const auto& step : partition_.steps) {
       match(
           step,
-          [&](const fusion::HorizontalFusion& horizontal) { add_horizontal_fusion(horizontal); },
+          [&](fusion::HorizontalFusion horizontal) {
+            std::erase_if(horizontal, [&](const auto& group) { return fold_at_load(group); });
+            add_horizontal_fusion(horizontal);
+          },
           [&](NodeId id) {
             if (graph_[id].as<graph::Attention>() != nullptr) {
               add_attention(id);
@@ -160,7 +167,7 @@ class Planner {
   }
 
   void add_step(plan::Step step, const std::vector<NodeId>& results) {
-    latest_group_ = nullptr;
+    latest_group_.reset();
     plan_.steps.push_back(std::move(step));
     results_.emplace_back();
     for (const NodeId id : results) {
@@ -287,6 +294,58 @@ class Planner {
     return types;
   }
 
+  /// For each node, whether its group computes it from nothing but the model's own constants.
+  std::vector<bool> find_foldable() const {
+    std::vector<bool> foldable;
+    const auto is_known = [&](NodeId id) {
+      return partition_.stored[id] ? graph_[id].as<graph::Constant>() != nullptr : foldable[id];
+    };
+    for (const graph::Node& node : graph_.nodes) {
+      foldable.push_back(!fusion::is_barrier(node) && node.as<graph::Scatter>() == nullptr &&
+                         std::ranges::all_of(node.operands, is_known));
+    }
+    return foldable;
+  }
+
+  /// Makes a load step of a group that reads only constants, and returns whether it could.
+  bool fold_at_load(const schedule::Group& group) {
+    const NodeId result = group.outputs[0].node;
+    if (group.outputs.size() > 1 || buffers_[result] >= 0 || !foldable_[result]) {
+      return false;
+    }
+    auto [formula, nodes] = inline_group(group, false);
+    Renamer renamer(symbols_);
+    map_expressions(formula, std::ref(renamer));
+    if (formula.status || !renamer.sizes.empty()) {
+      return false;
+    }
+
+    const auto bytes_of = [&](NodeId id) {
+      return product(graph_[id].shape).value() *
+             static_cast<std::int64_t>(size_of(graph_[id].type));
+    };
+    std::int64_t read = 0;
+    std::ranges::for_each(nodes.begin() + 1, nodes.end(), [&](NodeId id) { read += bytes_of(id); });
+    if (read == 0 || bytes_of(result) > most_folding_growth * read) {
+      return false;
+    }
+    const schedule::Variant general = schedule::variants(formula, formula, target_).back();
+    if (const schedule::Kernels built = general.build();
+        built.kernels.size() > 1 || !built.scratch.empty()) {
+      return false;
+    }
+
+    const std::string description = "folding\n" + to_string(formula);
+    const int kernel = kernel_for(description, {}, false, [&] { return std::vector{general}; });
+    plan::LoadStep step{plan::LoadStep::Launch{kernel, description},
+                        add_buffer(result, plan::Buffer::Kind::constant),
+                        {}};
+    std::transform(nodes.begin() + 1, nodes.end(), std::back_inserter(step.operands),
+                   [&](NodeId id) { return buffer_of(id); });
+    plan_.load_steps.push_back(std::move(step));
+    return true;
+  }
+
   void add_horizontal_fusion(const fusion::HorizontalFusion& horizontal) {
     if (horizontal.size() > 1) {
       std::vector<schedule::Formula> formulas;
@@ -307,16 +366,16 @@ class Planner {
     }
     for (const schedule::Group& group : horizontal) {
       if (group.anchor) {
-        const schedule::Group* before = latest_group_;
+        const std::optional<schedule::Group> before = latest_group_;
         add_anchored_group(group);
         if (takes_chains(*schedule::anchor_of(graph_, *group.anchor), graph_[*group.anchor].type,
                          target_) &&
-            (before == nullptr || !add_chain(group, before))) {
+            (!before || !add_chain(group, &*before))) {
           add_chain(group, nullptr);
         }
       } else {
         add_group(group);
-        latest_group_ = horizontal.size() == 1 ? &group : nullptr;
+        latest_group_ = horizontal.size() == 1 ? std::optional(group) : std::nullopt;
       }
     }
   }
@@ -547,6 +606,7 @@ class Planner {
 
   const std::vector<schedule::Precision> precisions_ =
       fusion::decide_precisions(graph_, partition_.stored);
+  const std::vector<bool> foldable_ = find_foldable();
 
   plan::Plan plan_;
   std::vector<std::vector<schedule::Variant>> variants_;
@@ -558,7 +618,7 @@ class Planner {
   std::vector<plan::BufferId> buffers_;
   std::unordered_map<std::string, int> kernels_;
   /// That of the latest step, unless it has an anchor or a shortcut.
-  const schedule::Group* latest_group_ = nullptr;
+  std::optional<schedule::Group> latest_group_;
   /// Each symbol that the inputs bind, and its twin with all that the guards say of it.
   std::unordered_map<Expr, Expr> symbols_;
 };

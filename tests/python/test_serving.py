@@ -38,6 +38,25 @@ def test_sibling_matmuls_and_their_biases_are_one_call(layers, cuda):
     assert assert_agrees(layers, cuda, *calls, error=1e-4).kernel_count == 5
 
 
+@pytest.mark.parametrize("way", ["model", "bundle"])
+def test_work_on_large_constants_is_done_when_a_model_is_loaded(tmp_path, device, way):
+    text = """
+    g (float[n, 200] x) => (float[n, 100] y) {
+      wide = Cast<to = 1>(v)
+      length = ReduceL2(wide, zero)
+      w = Div(wide, length)
+      y = MatMul(x, w)
+    }"""
+    path = save_text(tmp_path, text, v=sample(200, 100, dtype=np.float16), zero=[0])
+    x = sample(9, 200)
+    program = assert_agrees(path, device, {"x": x}, error=1e-4)
+    if way == "bundle":
+        program.save(tmp_path / "model.brz")
+        loaded = braze.load(tmp_path / "model.brz", device)
+        np.testing.assert_allclose(run(loaded, x=x)[0], run(program, x=x)[0], 1e-4, 1e-4)
+    assert program.kernel_count == 1
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 @pytest.mark.usefixtures("no_spare_variants")
 def test_a_bias_that_is_an_input_costs_no_kernel_wherever_it_lies(tmp_path, cuda, dtype):

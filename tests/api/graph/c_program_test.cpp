@@ -264,8 +264,9 @@ TEST_P(CPrograms, AGenerationGoesOnUntilItsVisitorDeclines) {
   ASSERT_TRUE(succeeded(
       braze_decoding_generate(request.handle, inputs.data(), 3, &settings, visit, &seen)));
   EXPECT_EQ(seen, (Ids{3, 6, 12}));
-  EXPECT_TRUE(refused(braze_decoding_generate(request.handle, inputs.data(), 3, nullptr, visit, &seen),
-                      BRAZE_INVALID_ARGUMENT, "NULL"));
+  EXPECT_TRUE(
+      refused(braze_decoding_generate(request.handle, inputs.data(), 3, nullptr, visit, &seen),
+              BRAZE_INVALID_ARGUMENT, "NULL"));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, CPrograms, OnDevice::backends(), OnDevice::name);

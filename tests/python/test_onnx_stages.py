@@ -54,6 +54,15 @@ def test_new_counts_need_no_new_kernels(tmp_path, device):
     assert braze.stats().compiles == before
 
 
+def test_keeping_the_first_few_that_were_found_needs_no_plan_for_fewer(tmp_path):
+    text = """g (float[n] x) => (int64[1, ?] y) {
+      found = NonZero(x)  first = Slice(found, start, end, axis)  y = Neg(first) }"""
+    path = save_text(tmp_path, text, start=[0], end=[3], axis=[1])
+    calls = [{"x": np.float32(np.arange(8) < count)} for count in (6, 3, 1, 0)]
+    before = assert_agrees(path, "cpu", calls[0]).save(tmp_path / "one.brz").plans
+    assert assert_agrees(path, "cpu", *calls).save(tmp_path / "all.brz").plans == before
+
+
 def test_a_range_may_end_at_a_computed_maximum(tmp_path, device):
     text = """
     g (int64[n] lengths) => (bool[n, ?] mask) {

@@ -16,6 +16,10 @@ Expr clamped(const Call& call, const Expr& index, const Expr& size, const Expr& 
       return index.bounds().lower >= endless || call.decide(sym::less_equal(size, index)) ? high
                                                                                           : index;
     }
+    // A detector keeps its first so many boxes, and finds fewer as often as more.
+    if (low == 0 && index.constant() && call.builder().conditions().is_late(size)) {
+      return sym::min(index, size);
+    }
     return call.decide(sym::less_equal(index, high)) ? index : high;
   }
 

@@ -28,11 +28,11 @@ constexpr int usual_threads = 256;
 constexpr int most_threads = 1024;
 /// Those of weights that a thread has in flight.
 constexpr int loads_in_flight = 8;
-/// The weights of one block. With more, the last blocks of a launch leave most units idle.
-constexpr int block_bytes = 16 << 10;
+/// Those of one block. With more, the last blocks of a launch leave most units idle.
+constexpr int block_weights = 32 << 10;
 /// Columns that a thread multiplies by each element that it reads from shared memory.
 constexpr int thread_columns = 4;
-/// Memory is a third slower in strips of a quarter of this.
+/// Memory is a fifth slower in strips of a quarter of this.
 constexpr int line_bytes = 128;
 
 /// Every block computes the prologue. These allow a layer norm with a bias and a residual sum.
@@ -122,12 +122,12 @@ std::optional<Gemv> gemv_of(const Chain& chain, const device::Target& target) {
   return gemv;
 }
 
-/// The most columns for a block that leave nearly every unit one, and that are within block_bytes.
+/// The most columns for a block that leave nearly every unit one, and that are within
+/// block_weights.
 int columns_for_a_block(const Gemv& gemv, const device::Target& target) {
   const Contraction& contraction = gemv.contraction;
-  const std::int64_t column_bytes = contraction.k.value() / gemv.weight_lanes * target.vector_bytes;
-  const std::int64_t most =
-      std::min(contraction.n.value() * 10 / 9 / target.compute_units, block_bytes / column_bytes);
+  const std::int64_t most = std::min(contraction.n.value() * 10 / 9 / target.compute_units,
+                                     block_weights / contraction.k.value());
   return static_cast<int>(std::bit_floor<std::uint64_t>(
       std::clamp<std::int64_t>(most, 1, usual_threads / row_limits.back())));
 }
@@ -145,13 +145,16 @@ GemvTiling along_k(const Gemv& gemv, int rows, const device::Target& target) {
   return {rows, threads, {size}, columns, std::max(loads_in_flight / columns, 1)};
 }
 
-/// For weights that run along n. A block takes a strip of one cache line, or of half a line if that
-/// would leave most units idle.
+/// For weights that run along n. A block takes a strip of one cache line, or of a half or a quarter
+/// if that would leave most units idle.
 GemvTiling along_n(const Gemv& gemv, int rows, const device::Target& target) {
   const int in_line = line_bytes / target.vector_bytes;
   const std::int64_t lines = gemv.contraction.n.value() / (in_line * gemv.lanes);
-  const int across = 2 * lines < target.compute_units ? in_line / 2 : in_line;
-  const int wanted = ceil_div(gemv.runs() * across, loads_in_flight / 2);
+  const int cuts = 2 * lines >= target.compute_units   ? 1
+                   : 8 * lines >= target.compute_units ? 2
+                                                       : 4;
+  const int across = std::max(in_line / cuts, 1);
+  const int wanted = ceil_div(gemv.runs() * across, loads_in_flight);
   const int threads = std::clamp(
       static_cast<int>(std::bit_ceil<unsigned>(wanted)),
       std::max(rows * across * gemv.lanes, least_side),

@@ -13,7 +13,13 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 
 from .fakes import same
-from .internals import find_operation, get_decompositions, schema_of, statically_known_true
+from .internals import (
+    find_operation,
+    get_decompositions,
+    gives_plain_tensor,
+    schema_of,
+    statically_known_true,
+)
 from .layouts import with_eagers_strides
 from .operations.norms import has_plain_order
 from .operations.resampling import interpolate
@@ -119,12 +125,16 @@ def _softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 def replace_early(module: fx.GraphModule) -> None:
     """In Dynamo's graph: the functions that PyTorch takes apart before it looks at the table."""
-    replacements: dict[Any, Any] = {F.softshrink: _softshrink, F.interpolate: interpolate}
     for graph in (each for each in module.modules() if isinstance(each, fx.GraphModule)):
-        for function, replacement in replacements.items():
-            for node in graph.graph.find_nodes(op="call_function", target=function):
-                node.target = replacement
-                graph.recompile()
+        for node in graph.graph.find_nodes(op="call_function", target=F.softshrink):
+            node.target = _softshrink
+            graph.recompile()
+
+    # Braze's operation has no rules for subclasses, transforms, or the gradient of a subgraph.
+    for node in module.graph.find_nodes(op="call_function", target=F.interpolate):
+        if gives_plain_tensor(node):
+            node.target = interpolate
+            module.recompile()
 
 
 def _is_integer(x: Any) -> bool:

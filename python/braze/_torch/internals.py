@@ -148,6 +148,12 @@ def places_of_weights(graph: fx.Graph) -> set[int]:
     return {place for place, name in enumerate(names) if re.search("_(parameters|buffers)_", name)}
 
 
+def gives_plain_tensor(node: fx.Node) -> bool:
+    """In Dynamo's graph: no subclass, and nothing that vmap or its kin have wrapped."""
+    with _needed():
+        return type(node.meta.get("example_value")) is torch._subclasses.FakeTensor
+
+
 def place_among_inputs(placeholder: fx.Node) -> int | None:
     """Of Dynamo's graph, for an input of AOTAutograd's that is one of them as it is."""
     origin = placeholder.meta.get("desc")

@@ -11,8 +11,18 @@ from .partition import is_accepted
 from .table import named_arguments
 
 
+def _passes_on(node: fx.Node) -> bool:
+    return node.target is operator.getitem or getattr(node.target, "is_view", False)
+
+
+def _serves_only(node: fx.Node, reader: fx.Node) -> bool:
+    return node is reader or (
+        _passes_on(node) and all(_serves_only(user, reader) for user in node.users)
+    )
+
+
 def _forward_of(log_total: fx.Node) -> fx.Node:
-    while log_total.target is operator.getitem or getattr(log_total.target, "is_view", False):
+    while _passes_on(log_total):
         log_total = log_total.all_input_nodes[0]
     return log_total
 
@@ -36,18 +46,21 @@ def _replace(forward: fx.Node, backward: fx.Node) -> None:
 
 def _erase_if_unused(node: fx.Node) -> None:
     for user in list(node.users):
-        if user.target is operator.getitem or getattr(user.target, "is_view", False):
+        if _passes_on(user):
             _erase_if_unused(user)
     if not node.users:
         node.graph.erase_node(node)
 
 
 def take_attention(graph: fx.Graph, *, takes_all: bool) -> None:
-    """Unless it has dropout, or a bias whose gradient is wanted."""
+    """Unless it has dropout, statistics that others read, or a bias whose gradient is wanted."""
     for backward in [node for node in graph.nodes if node.target in attention.BACKWARD]:
         forward = _forward_of(named_arguments(backward.target, backward.args, {})["logsumexp"])
         if forward.target not in attention.FORWARD or not is_accepted(forward):
             continue
+        if not all(user.args[1] == 0 or _serves_only(user, backward) for user in forward.users):
+            continue
+
         operands = attention.operands_of(forward.target, *fake_of((forward.args, forward.kwargs)))
         has_bias_gradient = any(user.args[1] == 3 and user.users for user in backward.users)
         has_all = all(each is not None for each in fake_of(backward)[:3])

@@ -162,3 +162,28 @@ def test_sorts_and_their_gradients_are_compiled(on_device):
     assert_same_gradients(function, torch.randn(6, 9, requires_grad=True))
     ties = torch.randint(3, (5, 40)).float().log() * 0
     assert_same_results(lambda x: x.sort(stable=True, descending=True), ties)
+
+
+def test_resampling_under_a_transform_keeps_its_tangent(on_device):
+    def function(x):
+        return torch.func.jvp(lambda x: F.interpolate(x, scale_factor=2), (x,), (x.cos(),))
+
+    x = torch.randn(1, 2, 3, 4)
+    torch.testing.assert_close(compiled(function, fallback=True, dynamic=False)(x), function(x))
+
+
+def test_attention_whose_statistics_are_read_keeps_them():
+    def function(*tensors):
+        result, log_total = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(*tensors)
+        return result * log_total.detach()[..., None]
+
+    tensors = [torch.randn(2, 3, 5, 8, requires_grad=True) for _ in range(3)]
+    assert_same_gradients(function, *tensors, dynamic=False, **TOLERANCES)
+
+
+def test_flash_attention_keeps_its_causal_mask_in_the_lower_right(cuda):
+    def function(*tensors):
+        return torch.ops.aten._scaled_dot_product_flash_attention(*tensors, is_causal=True)[0]
+
+    tensors = [torch.randn(2, 3, length, 64, device="cuda").half() for length in (5, 9, 9)]
+    assert_same_results(function, *tensors, fallback=True)

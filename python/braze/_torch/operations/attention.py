@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ... import _functions as bz
 from ..._tracing import Value
+from ..fakes import same
 from ..table import (
     LOWERINGS,
     Call,
@@ -147,13 +148,17 @@ def _register(operation: Any, name: str) -> None:
     def lower(call: Call, *positional: Any, **named: Any) -> list[Value]:
         return _attention(call, *operands_of(operation, positional, named))[:1]
 
-    def has_no_dropout(result: Any, *positional: Any, **named: Any) -> bool:
-        return not named_arguments(operation, positional, named).get("dropout_p")
+    def is_plain(result: Any, *positional: Any, **named: Any) -> bool:
+        given = named_arguments(operation, positional, named)
+        # This kernel alone puts a causal mask in the lower right corner.
+        is_shifted = name.endswith("flash_attention") and given.get("is_causal")
+        is_square = same(given["query"].shape[-2], given["key"].shape[-2])
+        return not given.get("dropout_p") and (is_square or not is_shifted)
 
     def is_slower(result: Any, *positional: Any, **named: Any) -> bool:
         return _is_slower(*operands_of(operation, positional, named))
 
-    lowers(name, when=has_no_dropout, is_slower=is_slower)(lower)
+    lowers(name, when=is_plain, is_slower=is_slower)(lower)
 
 
 for _operation, _name in zip(FORWARD, _NAMES.split(), strict=True):

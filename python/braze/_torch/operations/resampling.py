@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from ..._tracing import Size, Value, call_op
 from ..fakes import order_of, same
@@ -64,7 +65,7 @@ def interpolate(
     x, options = input, (mode, align_corners, recompute_scale_factor, antialias)
     y = F.interpolate(x, size, scale_factor, *options)
     is_plain = x.is_floating_point() and x.dtype == y.dtype and mode in _MODES and not antialias
-    if y.requires_grad or not is_plain:
+    if y.requires_grad or unpack_dual(y).tangent is not None or not is_plain:
         return y
 
     sizes, factors = y.shape[2:], None

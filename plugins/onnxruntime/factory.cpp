@@ -30,7 +30,9 @@ OrtStatus* create_provider(OrtEpFactory* /*factory*/, const OrtHardwareDevice* c
                            const OrtKeyValuePairs* const* /*metadata*/, std::size_t /*count*/,
                            const OrtSessionOptions* options, const OrtLogger* logger,
                            OrtEp** provider) noexcept {
-  return guarded([&] { *provider = new Provider(Ort::ConstSessionOptions(options), logger); });
+  return guarded([&] {
+    *provider = std::make_unique<Provider>(Ort::ConstSessionOptions(options), logger).release();
+  });
 }
 
 OrtEpFactory factory = {

@@ -112,8 +112,10 @@ Provider::Provider(Ort::ConstSessionOptions options, const OrtLogger* logger)
     return guarded([&] {
       for (std::size_t i = 0; i < count; ++i) {
         const Ort::ConstNode node(nodes[i]);
-        results[i] = new FusedNode(
-            static_cast<Provider*>(self)->programs_.at(node.GetOutputs().at(0).GetName()), node);
+        results[i] =
+            std::make_unique<FusedNode>(
+                static_cast<Provider*>(self)->programs_.at(node.GetOutputs().at(0).GetName()), node)
+                .release();
       }
     });
   };

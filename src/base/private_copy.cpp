@@ -259,7 +259,8 @@ SharedBytes publish(const Unmap& unmap) {
       }
     }).detach();
   }
-  return {std::shared_ptr<const void>(mapping.bytes().data(), unmap), mapping.bytes()};
+  return {std::shared_ptr<const void>(static_cast<const void*>(mapping.bytes().data()), unmap),
+          mapping.bytes()};
 }
 
 }  // namespace

@@ -417,8 +417,10 @@ class Planner {
     map_expressions(chain, std::ref(renamer));
     chain.group.sizes = renamer.sizes;
     const std::string key = to_string(chain);
-    std::vector<schedule::Variant> variants;
-    if (!kernels_.contains(key) && (variants = chained_variants(chain, target_)).empty()) {
+    const bool is_known = kernels_.contains(key);
+    std::vector<schedule::Variant> variants =
+        is_known ? std::vector<schedule::Variant>() : chained_variants(chain, target_);
+    if (!is_known && variants.empty()) {
       return false;
     }
 

@@ -140,14 +140,14 @@ TEST(Onnx, NamesOfSizesBecomeDifferentIdentifiers) {
             "[past___1, past___1_2, _2__n, x_3]");
 }
 
-TEST(Onnx, ASizeThatPassesThroughAFloatIsGuarded) {
+TEST(Onnx, ASizeThatPassesThroughAFloatNeedsNoCall) {
   ModelWriter w;
   const std::string size =
       w.node("Cast", {w.node("Shape", {w.input("x", {"n"})})}, {{"to", ModelWriter::float_code}});
   w.node("ConstantOfShape",
          {w.node("Cast", {w.node("Sqrt", {size})}, {{"to", ModelWriter::int64_code}})});
 
-  EXPECT_FALSE(w.model().import(nullptr));
+  EXPECT_TRUE(w.model().import(nullptr));
   EXPECT_EQ(run(w, {{"x", counting({10})}}).shape, Sizes({3}));
 }
 

@@ -148,7 +148,7 @@ class Transform {
   /// Since jk = (j² + k² - (k - j)²) / 2, the transform is a convolution with a chirp. That may be
   /// done by transforms of any length that is at least twice its own.
   Value bluestein(Value x) const {
-    const Expr length = x.size(1);
+    const Expr& length = x.size(1);
     const Expr root = *sym::on_reals(ScalarOp::pow,
                                      {sym::to_real(2 * length), sym::real(1.0 / bluestein_stages)});
     const Shape radices(bluestein_stages,

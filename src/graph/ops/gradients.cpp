@@ -58,8 +58,8 @@ Value convolution_weight_gradient(Value x, Value dy, const Shape& kernel, const 
 
   const Shape space(dy.shape().begin() + 1, dy.shape().end() - 1);
   const Value windows = windows_of(x, space, kernel, strides, dilations, before);
-  const sym::Expr pixels = windows.size(0);
-  const sym::Expr taps = windows.size(1);
+  const sym::Expr& pixels = windows.size(0);
+  const sym::Expr& taps = windows.size(1);
   const sym::Expr channels = x.size(-1) / groups;
   const sym::Expr filters = dy.size(-1) / groups;
 

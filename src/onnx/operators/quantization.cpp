@@ -78,7 +78,9 @@ Value centred(const Call& call, Value x, std::size_t zero, int trailing = 0) {
     return x;
   }
   Value offset = convert(call[zero], i32);
-  if (offset.rank() == 1) {
+  if (offset.shape() == Shape{1}) {
+    offset = as_scalar(offset);
+  } else if (offset.rank() == 1) {
     offset = with_trailing(offset, std::min(trailing, std::max(x.rank() - 1, 0)));
   }
   return x - call.builder().broadcast(offset, x.shape());

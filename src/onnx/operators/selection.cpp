@@ -40,7 +40,8 @@ Value row_order(Value rows) {
   const Value order = loop.carry(positions(builder, rows.size(0)));
   const Value column = loop.scan(call_op("flip", {transpose(rows, {1, 0}), 0}));
   const Value moves = call_op("argsort", {loop.builder().gather(column, order, 0)});
-  return std::move(loop).finish({loop.builder().gather(order, moves, 0)}, {})[0];
+  const Value moved = loop.builder().gather(order, moves, 0);
+  return std::move(loop).finish({moved}, {})[0];
 }
 
 /// For each row, whether it differs from the one before. NaN equals itself.

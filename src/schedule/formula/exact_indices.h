@@ -30,7 +30,7 @@ class ExactIndices {
   explicit ExactIndices(const Formula& formula) : formula_(formula) {}
 
   /// Of an Index term.
-  void add(TermId id, Exact exact) { known_.try_emplace(id, std::move(exact)); }
+  void add(TermId id, const Exact& exact) { known_.try_emplace(id, exact); }
   /// Nothing if the term depends on data, or could grow far beyond the sizes.
   std::optional<Exact> of(TermId id);
 

@@ -206,7 +206,7 @@ Value Site::load(const Read& read, const Term& term) {
   return builder.pack(values);
 }
 
-std::vector<loops::Access> Site::runs(loops::Access first, int ways, int spare) const {
+std::vector<loops::Access> Site::runs(const loops::Access& first, int ways, int spare) const {
   const int width = lanes() * (ways & -ways);
   const auto size =
       static_cast<int>(size_of(scope_.builder.kernel().buffers[first.buffer].element));

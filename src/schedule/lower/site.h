@@ -91,7 +91,7 @@ class Site {
 
   /// The accesses that move `ways` interleaved vectors whole, or none if they cannot.
   /// They leave out the last `spare` elements.
-  std::vector<loops::Access> runs(loops::Access first, int ways, int spare) const;
+  std::vector<loops::Access> runs(const loops::Access& first, int ways, int spare) const;
   std::optional<Value> load_interleaved(const Read& read, int ways);
 
   /// Whether the checked indices that the term uses are the same in every lane.

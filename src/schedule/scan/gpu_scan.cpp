@@ -227,7 +227,8 @@ void offer_across(Offers& offers, const SharedTable& table) {
   const device::Target& target = offers.target();
   const Lanes wide{row_index(), natural_lanes(*table, row_index(), target.vector_bytes)};
   const Expr is_aligned = both(wide.best_case(*table), divisible(table->rows, wide.count));
-  for (Tiling base : {where(tuned(*table, wide), is_aligned), tuned(*table, {row_index()})}) {
+  for (const Tiling& base :
+       {where(tuned(*table, wide), is_aligned), tuned(*table, {row_index()})}) {
     const Expr fills =
         less_equal(target.compute_units * 2 * block_threads * base.lanes.count, table->rows);
     offer_tiling(offers, "scan across", table, where(base, fills), {}, 4, false);

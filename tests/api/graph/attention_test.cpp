@@ -146,6 +146,13 @@ struct Head {
   std::vector<double> bias = std::vector<double>(keys);
 };
 
+TEST_P(Programs, AttentionOfOneQueryMergesThePiecesOfManyKeys) {
+  const Head head{f32, 1, 900};
+  const reference::Sizes keys = {1, 1, head.keys, Head::size};
+  check(head.graph("where(100 <= column, scores + bias, -inf)"),
+        {{{1, 1, 1, Head::size}, keys, keys, {head.keys}}});
+}
+
 TEST_P(Programs, AScoreMayMakeUpForAVeryLowBias) {
   Head head{bf16, 1, 128};
   head.q[0] = 1024;

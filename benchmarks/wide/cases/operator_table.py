@@ -27,10 +27,10 @@ NOT_TIMED = {
     "they compute nothing": "Constant Shape Size OptionalGetElement OptionalHasElement",
     "they are timed with what reads their sequence": "SequenceConstruct SequenceEmpty "
     "SequenceErase SequenceInsert SequenceLength SplitToSequence",
-    "they are in the group of loops": "GRU If LSTM Loop Scan",
+    "they are in the group of loops": "GRU LSTM",
     "onnxruntime has no kernel for the CPU": "BiasAdd BiasSplitGelu Expm1 FlexAttention GeGLU "
     "GemmFastGelu GroupNorm GroupedMatMul Log1p LogCumSumExp MulInteger NhwcConv NhwcFusedConv "
-    "QLinearReduceMean SkipGroupNorm",
+    "QLinearReduceMean SkipGroupNorm SwiGLU",
 }
 
 UNARY = (
@@ -79,7 +79,6 @@ def elementwise() -> Iterator[Case]:
     yield case("CastLike(a, like)", like=lambda: torch.zeros(1, dtype=torch.float16))
     yield case("BitCast<to=6>(a)", opset=26)
     yield case("Swish(a)", opset=24)
-    yield case("SwiGLU(a, b)", PAIR, opset=28)
     for op in "FastGelu", "Gelu", "QuickGelu":
         yield case(f"ms.{op}(a)")
     yield case("ms.BiasGelu(a, w)", w=weights(1024))

@@ -1,4 +1,4 @@
-// Matmuls of 16-bit floats by weights of 4 bits, on tensor cores.
+// Matmuls of 16-bit floats by packed weights, on tensor cores.
 #include <algorithm>
 #include <array>
 #include <memory>
@@ -9,6 +9,7 @@
 #include "schedule/matmul/fused.h"
 #include "schedule/matmul/kernels.h"
 #include "schedule/matmul/rules.h"
+#include "schedule/packed/expanded.h"
 #include "schedule/tile/epilogue.h"
 #include "schedule/tile/packed_weights.h"
 
@@ -141,12 +142,11 @@ class Rules {
   std::vector<Variant> variants_;
 };
 
-bool is_served(const Anchored& group) {
-  const Quantized* format = group.quantized_weights();
-  return format != nullptr && is_half(group.type) && format->bits == 4 && format->levels.empty() &&
-         (!format->zeros || group.buffers[*format->zeros] == u8) &&
-         format->block % block_step == 0 && format->blocks * format->block % row_step == 0 &&
-         std::holds_alternative<int>(group.operands[0]) &&
+bool is_decoded_in_registers(const Anchored& group) {
+  const Quantized& format = *group.quantized_weights();
+  return format.bits == 4 && format.levels.empty() &&
+         (!format.zeros || group.buffers[*format.zeros] == u8) && format.block % block_step == 0 &&
+         format.blocks * format.block % row_step == 0 &&
          !std::get<MatmulSizes<Expr>>(group.anchor).a_transposed;
 }
 
@@ -154,10 +154,12 @@ Family::Variants offer(const Anchored& group, const device::Target& target) {
   const auto& instructions = target.matrix_instructions;
   const auto instruction =
       std::ranges::find(instructions, group.type, &device::MatrixInstruction::operands);
-  if (instruction == instructions.end() || group.operands.size() != 2 || !is_served(group)) {
+  if (instruction == instructions.end() || !is_half(group.type) || group.operands.size() != 2 ||
+      group.quantized_weights() == nullptr || !std::holds_alternative<int>(group.operands[0])) {
     return {};
   }
-  return Rules(group, *instruction, target).offer_all();
+  return is_decoded_in_registers(group) ? Rules(group, *instruction, target).offer_all()
+                                        : expanded_variants(group, target);
 }
 
 }  // namespace

@@ -124,6 +124,13 @@ TEST_P(Warpgroups, ConvolveF32InThreeProducts) {
         7, "warpgroups 64x64");
 }
 
+TEST_P(Warpgroups, ExpandWeightsOfOtherFormatsFirst) {
+  check(R"(input x: f16[m, 72] input codes: u8[40, 20] input scales: f16[40, 5] input b: f16[40]
+           w = dequantize([codes, scales], 2, 16, 72, [-1, 0.25, 0, 3])
+           output y = relu(matmul(x, w, b_transposed) + b))",
+        67, "expanded warpgroups 64x128");
+}
+
 INSTANTIATE_TEST_SUITE_P(, Warpgroups, Programs::backends(), Programs::name);
 
 plan::Compiled planned_for_hopper(const std::string& text) {

@@ -153,6 +153,13 @@ TEST_P(Programs, AttentionOfOneQueryMergesThePiecesOfManyKeys) {
         {{{1, 1, 1, Head::size}, keys, keys, {head.keys}}});
 }
 
+TEST_P(Programs, ARowThatSeesNoKeyMayBeSetTo0ByAnyCondition) {
+  const support::AttentionCase blind = {.type = "f32",
+                                        .masked = "where(column < row, scores, -inf)",
+                                        .weights = "where(row == 0, 0, p)"};
+  check(Graph::from_text(blind.text()), {blind.shapes(1, 3, 4)});
+}
+
 TEST_P(Programs, AScoreMayMakeUpForAVeryLowBias) {
   Head head{bf16, 1, 128};
   head.q[0] = 1024;

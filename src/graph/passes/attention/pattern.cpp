@@ -209,6 +209,11 @@ class Matcher : Appender {
             : append({Fill{Scalar::from_double(node.type, 1)}, {}, node.type, node.shape});
     pattern_.factor = append(std::move(node));
     pattern_.softmax->has_factor = true;
+
+    // A choice of 0 also drops the NaN of a row that sees no key, as a factor of 0 would not.
+    if (operands_of(at(*pattern_.factor), select) != nullptr) {
+      pattern_.softmax->zeroed = std::max(pattern_.softmax->zeroed, Zeroed::seeing_no_key);
+    }
   }
 
   /// Whether the node sets to 0 the rows that would be NaN.

@@ -103,9 +103,9 @@ TEST_P(Programs, TheGradientsOfAttentionStoreNoScores) {
     seen = iota(i64[t], 0) <= iota(i64[s, 1], 0)
     p = exp(scores - log_total)
     ds = where(seen, p * (matmul(cast(dy, f32), cast(v, f32), b_transposed) - expected) * 0.125, 0)
-    output dq = cast(matmul(ds, cast(k, f32)), f16)
-    output dk = cast(matmul(ds, cast(q, f32), a_transposed), f16)
-    output dv = cast(matmul(where(seen, p, 0), cast(dy, f32), a_transposed), f16))");
+    output dq = matmul(cast(ds, f16), k)
+    output dk = matmul(cast(ds, f16), q, a_transposed)
+    output dv = matmul(cast(where(seen, p, 0), f16), dy, a_transposed))");
   const auto shapes = [](std::int64_t s, std::int64_t t) -> std::vector<reference::Sizes> {
     return {{1, 2, s, 32}, {1, 2, t, 32}, {1, 2, t, 32}, {1, 2, s, 32}, {1, 2, s, 1}, {1, 2, s, 1}};
   };

@@ -131,8 +131,8 @@ def test_margins_are_numpys_however_long(tmp_path, device, mode):
 def test_a_grid_samples_few_channels_or_many(tmp_path, device, channels):
     text = f"""g (float[n, {channels}, h, w] x, float[n, a, b, 2] grid) => (float[?, ?, ?, ?] y) {{
       y = GridSample(x, grid) }}"""
-    call = {"x": normal(2, channels, 5, 7), "grid": normal(2, 3, 11, 2)}
-    assert_agrees(save_text(tmp_path, text), device, call)
+    calls = [{"x": normal(2, channels, 5, 7), "grid": normal(2, 3, b, 2)} for b in (11, 1)]
+    assert_agrees(save_text(tmp_path, text), device, *calls)
 
 
 @pytest.mark.parametrize("op", ["ScatterND", "ScatterElements"])

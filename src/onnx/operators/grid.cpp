@@ -55,6 +55,15 @@ constexpr std::int64_t least_channels_moved = 8;
 /// Those of a bicubic sample.
 constexpr std::int64_t most_unrolled_neighbours = 16;
 
+/// That takes a pass over the input, so the samples must read at least as much.
+bool pays_to_move_channels(const Call& call, Value planes, Value offsets) {
+  const std::int64_t count = offsets.size(2).value();
+  const Expr reads_as_much = sym::less_equal(planes.size(2), offsets.size(1) * count);
+  return least_channels_moved <= planes.size(1).bounds().upper && 1 < count &&
+         count <= most_unrolled_neighbours && !call.builder().conditions().is_late(reads_as_much) &&
+         call.decide(reads_as_much);
+}
+
 /// From [batch, channels, elements] to [batch, channels, points].
 Value sample_planes(Value planes, Value offsets, Value weights) {
   const Value values = take_along_axis(expand_dims(planes, {2}), expand_dims(offsets, {1}), 3);
@@ -99,10 +108,9 @@ Value grid_sample(const Call& call) {
   }
 
   const Value planes = flatten(x, 2, x.rank());
-  const std::int64_t count = offsets.size(2).value();
-  const bool moves_channels = least_channels_moved <= x.size(1).bounds().upper && 1 < count &&
-                              count <= most_unrolled_neighbours;
-  const Value result = (moves_channels ? sample_pixels : sample_planes)(planes, offsets, weights);
+  const Value result = pays_to_move_channels(call, planes, offsets)
+                           ? sample_pixels(planes, offsets, weights)
+                           : sample_planes(planes, offsets, weights);
   return convert(unflatten(result, 2, sizes_of(grid, 1, grid.rank() - 1)), call[0].type());
 }
 

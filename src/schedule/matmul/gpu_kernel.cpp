@@ -22,6 +22,23 @@ TileOrigin origin_of(KernelBuilder& builder, const Contraction& contraction,
           rest / height * tiling.columns()};
 }
 
+/// A tensor map fills what lies outside a matrix more slowly than it loads, and that holds up all
+/// units. So the last tile along a side moves back inside.
+TileOrigin moved_inside(KernelBuilder& builder, const Contraction& contraction,
+                        const MatrixTiling& tiling, TileOrigin origin) {
+  const auto move = [&](Expr& start, int side, const Expr& extent, int step) -> Expr {
+    if (divisible(extent, side) == 1) {
+      return 0;
+    }
+    const Expr wanted = start;
+    start = step * builder.name(min(wanted, max(extent - side, 0)) / step, sym::non_negative);
+    return wanted - start;
+  };
+  origin.rows_left = move(origin.row, tiling.rows(), contraction.m, 1);
+  origin.columns_left = move(origin.column, tiling.columns(), contraction.n, tiling.result_lanes);
+  return origin;
+}
+
 }  // namespace
 
 Expr tile_count(const Contraction& contraction, int rows, int columns) {
@@ -47,7 +64,10 @@ loops::Kernel gpu_matmul(const Contraction& contraction, const MatrixTiling& til
 
   KernelBuilder builder(std::move(kernel));
   const auto compute = [&](const Expr& tile) {
-    const TileOrigin origin = origin_of(builder, contraction, tiling, launch.band, tile);
+    TileOrigin origin = origin_of(builder, contraction, tiling, launch.band, tile);
+    if (contraction.boxes) {
+      origin = moved_inside(builder, contraction, tiling, origin);
+    }
     prefetch_tile(builder, contraction, tiling, origin);
     const loops::BufferId sums = accumulate(builder, contraction, tiling, origin);
     finish(builder, contraction, tiling, origin, sums);

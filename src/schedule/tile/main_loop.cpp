@@ -10,7 +10,6 @@ namespace braze::schedule {
 namespace {
 
 using loops::BufferId;
-using loops::Space;
 using loops::TileLayout;
 
 /// One of the two operands, as a block sees it.
@@ -67,7 +66,7 @@ BufferId start_sums(KernelBuilder& builder, const Contraction& contraction,
   const loops::FragmentLayout& layout = tiling.sums;
   const DType type = compute_type(contraction.type);
   const BufferId sums = builder.allocate_fragments("sums", type, layout);
-  if (!contraction.epilogue.bias) {
+  if (!contraction.epilogue.bias || tiling.is_transposed) {
     const Value zeros = builder.literal(Scalar::from_integer(type, 0), layout.columns.run);
     for (int slot = 0; slot < layout.slots(); slot += layout.columns.run) {
       builder.store({sums, slot}, zeros);
@@ -134,8 +133,12 @@ Contraction::Run results_at(const Contraction& contraction, const TileOrigin& or
                             const Expr& j, int lanes) {
   const Expr row = origin.row + i;
   const Expr column = origin.column + j;
+  const auto is_own = [](const Expr& place, const Expr& left) {
+    return left == 0 ? 1 : less_equal(left, place);
+  };
   return {origin.batch, row, column, lanes,
-          both(less(row, contraction.m), less(column, contraction.n))};
+          sym::all_of({less(row, contraction.m), less(column, contraction.n),
+                       is_own(i, origin.rows_left), is_own(j, origin.columns_left)})};
 }
 
 std::int64_t pipeline_bytes(const Contraction& contraction, const MatrixTiling& tiling) {
@@ -175,6 +178,8 @@ BufferId accumulate_tile(KernelBuilder& builder, const Contraction& contraction,
                    tiling.stages, load, [&](const Expr& /*step*/) {
                      if (is_fp8(left.element)) {
                        multiply_and_promote(builder, sums, a, b);
+                     } else if (tiling.is_transposed) {
+                       builder.append({loops::MatrixMultiply{sums, {b, 0, true}, {a, 0, true}}});
                      } else {
                        builder.multiply(sums, a, b);
                      }

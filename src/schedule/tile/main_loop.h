@@ -36,6 +36,9 @@ struct TileOrigin {
   Expr batch;
   Expr row;
   Expr column;
+  /// So many of its first rows and columns are left to the tiles that it overlaps.
+  Expr rows_left = 0;
+  Expr columns_left = 0;
 };
 
 /// A run of results, by its place in the tile.

@@ -24,12 +24,11 @@ using enum TileShape::Work;
 
 /// Of some twenty, those that added most to the others over benchmarks/matmul_shapes.py.
 constexpr auto shapes = std::to_array<TileShape>({
-    {split, 128, 256, 2},
-    {split, 192, 192, 3},
+    {split, 16, 64, 1, 256, true},
+    {together, 16, 64, 1, 256, true},
     {split, 128, 128, 2},
     {split, 64, 128},
     {together, 128, 256, 2},
-    {together, 192, 192, 3},
     {together, 64, 32, 1, 256},
     {together, 64, 64, 1, 256},
     {ping_pong, 256, 64},
@@ -55,16 +54,13 @@ constexpr auto promoting_shapes = std::to_array<TileShape>({
 /// weights.
 constexpr auto tf32_shapes = std::to_array<TileShape>({
     {split, 32, 64, 1, 128, true},
-    {split, 32, 128, 2, 128, true},
     {split, 64, 128, 2, 128, true},
     {split, 96, 128, 2, 128, true},
-    {together, 16, 64, 1, 128, true},
     {together, 32, 64, 1, 128, true},
     {together, 64, 64, 1, 128, true},
     {together, 64, 128, 2, 128, true},
     {together, 96, 128, 2, 128, true},
     {split, 128, 96, 2},
-    {split, 128, 64, 2},
     {together, 128, 128, 2, 64},
     {together, 128, 96, 2},
     {together, 128, 64, 2},
@@ -161,15 +157,20 @@ class Rules {
          .is_slow_to_compile = true});
   }
 
+  bool can_transpose() const {
+    return std::holds_alternative<MatmulSizes<Expr>>(group_.anchor) &&
+           (is_tf32() || (is_half(plain_.a.type) && plain_.a.runs_along_k));
+  }
+
   /// What the sizes' bounds show, so that a bundle holds no kernel that would never run.
   bool can_win(const TileShape& shape, const OperandViews& views) const {
     const bool is_one_instruction = shape.rows == shape.warpgroups * instruction_.m;
     const bool needs_long_sums =
         shape.work == split || (shape.warpgroups > 1 && !is_fp8(plain_.a.type) && !is_tf32());
     const bool is_deep = shape.line_bytes > bank_row_bytes;
-    return (shape.is_transposed ? std::holds_alternative<MatmulSizes<Expr>>(group_.anchor)
-                                : plain_.a.runs_along_k || is_one_instruction) &&
-           (!needs_long_sums || less(views.boxes.steps(0), long_steps) != 1) &&
+    return (shape.is_transposed ? can_transpose() : plain_.a.runs_along_k || is_one_instruction) &&
+           (!needs_long_sums ||
+            less(views.boxes.steps(0) * shape.line_bytes, long_steps * bank_row_bytes) != 1) &&
            (!is_deep || views.depth * size_of(plain_.a.type) == shape.line_bytes) &&
            (shape.columns <= 128 || less_equal(plain_.n, 128) != 1);
   }

@@ -13,24 +13,24 @@ using enum TileShape::Work;
 // an H100.
 
 /// A unit's tensor cores take this for each of a tile's sums and each byte along k.
-constexpr double multiply_time = 0.16;
+constexpr double multiply_time = 0.163;
 /// A step takes no less, and this much more for each byte along k.
-constexpr int step_latency = 95'000;
-constexpr int line_latency = 470;
+constexpr int step_latency = 48'000;
+constexpr int line_latency = 220;
 /// For a byte that a unit loads while all the others do.
-constexpr double load_time = 10.7;
+constexpr double load_time = 12.1;
 /// For a result's epilogue, and for a partial sum's way through memory, with all units at work.
-constexpr int finish_time = 80;
-constexpr int merge_time = 250;
-constexpr int tile_time = 300'000;
-constexpr int launch_time = 2'500'000;
+constexpr int finish_time = 64;
+constexpr int merge_time = 200;
+constexpr int tile_time = 120'000;
+constexpr int launch_time = 2'600'000;
 
 /// With f32, a step takes no less than this for each byte along k: for each warpgroup, which splits
 /// its operand in registers, and for each line of the other.
-constexpr double splitting_time = 1300;
-constexpr double width_time = 29;
+constexpr double splitting_time = 1650;
+constexpr double width_time = 32;
 /// For an element that is split ahead.
-constexpr int split_element_time = 4;
+constexpr int split_element_time = 3;
 
 /// A part with fewer steps would be mostly the pipeline's start.
 constexpr int least_steps = 3;

@@ -23,7 +23,7 @@ struct TileShape {
   int warpgroups = 1;
   /// How much of k a step takes, unless the operands' lines are shorter.
   int line_bytes = 128;
-  /// As in MatrixTiling. Only f32 has such tiles.
+  /// As in MatrixTiling.
   bool is_transposed = false;
 };
 

@@ -41,7 +41,7 @@ std::string constant(int rows, int columns) {
 TEST_P(Programs, AnchoredMatmulBiasGeluAndResidualAreRightInEachVariant) {
   for (const DType type : {f32, f16}) {
     const Counts run = check_each_variant(layer(type), device(), target(), {37});
-    EXPECT_TRUE(any_starts_with(run, target().is_cpu() ? "register tiles" : "general"));
+    EXPECT_TRUE(any_starts_with(run, target().is_cpu() ? "unpacked weights" : "general"));
   }
 
   if (target().libraries.empty()) {
@@ -190,14 +190,14 @@ TEST_F(MockLibrary, AddsTheBiasesOfMergedMatmuls) {
 }
 
 TEST_F(MockLibrary, GivesWayAtSizesThatItDeclines) {
-  EXPECT_TRUE(any_starts_with(check(layer(f32), 7), "register tiles"));
+  EXPECT_TRUE(any_starts_with(check(layer(f32), 7), "unpacked weights"));
 }
 
 TEST_F(MockLibrary, GivesWayWhereItIsAbsent) {
   target_.libraries[0].name = "absent";
   const Counts run = check(layer(f32), 6);
   EXPECT_FALSE(any_starts_with(run, "absent"));
-  EXPECT_TRUE(any_starts_with(run, "register tiles"));
+  EXPECT_TRUE(any_starts_with(run, "unpacked weights"));
 }
 
 }  // namespace

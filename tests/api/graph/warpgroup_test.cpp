@@ -49,7 +49,7 @@ class Warpgroups : public Programs {
 
     const graph::Graph graph = graph::parse_graph("braze graph 1 dim m " + text);
     EachVariant variants(graph, device(), planner);
-    EXPECT_EQ(variants.fault_in(inputs_for(graph, size)), "") << text;
+    EXPECT_EQ(variants.fault_in(inputs_for(graph, size), {.in_place = true}), "") << text;
     EXPECT_TRUE(std::ranges::any_of(variants.variants_run(), [&](const auto& run) {
       return run.first.starts_with(sample) && run.second > 0;
     })) << text;
@@ -66,6 +66,12 @@ TEST_P(Warpgroups, AddTheirOwnOperandAheadOfANorm) {
   check(R"(input x: f16[m, 72] input w: f16[72, 72] input b: f16[72]
            output y = layer_norm(matmul(x, w) + b + x))",
         70, "warpgroups 64x128");
+}
+
+TEST_P(Warpgroups, TransposeTheSumsOfFewRows) {
+  check(R"(input x: f16[m, 256] input w: f16[256, 72] input b: f16[72]
+           output y = relu(matmul(x, w) + b))",
+        19, "transposed warpgroups 16x64");
 }
 
 TEST_P(Warpgroups, SplitLongSumsOfTransposedOperands) {

@@ -110,6 +110,7 @@ class Partitioner {
         free_sums_(find_free_sums(graph, target)),
         costs_(estimate_costs(graph)),
         rows_(find_rows()),
+        origins_(find_origins()),
         demands_(graph.nodes.size()),
         stored_(graph.nodes.size()),
         reasons_(graph.nodes.size()) {}
@@ -298,6 +299,21 @@ class Partitioner {
     return rows;
   }
 
+  /// For each node, what the reduction drops from whose result it is computed element for element.
+  std::vector<Pattern> find_origins() const {
+    std::vector<Pattern> origins;
+    for (NodeId id = 0; id < std::ssize(graph_.nodes); ++id) {
+      Pattern origin = reduced(id);
+      for (const NodeId operand : graph_[id].operands) {
+        if (origin.empty() && keeps_positions(graph_[id])) {
+          origin = origins[operand];
+        }
+      }
+      origins.push_back(std::move(origin));
+    }
+    return origins;
+  }
+
   /// Why the node must be stored. Empty if each step that wants it should compute it for itself.
   std::string_view obstacle_to_inlining(NodeId id) {
     const graph::Node& node = graph_[id];
@@ -428,7 +444,7 @@ class Partitioner {
     }
     if (pattern.empty()) {
       // A norm's statistics are stored by the step that their reduction is about to join.
-      if (!step.row_place && !step.scan && !step.rows.empty() && costs_[id].follows_reduction &&
+      if (!step.row_place && !step.scan && !step.rows.empty() && origins_[id] == step.rows &&
           place == narrow(step.element_place, step.rows)) {
         step.row_place = place;
       }
@@ -552,6 +568,7 @@ class Partitioner {
   const std::unordered_map<NodeId, FreeSum> free_sums_;
   const std::vector<Cost> costs_;
   const std::vector<Pattern> rows_;
+  const std::vector<Pattern> origins_;
   std::vector<Demand> demands_;
   std::vector<bool> stored_;
   std::vector<std::string_view> reasons_;

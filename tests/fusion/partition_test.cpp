@@ -54,6 +54,13 @@ TEST(Partition, ANormAndTheStatisticsThatItSavesAreOneKernel) {
   }
 }
 
+TEST(Partition, TheExtremesOfRowsBecomeAScaleInOneKernel) {
+  EXPECT_EQ(Fused(R"(h = layer_norm(x)  low = min(min(h, 1), 0)  high = max(max(h, 1), 0)
+                     output scale = (high - low) / 255  output y = round(h / scale))")
+                .kernels,
+            3);
+}
+
 TEST(Partition, ReductionsBothWaysShareTheirReadOfAStoredOperand) {
   EXPECT_EQ(Fused(R"(dy = tanh(x) * exp(r) + sin(x)
                      rows = dy - mean(dy, 1, keep_dims)  output columns = sum(dy, 0)

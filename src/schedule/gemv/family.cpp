@@ -28,8 +28,10 @@ constexpr int usual_threads = 256;
 constexpr int most_threads = 1024;
 /// Those of weights that a thread has in flight.
 constexpr int loads_in_flight = 8;
-/// Those of one block. With more, the last blocks of a launch leave most units idle.
-constexpr int block_weights = 32 << 10;
+/// The weights of one block. With more, the last blocks of a launch leave most units idle.
+constexpr int block_bytes = 64 << 10;
+/// And its multiplications, which bound the registers of several rows.
+constexpr int block_products = 128 << 10;
 /// Columns that a thread multiplies by each element that it reads from shared memory.
 constexpr int thread_columns = 4;
 /// Memory is a fifth slower in strips of a quarter of this.
@@ -122,25 +124,38 @@ std::optional<Gemv> gemv_of(const Chain& chain, const device::Target& target) {
   return gemv;
 }
 
-/// The most columns for a block that leave nearly every unit one, and that are within
-/// block_weights.
-int columns_for_a_block(const Gemv& gemv, const device::Target& target) {
+/// The most columns for a block that leave nearly every unit one, and that are within those limits.
+int columns_for_a_block(const Gemv& gemv, int rows, const device::Target& target) {
   const Contraction& contraction = gemv.contraction;
-  const std::int64_t most = std::min(contraction.n.value() * 10 / 9 / target.compute_units,
-                                     block_weights / contraction.k.value());
+  const std::int64_t column_bytes = contraction.k.value() / gemv.weight_lanes * target.vector_bytes;
+  const std::int64_t most =
+      std::min({contraction.n.value() * 10 / 9 / target.compute_units, block_bytes / column_bytes,
+                block_products / (rows * contraction.k.value())});
   return static_cast<int>(std::bit_floor<std::uint64_t>(
       std::clamp<std::int64_t>(most, 1, usual_threads / row_limits.back())));
 }
 
+int largest_block(const device::Target& target) {
+  const auto allowed = static_cast<int>(std::bit_floor<unsigned>(target.max_block_threads));
+  return target.warp_size > 1 ? std::min(most_threads, allowed) : usual_threads;
+}
+
 /// For weights that run along k, as neighbouring threads then do.
 GemvTiling along_k(const Gemv& gemv, int rows, const device::Target& target) {
-  const int block_columns = columns_for_a_block(gemv, target);
+  const int block_columns = columns_for_a_block(gemv, rows, target);
   const int useful = static_cast<int>(std::bit_ceil<unsigned>(gemv.runs()));
+
+  // Where a unit has about one block, a large one hides latencies. It has registers for one row.
+  const bool is_alone =
+      rows == 1 && block_columns * gemv.runs() >= most_threads &&
+      2 * gemv.contraction.n.value() / block_columns <= 3 * std::int64_t{target.compute_units};
+  const int wanted = is_alone ? largest_block(target) : usual_threads;
+
   int columns = std::min(block_columns, thread_columns);
-  while (columns > 1 && usual_threads * columns / block_columns > useful) {
+  while (columns > 1 && wanted * columns / block_columns > useful) {
     columns /= 2;
   }
-  const int size = std::min(usual_threads * columns / block_columns, useful);
+  const int size = std::min(wanted * columns / block_columns, useful);
   const int threads = std::max(size * block_columns / columns, least_side);
   return {rows, threads, {size}, columns, std::max(loads_in_flight / columns, 1)};
 }
@@ -155,10 +170,9 @@ GemvTiling along_n(const Gemv& gemv, int rows, const device::Target& target) {
                                                        : 4;
   const int across = std::max(in_line / cuts, 1);
   const int wanted = ceil_div(gemv.runs() * across, loads_in_flight);
-  const int threads = std::clamp(
-      static_cast<int>(std::bit_ceil<unsigned>(wanted)),
-      std::max(rows * across * gemv.lanes, least_side),
-      target.warp_size > 1 ? std::min(most_threads, target.max_block_threads) : usual_threads);
+  const int threads =
+      std::clamp(static_cast<int>(std::bit_ceil<unsigned>(wanted)),
+                 std::max(rows * across * gemv.lanes, least_side), largest_block(target));
   return {rows, threads, {threads / across, across}, gemv.lanes, loads_in_flight};
 }
 

@@ -147,7 +147,7 @@ bool Spread::is(const Nodes& nodes, double number) const {
 }
 
 std::optional<Dequantized> find_dequantized(const Nodes& nodes, NodeId id) {
-  return find(nodes, {id}, 0);
+  return find(nodes, Viewed{id}, 0);
 }
 
 std::optional<Spread> find_spread(const Nodes& nodes, NodeId id) {

@@ -24,51 +24,53 @@ aten = torch.ops.aten
 _FUSED = overloads("_to_copy prims.convert_element_type sum.dim_IntList zeros_like")
 
 
-def _add(graph: fx.Graph, target: Any, *arguments: Any) -> fx.Node:
-    node = graph.call_function(target, arguments)
-    node.meta["val"] = target(*fake_of(arguments))
+def add_call(graph: fx.Graph, target: Any, *arguments: Any, **named: Any) -> fx.Node:
+    node = graph.call_function(target, arguments, named)
+    node.meta["val"] = target(*fake_of(arguments), **named)
     return node
 
 
 def _result(node: fx.Node, index: int) -> fx.Node:
-    return _add(node.graph, operator.getitem, node, index)
+    return add_call(node.graph, operator.getitem, node, index)
 
 
 def _affine(unit: fx.Node, weight: fx.Node | None, bias: fx.Node | None) -> fx.Node:
     for operation, operand in (aten.mul.Tensor, weight), (aten.add.Tensor, bias):
-        unit = unit if operand is None else _add(unit.graph, operation, unit, operand)
+        unit = unit if operand is None else add_call(unit.graph, operation, unit, operand)
     return unit
 
 
 def _standardized(x: fx.Node, mean: fx.Node, scale: fx.Node) -> fx.Node:
     wide = torch.promote_types(fake_of(x).dtype, torch.float32)
-    return _affine(_add(x.graph, aten.sub.Tensor, x, converted(mean, wide)), scale, None)
+    return _affine(add_call(x.graph, aten.sub.Tensor, x, converted(mean, wide)), scale, None)
 
 
 def converted(node: Any, dtype: torch.dtype) -> fx.Node:
     is_same = fake_of(node).dtype == dtype
     cast = torch.ops.prims.convert_element_type.default
-    return node if is_same else _add(node.graph, cast, node, dtype)
+    return node if is_same else add_call(node.graph, cast, node, dtype)
 
 
 def _for_channels(x: fx.Node, values: Any, sizes: list[Any]) -> Any:
     """Views values for x's first axes with these sizes, and with 1 for its axes of space."""
     shape = [*sizes, *[1] * (fake_of(x).dim() - 2)]
-    return values and _add(x.graph, aten.view.default, values, shape)
+    return values and add_call(x.graph, aten.view.default, values, shape)
 
 
 def _softmax(node: fx.Node, given: dict[str, Any]) -> fx.Node:
     graph, softmax = node.graph, node.target
     with graph.inserting_before(node):
-        whole = _add(graph, with_row_statistics, *node.args, softmax)
+        whole = add_call(graph, with_row_statistics, *node.args, softmax)
     whole.meta |= {key: value for key, value in node.meta.items() if key != "val"}
     node.target, node.args = operator.getitem, (whole, 0)
 
-    shifted = _add(graph, aten.sub.Tensor, given["self"], _result(whole, 1))
+    shifted = add_call(graph, aten.sub.Tensor, given["self"], _result(whole, 1))
     if softmax is aten._softmax.default:
-        weights = _add(graph, aten.exp.default, shifted)
-        return _affine(weights, _add(graph, aten.reciprocal.default, _result(whole, 2)), None)
-    return _add(graph, aten.sub.Tensor, shifted, _add(graph, aten.log.default, _result(whole, 2)))
+        weights = add_call(graph, aten.exp.default, shifted)
+        return _affine(weights, add_call(graph, aten.reciprocal.default, _result(whole, 2)), None)
+    return add_call(
+        graph, aten.sub.Tensor, shifted, add_call(graph, aten.log.default, _result(whole, 2))
+    )
 
 
 def _layer_norm(node: fx.Node, given: dict[str, Any]) -> fx.Node:
@@ -87,8 +89,8 @@ def _batch_norm(node: fx.Node, given: dict[str, Any]) -> fx.Node:
     else:
         mean, variance = given["running_mean"], given["running_var"]
         variance = converted(variance, torch.promote_types(fake_of(x).dtype, torch.float32))
-        scale = _add(x.graph, aten.add.Tensor, variance, given["eps"])
-        scale = _add(x.graph, aten.rsqrt.default, scale)
+        scale = add_call(x.graph, aten.add.Tensor, variance, given["eps"])
+        scale = add_call(x.graph, aten.rsqrt.default, scale)
 
     parts = (mean, scale, given["weight"], given["bias"])
     mean, scale, weight, bias = (_for_channels(x, each, [-1]) for each in parts)
@@ -98,12 +100,14 @@ def _batch_norm(node: fx.Node, given: dict[str, Any]) -> fx.Node:
 def _group_norm(node: fx.Node, given: dict[str, Any]) -> fx.Node:
     x, batch, groups = given["input"], given["N"], given["group"]
     size = given["C"] // groups if isinstance(given["C"], int) else None
-    size = size or _add(x.graph, operator.floordiv, given["C"], groups)
+    size = size or add_call(x.graph, operator.floordiv, given["C"], groups)
 
     def for_each_channel(statistic: fx.Node) -> Any:
-        column = _add(x.graph, aten.unsqueeze.default, statistic, -1)
-        repeated = _add(x.graph, aten.expand.default, column, [batch, groups, size])
-        return _for_channels(x, _add(x.graph, aten.clone.default, repeated), [batch, given["C"]])
+        column = add_call(x.graph, aten.unsqueeze.default, statistic, -1)
+        repeated = add_call(x.graph, aten.expand.default, column, [batch, groups, size])
+        return _for_channels(
+            x, add_call(x.graph, aten.clone.default, repeated), [batch, given["C"]]
+        )
 
     unit = _standardized(x, *(for_each_channel(_result(node, index)) for index in (1, 2)))
     return _affine(unit, *(_for_channels(x, given[name], [-1]) for name in ("weight", "bias")))

@@ -23,7 +23,7 @@ from ..table import (
     stretch,
     wide,
 )
-from .matmuls import matmul
+from .matmuls import is_on_hopper, matmul
 
 _NAMES = (
     "_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention "
@@ -123,10 +123,6 @@ def _has_heads_up_to(limit: int, *tensors: Tensor) -> bool:
     return all(isinstance(x.shape[-1], int) and x.shape[-1] <= limit for x in tensors)
 
 
-def _is_on_hopper(x: Tensor) -> bool:
-    return bool(x.is_cuda and torch.cuda.get_device_capability(x.device)[0] == 9)
-
-
 def _is_slower(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, *others: Any
 ) -> bool:
@@ -134,11 +130,11 @@ def _is_slower(
     if query.dtype == torch.float64 or not _has_heads_up_to(_LARGEST_HEAD, query, value):
         return True
     is_masked = bias is not None and query.itemsize == 2
-    return not (query.is_cpu or _is_on_hopper(query) or is_masked)
+    return not (query.is_cpu or is_on_hopper(query) or is_masked)
 
 
 def has_slower_gradients(query: Tensor, key: Tensor, value: Tensor, *others: Any) -> bool:
-    is_quick = _is_on_hopper(query) and query.itemsize == 2
+    is_quick = is_on_hopper(query) and query.itemsize == 2
     return not (is_quick and _has_heads_up_to(_LARGEST_TRAINED_HEAD, query, value))
 
 

@@ -193,7 +193,7 @@ def _embedding_backward(
     return write_slices(bz.full(call.shape, 0, dtype), indices, rows, 0, adds=True)
 
 
-def _writes_one_per_line(x: torch.Tensor, dim: int, index: torch.Tensor) -> bool:
+def writes_one_per_line(x: torch.Tensor, dim: int, index: torch.Tensor) -> bool:
     """As in the gradient of a loss. Then each element can find its own value."""
     return (
         x.dim() == index.dim() > 0
@@ -203,7 +203,7 @@ def _writes_one_per_line(x: torch.Tensor, dim: int, index: torch.Tensor) -> bool
 
 
 def _can_scatter(result: Any, x: torch.Tensor, dim: int, index: torch.Tensor, source: Any) -> bool:
-    return _may_race(result) or _writes_one_per_line(x, dim, index)
+    return _may_race(result) or writes_one_per_line(x, dim, index)
 
 
 def _scatter_operands(x: Value, index: Value, source: Any) -> tuple[Value, Value, Value]:
@@ -219,7 +219,7 @@ def _scatter(call: Call, x: Value, dim: int, index: Value, source: Any, *, adds:
         return x
 
     x, index, source = _scatter_operands(x, index, source)
-    if not _writes_one_per_line(call.fake(0), dim, call.fake(2)):
+    if not writes_one_per_line(call.fake(0), dim, call.fake(2)):
         return _write(x, index, source, dim, adds=adds)
 
     # Looking the index up changes nothing, but checks it.

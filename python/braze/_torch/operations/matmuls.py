@@ -34,6 +34,10 @@ def allows_tf32(x: torch.Tensor, settings: Any) -> bool:
     return bool(x.is_cuda and x.dtype == torch.float32 and settings.fp32_precision == "tf32")
 
 
+def is_on_hopper(x: torch.Tensor) -> bool:
+    return bool(x.is_cuda and torch.cuda.get_device_capability(x.device)[0] == 9)
+
+
 def _uses_tf32(result: torch.Tensor, *positional: Any, **named: Any) -> bool:
     return result.dim() > 1 and allows_tf32(result, torch.backends.cuda.matmul)
 
@@ -59,6 +63,8 @@ def _padded_matmul(call: Call, a: Value, b: Value) -> Value:
         return matmul(a, b)
 
     m, k, n = (-(constant(size) or 0) % _ROW_MULTIPLE for size in (*a.shape, b.shape[1]))
+    if is_on_hopper(call.result) and call.order(-1) == (1, 0):
+        n = 0  # Braze's own kernel stores odd rows.
     b = stretch(b, [a.shape[1], b.shape[1]])
     product = _padded(a, call.order(-2), (m, k)) @ _padded(b, call.order(-1), (k, n))
     return narrow(narrow(product, 0, 0, a.shape[0]), 1, 0, b.shape[1])

@@ -80,7 +80,7 @@ void write_attribute(Message message, Ort::ConstOpAttr attribute) {
 
 void write_node(Message message, Ort::ConstNode node) {
   for (const auto& [field, values] : {std::pair(1, node.GetInputs()), {2, node.GetOutputs()}}) {
-    for (const Ort::ConstValueInfo value : values) {
+    for (const Ort::ConstValueInfo& value : values) {
       message.add_string(field, value != nullptr ? value.GetName() : "");
     }
   }
@@ -88,7 +88,7 @@ void write_node(Message message, Ort::ConstNode node) {
   message.add_string(4, node.GetOperatorType());
   message.add_string(7, node.GetDomain());
 
-  for (const Ort::ConstOpAttr attribute : node.GetAttributes()) {
+  for (const Ort::ConstOpAttr& attribute : node.GetAttributes()) {
     if (attribute.GetType() != ORT_OP_ATTR_GRAPH) {
       write_attribute({message, 5}, attribute);
     }
@@ -102,18 +102,18 @@ void write_node(Message message, Ort::ConstNode node) {
 }
 
 void write_graph(Message graph, const Part& part) {
-  for (const Ort::ConstNode node : part.nodes) {
+  for (const Ort::ConstNode& node : part.nodes) {
     write_node({graph, 1}, node);
   }
-  for (const Ort::ConstValueInfo constant : part.constants) {
+  for (const Ort::ConstValueInfo& constant : part.constants) {
     Ort::ConstValue value;
     Ort::ThrowOnError(constant.GetInitializer(value));
     write_tensor({graph, 5}, constant.GetName(), value);
   }
-  for (const Ort::ConstValueInfo input : part.inputs) {
+  for (const Ort::ConstValueInfo& input : part.inputs) {
     write_port({graph, 11}, input);
   }
-  for (const Ort::ConstValueInfo output : part.outputs) {
+  for (const Ort::ConstValueInfo& output : part.outputs) {
     write_port({graph, 12}, output);
   }
 }

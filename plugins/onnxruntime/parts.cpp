@@ -51,10 +51,10 @@ bool is_supported(Ort::ConstNode node) {
 class Stages {
  public:
   Stages(Ort::ConstGraph graph, const std::set<std::size_t>& refused) {
-    for (const Ort::ConstNode node : graph.GetNodes()) {
+    for (const Ort::ConstNode& node : graph.GetNodes()) {
       add(node, !refused.contains(node.GetId()) && is_supported(node));
     }
-    for (const Ort::ConstValueInfo output : graph.GetOutputs()) {
+    for (const Ort::ConstValueInfo& output : graph.GetOutputs()) {
       read_elsewhere_.insert(output.GetName());
     }
   }
@@ -79,7 +79,7 @@ class Stages {
   void add(Ort::ConstNode node, bool is_ours) {
     const Values reads = reads_of(node);
     int stage = 0;
-    for (const Ort::ConstValueInfo read : reads) {
+    for (const Ort::ConstValueInfo& read : reads) {
       stage = std::max(stage, stage_of(read));
     }
 
@@ -91,12 +91,12 @@ class Stages {
     stage = is_ours ? own_stage : stage | 1;
 
     nodes_[stage].push_back(node);
-    for (const Ort::ConstValueInfo read : reads) {
+    for (const Ort::ConstValueInfo& read : reads) {
       if (stage_of(read) != stage) {
         read_elsewhere_.insert(read.GetName());
       }
     }
-    for (const Ort::ConstValueInfo output : present(node.GetOutputs())) {
+    for (const Ort::ConstValueInfo& output : present(node.GetOutputs())) {
       stages_[output.GetName()] = stage;
     }
   }
@@ -105,8 +105,8 @@ class Stages {
   Part part_of(int stage, const std::vector<Ort::ConstNode>& nodes) const {
     Part part{nodes};
     std::unordered_set<std::string> seen;
-    for (const Ort::ConstNode node : nodes) {
-      for (const Ort::ConstValueInfo read : reads_of(node)) {
+    for (const Ort::ConstNode& node : nodes) {
+      for (const Ort::ConstValueInfo& read : reads_of(node)) {
         if (stage_of(read) != stage && seen.insert(read.GetName()).second) {
           (read.IsConstantInitializer() ? part.constants : part.inputs).push_back(read);
         }

@@ -159,7 +159,7 @@ std::vector<std::size_t> Provider::load(Ort::ConstGraph graph, const Part& part)
   std::string cause;
   try {
     const Program program = load_from_memory(write_model(graph, part), device_, options_);
-    for (const Ort::ConstValueInfo output : part.outputs) {
+    for (const Ort::ConstValueInfo& output : part.outputs) {
       programs_.emplace(output.GetName(), program);
     }
     return {};

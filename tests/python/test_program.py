@@ -68,7 +68,7 @@ def test_counts_launches(add):
         ({"x": X, "y": Y.astype(np.float64)}, ["'y'", "f32", "f64"]),
         ({"x": X[0], "y": Y}, ["'x'", "[4]"]),
         ({"x": sample(2, 5), "y": Y}, ["'x'", "[2, 5]"]),
-        ({"x": X.tolist(), "y": Y}, ["'x'", "list"]),
+        ({"x": "text", "y": Y}, ["'x'", "str"]),
         ([X, Y], ["mapping", "list"]),
     ],
     ids=["missing", "unknown", "type", "rank", "size", "no array", "no names"],

@@ -166,7 +166,8 @@ TEST_P(Programs, ShortAxesAreUnrolledAndMovedAsWholeVectors) {
 
 TEST_P(Programs, SymbolicAxesMayTurnOutShort) {
   Rows g;
-  g.output("y", softmax(g.matrix("x") * g.vector("w")));
+  const Value x = g.matrix("x");
+  g.output("y", softmax(x * g.vector("w")));
   check(g, Rows::calls(thinned({{6001, 3}, {9000, 2}, {5000, 4}}, GetParam(), 3)));
 }
 

@@ -57,7 +57,7 @@ TEST_F(Registry, AFunctionOfFloatsWorksInF32AndGivesTheTypeBack) {
 
 TEST_F(Registry, ErrorsNameTheFunctionAndTheCause) {
   const Value integers = builder.cast(x, i32);
-  EXPECT_EQ(error_in("fft", {x}), "there is no function 'fft'");
+  EXPECT_EQ(error_in("fourier", {x}), "there is no function 'fourier'");
   EXPECT_EQ(error_in("asinh", {integers}), "asinh is not defined on i32[n, 4]");
   EXPECT_EQ(error_in("asinh", {2.5}), "asinh: 'x' must be a tensor, not 2.5");
   EXPECT_EQ(error_in("asinh", {x, 1}), "asinh takes (x), but was given 2 arguments");

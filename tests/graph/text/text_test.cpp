@@ -45,7 +45,7 @@ TEST(GraphText, SaysWhereAndWhyItIsWrong) {
       {"dim n, n", "graph:2: the size 'n' is declared twice"},
       {"dim n(min=3, max=7, multiple_of=8)",
        "graph:2: the size 'n' cannot be a multiple of 8 from 3 to 7"},
-      {"output y = fft(1)", "graph:2: there is no function 'fft'"},
+      {"output y = fourier(1)", "graph:2: there is no function 'fourier'"},
       {"output y = constant(i8[2], [1])", "graph:2: constant: 1 values do not make the shape [2]"},
       {"output y = exp(", "graph:2: expected a value, but found the end of the text"},
       {"output y = " + std::string(5000, '('),

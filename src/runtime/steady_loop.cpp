@@ -1,6 +1,7 @@
 // A step writes what it collects straight into its row of the result, and its carried values into
 // the tensors that the step before it read. So the loop allocates once and copies nothing.
 #include "runtime/steady_loop.h"
+#include "base/interrupt.h"
 
 #include <algorithm>
 #include <bit>
@@ -57,7 +58,9 @@ class SteadyLoop {
 
     // With powers of two, a few lists serve every trip count.
     const std::int64_t most = most_steps_in_a_list(*list);
+    InterruptPoller interrupts;
     for (std::int64_t done = 1; done < steps; done += unrolling_.steps) {
+      interrupts.poll();
       const auto left = static_cast<std::uint64_t>(std::min(steps - done, most));
       take(done, static_cast<std::int64_t>(std::bit_floor(left)));
     }

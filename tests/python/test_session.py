@@ -144,14 +144,15 @@ def test_a_tensor_pickles(device):
     assert_same(copy.numpy(), array.T)
 
 
-def test_ctrl_c_ends_an_endless_loop(tmp_path):
+@pytest.mark.parametrize("condition", ["Identity(go)", "GreaterOrEqual(i, i)"])
+def test_ctrl_c_ends_an_endless_loop(tmp_path, condition):
     text = """g (float[1] x, int64 count) => (float[1] y) {
       y = Loop(count, , x) <body = step (int64 i, bool go, float[1] a) => (bool on, float[1] b) {
-        on = Identity(go)
+        on = CONDITION
         b = Neg(a)
       }>
     }"""
-    program = braze.load(save_text(tmp_path, text), "cpu")
+    program = braze.load(save_text(tmp_path, text.replace("CONDITION", condition)), "cpu")
     assert program.run({"x": [1], "count": 3})["y"].numpy() == -1
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()

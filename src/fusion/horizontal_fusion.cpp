@@ -175,8 +175,12 @@ class Matchmaker {
     const auto allows = [&](const Member& other) {
       return other.suits_scatters && !other.reads.contains(data);
     };
+    const auto is_independent = [&](const Member& member) {
+      return std::ranges::none_of(member.reads, is_written_there);
+    };
     return !slot.members.empty() && std::ranges::all_of(slot.members, allows) &&
-           std::ranges::none_of(updates.reads, is_written_there) && has_room(slot, updates);
+           is_independent(updates) && std::ranges::all_of(slots_[start].members, is_independent) &&
+           has_room(slot, updates);
   }
 
   int overtake(const Member& updates) {

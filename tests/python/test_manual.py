@@ -15,6 +15,7 @@ BUILD = ROOT / "build/release"
 # What a user of an installed Braze types. Other commands work on the project itself.
 USERS_COMMAND = re.compile(r"(\w+=\S+ )*(braze|cc|export|cmake -[BS] (?!build/|plugins/)|\S+/app)")
 FRAGMENTS = examples("cpp")
+CONTEXTS = {"height": "OpenClContext", "MappedTensor": "HopperContext"}
 
 
 def each_of(found):
@@ -56,7 +57,7 @@ def fragments(home):
     for index, each in enumerate(FRAGMENTS):
         includes += re.findall(r"^#include.*", each.text, re.MULTILINE)
         body = re.sub(r"^#include.*", "", each.text, flags=re.MULTILINE)
-        base = "OpenClContext" if "height" in body else "Context"
+        base = next((name for word, name in CONTEXTS.items() if word in body), "Context")
         place = f'#line {each.line} "{each.page}"'
         classes.append(f"struct Fragment{index} : {base} {{ void run() {{\n{place}\n{body}}} }};")
         calls.append(f'if (name == "{each}") return Fragment{index}().run(), 0;')
@@ -80,7 +81,7 @@ def test_python(example, reader):
         assert names["rmsnorm"](sample(3, 8), sample(8)).shape == (3, 8)
 
 
-@each_of(FRAGMENTS)
+@each_of([each for each in FRAGMENTS if "MappedTensor" not in each.text])
 def test_cpp(example, reader, fragments, request):
     if "height" in example.text:
         request.getfixturevalue("opencl")

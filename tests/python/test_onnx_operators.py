@@ -218,3 +218,16 @@ def test_fused_and_quantised_matmuls(agree):
     agree("com.microsoft.DynamicQuantizeMatMul", [("x", X), weights, scale])
     inputs = [("x", sample(5, 32, dtype=np.uint8)), weights, scale, scale, np.uint8(9)]
     agree("com.microsoft.MatMulIntegerToFloat", inputs)
+
+
+def test_a_scatter_does_not_start_before_its_data_is_computed(tmp_path, device):
+    text = """g (float[4, 6] x, int64[1, 6] places, float[1, 6] updates)
+        => (float[4, 6] e, float[4, 6] turned, float[4, 6] y) {
+      e = Exp(x)
+      turned = Gather(e, order)
+      y = ScatterElements(turned, places, updates)
+    }"""
+    x, order = sample(4, 6), np.array([2, 0, 3, 1])
+    program = braze.load(save_text(tmp_path, text, order=order), device)
+    *_, y = run(program, x=x, places=np.zeros((1, 6), np.int64), updates=x[:1])
+    np.testing.assert_allclose(y, np.concatenate([x[:1], np.exp(x)[order[1:]]]), rtol=1e-6)

@@ -5,6 +5,7 @@
 #include <braze/jit.h>
 #include <braze/program.h>
 
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,15 @@ struct Context {
     })";
 
   std::string code_cache_dir = "cache";
+};
+
+/// For the fragment about tensor maps, which is only compiled.
+struct HopperContext : Context {
+  int m = 128;
+  int k = 64;
+  int blocks = 1;
+  braze::Tensor a = braze::Tensor::zeros(device, braze::f16, {m, k});
+  braze::Kernel matmul = device.compile(source, "matmul");
 };
 
 /// For the fragments that are about a field or an image.

@@ -162,4 +162,5 @@ def test_ddp_fsdp_and_tensor_parallelism_train_on_two_ranks_with_one_cache(tmp_p
     assert len(ranks) == 2 and ranks[0]["weights"] == ranks[1]["weights"]
     entries = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
     kernels = [rank["compiles"] + rank["cache_hits"] for rank in ranks]
-    assert 0 < max(kernels) <= len(entries) < sum(kernels)
+    # A kernel has two entries, its source and its binary. Unshared, each rank would have its own.
+    assert 0 < max(kernels) <= len(entries) < 3 * max(kernels)

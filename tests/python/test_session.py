@@ -145,7 +145,10 @@ def test_a_tensor_pickles(device):
 
 
 @pytest.mark.parametrize("condition", ["Identity(go)", "GreaterOrEqual(i, i)"])
-def test_ctrl_c_ends_an_endless_loop(tmp_path, condition):
+def test_ctrl_c_ends_an_endless_loop(tmp_path, condition, request):
+    # A process that a shell starts in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     text = """g (float[1] x, int64 count) => (float[1] y) {
       y = Loop(count, , x) <body = step (int64 i, bool go, float[1] a) => (bool on, float[1] b) {
         on = CONDITION

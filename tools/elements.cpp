@@ -16,7 +16,10 @@ namespace {
 /// A float of 16 or 8 bits.
 struct Format {
   explicit Format(DType type)
-      : fraction_bits(type == f16 ? 10 : type == bf16 ? 7 : type == f8e4m3 ? 3 : 2),
+      : fraction_bits(type == f16      ? 10
+                      : type == bf16   ? 7
+                      : type == f8e4m3 ? 3
+                                       : 2),
         sign(size_of(type) == 2 ? 0x8000 : 0x80),
         has_infinity(type != f8e4m3) {}
 
@@ -31,9 +34,10 @@ struct Format {
     const unsigned size = bits & (sign - 1);
     const int exponent = std::max(static_cast<int>(size >> fraction_bits), 1);
     const Number steps = size - ((exponent - 1) << fraction_bits);
-    const Number value = size > overflow    ? NAN
-                         : size == overflow && has_infinity ? INFINITY
-                                              : std::ldexp(steps, exponent - bias - fraction_bits);
+    const Number value = size > overflow ? NAN
+                         : size == overflow && has_infinity
+                             ? INFINITY
+                             : std::ldexp(steps, exponent - bias - fraction_bits);
     return bits == size ? value : -value;
   }
 
@@ -44,7 +48,8 @@ struct Format {
     }
     const int exponent = std::max(std::ilogb(value), 1 - bias);
     const auto steps = std::lrint(std::ldexp(std::abs(value), fraction_bits - exponent));
-    return own_sign | std::min<unsigned>(((exponent + bias - 1) << fraction_bits) + steps, overflow);
+    return own_sign |
+           std::min<unsigned>(((exponent + bias - 1) << fraction_bits) + steps, overflow);
   }
 };
 
@@ -62,7 +67,8 @@ bool holds(DType type, Number value) {
 }  // namespace
 
 bool is_float(DType type) {
-  return type == f16 || type == bf16 || type == f32 || type == f64 || type == f8e4m3 || type == f8e5m2;
+  return type == f16 || type == bf16 || type == f32 || type == f64 || type == f8e4m3 ||
+         type == f8e5m2;
 }
 
 DType parse_dtype(std::string_view name) {

@@ -9,8 +9,8 @@
 
 namespace braze {
 
-inline constexpr std::array all_dtypes = {boolean, i8,  i16, i32,  i64, u8, u16,
-                                          u32,     u64, f16, bf16, f32, f64, f8e4m3, f8e5m2};
+inline constexpr std::array all_dtypes = {boolean, i8,  i16,  i32, i64, u8,     u16,   u32,
+                                          u64,     f16, bf16, f32, f64, f8e4m3, f8e5m2};
 
 /// The highest rank of a tensor.
 inline constexpr int max_rank = 8;

@@ -4,8 +4,8 @@
 // NaN on. A cast from float to integer truncates and saturates, with NaN giving 0; a cast to bool
 // is `!= 0`. A shift by a negative count, or by the width or more, shifts every bit out. A
 // negative power of an integer is 0, except of 1 and -1. Each operation on floats rounds its own
-// result; only fma, which is a * b + c, may leave its product unrounded. A cast to f8e4m3, which has no
-// infinities, saturates.
+// result; only fma, which is a * b + c, may leave its product unrounded. A cast to f8e4m3, which
+// has no infinities, saturates.
 #pragma once
 
 #include <cstdint>
@@ -75,7 +75,7 @@ enum class TypeRule : std::uint8_t {
   X(less, 2, comparison, false)                                                  \
   X(less_equal, 2, comparison, false)                                            \
   X(fma, 3, floating, false)                                                     \
-  X(select, 3, selection, false) \
+  X(select, 3, selection, false)                                                 \
   X(bitcast, 1, conversion, false) /* between types of one size, but bool */
 
 enum class ScalarOp : std::uint8_t {

@@ -15,8 +15,8 @@ namespace braze::reference {
 
 using Arrays = std::map<std::string, Array>;
 
-/// One operation, other than a conversion, on operands of `type`. For select, that is the type of the
-/// two choices.
+/// One operation, other than a conversion, on operands of `type`. For select, that is the type of
+/// the two choices.
 Element apply(ScalarOp op, DType type, std::span<const Element> operands);
 Element cast(Element x, DType from, DType to);
 /// A cast or a bitcast.

@@ -271,7 +271,8 @@ Value clip(Value x, const Operand& low, const Operand& high) {
 
 Ops arithmetic_ops() {
   Ops ops = {
-      define("bitcast", {"x", "dtype"}, [](Value x, DType type) { return x.builder().bitcast(x, type); }),
+      define("bitcast", {"x", "dtype"},
+             [](Value x, DType type) { return x.builder().bitcast(x, type); }),
       define("cast", {"x", "dtype"}, [](Value x, DType type) { return x.builder().cast(x, type); }),
       define("clip", {"x", "low", "high"}, clip),
       define("floor_divide", {"a", "b"}, floor_divide),

@@ -30,7 +30,8 @@ Value numpy_matmul(Value a, Value b, bool widens) {
     if (b.rank() == 2) {
       shape.push_back(b.size(1));
     }
-    return builder.reshape(builder.matmul(rows, b.rank() == 2 ? b : expand_dims(b, {1}), {}, widens), shape);
+    return builder.reshape(
+        builder.matmul(rows, b.rank() == 2 ? b : expand_dims(b, {1}), {}, widens), shape);
   }
 
   const int rank = std::max(a.rank(), b.rank());
@@ -62,8 +63,9 @@ Value dequantize(const std::vector<Value>& parts, std::int64_t bits, std::int64_
   const Dequantize format{static_cast<int>(std::clamp<std::int64_t>(bits, INT32_MIN, INT32_MAX)),
                           block,
                           {levels.begin(), levels.end()}};
-  return parts[0].builder().dequantize(
-      format, parts[0], parts[1], parts.size() == 3 ? std::optional(parts[2]) : std::nullopt, width);
+  return parts[0].builder().dequantize(format, parts[0], parts[1],
+                                       parts.size() == 3 ? std::optional(parts[2]) : std::nullopt,
+                                       width);
 }
 
 }  // namespace

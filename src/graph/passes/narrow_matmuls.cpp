@@ -17,7 +17,8 @@ class Narrower : Appender {
 
   NodeId add(Node node, std::vector<Node>& nodes) {
     nodes_ = &nodes;
-    if ((node.as<Convolution>() == nullptr && !is_deep_matmul(node)) || at(node.operands[0]).type != f32) {
+    if ((node.as<Convolution>() == nullptr && !is_deep_matmul(node)) ||
+        at(node.operands[0]).type != f32) {
       return append(std::move(node));
     }
     for (NodeId& operand : node.operands) {

@@ -210,7 +210,8 @@ void WindowTile::finish(std::span<const Expr> leading, const Vectors& totals) {
       for (std::size_t axis = 0; axis < leading.size(); ++axis) {
         site.bind(leading_index(axis), leading[axis]);
       }
-      site.define(problem_.result, builder().cast(results.at(total), formula[problem_.result].type));
+      site.define(problem_.result,
+                  builder().cast(results.at(total), formula[problem_.result].type));
 
       // An output may take the place of what another still needs.
       std::ranges::for_each(formula.writes, [&](const Write& write) { site[write.value]; });

@@ -1,5 +1,6 @@
 // A tile of a window's results, on any target. It takes in x one line at a time: a line lies along
-// the last axis of space, and each of its elements is loaded once for all the taps that it is under.
+// the last axis of space, and each of its elements is loaded once for all the taps that it is
+// under.
 #pragma once
 
 #include <functional>

@@ -48,6 +48,9 @@ graph::Graph form_anchors(graph::Graph graph, const device::Target& target,
     graph = graph::merge_matmuls(graph, merged);
   }
   graph = graph::find_attention(std::move(graph), schedule::largest_attention_head(target));
+  graph = graph::reduce_row_picks(std::move(graph), [&](const graph::Graph& all, graph::NodeId id) {
+    return acceptance(*schedule::anchor_of(all, id), all[id].type, target).consumers;
+  });
   return graph::simplify(std::move(graph), evaluate);
 }
 

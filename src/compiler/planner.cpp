@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "base/error.h"
@@ -10,6 +11,7 @@
 #include "compiler/compile.h"
 #include "compiler/custom.h"
 #include "compiler/in_place.h"
+#include "compiler/shortcuts.h"
 #include "fusion/copies.h"
 #include "fusion/precision.h"
 #include "graph/ops/custom.h"
@@ -27,6 +29,9 @@ using sym::Expr;
 /// A folded constant stays for as long as its program. This allows a cast from 16 bits to 32, and
 /// keeps quantised weights small.
 constexpr int most_folding_growth = 2;
+
+/// Queries, keys and values, and one to spare.
+constexpr std::size_t most_consumers = 4;
 
 /// Gives the graph's symbols plain names, in order of appearance, so that equal groups get equal
 /// formulas and no user's name goes further.
@@ -55,6 +60,12 @@ class Renamer {
  private:
   const std::unordered_map<Expr, Expr>& known_;
   sym::Substitution names_;
+};
+
+/// What a step computes.
+struct Grouped {
+  schedule::Group group;
+  bool has_company;
 };
 
 class Planner {
@@ -89,8 +100,13 @@ class Planner {
             }
           });
     }
-    find_replacements(plan_);
-    return {std::move(plan_), std::move(variants_), std::move(hand_written_), std::move(results_)};
+    add_chains();
+
+    Planned planned = {std::move(plan_), std::move(variants_), std::move(hand_written_),
+                       std::move(results_)};
+    insert_shortcuts(planned, std::move(shortcuts_));
+    find_replacements(planned.plan);
+    return planned;
   }
 
  private:
@@ -167,7 +183,6 @@ class Planner {
   }
 
   void add_step(plan::Step step, const std::vector<NodeId>& results) {
-    latest_group_.reset();
     plan_.steps.push_back(std::move(step));
     results_.emplace_back();
     for (const NodeId id : results) {
@@ -273,6 +288,7 @@ class Planner {
     return step;
   }
 
+  /// Gives all the nodes' buffers to each formula.
   void share_buffers(std::span<schedule::Formula> formulas,
                      const std::vector<NodeId>& nodes) const {
     std::vector<DType> types = types_of(nodes);
@@ -359,83 +375,132 @@ class Planner {
 
       plan::Step step = step_for("horizontal fusion\n", formulas, nodes,
                                  [&] { return schedule::joint_variants(formulas, target_); });
-      step.replaces = static_cast<int>(horizontal.size());
       if (!plan_.kernels[step.kernel].variants.empty()) {
-        add_step(std::move(step), results_of(horizontal));
+        shortcuts_.push_back({std::move(step), plan_.steps.size(), horizontal.size()});
       }
     }
     for (const schedule::Group& group : horizontal) {
+      groups_.emplace(plan_.steps.size(), Grouped{group, horizontal.size() > 1});
       if (group.anchor) {
-        const std::optional<schedule::Group> before = latest_group_;
         add_anchored_group(group);
-        if (takes_chains(*schedule::anchor_of(graph_, *group.anchor), graph_[*group.anchor].type,
-                         target_) &&
-            (!before || !add_chain(group, &*before))) {
-          add_chain(group, nullptr);
-        }
       } else {
         add_group(group);
-        latest_group_ = horizontal.size() == 1 ? std::optional(group) : std::nullopt;
       }
     }
   }
 
-  /// Whether it lets a caller update a tensor in place, which a shortcut before it would prevent.
-  bool can_update(const plan::Step& step) const {
-    return std::ranges::any_of(step.overwritable, [&](const std::pair<int, int>& pair) {
-      return plan_.buffers[step.buffers[pair.first]].kind == plan::Buffer::Kind::output &&
-             plan_.buffers[step.buffers[pair.second]].kind == plan::Buffer::Kind::input;
-    });
+  /// Null unless the step is that of a group with no anchor.
+  const Grouped* unanchored(std::size_t step) const {
+    const auto found = groups_.find(step);
+    return found != groups_.end() && !found->second.group.anchor ? &found->second : nullptr;
   }
 
-  /// Puts a shortcut before the latest step, which is the anchored group's, or before the latest
-  /// two if there is a prologue. Returns whether any schedule has one.
-  bool add_chain(const schedule::Group& group, const schedule::Group* prologue) {
-    const int replaced = prologue != nullptr ? 2 : 1;
-    if (std::ranges::any_of(std::span(plan_.steps).last(replaced), [&](const plan::Step& step) {
-          return step.can_share != 0 || can_update(step);
-        })) {
+  void add_chains() {
+    const std::vector<std::size_t> last_uses = last_uses_of(plan_);
+    for (const auto& [step, grouped] : groups_) {
+      const std::optional<NodeId> id = grouped.group.anchor;
+      if (!id) {
+        continue;
+      }
+
+      const schedule::Anchor anchor = *schedule::anchor_of(graph_, *id);
+      if (takes_chains(anchor, graph_[*id].type, target_)) {
+        const Grouped* before = unanchored(step - 1);
+        if (before == nullptr || before->has_company || !add_chain(step, true, 0, last_uses)) {
+          add_chain(step, false, 0, last_uses);
+        }
+      }
+      if (acceptance(anchor, graph_[*id].type, target_).consumers) {
+        for (std::size_t count = count_consumers(step);
+             count > 0 && !add_chain(step, false, count, last_uses); --count) {
+        }
+      }
+    }
+  }
+
+  /// The groups that follow an anchored one, for as long as each reads what that writes.
+  std::size_t count_consumers(std::size_t anchored) const {
+    const std::span written =
+        std::span(plan_.steps[anchored].buffers).first(groups_.at(anchored).group.outputs.size());
+    std::size_t next = anchored + 1;
+    while (next <= anchored + most_consumers && unanchored(next) != nullptr &&
+           std::ranges::find_first_of(written, plan_.steps[next].buffers) != written.end()) {
+      ++next;
+    }
+    return next - anchored - 1;
+  }
+
+  /// Makes a shortcut over an anchored group's step, perhaps the one before, and so many after.
+  /// Returns whether any schedule has one.
+  bool add_chain(std::size_t anchored, bool has_prologue, std::size_t consumers,
+                 std::span<const std::size_t> last_uses) {
+    Shortcut shortcut = {.first = has_prologue ? anchored - 1 : anchored};
+    shortcut.count = anchored + consumers + 1 - shortcut.first;
+    if (!can_replace(plan_, shortcut)) {
       return false;
     }
 
-    auto [anchored, nodes] = inline_anchored(graph_, precisions_, group, memory_for(group, false));
-    schedule::Chain chain{std::move(anchored)};
-    if (prologue != nullptr) {
-      schedule::Inlined inlined = inline_group(*prologue, false, nodes);
-      chain.prologue = std::move(inlined.formula);
+    const schedule::Group& group = groups_.at(anchored).group;
+    auto [own, nodes] = inline_anchored(graph_, precisions_, group, memory_for(group, false));
+    schedule::Chain chain{std::move(own)};
+    const auto formula_of = [this, &nodes = nodes](std::size_t step) {
+      schedule::Inlined inlined = inline_group(groups_.at(step).group, false, nodes);
       nodes = std::move(inlined.nodes);
-      chain.group.buffers = types_of(nodes);
-      if (!is_sound(chain)) {
-        return false;
-      }
+      return std::move(inlined.formula);
+    };
+    if (has_prologue) {
+      chain.prologue = formula_of(anchored - 1);
     }
+    while (chain.consumers.size() < consumers) {
+      chain.consumers.push_back(formula_of(anchored + 1 + chain.consumers.size()));
+    }
+    if (!is_sound(chain)) {
+      return false;
+    }
+
+    share_buffers(chain.consumers, nodes);
+    chain.group.buffers = consumers > 0 ? chain.consumers[0].buffers : types_of(nodes);
     for (const NodeId node : nodes) {
       chain.is_constant.push_back(fusion::is_constant(graph_, node));
+    }
+    for (int output = 0; consumers > 0 && output < std::ssize(group.outputs); ++output) {
+      if (last_uses[buffer_of(nodes[output])] <= anchored + consumers) {
+        chain.transient.push_back(output);
+      }
     }
 
     Renamer renamer(symbols_);
     map_expressions(chain, std::ref(renamer));
-    chain.group.sizes = renamer.sizes;
-    const std::string key = to_string(chain);
-    const bool is_known = kernels_.contains(key);
-    std::vector<schedule::Variant> variants =
-        is_known ? std::vector<schedule::Variant>() : chained_variants(chain, target_);
-    if (!is_known && variants.empty()) {
+    const std::optional<int> kernel = kernel_for(chain, renamer.sizes);
+    if (!kernel) {
       return false;
     }
-
-    plan::Step step = step_over(nodes, std::move(renamer.originals));
-    renamer.sizes.push_back(schedule::dense_flag());
-    step.kernel = kernel_for(key, renamer.sizes, false, [&] { return variants; });
-    step.needed = has_work(group);
-    step.replaces = replaced;
-    step.is_rare = !result_count(chain.group.anchor).constant();
-
-    std::map<NodeId, plan::BufferId> results = results_.back();
-    results.insert(results_.end()[-replaced].begin(), results_.end()[-replaced].end());
-    results_.insert(results_.end() - replaced, std::move(results));
-    plan_.steps.insert(plan_.steps.end() - replaced, std::move(step));
+    shortcut.step = step_over(nodes, std::move(renamer.originals));
+    shortcut.step.kernel = *kernel;
+    shortcut.step.needed = has_work(group);
+    shortcut.step.is_rare = consumers == 0 && !result_count(chain.group.anchor).constant();
+    shortcuts_.push_back(std::move(shortcut));
     return true;
+  }
+
+  /// Nothing if the chain has no variants.
+  std::optional<int> kernel_for(schedule::Chain& chain, std::vector<Expr> sizes) {
+    chain.group.sizes = sizes;
+    const std::string key = to_string(chain);
+    std::vector<schedule::Variant> variants;
+    if (!kernels_.contains(key)) {
+      if (!declined_.contains(key)) {
+        variants = chained_variants(chain, target_);
+      }
+      if (variants.empty()) {
+        declined_.insert(key);
+        return std::nullopt;
+      }
+    }
+
+    sizes.push_back(schedule::dense_flag());
+    const bool checks_indices = !chain.consumers.empty() && chain.consumers[0].status;
+    return kernel_for(key, sizes, checks_indices, [&] { return variants; });
   }
 
   void add_group(const schedule::Group& group) {
@@ -619,8 +684,11 @@ class Planner {
   /// For each node, its buffer or else -1.
   std::vector<plan::BufferId> buffers_;
   std::unordered_map<std::string, int> kernels_;
-  /// That of the latest step, unless it has an anchor or a shortcut.
-  std::optional<schedule::Group> latest_group_;
+  /// The keys of chains that have no variants.
+  std::unordered_set<std::string> declined_;
+  /// By their steps.
+  std::map<std::size_t, Grouped> groups_;
+  std::vector<Shortcut> shortcuts_;
   /// Each symbol that the inputs bind, and its twin with all that the guards say of it.
   std::unordered_map<Expr, Expr> symbols_;
 };

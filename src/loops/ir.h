@@ -321,6 +321,10 @@ struct TileLoad {
   std::vector<Expr> start;
   /// Where it does not hold, the step does not read the tile, which need not be filled.
   Expr is_needed = 1;
+  /// The tile's columns are so many equal pieces, each of which starts `apart` further on in the
+  /// view than the one before. A piece has whole panels, or whole groups of eight lines.
+  int pieces = 1;
+  Expr apart = 0;
 };
 
 /// For each step from 0 on, `load` allocates tiles and fills each by a TileCopy or a TileLoad, and

@@ -322,8 +322,14 @@ class Parser {
       from.windows.push_back({expr(indices_), lexer_.accept("before") ? expr(indices_) : 0,
                               lexer_.accept("step") ? small_integer() : 1});
     }
-    return {tile, std::move(from), exprs("start", indices_),
-            lexer_.accept("if") ? expr(indices_) : 1};
+    TileLoad load{tile, std::move(from), exprs("start", indices_)};
+    if (lexer_.accept("pieces")) {
+      load.pieces = small_integer();
+      lexer_.expect("apart");
+      load.apart = expr(indices_);
+    }
+    load.is_needed = lexer_.accept("if") ? expr(indices_) : 1;
+    return load;
   }
 
   Intrinsic intrinsic() {

@@ -158,9 +158,11 @@ class Printer {
                         declaration(copy.column), copy.down ? " down" : "");
         },
         [&](const TileLoad& load) {
-          return format("load_tile {} = {}{}{}{}", name(load.tile), name(load.view.buffer),
-                        view_text(load.view), list_text("start", load.start),
-                        load.is_needed == 1 ? "" : format(" if {}", load.is_needed));
+          return format(
+              "load_tile {} = {}{}{}{}{}", name(load.tile), name(load.view.buffer),
+              view_text(load.view), list_text("start", load.start),
+              load.pieces == 1 ? "" : format(" pieces {} apart {}", load.pieces, load.apart),
+              load.is_needed == 1 ? "" : format(" if {}", load.is_needed));
         },
         [&](const Intrinsic& call) {
           const auto place = [&](const Intrinsic::Place& one) {

@@ -162,7 +162,7 @@ class Specializer {
 
     for (const TileLoad* load : loads) {
       map_numbers_[load->tile] = static_cast<int>(maps_.size());
-      maps_.push_back({load->view.buffer, map_of(load->view, buffer(load->tile))});
+      maps_.push_back({load->view.buffer, map_of(*load, buffer(load->tile))});
       builder_.resize(load->tile, buffer(load->tile).extent * ring.stages);
       builder_.append({Allocate{load->tile}});
     }
@@ -257,13 +257,9 @@ class Specializer {
   }
 
   void start_load(const TileLoad& load, const Expr& offset, const Intrinsic::Place& signal) {
-    const Buffer tile = buffer(load.tile);
-    const int width = tile.tile->pitch(tile.element);
-    for (int along = 0; along < tile.tile->line_length(); along += width) {
-      std::vector<Expr> coordinates = map_coordinates(load);
-      coordinates[0] = coordinates[0] + along;
+    for (const auto& [place, coordinates] : boxes_of(load, buffer(load.tile))) {
       call(load.view.windows.empty() ? Op::copy_box : Op::copy_windows, map_numbers_[load.tile],
-           {{load.tile, offset + along * tile.tile->lines()}, signal}, std::move(coordinates));
+           {{load.tile, offset + place}, signal}, coordinates);
     }
   }
 

@@ -358,6 +358,7 @@ class Verifier {
   }
 
   void check_load(const TileLoad& load) const {
+    constexpr int swizzled_lines = 8;
     const auto& [id, offset, extents, strides, windows] = load.view;
     const Buffer& tile = kernel_.buffers[load.tile];
     require(buffers_.find(id) != nullptr && kernel_.buffers[id].space == Space::global &&
@@ -380,6 +381,12 @@ class Verifier {
     for (const Expr& index : load.start) {
       require(!check_index(index), "the start depends on the thread");
     }
+
+    const int unit = tile.tile->column_major ? swizzled_lines : tile.tile->pitch(tile.element);
+    require(load.pieces == 1 || (load.pieces > 1 && windows.empty() && of_sizes(load.apart) &&
+                                 tile.tile->columns % (load.pieces * unit) == 0),
+            "a tile's pieces are of a view with no windows, a size apart, and multiples of {} wide",
+            unit);
   }
 
   void check_intrinsic(const Intrinsic& call) const {

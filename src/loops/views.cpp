@@ -16,11 +16,26 @@ std::vector<Expr> corner_of(const View& view, Expr window) {
   return corner;
 }
 
+/// The load's start, moved on to a place in the tile.
+std::vector<Expr> start_at(const TileLoad& load, const TileLayout& tile, const Expr& row,
+                           Expr column) {
+  if (const int width = tile.columns / load.pieces; load.pieces > 1) {
+    column = column / width * load.apart + column % width;
+  }
+  std::vector<Expr> start = load.start;
+  start[0] = start[0] + (tile.column_major ? row : column);
+  start[1] = start[1] + (tile.column_major ? column : row);
+  return start;
+}
+
+int lines_in_box(const TileLoad& load, const TileLayout& tile) {
+  return tile.column_major ? tile.lines() / load.pieces : tile.lines();
+}
+
 /// The element of the view that goes to a place in the tile.
-std::vector<Expr> element_of(const TileLoad& load, const Expr& line, const Expr& along) {
-  std::vector<Expr> element = load.start;
-  element[0] = element[0] + along;
-  element[1] = element[1] + line;
+std::vector<Expr> element_of(const TileLoad& load, const TileLayout& tile, const Expr& row,
+                             const Expr& column) {
+  std::vector<Expr> element = start_at(load, tile, row, column);
   if (!load.view.windows.empty()) {
     const std::vector<Expr> corner = corner_of(load.view, element[1]);
     for (std::size_t axis = 1; axis < element.size(); ++axis) {
@@ -34,14 +49,14 @@ std::vector<Expr> element_of(const TileLoad& load, const Expr& line, const Expr&
 
 void copy_from_view(KernelBuilder& builder, const TileLoad& load) {
   const View& view = load.view;
-  const bool down = builder.kernel().buffers[load.tile].tile->column_major;
+  const TileLayout tile = *builder.kernel().buffers[load.tile].tile;
   const int lanes =
       AsyncCopy::bytes / static_cast<int>(size_of(builder.kernel().buffers[view.buffer].element));
   const bool has_whole_runs =
       sym::Facts(builder.kernel().condition).proves(divisible(view.extents[0], lanes));
 
-  builder.copy_tile(load.tile, down, lanes, [&](const Expr& row, const Expr& column) {
-    const std::vector<Expr> element = element_of(load, down ? column : row, down ? row : column);
+  builder.copy_tile(load.tile, tile.column_major, lanes, [&](const Expr& row, const Expr& column) {
+    const std::vector<Expr> element = element_of(load, tile, row, column);
     Access access{view.buffer, view.offset};
     for (std::size_t axis = 0; axis < element.size(); ++axis) {
       access.index = access.index + element[axis] * (axis == 0 ? 1 : view.strides[axis - 1]);
@@ -55,12 +70,13 @@ void copy_from_view(KernelBuilder& builder, const TileLoad& load) {
   });
 }
 
-TensorMap<Expr> map_of(const View& view, const Buffer& tile) {
+TensorMap<Expr> map_of(const TileLoad& load, const Buffer& tile) {
+  const View& view = load.view;
   TensorMap<Expr> map{tile.element,
                       view.offset,
                       view.extents,
                       view.strides,
-                      {tile.tile->pitch(tile.element), tile.tile->lines()},
+                      {tile.tile->pitch(tile.element), lines_in_box(load, *tile.tile)},
                       tile.tile->swizzle};
   if (view.windows.empty()) {
     map.box.resize(view.extents.size(), 1);
@@ -78,13 +94,22 @@ TensorMap<Expr> map_of(const View& view, const Buffer& tile) {
   return map;
 }
 
-std::vector<Expr> map_coordinates(const TileLoad& load) {
-  std::vector<Expr> coordinates = load.start;
-  if (!load.view.windows.empty()) {
-    const std::vector<Expr> corner = corner_of(load.view, load.start[1]);
-    coordinates.insert(coordinates.erase(coordinates.begin() + 1), corner.begin(), corner.end());
+std::vector<MappedBox> boxes_of(const TileLoad& load, const Buffer& tile) {
+  const TileLayout& layout = *tile.tile;
+  std::vector<MappedBox> boxes;
+  for (int along = 0; along < layout.line_length(); along += layout.pitch(tile.element)) {
+    for (int line = 0; line < layout.lines(); line += lines_in_box(load, layout)) {
+      const auto [row, column] =
+          layout.column_major ? std::pair(along, line) : std::pair(line, along);
+      std::vector<Expr> start = start_at(load, layout, row, column);
+      if (!load.view.windows.empty()) {
+        const std::vector<Expr> corner = corner_of(load.view, start[1]);
+        start.insert(start.erase(start.begin() + 1), corner.begin(), corner.end());
+      }
+      boxes.push_back({layout.place(tile.element, row, column), std::move(start)});
+    }
   }
-  return coordinates;
+  return boxes;
 }
 
 }  // namespace braze::loops

@@ -8,10 +8,16 @@ namespace braze::loops {
 /// Writes a TileCopy that does the same.
 void copy_from_view(KernelBuilder& builder, const TileLoad& load);
 
-/// A map whose box is one panel of the tile.
-TensorMap<Expr> map_of(const View& view, const Buffer& tile);
+/// A map whose box is as much of one panel of the tile as lies in one piece.
+TensorMap<Expr> map_of(const TileLoad& load, const Buffer& tile);
 
-/// Where such a box starts, for the tile's first panel.
-std::vector<Expr> map_coordinates(const TileLoad& load);
+struct MappedBox {
+  /// In the tile.
+  Expr place;
+  std::vector<Expr> coordinates;
+};
+
+/// Those of that map that fill the tile.
+std::vector<MappedBox> boxes_of(const TileLoad& load, const Buffer& tile);
 
 }  // namespace braze::loops

@@ -153,7 +153,7 @@ class Parts {
       has<index>(windows.count, windows.before);
     }
     has_each<index>(node.start);
-    has<index>(node.is_needed);
+    has<index>(node.is_needed, node.apart);
   }
 
   void of(MaybeConst<Pipeline> auto& node) const {

@@ -45,6 +45,8 @@ struct Acceptance {
   bool operand_formulas = false;
   /// Whether even a bare anchor's variants are to see those of its sizes that are constant.
   bool keeps_sizes = false;
+  /// Whether a chain with consumers may have variants.
+  bool consumers = false;
 };
 
 /// One of a group's buffers in the layout that its variants read fastest.
@@ -97,8 +99,8 @@ std::vector<Variant> variants(const AttentionGroup& group, const device::Target&
 std::vector<Variant> joint_variants(const std::vector<Formula>& dense,
                                     const device::Target& target);
 
-/// Variants that serve some sizes better than the group's own, and the prologue's too if there is
-/// one. There may be none, and none is general.
+/// Variants that serve some sizes better than those of the chain's groups, one after another. There
+/// may be none, and none is general.
 bool takes_chains(const Anchor& anchor, DType type, const device::Target& target);
 std::vector<Variant> chained_variants(const Chain& chain, const device::Target& target);
 

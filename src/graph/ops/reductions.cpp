@@ -57,9 +57,9 @@ Value on_one_axis(Value x, const Axes& axes, bool keep_dims) {
 /// It does not overflow.
 Value logsumexp(Value x, const Axes& axes, bool keep_dims) {
   const Value greatest = reduce(ScalarOp::max, x, axes, true);
-  const Value shift = where(is_less(apply(ScalarOp::abs, {greatest}), HUGE_VAL), greatest, 0);
-  const Value total = reduce(ScalarOp::add, apply(ScalarOp::exp, {x - shift}), axes, true);
-  const Value result = apply(ScalarOp::log, {total}) + shift;
+  const Value total = reduce(ScalarOp::add, apply(ScalarOp::exp, {x - greatest}), axes, true);
+  const Value result = where(is_less(apply(ScalarOp::abs, {greatest}), HUGE_VAL),
+                             apply(ScalarOp::log, {total}) + greatest, greatest);
   return keep_dims ? result : squeeze(result, axes);
 }
 

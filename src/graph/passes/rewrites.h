@@ -67,6 +67,12 @@ Graph fold_convolutions(Graph graph);
 /// Views that reorder whole rows move above the norm whose result they alone read.
 Graph hoist_row_views(Graph graph);
 
+using AnchorTest = std::function<bool(const Graph&, NodeId)>;
+
+/// Where the rows of such a matmul's result are reduced, a lookup of one element in each becomes
+/// one more reduction.
+Graph reduce_row_picks(Graph graph, const AnchorTest& can_reduce);
+
 /// Matmuls of one matrix with several constants become one, as do their constant biases.
 Graph merge_matmuls(const Graph& graph, std::span<const DType> types);
 

@@ -82,4 +82,19 @@ std::optional<BiasSplit> split_bias(const Formula& epilogue, int result, const E
   return BiasSplit{bias->buffer, std::move(rest), is_all};
 }
 
+std::optional<int> take_bias(Anchored& group, PartLayout layout) {
+  if (!group.epilogue || !is_half(group.type)) {
+    return std::nullopt;
+  }
+  Anchored::Part& part = *group.epilogue;
+  const auto passing = std::ranges::find(part.buffers, Anchored::passing) - part.buffers.begin();
+  std::optional<BiasSplit> split =
+      split_bias(part.*layout, static_cast<int>(passing), result_width(group.anchor));
+  if (!split) {
+    return std::nullopt;
+  }
+  part.*layout = std::move(split->rest);
+  return part.buffers[split->bias];
+}
+
 }  // namespace braze::schedule

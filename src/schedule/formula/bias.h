@@ -1,7 +1,7 @@
 // Splits an epilogue into a bias, which is added before the sums are rounded, and the rest.
 #pragma once
 
-#include "schedule/formula/formula.h"
+#include "schedule/formula/placement.h"
 
 namespace braze::schedule {
 
@@ -17,5 +17,9 @@ struct BiasSplit {
 /// Nothing unless the formula's one use of the buffer `result`, whose rows have `width` elements,
 /// is to add a dense row of the same type.
 std::optional<BiasSplit> split_bias(const Formula& epilogue, int result, const Expr& width);
+
+/// Takes a bias out of the group's epilogue, and returns its buffer. The sums of 16-bit floats can
+/// then start from it, and be rounded once.
+std::optional<int> take_bias(Anchored& group, PartLayout layout);
 
 }  // namespace braze::schedule

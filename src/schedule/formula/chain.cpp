@@ -5,23 +5,47 @@
 #include "base/format.h"
 
 namespace braze::schedule {
+namespace {
 
-bool is_sound(const Chain& chain) {
-  const Anchored& group = chain.group;
-  const Formula& prologue = *chain.prologue;
-  const auto is_written = [&](int buffer) {
-    return std::ranges::count(prologue.writes, buffer, &Write::buffer) != 0;
-  };
+bool writes(const Formula& formula, int buffer) {
+  return std::ranges::count(formula.writes, buffer, &Write::buffer) != 0;
+}
+
+bool is_plain(const Formula& formula) {
+  return !formula.scan() && !formula.scatter && !formula.sort && !formula.suppress;
+}
+
+bool can_precede(const Formula& prologue, const Anchored& group) {
+  const auto is_written = [&](int buffer) { return writes(prologue, buffer); };
   const auto reads_written = [&](const Anchored::Operand& operand) {
     const auto* part = std::get_if<Anchored::Part>(&operand);
     return part != nullptr ? std::ranges::any_of(part->buffers, is_written)
                            : is_written(std::get<int>(operand));
   };
 
-  return !prologue.scan() && !prologue.scatter && !prologue.status &&
-         std::holds_alternative<int>(group.operands[0]) && reads_written(group.operands[0]) &&
+  return is_plain(prologue) && !prologue.status && std::holds_alternative<int>(group.operands[0]) &&
+         reads_written(group.operands[0]) &&
          std::none_of(group.operands.begin() + 1, group.operands.end(), reads_written) &&
          !(group.epilogue && std::ranges::any_of(group.epilogue->buffers, is_written));
+}
+
+bool can_follow(const Formula& consumer, const std::vector<Formula>& all) {
+  const auto reads_another = [&](const Term& term) {
+    const Read* read = term.as<Read>();
+    return read != nullptr && std::ranges::any_of(all, [&](const Formula& each) {
+             return writes(each, read->buffer);
+           });
+  };
+  return is_plain(consumer) && std::ranges::none_of(consumer.terms, reads_another);
+}
+
+}  // namespace
+
+bool is_sound(const Chain& chain) {
+  return (!chain.prologue || can_precede(*chain.prologue, chain.group)) &&
+         std::ranges::all_of(chain.consumers, [&](const Formula& consumer) {
+           return can_follow(consumer, chain.consumers);
+         });
 }
 
 void map_expressions(Chain& chain, const std::function<Expr(const Expr&)>& replace) {
@@ -29,11 +53,16 @@ void map_expressions(Chain& chain, const std::function<Expr(const Expr&)>& repla
   if (chain.prologue) {
     map_expressions(*chain.prologue, replace);
   }
+  for (Formula& consumer : chain.consumers) {
+    map_expressions(consumer, replace);
+  }
 }
 
 std::string to_string(const Chain& chain) {
-  return braze::format("chain with constants {}\n{}\n{}", join(chain.is_constant),
-                       chain.prologue ? to_string(*chain.prologue) : "", to_string(chain.group));
+  return braze::format("chain with constants {} and transient {}\n{}\n{}\n{}",
+                       join(chain.is_constant), join(chain.transient),
+                       chain.prologue ? to_string(*chain.prologue) : "", to_string(chain.group),
+                       join(chain.consumers, "\n"));
 }
 
 }  // namespace braze::schedule

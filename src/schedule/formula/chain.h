@@ -1,5 +1,4 @@
-// An anchored group together with the group before it, for kernels that are so short that a launch
-// costs more than computing that one again in every block.
+// An anchored group together with its neighbours, where one kernel can compute them at some sizes.
 #pragma once
 
 #include "schedule/formula/anchored.h"
@@ -8,16 +7,23 @@ namespace braze::schedule {
 
 /// All of it is for calls whose inputs are dense.
 struct Chain {
-  /// Its buffers and sizes include the prologue's.
+  /// Its buffers and sizes include the others'.
   Anchored group;
-  /// It writes the anchor's first operand, and perhaps more.
+  /// The group before, which writes the anchor's first operand and perhaps more. It is for kernels
+  /// that are so short that a launch costs more than computing it again in every block.
   std::optional<Formula> prologue = std::nullopt;
+  /// The groups after, which read what the anchored one writes in ways that its epilogue cannot:
+  /// through a view, at several places, or along whole rows.
+  std::vector<Formula> consumers = {};
+  /// The buffers that nothing but the consumers reads, and that need not be written.
+  std::vector<int> transient = {};
   /// For each buffer, whether it is one of the plan's constants.
   std::vector<bool> is_constant = {};
 };
 
-/// Whether one kernel can compute it: the prologue has no scan, scatter or check, and of what it
-/// writes, the group reads the first operand and nothing else.
+/// Whether one kernel can compute it. The prologue has no scan, scatter or check, and of what it
+/// writes, the group reads the first operand and nothing else. Each consumer is pointwise or a
+/// reduction, and reads nothing that another writes.
 bool is_sound(const Chain& chain);
 
 void map_expressions(Chain& chain, const std::function<Expr(const Expr&)>& replace);

@@ -82,7 +82,7 @@ std::optional<Gemv> gemv_of(const Chain& chain, const device::Target& target) {
   const Anchored& group = chain.group;
   const Quantized* format = group.quantized_weights();
   const int* weights = format != nullptr ? &format->codes : std::get_if<int>(&group.operands[1]);
-  if (weights == nullptr || group.operand_type(0) != group.type ||
+  if (weights == nullptr || !chain.consumers.empty() || group.operand_type(0) != group.type ||
       group.operand_type(1) != group.type) {
     return std::nullopt;
   }

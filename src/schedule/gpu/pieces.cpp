@@ -65,6 +65,18 @@ Pieces::Pieces(Kernels& kernels, Table& table, const Expr& count) : count(count)
   }
 }
 
+void Pieces::store(KernelBuilder& builder, const Table& table, const std::vector<Partial>& partials,
+                   const Expr& piece, const Position& row, const Expr& leads) const {
+  auto buffer = parts.begin();
+  for (const Partial& partial : partials) {
+    for (const Value& part : partial.state) {
+      builder.store({*buffer, piece * table.rows + row.index, both(row.exists, leads), row.count},
+                    builder.cast(part, table.formula.buffers[*buffer]));
+      ++buffer;
+    }
+  }
+}
+
 bool is_written_by_merge(const Table& table, const Write& write) {
   return table.waits_for[write.value] <= (write.per_element ? 0 : 1);
 }

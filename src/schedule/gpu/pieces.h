@@ -16,6 +16,10 @@ struct Pieces {
   /// Adds a scratch buffer for each part of each partial result of the table's first pass.
   Pieces(Kernels& kernels, Table& table, const Expr& count);
 
+  /// Leaves one piece's partial results, where `leads` holds.
+  void store(KernelBuilder& builder, const Table& table, const std::vector<Partial>& partials,
+             const Expr& piece, const Position& row, const Expr& leads) const;
+
   /// The pieces of each row.
   Expr count;
   /// The scratch buffers, each [piece, row].

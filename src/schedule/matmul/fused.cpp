@@ -115,7 +115,8 @@ class Adapter {
       : group_(std::move(group)), anchor_(anchor), target_(target), layout_(layout) {}
 
   Contraction run() && {
-    const std::optional<int> bias = take_bias();
+    const std::optional<int> bias =
+        result_width(group_.anchor) == anchor_.n ? take_bias(group_, layout_) : std::nullopt;
     const auto sums = share(epilogue(), anchor_.m, anchor_.n);
     const auto a = operand(0, anchor_.a, anchor_.m);
     const auto b = operand(1, anchor_.b, anchor_.n);
@@ -158,23 +159,6 @@ class Adapter {
     const auto* part = std::get_if<Anchored::Part>(&group_.operands[number]);
     return {from_table, runs_along_k, condition_of(matrices), group_.operand_type(number),
             part != nullptr ? part->quantized : std::nullopt};
-  }
-
-  /// Takes a bias out of the epilogue, and returns its buffer. The sums of 16-bit floats then start
-  /// from it, and are rounded once.
-  std::optional<int> take_bias() {
-    if (!group_.epilogue || !is_half(group_.type) || result_width(group_.anchor) != anchor_.n) {
-      return std::nullopt;
-    }
-    Anchored::Part& part = *group_.epilogue;
-    const auto passing = std::ranges::find(part.buffers, Anchored::passing) - part.buffers.begin();
-    std::optional<BiasSplit> split =
-        split_bias(part.*layout_, static_cast<int>(passing), anchor_.n);
-    if (!split) {
-      return std::nullopt;
-    }
-    part.*layout_ = std::move(split->rest);
-    return part.buffers[split->bias];
   }
 
   static std::function<Value(KernelBuilder&, const Run&)> bias_loader(int buffer) {

@@ -35,7 +35,9 @@ TileOrigin moved_inside(KernelBuilder& builder, const Contraction& contraction,
     return wanted - start;
   };
   origin.rows_left = move(origin.row, tiling.rows(), contraction.m, 1);
-  origin.columns_left = move(origin.column, tiling.columns(), contraction.n, tiling.result_lanes);
+  if (tiling.parts == 1 && !tiling.finishes_rows) {
+    origin.columns_left = move(origin.column, tiling.columns(), contraction.n, tiling.result_lanes);
+  }
   return origin;
 }
 

@@ -21,7 +21,7 @@ class Splitter {
   Kernels run() && {
     for (bool backwards = false; !table_.passes.empty(); backwards = !backwards) {
       const Pieces pieces(result_, table_, pieces_);
-      result_.kernels.push_back(sweep_pieces(pieces.parts, backwards));
+      result_.kernels.push_back(sweep_pieces(pieces, backwards));
       if (pieces.parts.empty()) {
         break;
       }
@@ -61,10 +61,10 @@ class Splitter {
     return carried;
   }
 
-  loops::Kernel sweep_pieces(const std::vector<int>& parts, bool backwards) {
+  loops::Kernel sweep_pieces(const Pieces& pieces, bool backwards) {
     // On a GPU, the pieces that are reduced interleave, so that all blocks move through memory
     // together. With nothing to merge, the pieces can be short.
-    const bool spreads = parts.empty();
+    const bool spreads = pieces.parts.empty();
     const bool interleaves = !target_.is_cpu() && !spreads;
     const Expr steps = target_.is_cpu() ? ceil_div(steps_, max(pieces_, 1)) : 1;
     Walk walk(table_, tiling_, target_, spreads ? "spread" : "pieces",
@@ -78,17 +78,8 @@ class Splitter {
               {piece, steps * tiling_.step(), interleaves ? std::optional(pieces_) : std::nullopt});
           std::vector<Partial> partials = sweep(walk.scope(), row, table_.passes[0], traversal);
           traversal.merge(partials);
-
-          const Position& place = row.place();
-          const Expr leads = both(place.exists, equal(tiling_.team.member(), 0));
-          auto buffer = parts.begin();
-          for (const Partial& partial : partials) {
-            for (const Value& part : partial.state) {
-              builder.store({*buffer, piece * table_.rows + place.index, leads, place.count},
-                            builder.cast(part, table_.formula.buffers[*buffer]));
-              ++buffer;
-            }
-          }
+          pieces.store(builder, table_, partials, piece, row.place(),
+                       equal(tiling_.team.member(), 0));
         },
         target_.is_cpu() ? Walk::Order::by_row
         : backwards      ? Walk::Order::backwards

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "loops/kernel_builder.h"
+#include "schedule/formula/column_parts.h"
 #include "schedule/formula/quantized.h"
 
 namespace braze::schedule {
@@ -79,6 +80,8 @@ struct Contraction {
     /// Null, or asks for what `finish` will read that is as large as the result, such as a
     /// residual.
     std::function<void(KernelBuilder&, const Run&)> prefetch = nullptr;
+    /// With several, `finish` gets the run of each part in turn, and their column is their place.
+    ColumnParts parts = {};
   };
 
   /// With its name, buffers and sizes, and nothing else.

@@ -38,17 +38,23 @@ DType staged_type(const Contraction& contraction) {
 }
 
 /// Some slots of rows by some of columns, from each of a warp's threads. In shared memory it has a
-/// row for each slot and thread, in that order.
+/// row for each slot and thread, in that order, with the parts side by side.
 struct Piece {
-  Piece(const MatrixTiling& tiling, DType type) : layout(tiling.sums), type(type) {
+  Piece(const MatrixTiling& tiling, DType type) : layout(tiling.places()), type(type) {
     const int bytes = static_cast<int>(size_of(type));
     const loops::Spread& across = layout.columns;
     const int stored = across.threads * across.run;
-    column_slots = std::gcd(across.repeats, std::max(max_piece_columns / stored, 1)) * across.run;
-    row_slots = greatest_divisor(layout.rows.slots(), piece_bytes / bytes / column_slots);
+    if (tiling.finishes_rows) {
+      column_slots = across.slots();
+    } else {
+      column_slots = std::gcd(across.repeats, std::max(max_piece_columns / stored, 1)) * across.run;
+      row_slots =
+          greatest_divisor(layout.rows.slots(), piece_bytes / bytes / tiling.parts / column_slots);
+    }
 
     // The padding moves each row to the banks after those that a store to the last one takes.
-    pitch = columns() + std::max(stored, tiling.result_lanes) % (bank_row_bytes / bytes);
+    pitch =
+        tiling.parts * columns() + std::max(stored, tiling.result_lanes) % (bank_row_bytes / bytes);
   }
 
   int rows() const { return row_slots * layout.rows.threads; }
@@ -57,9 +63,9 @@ struct Piece {
   int count() const { return layout.rows.slots() / row_slots * pieces_across(); }
   int staged_elements() const { return layout.threads() / layout.warp_threads() * rows() * pitch; }
 
-  const FragmentLayout& layout;
+  FragmentLayout layout;
   DType type;
-  int row_slots;
+  int row_slots = 1;
   int column_slots;
   int pitch;
 };
@@ -72,7 +78,7 @@ class Finisher {
         contraction_(contraction),
         tiling_(tiling),
         origin_(origin),
-        layout_(tiling.sums),
+        layout_(tiling.places()),
         piece_(tiling, staged_type(contraction)),
         lane_(loops::thread_index() % layout_.warp_threads()),
         warp_(loops::thread_index() / layout_.warp_threads()),
@@ -86,7 +92,11 @@ class Finisher {
     builder_.loop(0, piece_.count(), 1, [&](const Expr& piece) {
       // Registers can only be named by constants.
       for (int each = 0; each < piece_.count(); ++each) {
-        builder_.when(equal(piece, each), [&] { stage(results, each); });
+        builder_.when(equal(piece, each), [&] {
+          for (int part = 0; part < tiling_.parts; ++part) {
+            stage(results, each, part);
+          }
+        });
       }
       builder_.barrier(layout_.warp_threads());
       finish(piece);
@@ -101,27 +111,29 @@ class Finisher {
       return sums;
     }
     const int run = layout_.columns.run;
-    const BufferId results = builder_.allocate_fragments("results", piece_.type, layout_);
-    for (int slot = 0; slot < layout_.slots(); slot += run) {
+    const BufferId results = builder_.allocate_fragments("results", piece_.type, tiling_.sums);
+    for (int slot = 0; slot < tiling_.sums.slots(); slot += run) {
       builder_.store({results, slot}, builder_.cast(builder_.load({sums, slot}, run), piece_.type));
     }
     return results;
   }
 
-  loops::Access staged(const Expr& row, const Expr& column) const {
-    return {staging_, (warp_ * piece_.rows() + row) * piece_.pitch + column};
+  loops::Access staged(int part, const Expr& row, const Expr& column) const {
+    return {staging_,
+            (warp_ * piece_.rows() + row) * piece_.pitch + part * piece_.columns() + column};
   }
 
-  void stage(BufferId results, int piece) {
+  void stage(BufferId results, int piece, int part) {
     const auto& [rows, columns] = layout_;
     const int first_row = piece / piece_.pieces_across() * piece_.row_slots;
     const int first_column = piece % piece_.pieces_across() * piece_.column_slots;
     for (int i = 0; i < piece_.row_slots; ++i) {
       for (int j = 0; j < piece_.column_slots; j += columns.run) {
         builder_.store(
-            staged(i * rows.threads + lane_ / columns.threads,
+            staged(part, i * rows.threads + lane_ / columns.threads,
                    columns.position(0, lane_ % columns.threads, j)),
-            builder_.load({results, layout_.slot(first_row + i, first_column + j)}, columns.run));
+            builder_.load({results, tiling_.slot_of(part, first_row + i, first_column + j)},
+                          columns.run));
       }
     }
   }
@@ -132,6 +144,9 @@ class Finisher {
 
   /// Where one of the thread's runs lies in a staged piece.
   std::pair<Expr, Expr> place_of(const Expr& own) const {
+    if (const int team = layout_.columns.threads; tiling_.finishes_rows) {
+      return {lane_ / team, (own * team + lane_ % team) * tiling_.result_lanes};
+    }
     const Expr run = own * layout_.warp_threads() + lane_;
     const int in_row = piece_.columns() / tiling_.result_lanes;
     return {run / in_row, run % in_row * tiling_.result_lanes};
@@ -149,14 +164,19 @@ class Finisher {
 
   void finish(const Expr& piece) {
     const int lanes = tiling_.result_lanes;
-    const int together =
-        tiling_.uses_tensor_cores ? greatest_divisor(runs_of_thread(), runs_in_flight) : 1;
+    const int most = tiling_.finishes_rows       ? runs_of_thread()
+                     : tiling_.uses_tensor_cores ? runs_in_flight / tiling_.parts
+                                                 : 1;
+    const int together = greatest_divisor(runs_of_thread(), most);
 
     builder_.loop(0, runs_of_thread(), together, [&](const Expr& first) {
       std::vector<Contraction::Sums> sums;
       for (int each = 0; each < together; ++each) {
         const auto [row, column] = place_of(first + each);
-        sums.push_back({run_at(piece, first + each), builder_.load(staged(row, column), lanes)});
+        const Contraction::Run run = run_at(piece, first + each);
+        for (int part = 0; part < tiling_.parts; ++part) {
+          sums.push_back({run, builder_.load(staged(part, row, column), lanes)});
+        }
       }
       contraction_.epilogue.finish(builder_, sums);
     });
@@ -166,7 +186,8 @@ class Finisher {
   const Contraction& contraction_;
   const MatrixTiling& tiling_;
   const TileOrigin& origin_;
-  const FragmentLayout& layout_;
+  /// Of one part.
+  const FragmentLayout layout_;
   const Piece piece_;
   const Expr lane_;
   const Expr warp_;

@@ -19,7 +19,10 @@ struct OperandTile {
         down(operand.runs_along_k != is_left),
         lanes(is_left ? tiling.a_lanes : tiling.b_lanes),
         element(tiling.uses_tensor_cores ? operand.type : compute_type(contraction.type)),
-        layout{is_left ? tiling.rows() : tiling.depth, is_left ? tiling.depth : tiling.columns()} {
+        layout{is_left ? tiling.rows() : tiling.depth, is_left ? tiling.depth : tiling.columns()},
+        pieces(!is_left && tiling.parts * tiling.places_in_turn == tiling.columns() ? tiling.parts
+                                                                                    : 1),
+        apart(contraction.epilogue.parts.width) {
     if (tiling.uses_tensor_cores) {
       // Tensor cores take bytes only in lines along k.
       layout.column_major = element_bytes() == 1 ? !is_left : down;
@@ -49,7 +52,8 @@ struct OperandTile {
 
   BufferId load(KernelBuilder& builder, Contraction::Boxes::Box box) const {
     const BufferId tile = builder.allocate_tile("tile", element, layout);
-    builder.load_tile(tile, std::move(box.view), std::move(box.start));
+    builder.append({loops::TileLoad{tile, std::move(box.view), std::move(box.start), 1, pieces,
+                                    pieces > 1 ? apart : 0}});
     return tile;
   }
 
@@ -59,7 +63,17 @@ struct OperandTile {
   int lanes;
   DType element;
   TileLayout layout;
+  /// As in loops::TileLoad.
+  int pieces;
+  Expr apart;
 };
+
+/// The column of the result that lies in a part of the tile, so many places from its first.
+Expr column_at(const Contraction& contraction, const TileOrigin& origin, const Expr& place = 0,
+               int part = 0) {
+  const ColumnParts& parts = contraction.epilogue.parts;
+  return parts.column(origin.column / parts.count + place, part);
+}
 
 BufferId start_sums(KernelBuilder& builder, const Contraction& contraction,
                     const MatrixTiling& tiling, const TileOrigin& origin) {
@@ -75,12 +89,16 @@ BufferId start_sums(KernelBuilder& builder, const Contraction& contraction,
   }
 
   const int lanes = std::min(layout.columns.run, tiling.result_lanes);
-  for (int j = 0; j < layout.columns.slots(); j += lanes) {
-    const Expr column = origin.column + layout.column_of(loops::thread_index(), j);
-    const Contraction::Run run = {origin.batch, 0, column, lanes, less(column, contraction.n)};
-    const Value bias = builder.cast(contraction.epilogue.bias(builder, run), type);
-    for (int i = 0; i < layout.rows.slots(); ++i) {
-      builder.store({sums, layout.slot(i, j)}, bias);
+  const loops::FragmentLayout places = tiling.places();
+  for (int part = 0; part < tiling.parts; ++part) {
+    for (int j = 0; j < places.columns.slots(); j += lanes) {
+      const Expr column =
+          column_at(contraction, origin, places.column_of(loops::thread_index(), j), part);
+      const Contraction::Run run = {origin.batch, 0, column, lanes, less(column, contraction.n)};
+      const Value bias = builder.cast(contraction.epilogue.bias(builder, run), type);
+      for (int i = 0; i < layout.rows.slots(); ++i) {
+        builder.store({sums, tiling.slot_of(part, i, j)}, bias);
+      }
     }
   }
   return sums;
@@ -110,7 +128,7 @@ void accumulate_split(KernelBuilder& builder, const Contraction& contraction,
   const OperandTile split(contraction, tiling, !is_a_whole);
   const auto box_of = [&](bool is_a, const Expr& step) {
     return is_a ? contraction.boxes->a(origin.batch, origin.row, step)
-                : contraction.boxes->b(origin.batch, origin.column, step);
+                : contraction.boxes->b(origin.batch, column_at(contraction, origin), step);
   };
 
   std::array<BufferId, 3> tiles = {};
@@ -129,15 +147,28 @@ void accumulate_split(KernelBuilder& builder, const Contraction& contraction,
 
 }  // namespace
 
+loops::FragmentLayout MatrixTiling::places() const {
+  loops::FragmentLayout layout = sums;
+  layout.columns.repeats /= parts;
+  return layout;
+}
+
+int MatrixTiling::slot_of(int part, int row_slot, int place_slot) const {
+  const int in_turn = parts == 1 ? 1 : places_in_turn / sums.columns.threads;
+  return sums.slot(row_slot,
+                   (place_slot / in_turn * parts + part) * in_turn + place_slot % in_turn);
+}
+
 Contraction::Run results_at(const Contraction& contraction, const TileOrigin& origin, const Expr& i,
                             const Expr& j, int lanes) {
   const Expr row = origin.row + i;
-  const Expr column = origin.column + j;
+  const int parts = contraction.epilogue.parts.count;
+  const Expr column = origin.column / parts + j;
   const auto is_own = [](const Expr& place, const Expr& left) {
     return left == 0 ? 1 : less_equal(left, place);
   };
   return {origin.batch, row, column, lanes,
-          sym::all_of({less(row, contraction.m), less(column, contraction.n),
+          sym::all_of({less(row, contraction.m), less(column, contraction.n / parts),
                        is_own(i, origin.rows_left), is_own(j, origin.columns_left)})};
 }
 
@@ -167,7 +198,7 @@ BufferId accumulate_tile(KernelBuilder& builder, const Contraction& contraction,
   const auto load = [&](const Expr& step) {
     if (boxes) {
       a = left.load(builder, boxes->a(origin.batch, origin.row, step));
-      b = right.load(builder, boxes->b(origin.batch, origin.column, step));
+      b = right.load(builder, boxes->b(origin.batch, column_at(contraction, origin), step));
     } else {
       const Expr k = step * tiling.depth;
       a = left.load(builder, {origin.batch, origin.row, k}, contraction.m, contraction.k);

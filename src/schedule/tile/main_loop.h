@@ -27,11 +27,24 @@ struct MatrixTiling {
   /// Whether `sums` are the result's transpose, which lets tensor cores take b from registers.
   bool is_transposed = false;
 
+  /// As many as the epilogue's. A tile's columns have so many places of one part, then the same of
+  /// the next, and so on. That is either all of the part's width, or the tile's share of it.
+  int parts = 1;
+  int places_in_turn = 0;
+  /// Whether the epilogue gets all of a thread's runs in one row of the tile at once. The others
+  /// are with its neighbours, as many as share a row of `sums`.
+  bool finishes_rows = false;
+
+  /// How the sums of one part are dealt out, by their rows and places.
+  loops::FragmentLayout places() const;
+  /// The slot of `sums` that is one of `places()` in a part.
+  int slot_of(int part, int row_slot, int place_slot) const;
+
   int rows() const { return (is_transposed ? sums.columns : sums.rows).extent(); }
   int columns() const { return (is_transposed ? sums.rows : sums.columns).extent(); }
 };
 
-/// The first result of a block's tile.
+/// The first result of a block's tile. With parts, its column counts those of the tiles before it.
 struct TileOrigin {
   Expr batch;
   Expr row;

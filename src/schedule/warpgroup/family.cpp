@@ -20,7 +20,8 @@ std::optional<Acceptance> accept(const Anchor& anchor, DType type, const device:
   return Acceptance{.epilogue = Acceptance::Epilogue::fused,
                     .bias = type != i32 && std::holds_alternative<MatmulSizes<Expr>>(anchor),
                     // The residual is little beside the work of a matmul of f32.
-                    .residual = is_half(type)};
+                    .residual = is_half(type),
+                    .consumers = true};
 }
 
 Family::Variants offer(const Anchored& group, const device::Target& target) {
@@ -30,10 +31,17 @@ Family::Variants offer(const Anchored& group, const device::Target& target) {
   return warpgroup_variants(group, target);
 }
 
+Family::Variants offer_chained(const Chain& chain, const device::Target& target) {
+  if (chain.consumers.empty() || !serves(chain.group.anchor, chain.group.operand_type(0), target)) {
+    return {};
+  }
+  return warpgroup_variants(chain, target);
+}
+
 }  // namespace
 
 Family warpgroup_family() {
-  return {.acceptance = accept, .anchored_variants = offer};
+  return {.acceptance = accept, .anchored_variants = offer, .chained_variants = offer_chained};
 }
 
 }  // namespace braze::schedule

@@ -9,6 +9,8 @@
 
 #include "base/format.h"
 #include "loops/matrix_instruction.h"
+#include "schedule/formula/bias.h"
+#include "schedule/matmul/consumers.h"
 #include "schedule/matmul/fused.h"
 #include "schedule/matmul/kernels.h"
 #include "schedule/matmul/rules.h"
@@ -87,25 +89,40 @@ constexpr int long_steps = 12;
 
 class Rules {
  public:
-  Rules(const Anchored& group, const device::Target& target)
+  Rules(const Anchored& group, Contraction plain, const device::Target& target,
+        std::shared_ptr<const Consumers> consumers = nullptr)
       : group_(group),
         target_(target),
         instruction_(*warpgroup_instruction(group.operand_type(0), target)),
-        plain_(contraction_of(group, *as_matmul(group.anchor), target)),
+        consumers_(std::move(consumers)),
+        plain_(consumers_ ? with_consumers(std::move(plain), *consumers_, target)
+                          : std::move(plain)),
         lanes_(widest_results(plain_, has_runs_)) {}
 
-  std::vector<Variant> offer_all() && {
-    const std::span<const TileShape> own = shapes_for(plain_.a.type);
-    if (lanes_ > 1 && divisible(plain_.n, lanes_) != 1 && (plain_.b.runs_along_k || is_tf32())) {
-      offer("unaligned warpgroups", own.back(), 1, 1);
-      least_time_.reset();
+  /// None holds where it is estimated to take `rival` or longer.
+  std::vector<Variant> offer_all(const std::optional<Expr>& rival = std::nullopt) {
+    // Consumers' own kernels store narrow runs far better than a tile's few warps do.
+    const bool needs_vectors = consumers_ && consumers_->writes_elements();
+    if (needs_vectors && lanes_ < plain_.epilogue.lanes) {
+      return {};
     }
+
+    const std::span<const TileShape> own = shapes_for(plain_.a.type);
+    if (!needs_vectors && lanes_ > 1 && divisible(plain_.n, lanes_) != 1 &&
+        (plain_.b.runs_along_k || is_tf32())) {
+      least_time_ = rival;
+      offer("unaligned warpgroups", own.back(), 1, 1);
+    }
+    least_time_ = rival;
     for (auto shape = own.rbegin(); shape != own.rend(); ++shape) {
       offer(shape->work == split ? "split warpgroups" : "warpgroups", *shape, lanes_, has_runs_);
     }
     std::ranges::reverse(variants_);
     return std::move(variants_);
   }
+
+  /// Of those that have been offered.
+  const std::optional<Expr>& least_time() const { return least_time_; }
 
  private:
   bool is_tf32() const { return plain_.a.type == f32; }
@@ -114,10 +131,9 @@ class Rules {
   void offer(const std::string& family, const TileShape& shape, int lanes, const Expr& has_runs) {
     const OperandViews views = views_of(
         is_tf32() ? with_split_operand(group_, shape.is_transposed) : group_, shape.line_bytes);
-    const Expr needs =
-        sym::all_of({views.condition, has_runs, has_narrow_spans(plain_),
-                     is_tf32() ? suits_splitting(plain_) : 1, equal(aligned_inputs(), 1),
-                     group_.has_strides() ? equal(dense_flag(), 1) : 1});
+    Expr needs = sym::all_of({views.condition, has_runs, has_narrow_spans(plain_),
+                              is_tf32() ? suits_splitting(plain_) : 1, equal(aligned_inputs(), 1),
+                              group_.has_strides() || consumers_ ? equal(dense_flag(), 1) : 1});
     if (needs == 0 || !can_win(shape, views)) {
       return;
     }
@@ -125,22 +141,30 @@ class Rules {
     auto contraction = std::make_shared<Contraction>(
         is_tf32() ? with_split_operand(plain_, shape.is_transposed) : plain_);
     contraction->boxes = views.boxes;
-    const MatrixTiling tiling = tiling_of(shape, *contraction, views.depth, lanes);
+    MatrixTiling tiling = tiling_of(shape, views.depth, lanes);
+    Expr time = estimated_time(shape, *contraction, views.depth, target_);
+    Expr suits_consumers = 1;
+    if (consumers_) {
+      suits_consumers = both(consumers_->needs, arrange_for(*consumers_, *contraction, tiling));
+      needs = both(needs, suits_consumers);
+      time = time + time_in_epilogue(shape);
+    }
+
+    const Expr condition = both(needs, least_time_ ? less(time, *least_time_) : 1);
+    tiling.stages = condition == 0 ? 0 : stages_for(shape, *contraction, tiling);
     if (tiling.stages < 2) {
       return;
     }
-
-    const Expr time = estimated_time(shape, *contraction, views.depth, target_);
-    const Expr condition = both(needs, least_time_ ? less(time, *least_time_) : 1);
-    if (condition == 0) {
-      return;
-    }
-    least_time_ = least_time_ ? min(time, *least_time_) : time;
+    least_time_ =
+        least_time_ ? select(suits_consumers, min(time, *least_time_), *least_time_) : time;
 
     const MatmulLaunch launch = {
         needs, i32, 1, band_of(shape), target_.compute_units, shape.work == ping_pong};
     const Expr parts = part_count(shape, *contraction, target_);
-    std::function<Kernels()> build = [=] {
+    std::function<Kernels()> build = [=, consumers = consumers_, target = target_] {
+      if (consumers) {
+        return matmul_with_consumers(*contraction, *consumers, tiling, launch, target);
+      }
       return shape.work == split ? split_matmul(*contraction, tiling, launch, parts)
                                  : Kernels{{gpu_matmul(*contraction, tiling, launch)}};
     };
@@ -150,8 +174,9 @@ class Rules {
       };
     }
     variants_.push_back(
-        {.name = braze::format("{}{} {}x{}x{}", shape.is_transposed ? "transposed " : "", family,
-                               shape.rows, shape.columns, views.depth),
+        {.name = braze::format("{}{}{} {}x{}x{}", shape.is_transposed ? "transposed " : "", family,
+                               consumers_ ? " with consumers" : "", shape.rows, shape.columns,
+                               views.depth),
          .condition = condition,
          .build = build,
          .is_slow_to_compile = true});
@@ -168,35 +193,39 @@ class Rules {
     const bool needs_long_sums =
         shape.work == split || (shape.warpgroups > 1 && !is_fp8(plain_.a.type) && !is_tf32());
     const bool is_deep = shape.line_bytes > bank_row_bytes;
-    return (shape.is_transposed ? can_transpose() : plain_.a.runs_along_k || is_one_instruction) &&
+    return !(consumers_ && (shape.is_transposed || shape.work == split)) &&
+           (shape.is_transposed ? can_transpose() : plain_.a.runs_along_k || is_one_instruction) &&
            (!needs_long_sums ||
             less(views.boxes.steps(0) * shape.line_bytes, long_steps * bank_row_bytes) != 1) &&
            (!is_deep || views.depth * size_of(plain_.a.type) == shape.line_bytes) &&
            (shape.columns <= 128 || less_equal(plain_.n, 128) != 1);
   }
 
-  MatrixTiling tiling_of(const TileShape& shape, const Contraction& contraction, int depth,
-                         int lanes) const {
+  /// With one stage.
+  MatrixTiling tiling_of(const TileShape& shape, int depth, int lanes) const {
     const auto [down, across] = shape.is_transposed ? std::pair(shape.columns, shape.rows)
                                                     : std::pair(shape.rows, shape.columns);
-    MatrixTiling tiling = {.sums = loops::fragments_of(instruction_, down, across,
-                                                       shape.warpgroups * instruction_.warps, 1),
-                           .depth = depth,
-                           .stages = 1,
-                           .uses_tensor_cores = true,
-                           .result_lanes = lanes,
-                           .is_transposed = shape.is_transposed};
+    return {.sums = loops::fragments_of(instruction_, down, across,
+                                        shape.warpgroups * instruction_.warps, 1),
+            .depth = depth,
+            .stages = 1,
+            .uses_tensor_cores = true,
+            .result_lanes = lanes,
+            .is_transposed = shape.is_transposed};
+  }
+
+  int stages_for(const TileShape& shape, const Contraction& contraction,
+                 const MatrixTiling& tiling) const {
     const int teams = shape.work == ping_pong ? 2 : 1;
     const std::int64_t staging =
         shape.is_transposed
             ? transposed_staging_bytes(tiling)
             : staging_bytes(
                   tiling, shape.work == split ? compute_type(contraction.type) : contraction.type);
-    tiling.stages = static_cast<int>(
+    return static_cast<int>(
         std::min<std::int64_t>((target_.unit_shared_bytes - reserved_bytes - teams * staging) /
                                    pipeline_bytes(contraction, tiling),
                                max_stages));
-    return tiling;
   }
 
   Expr band_of(const TileShape& shape) const {
@@ -207,6 +236,8 @@ class Rules {
   const Anchored& group_;
   const device::Target& target_;
   const device::MatrixInstruction& instruction_;
+  /// Null unless it is a chain's.
+  const std::shared_ptr<const Consumers> consumers_;
   /// With no boxes.
   const Contraction plain_;
   /// Where the results can be finished in runs of `lanes_`.
@@ -229,7 +260,28 @@ const device::MatrixInstruction* warpgroup_instruction(DType type, const device:
 }
 
 std::vector<Variant> warpgroup_variants(const Anchored& group, const device::Target& target) {
-  return Rules(group, target).offer_all();
+  return Rules(group, contraction_of(group, *as_matmul(group.anchor), target), target).offer_all();
+}
+
+std::vector<Variant> warpgroup_variants(const Chain& chain, const device::Target& target) {
+  const Anchored& group = chain.group;
+  const Contraction plain = contraction_of(group, *as_matmul(group.anchor), target);
+  Chain unbiased = chain;
+  if (plain.epilogue.bias) {
+    take_bias(unbiased.group, &Anchored::Part::dense);
+  }
+  std::optional<Consumers> consumers =
+      plain.n == result_width(group.anchor) ? place_consumers(unbiased) : std::nullopt;
+  if (!consumers) {
+    return {};
+  }
+
+  Rules alone(group, plain, target);
+  if (alone.offer_all().empty()) {
+    return {};
+  }
+  return Rules(group, plain, target, std::make_shared<const Consumers>(*std::move(consumers)))
+      .offer_all(*alone.least_time() + time_apart(chain.consumers, group.type));
 }
 
 }  // namespace braze::schedule

@@ -1,6 +1,7 @@
 #include "schedule/warpgroup/shape.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "schedule/matmul/kernels.h"
 
@@ -24,6 +25,11 @@ constexpr int finish_time = 64;
 constexpr int merge_time = 200;
 constexpr int tile_time = 120'000;
 constexpr int launch_time = 2'600'000;
+
+/// For a kernel that memory bounds: its launch behind another, and each byte that it reads and
+/// writes.
+constexpr int streaming_launch_time = 1'500'000;
+constexpr double streaming_time = 0.6;
 
 /// With f32, a step takes no less than this for each byte along k: for each warpgroup, which splits
 /// its operand in registers, and for each line of the other.
@@ -84,6 +90,21 @@ Expr estimated_time(const TileShape& shape, const Contraction& contraction, int 
     time = time + launch_time + tiles * (area * merge_time / units);
   }
   return time + main_loops + waves * finishing;
+}
+
+Expr time_apart(const std::vector<Formula>& consumers, DType type) {
+  Expr elements = 0;
+  for (const Formula& consumer : consumers) {
+    Expr points = 1;
+    std::ranges::for_each(consumer.axes, [&](const Axis& axis) { points = points * axis.extent; });
+    elements = elements + points;
+  }
+  return streaming_launch_time +
+         elements * static_cast<int>(std::ceil(streaming_time * size_of(type)));
+}
+
+int time_in_epilogue(const TileShape& shape) {
+  return finish_time * shape.rows * shape.columns;
 }
 
 }  // namespace braze::schedule

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/target.h"
+#include "schedule/formula/formula.h"
 #include "schedule/tile/contraction.h"
 
 namespace braze::schedule {
@@ -34,5 +35,10 @@ Expr part_count(const TileShape& shape, const Contraction& contraction,
 /// In picoseconds, if its boxes are `depth` deep. Only the order of the estimates matters.
 Expr estimated_time(const TileShape& shape, const Contraction& contraction, int depth,
                     const device::Target& target);
+
+/// What a chain's consumers take as kernels of their own, after a result of that type, and what
+/// they add to the time of a kernel with such tiles.
+Expr time_apart(const std::vector<Formula>& consumers, DType type);
+int time_in_epilogue(const TileShape& shape);
 
 }  // namespace braze::schedule

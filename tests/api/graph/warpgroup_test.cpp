@@ -38,10 +38,11 @@ class Warpgroups : public Programs {
       plan::Compiled compiled = EachVariant::planner_for(equipped)(graph, call);
       for (plan::Kernel& kernel : compiled.plan.kernels) {
         if (std::ranges::any_of(kernel.variants, is_for_warpgroups)) {
-          std::for_each(kernel.variants.begin(), kernel.variants.end() - 1, [&](auto& variant) {
-            variant.condition =
-                is_for_warpgroups(variant) && (runs_all || variant.name.starts_with(sample));
-          });
+          for (plan::Variant& variant : kernel.variants) {
+            variant.condition = is_for_warpgroups(variant)
+                                    ? runs_all || variant.name.starts_with(sample)
+                                    : &variant == &kernel.variants.back();
+          }
         }
       }
       return compiled;
@@ -135,6 +136,54 @@ TEST_P(Warpgroups, ExpandWeightsOfOtherFormatsFirst) {
            w = dequantize([codes, scales], 2, 16, 72, [-1, 0.25, 0, 3])
            output y = relu(matmul(x, w, b_transposed) + b))",
         67, "expanded warpgroups 64x128");
+}
+
+TEST_P(Warpgroups, GateOneHalfOfTheResultByTheOther) {
+  check(R"(input x: f16[m, 72] input w: f16[72, 176] input b: f16[176] h = matmul(x, w) + b
+           output y = silu(narrow(h, 1, 0, 88)) * narrow(h, 1, 88, 88))",
+        70, "warpgroups with consumers 64x128");
+}
+
+TEST_P(Warpgroups, CombineFourGatesOfWeightsThatRunAlongK) {
+  check(R"(input x: bf16[m, 40] input w: bf16[160, 40] input c: f32[m, 40]
+           h = cast(matmul(x, w, b_transposed), f32)
+           next = sigmoid(narrow(h, 1, 40, 40)) * c + sigmoid(narrow(h, 1, 0, 40)) * narrow(h, 1, 80, 40)
+           output y = cast(next * sigmoid(narrow(h, 1, 120, 40)), bf16))",
+        19, "warpgroups with consumers 64x128");
+}
+
+TEST_P(Warpgroups, RotateHeadsAndKeepTheResultForOthers) {
+  check(R"(input x: f16[2, m, 72] input w: f16[72, 160] input c: f16[m, 32] input s: f16[m, 32]
+           h = matmul(x, w) output all = h
+           q = transpose(narrow(reshape(h, [2, m, 5, 32]), 2, 1, 3), [0, 2, 1, 3])
+           output y = q * c + concatenate([-narrow(q, 3, 16, 16), narrow(q, 3, 0, 16)], 3) * s)",
+        37, "warpgroups with consumers 64x128");
+}
+
+TEST_P(Warpgroups, StoreAConvolutionThroughAShuffleAndACrop) {
+  check(R"(input x: f16[2, m, 5, 16] input k: f16[96, 2, 2, 16]
+           h = reshape(convolution(x, k, [1, 1], [1, 1], [1, 1], [m, 5], 1), [2, m, 5, 2, 2, 24])
+           large = reshape(transpose(h, [0, 1, 3, 2, 4, 5]), [2, 2 * m, 10, 24])
+           output y = narrow(large, 2, 1, 8))",
+        7, "warpgroups with consumers 64x128");
+}
+
+TEST_P(Warpgroups, NormaliseRowsThatFitInATile) {
+  check(R"(input x: f16[m, 72] input w: f16[72, 104] input b: f16[104] input r: f16[m, 104]
+           output y = layer_norm(matmul(x, w) + b + r) * b)",
+        70, "warpgroups with consumers 64x128");
+}
+
+TEST_P(Warpgroups, FindACrossEntropyWithoutStoringItsLogits) {
+  check(R"(input x: bf16[m, 40] input w: bf16[301, 40] input labels: i64[m, 1]
+           logits = cast(matmul(x, w, b_transposed), f32)
+           output y = take_along_axis(log_softmax(logits), labels * 67 % 301, 1))",
+        70, "warpgroups with consumers 64x128");
+}
+
+TEST_P(Warpgroups, ReduceLongRowsOfF32) {
+  check(R"(input x: f32[m, 324] input w: f32[324, 100] output y = logsumexp(matmul(x, w), 1))", 131,
+        "warpgroups with consumers 64x64");
 }
 
 INSTANTIATE_TEST_SUITE_P(, Warpgroups, Programs::backends(), Programs::name);

@@ -1,0 +1,213 @@
+#include "schedule/matmul/consumers.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "schedule/formula/merge_passes.h"
+#include "schedule/gpu/pieces.h"
+
+namespace braze::schedule {
+namespace {
+
+using Runs = std::span<const Contraction::Sums>;
+
+/// A piece of a tile that is loaded by itself, and a part's turn in the fragments, have whole
+/// groups of so many columns.
+constexpr int column_group = 8;
+/// What a view's box starts at a multiple of.
+constexpr int box_alignment = 16;
+
+Expr row_of(const Contraction& contraction, const Contraction::Run& run) {
+  return (contraction.batch == 1 ? 0 : run.batch) * contraction.m + run.row;
+}
+
+/// Gives the site the sums of one place.
+void define_sums(Scope& scope, Site& site, const Consumers& consumers, Runs parts) {
+  const Formula& formula = scope.table.formula;
+  for (TermId id = 0; id < std::ssize(formula.terms); ++id) {
+    if (const std::optional<int> part = consumers.part_read_by(formula[id])) {
+      site.define(id, scope.builder.cast(parts[*part].values, formula[id].type));
+    }
+  }
+}
+
+void finish_pointwise(KernelBuilder& builder, const Contraction& contraction,
+                      const Consumers& consumers, const Consumers::Work& work, Runs runs) {
+  Scope scope(work.table, builder);
+  std::deque<Site> rows;
+  std::deque<Site> sites;
+  for (; !runs.empty(); runs = runs.subspan(consumers.parts.count)) {
+    const Contraction::Run& run = runs[0].run;
+    const Expr row = row_of(contraction, run);
+    const Expr exists = substitute(work.exists, {{row_index(), row}, {column_index(), run.column}});
+    Site& site =
+        sites.emplace_back(rows.emplace_back(scope, Position{row, both(run.exists, exists)}),
+                           Position{run.column, 1, {column_index(), run.lanes}});
+    define_sums(scope, site, consumers, runs);
+    for (const Write& write : work.table.formula.writes) {
+      site[write.value];
+    }
+  }
+  for (Site& site : sites) {
+    site.write(work.table.formula.writes);
+  }
+}
+
+/// The threads that share a row of a tile reduce it together.
+class RowFinisher {
+ public:
+  RowFinisher(KernelBuilder& builder, const Contraction& contraction, const Consumers& consumers,
+              const Table& table, const MatrixTiling& tiling, const device::Target& target,
+              Runs runs)
+      : scope_(table, builder),
+        first_(runs[0].run),
+        team_{tiling.sums.columns.threads},
+        row_(scope_, {row_of(contraction, first_), less(first_.row, contraction.m)}) {
+    sites_.reserve(runs.size());
+    for (const Contraction::Sums& sums : runs) {
+      const Contraction::Run& run = sums.run;
+      sites_.emplace_back(row_, Position{run.column, run.exists, {column_index(), run.lanes}});
+      define_sums(scope_, sites_.back(), consumers, {&sums, 1});
+    }
+    traversal_ = {[this](const Pass&, const Visit& visit) { visit(sites_); },
+                  [&, this](std::vector<Partial>& partials) {
+                    team_.merge(scope_.builder, target, partials, /*for_all=*/true);
+                    if (team_.needs_barrier(target)) {
+                      scope_.builder.barrier();
+                    }
+                  }};
+  }
+
+  void finish_whole_row() { compute_row(scope_, row_, traversal_, leads()); }
+
+  void finish_piece(const Pieces& pieces, int columns) {
+    const Table& table = scope_.table;
+    std::vector<Partial> partials = sweep(scope_, row_, table.passes[0], traversal_);
+    traversal_.merge(partials);
+    pieces.store(scope_.builder, table, partials, first_.column / columns, row_.place(), leads());
+  }
+
+ private:
+  Expr leads() const { return both(first_.exists, equal(team_.member(), 0)); }
+
+  Scope scope_;
+  const Contraction::Run& first_;
+  const Team team_;
+  Site row_;
+  std::vector<Site> sites_;
+  Traversal traversal_;
+};
+
+/// Rows of any length can be reduced a tile at a time, if nothing waits for the result but what is
+/// stored once for the row.
+std::optional<Table> in_one_pass(const Table& table) {
+  Table merged = merge_passes(table);
+  return merged.passes.size() == 1 ? std::optional(std::move(merged)) : std::nullopt;
+}
+
+Kernels reduce_in_pieces(Contraction contraction, const Consumers& consumers, Table table,
+                         const MatrixTiling& tiling, const MatmulLaunch& launch,
+                         const device::Target& target) {
+  std::vector<DType>& buffers = table.formula.buffers;
+  buffers.clear();
+  std::ranges::transform(contraction.kernel.buffers, std::back_inserter(buffers),
+                         &loops::Buffer::element);
+
+  Kernels kernels;
+  const Pieces pieces(kernels, table, ceil_div(contraction.n, tiling.columns()));
+  contraction.kernel = kernel_taking(contraction.kernel.name, buffers, table.formula.sizes);
+  contraction.epilogue.finish = [&](KernelBuilder& builder, Runs runs) {
+    RowFinisher(builder, contraction, consumers, table, tiling, target, runs)
+        .finish_piece(pieces, tiling.columns());
+  };
+
+  const Tiling sweep = {
+      .lanes = {row_index()}, .condition = launch.condition, .index_type = launch.index_type};
+  kernels.kernels = {gpu_matmul(contraction, tiling, launch),
+                     merge_pieces(table, pieces, sweep, target)};
+  return kernels;
+}
+
+}  // namespace
+
+Contraction with_consumers(Contraction contraction, const Consumers& consumers,
+                           const device::Target& target) {
+  Contraction::Epilogue& epilogue = contraction.epilogue;
+  epilogue.parts = consumers.parts;
+  for (const auto& [table, exists] : consumers.works) {
+    epilogue.lanes =
+        std::max(epilogue.lanes, natural_lanes(table, column_index(), target.vector_bytes));
+    std::ranges::copy(table.formula.spans, std::back_inserter(contraction.spans));
+  }
+  contraction.kernel.name = kernel_name(contraction.kernel.name, consumers.works[0].table.formula);
+
+  epilogue.takes_runs = [consumers](int count) {
+    const Lanes lanes = {column_index(), count};
+    std::vector<Expr> needs = {consumers.parts.count > 1 ? divisible(consumers.parts.width, count)
+                                                         : 1};
+    for (const auto& [table, exists] : consumers.works) {
+      needs.insert(needs.end(), {lanes.best_case(table), lanes.uniform(exists)});
+      for (const Write& write : table.formula.writes) {
+        needs.push_back(write.per_element ? lanes.contiguous(write.offset) : 1);
+      }
+    }
+    return all_of(needs);
+  };
+  if (consumers.parts.count > 1) {
+    epilogue.prefetch = nullptr;
+  }
+  return contraction;
+}
+
+Expr arrange_for(const Consumers& consumers, const Contraction& contraction, MatrixTiling& tiling) {
+  const int columns = tiling.columns();
+  if (consumers.reduces()) {
+    tiling.finishes_rows = true;
+    return in_one_pass(consumers.works[0].table) ? 1 : less_equal(contraction.n, columns);
+  }
+
+  const auto& [count, width, has_sets] = consumers.parts;
+  if (count == 1) {
+    return 1;
+  }
+  tiling.parts = count;
+  if (columns % (count * column_group) != 0) {
+    return 0;
+  }
+  if (width.constant() && columns % (count * width.value()) == 0) {
+    tiling.places_in_turn = static_cast<int>(width.value());
+    return divisible(width, column_group);
+  }
+
+  // Each part is a piece of the tile, which has whole lines of weights that run along n.
+  tiling.places_in_turn = columns / count;
+  const int bytes = static_cast<int>(size_of(contraction.b.type));
+  const bool are_lines_whole =
+      contraction.b.runs_along_k || tiling.places_in_turn * bytes % bank_row_bytes == 0;
+  return sym::all_of({are_lines_whole, divisible(width * bytes, box_alignment),
+                      has_sets ? divisible(width, tiling.places_in_turn) : 1});
+}
+
+Kernels matmul_with_consumers(Contraction contraction, const Consumers& consumers,
+                              const MatrixTiling& tiling, const MatmulLaunch& launch,
+                              const device::Target& target) {
+  const Table& table = consumers.works[0].table;
+  if (consumers.reduces() && less_equal(contraction.n, tiling.columns()) != 1) {
+    if (std::optional<Table> pass = in_one_pass(table)) {
+      return reduce_in_pieces(contraction, consumers, *std::move(pass), tiling, launch, target);
+    }
+  }
+
+  contraction.epilogue.finish = [&](KernelBuilder& builder, Runs runs) {
+    if (consumers.reduces()) {
+      RowFinisher(builder, contraction, consumers, table, tiling, target, runs).finish_whole_row();
+      return;
+    }
+    for (const Consumers::Work& work : consumers.works) {
+      finish_pointwise(builder, contraction, consumers, work, runs);
+    }
+  };
+  return {{gpu_matmul(contraction, tiling, launch)}};
+}
+
+}  // namespace braze::schedule

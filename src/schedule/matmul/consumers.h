@@ -1,0 +1,22 @@
+// A GPU's tiled matmul or convolution that computes a chain's consumers too.
+#pragma once
+
+#include "schedule/formula/consumers.h"
+#include "schedule/matmul/kernels.h"
+
+namespace braze::schedule {
+
+/// With the parts, the runs and the prefetches that suit the consumers.
+Contraction with_consumers(Contraction contraction, const Consumers& consumers,
+                           const device::Target& target);
+
+/// Has the tiling hand over its sums as the consumers need them. Returns the condition on sizes
+/// under which it can.
+Expr arrange_for(const Consumers& consumers, const Contraction& contraction, MatrixTiling& tiling);
+
+/// Where a row that is reduced has several tiles, a second kernel merges their partial results.
+Kernels matmul_with_consumers(Contraction contraction, const Consumers& consumers,
+                              const MatrixTiling& tiling, const MatmulLaunch& launch,
+                              const device::Target& target);
+
+}  // namespace braze::schedule

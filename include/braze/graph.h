@@ -84,6 +84,10 @@ class Graph {
   /// 0, 1, ..., count - 1.
   Value arange(const Dim& count, DType dtype = i64);
 
+  /// What profiles and errors call the operations that are added from here on, such as a line of
+  /// the source that they come from.
+  void set_provenance(const std::string& name);
+
  private:
   friend struct GraphAccess;
   struct State;

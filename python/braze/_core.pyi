@@ -523,6 +523,8 @@ class Graph:
 
     def arange(self, arg0: Dim, arg1: DType, /) -> Node: ...
 
+    def set_provenance(self, arg: str, /) -> None: ...
+
 class OperationKernel:
     """One hand-written kernel of an Operation."""
 

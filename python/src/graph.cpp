@@ -113,7 +113,8 @@ void bind_graph(nb::module_& module) {
       .def("constant", &constant)
       .def("full", [](Graph& self, DType dtype, const std::vector<Dim>& shape,
                       nb::handle value) { return self.full(dtype, shape, to_operand(value)); })
-      .def("arange", &Graph::arange);
+      .def("arange", &Graph::arange)
+      .def("set_provenance", &Graph::set_provenance);
 }
 
 }  // namespace braze::python

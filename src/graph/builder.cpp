@@ -633,7 +633,7 @@ Value Builder::add(Operation operation, const std::vector<Value>& operands, DTyp
     check_own(operand);
     ids.push_back(operand.id());
   }
-  nodes_.push_back({std::move(operation), std::move(ids), type, std::move(shape)});
+  nodes_.push_back({std::move(operation), std::move(ids), type, std::move(shape), {}, provenance_});
   return {*this, static_cast<NodeId>(nodes_.size() - 1)};
 }
 

@@ -122,6 +122,10 @@ class Builder {
   /// The shape to which both broadcast. `operation` is for errors.
   Shape broadcast_shapes(std::string_view operation, const Shape& a, const Shape& b);
 
+  /// That of the nodes that are added from here on.
+  void set_provenance(Provenance provenance) { provenance_ = std::move(provenance); }
+  const Provenance& provenance() const { return provenance_; }
+
   Conditions& conditions() { return conditions_; }
   const Conditions& conditions() const { return conditions_; }
   const Node& node(NodeId id) const { return nodes_[id]; }
@@ -164,6 +168,7 @@ class Builder {
   std::size_t scanned_nodes_ = 0;
   std::size_t scanned_requirements_ = 0;
 
+  Provenance provenance_;
   Conditions conditions_;
   bool decides_ = false;
   /// For each size that an undecided broadcast made, the plain sizes that went into it.

@@ -15,6 +15,7 @@
 
 #include "base/file.h"
 #include "base/scalar_op.h"
+#include "graph/provenance.h"
 #include "symbolic/expr.h"
 #include "symbolic/requirement.h"
 
@@ -273,6 +274,8 @@ struct Node {
   /// Of an operation that can have several. The node itself is then an empty tensor, which only
   /// Result nodes read.
   std::vector<TensorType> results = {};
+  /// The builder sets it, and `rebuild` passes it on to what a rewrite puts in the node's place.
+  Provenance provenance = {};
 
   template <typename T>
   const T* as() const {

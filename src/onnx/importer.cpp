@@ -183,6 +183,7 @@ Values Importer::import_nodes(const GraphProto& graph, std::size_t first, const 
 void Importer::import_node(const NodeProto& node) {
   const std::string context = context_of(node);
   builder_.conditions().set_context(context);
+  builder_.set_provenance(graph::Provenance(title_of(node)));
   with_context(context, [&] {
     if (++imported_ > max_nodes) {
       fail(ErrorKind::unsupported, "the model unrolls to more than {} nodes", max_nodes);
@@ -246,6 +247,7 @@ void Importer::import_rest(const GraphProto& graph, std::size_t first, const Nam
   }
 
   builder_.conditions().set_context("");
+  builder_.set_provenance({});
   const Values results =
       builder_.call(region, rest.operands(), rest.named(rest.results_of(*region, names.size())));
   for (std::size_t i = 0; i < names.size(); ++i) {

@@ -67,8 +67,22 @@ struct Kernel {
   /// Best first. The last always holds, unless its steps replace others.
   std::vector<Variant> variants;
   /// Whether it takes, after the step's buffers, three i64 that are 0 unless an index is out of
-  /// range. Then they are 1, the index and the size that it had to stay below.
+  /// range. Then they are the step's IndexChecks::tag, the index and the size that it had to stay
+  /// below.
   bool checks_indices = false;
+};
+
+/// The nodes of the model whose indices a step checks.
+struct IndexChecks {
+  struct Node {
+    std::string name;
+    /// The size of the axis that it indexes, if that is fixed.
+    std::optional<std::int64_t> limit;
+  };
+
+  /// A hash of the nodes, which is not 0. The kernel has it among its sizes.
+  std::int64_t tag = 1;
+  std::vector<Node> nodes = {};
 };
 
 struct Step {
@@ -87,6 +101,7 @@ struct Step {
   int replaces = 0;
   /// Whether it is a shortcut that most sizes do not take.
   bool is_rare = false;
+  IndexChecks checks = {};
 };
 
 /// Work on constants, which is done once, when the plan is loaded. Plans share equal results.

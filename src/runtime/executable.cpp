@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/index_errors.h"
 #include "runtime/lister.h"
 
 namespace braze::runtime {
@@ -42,6 +43,9 @@ Executable::Executable(plan::Compiled compiled, const Binder& binder, jit::Conte
           std::make_shared<Variant>(context, planned.sizes, planned.variants[v],
                                     [source = code_, k, v] { return (*source)(k, v); }));
     }
+  }
+  for (const plan::Step& step : plan_.steps) {
+    remember_checks(step.checks);
   }
   record_numbers();
   place_constants();

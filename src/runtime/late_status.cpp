@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "device/tensor_view.h"
-#include "runtime/launch_list.h"
+#include "runtime/index_errors.h"
 
 namespace braze::runtime {
 namespace {
@@ -38,9 +38,7 @@ device::BufferRef checked_late_status(device::Device& device, device::Stream& st
   }
 
   stream.synchronize();
-  const Status found = std::exchange(written, {});
-  fail_argument("in an earlier call, index {} is out of range for an axis of size {}", found.index,
-                found.limit);
+  fail_argument("in an earlier call, {}", describe_failure(std::exchange(written, {})));
 }
 
 }  // namespace braze::runtime

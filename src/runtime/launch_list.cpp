@@ -6,6 +6,7 @@
 #include "base/overloaded.h"
 #include "jit/counters.h"
 #include "jit/reproducer.h"
+#include "runtime/index_errors.h"
 
 namespace braze::runtime {
 
@@ -119,7 +120,7 @@ void check_status(device::Stream& stream, device::BufferRef status) {
 
 void check_status(const LaunchList::Status& found) {
   if (found.failed != 0) {
-    fail_argument("index {} is out of range for an axis of size {}", found.index, found.limit);
+    fail_argument("{}", describe_failure(found));
   }
 }
 

@@ -70,6 +70,7 @@ struct LaunchList {
 
   /// What the status buffer of plan::Kernel holds.
   struct Status {
+    /// 0, or the plan::IndexChecks::tag of the step.
     std::int64_t failed;
     std::int64_t index;
     std::int64_t limit;

@@ -125,6 +125,10 @@ std::string Graph::to_text() const {
   return graph::to_text(state_->finish());
 }
 
+void Graph::set_provenance(const std::string& name) {
+  state_->set_provenance(graph::Provenance(name));
+}
+
 Dim Graph::dim(const std::string& name, const DimRange& range) {
   if (range.min < 0) {
     fail_argument("the size '{}' cannot be as low as {}", name, range.min);

@@ -11,7 +11,10 @@ namespace braze::graph {
 /// takes a value from around the loop, and gives what a step has of it.
 class LoopBuilder {
  public:
-  LoopBuilder(Builder& outer, const sym::Expr& steps) : outer_(outer) { loop_.steps = steps; }
+  LoopBuilder(Builder& outer, const sym::Expr& steps) : outer_(outer) {
+    loop_.steps = steps;
+    body_.set_provenance(outer.provenance());
+  }
 
   /// Of a step.
   Builder& builder() { return body_; }

@@ -17,6 +17,9 @@ inline const NodeId* operands_of(const Node& node, ScalarOp op) {
   return pointwise != nullptr && pointwise->op == op ? node.operands.data() : nullptr;
 }
 
+/// The node whose elements this one shows through any number of views.
+NodeId under_views(const std::vector<Node>& nodes, NodeId id);
+
 /// A base for rewrites, which appends to the new nodes.
 class Appender {
  protected:
@@ -58,6 +61,22 @@ inline void renumber_ports(Graph& graph, const std::vector<NodeId>& new_ids) {
   }
 }
 
+/// The provenance of a node that is about to be rewritten.
+class Bequest {
+ public:
+  /// `nodes` are the new ones so far.
+  Bequest(const Node& old, const std::vector<Node>& nodes);
+
+  /// Gives it to the nodes that have been appended since, and to an earlier one that does the old
+  /// one's work, as a convolution does a batch norm's.
+  void pass_on(std::vector<Node>& nodes, NodeId replacement) const;
+
+ private:
+  Provenance provenance_;
+  bool was_view_;
+  std::size_t first_new_;
+};
+
 /// Calls `rewrite(old id, node, new nodes)` on each node in order, with its operands already
 /// renumbered. That appends what it needs to the new nodes and returns the id that stands for it.
 template <typename Rewrite>
@@ -69,7 +88,9 @@ Graph rebuild(Graph graph, Rewrite rewrite) {
   new_ids.reserve(graph.nodes.size());
   for (Node& node : graph.nodes) {
     renumber_operands(node, new_ids);
+    const Bequest bequest(node, nodes);
     new_ids.push_back(rewrite(static_cast<NodeId>(new_ids.size()), std::move(node), nodes));
+    bequest.pass_on(nodes, new_ids.back());
   }
 
   graph.nodes = std::move(nodes);

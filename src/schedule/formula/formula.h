@@ -129,6 +129,11 @@ struct Suppress {
   Expr limit;
 };
 
+/// A size of every formula with a Check, by which a failure says in which step it was.
+inline Expr check_tag() {
+  return sym::symbol("check_tag", {1, INT32_MAX - 1});
+}
+
 struct Formula {
   std::vector<Axis> axes;
   /// In topological order.
@@ -139,7 +144,7 @@ struct Formula {
   std::optional<Suppress> suppress;
 
   std::vector<DType> buffers;
-  /// Where a failed Check leaves three i64: a 1, the index and the limit.
+  /// Where a failed Check leaves three i64: the check_tag, the index and the limit.
   std::optional<int> status;
 
   /// The symbols that the caller gives values to.

@@ -282,7 +282,7 @@ Value Site::check(TermId id) {
     const Expr is_used = both(exists(lane), at(check.condition, lane, term.operands));
     builder.when(both(is_used, less(checked.back(), 0)), [&] {
       const int status = *scope_.table.formula.status;
-      builder.store({status, 0}, builder.index(1, i64));
+      builder.store({status, 0}, builder.index(check_tag(), i64));
       builder.store({status, 1}, builder.cast(value, i64));
       builder.store({status, 2}, builder.index(check.limit, i64));
     });

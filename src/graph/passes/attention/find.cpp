@@ -201,6 +201,19 @@ class Finder : Appender {
     return false;
   }
 
+  /// That of the matmuls on both sides, and of the weights between them.
+  Provenance provenance_of(const std::vector<Pattern>& patterns) const {
+    Provenance provenance;
+    for (const NodeId product : patterns[0].products) {
+      provenance.add(at(product).provenance);
+    }
+    for (const Pattern& pattern : patterns) {
+      provenance.add(at(under_views(*nodes_, at(pattern.matmul).operands[0])).provenance);
+      provenance.add(at(pattern.matmul).provenance);
+    }
+    return provenance;
+  }
+
   bool add_node(Candidate& candidate) {
     const std::vector<Pattern>& patterns = candidate.patterns;
     const Pattern& first = patterns[0];
@@ -219,7 +232,7 @@ class Finder : Appender {
 
     AttentionOperation operation{.layout = sizes_of(first, sources)};
     AttentionLayout& layout = operation.layout;
-    Node node{Attention{}, {}, type, {0}};
+    Node node{Attention{}, {}, type, {0}, {}, provenance_of(patterns)};
     const auto operand_of = [&](NodeId id) {
       if (std::ranges::count(node.operands, id) == 0) {
         node.operands.push_back(id);

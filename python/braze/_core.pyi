@@ -174,6 +174,10 @@ class Stats:
     def compile_waits(self) -> int:
         """Runs of a program that had to wait for a compiler."""
 
+    @property
+    def peak_bytes(self) -> int:
+        """The most memory held at once for weights and other tensors."""
+
     def __repr__(self) -> str: ...
 
 def stats() -> Stats:

@@ -98,9 +98,13 @@ void bind_stats(nb::module_& module) {
       .def_ro("launches", &Stats::launches)
       .def_ro("compile_waits", &Stats::compile_waits,
               "Runs of a program that had to wait for a compiler.")
+      .def_ro("peak_bytes", &Stats::peak_bytes,
+              "The most memory held at once for weights and other tensors.")
       .def("__repr__", [](const Stats& self) {
-        return nb::str("Stats(compiles={}, cache_hits={}, launches={}, compile_waits={})")
-            .format(self.compiles, self.cache_hits, self.launches, self.compile_waits);
+        return nb::
+            str("Stats(compiles={}, cache_hits={}, launches={}, compile_waits={}, peak_bytes={})")
+                .format(self.compiles, self.cache_hits, self.launches, self.compile_waits,
+                        self.peak_bytes);
       });
   module.def("stats", &stats, "What this process has done so far, on all devices.");
 }

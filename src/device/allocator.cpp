@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/fork_guard.h"
+#include "device/memory_count.h"
 
 namespace braze::device {
 namespace {
@@ -72,8 +73,11 @@ std::shared_ptr<Buffer> Allocator::allocate(std::shared_ptr<Pool> pool, std::siz
 }
 
 Block Allocator::create(const Request& request, const Heap& heap) {
+  const auto block_of = [&](std::size_t bytes) {
+    return Block{counted(heap(bytes), bytes), bytes};
+  };
   try {
-    return {heap(request.rounded_bytes), request.rounded_bytes};
+    return block_of(request.rounded_bytes);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::out_of_memory) {
       throw;
@@ -82,7 +86,7 @@ Block Allocator::create(const Request& request, const Heap& heap) {
 
   trim();
   // The rounding may be all that does not fit.
-  return {heap(request.bytes), request.bytes};
+  return block_of(request.bytes);
 }
 
 void Allocator::trim() {

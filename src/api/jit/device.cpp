@@ -7,6 +7,7 @@
 #include "base/fork_guard.h"
 #include "braze/options.h"
 #include "braze/stats.h"
+#include "device/memory_count.h"
 #include "drivers/cpu/driver.h"
 #include "drivers/cuda/driver.h"
 #include "drivers/hip/driver.h"
@@ -124,7 +125,8 @@ Stats stats() {
   return {.compiles = counters.compiles.value(),
           .cache_hits = counters.cache_hits.value(),
           .launches = counters.launches.value(),
-          .compile_waits = counters.compile_waits.value()};
+          .compile_waits = counters.compile_waits.value(),
+          .peak_bytes = device::peak_counted_bytes()};
 }
 
 }  // namespace braze

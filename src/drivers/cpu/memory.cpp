@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/fork_guard.h"
 #include "base/rounding.h"
+#include "device/memory_count.h"
 
 namespace braze::cpu {
 namespace {
@@ -96,7 +97,7 @@ std::shared_ptr<device::Buffer> Allocator::allocate_constant(std::size_t bytes) 
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<void> slab = slab_.lock();
   if (!slab || slab_used_ + bytes > slab_bytes) {
-    slab_ = slab = system_memory(slab_bytes);
+    slab_ = slab = device::counted(system_memory(slab_bytes), slab_bytes);
     slab_used_ = 0;
   }
   char* const address = static_cast<char*>(slab.get()) + slab_used_;

@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
+if(SKBUILD)
+  include(cmake/prerequisites.cmake)
+endif()
 project(braze VERSION 0.1.0 DESCRIPTION "A fusion compiler and kernel runtime" LANGUAGES C CXX)
 
 option(BRAZE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
@@ -7,6 +10,7 @@ option(BRAZE_BUILD_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP
 option(BRAZE_BUILD_PYTHON "Build the Python module" OFF)
 option(BRAZE_OPENCL_ONLY "Build only braze::jit, with OpenCL as its one driver" OFF)
 option(BRAZE_WERROR "Treat warnings as errors" OFF)
+set(BRAZE_LLVM_CONFIG "" CACHE FILEPATH "The llvm-config of an LLVM for a wheel to carry")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

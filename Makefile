@@ -10,7 +10,7 @@ OLDEST_PYTORCH := 2.11.0
 # clang-tidy takes minutes for all files, so it checks those that differ from this commit.
 LATEST_RELEASE := cfea64f
 
-.PHONY: build demo test test-pytorch test-oldest-pytorch test-threads test-sanitized test-all
+.PHONY: build demo wheel test test-pytorch test-oldest-pytorch test-threads test-sanitized test-all
 .PHONY: fuzz lint format clean wheel-installed lint-tools
 .NOTPARALLEL:
 
@@ -26,6 +26,10 @@ build:
 demo: TARGET = demo
 demo: build
 	build/release/bin/demo
+
+# In dist. It needs no compiler and no LLVM where it is installed.
+wheel:
+	PYTHON=$(PYTHON) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/build_wheel.sh
 
 # ccache serves the C++ that `pip install .` has just compiled to the build of the tests, as long as
 # both call the compiler by one name.
@@ -115,4 +119,4 @@ lint-tools:
 	$(VENV)/pip install --quiet --requirement scripts/requirements-lint.txt
 
 clean:
-	rm -rf build .venv
+	rm -rf build dist .venv

@@ -1,13 +1,15 @@
 # The package is assembled in <build>/python/braze, so PYTHONPATH=<build>/python imports it.
 # -DPython_EXECUTABLE chooses the interpreter.
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+  ${SKBUILD_SABI_COMPONENT})
 
 # nanobind is only sources, so -Dnanobind_ROOT may name the copy of any other interpreter.
 find_package(nanobind CONFIG REQUIRED HINTS ${Python_SITELIB})
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(braze_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN braze ${sources})
+# The stable ABI takes effect only if the wheel asks for it, as that of `make wheel` does.
+nanobind_add_module(braze_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN braze ${sources})
 set_target_properties(braze_python PROPERTIES
   OUTPUT_NAME _core
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/braze)
@@ -26,8 +28,11 @@ foreach(file ${package})
 endforeach()
 
 if(SKBUILD)
-  install(TARGETS braze_python DESTINATION braze COMPONENT python)
-  install(TARGETS braze_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+  install(TARGETS braze_python braze_command DESTINATION braze COMPONENT python)
+  install(PROGRAMS command.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME braze COMPONENT python)
+  if(BRAZE_LLVM_CONFIG)
+    include(llvm.cmake)
+  endif()
 else()
   # As in pyproject.toml: what lets torch.compile find the back end with nothing installed.
   set(metadata ${CMAKE_CURRENT_BINARY_DIR}/braze-${PROJECT_VERSION}.dist-info)

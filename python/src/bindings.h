@@ -35,6 +35,17 @@ auto without_gil(Work work) {
   return work();
 }
 
+/// Runs Python's signal handlers, and throws what they raise, such as a KeyboardInterrupt.
+/// Only the main thread sees a signal.
+inline void raise_signals() {
+  if (nb::is_alive()) {
+    const nb::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) {
+      throw nb::python_error();
+    }
+  }
+}
+
 /// The documentation of what only serves @braze.jit and torch.compile.
 inline constexpr const char* not_public = "Not public.";
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 #include "arrays.h"
 #include "bindings.h"
@@ -31,13 +32,27 @@ class Trace {
   nb::handle hidden_inputs() const { return field(6); }
 
  private:
-  nb::handle field(Py_ssize_t index) const { return PyTuple_GET_ITEM(fields_.ptr(), index); }
+  nb::handle field(Py_ssize_t index) const { return PyTuple_GetItem(fields_.ptr(), index); }
 
   nb::handle fields_;
 };
 
-std::span<PyObject* const> items_of(nb::handle tuple) {
-  return {PySequence_Fast_ITEMS(tuple.ptr()), static_cast<std::size_t>(Py_SIZE(tuple.ptr()))};
+/// Unlike iterating over the tuple, this allocates nothing with the stable ABI.
+auto items_of(nb::handle tuple) {
+  return std::views::iota(Py_ssize_t{0}, Py_SIZE(tuple.ptr())) |
+         std::views::transform(
+             [tuple](Py_ssize_t index) { return nb::handle(PyTuple_GetItem(tuple.ptr(), index)); });
+}
+
+bool is_method(nb::handle value) {
+  static const nb::handle method =
+      nb::object(nb::module_::import_("types").attr("MethodType")).release();
+  return value.type().is(method);
+}
+
+bool is_compared_by_identity(nb::handle value) {
+  return PyType_GetSlot(Py_TYPE(value.ptr()), Py_tp_richcompare) ==
+         PyType_GetSlot(&PyBaseObject_Type, Py_tp_richcompare);
 }
 
 /// Whether equal values of the value's type cannot be told apart, and never change.
@@ -55,19 +70,19 @@ bool is_same(nb::handle a, nb::handle b) {
     return false;
   }
   if (PyFloat_CheckExact(a.ptr())) {
-    return std::bit_cast<std::uint64_t>(PyFloat_AS_DOUBLE(a.ptr())) ==
-           std::bit_cast<std::uint64_t>(PyFloat_AS_DOUBLE(b.ptr()));
+    return std::bit_cast<std::uint64_t>(PyFloat_AsDouble(a.ptr())) ==
+           std::bit_cast<std::uint64_t>(PyFloat_AsDouble(b.ptr()));
   }
   if (PyTuple_CheckExact(a.ptr())) {
     return std::ranges::equal(items_of(a), items_of(b), is_same);
   }
-  return (is_plain(a) || PyMethod_Check(a.ptr())) && a.equal(b);
+  return (is_plain(a) || is_method(a)) && a.equal(b);
 }
 
 /// A guard is a function that reads something, and what it gave when the trace was made.
 bool guards_hold(nb::handle guards) {
   return std::ranges::all_of(items_of(guards), [](nb::handle guard) {
-    return is_same(nb::handle(items_of(guard)[0])(), items_of(guard)[1]);
+    return is_same(items_of(guard)[0](), items_of(guard)[1]);
   });
 }
 
@@ -114,9 +129,9 @@ class Call {
 
   /// Whether the trace serves this call. If so, the tensors are now its program's inputs.
   bool bind(const Trace& trace) {
-    const std::span fixed = items_of(trace.fixed_floats());
+    const auto fixed = items_of(trace.fixed_floats());
     for (std::size_t index = 0; index < fixed.size(); ++index) {
-      if (fixed[index] != Py_None && !is_same(fixed[index], floats_[index])) {
+      if (!fixed[index].is_none() && !is_same(fixed[index], floats_[index])) {
         return false;
       }
     }
@@ -178,7 +193,7 @@ class Call {
       PyErr_Clear();
       refuse("expected an array, or a hashable value with no array in it, but found " +
              kind_of(value));
-    } else if (Py_TYPE(value.ptr())->tp_richcompare == PyBaseObject_Type.tp_richcompare) {
+    } else if (is_compared_by_identity(value)) {
       constants_.append(value);
     } else {
       constants_.append(strict_key_(value));

@@ -152,13 +152,22 @@ Borrowed adopt(const std::shared_ptr<Managed>& managed, ChooseStream choose_stre
   return {wrap(managed->dl_tensor, choose_stream, managed), read_only};
 }
 
+bool holds_gil() {
+#ifdef Py_LIMITED_API
+  // Since Python 3.12, a thread has a current state only while it holds the lock.
+  return PyThreadState_GetDict() != nullptr;
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 /// Nothing tells a producer when our work on its array is done, and once the array is given back,
 /// its memory may be used again on a stream that we do not know. So giving it back waits.
 template <typename Managed>
 std::shared_ptr<Managed> own_until_done(Managed* managed, const Device& device) {
   return {managed, [owner = own(managed), device](Managed* /*released*/) {
             std::optional<nb::gil_scoped_release> released;
-            if (nb::is_alive() && PyGILState_Check() != 0) {
+            if (nb::is_alive() && holds_gil()) {
               released.emplace();
             }
             try {

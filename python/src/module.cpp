@@ -40,16 +40,6 @@ void bind_error(nb::module_& module) {
   });
 }
 
-/// Only the main thread sees a signal.
-void raise_signals() {
-  if (nb::is_alive()) {
-    const nb::gil_scoped_acquire acquired;
-    if (PyErr_CheckSignals() != 0) {
-      throw nb::python_error();
-    }
-  }
-}
-
 void bind_dtype(nb::module_& module) {
   nb::enum_<DType> dtypes(module, "DType");
   dtypes.value("boolean", boolean);

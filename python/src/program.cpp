@@ -157,11 +157,9 @@ Program load_model(nb::handle model, nb::handle device, const Dims& dims,
 /// For work without the GIL, which Ctrl-C can then stop.
 Progress reporting_to(nb::handle callback) {
   return [callback](std::size_t done, std::size_t total) {
-    const nb::gil_scoped_acquire acquired;
-    if (PyErr_CheckSignals() != 0) {
-      throw nb::python_error();
-    }
+    raise_signals();
     if (!callback.is_none()) {
+      const nb::gil_scoped_acquire acquired;
       callback(done, total);
     }
   };

@@ -41,4 +41,13 @@ void* SharedLibrary::require(const char* symbol) const {
   return address;
 }
 
+std::string file_holding(const void* address) {
+  Dl_info info{};
+  return dladdr(address, &info) != 0 && info.dli_fname != nullptr ? info.dli_fname : "";
+}
+
+std::string own_file() {
+  return file_holding(reinterpret_cast<const void*>(&own_file));
+}
+
 }  // namespace braze

@@ -32,4 +32,9 @@ class SharedLibrary {
   void* handle_ = nullptr;
 };
 
+/// The path of the loaded file that holds an address.
+std::string file_holding(const void* address);
+/// The library or the program that Braze is linked into.
+std::string own_file();
+
 }  // namespace braze

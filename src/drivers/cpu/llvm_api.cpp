@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <array>
+#include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "base/error.h"
@@ -48,7 +50,19 @@ std::vector<std::string> library_folders() {
   return folders;
 }
 
+/// A wheel has its own beside the module.
+std::optional<std::string> bundled_library() {
+  const std::filesystem::path path =
+      std::filesystem::path(own_file()).replace_filename("libbraze_llvm.so");
+  return path.is_absolute() && access(path.c_str(), R_OK) == 0 ? std::optional(path.string())
+                                                               : std::nullopt;
+}
+
 std::string find_library() {
+  if (const std::optional<std::string> bundled = bundled_library()) {
+    return *bundled;
+  }
+
   const std::vector<std::string> names = library_names();
   for (const std::string& folder : library_folders()) {
     for (const std::string& name : names) {
@@ -59,8 +73,8 @@ std::string find_library() {
   }
 
   const SharedLibrary library(wanted, names);
-  Dl_info where{};
-  return dladdr(library.find("LLVMContextCreate"), &where) != 0 ? where.dli_fname : library.name();
+  const std::string file = file_holding(library.find("LLVMContextCreate"));
+  return file.empty() ? library.name() : file;
 }
 
 Api open_library() {

@@ -2,7 +2,6 @@
 
 #include "base/shared_library.h"
 #include "drivers/cuda/toolkit.h"
-#include "drivers/gpu/folders.h"
 
 namespace braze::cuda {
 

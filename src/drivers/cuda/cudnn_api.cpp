@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/shared_library.h"
 #include "drivers/cuda/toolkit.h"
-#include "drivers/gpu/folders.h"
 
 namespace braze::cuda {
 

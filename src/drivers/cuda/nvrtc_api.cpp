@@ -6,7 +6,6 @@
 #include "base/format.h"
 #include "base/shared_library.h"
 #include "drivers/cuda/toolkit.h"
-#include "drivers/gpu/folders.h"
 
 namespace braze::cuda {
 

@@ -5,7 +5,7 @@
 #include <atomic>
 
 #include "base/error.h"
-#include "drivers/gpu/folders.h"
+#include "base/shared_library.h"
 
 namespace braze::gpu {
 namespace {

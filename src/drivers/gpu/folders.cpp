@@ -1,12 +1,12 @@
 #include "drivers/gpu/folders.h"
 
-#include <dlfcn.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <cstdlib>
 
 #include "base/format.h"
+#include "base/shared_library.h"
 
 namespace braze::gpu {
 
@@ -45,10 +45,10 @@ Paths variables(std::initializer_list<const char*> names) {
 }
 
 Paths site_packages() {
-  const fs::path own_file = file_holding(reinterpret_cast<const void*>(&site_packages));
+  const fs::path own = own_file();
   Paths sites;
-  if (own_file.is_absolute()) {
-    sites.push_back(own_file.parent_path().parent_path());
+  if (own.is_absolute()) {
+    sites.push_back(own.parent_path().parent_path());
   }
   for (const fs::path& prefix : variables({"VIRTUAL_ENV", "CONDA_PREFIX"})) {
     for (const fs::path& python : children(prefix / "lib", "python3")) {
@@ -73,11 +73,6 @@ std::vector<std::string> library_candidates(const Paths& roots, const std::strin
     }
   }
   return names;
-}
-
-std::string file_holding(const void* address) {
-  Dl_info info{};
-  return dladdr(address, &info) != 0 && info.dli_fname != nullptr ? info.dli_fname : "";
 }
 
 std::string stamp(const std::string& path) {

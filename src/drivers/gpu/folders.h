@@ -29,9 +29,6 @@ Paths site_packages();
 std::vector<std::string> library_candidates(const Paths& roots, const std::string& stem, int newest,
                                             int oldest);
 
-/// The path of the loaded file that holds an address.
-std::string file_holding(const void* address);
-
 /// Tells one installation of a file from another, which a two-part version does not.
 std::string stamp(const std::string& path);
 

@@ -12,6 +12,23 @@ CONFIGS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "minilm": ("bert", dict(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)),
     "bert-base": ("bert", {}),
+    "mpnet": ("mpnet", {}),
+    "deberta-v3": (
+        "deberta-v2",
+        dict(
+            vocab_size=32000,
+            hidden_size=768,
+            num_hidden_layers=6,
+            num_attention_heads=12,
+            intermediate_size=3072,
+            relative_attention=True,
+            position_buckets=256,
+            pos_att_type=["p2c", "c2p"],
+            position_biased_input=False,
+            share_att_key=True,
+            norm_rel_ebd="layer_norm",
+        ),
+    ),
     "gpt2": ("gpt2", {}),
     "t5-small": ("t5", {}),
     "smollm2": (

@@ -13,10 +13,22 @@ from wide.cases import (
     operator_table,
     operators,
     training,
+    untuned,
 )
 
 # Those that take longest to get ready come first.
-GROUPS = [models, decoding, training, loops, attention, matmuls, memory, operators, operator_table]
+GROUPS = [
+    models,
+    untuned,
+    decoding,
+    training,
+    loops,
+    attention,
+    matmuls,
+    memory,
+    operators,
+    operator_table,
+]
 
 TINY = [
     r"models/bert-tiny (f16|f32) 2x16 (onnx|c\+\+)",

@@ -2,12 +2,12 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <filesystem>
 
 #include "braze/program.h"
 #include "command.h"
 #include "elements.h"
+#include "inputs.h"
 #include "json.h"
 
 namespace braze::tools {
@@ -22,31 +22,6 @@ struct Settings {
   std::string precision;
   bool json = false;
 };
-
-/// "N", or "MIN..MAX" where either may be left out; then perhaps ":MULTIPLE".
-std::optional<DimRange> parse_range(std::string_view text) {
-  const auto take = [&](std::string_view mark) {
-    const bool is_next = text.starts_with(mark);
-    text.remove_prefix(is_next ? mark.size() : 0);
-    return is_next;
-  };
-  const auto take_number = [&](std::int64_t& number) {
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    return error == std::errc() && take(text.substr(0, end - text.data()));
-  };
-
-  DimRange range;
-  const bool has_min = take_number(range.min);
-  if (take("..")) {
-    take_number(range.max);
-  } else if (has_min) {
-    range.max = range.min;
-  } else {
-    return std::nullopt;
-  }
-  const bool is_whole = (!take(":") || take_number(range.multiple_of)) && text.empty();
-  return is_whole ? std::optional(range) : std::nullopt;
-}
 
 LoadOptions read_options(const std::vector<std::string>& dims) {
   LoadOptions options;

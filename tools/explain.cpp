@@ -23,23 +23,14 @@ struct Settings {
 };
 
 std::optional<Tensors> call_of(const Program& program, const Settings& settings, bool is_needed) {
-  if (!settings.inputs.empty() && !settings.shapes.empty()) {
-    refuse("give the call either by --input or by --shape");
-  }
-  if (!settings.inputs.empty()) {
-    return read_inputs(settings.inputs, program);
-  }
-  if (settings.shapes.empty() && !is_needed) {
+  if (settings.inputs.empty() && settings.shapes.empty() && !is_needed) {
     return std::nullopt;
   }
-
-  const std::vector<Port> ports = program.inputs();
-  Tensors inputs;
-  for (const Tensor& input :
-       ones(program, shapes_of(ports, settings.shapes), program.device().default_stream())) {
-    inputs.emplace(ports[inputs.size()].name, input);
+  const Calls calls(program, settings.inputs, settings.shapes);
+  if (calls.vary()) {
+    refuse("--shape has a range, but only one call can be explained");
   }
-  return inputs;
+  return calls.inputs(0, program.device().default_stream());
 }
 
 void write(const std::string& path, const std::string& text) {
@@ -66,9 +57,14 @@ void run(const Settings& settings) {
   if (!settings.html.empty()) {
     write(settings.html, as_page(explanation, title));
   }
-  fmt::print("{}", settings.json
-                       ? json_text(as_json(explanation))
-                       : title + "\n" + (settings.html.empty() ? as_text(explanation) : ""));
+
+  if (settings.json) {
+    fmt::print("{}", json_text(as_json(explanation)));
+  } else if (settings.html.empty()) {
+    fmt::print("{}\n{}", title, as_text(explanation));
+  } else {
+    fmt::print("{}\n{}", title, profiles ? profile_text(explanation) : "");
+  }
 }
 
 }  // namespace
@@ -79,10 +75,11 @@ void add_explain(Command& braze) {
   auto& settings = command.keep<Settings>();
   command.argument("model", settings.model, "An ONNX file, a .braze graph, or a bundle");
   command.option("-i,--input", settings.inputs, "A call to explain, as for braze run");
-  command.option("--shape", settings.shapes, "Or one on ones, as for braze bench");
+  command.option("--shape", settings.shapes, "Ones for the other inputs, as for braze bench");
   command.device_option(settings.device);
   command.flag("--source", settings.source, "Print the source of each variant");
-  command.flag("--profile", settings.profile, "Time each step of the call");
+  command.flag("--profile", settings.profile,
+               "Time each step of the call, and start with the slowest");
   command.option("--html", settings.html, "Write one page with all of it, instead of the text");
   command.option("--trace", settings.trace, "Write the profile as a Chrome trace");
   command.json_flag(settings.json);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <random>
 
 #include "command.h"
 #include "elements.h"
@@ -36,16 +37,90 @@ Arrays read_input(const std::string& argument, const std::vector<Port>& ports) {
   return {{ports.front().name, read_npy(argument)}};
 }
 
-std::optional<Shape> numbers_in(const std::vector<std::string>& sizes) {
-  Shape shape;
+using Ranges = std::vector<DimRange>;
+
+/// Each from the least value that it allows to the greatest. Nothing unless all are bounded.
+std::optional<Ranges> ranges_in(const std::vector<std::string>& sizes) {
+  Ranges ranges;
   for (const std::string& size : sizes) {
-    const auto [end, error] =
-        std::from_chars(size.data(), size.data() + size.size(), shape.emplace_back());
-    if (error != std::errc() || end != size.data() + size.size() || shape.back() < 0) {
+    const std::optional<DimRange> range = parse_range(size);
+    if (!range || range->min < 0 || range->max == INT64_MAX || range->multiple_of < 1) {
       return std::nullopt;
     }
+    const auto [min, max, step] = *range;
+    const std::int64_t greatest = max / step * step;
+    if (max < min || greatest < min) {
+      return std::nullopt;
+    }
+    ranges.push_back({greatest - (greatest - min) / step * step, greatest, step});
   }
-  return shape;
+  return ranges;
+}
+
+/// By the name of an input, which may be empty.
+std::map<std::string, Ranges> read_shapes(const std::vector<std::string>& arguments,
+                                          const std::vector<Port>& ports) {
+  std::map<std::string, Ranges> shapes;
+  for (const std::string& argument : arguments) {
+    const std::size_t equals = argument.rfind('=');
+    const std::string name = equals == std::string::npos ? "" : argument.substr(0, equals);
+    const auto shape = ranges_in(split(argument.substr(equals + 1), 'x'));
+    if (!shape) {
+      refuse("--shape '" + argument + "' is not like 4x64, NAME=4x64 or 1..8x16..512");
+    }
+    if (!name.empty() && std::ranges::count(ports, name, &Port::name) == 0) {
+      refuse("the model has no input '" + name + "'");
+    }
+    if (!shapes.emplace(name, *shape).second) {
+      refuse("--shape '" + argument + "' is the second for the same inputs");
+    }
+  }
+  return shapes;
+}
+
+/// The sizes of one call.
+class Draw {
+ public:
+  explicit Draw(std::size_t call) : call_(call), random_(call) {}
+
+  std::int64_t size(const Port& port, std::size_t axis, const DimRange& range) {
+    const auto [min, max, step] = range;
+    const std::string name = axis < port.shape.size() ? port.shape[axis] : "";
+    for (const Size& known : sizes_) {
+      const bool has_range = std::tie(known.range.min, known.range.max, known.range.multiple_of) ==
+                             std::tie(min, max, step);
+      if (has_range && (known.name == name || known.axis == axis)) {
+        return sizes_.emplace_back(Size{name, axis, range, known.value}).value;
+      }
+    }
+
+    std::uniform_int_distribution<std::int64_t> steps(0, (max - min) / step);
+    const std::int64_t value = call_ == 0 ? min : call_ == 1 ? max : min + step * steps(random_);
+    return sizes_.emplace_back(Size{name, axis, range, value}).value;
+  }
+
+ private:
+  struct Size {
+    std::string name;
+    std::size_t axis;
+    DimRange range;
+    std::int64_t value;
+  };
+
+  std::size_t call_;
+  std::mt19937_64 random_;
+  std::vector<Size> sizes_;
+};
+
+Tensor ones(const Stream& stream, DType type, const std::vector<std::int64_t>& shape) {
+  // An impossible size is refused here, before the host makes room for it.
+  const std::int64_t count = Tensor::empty(stream, type, shape).element_count();
+  const std::string one = encode_element(type, 1);
+  std::string bytes;
+  for (std::int64_t i = 0; i < count; ++i) {
+    bytes += one;
+  }
+  return Tensor::from_host(stream, type, shape, bytes.data());
 }
 
 }  // namespace
@@ -64,48 +139,75 @@ Tensors read_inputs(const std::vector<std::string>& arguments, const Program& pr
   return inputs;
 }
 
-std::vector<Shape> shapes_of(const std::vector<Port>& ports,
-                             const std::vector<std::string>& arguments) {
-  std::map<std::string, Shape> given;
-  for (const std::string& argument : arguments) {
-    const std::size_t equals = argument.rfind('=');
-    const std::string name = equals == std::string::npos ? "" : argument.substr(0, equals);
-    const auto shape = numbers_in(split(argument.substr(equals + 1), 'x'));
-    if (!shape) {
-      refuse("--shape '" + argument + "' is not like 4x64 or NAME=4x64");
-    }
-    if (!name.empty() && std::ranges::count(ports, name, &Port::name) == 0) {
-      refuse("the model has no input '" + name + "'");
-    }
-    if (!given.emplace(name, *shape).second) {
-      refuse("--shape '" + argument + "' is the second for the same inputs");
-    }
-  }
+std::optional<DimRange> parse_range(std::string_view text) {
+  const auto take = [&](std::string_view mark) {
+    const bool is_next = text.starts_with(mark);
+    text.remove_prefix(is_next ? mark.size() : 0);
+    return is_next;
+  };
+  const auto take_number = [&](std::int64_t& number) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    return error == std::errc() && take(text.substr(0, end - text.data()));
+  };
 
-  std::vector<Shape> shapes;
-  for (const Port& port : ports) {
-    const std::optional<Shape> fixed = numbers_in(port.shape);
-    if (!given.contains(port.name) && !fixed && !given.contains("")) {
-      refuse("input '" + port.name + "' has open sizes: give --shape " + port.name + "=AxB");
-    }
-    shapes.push_back(given.contains(port.name) ? given[port.name] : fixed ? *fixed : given[""]);
+  DimRange range;
+  const bool has_min = take_number(range.min);
+  if (take("..")) {
+    take_number(range.max);
+  } else if (has_min) {
+    range.max = range.min;
+  } else {
+    return std::nullopt;
   }
-  return shapes;
+  const bool is_whole = (!take(":") || take_number(range.multiple_of)) && text.empty();
+  return is_whole ? std::optional(range) : std::nullopt;
 }
 
-std::vector<Tensor> ones(const Program& program, const std::vector<Shape>& shapes,
-                         const Stream& stream) {
-  std::vector<Tensor> inputs;
-  for (const Port& port : program.inputs()) {
-    // An impossible size is refused here, before the host makes room for it.
-    const std::int64_t count =
-        Tensor::empty(stream, port.dtype, shapes[inputs.size()]).element_count();
-    const std::string one = encode_element(port.dtype, 1);
-    std::string bytes;
-    for (std::int64_t i = 0; i < count; ++i) {
-      bytes += one;
+Calls::Calls(const Program& program, const std::vector<std::string>& files,
+             const std::vector<std::string>& shapes)
+    : read_(read_inputs(files, program)) {
+  // With files alone, the program names an input that they lack.
+  if (!files.empty() && shapes.empty()) {
+    return;
+  }
+
+  const std::vector<Port> ports = program.inputs();
+  std::map<std::string, Ranges> given = read_shapes(shapes, ports);
+  for (const Port& port : ports) {
+    const bool has_own = given.contains(port.name);
+    if (read_.contains(port.name)) {
+      if (has_own) {
+        refuse("input '" + port.name + "' is given both by --input and by --shape");
+      }
+      continue;
     }
-    inputs.push_back(Tensor::from_host(stream, port.dtype, shapes[inputs.size()], bytes.data()));
+    const std::optional<Ranges> fixed = ranges_in(port.shape);
+    if (!has_own && !fixed && !given.contains("")) {
+      refuse("input '" + port.name + "' has open sizes: give --shape " + port.name + "=AxB");
+    }
+    ones_.push_back({port, has_own ? given[port.name] : fixed ? *fixed : given[""]});
+  }
+}
+
+bool Calls::vary() const {
+  return std::ranges::any_of(ones_, [](const Ones& input) {
+    return std::ranges::any_of(input.shape,
+                               [](const DimRange& size) { return size.min != size.max; });
+  });
+}
+
+Tensors Calls::inputs(std::size_t call, const Stream& stream) const {
+  Tensors inputs;
+  for (const auto& [name, tensor] : read_) {
+    inputs.emplace(name, tensor.copy_to(stream));
+  }
+  Draw draw(call);
+  for (const auto& [port, ranges] : ones_) {
+    std::vector<std::int64_t> shape;
+    for (const DimRange& range : ranges) {
+      shape.push_back(draw.size(port, shape.size(), range));
+    }
+    inputs.emplace(port.name, ones(stream, port.dtype, shape));
   }
   return inputs;
 }

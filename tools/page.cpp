@@ -19,6 +19,8 @@ section { background: var(--colour); border-radius: 6px; margin: 1em 0; padding:
 h3 { margin: .4em 0 } h3 span, .type { color: #555; font-weight: normal }
 pre { background: white; max-height: 40em; overflow: auto; padding: .6em }
 code { overflow-wrap: anywhere } code a { background: var(--colour); color: inherit; outline: 1px solid #0003 }
+table { border-collapse: collapse; margin: 1em 0 } th, td { padding: .15em .7em; text-align: right; white-space: nowrap }
+tr { border-bottom: 1px solid #ddd } th:last-child, td:last-child, .words { text-align: left } td:last-child { white-space: normal }
 svg path { fill: none; stroke: #888 } svg a rect { fill: var(--colour) } svg .time { fill: #444 }
 )";
 
@@ -59,13 +61,16 @@ class Page {
     add("<!doctype html>\n<html lang=en><meta "
         "charset=utf-8><title>{0}</title><style>{1}</style><h1>{0}</h1>",
         escaped(title), style);
+    if (explanation_.copy_rate > 0) {
+      add_summary(summarize(explanation_));
+    }
     for (const std::string& guard : explanation_.guards) {
       add("<div>For calls with <code>{}</code></div>", escaped(guard));
     }
     if (!explanation_.control_flow.empty()) {
-      add("<pre>");
+      add("<h2>Control flow</h2><pre>");
       for (const std::string& line : explanation_.control_flow) {
-        add("{}\n", escaped(line));
+        add("{}", escaped(line));
       }
       add("</pre>");
     }
@@ -87,10 +92,34 @@ class Page {
     html_ += fmt::format(pattern, std::forward<Values>(values)...) + "\n";
   }
 
+  void add_summary(const ProfileSummary& summary) {
+    const auto time_cells = [&](double seconds) {
+      return fmt::format("<td>{:.1f}<td>{:.0f}%", seconds * 1e6, 100 * summary.share_of(seconds));
+    };
+    add("<p>{:.1f} us in all; {}.</p>", summary.seconds * 1e6, escaped(summary.bounds));
+
+    add("<table><tr><th>Steps<th>us<th>Time<th>Kind");
+    for (const auto& [name, steps, seconds] : summary.kinds) {
+      add("<tr><td>{}{}<td>{}", steps, time_cells(seconds), escaped(name));
+    }
+    add("</table>");
+
+    add("<table><tr><th>Step<th>us<th>Time<th>Runs<th class=words>Share of its bound"
+        "<th class=words>Kind<th>From");
+    for (const std::size_t number : summary.slowest) {
+      const Step& step = steps_[number];
+      add("<tr><td><a href=#step{0}>{0}</a>{1}<td>{2}<td class=words>{3:.0f}% of {4}"
+          "<td class=words>{5}<td><code>{6}</code>",
+          number, time_cells(step.total_seconds()), step.runs, 100 * step.share_of_bound,
+          step.bound(), escaped(step.kind), escaped(brief_provenance(step)));
+    }
+    add("</table>");
+  }
+
   void add_drawing() {
     double longest = 0;
     for (const Step& step : steps_) {
-      longest = std::max(longest, step.seconds);
+      longest = std::max(longest, step.total_seconds());
     }
 
     add("<h2>Graph</h2><svg viewBox='0 0 {} {}'>", drawing_width, steps_.size() * row_height);
@@ -108,7 +137,7 @@ class Page {
           step, colour_of(steps_[step].kernel), gutter, top + 1, box_width, row_height - 2,
           gutter + 6, top + 15, escaped(title_of(explanation_, step)));
       if (longest > 0) {
-        const double length = bar_width * steps_[step].seconds / longest;
+        const double length = bar_width * steps_[step].total_seconds() / longest;
         const int left = gutter + box_width + 10;
         add("<rect class=time x={} y={} width={:.1f} height=10 /><text x={:.1f} y={}>{}</text>",
             left, top + 6, length, left + length + 6, top + 15,
@@ -122,6 +151,10 @@ class Page {
     const Step& step = steps_[number];
     add("<section id=step{} style='{}'><h3>{} <span>{}</span></h3>", number, colour_of(step.kernel),
         escaped(title_of(explanation_, number)), escaped(speed_of(explanation_, number)));
+    if (!step.provenance.empty()) {
+      add("<p>From <code>{}</code></p>",
+          escaped(fmt::format("{}", fmt::join(step.provenance, ", "))));
+    }
     for (const std::size_t id : step.reads) {
       const Explanation::Operation& read = explanation_.operations[id];
       const auto writer = writers_.find(id);

@@ -21,6 +21,9 @@ std::string step_as_text(const Explanation& explanation, std::size_t number) {
   const std::string speed = speed_of(explanation, number);
   std::string text =
       fmt::format("\n{}{}{}\n", title_of(explanation, number), speed.empty() ? "" : ": ", speed);
+  for (const std::string& name : step.provenance) {
+    text += fmt::format("  from {}\n", name);
+  }
   for (const std::size_t id : step.operations) {
     const Explanation::Operation& operation = explanation.operations[id];
     text += fmt::format("  {} = {}  # {}\n", operation.name, operation.definition, operation.type);
@@ -34,6 +37,7 @@ std::string step_as_text(const Explanation& explanation, std::size_t number) {
 
 Json step_as_json(const Explanation& explanation, const Step& step) {
   Json entry = {{"kind", step.kind},
+                {"provenance", step.provenance},
                 {"operations", step.operations},
                 {"results", step.results},
                 {"reads", step.reads}};
@@ -49,7 +53,10 @@ Json step_as_json(const Explanation& explanation, const Step& step) {
   if (explanation.copy_rate > 0) {
     entry.update({{"seconds", step.seconds},
                   {"bytes", step.bytes},
-                  {"share_of_copy_rate", share_of_copy_rate(explanation, step)}});
+                  {"share_of_copy_rate", share_of_copy_rate(explanation, step)},
+                  {"flops", step.flops},
+                  {"bound", step.bound()},
+                  {"share_of_bound", step.share_of_bound}});
   }
   return entry;
 }
@@ -76,10 +83,10 @@ std::string title_of(const Explanation& explanation, std::size_t step) {
 
 std::string speed_of(const Explanation& explanation, std::size_t step) {
   const Step& each = explanation.steps[step];
-  return explanation.copy_rate == 0
-             ? ""
-             : fmt::format("{:.1f} us, {:.0f}% of the copy rate", each.seconds * 1e6,
-                           100 * share_of_copy_rate(explanation, each));
+  return explanation.copy_rate == 0 ? ""
+                                    : fmt::format("{:.1f} us, {:.0f}% of the {} rate",
+                                                  each.seconds * 1e6, 100 * each.share_of_bound,
+                                                  each.is_bound_by_arithmetic ? "matmul" : "copy");
 }
 
 std::map<std::size_t, std::string> shown_kernels(const Explanation& explanation) {
@@ -97,17 +104,15 @@ std::map<std::size_t, std::string> shown_kernels(const Explanation& explanation)
 }
 
 std::string as_text(const Explanation& explanation) {
-  std::string text;
+  std::string text = explanation.copy_rate > 0 ? profile_text(explanation) + "\n" : "";
   for (const std::string& guard : explanation.guards) {
     text += fmt::format("guard {}\n", guard);
   }
   for (const std::string& line : explanation.control_flow) {
     text += line + "\n";
   }
-  double seconds = 0;
   for (std::size_t step = 0; step < explanation.steps.size(); ++step) {
     text += step_as_text(explanation, step);
-    seconds += explanation.steps[step].seconds * static_cast<double>(explanation.steps[step].runs);
   }
 
   for (const auto& [kernel, title] : shown_kernels(explanation)) {
@@ -116,10 +121,6 @@ std::string as_text(const Explanation& explanation) {
       text += fmt::format("  {}{}\n{}", name, condition == "1" ? "" : " if " + condition,
                           fmt::join(sources, "\n"));
     }
-  }
-  if (explanation.copy_rate > 0) {
-    text += fmt::format("\n{:.1f} us in all; a copy moves {:.1f} GB/s\n", seconds * 1e6,
-                        explanation.copy_rate / 1e9);
   }
   return text;
 }
@@ -150,6 +151,10 @@ Json as_json(const Explanation& explanation) {
   }
   if (explanation.copy_rate > 0) {
     report["copy_rate"] = explanation.copy_rate;
+    report["matmul_rates"] = Json::object();
+    for (const auto& [type, rate] : explanation.matmul_rates) {
+      report["matmul_rates"][to_string(type)] = rate;
+    }
   }
   return report;
 }
@@ -166,6 +171,7 @@ Json as_trace(const Explanation& explanation) {
                       {"dur", step.seconds * 1e6},
                       {"args",
                        {{"step", title_of(explanation, events.size())},
+                        {"from", step.provenance},
                         {"speed", speed_of(explanation, events.size())}}}});
     start += step.seconds * 1e6;
   }

@@ -10,7 +10,7 @@ namespace braze::tools {
 
 /// Such as "step 3 (reduction, kernel 1, variant 'rows')".
 std::string title_of(const Explanation& explanation, std::size_t step);
-/// Its time and share of the copy rate. Empty without a profile.
+/// Its time and share of its bound. Empty without a profile.
 std::string speed_of(const Explanation& explanation, std::size_t step);
 /// The kernels to show, each with its title. With a call, those that it runs.
 std::map<std::size_t, std::string> shown_kernels(const Explanation& explanation);

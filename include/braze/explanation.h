@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "braze/dtype.h"
+
 namespace braze {
 
 /// Its texts are for people, and may change from one release to the next.
@@ -33,6 +35,9 @@ struct Explanation {
   struct Step {
     /// Such as "pointwise", "reduction" or "matrix product".
     std::string kind;
+    /// The ONNX nodes that it computes, or what Graph::set_provenance was given, the costliest
+    /// first.
+    std::vector<std::string> provenance;
     /// Positions in `operations`: all that it computes, those of them that it stores, and those
     /// that it reads from memory.
     std::vector<std::size_t> operations;
@@ -46,8 +51,15 @@ struct Explanation {
     /// With a call: the kernel's variant, and the bytes of what it reads and writes.
     std::optional<std::size_t> variant = std::nullopt;
     std::int64_t bytes = 0;
-    /// Of a profile.
+    /// Also the multiplications and additions of its matmuls or windows, and the type of their
+    /// operands.
+    std::int64_t flops = 0;
+    DType operand_type = f32;
+    /// Of a profile. Its bound is the time that its bytes take at the copy rate, or if that is
+    /// longer, its flops at the matmul rate.
     double seconds = 0;
+    bool is_bound_by_arithmetic = false;
+    double share_of_bound = 0;
     /// With a check: how its results differ from the reference's on the same operands, if they do.
     /// Nothing if the reference cannot run it.
     std::optional<std::string> difference = std::nullopt;
@@ -56,6 +68,9 @@ struct Explanation {
     std::optional<std::size_t> stage = std::nullopt;
     /// How often a loop runs it. The bytes, the time and the check are of the first run.
     std::size_t runs = 1;
+
+    double total_seconds() const { return seconds * static_cast<double>(runs); }
+    const char* bound() const { return is_bound_by_arithmetic ? "arithmetic" : "memory"; }
   };
 
   /// What the plan assumes of the sizes.
@@ -69,6 +84,8 @@ struct Explanation {
 
   /// With a profile: the bytes that a large copy reads and writes in a second.
   double copy_rate = 0;
+  /// And for each type that a step multiplies, the flops of a large matmul in a second.
+  std::map<DType, double> matmul_rates = {};
   /// Of a check, by output: its greatest distance from the reference's for the whole model, over
   /// the greatest finite magnitude of that. Empty if the reference cannot run the model. An output
   /// is left out if rounding has given it another size.

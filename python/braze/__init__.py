@@ -42,7 +42,7 @@ from ._core import (
     stats,
 )
 from ._error import Error
-from ._explain import Explanation, explain
+from ._explain import Explanation, explain, profile
 from ._functions import (
     abs,
     arange,
@@ -217,6 +217,7 @@ __all__ = [
     "options",
     "pad",
     "prod",
+    "profile",
     "relu",
     "round",
     "rsqrt",

@@ -743,4 +743,13 @@ class Region:
 
     def run(self, arg0: tuple, arg1: tuple, arg2: tuple, /) -> None: ...
 
+class Profile:
+    """Not public."""
+
+    def __init__(self) -> None: ...
+
+    def add(self, arg0: Region, arg1: tuple, arg2: tuple, arg3: tuple, /) -> None: ...
+
+    def __str__(self) -> str: ...
+
 __version__: str

@@ -27,3 +27,10 @@ def explain(function: Callable[..., Any], /, *positional: Any, **named: Any) -> 
     from . import _torch
 
     return _torch.explain(function, *positional, **named)
+
+
+def profile(function: Callable[..., Any], /, *positional: Any, **named: Any) -> str:
+    """Compiles and calls it likewise, and gives one screen on where Braze's kernels spend time."""
+    from . import _torch
+
+    return _torch.profile(function, *positional, **named)

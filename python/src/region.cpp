@@ -1,9 +1,10 @@
 // A call of one compiled part of a PyTorch graph, on PyTorch's stream and with its allocator.
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
 #include "bindings.h"
-#include "braze/program.h"
+#include "braze/explain.h"
 
 namespace braze::python {
 namespace {
@@ -23,34 +24,44 @@ Tensor placeholder(const Stream& stream, std::int64_t size) {
   return Tensor::wrap(stream, boolean, {size}, &unread, {0});
 }
 
-void run(const Region& region, const nb::tuple& inputs, const nb::tuple& sizes,
-         const nb::tuple& outputs) {
-  const ExchangeApi* api = protocols_of(outputs[0]).exchange;
+const ExchangeApi& exchange_api_of(nb::handle tensor) {
+  const ExchangeApi* api = protocols_of(tensor).exchange;
   if (api == nullptr) {
     const nb::str version(nb::module_::import_("torch").attr("__version__"));
     throw Error(ErrorKind::unsupported, std::string("PyTorch ") + version.c_str() +
                                             " has no DLPack exchange table that Braze knows");
   }
-  const Stream stream = current_stream(*api, region.program.device());
+  return *api;
+}
 
+std::vector<Tensor> arguments_of(const Region& region, const ExchangeApi& api, const Stream& stream,
+                                 const nb::tuple& inputs, const nb::tuple& sizes) {
   std::vector<Tensor> arguments;
   arguments.reserve(inputs.size() + sizes.size());
   for (std::size_t index = 0; index < inputs.size(); ++index) {
-    arguments.push_back(view_exchanged(*api, inputs[index], stream, region.input_orders.at(index)));
+    arguments.push_back(view_exchanged(api, inputs[index], stream, region.input_orders.at(index)));
   }
   for (const nb::handle size : sizes) {
     arguments.push_back(placeholder(stream, nb::cast<std::int64_t>(size)));
   }
+  return arguments;
+}
+
+void run(const Region& region, const nb::tuple& inputs, const nb::tuple& sizes,
+         const nb::tuple& outputs) {
+  const ExchangeApi& api = exchange_api_of(outputs[0]);
+  const Stream stream = current_stream(api, region.program.device());
+  const std::vector<Tensor> arguments = arguments_of(region, api, stream, inputs, sizes);
 
   std::vector<std::optional<Tensor>> results;
   results.reserve(outputs.size());
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     results.emplace_back(
-        view_exchanged(*api, outputs[index], stream, region.output_orders.at(index)));
+        view_exchanged(api, outputs[index], stream, region.output_orders.at(index)));
   }
 
   const auto allocate = [&](DType dtype, const Extents& shape) {
-    return allocate_exchanged(*api, stream, dtype, shape);
+    return allocate_exchanged(api, stream, dtype, shape);
   };
   without_gil([&] {
     region.program.call(arguments, {.stream = stream,
@@ -61,12 +72,31 @@ void run(const Region& region, const nb::tuple& inputs, const nb::tuple& sizes,
   });
 }
 
+/// Appends the steps of such a call to the profile, and leaves the tensors as they are.
+void add_to(Explanation& profile, const Region& region, const nb::tuple& inputs,
+            const nb::tuple& sizes, const nb::tuple& outputs) {
+  const ExchangeApi& api = exchange_api_of(outputs[0]);
+  const Stream stream = current_stream(api, region.program.device());
+  const std::vector<Port> ports = region.program.inputs();
+  Tensors named;
+  for (const Tensor& argument : arguments_of(region, api, stream, inputs, sizes)) {
+    named.emplace(ports[named.size()].name, argument);
+  }
+  profile = without_gil([&] {
+    return explain(region.program, {.inputs = named, .profile = true, .earlier = profile});
+  });
+}
+
 }  // namespace
 
 void bind_region(nb::module_& module) {
   nb::class_<Region>(module, "Region", nb::is_weak_referenceable(), not_public)
       .def(nb::init<Program, Orders, Orders>(), "program"_a, "input_orders"_a, "output_orders"_a)
       .def("run", &run);
+  nb::class_<Explanation>(module, "Profile", not_public)
+      .def(nb::init<>())
+      .def("add", &add_to)
+      .def("__str__", &profile_text);
 }
 
 }  // namespace braze::python

@@ -3,8 +3,13 @@
 #include <set>
 
 #include "base/format.h"
+#include "base/overloaded.h"
+#include "graph/attention.h"
 #include "graph/text/text.h"
+#include "graph/views.h"
 #include "inspect/trial.h"
+#include "schedule/formula/formula.h"
+#include "symbolic/tape.h"
 
 namespace braze::inspect {
 namespace {
@@ -37,6 +42,66 @@ std::string kind_of(const graph::Graph& graph, const Explanation::Step& step) {
          : has<graph::Reduce>(graph, step)   ? "reduction"
          : step.results.empty()              ? "start of a scatter"
                                              : "pointwise";
+}
+
+/// How much a node says about where a step's time goes: the lower, the more.
+int prominence(const graph::Node& node) {
+  if (node.is_anchor() || !node.results.empty()) {
+    return 0;
+  }
+  return is_view(node) ? 3 : node.as<graph::Pointwise>() != nullptr ? 2 : 1;
+}
+
+std::vector<std::string> provenance_of(const graph::Graph& graph, const Explanation::Step& step) {
+  // Nodes that stand for a number or spread one are shared by all who use that number.
+  std::vector<std::size_t> nodes = step.operations;
+  std::erase_if(nodes, [&](std::size_t id) {
+    const graph::Node& node = graph.nodes[id];
+    const bool is_shared = node.operands.empty() || node.as<graph::Broadcast>() != nullptr ||
+                           node.as<graph::Reshape>() != nullptr;
+    return node.provenance.empty() || (is_shared && std::ranges::count(step.results, id) == 0);
+  });
+  // A copy that the compiler has added is on account of what it copies.
+  if (nodes.empty()) {
+    nodes = step.reads;
+  }
+  std::ranges::sort(nodes, {},
+                    [&](std::size_t id) { return std::pair(prominence(graph.nodes[id]), id); });
+
+  std::vector<std::string> names;
+  for (const std::size_t id : nodes) {
+    for (const std::string& name : graph.nodes[id].provenance.names()) {
+      if (std::ranges::count(names, name) == 0) {
+        names.push_back(name);
+      }
+    }
+  }
+  return names;
+}
+
+/// Of the nodes that do many for each element. Attention's include those that a mask saves.
+sym::Expr multiplications_of(const graph::Graph& graph, const graph::Node& node) {
+  const auto shape_of = [&](int operand) { return std::span(graph[node.operands[operand]].shape); };
+  return match(
+      node.operation,
+      [&](const graph::Matmul& matmul) {
+        return product(node.shape) * shape_of(0).end()[matmul.a_transposed ? -2 : -1];
+      },
+      [&](const graph::Convolution& window) {
+        return product(window.transposed ? shape_of(0) : node.shape) *
+               product(shape_of(1).subspan(1));
+      },
+      [&](const graph::Window& window) {
+        return product(window.transposed ? shape_of(0) : node.shape) * product(window.kernel);
+      },
+      [](const graph::Attention& attention) {
+        const graph::AttentionLayout& layout = attention.operation->layout;
+        std::int64_t depth = 0;
+        std::ranges::for_each(layout.products, [&](const auto& each) { depth += each.rows.size; });
+        std::ranges::for_each(layout.values, [&](const auto& each) { depth += each.size; });
+        return product(layout.scores()) * depth;
+      },
+      [](const auto&) { return sym::Expr(0); });
 }
 
 class Describer {
@@ -86,7 +151,11 @@ class Describer {
     Explanation::Step step = reaching(trial_.trace->results[listed.position]);
     step.kind = kind_of(graph_, step);
     step.variant = listed.variant;
-    step.bytes = has_call ? bytes_of(step) : 0;
+    step.provenance = provenance_of(graph_, step);
+    if (has_call) {
+      step.bytes = bytes_of(step);
+      count_flops(step);
+    }
     for (const std::size_t id : step.results) {
       result_.operations[id].boundary = trial_.trace->reasons[id];
       in_memory_[id] = true;
@@ -95,8 +164,10 @@ class Describer {
     const plan::Step& planned = plan_.steps[listed.position];
     step.kernel = planned.kernel;
     for (std::size_t i = 0; i < planned.sizes.size(); ++i) {
-      step.sizes.push_back(
-          format("{} = {}", plan_.kernels[planned.kernel].sizes[i], planned.sizes[i]));
+      if (const sym::Expr& size = plan_.kernels[planned.kernel].sizes[i];
+          size != schedule::check_tag()) {
+        step.sizes.push_back(format("{} = {}", size, planned.sizes[i]));
+      }
     }
     result_.steps.push_back(std::move(step));
   }
@@ -121,6 +192,16 @@ class Describer {
       (in_memory_[id] ? step.reads : step.operations).push_back(id);
     }
     return step;
+  }
+
+  void count_flops(Explanation::Step& step) const {
+    for (const std::size_t id : step.operations) {
+      const graph::Node& node = graph_.nodes[id];
+      if (const sym::Expr count = multiplications_of(graph_, node); count != 0) {
+        step.flops += 2 * evaluate(count, trial_.sizes);
+        step.operand_type = graph_[node.operands[0]].type;
+      }
+    }
   }
 
   /// A table is read only as far as it is looked up or sliced.

@@ -3,11 +3,12 @@
 #include "inspect/inspect.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "fusion/partition.h"
 #include "inspect/outline.h"
-#include "inspect/trial.h"
+#include "inspect/profile.h"
 #include "model/lowered.h"
 #include "reference/reference.h"
 
@@ -33,6 +34,29 @@ Explanation explain_trial(const Trial& trial, const Options& options) {
     profile(trial, explanation);
   }
   return explanation;
+}
+
+void append(Explanation& whole, Explanation part) {
+  const auto shift = [before = whole.operations.size()](std::vector<std::size_t>& operations) {
+    std::ranges::for_each(operations, [&](std::size_t& position) { position += before; });
+  };
+  for (Explanation::Step& step : part.steps) {
+    shift(step.operations);
+    shift(step.results);
+    shift(step.reads);
+    if (step.kernel) {
+      *step.kernel += whole.kernels.size();
+    }
+    whole.steps.push_back(std::move(step));
+  }
+  for (Explanation::Operation& operation : part.operations) {
+    shift(operation.operands);
+    whole.operations.push_back(std::move(operation));
+  }
+  std::ranges::move(part.kernels, std::back_inserter(whole.kernels));
+  std::ranges::move(part.guards, std::back_inserter(whole.guards));
+  std::ranges::move(part.control_flow, std::back_inserter(whole.control_flow));
+  whole.errors.merge(part.errors);
 }
 
 /// The stages of a model with control flow, as they are met.
@@ -68,7 +92,16 @@ class Stages {
 
   Explanation joined() && {
     Explanation whole;
-    std::ranges::for_each(parts_, [&](Part& part) { append(whole, std::move(part)); });
+    for (auto& [stage, explanation, runs] : parts_) {
+      for (Explanation::Step& step : explanation.steps) {
+        step.stage = stage;
+        step.runs = runs;
+      }
+      for (std::string& guard : explanation.guards) {
+        guard += format(" in stage {}", stage);
+      }
+      append(whole, std::move(explanation));
+    }
     return whole;
   }
 
@@ -85,32 +118,6 @@ class Stages {
 
   std::size_t number_of(const TracePointer& trace) {
     return numbers_.try_emplace(trace, numbers_.size()).first->second;
-  }
-
-  static void append(Explanation& whole, Part part) {
-    auto& [stage, explanation, runs] = part;
-    const auto shift = [before = whole.operations.size()](std::vector<std::size_t>& operations) {
-      std::ranges::for_each(operations, [&](std::size_t& position) { position += before; });
-    };
-    for (Explanation::Step& step : explanation.steps) {
-      shift(step.operations);
-      shift(step.results);
-      shift(step.reads);
-      if (step.kernel) {
-        *step.kernel += whole.kernels.size();
-      }
-      step.stage = stage;
-      step.runs = runs;
-      whole.steps.push_back(std::move(step));
-    }
-    for (Explanation::Operation& operation : explanation.operations) {
-      shift(operation.operands);
-      whole.operations.push_back(std::move(operation));
-    }
-    std::ranges::move(explanation.kernels, std::back_inserter(whole.kernels));
-    for (const std::string& guard : explanation.guards) {
-      whole.guards.push_back(format("{} in stage {}", guard, stage));
-    }
   }
 
   const Options& options_;
@@ -194,12 +201,7 @@ Explanation explain_call(runtime::Program& traced, const model::Source& source,
   return explanation;
 }
 
-}  // namespace
-
-Explanation explain(const model::Program& program, Options options) {
-  if (!options.inputs && (options.profile || options.check)) {
-    fail_argument("a profile or a check needs the inputs of a call");
-  }
+Explanation explain_alone(const model::Program& program, Options options) {
   jit::Context& context = program.context();
   plan::Routine whole = routine_of(program.source, tracing_compiler(context.device().target()));
   if (std::optional<plan::Compiled> likely = whole.plan(nullptr)) {
@@ -220,9 +222,19 @@ Explanation explain(const model::Program& program, Options options) {
 
   // As in the program itself, the likely plan serves the call if it can.
   runtime::Program traced(std::move(whole), program.outputs(), context, &program);
-  Explanation explanation = explain_call(traced, *program.source, options);
+  return explain_call(traced, *program.source, options);
+}
+
+}  // namespace
+
+Explanation explain(const model::Program& program, Options options) {
+  if (!options.inputs && (options.profile || options.check)) {
+    fail_argument("a profile or a check needs the inputs of a call");
+  }
+  Explanation explanation = std::exchange(options.earlier, {});
+  append(explanation, explain_alone(program, options));
   if (options.profile) {
-    explanation.copy_rate = copy_rate(context);
+    find_bounds(program.context(), explanation);
   }
   return explanation;
 }

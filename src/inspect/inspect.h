@@ -13,6 +13,7 @@ struct Options {
   bool sources = false;
   bool profile = false;
   bool check = false;
+  Explanation earlier = {};
 };
 
 Explanation explain(const model::Program& program, Options options);

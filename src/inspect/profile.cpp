@@ -1,21 +1,17 @@
-// Timing each step of a call, beside the rate of a copy.
-#include <algorithm>
+#include "inspect/profile.h"
 
-#include "graph/ops/composites.h"
-#include "inspect/trial.h"
-#include "model/program.h"
+#include <algorithm>
 
 namespace braze::inspect {
 namespace {
 
 /// The first warms the caches.
 constexpr int rounds = 10;
-/// Of f32: a few times the largest caches.
-constexpr std::int64_t copied_elements = std::int64_t{1} << 26;
 
-/// The median time of each of some pieces of work, which run one after another.
-std::vector<double> seconds_of_each(device::Stream& stream, std::size_t count,
-                                    const std::function<void(std::size_t)>& work) {
+}  // namespace
+
+std::vector<std::vector<double>> times_of_each(device::Stream& stream, std::size_t count,
+                                               const std::function<void(std::size_t)>& work) {
   std::vector<std::vector<double>> times(count);
   for (int round = 0; round < rounds; ++round) {
     std::vector<std::unique_ptr<device::Event>> events;
@@ -30,41 +26,33 @@ std::vector<double> seconds_of_each(device::Stream& stream, std::size_t count,
     }
   }
 
-  std::vector<double> medians;
-  for (std::vector<double>& each : times) {
-    std::ranges::sort(each);
-    medians.push_back(each[each.size() / 2]);
-  }
-  return medians;
+  std::ranges::for_each(times, std::ranges::sort);
+  return times;
 }
-
-}  // namespace
 
 void profile(const Trial& trial, Explanation& explanation) {
-  const std::vector<double> seconds =
-      seconds_of_each(trial.device->default_stream(), trial.steps.size(),
-                      [&](std::size_t step) { trial.run(step); });
-  for (std::size_t step = 0; step < seconds.size(); ++step) {
-    explanation.steps[step].seconds = seconds[step];
+  const auto times = times_of_each(trial.device->default_stream(), trial.steps.size(),
+                                   [&](std::size_t step) { trial.run(step); });
+  for (std::size_t step = 0; step < times.size(); ++step) {
+    explanation.steps[step].seconds = times[step][times[step].size() / 2];
   }
 }
 
-// By a kernel, since a CPU's own copy has one thread.
-double copy_rate(jit::Context& context) {
-  device::Device& device = context.device();
-  device::Stream& stream = device.default_stream();
-  graph::Builder builder;
-  builder.output("y", -builder.input("x", f32, {copied_elements}));
-  const auto source = model::source_of(std::move(builder).finish());
-  model::Program negate(source, context, likely_plans(*source, device.target()));
-
-  const device::TensorView x = runtime::zeros(device, stream, f32, {copied_elements});
-  const device::TensorView y = runtime::empty(device, stream, f32, {copied_elements});
-  const auto list = negate.settled_list(std::array{runtime::Argument{&x}});
-  const std::array<device::BufferRef, 4> bases = {x.place(), y.place()};
-  const double seconds =
-      seconds_of_each(stream, 1, [&](std::size_t) { list->run(device, stream, bases); })[0];
-  return 2 * static_cast<double>(x.byte_count()) / seconds;
+void find_bounds(jit::Context& context, Explanation& explanation) {
+  if (explanation.copy_rate == 0) {
+    explanation.copy_rate = copy_rate(context);
+  }
+  for (Explanation::Step& step : explanation.steps) {
+    const double moving = static_cast<double>(step.bytes) / explanation.copy_rate;
+    double computing = 0;
+    if (step.flops > 0) {
+      double& rate = explanation.matmul_rates[step.operand_type];
+      rate = rate == 0 ? matmul_rate(context, step.operand_type) : rate;
+      computing = static_cast<double>(step.flops) / rate;
+    }
+    step.is_bound_by_arithmetic = computing > moving;
+    step.share_of_bound = step.seconds > 0 ? std::max(moving, computing) / step.seconds : 0;
+  }
 }
 
 }  // namespace braze::inspect

@@ -6,10 +6,6 @@
 #include "model/source.h"
 #include "runtime/call.h"
 
-namespace braze::jit {
-class Context;
-}
-
 namespace braze::inspect {
 
 /// The note of such a plan.
@@ -56,8 +52,7 @@ class Trial {
 /// With the source of every variant, if asked.
 Explanation describe(const Trial& trial, bool with_sources);
 
-/// Each of these fills in its part of an explanation that has the trial's steps.
-void profile(const Trial& trial, Explanation& explanation);
+/// Fills in the differences of an explanation that has the trial's steps.
 void check_steps(const Trial& trial, Explanation& explanation);
 
 /// Explanation::errors, for the outputs of a call of the whole model.
@@ -66,8 +61,5 @@ std::map<std::string, double> output_errors(const model::Source& source,
                                             std::span<const runtime::Argument> inputs,
                                             std::span<const device::TensorView> outputs,
                                             device::Device& device);
-
-/// The bytes that a large copy reads and writes in a second.
-double copy_rate(jit::Context& context);
 
 }  // namespace braze::inspect

@@ -1,6 +1,7 @@
 import json
 import subprocess
 
+import numpy as np
 import pytest
 
 TEXT = """braze graph 1
@@ -33,11 +34,38 @@ def test_percentiles_and_throughput_come_from_every_thread(bench, device):
     assert 0 < report["runs_per_second"] <= report["runs"] / 0.05
 
 
+def test_a_file_gives_one_input_and_a_shape_the_others(bench, tmp_path):
+    np.save(tmp_path / "rows.npy", np.int64([0, 6]))
+    assert bench("--input rows=rows.npy --shape 7x4").returncode == 0
+    assert "index 6 is out of range" in bench("--input rows=rows.npy --shape 6x4").stderr
+    assert "both by" in bench("--input rows=rows.npy --shape 7x4 --shape rows=2").stderr
+    assert "'x'" in bench("--input rows=rows.npy").stderr
+
+
+def test_ranges_reach_both_ends_and_the_report_counts_compiles_and_memory(bench, monkeypatch):
+    assert "index 1 is out of range" in bench("--shape 1..9x4 --shape rows=3").stderr
+
+    monkeypatch.setenv("BRAZE_CACHE_SIZE", "0")
+    report = json.loads(bench("--shape 2..1000x1..1000 --shape rows=1..9 --json -d cpu").stdout)
+    assert report["runs"] >= report["shapes"] > 1
+    assert report["compiles"] > report["later_compiles"] and report["cache_hits"] == 0
+    assert report["resident_bytes"] > report["tensor_bytes"] >= 1000 * 1000 * 4
+
+
+def test_sizes_with_one_name_are_drawn_once(bench, tmp_path):
+    (tmp_path / "model.braze").write_text(
+        "braze graph 1 dim m, n input a: f32[m, n] input b: f32[n] output y = a + b"
+    )
+    assert bench("--shape a=1..4x2..90 --shape b=2..90").returncode == 0
+
+
 @pytest.mark.parametrize(
     ("line", "phrase"),
     [
         ("", "input 'x' has open sizes"),
         ("--shape 4by4", "is not like 4x64"),
+        ("--shape 9..4x4", "is not like 4x64"),
+        ("--shape 4..x4", "is not like 4x64"),
         ("--shape y=4", "no input 'y'"),
         ("--shape 4x4 --shape 2x2", "the second"),
         ("--shape 4x4", "'rows'"),

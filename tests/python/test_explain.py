@@ -86,6 +86,48 @@ def test_a_profile_counts_bytes_and_exports_a_trace():
     assert events[1]["ts"] == events[0]["dur"] > 0
 
 
+NETWORK = """
+g (float[n, 8, 9, 9] x) => (float[n, 648] y, float[n, 648] z) {
+  convolved = Conv<pads = [1, 1, 1, 1]>(x, w)
+  normal = BatchNormalization(convolved, v, v, v, v)
+  active = Relu(normal)
+  flat = Flatten(active)
+  y = Softmax(flat)
+  z = MatMul(y, square)
+}"""
+
+
+def test_a_profile_opens_with_the_slowest_steps_and_their_nodes():
+    save_text(Path(), NETWORK, w=sample(8, 8, 3, 3), v=sample(8) ** 2, square=sample(648, 648))
+    report = json.loads(succeed("explain model.onnx --shape 64x8x9x9 --profile --json"))
+    steps = {step["provenance"][0]: step for step in report["steps"]}
+    convolution, softmax = steps["node 'convolved' (Conv)"], steps["node 'y' (Softmax)"]
+    assert "node 'normal' (BatchNormalization)" in convolution["provenance"]
+    assert convolution["flops"] == 2 * (64 * 8 * 9 * 9) * (8 * 3 * 3)
+    assert (softmax["flops"], softmax["bound"]) == (0, "memory")
+
+    matmul = steps["node 'z' (MatMul)"]
+    assert matmul["flops"] == 2 * 64 * 648 * 648
+    bounds = matmul["flops"] / report["matmul_rates"]["f32"], matmul["bytes"] / report["copy_rate"]
+    assert matmul["share_of_bound"] == pytest.approx(max(bounds) / matmul["seconds"])
+
+    screen = "\n".join(succeed("explain model.onnx --shape 64x8x9x9 --profile").splitlines()[:24])
+    assert all(name in screen for name in steps) and "share of its bound" in screen
+
+
+def test_attention_is_from_both_matmuls_and_the_softmax():
+    text = """
+    g (float[2, n, 16] q, float[2, 16, n] k, float[2, n, 16] v) => (float[2, n, 16] y) {
+      scores = MatMul(q, k)
+      weights = Softmax(scores)
+      y = MatMul(weights, v)
+    }"""
+    save_text(Path(), text)
+    steps = json.loads(succeed("explain model.onnx --json"))["steps"]
+    (names,) = (step["provenance"] for step in steps if step["kind"] == "attention")
+    assert names == ["node 'scores' (MatMul)", "node 'weights' (Softmax)", "node 'y' (MatMul)"]
+
+
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()

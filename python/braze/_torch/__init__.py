@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from .._core import ErrorKind
+from .._core import ErrorKind, Profile, Region
 from .._error import Error
 from .._explain import Explanation
 from . import (
@@ -47,6 +47,7 @@ class Compiler:
     freeze: bool = False
     mode: str = "default"
     observe: Callable[[Partition], None] = lambda parts: None
+    wrap: Callable[[Region], Any] = lambda program: program
 
     def __call__(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         return constant_results.compile_without_them(
@@ -93,7 +94,7 @@ class Compiler:
 
         def write(constants: Mapping[fx.Node, torch.Tensor]) -> Callable[..., Any]:
             return host.write(
-                module, parts, Settings(constants, self.mode), is_inference=is_inference
+                module, parts, Settings(constants, self.mode, self.wrap), is_inference=is_inference
             )
 
         return freezing.frozen(module.graph, weights, write)
@@ -115,15 +116,36 @@ def backend(
     return Compiler(**settings, mode=mode or "default")(module, example_inputs)
 
 
-def explain(function: Callable[..., Any], *positional: Any, **named: Any) -> Explanation:
-    graphs: list[Partition] = []
+def _try_once(
+    compiler: Compiler, function: Callable[..., Any], /, *positional: Any, **named: Any
+) -> None:
     with (
         internals.backward_compiled_at_once(),
         torch.compiler.set_stance("default"),
         traces.forgotten_afterwards(function),
     ):
-        compiler = Compiler(observe=lambda parts: graphs.append(parts))
         torch.compile(function, backend=compiler)(*positional, **named)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Profiled:
+    profile: Profile
+    program: Region
+
+    def run(self, *arguments: Any) -> None:
+        self.profile.add(self.program, *arguments)
+        self.program.run(*arguments)
+
+
+def profile(function: Callable[..., Any], /, *positional: Any, **named: Any) -> str:
+    steps = Profile()
+    _try_once(Compiler(wrap=functools.partial(_Profiled, steps)), function, *positional, **named)
+    return str(steps)
+
+
+def explain(function: Callable[..., Any], /, *positional: Any, **named: Any) -> Explanation:
+    graphs: list[Partition] = []
+    _try_once(Compiler(observe=lambda parts: graphs.append(parts)), function, *positional, **named)
 
     regions = [region for parts in graphs for region in parts.regions]
     fallbacks = collections.Counter(name_of(node) for parts in graphs for node in parts.fallbacks)

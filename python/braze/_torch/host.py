@@ -110,7 +110,7 @@ class _Writer:
         results = self._destinations(outputs, updates)
 
         name = f"program_{len(self.attributes)}"
-        self.attributes[name] = compiled.program
+        self.attributes[name] = self._settings.wrap(compiled.program)
         arguments = (self.graph.get_attr(name), tuple(inputs), tuple(sizes), tuple(results))
         self.graph.call_method("run", arguments)
 

@@ -18,6 +18,7 @@ from .._tracing import Size, Value, building, to_dims, to_dtype
 from . import internals, modes, reuse
 from .fakes import Order, expression_of, fake_of, order_of, stored_order, tensors_in
 from .partition import Partition, Region, device_of, is_host_number
+from .provenance import provenance_of
 from .table import LOWERINGS, Call, Kind, arrange, convert, narrow, restore, stretch
 
 
@@ -26,6 +27,8 @@ class Settings:
     # The values of the inputs that are frozen.
     constants: Mapping[fx.Node, torch.Tensor]
     mode: str
+    # What a call runs in place of a program, if not that itself.
+    wrap: Callable[[_core.Region], Any] = lambda program: program
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,7 @@ class _Lowerer:
         self._values[node] = Value(self.graph.constant(tensor.detach().contiguous()))
 
     def add_node(self, node: fx.Node) -> None:
+        self.graph.set_provenance(provenance_of(node))
         if node.target is operator.getitem:
             whole: Any = node.args[0]
             value = self._values[whole][node.args[1]]
@@ -134,6 +138,7 @@ class _Lowerer:
         self._values[node] = self._conform(value, fake_of(node))
 
     def add_output(self, name: str, node: fx.Node) -> None:
+        self.graph.set_provenance(provenance_of(node))
         self.graph.output(name, arrange(self._values[node], stored_order(fake_of(node)))._node)
 
     def add_size_inputs(self) -> list[sympy.Expr]:

@@ -16,6 +16,7 @@ from torch import fx
 from .. import _core
 from .fakes import Order, example_of, expression_of, fake_of, order_of, stored_order, tensors_in
 from .internals import statically_known_true
+from .provenance import line_of
 
 Substitution = dict[sympy.Basic, sympy.Basic]
 
@@ -94,6 +95,8 @@ def describe(
         tuple(tuple(results(node)) for node in places),
         tuple((node.target, argument([node.args, *node.kwargs.items()])) for node in lowered),
         tuple(places[node] for node in outputs),
+        # A program's errors and profiles name them.
+        tuple(map(line_of, lowered)),
     )
     layouts = [_layout(x, order_of(x)) for x in tensors_in(fake_of(inputs))]
     layouts += (_layout(x, stored_order(x)) for x in tensors_in(fake_of(outputs)))

@@ -196,7 +196,8 @@ BundleSummary compile_bundle(const std::string& model, const std::string& target
 
 Explanation explain(const Program& program, const ExplainOptions& options) {
   const Program::State& state = ProgramAccess::state(program);
-  inspect::Options unwrapped{std::nullopt, options.sources, options.profile, options.check};
+  inspect::Options unwrapped{std::nullopt, options.sources, options.profile, options.check,
+                             options.earlier};
   std::vector<Tensor> copies;
   std::deque<std::vector<std::int64_t>> values;
   std::vector<runtime::Argument> arguments;

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from wide import timing
 from wide.case import Case
+from wide.contestants import reads_file
 from wide.jobs import Timed
 from wide.pool import Pool, Worker
 from wide.referee import Truth
@@ -58,7 +59,8 @@ class Entry:
     def record(self, kind: str, timed: Timed, case: Case, truth: Truth) -> None:
         """One whose results are wrong is still timed, but counts in no ratio."""
         self.outcome.times[kind] = timed.seconds
-        expected = truth.expected[case.fresh_shapes[-1] if kind == "fresh" else case.shape]
+        by_shape = truth.of_file if reads_file(self.name) else truth.of_function
+        expected = by_shape[case.fresh_shapes[-1] if kind == "fresh" else case.shape]
         for call, results in timed.results.items():
             if problem := fault(results, expected):
                 self.fail("wrong", f"in the {call} call, {problem}")

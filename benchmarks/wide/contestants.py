@@ -399,6 +399,10 @@ PEERS: dict[str, type[Contestant]] = {
 }
 
 
+def reads_file(name: str) -> bool:
+    return not issubclass((ROUTES | PEERS).get(name, Rival), Eager)
+
+
 def make(name: str, case: Case, settings: Settings) -> Contestant:
     if name in case.rivals:
         return Rival(name, case, settings)

@@ -4,8 +4,12 @@ With a PyTorch function, they are its results in a wider type, and a contestant 
 far off as eager PyTorch is in the case's own type. For a quantised file, it may be twice as far
 off as onnxruntime is. A file without a function is compared with onnxruntime's results. In each
 case, the case's `tolerance` is allowed, and so is one rounding of the result.
+
+The exporter folds batch norms into convolutions in the model's own type, so a file in f16 has other
+weights than its function. Those who read it are compared with the file in f32, by the same limit.
 """
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +18,7 @@ import onnx
 import torch
 
 from measure import byte_count
+from wide import files, rewrites
 from wide.case import Case
 from wide.contestants import Contestant, Eager, OnnxRuntime
 from wide.settings import Settings
@@ -24,7 +29,8 @@ from workloads import Shape
 @dataclass(frozen=True)
 class Truth:
     # For the case's shape, and for the last of its fresh ones.
-    expected: dict[Shape, list[Expected]]
+    of_function: dict[Shape, list[Expected]]
+    of_file: dict[Shape, list[Expected]]
     # Each input read once and each result written once; for a decoder, its weights.
     moved_bytes: int
 
@@ -35,6 +41,18 @@ def widened(case: Case) -> Case:
     first = next((x for x in case.draw(case.shape, "meta") if x.is_floating_point()), None)
     dtype = case.dtype or first.dtype
     return replace(case, dtype=torch.float32 if dtype.itemsize < 4 else torch.float64)
+
+
+def has_rounded_folds(case: Case) -> bool:
+    if not (case.file and case.function and case.dtype == torch.float16):
+        return False
+    return any(isinstance(each, torch.nn.BatchNorm2d) for each in case.function().modules())
+
+
+def with_widened_file(case: Case) -> Case:
+    file = files.File(f"{case.file.name} widened", functools.partial(rewrites.widened, case))
+    file.made()
+    return replace(case, file=file)
 
 
 def results_of(
@@ -84,4 +102,11 @@ def find_truth(case: Case, settings: Settings) -> Truth:
         shape: [expect(case, *pair) for pair in zip(exact[shape], usual[shape], strict=True)]
         for shape in shapes
     }
-    return Truth(expected, moved_bytes(case, usual[case.shape]))
+    of_file = expected
+    if has_rounded_folds(case):
+        folded = results_of(OnnxRuntime(with_widened_file(case), settings), case, shapes)
+        of_file = {
+            shape: [replace(x, exact=y) for x, y in zip(expected[shape], each, strict=True)]
+            for shape, each in folded.items()
+        }
+    return Truth(expected, of_file, moved_bytes(case, usual[case.shape]))

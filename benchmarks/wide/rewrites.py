@@ -56,6 +56,28 @@ def fp16(source: Case, path: Path) -> None:
     model.save_model_to_file(str(path))
 
 
+def widened(source: Case, path: Path) -> None:
+    """From a file in f16, one with the same weights and inputs that computes in f32."""
+    f16, f32 = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
+    model = onnx.load(source.file.made())
+    graph = model.graph
+    attributes = [each for node in graph.node for each in node.attribute]
+    for tensor in (*graph.initializer, *(each.t for each in attributes)):
+        if tensor.data_type == f16:
+            values = onnx.numpy_helper.to_array(tensor).astype("float32")
+            tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+    for cast in (each for each in attributes if each.name == "to" and each.i == f16):
+        cast.i = f32
+
+    del graph.value_info[:]
+    for port in (each for each in graph.output if each.type.tensor_type.elem_type == f16):
+        port.type.tensor_type.elem_type = f32
+    for port in (each for each in graph.input if each.type.tensor_type.elem_type == f16):
+        wide, port.name = port.name, f"{port.name} in f16"
+        graph.node.insert(0, onnx.helper.make_node("Cast", [port.name], [wide], to=f32))
+    onnx.save(model, path)
+
+
 def optimized(source: Case, path: Path) -> None:
     """With the fused operators of com.microsoft, for a BERT."""
     from onnxruntime.transformers.optimizer import optimize_model

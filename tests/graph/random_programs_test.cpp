@@ -31,9 +31,8 @@ TEST(RandomPrograms, HaveEveryOperationTypeAndRank) {
     }
   }
   // No builder makes an Attention, and a Custom is the user's. Dequantize, bitcast and the
-  // 8-bit floats are in quantized_test.cpp, and Window, Sort, Suppress and NewSeed have tests of
-  // their own too.
-  EXPECT_EQ(operations.size(), std::variant_size_v<Operation> - 7);
+  // 8-bit floats are in quantized_test.cpp.
+  EXPECT_EQ(operations.size(), std::variant_size_v<Operation> - 3);
   EXPECT_EQ(pointwise.size(), scalar_ops.size() - 1);
   EXPECT_EQ(types.size(), all_dtypes.size() - 2);
   EXPECT_EQ(ranks.size(), max_rank + 1);

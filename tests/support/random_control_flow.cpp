@@ -72,9 +72,9 @@ class Writer {
       using Statement = void (Writer::*)(Scope&);
       const Statement statement =
           scope.depth == deepest || (scope.depth > 0 && !random_.one_in(3))
-              ? random_.pick<Statement>({&Writer::mix, &Writer::mix, &Writer::read})
-              : random_.pick<Statement>(
-                    {&Writer::read, &Writer::branch, &Writer::loop, &Writer::loop, &Writer::call});
+              ? random_.pick<Statement>({&Writer::mix, &Writer::mix, &Writer::read, &Writer::draw})
+              : random_.pick<Statement>({&Writer::read, &Writer::branch, &Writer::loop,
+                                         &Writer::loop, &Writer::call, &Writer::draw});
       (this->*statement)(scope);
     }
   }
@@ -96,6 +96,18 @@ class Writer {
       const std::string front = format("min({}, {})", size, x.size);
       define(scope, format("window({}, [0], [1], [{}])", x.name, front), front);
     }
+  }
+
+  /// The result is the same for any two seeds that differ, since the reference has its own.
+  void draw(Scope& scope) {
+    const Vector x = any_vector(scope);
+    const std::string first = new_name("seed");
+    const std::string second = new_name("seed");
+    line(format("new_seed() -> {}: u64[] new_seed() -> {}: u64[]", first, second));
+    define(scope,
+           format("where({} != {}, {}, 0) + floor(random_uniform({}, [{}]))", first, second, x.name,
+                  second, x.size),
+           x.size);
   }
 
   /// Declares a region's inputs. The last is `picks`.

@@ -83,11 +83,11 @@ class Generator {
             ? random_.pick<Step>({&G::pointwise, &G::pointwise, &G::pointwise, &G::pointwise,
                                   &G::pointwise, &G::choose, &G::cast, &G::cast, &G::broadcast,
                                   &G::activate, &G::start_again})
-            : random_.pick<Step>({&G::transpose, &G::transpose, &G::reshape, &G::reshape,
-                                  &G::slice,     &G::slice,     &G::concat,  &G::concat,
-                                  &G::gather,    &G::reduce,    &G::reduce,  &G::reduce,
-                                  &G::normalise, &G::normalise, &G::matmul,  &G::layer,
-                                  &G::convolve,  &G::attend,    &G::scan,    &G::scatter});
+            : random_.pick<Step>(
+                  {&G::transpose, &G::transpose, &G::reshape, &G::reshape, &G::slice,    &G::slice,
+                   &G::concat,    &G::concat,    &G::gather,  &G::reduce,  &G::reduce,   &G::reduce,
+                   &G::normalise, &G::normalise, &G::matmul,  &G::layer,   &G::convolve, &G::attend,
+                   &G::scan,      &G::scatter,   &G::slide,   &G::sort,    &G::suppress});
     return (this->*chosen)(x);
   }
 
@@ -632,6 +632,72 @@ class Generator {
     const Value result = builder_.convolution(image, weights(image.type(), kernel), window, space);
     const Item y = averaged(x, result, sym::product(kernel) / filters);
     return moved(y, turns ? move_axis(y.value, -1, 1) : y.value);
+  }
+
+  /// A pool or a depthwise convolution, with its channels last or as planes.
+  std::optional<Item> slide(const Item& x) {
+    const DType type = x.value.type();
+    if (type == boolean || x.value.rank() < 2 || x.value.rank() > 4) {
+      return std::nullopt;
+    }
+    const bool has_planes = x.value.rank() == 2 || random_.one_in(3);
+    const Value image = has_planes ? expand_dims(x.value, {x.value.rank()}) : x.value;
+
+    const bool is_weighted = random_.one_in(2);
+    Window window{is_weighted || random_.one_in(2) ? ScalarOp::add : ScalarOp::max};
+    window.transposed = random_.one_in(4);
+    Shape space;
+    for (int axis = 1; axis + 1 < image.rank(); ++axis) {
+      const std::int64_t stride = random_.pick({1, 1, 2, 3});
+      window.kernel.emplace_back(random_.pick({1, 2, 3, 3, 5}));
+      window.strides.push_back(stride);
+      window.dilations.push_back(random_.pick({1, 1, 2}));
+      window.before.emplace_back(random_.pick({0, 0, 1, 1, 2, -1}));
+      space.push_back(window.transposed ? image.size(axis) * stride : image.size(axis) / stride);
+    }
+
+    std::optional<Value> taps;
+    if (is_weighted) {
+      Shape shape = window.kernel;
+      shape.insert(shape.begin(), has_planes ? image.size(0) : 1);
+      shape.push_back(image.size(-1));
+      taps = weights(type, shape);
+    }
+    const Value result = builder_.sliding_window(image, taps, window, space, type);
+    if (window.combine == ScalarOp::add) {
+      return averaged(x, result, sym::product(window.kernel));
+    }
+    // The maximum of padding alone is -inf.
+    return is_float(type) ? Item{clip(result, -largest_tame, largest_tame), largest_tame, x.exact}
+                          : Item{result};
+  }
+
+  /// All or the first few of the elements in order, and sometimes their positions too.
+  std::optional<Item> sort(const Item& x) {
+    const int axis = random_.below(x.value.rank());
+    const Item keys = x.exact ? x : input(random_type(), x.value.shape());
+    const sym::Expr& length = x.value.size(axis);
+    const auto count = random_.pick<sym::Expr>({length, length / 2, sym::min(length, 3)});
+    const Value places = builder_.sort(keys.value, {axis, random_.one_in(2)}, count);
+    if (random_.one_in(3)) {
+      output(places);
+    }
+    return moved(x, builder_.gather_elements(x.value, places, axis));
+  }
+
+  /// Elements along the last axis conflict with those that are equal to them, or greater.
+  std::optional<Item> suppress(const Item& x) {
+    const int rank = x.value.rank();
+    const sym::Expr& length = x.value.size(-1);
+    if (rank == max_rank || typical(sym::product(x.value.shape()) * length) > typical_elements) {
+      return std::nullopt;
+    }
+    const Value keys = (x.exact ? x : input(random_type(), x.value.shape())).value;
+    const ScalarOp op = random_.pick({ScalarOp::equal, ScalarOp::less});
+    const Value earlier = expand_dims(keys, {rank});
+    const Value conflicts = apply(op, {earlier, expand_dims(keys, {rank - 1})});
+    const auto limit = random_.pick<sym::Expr>({length, length / 2, 3});
+    return moved(x, where(builder_.suppress(conflicts, limit), x.value, 0));
   }
 
   /// Attention, with queries that come from x.

@@ -13,29 +13,8 @@ namespace {
 /// More than any chip holds, and few enough that totals in bytes cannot overflow.
 constexpr std::int64_t max_extent = std::int64_t{1} << 40;
 
-/// A minimum drops a limit that is proved to have no effect, and a proof sees more than bounds do.
-std::int64_t greatest_value(const Expr& extent, const sym::Facts& facts) {
-  const std::int64_t upper = facts.bounds(extent).upper;
-  if (upper <= max_extent) {
-    return upper;
-  }
-  if (extent.kind() == sym::Kind::max) {
-    std::int64_t greatest = 0;
-    for (const Expr& operand : extent.operands()) {
-      greatest = std::max(greatest, greatest_value(operand, facts));
-    }
-    return greatest;
-  }
-  for (std::int64_t limit = 1; limit <= max_extent; limit *= 2) {
-    if (facts.proves(less_equal(extent, limit))) {
-      return limit;
-    }
-  }
-  return upper;
-}
-
 std::int64_t bound(const Kernel& kernel, const Buffer& buffer, const sym::Facts& facts) {
-  const std::int64_t upper = greatest_value(buffer.extent, facts);
+  const std::int64_t upper = facts.bounds(buffer.extent).upper;
   if (upper > max_extent) {
     fail_argument("kernel {}: the {} buffer '{}' has the extent {}, which {}", kernel.name,
                   buffer.space == Space::shared ? "shared" : "local", buffer.name, buffer.extent,

@@ -194,10 +194,14 @@ Expr Simplifier::remainder(const Expr& a, const Expr& b) {
 }
 
 Expr Simplifier::extreme(Kind kind, const Expr& a, const Expr& b) {
-  if (proves_at_most(a, b)) {
+  // A constant limit stays unless bounds show it to be idle, since they would not find it again.
+  const auto is_lesser = [&](const Expr& x, const Expr& y) {
+    return kind == Kind::min && y.constant() ? bounds(x).upper <= y.value() : proves_at_most(x, y);
+  };
+  if (is_lesser(a, b)) {
     return kind == Kind::min ? a : b;
   }
-  if (proves_at_most(b, a)) {
+  if (is_lesser(b, a)) {
     return kind == Kind::min ? b : a;
   }
 

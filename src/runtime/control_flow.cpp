@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/error_context.h"
 #include "base/interrupt.h"
+#include "base/small_buffer.h"
 #include "runtime/program.h"
 #include "runtime/steady_loop.h"
 
@@ -17,6 +18,8 @@ using plan::ControlStep;
 using Tensors = std::vector<TensorView>;
 using States = std::span<const TensorView* const>;
 using Integers = std::vector<std::int64_t>;
+/// A step takes about a microsecond, so its allocations would show.
+using FewIntegers = SmallBuffer<std::int64_t, 8>;
 
 /// The second step is the first that takes what a step gives.
 constexpr std::int64_t warm_up_steps = 2;
@@ -58,27 +61,31 @@ class ControlFlow::Run {
  private:
   Tensors outputs() {
     const std::vector<plan::Slot>& slots = flow_.control_.outputs;
-    std::vector<bool> is_given(slots_.size());
     Tensors outputs;
     outputs.reserve(slots.size());
     for (const plan::Slot slot : slots) {
-      outputs.push_back(is_given[slot] ? session_.copy_of(slots_[slot]) : slots_[slot]);
-      is_given[slot] = true;
+      // A slot that has been given is empty.
+      outputs.push_back(slots_[slot].buffer ? std::move(slots_[slot])
+                                            : session_.copy_of(outputs[first_place(slots, slot)]));
     }
     return outputs;
   }
 
-  Integers values_of(const std::vector<std::size_t>& symbols) const {
-    Integers values;
-    values.reserve(symbols.size());
-    std::ranges::for_each(symbols, [&](std::size_t symbol) { values.push_back(values_[symbol]); });
+  static std::size_t first_place(const std::vector<plan::Slot>& slots, plan::Slot slot) {
+    return std::ranges::find(slots, slot) - slots.begin();
+  }
+
+  FewIntegers values_of(const std::vector<std::size_t>& symbols) const {
+    FewIntegers values(symbols.size());
+    std::ranges::transform(symbols, values.span().begin(),
+                           [&](std::size_t symbol) { return values_[symbol]; });
     return values;
   }
 
-  Integers evaluate(const Numbers& numbers) const {
-    Integers results(numbers.tape.result_count());
-    if (!results.empty()) {
-      numbers.tape.evaluate(values_of(numbers.symbols), results);
+  FewIntegers evaluate(const Numbers& numbers) const {
+    FewIntegers results(numbers.tape.result_count());
+    if (!results.span().empty()) {
+      numbers.tape.evaluate(values_of(numbers.symbols).span(), results.span());
     }
     return results;
   }
@@ -92,16 +99,14 @@ class ControlFlow::Run {
     values_[position] = value;
   }
 
-  Tensors act(const ControlStep& planned, const Step& step) {
-    Tensors operands;
-    operands.reserve(planned.operands.size() + 1);
-    for (std::size_t i = 0; i < planned.operands.size(); ++i) {
-      TensorView& slot = slots_[planned.operands[i]];
-      operands.push_back(step.is_last_use[i] ? std::move(slot) : TensorView(slot));
-    }
+  TensorView take_operand(const ControlStep& planned, const Step& step, std::size_t position) {
+    TensorView& slot = slots_[planned.operands[position]];
+    return step.is_last_use[position] ? std::move(slot) : TensorView(slot);
+  }
 
+  Tensors act(const ControlStep& planned, const Step& step) {
     if (std::holds_alternative<ControlStep::ReadSizes>(planned.action)) {
-      const Integers sizes = session_.read(operands[0]);
+      const Integers sizes = session_.read(take_operand(planned, step, 0));
       for (std::size_t i = 0; i < sizes.size(); ++i) {
         define(step.defines[i], sizes[i]);
       }
@@ -110,11 +115,17 @@ class ControlFlow::Run {
     if (const auto* seed = std::get_if<ControlStep::NewSeed>(&planned.action)) {
       return {session_.new_seed(seed->origin)};
     }
+
+    Tensors operands;
+    operands.reserve(planned.operands.size() + 1);
+    for (std::size_t i = 0; i < planned.operands.size(); ++i) {
+      operands.push_back(take_operand(planned, step, i));
+    }
     if (const auto* loop = std::get_if<ControlStep::Loop>(&planned.action)) {
       return repeat(*loop, planned.routines[0], step, operands);
     }
-    const bool takes_second =
-        std::holds_alternative<ControlStep::If>(planned.action) && evaluate(step.before)[0] == 0;
+    const bool takes_second = std::holds_alternative<ControlStep::If>(planned.action) &&
+                              evaluate(step.before).span()[0] == 0;
     return call(planned.routines[takes_second ? 1 : 0], std::move(operands), planned.results.size(),
                 states_written_by(planned));
   }
@@ -142,23 +153,24 @@ class ControlFlow::Run {
 
   Tensors call(int routine, Tensors operands, std::size_t output_count, States states = {}) {
     return session_.call(flow_.callee(routine, session_.program()),
-                         values_of(flow_.callees_[routine].symbols), std::move(operands),
+                         values_of(flow_.callees_[routine].symbols).span(), std::move(operands),
                          output_count, states);
   }
 
   Tensors repeat(const ControlStep::Loop& loop, int body, const Step& step,
                  const Tensors& operands) {
-    const Integers numbers = evaluate(step.before);
+    FewIntegers before = evaluate(step.before);
+    const std::span numbers = before.span();
     const bool is_cut_short = session_.manner().warms_up && loop.is_conditional;
     const std::int64_t steps = is_cut_short ? std::min(numbers[0], warm_up_steps) : numbers[0];
     Tensors carried(operands.begin(), operands.begin() + static_cast<std::ptrdiff_t>(loop.carried));
     if (steps <= 0) {
-      return after_no_steps(loop, std::move(carried), std::span(numbers).subspan(1));
+      return after_no_steps(loop, std::move(carried), numbers.subspan(1));
     }
     if (!loop.is_conditional && !loop.counter) {
       if (std::optional<Tensors> results =
               run_if_steady(session_, loop, flow_.callee(body, session_.program()),
-                            values_of(flow_.callees_[body].symbols), operands, steps)) {
+                            values_of(flow_.callees_[body].symbols).span(), operands, steps)) {
         return std::move(*results);
       }
     }
@@ -243,8 +255,8 @@ class ControlFlow::Run {
       }
     }
 
-    const Integers numbers = evaluate(step.after);
-    std::span<const std::int64_t> rest = numbers;
+    FewIntegers numbers = evaluate(step.after);
+    std::span<const std::int64_t> rest = numbers.span();
     for (std::size_t i = 0; i < planned.types.size(); ++i) {
       const std::span declared = rest.first(planned.types[i].shape.size());
       if (!std::ranges::equal(declared, results[i].shape)) {

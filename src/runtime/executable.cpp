@@ -48,8 +48,8 @@ Executable::Executable(plan::Compiled compiled, const Binder& binder, jit::Conte
     remember_checks(step.checks);
   }
   record_numbers();
-  place_constants();
   find_fallbacks();
+  place_constants();
   if (plan_.control) {
     control_flow_ =
         std::make_unique<ControlFlow>(*plan_.control, std::move(compiled.routines), symbols_);
@@ -94,6 +94,13 @@ void Executable::place_constants() {
   std::ranges::transform(plan_.load_steps, std::back_inserter(kernels), kernel_of);
   std::erase(kernels, nullptr);
   build_all(kernels);
+
+  // The first call will wait for these, and other cores can compile them while this one loads.
+  if (!kernels.empty() && options().variants == Variants::background) {
+    for (Variant* fallback : fallbacks_) {
+      fallback->request(jit::Priority::background);
+    }
+  }
 
   const std::scoped_lock lock(store_.mutex);
   store_.share(plan_);

@@ -17,7 +17,7 @@ using schedule::Group;
 /// Looking further would take more time, and keep results alive for longer.
 constexpr int max_distance = 32;
 
-/// Limits for one kernel. They bound compile time, and keep the arguments within CUDA's 4 KB.
+/// Limits for one kernel. They bound compile time, and keep the arguments within a GPU's 4 KB.
 constexpr std::size_t max_nodes = 1024;
 constexpr std::size_t max_buffers = 128;
 constexpr std::size_t max_merged_nodes = 192;

@@ -19,7 +19,7 @@ namespace {
 
 using graph::NodeId;
 
-/// Operands in one kernel. It bounds compile time, and keeps the arguments within CUDA's 4 KB.
+/// Operands in one kernel. It bounds compile time, and keeps the arguments within a GPU's 4 KB.
 constexpr int max_group_operands = 192;
 
 /// A node that is wanted in more ways than this is stored, even if it is a slice.

@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "loops/knowledge.h"
+#include "loops/opaque.h"
 #include "loops/passes.h"
 #include "loops/sizes.h"
 #include "loops/walk.h"
@@ -89,7 +90,7 @@ class Simplifier {
   /// A name stays if its declaration tells more than can be proved.
   static bool can_inline(const LetIndex& let, const sym::Facts& facts) {
     int nodes = max_inlined_nodes;
-    if (!has_at_most(let.index, nodes)) {
+    if (is_opaque(let) || !has_at_most(let.index, nodes)) {
       return false;
     }
     const sym::Interval proved = facts.bounds(let.index);

@@ -46,12 +46,13 @@ class Writer {
   }
 
   loops::Kernel run() && {
-    const auto [first, last] = cpu::share_of(builder_, tasks_);
+    const auto [first, last] = cpu::share_of(builder_, at_least(builder_, 0, tasks_));
     builder_.loop(first, last, 1, [&](const Expr& task) {
-      batch_ = builder_.name(task / blocks_ / column_heads_);
-      first_head_ = builder_.name(task / blocks_ % column_heads_) * group_;
-      top_ = builder_.name(task % blocks_ * block_rows_);
-      row_count_ = builder_.name(sym::max(sym::min(rows_ - top_, block_rows_), 1));
+      const Expr head = at_least(builder_, 0, task / blocks_);
+      batch_ = at_least(builder_, 0, head / column_heads_);
+      first_head_ = builder_.name(head % column_heads_) * group_;
+      top_ = at_least(builder_, 0, task % blocks_ * block_rows_);
+      row_count_ = at_least(builder_, 1, sym::min(rows_ - top_, block_rows_));
       batch_scores_.emplace(scope_, problem_, batch_);
 
       start_rows();
@@ -228,6 +229,9 @@ class Writer {
       }
     });
     builder_.loop(0, tile_rows_, 1, [&](const Expr& i) { weigh(row, i); });
+    if (layout_.softmax) {
+      online_softmax(row);
+    }
 
     for (std::size_t i = 0; i < values_.size(); ++i) {
       const std::int64_t pitch = pitch_of(layout_.values[i]);
@@ -273,11 +277,16 @@ class Writer {
              is_whole ? std::nullopt : std::optional(layout_.columns - column)}};
   }
 
-  /// Turns the products of one row of a tile into its weights.
+  Site row_site(const Expr& row) {
+    Site site = batch_scores_->row(head_of(row), row_of(row));
+    std::ranges::for_each(problem_.scores.table.passes[0].row_terms, [&](TermId id) { site[id]; });
+    return site;
+  }
+
+  /// Turns the products of one row of a tile into its weights, and updates its row max.
   void weigh(const Expr& row, const Expr& i) {
     const Scores& formula = problem_.scores;
-    Site own = batch_scores_->row(head_of(row + i), row_of(row + i));
-    std::ranges::for_each(formula.table.passes[0].row_terms, [&](TermId id) { own[id]; });
+    Site own = row_site(row + i);
     const ColumnRange plain = batch_scores_->certain(row_of(row + i), row_of(row + i));
 
     const Value before = builder_.load({row_maxes_, row + i});
@@ -303,36 +312,41 @@ class Writer {
           formula.adds_data ? 0 : is_plain, [&] { apply_formula(true); },
           [&] { apply_formula(false); });
     });
-    if (layout_.softmax) {
-      online_softmax(own, row, i, before, builder_.load({highest, 0}, width_));
+    if (!layout_.softmax) {
+      return;
     }
-  }
 
-  /// One step of the online softmax: turns a row's scores into probabilities, updates its row max,
-  /// and notes the factor that rescales its earlier sums.
-  void online_softmax(Site& own, const Expr& row, const Expr& i, Value before, Value row_max) {
+    Value row_max = builder_.load({highest, 0}, width_);
     for (int half = width_ / 2; half > 0; half /= 2) {
       row_max = higher(builder_.slice(row_max, 0, half), builder_.slice(row_max, half, half));
     }
     builder_.store({row_maxes_, row + i}, row_max);
+    builder_.store({rescales_, i}, builder_.apply(sub, {before, row_max}));
+  }
 
-    const auto probability = [&](Value score) {
-      return builder_.apply(exp, {builder_.apply(sub, {score, row_max})});
-    };
-    Accumulator sum(builder_, Reducer::sum, f32, width_);
-    for_each_panel([&](const Expr& left) {
-      Value weights = probability(builder_.load(panel(0, i, left), width_));
-      sum.add({weights});
-      if (problem_.scores.factor) {
-        weights =
-            builder_.apply(mul, {weights, site_at(own, left, false)[*problem_.scores.factor]});
-      }
-      builder_.store(panel(0, i, left), weights);
+  /// Turns a tile's scores into probabilities, and the rise of each row max into the factor that
+  /// rescales its earlier sums. It follows `weigh` for all rows, so that none waits for its max.
+  void online_softmax(const Expr& row) {
+    builder_.store({rescales_, 0},
+                   builder_.apply(exp, {builder_.load({rescales_, 0}, tile_rows_)}));
+
+    builder_.loop(0, tile_rows_, 1, [&](const Expr& i) {
+      Site own = row_site(row + i);
+      const Value row_max = builder_.load({row_maxes_, row + i});
+      Accumulator sum(builder_, Reducer::sum, f32, width_);
+      for_each_panel([&](const Expr& left) {
+        const Value score = builder_.load(panel(0, i, left), width_);
+        Value weights = builder_.apply(exp, {builder_.apply(sub, {score, row_max})});
+        sum.add({weights});
+        if (problem_.scores.factor) {
+          weights =
+              builder_.apply(mul, {weights, site_at(own, left, false)[*problem_.scores.factor]});
+        }
+        builder_.store(panel(0, i, left), weights);
+      });
+      const Value total = builder_.fold(add, sum.partial().state[0]);
+      rescale_and_add({totals_, row + i}, builder_.load({rescales_, i}), total);
     });
-
-    const Value rescale = probability(before);
-    builder_.store({rescales_, i}, rescale);
-    rescale_and_add({totals_, row + i}, rescale, builder_.fold(add, sum.partial().state[0]));
   }
 
   void add_values(std::size_t matrix, const Expr& row, const Expr& left, int lanes) {

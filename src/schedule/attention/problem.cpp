@@ -106,10 +106,6 @@ ColumnRange BatchScores::certain(const Expr& first, const Expr& last) const {
       of_every_row(problem_.scores.visibility.certain, first, last, problem_.layout.columns));
 }
 
-Expr holds(KernelBuilder& builder, Value condition) {
-  return sym::equal(builder.checked(builder.cast(condition, i32), 2), 1);
-}
-
 Normalizer::Normalizer(KernelBuilder& builder, const Problem& problem, Site& row, RowState state)
     : builder_(builder), factor_(number(builder, 1)) {
   Value total = state.total;

@@ -4,6 +4,7 @@
 
 #include <cfloat>
 
+#include "loops/opaque.h"
 #include "schedule/attention/scores.h"
 #include "schedule/lower/site.h"
 #include "schedule/variant.h"
@@ -55,9 +56,6 @@ class BatchScores {
 inline Value number(KernelBuilder& builder, double value, int lanes = 1) {
   return builder.literal(Scalar::from_double(f32, value), lanes);
 }
-
-/// A boolean as a condition.
-Expr holds(KernelBuilder& builder, Value condition);
 
 /// A row's softmax over some of its columns: their highest score, and the sum of exp(score - that).
 struct RowState {

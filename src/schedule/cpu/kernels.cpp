@@ -57,9 +57,12 @@ loops::Kernel start_kernel(const char* name, const Nest& nest, const Style& styl
   return kernel;
 }
 
-Range share_of(const KernelBuilder& builder, const Expr& count) {
-  const Expr each = ceil_div(count, max(builder.kernel().blocks, 1));
-  const Expr begin = loops::block_index() * each;
+Range share_of(KernelBuilder& builder, const Expr& count) {
+  if (builder.kernel().blocks == 1) {
+    return {0, count};
+  }
+  const Expr each = at_least(builder, 0, ceil_div(count, max(builder.kernel().blocks, 1)));
+  const Expr begin = at_least(builder, 0, loops::block_index() * each);
   return {min(begin, count), min(begin + each, count)};
 }
 
@@ -78,6 +81,15 @@ Expr Strips::outer(KernelBuilder& builder, const Expr& number) const {
 Range Strips::range(KernelBuilder& builder, const Expr& number) const {
   const Expr first = number % per_outer * length;
   return {builder.name(first), builder.name(min(first + length, rows))};
+}
+
+void Strips::for_each_in_share(KernelBuilder& builder,
+                               const std::function<void(const Expr&, const Range&)>& body) const {
+  const auto [first, last] = share_of(builder, count);
+  builder.loop(first, last, 1, [&](const Expr& number) {
+    const Expr own_outer = outer(builder, number);
+    body(own_outer, range(builder, number));
+  });
 }
 
 bool is_costly(const Table& table, const Pass& pass) {

@@ -1,6 +1,7 @@
 // What the CPU kernels of every family share.
 #pragma once
 
+#include "loops/opaque.h"
 #include "schedule/cpu/nest.h"
 #include "schedule/lower/site.h"
 #include "schedule/variant.h"
@@ -41,7 +42,7 @@ struct Range {
 };
 
 /// This block's part of `count` things.
-Range share_of(const KernelBuilder& builder, const Expr& count);
+Range share_of(KernelBuilder& builder, const Expr& count);
 
 /// The rows of a strip. A few partial results for each fit the first-level cache.
 inline constexpr int max_strip = 2048;
@@ -53,6 +54,10 @@ struct Strips {
   /// Of the strip with this number.
   Expr outer(KernelBuilder& builder, const Expr& number) const;
   Range range(KernelBuilder& builder, const Expr& number) const;
+
+  /// Calls `body` with the outer index and the rows of each of this block's strips.
+  void for_each_in_share(KernelBuilder& builder,
+                         const std::function<void(const Expr&, const Range&)>& body) const;
 
   Expr rows;
   Expr length;

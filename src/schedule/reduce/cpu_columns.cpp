@@ -226,12 +226,6 @@ class Strip {
   std::map<TermId, loops::BufferId> kept_;
 };
 
-Strip strip_at(Scope& scope, const Nest& nest, const Style& style, const Strips& strips,
-               const Expr& number) {
-  return {scope, nest, style, strips.outer(scope.builder, number),
-          strips.range(scope.builder, number)};
-}
-
 /// A kernel for each pass, in which every thread takes a run of the columns, and one for the rows'
 /// own writes. Each starts by merging the partial results that the earlier kernels left.
 Kernels split_columns(const Nest& nest, const Style& style) {
@@ -257,9 +251,10 @@ Kernels split_columns(const Nest& nest, const Style& style) {
     Scope scope(table,
                 start_kernel("pieces", nest, style, done < passes ? pieces : 1, result.scratch));
     scope.builder.loop(0, strips.count, 1, [&](const Expr& number) {
-      Strip strip = strip_at(scope, nest, style, strips, number);
+      const Expr outer = strips.outer(scope.builder, number);
+      Strip strip(scope, nest, style, outer, strips.range(scope.builder, number));
       const auto offset = [&](const Expr& piece) {
-        return (piece * nest.outers + number / strips.per_outer) * table.rows;
+        return (piece * nest.outers + outer) * table.rows;
       };
       for (std::size_t pass = 0; pass < done; ++pass) {
         strip.start_pass();
@@ -293,9 +288,8 @@ Kernels columns(const Nest& nest, const Style& style) {
   const Strips strips(nest, style.lanes, useful_threads(nest, style));
   Scope scope(table, start_kernel("columns", nest, style, blocks_for(nest, style, strips.count)));
 
-  const auto [first, last] = share_of(scope.builder, strips.count);
-  scope.builder.loop(first, last, 1, [&](const Expr& number) {
-    Strip strip = strip_at(scope, nest, style, strips, number);
+  strips.for_each_in_share(scope.builder, [&](const Expr& outer, const Range& rows) {
+    Strip strip(scope, nest, style, outer, rows);
     for (std::size_t pass = 0; pass < table.passes.size(); ++pass) {
       strip.start_pass();
       strip.sweep({0, table.columns});

@@ -6,7 +6,7 @@ namespace braze::schedule::cpu {
 namespace {
 
 /// This block's part of a segment, in whole vectors.
-Range columns_of_block(const KernelBuilder& builder, const Table& table, int lanes) {
+Range columns_of_block(KernelBuilder& builder, const Table& table, int lanes) {
   const auto [begin, end] = share_of(builder, ceil_div(table.columns, lanes));
   return {begin * lanes, min(end * lanes, table.columns)};
 }

@@ -13,10 +13,7 @@ Kernels slices(const Nest& nest, const Style& style) {
   Scope scope(table, start_kernel("scatter", nest, style, blocks_for(nest, style, strips.count)));
   KernelBuilder& builder = scope.builder;
 
-  const auto [first, last] = share_of(builder, strips.count);
-  builder.loop(first, last, 1, [&](const Expr& number) {
-    const Expr outer = strips.outer(builder, number);
-    const Range rows = strips.range(builder, number);
+  strips.for_each_in_share(builder, [&](const Expr& outer, const Range& rows) {
     const Expr length = max(rows.end - rows.begin, 0);
     const Expr whole = length / lanes * lanes;
 

@@ -306,6 +306,22 @@ TEST_F(CpuMatmuls, WinogradsMethodIsRightAtOddSizesAndInGroups) {
   EXPECT_TRUE(check(layer(2), true, targets_.back(), {5}).contains("winograd"));
 }
 
+TEST_F(CpuMatmuls, WinogradsMethodGivesTheInfinitiesOfADirectSum) {
+  const graph::Graph graph = graph_of(
+      "input x: f32[2, m, 9, 34] input w: f32[36, 3, 3, 17] "
+      "output y = convolution(x, w, [1, 1], [1, 1], [1, 0], [m, 9], 2)",
+      true);
+  reference::Arrays inputs = inputs_for(graph, 7);
+  std::vector<reference::Element>& x = inputs.at("x").elements;
+  for (std::size_t at = 0; at < x.size(); at += 401) {
+    x[at] = reference::Element::from_real(at % 2 == 0 ? INFINITY : -INFINITY);
+  }
+
+  EachVariant variants(graph, Device::open("cpu"), EachVariant::planner_for(host_));
+  EXPECT_EQ(variants.fault_in(inputs), "");
+  EXPECT_EQ(family_of(variants.variants_run().rbegin()->first), "winograd");
+}
+
 TEST(CpuMatmulTargets, EachUsesItsDotProductInstruction) {
   const std::string bytes =
       "input x: u8[m, 64] input w: i8[64, 32] output y = widening_matmul(x, w)";

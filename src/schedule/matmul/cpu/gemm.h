@@ -17,6 +17,8 @@ namespace braze::schedule::cpu::matmul {
 inline constexpr int line_bytes = 64;
 /// About those of one tile.
 inline constexpr int few_rows = 6;
+/// Storing a tile's sums and finishing them takes about as long as so many steps, on Zen 5.
+inline constexpr int shallow_depth = 16;
 /// Activations are quantised this many at a time.
 inline constexpr int quantized_lanes = 16;
 
@@ -105,6 +107,8 @@ struct Gemm {
   /// Of each part.
   const Expr& columns() const { return weights.columns; }
   Expr panels() const { return ceil_div(columns(), tile.width()); }
+  /// Whether a tile has so few products that prefetches would be much of its time.
+  bool is_shallow() const { return (segments * length).bounds().upper <= shallow_depth; }
   Expr in_whole_steps(const Expr& elements) const {
     return ceil_div(elements, arithmetic.depth) * arithmetic.depth;
   }

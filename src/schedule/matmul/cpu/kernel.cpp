@@ -149,7 +149,7 @@ class Writer {
     const Expr at = at_least(builder, 0, top * are_kept * gemm_.tile.width());
     const Range columns = epilogue_.columns_of(builder, slice.part, slice.panel.left);
 
-    builder.when(is_last, [&] {
+    builder.when(gemm_.is_shallow() ? 0 : is_last, [&] {
       builder.loop(rows.begin, rows.end, 1, [&](const Expr& row) {
         for_each_result(builder, block, slice.part, row, [&](const Expr& result, const Expr&) {
           epilogue_.prefetch(builder, result, columns);
@@ -175,7 +175,8 @@ class Writer {
     builder.when(is_last, [&] {
       builder.loop(rows.begin, rows.end, 1, [&](const Expr& row) {
         const Expr own = at + (row - top) * gemm_.tile.width();
-        rows_->combine(builder, sums_, own);
+        rows_->combine(builder,
+                       {sums_, own, block.top + row, slice.panel.number, slice.part.group});
         for_each_result(
             builder, block, slice.part, row, [&](const Expr& result, const Expr& plane) {
               epilogue_.finish(builder, result, columns, {sums_.buffer, plane * sums_.plane + own});

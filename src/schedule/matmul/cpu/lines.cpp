@@ -61,8 +61,7 @@ void RowTable::set(KernelBuilder& builder, const Expr& row, const Expr& index) c
 }
 
 Expr RowTable::get(KernelBuilder& builder, const Expr& row) const {
-  constexpr std::int64_t beyond_any_memory = std::int64_t{1} << 48;
-  return builder.checked(builder.load({buffer_, row}), beyond_any_memory);
+  return builder.checked(builder.load({buffer_, row}), loops::opaque_limit);
 }
 
 Phases::Phases(const Window& convolution, std::vector<Expr> sides, Signature& signature)

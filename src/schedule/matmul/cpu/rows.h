@@ -45,6 +45,16 @@ struct Sums {
   int plane;
 };
 
+/// Where the sums of one row under one panel are, and what they are of.
+struct RowSums {
+  Sums sums;
+  Expr start;
+  /// Among all the rows, and among all the panels.
+  Expr row;
+  Expr panel;
+  Expr group;
+};
+
 /// Rows are numbered within their block.
 class Rows {
  public:
@@ -57,10 +67,9 @@ class Rows {
   virtual Part part(KernelBuilder& /*builder*/, const Expr& /*number*/) const { return {}; }
 
   /// If there are several, each segment has a plane of sums, and `combine` leaves the results in
-  /// the first planes. `at` is where the row's sums start.
+  /// the first planes.
   virtual int results_per_row() const { return 1; }
-  virtual void combine(KernelBuilder& /*builder*/, const Sums& /*sums*/, const Expr& /*at*/) const {
-  }
+  virtual void combine(KernelBuilder& /*builder*/, const RowSums& /*row*/) const {}
   virtual ResultRow result(KernelBuilder& builder, const RowBlock& block, const Part& part,
                            const Expr& row, const Expr& number) const = 0;
 };
@@ -93,10 +102,5 @@ class Staging {
   Expr plane_;
   Expr slot_;
 };
-
-/// A name for an index that is sure to be at least so much.
-inline Expr at_least(KernelBuilder& builder, std::int64_t least, const Expr& index) {
-  return builder.name(index, {least, sym::no_upper_bound});
-}
 
 }  // namespace braze::schedule::cpu::matmul

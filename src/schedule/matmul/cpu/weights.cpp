@@ -249,7 +249,7 @@ Lookahead::Lookahead(KernelBuilder& builder, const Gemm& gemm, const Tile& tile,
 
   // The block's tiles share the next slice out evenly, so that memory is busy for as long as they
   // are. A tile of one vector has no load to spare for that.
-  count_ = gemm.tile.vectors == 1 ? 0 : (lines + 1) / 2;
+  count_ = gemm.tile.vectors == 1 || gemm.is_shallow() ? 0 : (lines + 1) / 2;
   pace_ = at_least(builder, 1, ceil_div(gemm.tile.width(), tile.count));
   gap_ = pace_ * gemm.arithmetic.depth / std::max(count_, 1);
   const Expr next = first.index + distance;

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "schedule/lower/passes.h"
 #include "schedule/matmul/cpu/lines.h"
 #include "schedule/matmul/cpu/packing.h"
 
@@ -78,7 +79,7 @@ class WinogradRows final : public Rows {
         staging_(gemm, blocking, signature, f32, patch_pixels,
                  blocking.most_rows * gemm.convolution.channels),
         phases_(gemm.convolution, {box_side, box_side}, signature),
-        group_channels_(gemm.groups == 1 ? 0 : signature.size(gemm.length)) {
+        group_channels_(signature.size(gemm.length)) {
     window_.channels = signature.multiple(gemm.convolution.channels, staging_.lanes());
   }
 
@@ -107,16 +108,27 @@ class WinogradRows final : public Rows {
 
   int results_per_row() const override { return box_side * box_side; }
 
-  void combine(KernelBuilder& builder, const Sums& sums, const Expr& at) const override {
+  void combine(KernelBuilder& builder, const RowSums& row) const override {
     const int lanes = gemm_.tile.lanes;
-    builder.loop(at, at + gemm_.tile.width(), lanes, [&](const Expr& column) {
-      const auto plane = [&](int i) { return loops::Access{sums.buffer, column + i * sums.plane}; };
+    Accumulator all(builder, Reducer::sum, f32, lanes);
+    builder.loop(row.start, row.start + gemm_.tile.width(), lanes, [&](const Expr& column) {
+      const auto plane = [&](int i) {
+        return loops::Access{row.sums.buffer, column + i * row.sums.plane};
+      };
       const Values box = both_ways(builder, of_sums, patch_side,
                                    [&](int i) { return builder.load(plane(i), lanes); });
       for (int i = 0; i < results_per_row(); ++i) {
         builder.store(plane(i), box[i]);
       }
+      const Value upper = plus(builder, box[0], box[1]);
+      all.add({plus(builder, upper, plus(builder, box[2], box[3]))});
     });
+
+    // The transforms subtract an infinity from itself, and can overflow where no window does.
+    const Value total = builder.fold(ScalarOp::add, all.partial().state[0]);
+    const Value zero = minus(builder, total, total);
+    builder.when(holds(builder, builder.apply(ScalarOp::not_equal, {zero, zero})),
+                 [&] { sum_windows(builder, row); });
   }
 
   ResultRow result(KernelBuilder& builder, const RowBlock& /*block*/, const Part& /*part*/,
@@ -125,6 +137,57 @@ class WinogradRows final : public Rows {
   }
 
  private:
+  /// The box again, by the definition of a convolution.
+  void sum_windows(KernelBuilder& builder, const RowSums& row) const {
+    const auto& [down, across] = std::tie(window_.axes[0], window_.axes[1]);
+    const Expr line = at_least(builder, 0, row.row / across.output);
+    const Expr image = at_least(builder, 0, line / down.output);
+    const Expr top = at_least(builder, 0, line % down.output) * box_side - down.before;
+    const Expr left = at_least(builder, 0, row.row % across.output) * box_side - across.before;
+
+    const int width = gemm_.tile.width();
+    const int lanes = gemm_.tile.lanes;
+    builder.loop(0, results_per_row() * width, lanes, [&](const Expr& number) {
+      const Expr result = at_least(builder, 0, number / width);
+      const Expr column = at_least(builder, 0, number % width);
+      Accumulator sum(builder, Reducer::sum, f32, lanes);
+      builder.loop(0, kernel_side * kernel_side * group_channels_, 1, [&](const Expr& step) {
+        const Expr channel = at_least(builder, 0, step / (kernel_side * kernel_side));
+        const Expr i = at_least(builder, 0, step / kernel_side % kernel_side);
+        const Expr j = at_least(builder, 0, step % kernel_side);
+        const Expr y = builder.name(top + result / box_side + i);
+        const Expr x = builder.name(left + result % box_side + j);
+        const Value pixel =
+            builder.load({gemm_.left_buffer(),
+                          ((image * down.input + y) * across.input + x) * window_.channels +
+                              row.group * group_channels_ + channel,
+                          sym::all_of({less_equal(0, y), less(y, down.input), less_equal(0, x),
+                                       less(x, across.input)})});
+        const Expr first = (row.panel * patch_pixels * group_channels_ + channel) * width + column;
+        const Value tap = tap_of(builder, first, i, j);
+        sum.add({builder.apply(ScalarOp::mul, {builder.cast(pixel, f32), tap})});
+      });
+      builder.store({row.sums.buffer, row.start + column + result * row.sums.plane},
+                    sum.partial().state[0]);
+    });
+  }
+
+  /// Undoes `of_taps`: the end taps were kept, and the middle one is a difference.
+  Value tap_of(KernelBuilder& builder, const Expr& first, const Expr& i, const Expr& j) const {
+    const auto element = [&](const Expr& row, const Expr& column, const Expr& exists) {
+      const Expr plane = at_least(builder, 0, row * patch_side + column);
+      return builder.load(
+          {gemm_.weights.buffer, first + plane * group_channels_ * gemm_.tile.width(), exists},
+          gemm_.tile.lanes);
+    };
+    const auto along = [&](const Expr& row, const Expr& exists) {
+      const Value kept = element(row, j + j / 2, exists);
+      return minus(builder, kept, element(row, 2, both(exists, equal(j, 1))));
+    };
+    const Value kept = along(i + i / 2, 1);
+    return minus(builder, kept, along(2, equal(i, 1)));
+  }
+
   void stage_patch(KernelBuilder& builder, const Line& line, const Expr& box,
                    const Expr& to) const {
     const Window::Axis& across = window_.axes.back();

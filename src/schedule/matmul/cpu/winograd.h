@@ -1,6 +1,6 @@
 // Winograd's F(2x2, 3x3): a row is a box of 2 by 2 results, which takes 16 products for each
 // channel and filter where the direct sum takes 36. Larger boxes would save more, but they lose
-// digits, and let a pixel spoil results whose windows it is not in.
+// digits.
 #pragma once
 
 #include "schedule/families.h"

@@ -5,6 +5,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import braze
 from onnx_support import (
@@ -225,8 +226,26 @@ def test_a_matmul_decodes_weights_that_alone_are_quantised(
     assert program.kernel_count == 1
 
 
+GGUF_FORMATS = ["q1_0", "q2_0", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q8_1", "q2_k", "q3_k"]
+GGUF_FORMATS += ["q4_k", "q5_k", "q6_k", "q8_k", "iq4_nl", "iq4_xs", "tq1_0", "tq2_0", "mxfp4"]
+GGUF_FORMATS += ["nvfp4"]
+
+
+@pytest.mark.parametrize("name", GGUF_FORMATS)
+def test_blocks_of_gguf_are_decoded_as_the_standard_does(tmp_path, name, no_spare_variants):
+    reference = pytest.importorskip("onnx.reference.ops.op_dequantize_packed")
+    elements, size = reference.GGUF_BLOCK_SIZES[reference.GGUF_FORMATS[f"gguf:{name}"]]
+    x = Dice(2).codes(np.uint8, 6 * size)
+    attributes = {"format": f"gguf:{name}", "shape": [3, 2 * elements]}
+    path = save_node(tmp_path, "DequantizePacked", [("x", x)], opset=29, **attributes)
+    with np.errstate(all="ignore"):
+        (expected,) = ReferenceEvaluator(str(path)).run(None, {"x": x})
+    np.testing.assert_array_equal(run(braze.load(path, "cpu"), x=x)[0], expected, strict=True)
+
+
 CODES, SCALES = np.zeros((4, 2, 8), np.uint8), np.ones((4, 2), np.float32)
 BLOCKS = {"K": 32, "N": 4, "block_size": 16}
+Q4_0 = {"format": "gguf:q4_0", "opset": 29}
 X = ("x", np.zeros((1, 32), np.float32))
 
 
@@ -241,6 +260,8 @@ X = ("x", np.zeros((1, 32), np.float32))
         ("GatherBlockQuantized", [CODES[:, 0], [0], SCALES], {"block_size": 16}, "the blocks of"),
         (".DequantizeLinear", [CODES[0], SCALES[:2]], {"block_size": 2}, "the blocks of"),
         (".DequantizeLinear", [CODES[0], SCALES[0]], {}, "one for each slice"),
+        (".DequantizePacked", [CODES.ravel()], Q4_0 | {"shape": [4, 32]}, "the bytes are"),
+        (".DequantizePacked", [CODES.ravel()], Q4_0 | {"shape": [4, 16]}, "not whole blocks"),
     ],
 )
 def test_parts_whose_shapes_disagree_are_refused_by_node(tmp_path, op, inputs, attributes, message):

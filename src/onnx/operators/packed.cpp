@@ -273,6 +273,7 @@ std::optional<Value> as_packed_matrix(const Call& call, DType type) {
 
 Operators packed_operators() {
   return {
+      {"DequantizePacked", dequantize_packed},
       {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
       {"com.microsoft.MatMulBnb4", matmul_bnb4},
       {"com.microsoft.MatMulNBits", matmul_n_bits},

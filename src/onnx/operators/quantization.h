@@ -24,6 +24,9 @@ Value spread_blocks(const Call& call, Value parameter, const Shape& shape, int a
 /// DequantizeLinear as a graph::Dequantize, if it is of a constant matrix that this can hold.
 std::optional<Value> as_packed_matrix(const Call& call, DType type);
 
+/// DequantizePacked, of the formats of GGUF files.
+Value dequantize_packed(const Call& call);
+
 /// QLinearConv of an x whose channels come second.
 Value qlinear_conv(const Call& call, Value x);
 

@@ -76,6 +76,18 @@ std::vector<Helper> exact_helpers() {
       instruction("f32", "max_f32", "f32 a, f32 b", "max.NaN.f32 %0, %1, %2", of_two, 80),
       instruction("f32", "min_f32", "f32 a, f32 b", "min.NaN.f32 %0, %1, %2", of_two, 80),
 
+      // Within 2 ulp. CUDA's own selects each coefficient, and takes twice as long.
+      {"erf_f32", R"(DEVICE f32 erf_f32(f32 x) {
+  const f32 s = x * x;
+  f32 p = fma(fma(-0.0006222259f, s, 0.005035845f), s, -0.02679394f);
+  p = fma(fma(fma(p, s, 0.11282524f), s, -0.37612557f), s, 0.12837915f);
+  const f32 a = fabs(x);
+  f32 q = fma(fma(-0.0018586429f, a, 0.022877967f), a, -0.13262887f);
+  q = fma(fma(fma(q, a, -0.9371394f), a, -1.6172835f), a, -0.0023844093f);
+  const f32 near = fma(p, x, x), far = copysign(1.0f - coarse_exp2(q), x);
+  return a > 0.875f ? far : near;
+})"},
+
       // CUDA has no pragma against contraction, but never fuses these.
       {"add_f32", "DEVICE f32 add_f32(f32 a, f32 b) { return __fadd_rn(a, b); }"},
       {"add_f64", "DEVICE f64 add_f64(f64 a, f64 b) { return __dadd_rn(a, b); }"},

@@ -80,6 +80,7 @@ const std::vector<Helper>& portable_helpers() {
       {"wrap_T", "DEVICE $T wrap_$T(u32 x) { return ($T)x; }"},
       {"max_T", "DEVICE $T max_$T($T a, $T b) { return a > b || a != a ? a : b; }"},
       {"min_T", "DEVICE $T min_$T($T a, $T b) { return a < b || a != a ? a : b; }"},
+      {"erf_T", "DEVICE $T erf_$T($T x) { return erf(x); }"},
       // exp(-x) would overflow while the result is still above 0.
       {"sigmoid_T", R"(DEVICE $T sigmoid_$T($T x) {
   const $T small = exp(-fabs(x));

@@ -140,7 +140,7 @@ std::string_view pattern_of(ScalarOp op, DType type) {
     case tanh:
       return "tanh($0)";
     case erf:
-      return "erf($0)";
+      return "erf_$T($0)";
     case sigmoid:
       return "sigmoid_$T($0)";
     case add:

@@ -1,4 +1,4 @@
-"""Matmuls with 4-bit weights and with 8-bit operands, against cuBLASLt's of 16 bits."""
+"""Matmuls with packed weights and with 8-bit operands, against cuBLASLt's of 16 bits."""
 
 import argparse
 import random
@@ -47,15 +47,18 @@ class Case:
         return call
 
 
-def four_bits(rows: list[int], k: int, n: int, dtype: torch.dtype) -> Iterator[Case]:
-    codes = torch.randint(256, (n, k // 2), dtype=torch.uint8, device="cuda")
-    scales = ((torch.rand(n, k // BLOCK, device="cuda") + 0.5) / (4 * k**0.5)).to(dtype)
-    levels = torch.stack([codes & 15, codes >> 4], -1).view(n, -1, BLOCK).to(dtype) - 8
-    weights = (levels * scales[..., None]).view(n, k)
-    formula = f"matmul(x, dequantize([codes, scales], 4, {BLOCK}, {k}), b_transposed)"
+def packed(
+    rows: list[int], k: int, n: int, bits: int, dtype: torch.dtype = torch.float16
+) -> Iterator[Case]:
+    codes = torch.randint(256, (n, k * bits // 8), dtype=torch.uint8, device="cuda")
+    middle = 1 << (bits - 1)
+    scales = ((torch.rand(n, k // BLOCK, device="cuda") + 0.5) / (middle * k**0.5)).to(dtype)
+    levels = torch.stack([codes >> shift & 2 * middle - 1 for shift in range(0, 8, bits)], -1)
+    weights = ((levels.view(n, -1, BLOCK).to(dtype) - middle) * scales[..., None]).view(n, k)
+    formula = f"matmul(x, dequantize([codes, scales], {bits}, {BLOCK}, {k}), b_transposed)"
     for m in rows:
         x = torch.randn(m, k, dtype=dtype, device="cuda")
-        yield Case("4 bits", formula, {"x": x, "codes": codes, "scales": scales}, x, weights)
+        yield Case(f"{bits} bits", formula, {"x": x, "codes": codes, "scales": scales}, x, weights)
 
 
 def eight_bits(m: int, k: int, n: int, dtype: torch.dtype) -> Case:
@@ -73,7 +76,9 @@ def eight_bits(m: int, k: int, n: int, dtype: torch.dtype) -> Case:
 
 def cases() -> Iterator[Case]:
     for k, n in (8192, 28672), (28672, 8192), (2048, 2048):
-        yield from four_bits([1, 8, 16, 32, 64, 128, 512, 2048], k, n, torch.float16)
+        yield from packed([1, 8, 16, 32, 64, 128, 512, 2048], k, n, bits=4)
+    for bits in 2, 8:
+        yield from packed([16, 64, 512, 2048], 4096, 14336, bits)
     for dtype in torch.float8_e4m3fn, torch.int8:
         for shape in (8192, 8192, 8192), (4096, 4096, 14336), (16384, 1536, 384):
             yield eight_bits(*shape, dtype)

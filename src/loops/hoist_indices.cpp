@@ -1,15 +1,18 @@
 // Every index ends as a constant, or a symbol plus a constant. The constant is left out of the name
 // so that the accesses of an unrolled loop share one address and differ by immediate offsets.
+// An index into a swizzled tile has a symbol for each of its swizzle_parts.
 //
 // Two families of expression meet here and are never mixed: those of the kernel as it came, which
 // the facts are about, and those over the new symbols, whose declarations say what was proved.
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/format.h"
 #include "loops/knowledge.h"
 #include "loops/passes.h"
+#include "loops/shared_layout.h"
 #include "loops/sizes.h"
 #include "loops/walk.h"
 
@@ -83,6 +86,13 @@ class Hoister {
     } else if (const Allocate* allocate = as<Allocate>(statement)) {
       Expr& extent = kernel_.buffers[allocate->buffer].extent;
       extent = rewrite(extent).expr;
+    } else if (Access* access = access_of(statement); access != nullptr && is_swizzled(*access)) {
+      const auto parts =
+          swizzle_parts(kernel_.buffers[access->buffer], std::exchange(access->index, 0));
+      for_each<Role::index>(statement, [&](Expr& index) { index = rewrite(index).expr; });
+      for (const Expr& part : parts) {
+        access->index = access->index + rewrite(part).expr;
+      }
     } else {
       for_each<Role::index>(statement, [&](Expr& index) { index = rewrite(index).expr; });
     }
@@ -99,6 +109,11 @@ class Hoister {
       redeclare_symbols();
       rebuild(block);
     });
+  }
+
+  bool is_swizzled(const Access& access) const {
+    const std::optional<TileLayout>& tile = kernel_.buffers[access.buffer].tile;
+    return tile && tile->swizzle != 0;
   }
 
   Expr fresh_symbol(sym::Interval range, std::int64_t divisor) {

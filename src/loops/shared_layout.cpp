@@ -7,6 +7,7 @@
 
 #include "base/rounding.h"
 #include "loops/walk.h"
+#include "symbolic/polynomial.h"
 
 namespace braze::loops {
 namespace {
@@ -132,6 +133,21 @@ std::int64_t end_of(const Buffer& buffer) {
 
 std::int64_t bytes_of(const Buffer& buffer) {
   return buffer.extent.value() * static_cast<std::int64_t>(size_of(buffer.element));
+}
+
+std::array<Expr, 3> swizzle_parts(const Buffer& buffer, const Expr& index) {
+  const auto multiples = [](const Expr& sum, std::int64_t unit) {
+    Expr part = 0;
+    for (const sym::Term& term : terms_of(sum)) {
+      const Expr each = term.expr();
+      part = part + (each.constant() ? each / unit * unit : each.divisor() % unit == 0 ? each : 0);
+    }
+    return part;
+  };
+  const auto line = static_cast<std::int64_t>(buffer.tile->swizzle / size_of(buffer.element));
+  const Expr periods = multiples(index, 8 * line);
+  const Expr lines = multiples(index - periods, line);
+  return {periods, lines, index - periods - lines};
 }
 
 std::int64_t shared_memory_alignment(const Kernel& kernel) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "loops/ir.h"
@@ -11,6 +12,10 @@ inline constexpr std::int64_t shared_alignment = 16;
 
 /// The bytes of a shared or local buffer that has been bounded.
 std::int64_t bytes_of(const Buffer& buffer);
+
+/// An index into a swizzled tile as a sum of three: whole periods of the pattern, whole lines of a
+/// panel, and the rest.
+std::array<Expr, 3> swizzle_parts(const Buffer& buffer, const Expr& index);
 
 /// What the start of the block's shared memory must be a multiple of.
 std::int64_t shared_memory_alignment(const Kernel& kernel);

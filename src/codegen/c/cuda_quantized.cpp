@@ -55,18 +55,24 @@ std::vector<Helper> decoders() {
   asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(y) : "r"(x), "r"(mask), "r"(rest));
   return y;
 })"},
+      // Unlike arithmetic, this becomes part of the instruction that reads it.
+      {"both_halves", R"(DEVICE u32 both_halves(u16 x) {
+  u32 y;
+  asm("mov.b32 %0, {%1, %1};" : "=r"(y) : "h"(x));
+  return y;
+})"},
       // The pair is first 1024 + low and 1024 + 16 high.
       {"decode_pair_f16", R"(DEVICE u32 decode_pair_f16(u32 word, u32 byte, u32 zero, f16 scale) {
   const u32 pair = splice_bits(__byte_perm(word, 0, byte * 0x1111), 0x00f0000f, 0x64006400);
   const u32 offset = fma_pair_f16(0x64006400 + zero * 0x10001, 0xbc00bc00, 0x63800000);
-  return fma_pair_f16(fma_pair_f16(pair, 0x2c003c00, offset), scale * 0x10001u, 0x80008000);
+  return fma_pair_f16(fma_pair_f16(pair, 0x2c003c00, offset), both_halves(scale), 0x80008000);
 })",
        ampere},
       // The pair is first 128 + each code. A zero point's top bit would not fit beside that.
       {"decode_pair_bf16",
        R"(DEVICE u32 decode_pair_bf16(u32 word, u32 byte, u32 zero, bf16 scale) {
   const u32 pair = splice_bits(__byte_perm(word, 0, 0x4440 + byte) * 0x1001, 0x000f000f, 0x43004300);
-  const u32 scales = scale * 0x10001u;
+  const u32 scales = both_halves(scale);
   const u32 rest = zero < 128 ? 0x80008000 : fma_pair_bf16(scales, 0xc300c300, 0x80008000);
   const u32 offset = 0xc300c300 + (zero & 127) * 0x10001;
   return fma_pair_bf16(fma_pair_bf16(pair, 0x3f803f80, offset), scales, rest);

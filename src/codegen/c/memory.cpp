@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "loops/shared_layout.h"
 #include "loops/walk.h"
-#include "symbolic/polynomial.h"
 
 namespace braze::codegen::c {
 namespace {
@@ -140,13 +140,17 @@ std::string Memory::swizzled(BufferId id, const Expr& index) const {
   const loops::Buffer& buffer = kernel_.buffers[id];
   const std::size_t mask = (buffer.tile->swizzle - max_chunk_bytes) / size_of(buffer.element);
 
-  // The pattern repeats, so a loop over whole periods can work out the rest once.
-  const auto period = static_cast<std::int64_t>(8 * buffer.tile->swizzle / size_of(buffer.element));
-  sym::Terms within = terms_of(index);
-  std::erase_if(within, [&](const sym::Term& term) { return term.coefficient % period == 0; });
-  const Expr rest = collect(within);
-  return format("({2} + ({0} ^ ({0} >> 3 & {1})))", indices_.operand(rest), mask,
-                indices_.operand(index - rest));
+  // The pattern repeats, so a loop over whole periods can work out the rest once. Accesses to one
+  // chunk of a line then share an address.
+  const auto [periods, lines, rest] = swizzle_parts(buffer, index);
+  const auto chunk = static_cast<std::int64_t>(max_chunk_bytes / size_of(buffer.element));
+  const Expr first = rest / chunk * chunk;
+  if (first.constant() && 0 <= first.value() && first.value() <= static_cast<std::int64_t>(mask)) {
+    return format("({} + ({} ^ ({} >> 3 & {})) + {})", indices_.operand(periods + lines), first,
+                  indices_.operand(lines), mask, indices_.operand(rest - first));
+  }
+  return format("({2} + ({0} ^ ({0} >> 3 & {1})))", indices_.operand(lines + rest), mask,
+                indices_.operand(periods));
 }
 
 std::string Memory::shared_address(BufferId id, const Expr& index) const {

@@ -9,10 +9,6 @@
 namespace braze::schedule {
 namespace {
 
-/// With fewer, the weights' way through memory takes longer on an H100 than decoding them for each
-/// tile does.
-constexpr int least_rows = 65;
-
 constexpr int threads = 256;
 constexpr int lanes = 8;
 
@@ -36,7 +32,8 @@ loops::Kernel expansion(const Contraction& contraction, loops::Kernel kernel) {
 
 }  // namespace
 
-std::vector<Variant> expanded_variants(const Anchored& group, const device::Target& target) {
+std::vector<Variant> expanded_variants(const Anchored& group, int least_rows,
+                                       const device::Target& target) {
   if (warpgroup_instruction(group.type, target) == nullptr) {
     return {};
   }

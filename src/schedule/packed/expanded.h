@@ -1,5 +1,4 @@
-// Packed weights that the main loop cannot decode quickly are expanded first, if many rows share
-// that work.
+// Packed weights may be expanded first, if many rows share that work.
 #pragma once
 
 #include "schedule/formula/anchored.h"
@@ -9,6 +8,7 @@ namespace braze::schedule {
 
 /// For a matmul of 16-bit floats by packed weights of any format. There are none without
 /// warpgroups, as slower tensor cores hide the decoding.
-std::vector<Variant> expanded_variants(const Anchored& group, const device::Target& target);
+std::vector<Variant> expanded_variants(const Anchored& group, int least_rows,
+                                       const device::Target& target);
 
 }  // namespace braze::schedule

@@ -26,19 +26,17 @@ struct Shape {
 };
 
 /// For each number of rows, the fastest on an H100. While one warpgroup decodes, another
-/// multiplies.
+/// multiplies. Few rows are bound by memory, which gives codes sooner in lines of 128 bytes.
 constexpr auto shapes = std::to_array<Shape>({
     {256, 128, 128, 1},
     {128, 128, 128, 1},
     {64, 128, 128, 2},
     {32, 128, 128, 2},
-    {16, 128, 128, 2},
+    {16, 64, 256, 4},
 });
 
-/// A row of codes is then whole vectors, as a view's must be, and so is a row of activations.
-constexpr int row_step = 32;
-/// The codes in a word.
-constexpr int block_step = 8;
+/// A view's rows are whole vectors.
+constexpr int vector_bits = 128;
 
 /// The signals of all stages, what aligns the tiles, and what the driver takes for a block.
 constexpr int reserved_bytes = 256 + 2 * 1024;
@@ -47,20 +45,28 @@ constexpr int max_stages = 8;
 /// A shorter part of k saves less time than the launch that adds the parts takes.
 constexpr int least_part = 1024;
 
+/// From so many rows on, the weights' way through memory takes less time on an H100 than decoding
+/// them for each tile does: in the plain main loop, and in registers unless that is quick.
+constexpr int rows_for_expanding = 65;
+constexpr int rows_for_expanding_any = 3072;
+
 class Rules {
  public:
   Rules(const Anchored& group, const device::MatrixInstruction& instruction,
         const device::Target& target)
-      : instruction_(instruction),
+      : group_(group),
+        instruction_(instruction),
         target_(target),
-        activations_(std::get<int>(group.operands[0])),
         plain_(contraction_of(group, *as_matmul(group.anchor), target)),
-        needs_(sym::all_of({less(0, plain_.k), divisible(plain_.k, block_step),
+        needs_(sym::all_of({less(0, plain_.k), divisible(plain_.k, run_codes),
                             has_narrow_spans(plain_), equal(aligned_inputs(), 1),
                             group.has_strides() ? equal(dense_flag(), 1) : 1})),
         lanes_(widest_results(plain_, needs_)) {}
 
   std::vector<Variant> offer_all() && {
+    if (!is_quick_to_decode(plain_)) {
+      variants_ = expanded_variants(group_, rows_for_expanding_any, target_);
+    }
     for (const Shape& shape : shapes) {
       offer(shape, &shape == &shapes.back());
     }
@@ -68,13 +74,15 @@ class Rules {
   }
 
  private:
+  const Quantized& format() const { return *plain_.b.quantized; }
+
   void offer(const Shape& shape, bool is_last) {
     const MatrixTiling tiling = tiling_of(shape);
     if (tiling.stages < 2) {
       return;
     }
     auto contraction = std::make_shared<Contraction>(plain_);
-    contraction->boxes = boxes_of(shape.depth);
+    contraction->boxes = boxes_of(tiling.depth);
 
     const int blocks = shape.resident_blocks * target_.compute_units;
     const Expr tiles = tile_count(plain_, shape.rows, shape.columns);
@@ -108,14 +116,14 @@ class Rules {
   MatrixTiling tiling_of(const Shape& shape) const {
     MatrixTiling tiling = {.sums = loops::fragments_of(instruction_, shape.columns, shape.rows,
                                                        shape.columns / instruction_.m, 1),
-                           .depth = shape.depth,
+                           .depth = std::min(shape.depth, bank_row_bytes * 8 / format().bits),
                            .uses_tensor_cores = true,
                            .result_lanes = lanes_,
                            .is_transposed = true};
     const std::int64_t room = target_.unit_shared_bytes / shape.resident_blocks - reserved_bytes -
                               transposed_staging_bytes(tiling);
-    tiling.stages =
-        static_cast<int>(std::min<std::int64_t>(room / packed_stage_bytes(tiling), max_stages));
+    tiling.stages = static_cast<int>(
+        std::min<std::int64_t>(room / packed_stage_bytes(plain_, tiling), max_stages));
     return tiling;
   }
 
@@ -125,16 +133,16 @@ class Rules {
         return Box{{buffer, 0, {length, rows}, {length}}, {step * in_step, row}};
       };
     };
-    const Quantized& format = *plain_.b.quantized;
+    const int bits = format().bits;
     return {[steps = ceil_div(plain_.k, depth)](const Expr& /*batch*/) { return steps; },
-            source(activations_, plain_.k, plain_.m, depth),
-            source(format.codes, format.blocks * format.block / codes_in_byte, plain_.n,
-                   depth / codes_in_byte)};
+            source(std::get<int>(group_.operands[0]), plain_.k, plain_.m, depth),
+            source(format().codes, format().blocks * format().block * bits / 8, plain_.n,
+                   depth * bits / 8)};
   }
 
+  const Anchored& group_;
   const device::MatrixInstruction& instruction_;
   const device::Target& target_;
-  const int activations_;
   /// With no boxes.
   const Contraction plain_;
   Expr needs_;
@@ -144,9 +152,8 @@ class Rules {
 
 bool is_decoded_in_registers(const Anchored& group) {
   const Quantized& format = *group.quantized_weights();
-  return format.bits == 4 && format.levels.empty() &&
-         (!format.zeros || group.buffers[*format.zeros] == u8) && format.block % block_step == 0 &&
-         format.blocks * format.block % row_step == 0 &&
+  return format.block % run_codes == 0 &&
+         format.blocks * format.block * format.bits % vector_bits == 0 &&
          !std::get<MatmulSizes<Expr>>(group.anchor).a_transposed;
 }
 
@@ -159,7 +166,7 @@ Family::Variants offer(const Anchored& group, const device::Target& target) {
     return {};
   }
   return is_decoded_in_registers(group) ? Rules(group, *instruction, target).offer_all()
-                                        : expanded_variants(group, target);
+                                        : expanded_variants(group, rows_for_expanding, target);
 }
 
 }  // namespace

@@ -3,15 +3,25 @@
 #include <algorithm>
 #include <numeric>
 
+#include "schedule/tile/block_parameters.h"
+
 namespace braze::schedule {
 namespace {
 
+using enum ScalarOp;
 using loops::BufferId;
 using loops::FragmentLayout;
 using loops::Space;
 
-constexpr int half_bytes = 2;
 constexpr int vector_bytes = 16;
+/// The neighbours that a thread has of each run.
+constexpr int pair = 2;
+
+/// A step is decoded and multiplied in slices of no more, which take 32 registers.
+constexpr int most_slice_depth = 128;
+
+/// An integer that is put into the low bits of this f32 is added to it.
+constexpr double rounder = 0x1p23;
 
 class MainLoop {
  public:
@@ -23,8 +33,13 @@ class MainLoop {
         tiling_(tiling),
         layout_(tiling.sums),
         origin_(origin),
-        span_(static_cast<int>(std::gcd(format_.block, tiling.depth))),
-        spans_(tiling.depth / span_) {}
+        slice_(std::min(tiling.depth, most_slice_depth)),
+        fragments_{layout_.rows, {1, slice_ / run_codes, layout_.columns.threads, pair}},
+        scales_(builder, contraction, tiling, origin, format_.scales) {
+    if (format_.zeros) {
+      zeros_.emplace(builder, contraction, tiling, origin, *format_.zeros);
+    }
+  }
 
   BufferId run() {
     const BufferId sums = builder_.allocate_fragments("sums", f32, layout_);
@@ -32,98 +47,128 @@ class MainLoop {
     for (int slot = 0; slot < layout_.slots(); slot += layout_.columns.run) {
       builder_.store({sums, slot}, nothing);
     }
+    if (!format_.levels.empty()) {
+      store_levels();
+    }
 
-    const Parameters scales = parameters_in(format_.scales);
-    const auto zeros = format_.zeros ? std::optional(parameters_in(*format_.zeros)) : std::nullopt;
     builder_.pipeline(
         contraction_.boxes->steps(origin_.batch), tiling_.stages,
-        [&](const Expr& step) { load(step); },
-        [&](const Expr& step) {
-          const std::vector<Value> own_scales = take(scales, step);
-          const Value middle = builder_.literal(Scalar::from_integer(u8, 1 << (format_.bits - 1)));
-          const auto own_zeros =
-              zeros ? take(*zeros, step) : std::vector(own_scales.size(), middle);
-          builder_.multiply(sums, decode(own_zeros, own_scales), activations_);
-        });
+        [&](const Expr& step) { load(step); }, [&](const Expr& step) { multiply(sums, step); });
     return sums;
   }
 
  private:
-  /// Scales or zero points. Their rows are too short for tiles, so each thread loads its own, a
-  /// step ahead: for each of its slots of rows, one for each span.
-  struct Parameters {
-    BufferId source;
-    BufferId registers;
-    int lanes;
-  };
-
-  Parameters parameters_in(BufferId source) {
-    const DType type = builder_.kernel().buffers[source].element;
-    const Parameters parameters = {
-        source, builder_.allocate("ahead", Space::local, type, layout_.rows.slots() * spans_),
-        span_ == format_.block ? static_cast<int>(std::gcd(format_.blocks, spans_)) : 1};
-    fetch(parameters, 0);
-    return parameters;
+  Value number(DType type, double value) {
+    return builder_.literal(Scalar::from_double(type, value));
   }
 
-  void fetch(const Parameters& parameters, const Expr& step) {
-    const Expr k = contraction_.boxes->a(origin_.batch, origin_.row, step).start[0];
-    for (int slot = 0; slot < layout_.rows.slots(); ++slot) {
-      const Expr row = origin_.column + layout_.row_of(loops::thread_index(), slot);
-      for (int span = 0; span < spans_; span += parameters.lanes) {
-        const Expr block = (k + span * span_) / format_.block;
-        const Expr exists = both(less(row, contraction_.n), less(block, format_.blocks));
-        builder_.store({parameters.registers, slot * spans_ + span},
-                       builder_.load({parameters.source, row * format_.blocks + block, exists},
-                                     parameters.lanes));
+  /// Each lies in a bank of its own, so threads that look up different ones do not conflict.
+  void store_levels() {
+    levels_ = builder_.allocate("levels", Space::shared, f32, std::ssize(format_.levels));
+    builder_.when(sym::equal(loops::thread_index(), 0), [&] {
+      for (int code = 0; code < std::ssize(format_.levels); ++code) {
+        builder_.store({levels_, code}, number(f32, format_.levels[code]));
       }
-    }
+    });
+    builder_.barrier();
   }
 
-  /// Those of this step, as scalars.
-  std::vector<Value> take(const Parameters& parameters, const Expr& step) {
-    std::vector<Value> values;
-    for (int first = 0; first < layout_.rows.slots() * spans_; first += parameters.lanes) {
-      const Value run = builder_.load({parameters.registers, first}, parameters.lanes);
-      for (int lane = 0; lane < parameters.lanes; ++lane) {
-        values.push_back(builder_.lane(run, lane));
-      }
-    }
-    fetch(parameters, step + 1);
-    return values;
+  Contraction::Boxes::Box activations_at(const Expr& step) const {
+    return contraction_.boxes->a(origin_.batch, origin_.row, step);
   }
 
   void load(const Expr& step) {
-    const int line = tiling_.depth / codes_in_byte;
+    const int line = tiling_.depth * format_.bits / 8;
     codes_ = builder_.allocate_tile("codes", u8, {tiling_.columns(), line, false, 0, line});
     auto [weights, first_code] = contraction_.boxes->b(origin_.batch, origin_.column, step);
     builder_.load_tile(codes_, std::move(weights), std::move(first_code));
 
-    activations_ = builder_.allocate_tile("tile", contraction_.type,
-                                          {tiling_.depth, tiling_.rows(), true, 0, bank_row_bytes});
-    auto [rows, first] = contraction_.boxes->a(origin_.batch, origin_.row, step);
-    builder_.load_tile(activations_, std::move(rows), std::move(first));
+    const auto [rows, first] = activations_at(step);
+    scales_.load(first[0]);
+    if (zeros_) {
+      zeros_->load(first[0]);
+    }
+    for (int k = 0; k < tiling_.depth; k += slice_) {
+      activations_.push_back(builder_.allocate_tile(
+          "tile", contraction_.type, {slice_, tiling_.rows(), true, 0, bank_row_bytes}));
+      builder_.load_tile(activations_.back(), rows, {first[0] + k, first[1]});
+    }
   }
 
-  /// The threads of a row read the same words, and each takes one byte of each.
-  BufferId decode(const std::vector<Value>& zeros, const std::vector<Value>& scales) {
-    const int threads = layout_.columns.threads;
-    const FragmentLayout fragments = {
-        layout_.rows, {1, tiling_.depth / threads / codes_in_byte, threads, codes_in_byte}};
-    const BufferId weights = builder_.allocate_fragments("weights", contraction_.type, fragments);
-
-    const Expr thread = loops::thread_index();
-    const int bytes = std::min(span_ / codes_in_byte, vector_bytes);
-    for (int k = 0; k < tiling_.depth; k += bytes * codes_in_byte) {
-      for (int slot = 0; slot < layout_.rows.slots(); ++slot) {
-        const Expr place = (layout_.row_of(thread, slot) * tiling_.depth + k) / codes_in_byte;
-        const int span = slot * spans_ + k / span_;
-        builder_.store({weights, fragments.slot(slot, k / threads)},
-                       builder_.decode(builder_.load({codes_, place}, bytes), zeros[span],
-                                       scales[span], thread % threads));
-      }
+  void multiply(BufferId sums, const Expr& step) {
+    scales_.take(activations_at(step).start[0]);
+    if (zeros_) {
+      zeros_->take(activations_at(step).start[0]);
     }
-    return weights;
+
+    const bool is_quick = is_quick_to_decode(contraction_);
+    const int length =
+        is_quick ? static_cast<int>(std::gcd(format_.block, vector_bytes * pair)) : run_codes;
+    const BufferId weights = builder_.allocate_fragments("weights", contraction_.type, fragments_);
+    for (int first = 0; first < tiling_.depth; first += slice_) {
+      for (int k = 0; k < slice_; k += length) {
+        for (int slot = 0; slot < layout_.rows.slots(); ++slot) {
+          builder_.store(
+              {weights, fragments_.slot(slot, k / run_codes * pair)},
+              is_quick ? decode_runs(slot, first + k, length) : decode_pair(slot, first + k));
+        }
+      }
+      builder_.multiply(sums, weights, activations_[first / slice_]);
+    }
+  }
+
+  Expr own_pair() const { return loops::thread_index() % layout_.columns.threads; }
+
+  /// The byte with the code that is so far into the step.
+  loops::Access place_of(int slot, const Expr& k) const {
+    const Expr row = layout_.row_of(loops::thread_index(), slot);
+    return {codes_, (row * tiling_.depth + k) * format_.bits / 8};
+  }
+
+  Value zero_at(int slot, int k) {
+    return zeros_ ? zeros_->at(slot, k) : number(u8, 1 << (format_.bits - 1));
+  }
+
+  /// The thread's pairs among so many codes. The threads of a row all read the same words.
+  Value decode_runs(int slot, int k, int length) {
+    const Value bytes = builder_.load(place_of(slot, k), length / pair);
+    return builder_.decode(bytes, zero_at(slot, k), scales_.at(slot, k), own_pair());
+  }
+
+  /// Of any format, in f32.
+  Value decode_pair(int slot, int k) {
+    const int bits = format_.bits;
+    const loops::Access place = place_of(slot, k + own_pair() * pair);
+    Value codes = builder_.cast(builder_.load(place, bits == 8 ? pair : 1), i32);
+    if (bits < 8) {
+      const Value shifts = builder_.index(own_pair() * pair * bits % 8, i32, pair, bits);
+      codes = builder_.apply(shift_right, {codes, shifts});
+      codes = builder_.apply(bit_and, {codes, number(i32, (1 << bits) - 1)});
+    }
+    const Value levels = format_.levels.empty() ? centred(codes, zero_at(slot, k)) : look_up(codes);
+    const Value scale = builder_.cast(scales_.at(slot, k), f32);
+    return builder_.cast(builder_.apply(mul, {levels, scale}), contraction_.type);
+  }
+
+  /// A conversion would be slower than all the rest.
+  Value centred(Value codes, Value zero) {
+    const Value base = number(f32, rounder);
+    const Value raised =
+        builder_.bitcast(builder_.apply(bit_or, {codes, builder_.bitcast(base, i32)}), f32);
+    const Value offset = builder_.cast(zero, f32);
+    return is_float(zero.type.element)
+               ? builder_.apply(sub, {builder_.apply(sub, {raised, base}), offset})
+               : builder_.apply(sub, {raised, builder_.apply(add, {base, offset})});
+  }
+
+  Value look_up(Value codes) {
+    const std::int64_t count = std::ssize(format_.levels);
+    std::vector<Value> levels;
+    for (int lane = 0; lane < pair; ++lane) {
+      const Expr code = builder_.checked(builder_.lane(codes, lane), count);
+      levels.push_back(builder_.load({levels_, builder_.name(code, {0, count - 1})}));
+    }
+    return builder_.pack(std::move(levels));
   }
 
   KernelBuilder& builder_;
@@ -132,19 +177,32 @@ class MainLoop {
   const MatrixTiling& tiling_;
   const FragmentLayout& layout_;
   const TileOrigin& origin_;
-  /// A stretch of k that lies in one block and in one step, and how many a step has.
-  const int span_;
-  const int spans_;
+  const int slice_;
+  /// Of a slice's weights.
+  const FragmentLayout fragments_;
 
+  BlockParameters scales_;
+  std::optional<BlockParameters> zeros_;
+  BufferId levels_ = 0;
   BufferId codes_ = 0;
-  BufferId activations_ = 0;
+  /// For each slice.
+  std::vector<BufferId> activations_;
 };
 
 }  // namespace
 
-std::int64_t packed_stage_bytes(const MatrixTiling& tiling) {
-  return std::int64_t{tiling.depth} *
-         (tiling.rows() * half_bytes + tiling.columns() / codes_in_byte);
+bool is_quick_to_decode(const Contraction& contraction) {
+  const Quantized& format = *contraction.b.quantized;
+  return format.bits == 4 && format.levels.empty() &&
+         (!format.zeros || contraction.kernel.buffers[*format.zeros].element == u8);
+}
+
+std::int64_t packed_stage_bytes(const Contraction& contraction, const MatrixTiling& tiling) {
+  const Quantized& format = *contraction.b.quantized;
+  const auto bytes = static_cast<std::int64_t>(size_of(contraction.type));
+  return tiling.depth * (tiling.rows() * bytes + tiling.columns() * format.bits / 8) +
+         BlockParameters::stage_bytes(contraction, tiling, format.scales) +
+         (format.zeros ? BlockParameters::stage_bytes(contraction, tiling, *format.zeros) : 0);
 }
 
 BufferId accumulate_packed_tile(KernelBuilder& builder, const Contraction& contraction,

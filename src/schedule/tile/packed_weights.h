@@ -1,4 +1,4 @@
-// A tile of a matmul whose weights have 4 bits. They pass through shared memory as they are stored,
+// A tile of a matmul whose weights are packed. They pass through shared memory as they are stored,
 // and each thread decodes its own fragment of them. Tensor cores take only their first operand from
 // registers, so they compute the result's transpose, which also suits few rows.
 #pragma once
@@ -7,13 +7,16 @@
 
 namespace braze::schedule {
 
-inline constexpr int codes_in_byte = 2;
+/// The threads of a row share each run of so many codes, which must lie in one block.
+inline constexpr int run_codes = 8;
+
+/// Whether the weights have loops::Decode's format, which takes half the instructions of any other.
+bool is_quick_to_decode(const Contraction& contraction);
 
 /// The shared memory that one stage of the pipeline takes.
-std::int64_t packed_stage_bytes(const MatrixTiling& tiling);
+std::int64_t packed_stage_bytes(const Contraction& contraction, const MatrixTiling& tiling);
 
-/// As accumulate_tile. The contraction has 16-bit floats, and boxes, of which b's are of
-/// the codes. Each block of those is whole words, and the zero points, if any, are u8.
+/// As accumulate_tile. The contraction has 16-bit floats, and boxes, of which b's are of the codes.
 loops::BufferId accumulate_packed_tile(KernelBuilder& builder, const Contraction& contraction,
                                        const MatrixTiling& tiling, const TileOrigin& origin);
 

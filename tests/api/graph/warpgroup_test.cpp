@@ -113,6 +113,20 @@ TEST_P(Warpgroups, DecodeZeroPointsInPartsOfLongSums) {
         3, "split packed weights 16x");
 }
 
+TEST_P(Warpgroups, DecodeBytesWhoseScalesAndZeroPointsPassThroughThePipeline) {
+  check(R"(input x: f16[m, 504] input codes: u8[72, 512] input scales: f16[72, 16]
+           input zeros: u8[72, 16] w = dequantize([codes, scales, zeros], 8, 32, 504)
+           output y = matmul(x, w, b_transposed))",
+        5, "packed weights 16x");
+}
+
+TEST_P(Warpgroups, DecodeCodesThatStandForLevels) {
+  check(R"(input x: bf16[m, 512] input codes: u8[40, 128] input scales: bf16[40, 8]
+           w = dequantize([codes, scales], 2, 64, 512, [-1, 0.25, 0, 3])
+           output y = matmul(x, w, b_transposed))",
+        9, "packed weights 16x");
+}
+
 TEST_P(Warpgroups, MultiplyF32InThreeProducts) {
   check(R"(input x: f32[m, 324] input w: f32[324, 100] input b: f32[100]
            output y = relu(matmul(x, w) + b))",
@@ -131,7 +145,7 @@ TEST_P(Warpgroups, ConvolveF32InThreeProducts) {
         7, "warpgroups 64x64");
 }
 
-TEST_P(Warpgroups, ExpandWeightsOfOtherFormatsFirst) {
+TEST_P(Warpgroups, ExpandWeightsWhoseRowsAreNotWholeVectorsFirst) {
   check(R"(input x: f16[m, 72] input codes: u8[40, 20] input scales: f16[40, 5] input b: f16[40]
            w = dequantize([codes, scales], 2, 16, 72, [-1, 0.25, 0, 3])
            output y = relu(matmul(x, w, b_transposed) + b))",

@@ -122,7 +122,7 @@ def qlinear_conv(*inputs: Array, **window: Any) -> Array:
 
 
 @operator("QGemm")
-def qgemm(*inputs: Array, transB: int = 0, alpha: float = 1) -> Array:  # noqa: N803
+def qgemm(*inputs: Array, transB: int = 0, alpha: float = 1) -> Array:
     a, (b, b_scale, b_zero), (bias, scale, zero) = inputs[:3], inputs[3:6], inputs[6:]
     sums = matmul_integer(a[0], b.T if transB else b, a[2], b_zero) + bias
     return rounded(sums * alpha * a[1] * b_scale / scale, zero)

@@ -38,7 +38,7 @@ sym::Expr element_of(const sym::Expr& symbol, DType type) {
   return type == f32 ? sym::widen_bits(symbol) : symbol;
 }
 
-/// An operation whose operands or whose result are floats.
+/// An operation whose operands or whose result are floats, but no cast to an integer.
 std::optional<sym::Expr> on_floats(ScalarOp op, DType from, DType to, const Expressions& x) {
   if (op != ScalarOp::cast) {
     const std::optional<sym::Expr> result = sym::on_reals(op, x);
@@ -47,8 +47,7 @@ std::optional<sym::Expr> on_floats(ScalarOp op, DType from, DType to, const Expr
   if (is_float(to)) {
     return rounded(is_float(from) ? x[0] : sym::to_real(x[0]), to);
   }
-  return to == boolean ? sym::on_reals(ScalarOp::not_equal, {x[0], sym::real(0)})
-                       : sym::to_integer(x[0]);
+  return sym::on_reals(ScalarOp::not_equal, {x[0], sym::real(0)});
 }
 
 bool mentions_symbols(const Node& node) {
@@ -164,6 +163,14 @@ Expressions KnownValues::reals(Value x) {
     pinned.push_back(sym::real(value));
   }
   return pinned;
+}
+
+sym::Expr KnownValues::to_integer(const sym::Expr& real) {
+  graph::Conditions& conditions = builder_.conditions();
+  const std::optional<sym::Exact> exact = sym::to_exact_integer(real);
+  return exact && !conditions.is_late(exact->condition) && conditions.decide(exact->condition)
+             ? conditions.simplify(exact->value)
+             : sym::to_integer(real);
 }
 
 std::optional<Expressions> KnownValues::elements_of(Value x) {
@@ -391,6 +398,9 @@ std::optional<Expressions> KnownValues::pointwise(const Node& node) {
 
 std::optional<sym::Expr> KnownValues::element(ScalarOp op, DType from, DType to,
                                               const Expressions& operands) {
+  if (op == ScalarOp::cast && is_float(from) && is_integer(to)) {
+    return to_integer(operands[0]);
+  }
   if (is_float(from) || is_float(to)) {
     return on_floats(op, from, to, operands);
   }

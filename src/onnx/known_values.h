@@ -50,6 +50,9 @@ class KnownValues {
   /// The elements of a small tensor, as reals of symbolic/real.h. If they are not known so, they
   /// are evaluated.
   Expressions reals(graph::Value x);
+  /// A real, as a cast makes it an integer. If that needs no floats at the usual sizes, it has
+  /// none, under a guard.
+  sym::Expr to_integer(const sym::Expr& real);
   /// The same tensor, made from its expressions alone if they are known.
   graph::Value fold(graph::Value x);
 

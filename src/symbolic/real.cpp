@@ -100,6 +100,111 @@ Expr call(std::string_view name, const Expr& operand) {
   return call(*find_function(name), {&operand, 1});
 }
 
+std::string_view name_of(const Expr& real) {
+  return real.kind() == Kind::function ? table[real.value()].name : "";
+}
+
+/// Follows reals as fractions, and notes what it takes for an f32 to hold each exactly.
+class Fractions {
+ public:
+  std::optional<Exact> integer(const Expr& real) && {
+    const std::optional<Fraction> whole = rounded("real_trunc", real);
+    return whole ? std::optional(Exact{whole->top, all_of(needs_)}) : std::nullopt;
+  }
+
+ private:
+  /// Half of what an f32 counts to, so that rounding takes no quotient across an integer.
+  static constexpr std::int64_t largest_top = 1 << 23;
+  static constexpr std::int64_t largest_bottom = 1 << 10;
+
+  struct Fraction {
+    Expr top;
+    /// A power of two.
+    std::int64_t bottom = 1;
+  };
+
+  std::optional<Fraction> of(const Expr& real) {
+    std::optional<Fraction> x = real.constant() ? of_number(*real_value(real)) : of_call(real);
+    return x && x->bottom <= largest_bottom && may_be_small(x->top) ? x : std::nullopt;
+  }
+
+  bool may_be_small(const Expr& top) {
+    needs_.push_back(both(less_equal(-largest_top, top), less_equal(top, largest_top)));
+    return needs_.back() != 0;
+  }
+
+  static std::optional<Fraction> of_number(double x) {
+    for (std::int64_t bottom = 1; bottom <= largest_bottom; bottom *= 2, x *= 2) {
+      if (std::abs(x) <= largest_top && x == std::floor(x)) {
+        return Fraction{std::llround(x), bottom};
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Fraction> of_call(const Expr& real) {
+    const std::string_view name = name_of(real);
+    if (name.empty()) {
+      return std::nullopt;
+    }
+    const Expr& first = real.operands().front();
+    if (name == "to_real") {
+      return Fraction{first};
+    }
+    if (name == "real_floor" || name == "real_ceil" || name == "real_trunc") {
+      return rounded(name, first);
+    }
+
+    const std::optional<Fraction> a = of(first);
+    if (!a || real.operands().size() == 1) {
+      return name == "round_to_f32" ? a : std::nullopt;
+    }
+    const std::optional<Fraction> b = of(real.operands().back());
+    return b ? combined(name, *a, *b) : std::nullopt;
+  }
+
+  static std::optional<Fraction> combined(std::string_view name, const Fraction& a,
+                                          const Fraction& b) {
+    if (name == "real_mul") {
+      return Fraction{a.top * b.top, a.bottom * b.bottom};
+    }
+    if (const std::int64_t by = b.top.constant().value_or(0);
+        name == "real_div" && by > 0 && std::has_single_bit<std::uint64_t>(by)) {
+      return Fraction{a.top * b.bottom, a.bottom * by};
+    }
+
+    const std::int64_t bottom = std::max(a.bottom, b.bottom);
+    const Expr x = a.top * (bottom / a.bottom);
+    const Expr y = b.top * (bottom / b.bottom);
+    if (name == "real_add" || name == "real_sub") {
+      return Fraction{name == "real_add" ? x + y : x - y, bottom};
+    }
+    if (name == "real_min" || name == "real_max") {
+      return Fraction{name == "real_min" ? min(x, y) : max(x, y), bottom};
+    }
+    return std::nullopt;
+  }
+
+  /// To an integer, by the function of that name. Here a quotient may have any divisor.
+  std::optional<Fraction> rounded(std::string_view name, const Expr& real) {
+    const Expr& inner = name_of(real) == "round_to_f32" ? real.operands()[0] : real;
+    const bool divides = name_of(inner) == "real_div";
+    const std::optional<Fraction> a = of(divides ? inner.operands()[0] : inner);
+    const std::optional<Fraction> b = divides ? of(inner.operands()[1]) : Fraction{1};
+    if (!a || !b || !may_be_small(a->top * b->bottom)) {
+      return std::nullopt;
+    }
+
+    const Expr top = a->top * b->bottom;
+    const Expr bottom = b->top * a->bottom;
+    needs_.push_back(less(0, bottom));
+    const Expr rounds_up = name == "real_trunc" ? less(top, 0) : Expr(name == "real_ceil" ? 1 : 0);
+    return Fraction{select(rounds_up, ceil_div(top, bottom), top / bottom)};
+  }
+
+  std::vector<Expr> needs_;
+};
+
 }  // namespace
 
 std::span<const Function> functions() {
@@ -137,6 +242,10 @@ Expr widen_bits(const Expr& bits) {
 
 Expr to_integer(const Expr& real) {
   return call("to_integer", real);
+}
+
+std::optional<Exact> to_exact_integer(const Expr& real) {
+  return Fractions().integer(real);
 }
 
 Expr round_to_f32(const Expr& real) {

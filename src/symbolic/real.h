@@ -24,6 +24,16 @@ Expr widen_bits(const Expr& bits);
 Expr to_integer(const Expr& real);
 Expr round_to_f32(const Expr& real);
 
+/// What `to_integer` gives, as arithmetic on integers, about which much more can be proved.
+struct Exact {
+  Expr value;
+  /// That the sizes are small enough for no step on the way to round.
+  Expr condition;
+};
+
+/// Nothing unless the real is made of integers, halvings, and quotients that are rounded at once.
+std::optional<Exact> to_exact_integer(const Expr& real);
+
 /// In f64. A comparison gives 0 or 1. Nothing if the operation is not one that sizes can have.
 std::optional<Expr> on_reals(ScalarOp op, const std::vector<Expr>& operands);
 

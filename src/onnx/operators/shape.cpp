@@ -61,7 +61,7 @@ Value range(const Call& call) {
     const Expr count = real(ScalarOp::ceil, {real(ScalarOp::div, {span, call.symbolic_real(2)})});
     call.require(real(ScalarOp::less, {real(ScalarOp::abs, {count}), sym::real(HUGE_VAL)}),
                  "the range has no end");
-    const Shape shape = {sym::max(sym::to_integer(count), 0)};
+    const Shape shape = {sym::max(call.known().to_integer(count), 0)};
     const Value steps = builder.iota(compute_type(type), shape, 0) * widen(as_scalar(call[2]));
     return convert(widen(as_scalar(call[0])) + steps, type);
   }

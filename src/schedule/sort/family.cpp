@@ -21,6 +21,8 @@ constexpr int most_threads = 512;
 /// A GPU's groups fill a line of the cache, and a CPU's are one short vector.
 constexpr int gpu_least_group = 32;
 constexpr int cpu_least_group = 8;
+/// A CPU sorts so few items in less time without vectors.
+constexpr int cpu_short_row = 32;
 /// A GPU sorts a shorter row in less time than a second launch takes.
 constexpr int gpu_least_selected_row = 2048;
 
@@ -37,7 +39,9 @@ class Rules {
       offer_selections(elements, fitting(large_capacity));
     }
 
-    if (!target_.is_cpu()) {
+    if (target_.is_cpu()) {
+      offer_short_rows(elements, cpu_short_row);
+    } else {
       for (const int length : {32, 256, 1024}) {
         offer_short_rows(elements, length);
       }
@@ -102,7 +106,7 @@ class Rules {
   }
 
   void offer_short_rows(Tiling tiling, int capacity) {
-    tiling.team = {capacity / radix};
+    tiling.team = {target_.is_cpu() ? 1 : capacity / radix};
     tiling.threads = std::max(block_of(least_threads, target_), tiling.team.size);
     offers_.add(
         "short rows", table_, where(tiling, less_equal(table_->columns, capacity)),

@@ -86,10 +86,11 @@ void put_in_order(KernelBuilder& builder, Item& first, Item& second) {
   first = std::move(earlier);
 }
 
-Item ItemArray::load(KernelBuilder& builder, const Expr& index, const Expr& exists) const {
+Item ItemArray::load(KernelBuilder& builder, const Expr& index, const Expr& exists,
+                     int lanes) const {
   Item item;
   for (const loops::BufferId buffer : buffers) {
-    item.push_back(builder.load({buffer, index, exists}));
+    item.push_back(builder.load({buffer, index, exists}, lanes));
   }
   return exists == 1 ? item : or_padding(builder, exists, item);
 }

@@ -39,7 +39,8 @@ struct ItemArray {
   /// One for each word.
   std::vector<loops::BufferId> buffers;
 
-  Item load(KernelBuilder& builder, const Expr& index, const Expr& exists = 1) const;
+  /// With several lanes, those are neighbouring items.
+  Item load(KernelBuilder& builder, const Expr& index, const Expr& exists = 1, int lanes = 1) const;
   void store(KernelBuilder& builder, const Expr& index, const Item& item,
              const Expr& exists = 1) const;
 };

@@ -82,7 +82,7 @@ class MergeSort {
   loops::Kernel sort_runs() const {
     Walk walk(table_, tiling_, target_, "sort", ceil_div(table_.columns, capacity_));
     KernelBuilder& builder = walk.scope().builder;
-    const Network network(builder, tiling_.team, capacity_, std::ssize(runs_.buffers));
+    const Network network(builder, tiling_.team, capacity_, std::ssize(runs_.buffers), target_);
 
     walk.for_each_row([&](Site& site, const Expr& piece) {
       const Row row(walk.scope(), site);

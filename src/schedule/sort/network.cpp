@@ -28,6 +28,17 @@ constexpr std::array<std::pair<int, int>, 19> sort_of_eight = {{{0, 1},
                                                                 {3, 4},
                                                                 {5, 6}}};
 
+/// Below this, merging the lanes costs more than they save.
+constexpr int least_capacity_for_lanes = 256;
+/// With lanes the items are held twice, and a CPU's stack has room for so many words.
+constexpr int most_words_for_lanes = 16384;
+
+int lanes_for(int capacity, int words, const device::Target& target) {
+  const bool pays = target.is_cpu() && capacity >= least_capacity_for_lanes &&
+                    capacity * words <= most_words_for_lanes;
+  return pays ? target.vector_bytes / static_cast<int>(size_of(u64)) : 1;
+}
+
 /// An unused item after every eight keeps a warp's threads in different banks, at every stride.
 template <typename Position>
 Position padded(const Position& position) {
@@ -60,23 +71,85 @@ Expr shifted_right(KernelBuilder& builder, const Expr& x, const Expr& bits) {
   return shifted(builder, ScalarOp::shift_right, x, bits);
 }
 
-Network::Network(KernelBuilder& builder, const Team& team, int capacity, int words)
-    : builder_(builder), team_(team), capacity_(capacity) {
+Network::Network(KernelBuilder& builder, const Team& team, int capacity, int words,
+                 const device::Target& target)
+    : builder_(builder),
+      team_(team),
+      lanes_(lanes_for(capacity, words, target)),
+      capacity_(capacity / lanes_) {
   const int teams = builder.kernel().threads / team.size;
   for (int word = 0; word < words; ++word) {
     items_.buffers.push_back(
         builder.allocate("items", block_memory(builder), u64, teams * padded(capacity)));
+    if (lanes_ > 1) {
+      merged_.buffers.push_back(builder.allocate("merged", block_memory(builder), u64, capacity));
+    }
   }
+}
+
+Item Network::operator[](const Expr& position) const {
+  return lanes_ > 1 ? merged_.load(builder_, position) : load(address(position));
 }
 
 Expr Network::address(const Expr& position) const {
   const bool has_banks = builder_.kernel().threads > 1;
   return has_banks ? team_.number() * padded(capacity_) +
                          padded(builder_.name(position, {0, capacity_ - 1}))
-                   : position;
+                   : position * lanes_;
 }
 
 void Network::sort(const Expr& length, const Expr& wanted, const Source& source) const {
+  if (lanes_ == 1) {
+    sort_lanes(length, wanted, source);
+    return;
+  }
+
+  const Expr vectors = builder_.name(ceil_div(length, lanes_));
+  builder_.loop(0, vectors * lanes_, 1, [&](const Expr& position) {
+    merged_.store(builder_, position, source(position, less(position, length)));
+  });
+  sort_lanes(vectors, min(wanted, vectors), [&](const Expr& position, const Expr& exists) {
+    return merged_.load(builder_, position * lanes_, exists, lanes_);
+  });
+  merge_lanes(vectors, wanted);
+}
+
+/// Each result is the earliest of the lanes' heads, whose lane then moves on.
+void Network::merge_lanes(const Expr& length, const Expr& wanted) const {
+  // A lane that runs out meets padding.
+  const Item padding = or_padding(builder_, 0, load(0));
+  items_.store(builder_, address(length), padding);
+
+  // A head is an item, and then its place.
+  ItemArray heads;
+  for (std::size_t word = 0; word <= padding.size(); ++word) {
+    heads.buffers.push_back(builder_.allocate("heads", loops::Space::local, u64, lanes_));
+  }
+  const auto start_at = [&](const Expr& place) {
+    Item head = items_.load(builder_, place);
+    head.push_back(builder_.index(place, u64));
+    heads.store(builder_, place % lanes_, head);
+  };
+  const auto item_of = [](const Item& head) { return Item(head.begin(), head.end() - 1); };
+  for (int lane = 0; lane < lanes_; ++lane) {
+    start_at(lane);
+  }
+
+  builder_.loop(0, wanted, 1, [&](const Expr& position) {
+    std::vector<Item> rivals;
+    for (int lane = 0; lane < lanes_; ++lane) {
+      rivals.push_back(heads.load(builder_, lane));
+    }
+    for (std::size_t i = 0; i + 1 < rivals.size(); i += 2) {
+      const Value wins = precedes(builder_, item_of(rivals[i]), item_of(rivals[i + 1]));
+      rivals.push_back(choose(builder_, wins, rivals[i], rivals[i + 1]));
+    }
+    merged_.store(builder_, position, item_of(rivals.back()));
+    start_at(as_index(builder_, rivals.back().back()) + lanes_);
+  });
+}
+
+void Network::sort_lanes(const Expr& length, const Expr& wanted, const Source& source) const {
   const int most = std::countr_zero(static_cast<unsigned>(capacity_));
   // The passes need not reason about these sums.
   const auto bits_of = [&](const Expr& size) {
@@ -140,8 +213,8 @@ void Network::load_runs(const Levels& levels, const Expr& length, const Source& 
 /// half of all. Together those are bitonic.
 void Network::keep_earlier_half(const Expr& half) const {
   builder_.loop(team_.member(), half, team_.size, [&](const Expr& position) {
-    Item own = (*this)[position];
-    Item other = (*this)[position + half];
+    Item own = load(address(position));
+    Item other = load(address(position + half));
     put_in_order(builder_, own, other);
     items_.store(builder_, address(position), own);
   });
@@ -159,7 +232,7 @@ void Network::merge_runs(const Levels& levels, const Expr& level, const Expr& bi
       const std::vector<Expr> addresses = places(levels, level, first, step);
       std::vector<Item> items;
       for (const Expr& each : addresses) {
-        items.push_back(items_.load(builder_, each));
+        items.push_back(load(each));
       }
       for (int distance = radix / 2; distance > 0; distance /= 2) {
         for (int i = 0; i < radix; ++i) {

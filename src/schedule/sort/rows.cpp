@@ -41,7 +41,7 @@ Kernels sort_short_rows(const Table& table, const Tiling& tiling, const device::
                         int capacity) {
   Walk walk(table, tiling, target, "sort");
   KernelBuilder& builder = walk.scope().builder;
-  const Network network(builder, tiling.team, capacity, item_words(element_type(table)));
+  const Network network(builder, tiling.team, capacity, item_words(element_type(table)), target);
   const Expr& count = table.formula.sort->count;
 
   walk.for_each_row([&](Site& site, const Expr&) {

@@ -75,7 +75,7 @@ class Selection {
     const Expr& wanted = table_.formula.sort->count;
     Walk walk(table_, tiling_, target_, "sort_candidates");
     KernelBuilder& builder = walk.scope().builder;
-    const Network network(builder, team, capacity_, item_words(element_type(table_)));
+    const Network network(builder, team, capacity_, item_words(element_type(table_)), target_);
     const loops::BufferId chosen =
         builder.allocate("chosen", block_memory(builder), u32, capacity_ / least_length_);
     const Expr bits = as_index(builder, builder.index(groups_.bits, i32));

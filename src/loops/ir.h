@@ -82,6 +82,8 @@ struct Access {
   std::optional<Expr> count;
   /// Without it, a load from a global buffer needs only the element's alignment on a GPU too.
   bool aligned = true;
+  /// Lanes below this load as zero too. It may be negative. Only a CPU's loads have it.
+  std::optional<Expr> skip = std::nullopt;
 };
 
 // What a Let can define.

@@ -450,6 +450,9 @@ class Parser {
     if (lexer_.accept("count")) {
       result.count = expr(indices_);
     }
+    if (lexer_.accept("skip")) {
+      result.skip = expr(indices_);
+    }
     result.aligned = !lexer_.accept("unaligned");
     return result;
   }

@@ -289,9 +289,10 @@ class Printer {
   }
 
   std::string text(const Access& access) const {
-    return format("{}[{}]{}{}{}", name(access.buffer), access.index,
+    return format("{}[{}]{}{}{}{}", name(access.buffer), access.index,
                   access.condition == 1 ? "" : format(" when {}", access.condition),
                   access.count ? format(" count {}", *access.count) : "",
+                  access.skip ? format(" skip {}", *access.skip) : "",
                   access.aligned ? "" : " unaligned");
   }
 

@@ -417,10 +417,13 @@ class Verifier {
     check_condition(access.condition);
     require(access.aligned || buffer.space == Space::global,
             "only a global buffer can be unaligned");
+    require(!access.skip || (buffer.space == Space::global && type.lanes > 1),
+            "only a vector of a global buffer can skip lanes");
   }
 
   void check_destination(const Access& access, const Type& type) const {
     require(!pipelined_.contains(access.buffer), "a pipeline's tile can only be read");
+    require(!access.skip, "only a load can skip lanes");
     check_access(access, type);
   }
 

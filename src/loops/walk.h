@@ -60,6 +60,9 @@ class Parts {
     if (access.count) {
       has<index>(*access.count);
     }
+    if (access.skip) {
+      has<index>(*access.skip);
+    }
   }
 
   void of(MaybeConst<Literal> auto& /*node*/) const {}

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/format.h"
 #include "loops/shared_layout.h"
 #include "loops/walk.h"
@@ -195,6 +196,10 @@ bool Memory::is_pinned(BufferId id) const {
 }
 
 Parts Memory::load(const Access& access, const Type& type) {
+  if (access.skip) {
+    fail(ErrorKind::unsupported, "kernel {} has a load that skips lanes, which only a CPU has",
+         kernel_.name);
+  }
   const Chunk chunk(type);
   const bool can_realign = chunk.bytes == max_chunk_bytes && !access.count &&
                            !uses_[access.buffer].written && library_.has("load_unaligned_if");

@@ -303,6 +303,10 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
     if (access.count && access.count->bounds().lower < lanes) {
       result.count = indices_.number(*access.count);
     }
+    if (access.skip) {
+      result.skip = indices_.number(*access.skip);
+      result.count = result.count.value_or(builder_.index(lanes));
+    }
     return result;
   }
 

@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "codegen/llvm/cast.h"
+#include "codegen/llvm/operations.h"
 
 namespace braze::codegen::llvm {
 namespace {
 
-/// What a processor can do about an access to a vector's first lanes.
+/// What a processor can do about an access to some of a vector's lanes.
 enum class Masking : std::uint8_t {
   none,  ///< LLVM would write a branch for each lane, so we copy through the stack in a loop.
   slow,  ///< A whole vector is worth a branch: AVX2's masked stores are microcoded on AMD.
@@ -33,9 +34,9 @@ Operand first_lanes(const Operand& count, int lanes) {
 }
 
 void copy_elements(const std::string& destination, const std::string& source, DType element,
-                   const Operand& count) {
-  Builder& builder = *count.builder;
-  builder.repeat(count, [&](const Operand& index) {
+                   const Operand& begin, const Operand& end) {
+  Builder& builder = *end.builder;
+  builder.loop(begin, end, builder.index(1), 1, [&](const Operand& index) {
     const Operand value = builder.load({element}, builder.offset(source, element, index));
     builder.store(value, builder.offset(destination, element, index));
   });
@@ -45,16 +46,20 @@ Operand zeros(Builder& builder, Type type) {
   return builder.constant(Scalar::from_integer(type.element, 0), type.lanes);
 }
 
-Operand load_part(Type type, const std::string& pointer, const Operand& count) {
-  Builder& builder = *count.builder;
+Operand load_part(Builder& builder, Type type, const Reference& source) {
+  const auto& [pointer, condition, count, uncached, skip] = source;
   if (masking(builder, type.element) == Masking::none) {
     const std::string staging = builder.allocate(type.element, type.lanes);
     builder.store(zeros(builder, type), staging);
-    copy_elements(staging, pointer, type.element, count);
+    copy_elements(staging, pointer, type.element, skip ? at_least(*skip, 0) : builder.index(0),
+                  at_most(*count, type.lanes));
     return builder.load(type, staging);
   }
 
-  const Operand mask = first_lanes(count, type.lanes);
+  Operand mask = first_lanes(*count, type.lanes);
+  if (skip) {
+    mask = mask & apply(ScalarOp::bit_not, {first_lanes(*skip, type.lanes)}, boolean);
+  }
   const std::string function =
       braze::format("{} @llvm.masked.load.{}.p0", type_name(type), type_suffix(type));
   builder.declare(braze::format("declare {}(ptr, i32, {}, {})", function, type_name(mask.type),
@@ -69,7 +74,7 @@ void store_part(const Operand& value, const std::string& pointer, const Operand&
   if (masking(builder, type.element) == Masking::none) {
     const std::string staging = builder.allocate(type.element, type.lanes);
     builder.store(value, staging);
-    copy_elements(pointer, staging, type.element, count);
+    copy_elements(pointer, staging, type.element, builder.index(0), count);
     return;
   }
 
@@ -89,7 +94,7 @@ void store_part(const Operand& value, const std::string& pointer, const Operand&
 
 /// The same access with at most one of a condition and a count, and no count on a scalar.
 Reference simplified(Reference reference, int lanes) {
-  auto& [pointer, condition, count, uncached] = reference;
+  auto& [pointer, condition, count, uncached, skip] = reference;
   if (count && condition) {
     count = select(*condition, *count, 0);
     condition.reset();
@@ -101,19 +106,30 @@ Reference simplified(Reference reference, int lanes) {
   return reference;
 }
 
-Operand load_stored(Builder& builder, Type type, const Reference& source) {
+Operand load_lanes(Builder& builder, Type type, const Reference& source) {
   const auto whole = [&] { return builder.load(type, source.pointer); };
-  const auto part = [&] { return load_part(type, source.pointer, *source.count); };
+  const auto part = [&] { return load_part(builder, type, source); };
 
-  if (source.condition) {
-    return builder.choose(*source.condition, whole, [&] { return zeros(builder, type); });
-  }
   if (!source.count) {
     return whole();
   }
-  return masking(builder, type.element) == Masking::free
-             ? part()
-             : builder.choose(*source.count >= type.lanes, whole, part);
+  if (masking(builder, type.element) == Masking::free) {
+    return part();
+  }
+  const Operand reaches_end = *source.count >= type.lanes;
+  return builder.choose(source.skip ? reaches_end & (*source.skip < 1) : reaches_end, whole, part);
+}
+
+Operand load_stored(Builder& builder, Type type, const Reference& source) {
+  // On Zen 5, a load whose mask is empty can take a hundred cycles. These are likely to have one.
+  std::optional<Operand> condition = source.condition;
+  if (source.skip) {
+    const Operand has_lanes = at_least(*source.skip, 0) < at_most(*source.count, type.lanes);
+    condition = condition ? *condition & has_lanes : has_lanes;
+  }
+  const auto some = [&] { return load_lanes(builder, type, source); };
+  return condition ? builder.choose(*condition, some, [&] { return zeros(builder, type); })
+                   : some();
 }
 
 /// x86 has streaming stores, which bypass the cache, without first reading the line, but only at an
@@ -158,7 +174,8 @@ void store_stored(const Operand& value, const Reference& destination) {
 
 Operand load(Builder& builder, Type type, const Reference& source) {
   const Type stored{stored_type(type.element), type.lanes};
-  return cast(load_stored(builder, stored, simplified(source, type.lanes)), type.element);
+  return cast(load_stored(builder, stored, type.lanes == 1 ? simplified(source, 1) : source),
+              type.element);
 }
 
 void store(const Operand& value, const Reference& destination) {

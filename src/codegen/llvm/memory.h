@@ -15,6 +15,8 @@ struct Reference {
   std::optional<Operand> count;
   /// Whole vectors that are stored here need not stay in the cache.
   bool uncached = false;
+  /// Of a load.
+  std::optional<Operand> skip = std::nullopt;
 };
 
 /// The type that holds an element in memory.

@@ -65,7 +65,8 @@ Value pad_in_mode(Value x, int axis, const sym::Expr& before, const sym::Expr& a
   } else if (mode == "reflect") {
     const sym::Expr period = size * 2 - 2;
     source = remainder(source, period);
-    source = minimum(source, period - source);
+    // The clip changes nothing, but shows that the indices need no check.
+    source = clip(minimum(source, period - source), 0, size - 1);
   } else {
     fail_argument("pad: the mode is '{}', not constant, edge, reflect or wrap", mode);
   }

@@ -143,6 +143,14 @@ Nest across_rows(const Formula& formula) {
   });
 }
 
+Nest without_breaks(Nest nest) {
+  nest.breaks.clear();
+  map_expressions(nest.table.formula, [](const Expr& expr) {
+    return substitute(expr, {{stretch_start(), column_index()}});
+  });
+  return nest;
+}
+
 bool is_regular(const Table& table, const Expr& along) {
   return count_bent_terms(table, along) == 0 &&
          std::ranges::none_of(table.formula.writes,

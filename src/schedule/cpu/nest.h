@@ -45,6 +45,9 @@ Nest along_rows(const Formula& formula);
 /// For a formula that reduces and keeps its last axis: the longest rows that need no division.
 Nest across_rows(const Formula& formula);
 
+/// The same with one stretch, in which the conditions differ from lane to lane.
+Nest without_breaks(Nest nest);
+
 /// Whether a vector along this index may start anywhere and be of any length.
 bool is_regular(const Table& table, const Expr& along);
 

@@ -30,15 +30,20 @@ Style Offers::vectors(const Expr& extent) const {
           .threads = target_.compute_units};
 }
 
-Style Offers::tuned(const Nest& nest, const Expr& along) const {
-  Style style = vectors(along == row_index() ? nest.table.rows : nest.table.columns);
-  std::vector<Expr> needs = {style.condition,
-                             lanes_along(along, style.lanes).best_case(nest.table)};
+Style Offers::narrow(const Expr& extent) const {
+  Style style = vectors(extent);
+  std::vector<Expr> needs = {style.condition};
   for (const Expr& span : dense_.spans) {
     needs.push_back(less_equal(span, max_narrow_span));
   }
   style.condition = all_of(needs);
   style.index_type = i32;
+  return style;
+}
+
+Style Offers::tuned(const Nest& nest, const Expr& along) const {
+  Style style = narrow(along == row_index() ? nest.table.rows : nest.table.columns);
+  style.condition = both(style.condition, lanes_along(along, style.lanes).best_case(nest.table));
   return style;
 }
 

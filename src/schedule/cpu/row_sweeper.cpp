@@ -42,7 +42,10 @@ int RowSweeper::step_of(const Pass& pass) const {
     return style_.lanes;
   }
 
-  int vectors = pass.reductions.empty() ? 1 : wide_vectors;
+  // Bytes fill only a quarter of a register.
+  const auto is_byte = [&](TermId id) { return size_of(table.formula[id].type) == 1; };
+  const bool has_only_bytes = std::ranges::all_of(pass.terms, is_byte);
+  int vectors = pass.reductions.empty() && !has_only_bytes ? 1 : wide_vectors;
   if (is_costly(table, pass)) {
     vectors = style_.lanes >= roomy_lanes ? wide_vectors : wide_vectors / 2;
   }

@@ -156,6 +156,9 @@ Value Site::number(const Expr& index, const Term& term) {
           builder.index(at(index, 0, term.operands), type, lanes(), step->size.value());
       return builder.cast(ramp, term.type);
     }
+    if (const auto range = type == boolean ? range_where(index, term) : std::nullopt) {
+      return is_within(*range);
+    }
   }
 
   std::vector<Value> values;
@@ -196,6 +199,13 @@ Value Site::load(const Read& read, const Term& term) {
     }
   }
 
+  if (const std::optional<std::int64_t> own = step_of(read.offset);
+      own && std::abs(*own) <= 1 && has_uniform_checks(term)) {
+    if (const std::optional<Range> range = range_where(read.condition, term)) {
+      return load_range(read.buffer, whole.index, *own, inside(*range));
+    }
+  }
+
   const std::vector<Expr> offsets = in_each_lane(read.offset, term.operands);
   const std::vector<Expr> conditions = in_each_lane(read.condition, term.operands);
   std::vector<Value> values;
@@ -204,6 +214,70 @@ Value Site::load(const Read& read, const Term& term) {
         builder.load({read.buffer, offsets[lane], both(exists(lane), conditions[lane])}));
   }
   return builder.pack(values);
+}
+
+std::optional<Site::Range> Site::range_where(const Expr& condition, const Term& term) const {
+  if (place_.lanes.aligned_access) {
+    return std::nullopt;
+  }
+
+  Range range{1, 0, lanes()};
+  for (const Expr& part :
+       condition.kind() == sym::Kind::all ? condition.operands() : std::span(&condition, 1)) {
+    if (is_uniform(part)) {
+      range.condition = both(range.condition, at(part, 0, term.operands));
+      continue;
+    }
+    const Expr slack =
+        part.kind() == sym::Kind::less_equal ? part.operands()[1] - part.operands()[0] : 0;
+    const std::int64_t step = step_of(slack).value_or(0);
+    if (step == 1) {
+      range.first = max(range.first, -at(slack, 0, term.operands));
+    } else if (step == -1) {
+      range.end = min(range.end, at(slack, 0, term.operands) + 1);
+    } else {
+      return std::nullopt;
+    }
+  }
+  return range;
+}
+
+Site::Range Site::inside(const Range& range) const {
+  return {both(range.condition, place_.exists), range.first,
+          min(range.end, place_.count.value_or(lanes()))};
+}
+
+Expr Site::has_lanes(const Range& range) {
+  return both(range.condition, less(range.first, range.end));
+}
+
+Value Site::is_within(const Range& range) {
+  KernelBuilder& builder = scope_.builder;
+  const Value lane = builder.index(0, i32, lanes(), 1);
+  const Value has_begun =
+      builder.apply(ScalarOp::less_equal, {builder.index(min(range.first, lanes()), i32), lane});
+  const Expr end = select(range.condition, max(range.end, 0), 0);
+  return builder.apply(ScalarOp::bit_and,
+                       {has_begun, builder.apply(ScalarOp::less, {lane, builder.index(end, i32)})});
+}
+
+Value Site::load_range(loops::BufferId buffer, const Expr& offset, std::int64_t step,
+                       const Range& range) {
+  KernelBuilder& builder = scope_.builder;
+  const auto& [condition, first, end] = range;
+
+  if (step == 0) {
+    const Value value = builder.load({buffer, offset, has_lanes(range)});
+    const Value zero = builder.literal(Scalar::from_integer(value.type.element, 0));
+    return builder.apply(ScalarOp::select, {is_within(range), value, zero});
+  }
+  if (step == 1) {
+    return builder.load({buffer, offset, condition, end, /*aligned=*/true, first}, lanes());
+  }
+  const loops::Access backwards{buffer,          offset - (lanes() - 1), condition,
+                                lanes() - first, /*aligned=*/true,       lanes() - end};
+  return picked(builder, builder.load(backwards, lanes()), lanes(),
+                [&](int lane) { return lanes() - 1 - lane; });
 }
 
 std::vector<loops::Access> Site::runs(const loops::Access& first, int ways, int spare) const {
@@ -270,7 +344,9 @@ Value Site::check(TermId id) {
   const Check& check = *term.as<Check>();
 
   Value index = (*this)[term.operands[0]];
-  if (!has_uniform_checks(term) || !is_uniform(check.condition)) {
+  const bool is_shared = index.type.lanes == 1 && has_uniform_checks(term);
+  const std::optional<Range> range = is_shared ? range_where(check.condition, term) : std::nullopt;
+  if (!range && !(is_shared && is_uniform(check.condition))) {
     index = builder.widen(index, lanes());
   }
 
@@ -279,7 +355,8 @@ Value Site::check(TermId id) {
     const Value value = builder.lane(index, lane);
     checked.push_back(builder.checked(value, check.limit));
 
-    const Expr is_used = both(exists(lane), at(check.condition, lane, term.operands));
+    const Expr is_used = range ? has_lanes(inside(*range))
+                               : both(exists(lane), at(check.condition, lane, term.operands));
     builder.when(both(is_used, less(checked.back(), 0)), [&] {
       const int status = *scope_.table.formula.status;
       builder.store({status, 0}, builder.index(check_tag(), i64));

@@ -76,10 +76,27 @@ class Site {
   Expr at(const Expr& index, int lane, const std::vector<TermId>& operands = {}) const;
 
  private:
+  /// The lanes from `first` to before `end`, if the condition holds. Either may lie outside them.
+  struct Range {
+    Expr condition;
+    Expr first;
+    Expr end;
+  };
+
   Value compute(TermId id);
   Value number(const Expr& index, const Term& term);
   Value load(const Read& read, const Term& term);
   Value check(TermId id);
+
+  /// The lanes in which the condition holds, if they are neighbours, and a CPU can mask the others.
+  std::optional<Range> range_where(const Expr& condition, const Term& term) const;
+  /// Less the lanes that are outside the table.
+  Range inside(const Range& range) const;
+  static Expr has_lanes(const Range& range);
+  Value is_within(const Range& range);
+  /// For an offset that changes by 1, 0 or -1 from lane to lane.
+  Value load_range(loops::BufferId buffer, const Expr& offset, std::int64_t step,
+                   const Range& range);
 
   /// What the offset rises by from lane to lane, if that is a constant for all that the site
   /// serves.

@@ -12,6 +12,44 @@ namespace {
 constexpr int least_transposed_side = 6;
 /// Each tile takes up to 140 KB of the stack.
 constexpr std::size_t max_transposed_reads = 3;
+/// In a row of up to so many vectors, masks cost less than cutting it into stretches.
+constexpr int most_constant_masks = 12;
+constexpr int most_computed_masks = 4;
+/// A last axis of up to so many, such as a pixel's colours, leaves most of a vector idle.
+constexpr int most_colours = 4;
+
+bool writes_elements(const Table& table) {
+  return table.passes.size() == 1 && table.row_writes.empty();
+}
+
+/// Whether some read takes each lane from a column of its own, in many rows.
+bool is_stencil(const Table& table, int lanes) {
+  const auto is_scattered = [&](const Term& term) {
+    const auto* read = term.as<Read>();
+    if (read == nullptr || !mentions(read->offset, row_index())) {
+      return false;
+    }
+    const auto step = lanes_along(column_index(), lanes).step_of(read->offset);
+    return !step || step->unbroken == 0;
+  };
+  return writes_elements(table) && std::ranges::any_of(table.formula.terms, is_scattered);
+}
+
+void offer_stencil(Offers& offers) {
+  const std::vector<Axis>& axes = offers.dense().axes;
+  const std::size_t inner =
+      !axes.empty() && axes.back().extent.bounds().upper <= most_colours ? 2 : 1;
+  if (axes.size() <= inner) {
+    return;
+  }
+  const Nest nest = make_nest(offers.dense(), [&](std::size_t axis) {
+    return axis + inner < axes.size() ? Role::row : Role::column;
+  });
+  const Style style = offers.narrow(nest.table.columns);
+  if (is_stencil(nest.table, style.lanes)) {
+    offers.add("stencil", stencil, nest, style);
+  }
+}
 
 /// Tiles the last axis with the one along which the most reads are contiguous, if there is one.
 void offer_transposed(Offers& offers) {
@@ -79,10 +117,16 @@ void offer_unrolled(Offers& offers) {
 void offer_pointwise(Offers& offers) {
   offer_unrolled(offers);
   offer_transposed(offers);
+  offer_stencil(offers);
 
   const Nest nest = along_rows(offers.dense());
   const Style style = offers.tuned(nest, column_index());
   offers.add("streamed vectors", pointwise, nest, offers.streaming(style, nest, column_index()));
+  if (!nest.breaks.empty() && writes_elements(nest.table)) {
+    const int vectors = nest.table.columns.constant() ? most_constant_masks : most_computed_masks;
+    offers.add("masked vectors", masked, without_breaks(nest), style,
+               less_equal(nest.table.columns, vectors * style.lanes));
+  }
   offers.add("vectors", pointwise, nest, style);
   offers.add("any vectors", pointwise, nest, offers.vectors(nest.table.columns));
 }

@@ -15,6 +15,9 @@ constexpr int costly_operations = 8;
 /// The bound also keeps repeated terms from multiplying.
 constexpr int max_repeated_operations = 16;
 
+/// A row of so many elements fills enough of a vector.
+constexpr int least_long_row = 8;
+
 /// Costs stop growing here.
 constexpr int ceiling = 1 << 10;
 
@@ -35,6 +38,12 @@ std::optional<int> count_index_operations(const graph::Node& node, const std::ve
     count += *costs[operand].index_operations;
   }
   return count <= schedule::max_index_operations ? std::optional(count) : std::nullopt;
+}
+
+bool gathers_long_rows(const graph::Graph& graph, const graph::Node& node) {
+  const auto* gather = node.as<graph::Gather>();
+  return gather != nullptr && gather->axis + 1 < std::ssize(graph[node.operands[0]].shape) &&
+         node.shape.back().bounds().upper >= least_long_row;
 }
 
 }  // namespace
@@ -74,7 +83,11 @@ std::vector<Cost> estimate_costs(const graph::Graph& graph) {
         cost.operations = std::min(cost.operations + costs[*operand].operations, ceiling);
         cost.bytes = std::min(cost.bytes + costs[*operand].bytes, ceiling);
         cost.follows_reduction |= costs[*operand].follows_reduction;
+        cost.gathered_rows = std::min(cost.gathered_rows + costs[*operand].gathered_rows, ceiling);
       }
+    }
+    if (pointwise == nullptr && node.as<graph::Reshape>() == nullptr) {
+      cost.gathered_rows = gathers_long_rows(graph, node) ? 1 : 0;
     }
 
     // What is broadcast is small, and computed once for many elements.

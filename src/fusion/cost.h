@@ -18,6 +18,8 @@ struct Cost {
   bool follows_reduction = false;
   /// Set if it is arithmetic on indices and sizes alone, which a kernel does as it finds addresses.
   std::optional<int> index_operations = std::nullopt;
+  /// The gathers of long rows that it combines element for element, as an interpolation does.
+  int gathered_rows = 0;
 };
 
 std::vector<Cost> estimate_costs(const graph::Graph& graph);

@@ -37,6 +37,8 @@ struct IndexMap {
   bool repeated = false;
   /// Whether a Gather chooses them, as whole rows.
   bool takes_rows = false;
+  /// Whether a Transpose chooses them, across its operand's rows.
+  bool crosses_rows = false;
   /// The places that broadcasts lead to from here.
   std::vector<std::pair<Pattern, int>> narrowed;
 };
@@ -75,6 +77,12 @@ bool keeps_positions(const graph::Node& node) {
   return node.as<graph::Pointwise>() != nullptr || node.as<graph::Reshape>() != nullptr;
 }
 
+bool moves_last_axis(const graph::Node& node) {
+  const auto* transpose = node.as<graph::Transpose>();
+  return transpose != nullptr && !node.shape.empty() &&
+         transpose->permutation.back() + 1 != std::ssize(node.shape);
+}
+
 /// Users before operands, and mostly the graph's own order reversed. But pointwise work that leads
 /// only to outputs comes as late as it can, when the steps that it might join have been made.
 std::vector<NodeId> backward_order(const graph::Graph& graph) {
@@ -107,6 +115,7 @@ class Partitioner {
  public:
   Partitioner(const graph::Graph& graph, const device::Target& target)
       : graph_(graph),
+        is_for_cpu_(target.is_cpu()),
         free_sums_(find_free_sums(graph, target)),
         costs_(estimate_costs(graph)),
         rows_(find_rows()),
@@ -332,11 +341,13 @@ class Partitioner {
                             [&](int place) { return places_[place].depth > max_view_depth; })) {
       return "it is read through too many views";
     }
-    if (const auto* transpose = node.as<graph::Transpose>();
-        transpose != nullptr && !node.shape.empty() &&
-        transpose->permutation.back() + 1 != std::ssize(node.shape) &&
+    if (moves_last_axis(node) &&
         std::ranges::count_if(places, [&](int place) { return places_[place].takes_rows; }) > 1) {
       return "several lookups take its rows, which are not contiguous until it is stored";
+    }
+    if (is_for_cpu_ && costs_[id].gathered_rows > 1 &&
+        std::ranges::any_of(places, [&](int place) { return places_[place].crosses_rows; })) {
+      return "its lookups take whole rows, and transposed they would take single elements";
     }
     if (is_view(node) || costs_[id].index_operations) {
       return {};
@@ -498,7 +509,10 @@ class Partitioner {
     if (keeps_positions(node) || is_copy(node) || node.as<graph::Scan>() != nullptr) {
       return place;
     }
-    return new_place({places_[place].step, places_[place].depth + 1, places_[place].repeated});
+    return new_place({.step = places_[place].step,
+                      .depth = places_[place].depth + 1,
+                      .repeated = places_[place].repeated,
+                      .crosses_rows = moves_last_axis(node)});
   }
 
   void compute_at(NodeId id, int place) {
@@ -565,6 +579,7 @@ class Partitioner {
   }
 
   const graph::Graph& graph_;
+  const bool is_for_cpu_;
   const std::unordered_map<NodeId, FreeSum> free_sums_;
   const std::vector<Cost> costs_;
   const std::vector<Pattern> rows_;

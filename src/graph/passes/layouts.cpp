@@ -63,9 +63,11 @@ std::span<const NodeId> data_of(const Node& node) {
   return std::span(node.operands).first(node.as<Gather>() != nullptr ? 1 : node.operands.size());
 }
 
-/// For each node, whether its twin would reach a convolution or a window.
+/// For each node, whether its twin would reach a convolution or a window, or else a gather whose
+/// result the model wants with the channels last, as when it resizes its position embeddings.
 std::vector<bool> find_wanted(const Graph& graph) {
   std::vector<bool> wanted(graph.nodes.size());
+  std::vector<bool> ends_last(graph.nodes.size());
   for (auto id = static_cast<NodeId>(wanted.size()); id-- > 0;) {
     const Node& node = graph[id];
     if (node.shape.size() < 3 || node.operands.empty()) {
@@ -73,8 +75,11 @@ std::vector<bool> find_wanted(const Graph& graph) {
     }
     if (slides(node) && moves_channels_last(graph[node.operands[0]])) {
       wanted[graph[node.operands[0]].operands[0]] = true;
-    } else if (wanted[id] && twin_operation(node, graph[node.operands[0]])) {
-      std::ranges::for_each(data_of(node), [&](NodeId operand) { wanted[operand] = true; });
+    } else if (moves_channels_last(node)) {
+      ends_last[node.operands[0]] = true;
+    } else if ((wanted[id] || ends_last[id]) && twin_operation(node, graph[node.operands[0]])) {
+      std::vector<bool>& marks = wanted[id] || node.as<Gather>() != nullptr ? wanted : ends_last;
+      std::ranges::for_each(data_of(node), [&](NodeId operand) { marks[operand] = true; });
     }
   }
   return wanted;
@@ -247,7 +252,8 @@ class Carrier : Appender {
   bool suits_planes(const Node& node) {
     const auto* window = node.as<Window>();
     return window != nullptr && !window->transposed && window->before.back().constant() &&
-           moves_channels_last(at(node.operands[0])) && !known(node.operands[0]).was_last &&
+           moves_channels_last(at(node.operands[0])) &&
+           !known(at(node.operands[0]).operands[0]).was_last &&
            (node.operands.size() == 1 || at(node.operands[1]).shape[0] == 1);
   }
 
@@ -308,10 +314,10 @@ class Carrier : Appender {
 }  // namespace
 
 Graph carry_layouts(Graph graph) {
-  if (std::ranges::none_of(graph.nodes, slides)) {
+  const std::vector<bool> wanted = find_wanted(graph);
+  if (std::ranges::none_of(graph.nodes, slides) && std::ranges::count(wanted, true) == 0) {
     return graph;
   }
-  const std::vector<bool> wanted = find_wanted(graph);
   Carrier carrier;
   return rebuild(std::move(graph), [&](NodeId id, Node node, std::vector<Node>& nodes) {
     return carrier.add(std::move(node), wanted[id], nodes);

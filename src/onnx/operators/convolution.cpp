@@ -39,10 +39,11 @@ Values causal_conv_with_state(const Call& call) {
   call.require(sym::equal(whole.size(2), history + x.size(2)),
                "the state does not suit the weights {}", {weights.shape()});
 
-  const graph::Convolution window{{1}, {dilation}, {0}, call.pin(x.size(1))};
-  Value y = widen(move_axis(
-      builder.convolution(move_axis(whole, 1, -1), move_axis(weights, 1, -1), window, {x.size(2)}),
-      -1, 1));
+  const bool has_state = call.has_input(3);
+  const graph::Convolution window{{1}, {dilation}, {has_state ? 0 : history}, call.pin(x.size(1))};
+  const Value steps = move_axis(has_state ? whole : x, 1, -1);
+  Value y = widen(
+      move_axis(builder.convolution(steps, move_axis(weights, 1, -1), window, {x.size(2)}), -1, 1));
   y = call.has_input(2) ? y + along(widen(call[2]), 1, 3) : y;
   y = call.choice("activation", {"none", "silu", "swish"}) == "none" ? y : silu(y);
   return {convert(y, x.type()), narrow(whole, 2, x.size(2), history)};

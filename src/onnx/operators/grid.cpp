@@ -55,13 +55,13 @@ constexpr std::int64_t least_channels_moved = 8;
 /// Those of a bicubic sample.
 constexpr std::int64_t most_unrolled_neighbours = 16;
 
-/// That takes a pass over the input, so the samples must read at least as much.
+/// That takes a pass over the input, which is wasted if the samples read less. The sizes seldom
+/// tell before the call, and the pass is not worth a second plan.
 bool pays_to_move_channels(const Call& call, Value planes, Value offsets) {
   const std::int64_t count = offsets.size(2).value();
-  const Expr reads_as_much = sym::less_equal(planes.size(2), offsets.size(1) * count);
+  const Expr reads_less = sym::less(offsets.size(1) * count, planes.size(2));
   return least_channels_moved <= planes.size(1).bounds().upper && 1 < count &&
-         count <= most_unrolled_neighbours && !call.builder().conditions().is_late(reads_as_much) &&
-         call.decide(reads_as_much);
+         count <= most_unrolled_neighbours && !call.builder().conditions().proves(reads_less);
 }
 
 /// From [batch, channels, elements] to [batch, channels, points].

@@ -127,6 +127,54 @@ def test_margins_are_numpys_however_long(tmp_path, device, mode):
         np.testing.assert_array_equal(run(program, x=x)[0], np.pad(x, [(1, 0), (3, 20)], mode))
 
 
+@pytest.mark.parametrize("width", [1, 13, 16, 54, None])
+def test_short_rows_are_joined_and_padded(tmp_path, device, width):
+    text = f"""g (float[n, {width or "w"}] a, float[n, 5] b, int64[m] i) => (float[] y) {{
+      joined = Concat<axis = 1>(b, a, b)  picked = Gather(joined, i)
+      mirrored = Pad<mode = "reflect">(picked, pads)  y = Pad(mirrored, pads) }}"""
+    widths = [width] if width else [0, 7, 33, 170, 400]
+    calls = [{"a": normal(4, w), "b": normal(4, 5), "i": [3, 0, -2]} for w in widths]
+    assert_agrees(save_text(tmp_path, text, pads=[1, 9, 0, 2]), device, *calls, error=0)
+
+
+def test_same_padding_through_floats_has_one_plan(tmp_path, device, options):
+    text = """g (float[n] x) => (float[] y, float[] r) {
+        n = Shape(x)  f = Cast<to = 1>(n)  third = Div(f, three)  steps = Ceil(third)
+        whole = Mul(steps, three)  excess = Sub(whole, f)  half = Div(excess, two)
+        before = Cast<to = 7>(half)  total = Cast<to = 7>(excess)  after = Sub(total, before)
+        pads = Concat<axis = 0>(before, after)  padded = Pad(x, pads)  y = Reshape(padded, rows)
+        end = Squeeze(f)  places = Range(zero, end, one)  r = Add(x, places) }"""
+    numbers = dict(zip(["zero", "one", "two", "three"], np.float32([0, 1, 2, 3]), strict=True))
+    options(variants=braze.Variants.ahead)
+    path = save_text(tmp_path, text, rows=[-1, 3], **numbers)
+    program = assert_agrees(path, device, {"x": normal(10)})
+    before = braze.stats().compiles
+    for n in 1, 11, 12, 1000:
+        assert run(program, x=normal(n))[0].shape == (-(-n // 3), 3)
+    assert braze.stats().compiles == before
+
+
+def test_a_size_that_an_f32_rounds_is_rounded(tmp_path):
+    text = """g (float[0, n] x) => (int64[] y) {
+        n = Shape<start = 1>(x)  f = Cast<to = 1>(n)  y = Cast<to = 7>(f) }"""
+    calls = ({"x": np.zeros((0, n), np.float32)} for n in (5, 2**24 + 1, 2**23))
+    assert_agrees(save_text(tmp_path, text), "cpu", *calls)
+
+
+def test_an_exported_atan2_gives_a_negative_real_bin_the_phase_pi(tmp_path, device):
+    text = """g (float[1, n] x) => (float[] phase) {
+        bins = STFT(x, hop, "", length)
+        re = Gather<axis = 3>(bins, first)  im = Gather<axis = 3>(bins, second)
+        slope = Div(im, re)  angle = Atan(slope)  above = Add(angle, pi)  below = Sub(angle, pi)
+        is_above = Greater(im, zero)  left = Where(is_above, above, below)
+        is_left = Less(re, zero)  phase = Where(is_left, left, angle) }"""
+    numbers = {"pi": np.float32(np.pi), "zero": np.float32(0), "first": 0, "second": 1}
+    program = braze.load(save_text(tmp_path, text, hop=20, length=20, **numbers), device)
+    x = normal(1, 400)
+    expected = np.angle(np.fft.rfft(x.reshape(1, 20, 20).astype(np.float64)))
+    np.testing.assert_allclose(run(program, x=x)[0], expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("channels", [3, 20])
 def test_a_grid_samples_few_channels_or_many(tmp_path, device, channels):
     text = f"""g (float[n, {channels}, h, w] x, float[n, a, b, 2] grid) => (float[?, ?, ?, ?] y) {{

@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 
 import braze
-from onnx_support import assert_agrees, on_every_device, run, run_node, save_node
+from onnx_support import (
+    assert_agrees,
+    on_every_device,
+    open_session,
+    run,
+    run_node,
+    save_node,
+    save_text,
+)
 from support import assert_same, fails, sample
 
 HALF = Fraction(1, 2)
@@ -130,3 +138,17 @@ def test_roi_align_reads_nothing_outside_the_image(tmp_path, device):
     x, regions = np.float32([[[[1, 2], [3, np.inf]]]]), np.float32([[8, 8, 9, 9], [0, 0, 1, 1]])
     y = run_node(tmp_path, device, "RoiAlign", x, regions, [0, 0], sampling_ratio=1)
     assert y.ravel().tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("channels", [3, 21])
+@pytest.mark.parametrize("ending", ["0, 1, 2, 3", "0, 2, 3, 1"])
+def test_pictures_are_resized_from_and_to_either_layout(tmp_path, device, mode, channels, ending):
+    text = f"""g (float[n, h, w, {channels}] x) => (float[] y) {{
+      planes = Transpose<perm = [0, 3, 1, 2]>(x)
+      resized = Resize<mode = "{mode}">(planes, "", "", sizes)
+      y = Transpose<perm = [{ending}]>(resized) }}"""
+    path = save_text(tmp_path, text, sizes=[2, channels, 19, 37])
+    program, session = braze.load(path, device), open_session(path, optimizes=False)
+    for x in sample(2, 5, 7, channels), sample(2, 41, 67, channels):
+        np.testing.assert_allclose(run(program, x=x), session.run(None, {"x": x}), atol=1e-4)

@@ -57,6 +57,16 @@ Value dft(const Call& call) {
   return convert(move_axis(x, -2, axis), call[0].type());
 }
 
+/// PyTorch gives a negative real number the phase pi, which is what its models have learnt. But the
+/// atan2 that it exports takes an imaginary part of 0 for a negative one, and gives -pi. So such a
+/// part gets a positive error, far smaller than any that rounding makes.
+Value above_the_real_axis(Value spectrum) {
+  const double error = spectrum.type() == f64 ? 0x1p-104 : 0x1p-46;
+  const Value is_imaginary = is_equal(positions(spectrum.builder(), 2), 1);
+  const Value real_size = apply(ScalarOp::abs, {narrow(spectrum, -1, 0, 1)});
+  return where(is_imaginary & is_equal(spectrum, 0), real_size * error, spectrum);
+}
+
 Value stft(const Call& call) {
   Value signal = call[0].rank() == 2 ? with_trailing(call[0], 1) : call.input(0, 3);
   const Expr step = call.input_size(1);
@@ -74,7 +84,8 @@ Value stft(const Call& call) {
     frames = frames * with_trailing(convert(call[2], signal.type()), 1);
   }
   const Expr count = call.flag("onesided", true) ? length / 2 + 1 : length;
-  return convert(narrow(call_op("fft", {frames}), -2, 0, count), call[0].type());
+  return above_the_real_axis(
+      convert(narrow(call_op("fft", {frames}), -2, 0, count), call[0].type()));
 }
 
 /// Triangles whose corners are evenly spaced in mels, each at the bin below it.
@@ -106,8 +117,8 @@ Value cosine_window(const Call& call, double constant, double first, double seco
   const Expr size = call.input_size(0);
   const Value x =
       angle(positions(call.builder(), size), call.flag("periodic", true) ? size : size - 1);
-  const Value window =
-      constant - first * apply(ScalarOp::cos, {x}) + second * apply(ScalarOp::cos, {x * 2});
+  const Value cosine = apply(ScalarOp::cos, {x});
+  const Value window = constant - first * cosine + second * (2 * cosine * cosine - 1);
   return convert(window, element_type(call.integer("output_datatype", 1)));
 }
 

@@ -13,6 +13,7 @@
 #include "braze/device.h"
 #include "braze/graph.h"
 #include "braze/operation.h"
+#include "braze/options.h"
 #include "braze/ports.h"
 #include "braze/tensor.h"
 
@@ -185,6 +186,9 @@ class Program {
 };
 
 Program compile(const Graph& graph, const Device& device = Device::best());
+/// With its own `variants`, `tune`, `replay`, `workspace_limit` and `seed`. The other options
+/// remain those of the process.
+Program compile(const Graph& graph, const Device& device, const Options& options);
 
 /// Reads an ONNX model, a bundle, or graph text if the name ends in ".braze". A bundle holds
 /// machine code: load only what you would run. The program keeps its own copy of the files.

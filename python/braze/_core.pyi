@@ -705,7 +705,7 @@ class Program:
 def raise_deferred_error(device: Device) -> None:
     """Not public."""
 
-def compile(graph: Graph, device: Device) -> Program:
+def compile(graph: Graph, device: Device, options: Options | None = None) -> Program:
     """Not public."""
 
 def load(model: str | os.PathLike[str] | bytes | bytearray | memoryview, device: Device | str | None = None, *, dims: Mapping[str, int | Sequence[int]] = {}, operations: Sequence[Operation] = (), precision: DType | None = None) -> Program:

@@ -285,7 +285,12 @@ void bind_program(nb::module_& module) {
           "The launches and library calls of the latest run, or before the first, a typical one.");
 
   module.def("raise_deferred_error", &raise_deferred_error, "device"_a, WithoutGil(), not_public);
-  module.def("compile", &compile, "graph"_a, "device"_a, WithoutGil(), not_public);
+  module.def(
+      "compile",
+      [](const Graph& graph, const Device& device, const std::optional<Options>& own) {
+        return compile(graph, device, own ? *own : options());
+      },
+      "graph"_a, "device"_a, "options"_a = nb::none(), WithoutGil(), not_public);
   module.def(
       "load", &load_model, "model"_a, "device"_a = nb::none(), nb::kw_only(), "dims"_a = nb::dict(),
       "operations"_a = nb::tuple(), "precision"_a = nb::none(),

@@ -15,11 +15,11 @@ class Program : public runtime::Program {
  public:
   /// With a `sibling`, the two have its options, and one copy of each constant.
   Program(const std::shared_ptr<const Source>& source, jit::Context& context, Plans plans,
-          const Program* sibling = nullptr)
+          const Program* sibling = nullptr, const Options& settings = options())
       : runtime::Program(
             routine_of(source, block_compiler(context.device().target(), plans.before_compiling),
                        std::move(plans.plans)),
-            std::move(plans.outputs), context, sibling),
+            std::move(plans.outputs), context, sibling, settings),
         source(source),
         before_compiling(plans.before_compiling),
         decoder_plans(std::move(plans.decoder_plans)) {}

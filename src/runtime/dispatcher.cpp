@@ -45,11 +45,11 @@ Listing listing_of(const Options& options, device::Device& device) {
 }  // namespace
 
 Dispatcher::Dispatcher(plan::Signature signature, Planner planner, jit::Context& context,
-                       const Dispatcher* sibling)
+                       const Dispatcher* sibling, const Options& settings)
     : binder_(std::move(signature)),
       planner_(std::move(planner)),
       context_(context),
-      listing_(sibling != nullptr ? sibling->listing_ : listing_of(options(), context.device())),
+      listing_(sibling != nullptr ? sibling->listing_ : listing_of(settings, context.device())),
       constants_(sibling != nullptr ? sibling->constants_ : std::make_shared<Constants>(context)) {}
 
 void Dispatcher::adopt(plan::Compiled compiled) {

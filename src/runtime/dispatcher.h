@@ -21,7 +21,7 @@ class Dispatcher {
 
   /// With a `sibling`, the two have its options, and one copy of each constant.
   Dispatcher(plan::Signature signature, Planner planner, jit::Context& context,
-             const Dispatcher* sibling = nullptr);
+             const Dispatcher* sibling = nullptr, const Options& settings = options());
 
   const plan::Signature& signature() const { return binder_.signature(); }
 

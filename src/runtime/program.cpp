@@ -21,6 +21,11 @@ bool takes(const plan::Signature& inputs, std::span<const device::TensorView> te
                             });
 }
 
+std::uint64_t random_seed() {
+  std::random_device entropy;
+  return std::uniform_int_distribution<std::uint64_t>()(entropy);
+}
+
 }  // namespace
 
 Callee::Callee(plan::RoutinePointer routine, jit::Context& context, const Dispatcher* sibling)
@@ -68,14 +73,15 @@ plan::Routine Callee::snapshot() {
 }
 
 Program::Program(plan::Routine routine, std::vector<plan::Port> outputs, jit::Context& context,
-                 const Program* sibling)
+                 const Program* sibling, const Options& settings)
     : context_(context),
       dispatcher_(routine.inputs, planner_of(routine), context,
-                  sibling != nullptr ? &sibling->dispatcher_ : nullptr),
+                  sibling != nullptr ? &sibling->dispatcher_ : nullptr, settings),
       outputs_(std::move(outputs)),
-      workspace_limit_(sibling != nullptr ? sibling->workspace_limit_ : options().workspace_limit),
+      workspace_limit_(sibling != nullptr ? sibling->workspace_limit_ : settings.workspace_limit),
       threads_(sibling != nullptr ? sibling->threads_ : std::make_shared<std::atomic<int>>(0)),
-      replays_(context.device()) {
+      replays_(context.device()),
+      seed_(settings.seed ? *settings.seed : random_seed()) {
   std::ranges::for_each(routine.plans, [&](auto& plan) { dispatcher_.adopt(std::move(plan)); });
 
   // The first plan of each routine is its likely one, and a loop's counts once.
@@ -92,14 +98,6 @@ Program::Program(plan::Routine routine, std::vector<plan::Port> outputs, jit::Co
       likely.push_back(&flow->callee(i, *this).dispatcher());
     }
   }
-}
-
-std::uint64_t Program::first_seed() {
-  if (const std::optional<std::uint64_t> seed = options().seed) {
-    return *seed;
-  }
-  std::random_device entropy;
-  return std::uniform_int_distribution<std::uint64_t>()(entropy);
 }
 
 std::shared_ptr<Callee> Program::callee_for(const plan::RoutinePointer& routine) {

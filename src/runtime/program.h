@@ -38,7 +38,7 @@ class Program {
   /// It starts with the routine's plans, if any. With a `sibling`, the two have its options, and
   /// one copy of each constant.
   Program(plan::Routine routine, std::vector<plan::Port> outputs, jit::Context& context,
-          const Program* sibling = nullptr);
+          const Program* sibling = nullptr, const Options& settings = options());
 
   jit::Context& context() const { return context_; }
   const plan::Signature& inputs() const { return dispatcher_.signature(); }
@@ -68,8 +68,6 @@ class Program {
  private:
   friend class Session;
 
-  static std::uint64_t first_seed();
-
   jit::Context& context_;
   Dispatcher dispatcher_;
   const std::vector<plan::Port> outputs_;
@@ -77,7 +75,7 @@ class Program {
   const std::shared_ptr<std::atomic<int>> threads_;
   Replays replays_;
   std::atomic<std::size_t> kernel_count_ = 0;
-  const std::uint64_t seed_ = first_seed();
+  const std::uint64_t seed_;
   std::atomic<std::uint64_t> seeds_given_ = 0;
 
   std::mutex mutex_;

@@ -93,7 +93,14 @@ Program make_program(const graph::Graph& graph, const Device& device) {
 }
 
 Program compile(const Graph& graph, const Device& device) {
-  return make_program(GraphAccess::finish(graph), device);
+  return compile(graph, device, options());
+}
+
+Program compile(const Graph& graph, const Device& device, const Options& options) {
+  const std::shared_ptr<const model::Source> source = model::source_of(GraphAccess::finish(graph));
+  jit::Context& context = Access::context(device);
+  return Program(std::make_shared<Program::State>(
+      source, context, likely_plans(*source, context.device().target()), nullptr, options));
 }
 
 Program load(const std::string& path, const Device& device, const LoadOptions& options) {

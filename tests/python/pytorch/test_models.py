@@ -160,7 +160,8 @@ def test_ddp_fsdp_and_tensor_parallelism_train_on_two_ranks_with_one_cache(tmp_p
     ranks = [json.loads(line) for line in run_python(script, tmp_path).splitlines()]
 
     assert len(ranks) == 2 and ranks[0]["weights"] == ranks[1]["weights"]
-    entries = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    entries = [path.read_bytes() for path in (tmp_path / "cache").rglob("*.entry")]
+    binaries = sum(b"\x7fELF" in entry for entry in entries)
     kernels = [rank["compiles"] + rank["cache_hits"] for rank in ranks]
-    # A kernel has two entries, its source and its binary. Unshared, each rank would have its own.
-    assert 0 < max(kernels) <= len(entries) < 3 * max(kernels)
+    # Unshared, each rank would have its own.
+    assert 0 < max(kernels) <= binaries < sum(kernels)

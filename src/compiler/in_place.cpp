@@ -19,11 +19,35 @@ std::vector<bool> sources_of(const schedule::Formula& formula, schedule::TermId 
   return sources;
 }
 
+/// A schedule may repeat a row's reads in other threads and kernels, after the row has been
+/// written. That does no harm if all that is made of them is the write itself.
+bool is_read_only_for(const schedule::Formula& formula, const schedule::Write& write, int buffer) {
+  std::vector<bool> follows;
+  for (const schedule::Term& term : formula.terms) {
+    const auto* read = term.as<schedule::Read>();
+    follows.push_back((read != nullptr && read->buffer == buffer) ||
+                      std::ranges::any_of(term.operands, [&](auto id) { return follows[id]; }));
+    if (follows.back() && term.as<schedule::Reduce>() != nullptr) {
+      return false;
+    }
+  }
+  return !write.per_element && std::ranges::none_of(formula.writes, [&](const auto& other) {
+    return &other != &write && follows[other.value];
+  });
+}
+
+bool has_read_of(const schedule::Formula& formula, int buffer) {
+  return std::ranges::any_of(formula.terms, [&](const schedule::Term& term) {
+    const auto* read = term.as<schedule::Read>();
+    return read != nullptr && read->buffer == buffer;
+  });
+}
+
 }  // namespace
 
 std::vector<std::pair<int, int>> overwritable(const schedule::Formula& formula) {
   std::vector<std::pair<int, int>> pairs;
-  if (formula.reduces() || formula.scatter || formula.sort || formula.suppress) {
+  if (formula.scatter || formula.sort || formula.suppress) {
     return pairs;
   }
 
@@ -39,8 +63,22 @@ std::vector<std::pair<int, int>> overwritable(const schedule::Formula& formula) 
       }
     }
     for (int buffer = 0; buffer < std::ssize(reads); ++buffer) {
-      if (reads[buffer] == 1 && matches[buffer]) {
+      if (reads[buffer] == 1 && matches[buffer] &&
+          (!formula.reduces() || is_read_only_for(formula, write, buffer))) {
         pairs.emplace_back(write.buffer, buffer);
+      }
+    }
+  }
+  return pairs;
+}
+
+std::vector<std::pair<int, int>> overwritable(std::span<const schedule::Formula> together) {
+  std::vector<std::pair<int, int>> pairs;
+  for (const schedule::Formula& formula : together) {
+    for (const std::pair<int, int>& pair : overwritable(formula)) {
+      const auto is_reader = [&](const auto& each) { return has_read_of(each, pair.second); };
+      if (std::ranges::count_if(together, is_reader) == 1) {
+        pairs.push_back(pair);
       }
     }
   }
@@ -92,7 +130,7 @@ void find_replacements(plan::Plan& plan) {
     for (const auto& [written, read] : writer.overwritable) {
       const plan::Buffer& input = plan.buffers[writer.buffers[read]];
       if (writer.buffers[written] == output->buffer && input.kind == Kind::input &&
-          last[writer.buffers[read]] == step) {
+          last[writer.buffers[read]] <= step + writer.replaces) {
         output->may_replace[input.port] = true;
       }
     }

@@ -391,6 +391,7 @@
 
         plan::Step step = step_for("horizontal fusion\n", horizontal, formulas, nodes,
                                    [&] { return schedule::joint_variants(formulas, target_); });
+        step.overwritable = overwritable(formulas);
         if (!plan_.kernels[step.kernel].variants.empty()) {
           shortcuts_.push_back({std::move(step), plan_.steps.size(), horizontal.size()});
         }

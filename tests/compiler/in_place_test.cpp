@@ -10,7 +10,7 @@ namespace {
 
 /// For each output, the inputs whose memory it may take.
 std::string replacements(const std::string& body) {
-  const plan::Plan plan = compile(graph::parse_graph("braze graph 1 dim n " + body), nullptr,
+  const plan::Plan plan = compile(graph::parse_graph("braze graph 1 dim m dim n " + body), nullptr,
                                   device::named_target("sm_90"), reference::evaluate)
                               .plan;
   return join(plan.outputs, ", ", [&](const plan::Output& output) {
@@ -34,6 +34,17 @@ TEST(InPlace, AnOutputMayReplaceOnlyInputsThatNoLaterStepReads) {
                          "first = early + late  product = matmul(first, first)"
                          "output last = product * late  output first"),
             "last: late unread early, first: unread early");
+}
+
+TEST(InPlace, ARunningMeanIsUpdatedByTheReductionItself) {
+  const std::string inputs = "input x: f32[m, n] input old: f32[n] ";
+  EXPECT_EQ(replacements(inputs + "output y = old + sum(x, [0])"), "y: old");
+  EXPECT_EQ(replacements(inputs + "output y = old + sum(x * old, [0])"), "y:");
+}
+
+TEST(InPlace, TensorsThatShareALaunchAreEachUpdatedInPlace) {
+  EXPECT_EQ(replacements("input a: f32[m] input b: f32[n] output y = -a output z = -b"),
+            "y: a, z: b");
 }
 
 }  // namespace

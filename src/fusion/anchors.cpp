@@ -168,7 +168,8 @@ class AnchorFuser {
   }
 
   /// A reduction may store pointwise work on an anchor's result, as with an activation before a
-  /// mean. As the anchor's epilogue, that saves storing and reading the result itself.
+  /// mean. As the anchor's epilogue, that saves storing and reading the result itself, unless the
+  /// reduction would then read a wider type.
   void give_up_epilogues(Member& member) {
     Group& group = *member.group;
     for (std::size_t i = 0;
@@ -185,6 +186,7 @@ class AnchorFuser {
       Contents left = contents_of(rest);
       const std::optional<NodeId> result = last_written(moved.contents.reads, member);
       if (!result || left.reads.contains(*result) ||
+          size_of(graph_[output].type) > size_of(graph_[*result].type) ||
           !takes_epilogue(*result, moved, Acceptance::Epilogue::fused)) {
         continue;
       }

@@ -358,18 +358,35 @@ class Partitioner {
 
     const bool repeated = product(node.shape) != 1 && !costs_[id].follows_reduction &&
                           std::ranges::any_of(places, [&](int place) {
-                            return places_[place].repeated && step_at(place).row_place != place;
+                            return places_[place].repeated && !is_once_a_row(place);
                           });
     const auto* pointwise = node.as<graph::Pointwise>();
     if (repeated && (places.size() > 1 ? !is_cheap(costs_[id])
                                        : pointwise != nullptr && info(pointwise->op).costly)) {
       return "it is costly, and each element is read many times";
     }
-    if (places.size() > 1 &&
+    const bool shares_reads = places.size() == 2 && are_crossed(places[0], places[1]);
+    if (places.size() > 1 && !shares_reads &&
         !is_worth_repeating(node, costs_[id], static_cast<int>(places.size()))) {
       return "storing it costs less than computing it for each reader";
     }
     return {};
+  }
+
+  /// Whether it is that of the step's rows, or of those that the step is waiting for.
+  bool is_once_a_row(int place) {
+    const Step& step = step_at(place);
+    return step.row_place ? place == step.row_place
+                          : !step.rows.empty() && place == narrow(step.element_place, step.rows);
+  }
+
+  /// Whether they are the elements of a reduction along rows and of one across them, which one
+  /// kernel can do over one read.
+  bool are_crossed(int a, int b) {
+    const auto is_reduced = [&](int place) {
+      return place == step_at(place).element_place && step_at(place).reduction;
+    };
+    return is_reduced(a) && is_reduced(b) && cross(step_at(a).rows, step_at(b).rows);
   }
 
   /// The earliest step that needs the node, other than by computing it at `except`.
@@ -391,13 +408,9 @@ class Partitioner {
     }
 
     // One step would then wait for the other, and they could not share their reads.
-    const auto crosses = [&](int place) {
-      return place == step_at(place).element_place && step_at(place).reduction &&
-             step_at(*first).reduction && cross(step_at(place).rows, step_at(*first).rows);
-    };
-    const bool parts_them = reduced(id).empty() && *first == step_at(*first).element_place &&
-                            rows_[id] != step_at(*first).rows &&
-                            std::ranges::any_of(places, crosses);
+    const bool parts_them =
+        reduced(id).empty() && rows_[id] != step_at(*first).rows &&
+        std::ranges::any_of(places, [&](int place) { return are_crossed(place, *first); });
     return !parts_them && admit(id, *first) ? std::optional(*first) : std::nullopt;
   }
 

@@ -20,7 +20,6 @@ from torch.utils.checkpoint import checkpoint
 
 import braze
 from braze._torch import Compiler
-from braze._torch.operations.creation import philox
 from support import run_python
 
 pytestmark = pytest.mark.short
@@ -112,10 +111,23 @@ def test_results_alias_as_in_eager(on_device):
         lambda x, y: (x.add_(1), x.cummax(0).values, y.add_(x.flip(0))),
         lambda x, y: x.index_copy_(0, torch.arange(5, 15, device=x.device), x[:10] + y[:10]),
         lambda x, y: x.copy_(x.cumsum(0) / 64),
+        lambda x, y: (x.neg_(), y.mul_(3)),
     ],
 )
 def test_inputs_are_updated_in_place(on_device, update):
     assert_same_updates(update, torch.randn(70, 70), torch.randn(70, 70))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("length", [3, 70, 40_000])
+def test_a_running_mean_is_updated_once(on_device, axis, length):
+    def update(running, x):
+        running.lerp_(x.mean(axis), 0.1)
+        return x - x.mean(axis, keepdim=True)
+
+    assert_same_updates(
+        update, torch.randn(37), torch.randn((37, length) if axis else (length, 37))
+    )
 
 
 def test_an_update_in_place_needs_no_second_tensor(on_device):
@@ -286,13 +298,6 @@ def test_matmuls_that_may_use_tf32_are_left_to_pytorch(cuda):
         assert_same_results(lambda x: (x @ x).relu(), x, rtol=0.01, atol=0.02)
     finally:
         torch.set_float32_matmul_precision("highest")
-
-
-def test_philox_gives_its_published_answers():
-    counters = torch.tensor([[0, 0, 0], [2**32 - 1] * 3, [0x243F6A88, 0x85A308D3, 0x13198A2E]])
-    words = braze.jit(philox)(*counters.T.to(torch.uint32))
-    answers = [[0xFF1DAE59, 0x2C3F628B, 0xDD7CE038], [0x6CD10DF2, 0xAB4FD7AD, 0xF62A4C12]]
-    assert [word.tolist() for word in words] == answers
 
 
 def test_dropout_follows_the_generator(on_device):

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 
+from . import losses
 from .fakes import same
 from .internals import (
     find_operation,
@@ -35,7 +36,7 @@ _BORROWED = """
     _weight_norm_interface renorm
 
     _softmax_backward_data _log_softmax_backward_data
-    nll_loss_forward nll_loss_backward nll_loss2d_forward nll_loss2d_backward
+    nll_loss_forward nll_loss2d_forward
     mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward huber_loss huber_loss_backward
     binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits
     soft_margin_loss soft_margin_loss_backward
@@ -130,11 +131,12 @@ def replace_early(module: fx.GraphModule) -> None:
             node.target = _softshrink
             graph.recompile()
 
-    # Braze's operation has no rules for subclasses, transforms, or the gradient of a subgraph.
-    for node in module.graph.find_nodes(op="call_function", target=F.interpolate):
-        if gives_plain_tensor(node):
-            node.target = interpolate
-            module.recompile()
+    # These have no rules for subclasses, transforms, or the gradient of a subgraph.
+    for function, ours in (F.interpolate, interpolate), (F.linear, losses.linear):
+        for node in module.graph.find_nodes(op="call_function", target=function):
+            if gives_plain_tensor(node):
+                node.target = ours
+    module.recompile()
 
 
 def _is_integer(x: Any) -> bool:
@@ -185,6 +187,9 @@ def table() -> dict[Any, Callable[..., Any]]:
     decompositions[aten.linalg_vector_norm.default] = _vector_norm
     decompositions[aten.softshrink_backward.default] = _softshrink_backward
     decompositions |= dict.fromkeys(DIVISIONS, _check_divisor)
+    decompositions |= dict.fromkeys(
+        overloads("nll_loss_backward nll_loss2d_backward"), losses.nll_loss_backward
+    )
 
     # These take their factors as one tensor on the host.
     excluded = overloads("_foreach_addcdiv.Tensor _foreach_addcmul.Tensor")

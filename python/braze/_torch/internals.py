@@ -35,7 +35,6 @@ __all__ = [
     "empty_strided_cuda",
     "free_unbacked_symbols",
     "get_decompositions",
-    "min_cut_rematerialization_partition",
     "must_recompute",
     "reinterpret_tensor",
     "reset_code",
@@ -165,6 +164,12 @@ def prepare_to_partition(joint: fx.GraphModule) -> None:
     joint.graph.eliminate_dead_code()
     joint.graph = fx_graph_cse(joint.graph)
     cleanup_recompute_tags(joint, is_default_partition=False)
+
+
+def cut_joint(joint: fx.GraphModule, inputs: Any, **settings: Any) -> Any:
+    """Into a forward and a backward graph. A saved view would keep its whole tensor anyway."""
+    with functorch_config.patch(recompute_views=True):
+        return min_cut_rematerialization_partition(joint, inputs, **settings)
 
 
 def forbid_recomputing(node: fx.Node) -> None:

@@ -6,7 +6,6 @@ that equal the saved maximum, and would find none. So whatever jumps with its op
 comparison does, is given the bits that the forward program had.
 """
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -19,9 +18,9 @@ from . import internals
 from .fakes import fake_of, tensors_in
 from .joint_attention import take_attention
 from .layouts import keep_channels_last
-from .operations.indexing import writes_one_per_line
+from .losses import skip_sums_of_one_term
 from .partition import is_wanted
-from .statistics import add_call, converted, recompute_from_statistics
+from .statistics import converted, recompute_from_statistics
 from .table import DIVISIONS, overloads
 
 # These jump, and so does every operation that makes integers or booleans from floats.
@@ -100,31 +99,6 @@ def _narrow_pool_indices(graph: fx.Graph) -> None:
             node.args = (*others, converted(indices, dtype))
 
 
-def _compare_instead_of_scattering(graph: fx.Graph, forward: set[fx.Node]) -> None:
-    """The gradient of nll_loss is a -1 in each row of zeros, at an index that the loss has checked.
-
-    PyTorch 2.11 never repeats a scatter, and would save all those rows.
-    """
-    aten = torch.ops.aten
-    for node in graph.find_nodes(op="call_function", target=aten.scatter.value):
-        x, dim, index, value = arguments = list[Any](node.args)
-        if node in forward or x.target is not aten.zeros_like.default or value != -1:
-            continue
-        fake = fake_of(x)
-        if not (writes_one_per_line(*fake_of(arguments[:3])) and fake.is_contiguous()):
-            continue
-
-        add, dim = functools.partial(add_call, graph), dim % fake.dim()
-        with graph.inserting_before(node):
-            size = fake.shape[dim]
-            size = size if isinstance(size, int) else add(aten.sym_size.int, x, dim)
-            places = add(aten.arange.default, size, device=fake.device)
-            places = add(aten.view.default, places, [-1, *[1] * (fake.dim() - 1 - dim)])
-            number = add(aten.scalar_tensor.default, value, dtype=fake.dtype, device=fake.device)
-            node.args = add(aten.eq.Tensor, places, index), number, x
-        node.target = aten.where.self
-
-
 def partition_joint(
     joint: fx.GraphModule,
     inputs: Any,
@@ -154,8 +128,6 @@ def partition_joint(
     with fake_mode:
         keep_channels_last(joint.graph)
         _narrow_pool_indices(joint.graph)
-        _compare_instead_of_scattering(joint.graph, forward)
+        skip_sums_of_one_term(joint.graph)
         recompute_from_statistics(joint.graph, forward, saved)
-    return internals.min_cut_rematerialization_partition(
-        joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings
-    )
+    return internals.cut_joint(joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings)

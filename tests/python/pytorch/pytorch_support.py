@@ -19,6 +19,13 @@ def count_traces():
     yield lambda: counters["aot_autograd"]["ok"] - before
 
 
+def saved_by(function, *arguments):
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        compiled(function, dynamic=False)(*arguments)
+    return saved
+
+
 def assert_same_results(function, *arguments, fallback=False, **tolerances):
     results = compiled(function, fallback=fallback)(*arguments)
     torch.testing.assert_close(results, function(*arguments), equal_nan=True, **tolerances)

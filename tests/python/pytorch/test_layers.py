@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from pytorch_support import assert_same_gradients, assert_same_results, compiled
+from pytorch_support import assert_same_gradients, assert_same_results, compiled, saved_by
 from torch import nn
 
 import braze
@@ -11,13 +11,6 @@ import braze
 pytestmark = pytest.mark.short
 
 TOLERANCES = {"rtol": 1e-4, "atol": 1e-4}
-
-
-def saved_by(function, *arguments):
-    saved = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
-        compiled(function, dynamic=False)(*arguments)
-    return saved
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import torch
 
 from ... import _functions as bz
 from ..._tracing import Value, call_op
-from ..fakes import Order, example_of, same
+from ..fakes import Integer, Order, example_of, same
 from ..table import (
     Call,
     arrange,
@@ -22,7 +22,7 @@ from ..table import (
 )
 
 # cuBLAS uses a GPU's newest matrix instructions only on rows that are whole multiples of 16 bytes.
-_ROW_MULTIPLE = 8
+ROW_MULTIPLE = 8
 # From about here on, a matmul takes longer than the copies that pad its operands.
 _SMALLEST_PADDED = 256
 
@@ -50,6 +50,12 @@ def matmul(a: Value, b: Value) -> Value:
     return a @ stretch(b, [*a.shape[:-2], a.shape[-1], b.shape[-1]])
 
 
+def is_worth_padding(result: torch.Tensor, *sizes: Integer) -> bool:
+    """Of a matmul with these three sizes."""
+    is_large = min(map(example_of, sizes)) >= _SMALLEST_PADDED
+    return is_large and result.is_cuda and result.itemsize == 2
+
+
 def _padded(x: Value, order: Order, extra: tuple[int, int]) -> Value:
     return restore(bz.pad(arrange(x, order), [(0, extra[axis]) for axis in order]), order)
 
@@ -58,11 +64,10 @@ def _padded(x: Value, order: Order, extra: tuple[int, int]) -> Value:
 def _padded_matmul(call: Call, a: Value, b: Value) -> Value:
     """The operands are the operation's last two. Large ones with odd rows are padded for a GPU."""
     sizes = (*call.fake(-2).shape[-2:], call.fake(-1).shape[-1])
-    is_large = a.ndim == 2 and min(map(example_of, sizes)) >= _SMALLEST_PADDED
-    if not (is_large and call.result.is_cuda and a.dtype.itemsize == 2):
+    if a.ndim != 2 or not is_worth_padding(call.result, *sizes):
         return matmul(a, b)
 
-    m, k, n = (-(constant(size) or 0) % _ROW_MULTIPLE for size in (*a.shape, b.shape[1]))
+    m, k, n = (-(constant(size) or 0) % ROW_MULTIPLE for size in (*a.shape, b.shape[1]))
     if is_on_hopper(call.result) and call.order(-1) == (1, 0):
         n = 0  # Braze's own kernel stores odd rows.
     b = stretch(b, [a.shape[1], b.shape[1]])

@@ -59,6 +59,11 @@ bool is_view(const graph::Node& node) {
 std::vector<Cost> estimate_costs(const graph::Graph& graph) {
   std::vector<Cost> costs;
   costs.reserve(graph.nodes.size());
+  std::vector<bool> is_output(graph.nodes.size());
+  for (const graph::OutputPort& port : graph.outputs) {
+    is_output[source_of(graph, port.node)] = true;
+  }
+
   for (const graph::Node& node : graph.nodes) {
     const bool reduces = node.as<graph::Reduce>() != nullptr;
     if (reduces || node.as<graph::Input>() != nullptr ||
@@ -93,6 +98,10 @@ std::vector<Cost> estimate_costs(const graph::Graph& graph) {
     // What is broadcast is small, and computed once for many elements.
     if (node.as<graph::Broadcast>() != nullptr) {
       cost = {std::min(cost.operations, 1)};
+    }
+    // Its readers find it in memory.
+    if (is_output[costs.size()]) {
+      cost = {0, static_cast<int>(size_of(node.type)), cost.follows_reduction};
     }
     costs.push_back(cost);
   }

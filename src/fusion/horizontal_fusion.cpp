@@ -214,13 +214,26 @@ class Matchmaker {
       }
     }
 
-    const int end = static_cast<int>(slots_.size());
-    int slot = end - 1;
-    while (slot >= earliest && !can_join(slots_[slot], member)) {
-      --slot;
+    // Work on weights stays together. Any other company may leave, to be an anchor's epilogue.
+    const auto reads_only_inputs = [&](const Member& each) {
+      return std::ranges::all_of(
+          each.reads, [&](NodeId read) { return written_by_[producer_of(graph_, read)] < 0; });
+    };
+    const auto latest = [&](const auto& suits) {
+      int slot = static_cast<int>(slots_.size()) - 1;
+      while (slot >= earliest && !(can_join(slots_[slot], member) && suits(slots_[slot]))) {
+        --slot;
+      }
+      return slot;
+    };
+    int slot = latest([&](const Slot& each) {
+      return !reads_only_inputs(member) || std::ranges::any_of(each.members, reads_only_inputs);
+    });
+    if (slot < earliest) {
+      slot = latest([](const Slot&) { return true; });
     }
     if (slot < earliest) {
-      slot = end;
+      slot = static_cast<int>(slots_.size());
       open_slot();
     }
     slots_[slot].members.push_back(member);

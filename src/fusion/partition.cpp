@@ -39,6 +39,8 @@ struct IndexMap {
   bool takes_rows = false;
   /// Whether a Transpose chooses them, across its operand's rows.
   bool crosses_rows = false;
+  /// For a part of a concatenation along the last axis: the place of the whole.
+  std::optional<int> whole = std::nullopt;
   /// The places that broadcasts lead to from here.
   std::vector<std::pair<Pattern, int>> narrowed;
 };
@@ -366,8 +368,12 @@ class Partitioner {
       return "it is costly, and each element is read many times";
     }
     const bool shares_reads = places.size() == 2 && are_crossed(places[0], places[1]);
+    // Parts that lie side by side find each other's operands in the cache.
+    const bool are_parts = std::ranges::all_of(places, [&](int place) {
+      return places_[place].whole && places_[place].whole == places_[places[0]].whole;
+    });
     if (places.size() > 1 && !shares_reads &&
-        !is_worth_repeating(node, costs_[id], static_cast<int>(places.size()))) {
+        !is_worth_repeating(node, costs_[id], are_parts ? 1 : static_cast<int>(places.size()))) {
       return "storing it costs less than computing it for each reader";
     }
     return {};
@@ -522,10 +528,13 @@ class Partitioner {
     if (keeps_positions(node) || is_copy(node) || node.as<graph::Scan>() != nullptr) {
       return place;
     }
+    const auto* concat = node.as<graph::Concat>();
+    const bool is_part = concat != nullptr && concat->axis + 1 == std::ssize(node.shape);
     return new_place({.step = places_[place].step,
                       .depth = places_[place].depth + 1,
                       .repeated = places_[place].repeated,
-                      .crosses_rows = moves_last_axis(node)});
+                      .crosses_rows = moves_last_axis(node),
+                      .whole = is_part ? std::optional(place) : std::nullopt});
   }
 
   void compute_at(NodeId id, int place) {

@@ -61,12 +61,16 @@ TEST(Partition, TheExtremesOfRowsBecomeAScaleInOneKernel) {
             3);
 }
 
-TEST(Partition, ReductionsBothWaysShareTheirReadOfAStoredOperand) {
-  EXPECT_EQ(Fused(R"(dy = tanh(x) * exp(r) + sin(x)
-                     rows = dy - mean(dy, 1, keep_dims)  output columns = sum(dy, 0)
-                     output y = sum(rows * rows, 1))")
-                .kernels,
-            2);
+TEST(Partition, ReductionsBothWaysShareTheirReadOfAnOperand) {
+  const std::string statements = R"(dy = tanh(x) * exp(r) + sin(x)
+      rows = dy - mean(dy, 1, keep_dims)  output columns = sum(dy, 0)
+      output y = sum(rows * rows, 1))";
+  EXPECT_EQ(Fused(statements).kernels, 1);
+  EXPECT_EQ(Fused("output " + statements).kernels, 2);
+}
+
+TEST(Partition, ThePartsOfAConcatenationEachComputeWhatTheyShare) {
+  EXPECT_EQ(Fused("mid = x + r  output y = concatenate([mid - 1, mid + 1], 1)").kernels, 1);
 }
 
 TEST(Partition, ViewsAndGathersCostNoKernel) {

@@ -14,6 +14,9 @@ namespace {
 using graph::NodeId;
 using graph::Shape;
 
+/// In elements.
+constexpr int widest_vector = 8;
+
 /// One element of a node.
 struct Position {
   /// The node's shape or a reshape of it. Leaving a reshape undone until some view needs it keeps
@@ -213,7 +216,23 @@ class Inliner {
     return number(exact->value, exact->span, i64);
   }
 
+  /// Whether there is such an element wherever the kernel runs, even if it is not used.
+  bool is_always_inside(const Position& position) {
+    std::vector<Expr> conditions;
+    for (std::size_t axis = 0; axis < position.shape.size(); ++axis) {
+      const Expr& index = position.indices[axis];
+      conditions.insert(conditions.end(),
+                        {less_equal(0, index), less(index, position.shape[axis])});
+    }
+    const Expr inside = all_of(conditions);
+    return facts(mentions_reduced_axis(inside)).proves(inside);
+  }
+
   TermId value(NodeId id, const Position& position) {
+    if (std::ranges::count(short_of_padding_, position.exists) != 0 && is_always_inside(position)) {
+      return value(id, {position.shape, position.indices, 1, position.flat});
+    }
+
     const std::tuple key(id, position.flat.fingerprint(), position.exists.fingerprint());
     if (const auto found = values_.find(key); found != values_.end()) {
       return found->second;
@@ -382,6 +401,12 @@ class Inliner {
     return table_.apply(mul, {levels[0], element_of(1, format.block)});
   }
 
+  bool completes_a_vector(const graph::Node& concat) const {
+    const graph::Node& padding = graph_[concat.operands.back()];
+    return concat.operands.size() == 2 && padding.as<graph::Fill>() != nullptr &&
+           less(padding.shape.back(), min(concat.shape.back(), widest_vector)) == 1;
+  }
+
   /// Every part of a concatenation is read under a condition, and the right one is selected.
   TermId choose_part(const graph::Node& node, int axis, const Position& position) {
     std::vector<Expr> indices = indices_in(position, node.shape);
@@ -397,6 +422,9 @@ class Inliner {
       start = start + shape[axis];
 
       const Expr exists = sym::all_of({position.exists, reached, before_end});
+      if (i == 0 && position.exists == 1 && exists != 1 && completes_a_vector(node)) {
+        short_of_padding_.push_back(exists);
+      }
       const TermId part = value(node.operands[i], {shape, indices, exists});
       chosen = chosen ? table_.apply(ScalarOp::select,
                                      {add_indexed({Index{reached}, {}, boolean}), part, *chosen})
@@ -447,6 +475,9 @@ class Inliner {
   const std::span<const Precision> precisions_;
   const Group& group_;
   const Memory& memory_;
+
+  /// Conditions that end inside a vector. Under one, each lane would be loaded by itself.
+  std::vector<Expr> short_of_padding_;
 
   Formula formula_;
   TermTable table_{formula_};

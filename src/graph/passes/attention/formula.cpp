@@ -143,6 +143,14 @@ class Extractor : Appender {
       return is_large && !area.constant() && layout_.rows != 1 &&
              (node.as<Pointwise>() != nullptr || is_lookup(node));
     }
+    // A lookup that is stored anyway is best stored with its keys side by side.
+    if (node.as<Transpose>() != nullptr) {
+      NodeId source = node.operands[0];
+      while (outer_[source].as<Reshape>() != nullptr) {
+        source = outer_[source].operands[0];
+      }
+      return !is_lookup(outer_[source]) || is_computed(source);
+    }
     const Makings makings = makings_of(id, 0);
     return is_view(node) || (is_large && layout_.rows != 1) || makings.positions || !makings.data;
   }

@@ -58,13 +58,15 @@ class Scanner {
   /// Calls `body` with the thread's columns of each step, and the operand there. Where there is no
   /// such column, that is the operation's identity.
   void for_each_step(
-      KernelBuilder& builder, Site& row, const Expr& piece,
+      KernelBuilder& builder, Site& row, const Expr& piece, bool backwards,
       const std::function<void(std::span<Site>, const std::vector<Value>&)>& body) const {
     for (const TermId id : table_.passes[0].row_terms) {
       row[id];
     }
     const Expr end = pieces_ == 1 ? table_.columns : min((piece + 1) * length_, table_.columns);
-    builder.loop(piece * length_, end, stride(), [&](const Expr& first) {
+    builder.loop(piece * length_, end, stride(), [&](const Expr& start) {
+      const Expr mirrored = piece * length_ + (end - 1) / stride() * stride() - start;
+      const Expr first = backwards ? max(mirrored / stride(), 0) * stride() : start;
       std::vector<Site> sites;
       for (int i = 0; i < tiling_.unroll; ++i) {
         const Expr vector = i * tiling_.team.size + tiling_.team.member();
@@ -88,13 +90,16 @@ class Scanner {
     KernelBuilder& builder = walk.scope().builder;
     walk.for_each_row([&](Site& row, const Expr& piece) {
       Accumulator total = new_total(builder);
-      for_each_step(builder, row, piece, [&](std::span<Site>, const std::vector<Value>& elements) {
-        for (const Value& element : elements) {
-          const std::array all = {Elements{element}};
-          total.add(tiling_.column_lanes() > 1 ? reduce_elements(builder, reducer_, all, true)
-                                               : State{element});
-        }
-      });
+      // The scan starts where this ends, in the cache.
+      for_each_step(builder, row, piece, /*backwards=*/true,
+                    [&](std::span<Site>, const std::vector<Value>& elements) {
+                      for (const Value& element : elements) {
+                        const std::array all = {Elements{element}};
+                        total.add(tiling_.column_lanes() > 1
+                                      ? reduce_elements(builder, reducer_, all, true)
+                                      : State{element});
+                      }
+                    });
 
       std::vector partials = {total.partial()};
       tiling_.team.merge(builder, target_, partials, false);
@@ -129,9 +134,10 @@ class Scanner {
       if (pieces_ != 1) {
         carried.add(earlier_pieces(builder, row.place(), piece));
       }
-      for_each_step(builder, row, piece, [&](std::span<Site> sites, const auto& elements) {
-        scan_step(builder, carried, sites, elements);
-      });
+      for_each_step(builder, row, piece, /*backwards=*/false,
+                    [&](std::span<Site> sites, const auto& elements) {
+                      scan_step(builder, carried, sites, elements);
+                    });
     });
     return std::move(walk).finish();
   }

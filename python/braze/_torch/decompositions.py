@@ -54,8 +54,6 @@ _BORROWED = """
 
     channel_shuffle diag_embed eye pixel_shuffle pixel_unshuffle repeat roll rot90 stack tril triu
     split unsafe_split unsafe_split_with_sizes unbind select_backward slice_backward zero
-    reflection_pad1d reflection_pad2d reflection_pad3d
-    replication_pad1d replication_pad2d replication_pad3d
     alias_copy expand_copy permute_copy squeeze_copy t_copy transpose_copy unsqueeze_copy view_copy
 """
 

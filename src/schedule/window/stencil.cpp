@@ -164,7 +164,11 @@ std::vector<Variant> stencil_variants(const Formula& dense, const device::Target
                            [&](const Expr& offset) { return vector.consecutive(offset) != 0; })) {
     offer(natural_lanes(*table, column_index(), target.vector_bytes), vector_rows);
   }
-  offer(1, scalar_rows);
+  // A copy's rows share only their arithmetic, which for known sizes costs less than narrow stores.
+  if (offsets.size() > 1 || !table->columns.constant() ||
+      size_of(dense.buffers[dense.writes[0].buffer]) >= size_of(f32)) {
+    offer(1, scalar_rows);
+  }
   return std::move(offers).take();
 }
 

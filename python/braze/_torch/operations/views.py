@@ -1,6 +1,8 @@
 """Views, and operations that only move elements by a fixed rule."""
 
+import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -134,6 +136,18 @@ def _pad(call: Call, x: Value, pad: Shape, value: Any = 0) -> Value:
     return x
 
 
+def _pad_in(mode: str, call: Call, x: Value, pad: Shape) -> Value:
+    order = call.result_order
+    x = arrange(x, order)
+    for axis, before, after in zip(reversed(range(x.ndim)), pad[::2], pad[1::2], strict=False):
+        x = call_op("pad", x, order.index(axis), before, after, mode=mode)
+    return restore(x, order)
+
+
+for _name, _mode in ("reflection", "reflect"), ("replication", "edge"):
+    lowers(f"{_name}_pad1d {_name}_pad2d {_name}_pad3d")(functools.partial(_pad_in, _mode))
+
+
 @lowers("flip")
 def _flip(call: Call, x: Value, dims: Sequence[int]) -> Value:
     return call_op("flip", x, dims) if x.ndim > 0 else x
@@ -168,6 +182,23 @@ def _slice_scatter(
     spread = bz.take(convert(source, x.dtype), bz.clip(offsets // step, 0, count - 1), dim)
     inside = inside.reshape([size if a == dim % x.ndim else 1 for a, size in enumerate(x.shape)])
     return bz.where(stretch(inside, x.shape), stretch(spread, x.shape), x)
+
+
+def _replaces_all(
+    result: Any, x: torch.Tensor, source: torch.Tensor, size: Any, stride: Any, offset: Any = None
+) -> bool:
+    """In the order of the elements, as in the gradient of a global pool with channels last."""
+    expected = itertools.accumulate(reversed(size), operator.mul, initial=1)
+    steps = zip(reversed(size), reversed(stride), expected, strict=False)
+    is_in_order = all(same(count, 1) or same(step, wanted) for count, step, wanted in steps)
+    starts_alike = same(x.storage_offset(), 0) and (offset is None or same(offset, 0))
+    is_whole = is_dense(x) and same(x.numel(), source.numel())
+    return is_in_order and starts_alike and is_whole and order_of(x) == tuple(range(x.dim()))
+
+
+lowers("as_strided_scatter", when=_replaces_all)(
+    lambda call, x, source, *layout: source.reshape(call.shape)
+)
 
 
 @lowers("select_scatter")

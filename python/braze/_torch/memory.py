@@ -4,16 +4,28 @@ A program holds all its inputs and outputs from its start to its end. But each l
 could take the place of the activations that were saved for the layers after it.
 """
 
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from torch import fx
 
 from .fakes import bytes_of
 from .table import overloads
 
-# A program may hold so much longer than it needs to: a share of the graph's inputs, but at least
+# A program may hold so much more than the graph needs at its peak: a share of that, but at least
 # what takes far longer to compute than one more call does.
-_SHARE, _LEAST_BYTES = 32, 64 << 20
+_SHARE, _LEAST_BYTES = 64, 16 << 20
 
 _ANCHORS = overloads("mm bmm convolution_backward")
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    size: int
+    # The stages that write it and that last read it. The graph's own caller is before and after.
+    first: int
+    last: int
 
 
 def _root(node: fx.Node) -> fx.Node:
@@ -22,28 +34,60 @@ def _root(node: fx.Node) -> fx.Node:
     return node
 
 
-def find_cuts(graph: fx.Graph) -> set[fx.Node]:
-    """The nodes that start a program.
+def _operands(node: fx.Node) -> set[fx.Node]:
+    return set(map(_root, node.all_input_nodes))
 
-    Each is a layer's first matmul: its operands are stored anyway, and it keeps its epilogue.
-    """
-    inputs = graph.find_nodes(op="placeholder")
-    results = set(map(_root, graph.output_node().all_input_nodes))
-    last_readers = {_root(each): node for node in graph.nodes for each in node.all_input_nodes}
-    limit = max(sum(map(bytes_of, inputs)) // _SHARE, _LEAST_BYTES)
+
+def _stage_starts(graph: fx.Graph) -> list[fx.Node]:
+    """Each is a layer's first matmul: its operands are stored anyway, and it keeps its epilogue."""
+    starts: list[fx.Node] = []
+    multiplied: set[fx.Node] = set()
+    for node in (each for each in graph.nodes if each.target in _ANCHORS):
+        if not _operands(node) & multiplied:
+            starts.append(node)
+        multiplied |= _operands(node)
+    return starts
+
+
+def _stored_tensors(graph: fx.Graph, starts: Sequence[fx.Node]) -> list[_Tensor]:
+    """Those that no fusion does away with."""
+    is_start = map(set(starts).__contains__, graph.nodes)
+    stages = dict(zip(graph.nodes, itertools.accumulate(map(int, is_start)), strict=True))
+    stages |= dict.fromkeys(graph.find_nodes(op="placeholder"), -1)
+    stages[graph.output_node()] = len(starts) + 1
+
+    last_readers = {each: node for node in graph.nodes for each in _operands(node)}
+    multiplied = {x for node in graph.nodes if node.target in _ANCHORS for x in _operands(node)}
+    return [
+        _Tensor(bytes_of(node), stages[node], stages[reader])
+        for node, reader in last_readers.items()
+        if node in multiplied or stages[node] != stages[reader]
+    ]
+
+
+def _bytes_held(tensors: Sequence[_Tensor], first: int, last: int) -> int:
+    """By one program for these stages. Only its temporaries take each other's place."""
+    held, changes = 0, [0] * (last - first + 2)
+    for each in (x for x in tensors if x.first <= last and x.last >= first):
+        if each.first < first or each.last > last:
+            held += each.size
+        else:
+            changes[each.first - first] += each.size
+            changes[each.last - first + 1] -= each.size
+    return held + max(itertools.accumulate(changes))
+
+
+def find_cuts(graph: fx.Graph) -> set[fx.Node]:
+    """The nodes that start a program."""
+    starts = _stage_starts(graph)
+    tensors = _stored_tensors(graph, starts)
+    peak = max(_bytes_held(tensors, stage, stage) for stage in range(len(starts) + 1))
+    limit = peak + max(peak // _SHARE, _LEAST_BYTES)
 
     cuts: set[fx.Node] = set()
-    multiplied: set[fx.Node] = set()
-    finished = made = 0
-    for node in graph.nodes:
-        operands = set(map(_root, node.all_input_nodes))
-        if node.target in _ANCHORS:
-            if min(finished, made) > limit and not operands & multiplied:
-                cuts.add(node)
-                finished = made = 0
-            multiplied |= operands
-
-        done = (each for each in operands if each.op == "placeholder")
-        finished += sum(bytes_of(each) for each in done if last_readers[each] is node)
-        made += bytes_of(node) if node in results else 0
+    first = 0
+    for stage, start in enumerate(starts, 1):
+        if _bytes_held(tensors, first, stage) > limit:
+            cuts.add(start)
+            first = stage
     return cuts

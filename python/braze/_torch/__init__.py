@@ -32,6 +32,7 @@ from . import (
     traces,
 )
 from .fakes import fill_in_fakes
+from .layouts import keep_rows_contiguous
 from .modes import MODES
 from .operations.windows import merge_assignments
 from .partition import Partition, describe, is_attention, is_users_own, name_of, partition
@@ -83,6 +84,8 @@ class Compiler:
         control_flow.compile_subgraphs(module, self.compile_graph)
         fill_in_fakes(module.graph)
         merge_assignments(module.graph)
+        if is_inference:
+            keep_rows_contiguous(module.graph)
         cuts = memory.find_cuts(module.graph) if is_backward else set()
         parts = partition(module.graph, takes_all=not self.fallback, cuts=cuts)
         self.observe(parts)

@@ -1,6 +1,6 @@
 """What PyTorch's fake tensors and sizes tell. Nothing here adds a guard to the trace."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import sympy
@@ -46,6 +46,18 @@ def first_result(node: fx.Node) -> fx.Node | None:
     if isinstance(fake_of(node), torch.Tensor):
         return node
     return next((user for user in node.users if user.args[1:] == (0,)), None)
+
+
+def reachable(
+    starts: Iterable[fx.Node], neighbours: Callable[[fx.Node], Iterable[fx.Node]]
+) -> set[fx.Node]:
+    found = set(starts)
+    unvisited = list(found)
+    while unvisited:
+        new = set(neighbours(unvisited.pop())) - found
+        found |= new
+        unvisited += new
+    return found
 
 
 def bytes_of(node: fx.Node) -> int:

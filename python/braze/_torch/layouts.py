@@ -14,9 +14,18 @@ import torch
 from torch import Tensor, fx
 
 from . import internals
-from .fakes import Order, example_of, fake_of, first_result, is_dense, order_of, tensors_in
+from .fakes import (
+    Order,
+    example_of,
+    fake_of,
+    first_result,
+    is_dense,
+    order_of,
+    reachable,
+    tensors_in,
+)
 from .partition import is_wanted
-from .table import DIVISIONS, LOWERINGS, Kind, overloads
+from .table import CASTS, DIVISIONS, LOWERINGS, Kind, overloads
 
 _ASKED = overloads(
     """
@@ -33,6 +42,7 @@ _ASKED = overloads(
 _CONVOLUTIONS = overloads("convolution convolution_backward")
 _GRADIENTS = _CONVOLUTIONS[1]
 _ALIASES = overloads("alias detach")
+_ROW_NORMS = overloads("native_layer_norm _fused_rms_norm")
 
 _is_tracing_as_it_is: ContextVar[bool] = ContextVar("is_tracing_as_it_is", default=False)
 
@@ -148,3 +158,26 @@ def keep_channels_last(graph: fx.Graph) -> None:
             moved = torch.empty_permuted(fake.shape, order, dtype=fake.dtype, device=fake.device)
             node.meta["val"] = (moved, *fake_of(node)[1:]) if result is not node else moved
             result.meta["val"] = moved
+
+
+def _can_become_contiguous(node: fx.Node) -> bool:
+    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ()) or node.target in CASTS
+    if not (is_pointwise and isinstance(fake := fake_of(node), Tensor)):
+        return False
+    is_permuted = order_of(fake) != tuple(range(fake.dim()))
+    return is_permuted and is_wanted(node) and all(map(_takes_any_layout, node.users))
+
+
+def keep_rows_contiguous(graph: fx.Graph) -> None:
+    """For the sums that a norm reads, where only Braze does.
+
+    A sum has the strides of its first term. So a transposed input, such as a convolution's result,
+    would pass its own through all the layers of a transformer.
+    """
+    rows: Any = [node.args[0] for node in graph.nodes if node.target in _ROW_NORMS]
+    moved = reachable(
+        filter(_can_become_contiguous, rows),
+        lambda node: filter(_can_become_contiguous, [*node.all_input_nodes, *node.users]),
+    )
+    for node in moved:
+        node.meta["val"] = fake_of(node).new_empty(fake_of(node).shape)

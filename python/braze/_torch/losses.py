@@ -14,10 +14,9 @@ from .fakes import fake_of, same
 from .operations.indexing import writes_one_per_line
 from .operations.matmuls import ROW_MULTIPLE, is_worth_padding
 from .statistics import converted
-from .table import overloads
+from .table import CASTS, overloads
 
 _MEAN = 1
-_CASTS = overloads("_to_copy prims.convert_element_type")
 _SCATTERS = overloads("scatter.src scatter_add")
 _ZEROS = overloads("zeros new_zeros zeros_like")
 
@@ -69,7 +68,7 @@ def _only_term(total: fx.Node) -> fx.Node | None:
     """Of a sum along lines that are zeros but for one scattered element."""
     terms: Any = total.args[0]
     types = [fake_of(total).dtype]
-    while terms.target in _CASTS and fake_of(terms.args[0]).device == fake_of(total).device:
+    while terms.target in CASTS and fake_of(terms.args[0]).device == fake_of(total).device:
         types.append(fake_of(terms).dtype)
         terms = terms.args[0]
     if terms.target not in _SCATTERS or terms.args[0].target not in _ZEROS:

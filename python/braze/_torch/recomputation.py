@@ -8,28 +8,25 @@ comparison does, is given the bits that the forward program had.
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import fx
 
 from . import internals
-from .fakes import fake_of, tensors_in
+from .fakes import fake_of, reachable, tensors_in
 from .joint_attention import take_attention
-from .layouts import keep_channels_last
+from .layouts import keep_channels_last, keep_rows_contiguous
 from .losses import skip_sums_of_one_term
 from .partition import is_wanted
 from .statistics import converted, recompute_from_statistics
-from .table import DIVISIONS, overloads
+from .table import CASTS, DIVISIONS, overloads
 
 # These jump, and so does every operation that makes integers or booleans from floats.
 _STEPS = DIVISIONS + overloads("floor ceil trunc round sign sgn max.dim min.dim")
 # Like views, these give the same bits in every program.
-_REPEATABLE = [
-    operator.getitem,
-    *overloads("abs neg relu clone _to_copy prims.convert_element_type"),
-]
+_REPEATABLE = [operator.getitem, *CASTS, *overloads("abs neg relu clone")]
 _POOL_GRADIENTS = overloads("max_pool2d_with_indices_backward max_pool3d_with_indices_backward")
 
 
@@ -43,18 +40,6 @@ def _jumps(node: fx.Node) -> bool:
     return node.target in _STEPS or is_discrete
 
 
-def _reachable(
-    starts: Iterable[fx.Node], neighbours: Callable[[fx.Node], Iterable[fx.Node]]
-) -> set[fx.Node]:
-    found = set(starts)
-    unvisited = list(found)
-    while unvisited:
-        new = set(neighbours(unvisited.pop())) - found
-        found |= new
-        unvisited += new
-    return found
-
-
 def _rounded_sources(node: fx.Node, forward: set[fx.Node]) -> list[fx.Node]:
     """The nearest floats of the forward graph that it reads, and whose bits may not repeat."""
 
@@ -66,7 +51,7 @@ def _rounded_sources(node: fx.Node, forward: set[fx.Node]) -> list[fx.Node]:
         goes_on = each is node or not is_source(each)
         return filter(_has_floats, each.all_input_nodes if goes_on else ())
 
-    sources = filter(is_source, _reachable([node], operands) - {node})
+    sources = filter(is_source, reachable([node], operands) - {node})
     # Inputs and constants are what they are.
     return sorted(each for each in sources if any(map(_has_floats, each.all_input_nodes)))
 
@@ -114,11 +99,11 @@ def partition_joint(
     internals.prepare_to_partition(joint)
     results = internals.tree_leaves(joint.graph.output_node().args)[:num_fwd_outputs]
     results = [result for result in results if isinstance(result, fx.Node)]
-    forward = _reachable(results, lambda node: node.all_input_nodes)
+    forward = reachable(results, lambda node: node.all_input_nodes)
     tangents = [
         node for node in joint.graph.find_nodes(op="placeholder") if "tangents" in node.name
     ]
-    from_tangents = _reachable(tangents, lambda node: node.users)
+    from_tangents = reachable(tangents, lambda node: node.users)
 
     jumps = [node for node in joint.graph.nodes if node not in from_tangents and _jumps(node)]
     saved = _to_save([_rounded_sources(node, forward) for node in jumps])
@@ -127,6 +112,7 @@ def partition_joint(
 
     with fake_mode:
         keep_channels_last(joint.graph)
+        keep_rows_contiguous(joint.graph)
         _narrow_pool_indices(joint.graph)
         skip_sums_of_one_term(joint.graph)
         recompute_from_statistics(joint.graph, forward, saved)

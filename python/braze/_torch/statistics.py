@@ -16,12 +16,12 @@ from .fakes import fake_of, first_result
 from .internals import must_recompute
 from .operations.norms import with_row_statistics
 from .partition import is_accepted, is_size_query
-from .table import named_arguments, overloads
+from .table import CASTS, named_arguments, overloads
 
 aten = torch.ops.aten
 
 # Besides those that PyTorch calls pointwise, these need no operand in memory.
-_FUSED = overloads("_to_copy prims.convert_element_type sum.dim_IntList zeros_like")
+_FUSED = CASTS + overloads("sum.dim_IntList zeros_like")
 
 
 def add_call(graph: fx.Graph, target: Any, *arguments: Any, **named: Any) -> fx.Node:

@@ -64,6 +64,7 @@ def named_arguments(operation: Any, positional: Any, named: Any) -> dict[str, An
     return dict(zip(names, positional, strict=False)) | dict(named)
 
 
+CASTS = overloads("_to_copy prims.convert_element_type")
 # Those with a whole quotient, or a remainder.
 DIVISIONS = overloads(
     "floor_divide floor_divide.Scalar div.Tensor_mode div.Scalar_mode fmod.Tensor fmod.Scalar "

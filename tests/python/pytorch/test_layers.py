@@ -181,3 +181,22 @@ def test_flash_attention_keeps_its_causal_mask_in_the_lower_right(cuda):
 
     tensors = [torch.randn(2, 3, length, 64, device="cuda").half() for length in (5, 9, 9)]
     assert_same_results(function, *tensors, fallback=True)
+
+
+def test_a_transposed_input_does_not_pass_its_layout_through_the_layers(on_device):
+    def blocks(x):
+        x = x.transpose(1, 2).sin()
+        for _ in range(2):
+            x = x + F.layer_norm(x, [6]) @ weight
+        return F.layer_norm(x, [6])
+
+    x, weight = torch.randn(2, 6, 5, requires_grad=True), torch.randn(6, 6, requires_grad=True)
+    sums = [y for y in saved_by(blocks, x) if y.shape == (2, 5, 6)]
+    assert sums and all(y.is_contiguous() for y in sums)
+    assert_same_gradients(blocks, x, dynamic=False, **TOLERANCES)
+    assert_same_results(blocks, x.detach(), check_stride=True, **TOLERANCES)
+
+
+def test_a_global_pool_with_channels_last_leaves_nothing_to_pytorch(on_device):
+    x = torch.randn(2, 4, 3, 5).contiguous(memory_format=torch.channels_last).requires_grad_()
+    assert_same_gradients(lambda x: F.adaptive_avg_pool2d(x, 1).flatten(1), x, dynamic=False)

@@ -1,6 +1,6 @@
 """Convolutions and their gradients. Braze's have the channels last, and PyTorch's second."""
 
-import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,12 +49,14 @@ def _is_plain(operation: Any, *positional: Any) -> bool:
 
 def _is_slower(operation: Any, *positional: Any) -> bool:
     """A depthwise convolution has no use for TF32. The weights' gradient would store each element
-    once for each tap, and on the CPU that of a strided one's input multiplies by zeros."""
+    once for each window, and on the CPU that of a strided one's input multiplies by zeros."""
     given = named_arguments(operation, positional, {})
     _, channels, *kernel = map(example_of, given["weight"].shape)
     if given["groups"] > 1 and channels == 1:
         return False
-    stores_windows = given.get("output_mask", [False] * 2)[1] and math.prod(kernel) > 1
+    strides = for_each_axis(given["stride"], len(kernel))
+    overlaps = any(map(operator.gt, kernel, strides))
+    stores_windows = given.get("output_mask", [False] * 2)[1] and overlaps
     has_gaps = "output_mask" in given and given["input"].is_cpu and max(given["stride"]) > 1
     return stores_windows or has_gaps or allows_tf32(given["input"], torch.backends.cudnn.conv)
 

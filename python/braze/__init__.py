@@ -101,7 +101,15 @@ from ._functions import (
 )
 from ._jit import jit
 from ._provider import onnxruntime_provider
-from ._session import ExecutionMode, GraphOptimizationLevel, InferenceSession, SessionOptions
+from ._session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+)
 from ._tracing import Size, Value, call_op
 
 boolean = DType.boolean
@@ -146,6 +154,7 @@ __all__ = [
     "Port",
     "Program",
     "Resources",
+    "RunOptions",
     "SessionOptions",
     "Size",
     "Stats",
@@ -193,6 +202,8 @@ __all__ = [
     "full",
     "gelu",
     "gelu_tanh",
+    "get_available_providers",
+    "get_device",
     "grid",
     "grid_stride",
     "i8",

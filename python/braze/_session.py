@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from ._core import Device, DType, ErrorKind, Port, Program, load
+from ._core import Device, DType, ErrorKind, Port, Program, devices, load
 from ._error import Error
 
 Provider = str | tuple[str, Mapping[str, Any]]
@@ -15,11 +15,11 @@ ProviderOptions = Mapping[str, Any]
 
 _OWN = "BrazeExecutionProvider"
 _BACKENDS = {
-    "CPUExecutionProvider": "cpu",
     "CUDAExecutionProvider": "cuda",
     "TensorrtExecutionProvider": "cuda",
     "MIGraphXExecutionProvider": "hip",
     "ROCMExecutionProvider": "hip",
+    "CPUExecutionProvider": "cpu",
 }
 # They tune what Braze has no part of, and leave the results as they are.
 _PROVIDER_HINTS = {
@@ -91,6 +91,18 @@ class SessionOptions:
         _refuse(f"the session's entry '{key}'", "leave it out")
 
 
+@dataclasses.dataclass(slots=True)
+class RunOptions:
+    """As onnxruntime's, which serve too."""
+
+    # These change nothing in Braze.
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    # A run refuses this.
+    terminate: bool = False
+
+
 @dataclasses.dataclass(frozen=True)
 class NodeArg:
     name: str
@@ -114,6 +126,16 @@ class ModelMetadata:
     graph_description: str
     version: int
     custom_metadata_map: dict[str, str]
+
+
+def get_available_providers() -> list[str]:
+    """The names that a session takes and whose devices are there, with the CPU's last."""
+    backends = {device.name.partition(":")[0] for device in devices()}
+    return [_OWN, *(provider for provider, backend in _BACKENDS.items() if backend in backends)]
+
+
+def get_device() -> str:
+    return "CPU" if Device.best().name == "cpu" else "GPU"
 
 
 def _refuse(what: str, advice: str) -> NoReturn:

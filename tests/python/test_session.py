@@ -106,6 +106,16 @@ def test_the_first_provider_that_is_there_serves(path):
         braze.InferenceSession(path, providers=providers[:2])
 
 
+def test_every_available_provider_serves(path, feed):
+    providers = braze.get_available_providers()
+    assert providers[-1:] == CPU
+    assert (braze.get_device() == "CPU") == (braze.Device.best().name == "cpu")
+    for provider in providers:
+        assert braze.InferenceSession(path, providers=[provider]).get_providers() == [provider]
+    with fails("'terminate'", kind=UNSUPPORTED):
+        braze.InferenceSession(path).run(None, feed, braze.RunOptions(terminate=True))
+
+
 def test_an_option_that_cannot_be_honoured_is_named(path):
     options = onnxruntime.SessionOptions()
     options.enable_profiling = True

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <memory_resource>
 
+#include "api/graph/port_names.h"
 #include "api/graph/program_state.h"
 #include "api/jit/access.h"
 #include "base/dtype.h"
@@ -229,17 +230,6 @@ class Call final : runtime::Memory {
   device::BufferRef late_status_;
 };
 
-template <typename Ports>
-void check_names(const Tensors& tensors, const Ports& ports, std::string_view what) {
-  const auto name_of = [](const auto& port) -> const std::string& { return port.name; };
-  for (const auto& [name, tensor] : tensors) {
-    if (std::ranges::count(ports, name, name_of) == 0) {
-      fail_argument("the program has no {} '{}'; its {}s are {}", what, name, what,
-                    join(ports, ", ", name_of));
-    }
-  }
-}
-
 }  // namespace
 
 std::vector<std::int64_t> sizes_in(const Tensor& tensor) {
@@ -269,7 +259,9 @@ Stream stream_for(const Device& device, std::span<const Tensor> inputs,
 }
 
 std::vector<Tensor> in_order(const Tensors& inputs, const plan::Signature& signature) {
-  check_names(inputs, signature, "input");
+  for (const auto& [name, tensor] : inputs) {
+    check_port_name(name, signature, "input");
+  }
   std::vector<Tensor> arguments;
   arguments.reserve(signature.size());
   for (const plan::Input& input : signature) {
@@ -289,9 +281,10 @@ std::vector<Tensor> Program::call(std::span<const Tensor> inputs,
 }
 
 Tensors Program::run(const Tensors& inputs, const Tensors& outputs) const {
-  if (inputs.size() > state_->inputs().size()) {
+  if (const Metadata* own = state_->source->metadata();
+      own != nullptr && inputs.size() > state_->inputs().size()) {
     Selection selection;
-    for (const Port& port : metadata().overridable) {
+    for (const Port& port : own->overridable) {
       if (inputs.contains(port.name)) {
         selection.overrides.push_back(port.name);
       }
@@ -302,7 +295,9 @@ Tensors Program::run(const Tensors& inputs, const Tensors& outputs) const {
   }
 
   const std::vector<Tensor> arguments = in_order(inputs, state_->inputs());
-  check_names(outputs, state_->outputs(), "output");
+  for (const auto& [name, tensor] : outputs) {
+    check_port_name(name, state_->outputs(), "output");
+  }
 
   std::vector<std::optional<Tensor>> supplied;
   for (std::size_t port = 0; !outputs.empty() && port < state_->outputs().size(); ++port) {

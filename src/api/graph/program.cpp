@@ -4,6 +4,7 @@
 
 #include "api/graph/graph_access.h"
 #include "api/graph/operation.h"
+#include "api/graph/port_names.h"
 #include "api/graph/program_state.h"
 #include "api/jit/access.h"
 #include "base/error.h"
@@ -61,14 +62,10 @@ BundleSummary wrap(const model::BundleContents& contents) {
   return {contents.plans, contents.binaries, contents.bytes, contents.unplanned};
 }
 
-void check_names(const std::vector<std::string>& names, const std::vector<Port>& ports,
-                 std::string_view what) {
+void check_selected(const std::vector<std::string>& names, const std::vector<Port>& ports,
+                    std::string_view what) {
   for (const std::string& name : names) {
-    if (std::ranges::count(ports, name, &Port::name) == 0) {
-      fail_argument(
-          "the program has no {} '{}'; it has {}", what, name,
-          ports.empty() ? "none" : join(ports, ", ", [](const Port& port) { return port.name; }));
-    }
+    check_port_name(name, ports, what);
     if (std::ranges::count(names, name) > 1) {
       fail_argument("the {} '{}' is selected twice", what, name);
     }
@@ -120,8 +117,8 @@ Program Program::select(const Selection& selection) const {
     return known.back().second;
   }
 
-  check_names(selection.outputs, outputs(), "output");
-  check_names(selection.overrides, metadata().overridable, "overridable input");
+  check_selected(selection.outputs, outputs(), "output");
+  check_selected(selection.overrides, metadata().overridable, "overridable input");
   const std::shared_ptr<const model::Source> source = model::select(*state_->source, selection);
   const Program program(std::make_shared<State>(
       source, state_->context(), likely_plans(*source, state_->context().device().target()),

@@ -27,9 +27,9 @@ svg path { fill: none; stroke: #888 } svg a rect { fill: var(--colour) } svg .ti
 /// The drawing has a row for each step, with arcs on its left and the step's time on its right.
 constexpr int row_height = 22;
 constexpr int gutter = 120;
-constexpr int box_width = 580;
-constexpr int bar_width = 160;
-constexpr int drawing_width = 1180;
+constexpr int box_width = 660;
+constexpr int bar_width = 110;
+constexpr int drawing_width = 1200;
 
 std::string escaped(std::string_view text) {
   std::string result;
@@ -132,10 +132,7 @@ class Page {
               gutter * rows / (rows + 8), rows * row_height / 2, rows * row_height);
         }
       }
-      add("<a href=#step{} style='{}'><rect x={} y={} width={} height={} rx=4 /><text x={} "
-          "y={}>{}</text></a>",
-          step, colour_of(steps_[step].kernel), gutter, top + 1, box_width, row_height - 2,
-          gutter + 6, top + 15, escaped(title_of(explanation_, step)));
+      add_box(step, top);
       if (longest > 0) {
         const double length = bar_width * steps_[step].total_seconds() / longest;
         const int left = gutter + box_width + 10;
@@ -145,6 +142,18 @@ class Page {
       }
     }
     add("</svg>");
+  }
+
+  /// The inner drawing cuts off a label that is too long, and the tooltip has the title.
+  void add_box(std::size_t number, std::size_t top) {
+    const Step& step = steps_[number];
+    const std::string label = fmt::format(
+        "{} {}{}{}{}", number, step.kind, step.runs > 1 ? fmt::format(", {} times", step.runs) : "",
+        step.provenance.empty() ? "" : ": ", brief_provenance(step));
+    add("<a href=#step{} style='{}'><title>{}</title><svg x={} y={} width={} height={}>"
+        "<rect width=100% height=100% rx=4 /><text x=6 y=14>{}</text></svg></a>",
+        number, colour_of(step.kernel), escaped(title_of(explanation_, number)), gutter, top + 1,
+        box_width, row_height - 2, escaped(label));
   }
 
   void add_step(std::size_t number) {

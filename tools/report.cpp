@@ -83,10 +83,11 @@ std::string title_of(const Explanation& explanation, std::size_t step) {
 
 std::string speed_of(const Explanation& explanation, std::size_t step) {
   const Step& each = explanation.steps[step];
-  return explanation.copy_rate == 0 ? ""
-                                    : fmt::format("{:.1f} us, {:.0f}% of the {} rate",
-                                                  each.seconds * 1e6, 100 * each.share_of_bound,
-                                                  each.is_bound_by_arithmetic ? "matmul" : "copy");
+  return explanation.copy_rate == 0
+             ? ""
+             : fmt::format("{:.1f} us{}, {:.0f}% of the {} rate", each.seconds * 1e6,
+                           each.runs > 1 ? " each" : "", 100 * each.share_of_bound,
+                           each.is_bound_by_arithmetic ? "matmul" : "copy");
 }
 
 std::map<std::size_t, std::string> shown_kernels(const Explanation& explanation) {

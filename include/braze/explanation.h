@@ -55,8 +55,8 @@ struct Explanation {
     /// operands.
     std::int64_t flops = 0;
     DType operand_type = f32;
-    /// Of a profile. Its bound is the time that its bytes take at the copy rate, or if that is
-    /// longer, its flops at the matmul rate.
+    /// Of a profile. Its bound is the time that its bytes take at the copy rate, or its flops at
+    /// the matmul rate, if that is longer or the step beats the first from a cache.
     double seconds = 0;
     bool is_bound_by_arithmetic = false;
     double share_of_bound = 0;

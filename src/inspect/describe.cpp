@@ -63,7 +63,7 @@ std::vector<std::string> provenance_of(const graph::Graph& graph, const Explanat
   });
   // A copy that the compiler has added is on account of what it copies.
   if (nodes.empty()) {
-    nodes = step.reads;
+    std::ranges::merge(step.operations, step.reads, std::back_inserter(nodes));
   }
   std::ranges::sort(nodes, {},
                     [&](std::size_t id) { return std::pair(prominence(graph.nodes[id]), id); });

@@ -50,8 +50,11 @@ void find_bounds(jit::Context& context, Explanation& explanation) {
       rate = rate == 0 ? matmul_rate(context, step.operand_type) : rate;
       computing = static_cast<double>(step.flops) / rate;
     }
-    step.is_bound_by_arithmetic = computing > moving;
-    step.share_of_bound = step.seconds > 0 ? std::max(moving, computing) / step.seconds : 0;
+
+    // A step that is quicker than memory has its data in a cache.
+    step.is_bound_by_arithmetic = computing > moving || (computing > 0 && moving > step.seconds);
+    const double bound = step.is_bound_by_arithmetic ? computing : moving;
+    step.share_of_bound = step.seconds > 0 ? bound / step.seconds : 0;
   }
 }
 

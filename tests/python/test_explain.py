@@ -108,8 +108,11 @@ def test_a_profile_opens_with_the_slowest_steps_and_their_nodes():
 
     matmul = steps["node 'z' (MatMul)"]
     assert matmul["flops"] == 2 * 64 * 648 * 648
-    bounds = matmul["flops"] / report["matmul_rates"]["f32"], matmul["bytes"] / report["copy_rate"]
-    assert matmul["share_of_bound"] == pytest.approx(max(bounds) / matmul["seconds"])
+    bounds = {
+        "arithmetic": matmul["flops"] / report["matmul_rates"]["f32"],
+        "memory": matmul["bytes"] / report["copy_rate"],
+    }
+    assert matmul["share_of_bound"] == pytest.approx(bounds[matmul["bound"]] / matmul["seconds"])
 
     screen = "\n".join(succeed("explain model.onnx --shape 64x8x9x9 --profile").splitlines()[:24])
     assert all(name in screen for name in steps) and "share of its bound" in screen

@@ -37,9 +37,9 @@ ProfileSummary summarize(const Explanation& explanation) {
                     [&](std::size_t step) { return explanation.steps[step].total_seconds(); });
   summary.slowest.resize(std::min(summary.slowest.size(), most_slow_steps));
 
-  summary.bounds = format("a copy moves {:.1f} GB/s", explanation.copy_rate / 1e9);
+  summary.bounds = format("a copy moves {:.4g} GB/s", explanation.copy_rate / 1e9);
   for (const auto& [type, rate] : explanation.matmul_rates) {
-    summary.bounds += format(", a matmul of {} does {:.0f} GFLOP/s", type, rate / 1e9);
+    summary.bounds += format(", a matmul of {} does {:.4g} TFLOP/s", type, rate / 1e12);
   }
   return summary;
 }
@@ -56,10 +56,10 @@ std::string profile_text(const Explanation& explanation) {
     text += format("{:5} {}  {}\n", steps, time_text(seconds), name);
   }
 
-  text += "\n step         us  time  share of its bound  kind\n";
+  text += "\n step         us  time   share of its bound  kind\n";
   for (const std::size_t number : summary.slowest) {
     const Explanation::Step& step = explanation.steps[number];
-    text += format("{:5} {}  {:3.0f}% of {:10}  {}{}\n", number, time_text(step.total_seconds()),
+    text += format("{:5} {}  {:4.0f}% of {:10}  {}{}\n", number, time_text(step.total_seconds()),
                    100 * step.share_of_bound, step.bound(), step.kind,
                    step.runs > 1 ? format(", run {} times", step.runs) : "");
     if (!step.provenance.empty()) {

@@ -29,7 +29,7 @@ endforeach()
 
 if(SKBUILD)
   install(TARGETS braze_python braze_command DESTINATION braze COMPONENT python)
-  install(PROGRAMS command.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME braze COMPONENT python)
+  install(PROGRAMS command.sh DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME braze COMPONENT python)
   if(BRAZE_LLVM_CONFIG)
     include(llvm.cmake)
   endif()

@@ -101,6 +101,7 @@ plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
   if (!tensor_core_types(target, is_byte).empty()) {
     graph = graph::make_weights_k_major(std::move(graph));
   }
+  graph = graph::align_matmuls(std::move(graph), tensor_core_types(target, is_half));
   if (is_from_file) {
     move_rewritten_weights_to_disk(graph);
   }

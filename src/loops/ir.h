@@ -173,6 +173,9 @@ struct Vote {
 struct Peer {
   Value value;
   Expr block;
+  /// If not 0, each run of so many threads in a warp has its own value, and gets that of the same
+  /// run. It may then stand wherever the same warp of each block comes equally often.
+  int threads = 0;
 };
 
 using Definition = std::variant<Literal, FromIndex, Apply, Load, Pack, Lane, Permute, Fold, Decode,

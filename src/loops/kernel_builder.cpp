@@ -136,8 +136,8 @@ Value KernelBuilder::shuffle(Value value, int mask) {
   return pack(std::move(lanes));
 }
 
-Value KernelBuilder::peer(Value value, const Expr& block) {
-  return let(value.type, Peer{value, block});
+Value KernelBuilder::peer(Value value, const Expr& block, int threads) {
+  return let(value.type, Peer{value, block, threads});
 }
 
 Value KernelBuilder::load(Access access, int lanes) {

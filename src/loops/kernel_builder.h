@@ -49,7 +49,7 @@ class KernelBuilder {
   Value dot(Value sums, Value a, Value b) { return let(sums.type, Dot{sums, a, b}); }
   Value shuffle(Value value, int mask);
   Value vote(Value value);
-  Value peer(Value value, const Expr& block);
+  Value peer(Value value, const Expr& block, int threads = 0);
 
   Value load(Access access, int lanes = 1);
   void store(Access access, Value value);

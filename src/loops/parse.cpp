@@ -398,7 +398,7 @@ class Parser {
     if (name == "peer") {
       const Value operand = value();
       lexer_.expect(",");
-      return Peer{operand, expr(indices_)};
+      return Peer{operand, expr(indices_), lexer_.accept(",") ? small_integer() : 0};
     }
     if (name == "permute") {
       Permute permute{value()};

@@ -322,7 +322,10 @@ class Printer {
           return format("decode({}, {}, {}, {})", name(decode.codes), name(decode.zero),
                         name(decode.scale), decode.byte);
         },
-        [&](const Peer& peer) { return format("peer({}, {})", name(peer.value), peer.block); },
+        [&](const Peer& peer) {
+          return format("peer({}, {}{})", name(peer.value), peer.block,
+                        peer.threads == 0 ? "" : format(", {}", peer.threads));
+        },
         [&](const Vote& vote) { return format("vote({})", name(vote.value)); },
         [&](const Shuffle& shuffle) {
           return format("shuffle({}, {})", name(shuffle.value), shuffle.mask);

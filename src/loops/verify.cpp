@@ -524,10 +524,17 @@ class Verifier {
   }
 
   void check_peer(const Peer& peer) const {
+    constexpr int warp = 32;
     require(!is_half(peer.value.type.element), "a peer cannot give {}", peer.value.type);
     require(kernel_.threads >= kernel_.cluster, "a block needs a thread for each of its peers");
-    require(std::ranges::any_of(kernel_.body, [&](const Statement& s) { return &s == current_; }),
-            "a peer is asked outside all loops and branches");
+    require(peer.threads == 0 || (peer.threads >= kernel_.cluster && warp % peer.threads == 0 &&
+                                  kernel_.threads % warp == 0),
+            "a run of {} threads must divide whole warps, and have one for each peer",
+            peer.threads);
+    require(
+        peer.threads != 0 ||
+            std::ranges::any_of(kernel_.body, [&](const Statement& s) { return &s == current_; }),
+        "a peer is asked outside all loops and branches");
   }
 
   Type type_of_apply(const Apply& apply, DType declared) const {

@@ -173,48 +173,57 @@ Helper unaligned_load() {
 }
 
 /// Each block stores its values in every block's mailbox, whose barrier counts the bytes that have
-/// come. No fence waits for the stores to global memory that are still on their way.
+/// come. No fence waits for the stores to global memory that are still on their way. Turns take
+/// its two sides alternately, since a block may be one turn ahead of another.
 std::vector<Helper> mailbox_helpers() {
-  return {{"Mailbox", R"(template <typename Element, int count, int blocks>
+  return {{"Mailbox", R"(template <typename Element, int count, int blocks, int threads, int run>
 struct Mailbox {
   union Letter {
     Element lanes[count];
     u32 words[(count * sizeof(Element) + 3) / 4];
   };
-  u64 barrier;
-  Letter letters[blocks];
+  static constexpr int waiting = run < 32 && run < threads ? 32 : run;
+  u64 barriers[2][threads / waiting];
+  Letter letters[2][threads / run][blocks];
 
-  __device__ void open() {
-    if (threadIdx.x != 0) return;
-    asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;"
-                 :: "r"(address(&barrier)) : "memory");
+  __device__ u32 open() {
+    for (int side = 0; side < 2 && threadIdx.x % waiting == 0; ++side) {
+      asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;"
+                   :: "r"(address(&barriers[side][threadIdx.x / waiting])) : "memory");
+    }
+    return 0;
   }
 
-  __device__ Letter exchange(Letter own, u32 from) {
-    if (threadIdx.x == 0) {
+  __device__ Letter exchange(Letter own, u32 from, u32 turn) {
+    u64* const barrier = &barriers[turn % 2][threadIdx.x / waiting];
+    Letter* const slots = letters[turn % 2][threadIdx.x / run];
+    if (run < threads) __syncwarp();
+    if (threadIdx.x % waiting == 0) {
       asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
-                   :: "r"(address(&barrier)), "n"(blocks * (int)sizeof(Letter)) : "memory");
+                   :: "r"(address(barrier)), "n"(waiting / run * blocks * (int)sizeof(Letter))
+                   : "memory");
     }
-    if (threadIdx.x < blocks) {
+    if (threadIdx.x % run < blocks) {
 #pragma unroll
       for (int i = 0; i < sizeof(Letter) / 4; ++i) {
         asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];"
-                     :: "r"(there(&letters[blockIdx.x % blocks].words[i])), "r"(own.words[i]),
-                        "r"(there(&barrier)) : "memory");
+                     :: "r"(there(&slots[blockIdx.x % blocks].words[i])), "r"(own.words[i]),
+                        "r"(there(barrier)) : "memory");
       }
     }
     for (u32 is_full = 0; !is_full;) {
-      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], 0;"
-                   "selp.u32 %0, 1, 0, p; }" : "=r"(is_full) : "r"(address(&barrier)) : "memory");
+      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], %2;"
+                   "selp.u32 %0, 1, 0, p; }"
+                   : "=r"(is_full) : "r"(address(barrier)), "r"(turn / 2 % 2) : "memory");
     }
-    return letters[from % blocks];
+    return slots[from % blocks];
   }
 
   static __device__ u32 address(const void* place) { return __cvta_generic_to_shared(place); }
   static __device__ u32 there(const void* place) {
     u32 mapped;
     asm("mapa.shared::cluster.u32 %0, %1, %2;"
-        : "=r"(mapped) : "r"(address(place)), "r"(threadIdx.x));
+        : "=r"(mapped) : "r"(address(place)), "r"(threadIdx.x % run));
     return mapped;
   }
 };)",

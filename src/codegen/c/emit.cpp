@@ -103,15 +103,28 @@ class Emitter {
 
   /// Every block's mailbox must be open before any block posts to it.
   void open_mailboxes() {
-    for (const Statement& statement : kernel_.body) {
+    bool may_repeat = false;
+    for_each_statement(kernel_.body, [&](const Statement& statement) {
       if (const Peer* peer = as<Peer>(statement); peer != nullptr && kernel_.cluster > 1) {
         const std::string& name = mailboxes_[peer] = writer_.temporary();
-        writer_.line(format("__shared__ Mailbox<{1}, {2}, {3}> {0}; {0}.open();", name,
-                            peer->value.type.element, peer->value.type.lanes, kernel_.cluster));
+        writer_.line(
+            format("__shared__ Mailbox<{1}, {2}, {3}, {4}, {5}> {0}; u32 {0}_turn = {0}.open();",
+                   name, peer->value.type.element, peer->value.type.lanes, kernel_.cluster,
+                   kernel_.threads, peer->threads != 0 ? peer->threads : kernel_.threads));
+        may_repeat |= peer->threads != 0;
       }
-    }
+    });
     if (!mailboxes_.empty()) {
       writer_.line("announce_mailboxes();");
+    }
+    if (may_repeat) {
+      await_mailboxes();
+    }
+  }
+
+  void await_mailboxes() {
+    if (!std::exchange(are_mailboxes_open_, true)) {
+      writer_.line("await_mailboxes();");
     }
   }
 
@@ -412,11 +425,9 @@ class Emitter {
   }
 
   Parts ask(const Peer& peer) {
-    if (!std::exchange(has_asked_, true)) {
-      writer_.line("await_mailboxes();");
-    }
+    await_mailboxes();
     const std::string letter = writer_.temporary();
-    writer_.line(format("const auto {} = {}.exchange({{{{{}}}}}, {});", letter,
+    writer_.line(format("const auto {0} = {1}.exchange({{{{{2}}}}}, {3}, {1}_turn++);", letter,
                         mailboxes_.at(&peer), join(parts(peer.value)), indices_.text(peer.block)));
     Parts lanes;
     for (int l = 0; l < peer.value.type.lanes; ++l) {
@@ -454,7 +465,7 @@ class Emitter {
   std::unordered_map<int, Parts> values_;
   int value_count_ = 0;
   std::unordered_map<const Peer*, std::string> mailboxes_;
-  bool has_asked_ = false;
+  bool are_mailboxes_open_ = false;
 };
 
 }  // namespace

@@ -43,6 +43,24 @@ class Appender {
     return view(Transpose{order}, id, std::move(shape));
   }
 
+  NodeId with_zeros(NodeId id, int axis, const sym::Expr& before, const sym::Expr& after) {
+    if (before == 0 && after == 0) {
+      return id;
+    }
+    const DType type = at(id).type;
+    Shape shape = at(id).shape;
+    const auto zeros = [&](const sym::Expr& size) {
+      shape[axis] = size;
+      return append({Fill{Scalar::from_integer(type, 0)}, {}, type, shape});
+    };
+    std::vector<NodeId> parts = {id, zeros(after)};
+    if (before != 0) {
+      parts.insert(parts.begin(), zeros(before));
+    }
+    shape[axis] = before + at(id).shape[axis] + after;
+    return append({Concat{axis}, std::move(parts), type, shape});
+  }
+
   std::vector<Node>* nodes_ = nullptr;
 };
 

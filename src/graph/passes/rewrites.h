@@ -47,6 +47,10 @@ Graph form_quantized_contractions(Graph graph, const OperandType& operand_type);
 /// The constant weights of widening matmuls are stored transposed, with their rows along k.
 Graph make_weights_k_major(Graph graph);
 
+/// A matmul of one of these types by constant weights gets operands whose lines are whole vectors:
+/// k is padded with zeros, and the weights are transposed if their rows are not whole.
+Graph align_matmuls(Graph graph, std::span<const DType> types);
+
 /// A transposed convolution whose stride divides its kernel becomes a plain one and a view.
 Graph split_phases(Graph graph);
 

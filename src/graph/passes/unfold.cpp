@@ -114,24 +114,6 @@ class Unfolder : Appender {
     node.operands = {as_channels(x, taps, is_planar), view(Reshape{}, weights, shape)};
   }
 
-  NodeId with_zeros(NodeId id, int axis, const Expr& before, const Expr& after) {
-    if (before == 0 && after == 0) {
-      return id;
-    }
-    const DType type = at(id).type;
-    Shape shape = at(id).shape;
-    const auto zeros = [&](const Expr& size) {
-      shape[axis] = size;
-      return append({Fill{Scalar::from_integer(type, 0)}, {}, type, shape});
-    };
-    std::vector<NodeId> parts = {id, zeros(after)};
-    if (before != 0) {
-      parts.insert(parts.begin(), zeros(before));
-    }
-    shape[axis] = before + at(id).shape[axis] + after;
-    return append({Concat{axis}, std::move(parts), type, shape});
-  }
-
   /// With its last axis in whole runs.
   NodeId padded(NodeId id) {
     const Expr channels = at(id).shape.back();

@@ -9,13 +9,20 @@ namespace {
 constexpr int loads_in_flight = 8;
 
 /// The team that merges a row's partial results. Where rows are neighbours in memory, eight of them
-/// fill a 32-byte sector.
-Team merging_team(const Tiling& sweep, const device::Target& target) {
+/// fill a 32-byte sector, and few pieces take fewer members.
+Team merging_team(const Tiling& sweep, const Pieces& pieces, const device::Target& target) {
   if (target.is_cpu()) {
     return {};
   }
+  if (sweep.lanes.along != row_index()) {
+    return {sweep.threads, 1};
+  }
   const int threads = block_of(512, target);
-  return sweep.lanes.along == row_index() ? Team{threads / 8, 8} : Team{sweep.threads, 1};
+  int members = threads / 8;
+  while (members > 1 && less_equal(2 * pieces.count, members * loads_in_flight) == 1) {
+    members /= 2;
+  }
+  return {members, threads / members};
 }
 
 /// Merges this member's share of the pieces' partial results.
@@ -83,7 +90,7 @@ bool is_written_by_merge(const Table& table, const Write& write) {
 
 loops::Kernel merge_pieces(const Table& table, const Pieces& pieces, const Tiling& sweep,
                            const device::Target& target, const std::map<TermId, int>& carried) {
-  const Team team = merging_team(sweep, target);
+  const Team team = merging_team(sweep, pieces, target);
   const Tiling tiling{.threads = team.size * team.stride,
                       .team = team,
                       .condition = sweep.condition,

@@ -156,7 +156,7 @@ std::vector<Value> Team::scan(KernelBuilder& builder, const device::Target& targ
   return before;
 }
 
-void merge_cluster(KernelBuilder& builder, std::vector<Partial>& partials) {
+void merge_cluster(KernelBuilder& builder, std::vector<Partial>& partials, int threads) {
   const int blocks = builder.kernel().cluster;
   if (blocks == 1 || partials.empty()) {
     return;
@@ -176,7 +176,8 @@ void merge_cluster(KernelBuilder& builder, std::vector<Partial>& partials) {
       while (lanes.size() < std::bit_ceil(count)) {
         lanes.push_back(*parts[first + lanes.size() % count]);
       }
-      const Value letter = builder.peer(builder.pack(lanes), loops::thread_index() % blocks);
+      const Value letter =
+          builder.peer(builder.pack(lanes), loops::thread_index() % blocks, threads);
       for (int lane = 0; lane < count; ++lane) {
         *parts[first + lane] = builder.lane(letter, lane);
       }

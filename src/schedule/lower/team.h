@@ -40,7 +40,7 @@ struct Team {
 };
 
 /// An all-reduce across a cluster. Every thread starts with its block's partials, and ends with the
-/// cluster's.
-void merge_cluster(KernelBuilder& builder, std::vector<Partial>& partials);
+/// cluster's. With `threads`, each run of so many has its own, as in loops::Peer.
+void merge_cluster(KernelBuilder& builder, std::vector<Partial>& partials, int threads = 0);
 
 }  // namespace braze::schedule

@@ -1,6 +1,7 @@
 #include "schedule/matmul/consumers.h"
 
 #include <algorithm>
+#include <bit>
 #include <deque>
 
 #include "schedule/formula/merge_passes.h"
@@ -75,21 +76,23 @@ class RowFinisher {
                     if (team_.needs_barrier(target)) {
                       scope_.builder.barrier();
                     }
+                    merge_cluster(scope_.builder, partials, team_.size);
                   }};
   }
 
-  void finish_whole_row() { compute_row(scope_, row_, traversal_, leads()); }
+  void finish_whole_row() {
+    compute_row(scope_, row_, traversal_, both(first_.exists, equal(first_.column, 0)));
+  }
 
   void finish_piece(const Pieces& pieces, int columns) {
     const Table& table = scope_.table;
     std::vector<Partial> partials = sweep(scope_, row_, table.passes[0], traversal_);
     traversal_.merge(partials);
-    pieces.store(scope_.builder, table, partials, first_.column / columns, row_.place(), leads());
+    pieces.store(scope_.builder, table, partials, first_.column / columns, row_.place(),
+                 both(first_.exists, equal(team_.member(), 0)));
   }
 
  private:
-  Expr leads() const { return both(first_.exists, equal(team_.member(), 0)); }
-
   Scope scope_;
   const Contraction::Run& first_;
   const Team team_;
@@ -98,11 +101,17 @@ class RowFinisher {
   Traversal traversal_;
 };
 
-/// Rows of any length can be reduced a tile at a time, if nothing waits for the result but what is
-/// stored once for the row.
-std::optional<Table> in_one_pass(const Table& table) {
-  Table merged = merge_passes(table);
-  return merged.passes.size() == 1 ? std::optional(std::move(merged)) : std::nullopt;
+/// A sum of exponentials is far more accurate than logits of 16 bits with approximate terms too,
+/// and exact ones would take longer than the main loop.
+Table in_one_pass(const Table& table, DType sums) {
+  Formula formula = merge_passes(table).formula;
+  for (Term& term : formula.terms) {
+    if (auto* reduce = std::get_if<Reduce>(&term.operation);
+        reduce != nullptr && reduce->reducer == Reducer::exponentials && is_half(sums)) {
+      reduce->reducer = Reducer::approximate_exponentials;
+    }
+  }
+  return make_table(std::move(formula), table.rows, table.columns);
 }
 
 Kernels reduce_in_pieces(Contraction contraction, const Consumers& consumers, Table table,
@@ -159,11 +168,27 @@ Contraction with_consumers(Contraction contraction, const Consumers& consumers,
   return contraction;
 }
 
+bool needs_whole_rows(const Consumers& consumers) {
+  return consumers.reduces() && merge_passes(consumers.works[0].table).passes.size() > 1;
+}
+
+int mailbox_bytes(const Consumers& consumers, int cluster) {
+  // Each of 96 teams has two letters from each block. The tiles behind them are aligned.
+  const int letters = 96 * 2 * cluster;
+  const Formula& formula = consumers.works[0].table.formula;
+  std::size_t bytes = 0;
+  for (const Term& term : formula.terms) {
+    bytes += term.as<Reduce>() != nullptr ? size_of(term.type) : 0;
+  }
+  return static_cast<int>(std::bit_ceil(bytes)) * letters + 2048;
+}
+
 Expr arrange_for(const Consumers& consumers, const Contraction& contraction, MatrixTiling& tiling) {
   const int columns = tiling.columns();
   if (consumers.reduces()) {
     tiling.finishes_rows = true;
-    return in_one_pass(consumers.works[0].table) ? 1 : less_equal(contraction.n, columns);
+    return needs_whole_rows(consumers) ? equal(ceil_div(contraction.n, columns), tiling.cluster)
+                                       : 1;
   }
 
   const auto& [count, width, has_sets] = consumers.parts;
@@ -192,10 +217,10 @@ Kernels matmul_with_consumers(Contraction contraction, const Consumers& consumer
                               const MatrixTiling& tiling, const MatmulLaunch& launch,
                               const device::Target& target) {
   const Table& table = consumers.works[0].table;
-  if (consumers.reduces() && less_equal(contraction.n, tiling.columns()) != 1) {
-    if (std::optional<Table> pass = in_one_pass(table)) {
-      return reduce_in_pieces(contraction, consumers, *std::move(pass), tiling, launch, target);
-    }
+  if (consumers.reduces() && !needs_whole_rows(consumers) &&
+      less_equal(contraction.n, tiling.columns()) != 1) {
+    return reduce_in_pieces(contraction, consumers, in_one_pass(table, contraction.type), tiling,
+                            launch, target);
   }
 
   contraction.epilogue.finish = [&](KernelBuilder& builder, Runs runs) {

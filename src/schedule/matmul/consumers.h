@@ -10,6 +10,12 @@ namespace braze::schedule {
 Contraction with_consumers(Contraction contraction, const Consumers& consumers,
                            const device::Target& target);
 
+/// Whether they go over each row more than once, which must then lie in one tile or one cluster's.
+bool needs_whole_rows(const Consumers& consumers);
+
+/// The shared memory through which the blocks of a cluster exchange their partial results.
+int mailbox_bytes(const Consumers& consumers, int cluster);
+
 /// Has the tiling hand over its sums as the consumers need them. Returns the condition on sizes
 /// under which it can.
 Expr arrange_for(const Consumers& consumers, const Contraction& contraction, MatrixTiling& tiling);

@@ -56,6 +56,7 @@ loops::Kernel gpu_matmul(const Contraction& contraction, const MatrixTiling& til
   kernel.condition = launch.condition;
   kernel.blocks = has_block_for_each ? tiles : min(tiles, launch.most_blocks);
   kernel.threads = tiling.sums.threads();
+  kernel.cluster = tiling.cluster;
   kernel.resident_blocks = launch.resident_blocks;
   kernel.ping_pong = launch.ping_pong;
   kernel.index_type = launch.index_type;

@@ -34,6 +34,8 @@ struct MatrixTiling {
   /// Whether the epilogue gets all of a thread's runs in one row of the tile at once. The others
   /// are with its neighbours, as many as share a row of `sums`.
   bool finishes_rows = false;
+  /// The blocks whose tiles have one row of the result between them, if they work together.
+  int cluster = 1;
 
   /// How the sums of one part are dealt out, by their rows and places.
   loops::FragmentLayout places() const;

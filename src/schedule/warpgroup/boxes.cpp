@@ -62,12 +62,13 @@ OperandViews matmul_views(const MatmulSizes<Expr>& sizes, const Operands& operan
   return {std::move(boxes), depth, condition};
 }
 
-Expr has_mappable_windows(const Convolution& sizes) {
-  if (sizes.transposed || sizes.axes.empty() || sizes.axes.size() >= max_window_reach.size()) {
+/// In a view with so many axes of windows.
+Expr has_mappable_windows(const Convolution& sizes, std::size_t axes) {
+  if (sizes.transposed || sizes.axes.empty() || axes >= max_window_reach.size()) {
     return 0;
   }
 
-  const int reach = max_window_reach[sizes.axes.size()];
+  const int reach = max_window_reach[axes];
   const auto is_near = [&](const Expr& distance) {
     return both(sym::less_equal(-reach, distance), less_equal(distance, reach));
   };
@@ -88,14 +89,16 @@ OperandViews convolution_views(const Convolution& sizes, const Operands& operand
   const Expr taps = sizes.product(&Convolution::Axis::kernel);
   const int depth = operands.depth_for(channels);
   // A step must not reach into the next group, whose infinities the weights' zeros would not hide.
-  const Expr condition =
-      sym::all_of({has_mappable_windows(sizes), less(0, channels), operands.are_whole(channels),
-                   sizes.groups == 1 ? 1 : divisible(channels, depth)});
+  // Where it would, the groups are the view's last axis, and the pictures one more of windows.
+  const bool parts_groups = sizes.groups != 1 && divisible(channels, depth) != 1;
+  const Expr condition = sym::all_of(
+      {has_mappable_windows(sizes, sizes.axes.size() + (parts_groups ? 1 : 0)), less(0, channels),
+       operands.are_whole(channels), parts_groups ? less(depth, 2 * channels) : 1});
   if (condition == 0) {
     return {{}, depth, 0};
   }
 
-  loops::View x{operands.a, 0, {sizes.channels}, {sizes.channels}};
+  loops::View x{operands.a, 0, {parts_groups ? channels : sizes.channels}, {sizes.channels}};
   std::vector<Expr> kernel;
   for (auto axis = sizes.axes.rbegin(); axis != sizes.axes.rend(); ++axis) {
     x.extents.push_back(axis->input);
@@ -104,16 +107,25 @@ OperandViews convolution_views(const Convolution& sizes, const Operands& operand
     kernel.insert(kernel.begin(), axis->kernel);
   }
   x.extents.push_back(sizes.batch);
+  if (parts_groups) {
+    x.windows.push_back({sizes.batch, 0, 1});
+    x.extents.push_back(sizes.groups);
+    x.strides.push_back(channels);
+  }
   const loops::View weights{
       operands.b, 0, {channels, sizes.filters, taps}, {taps * channels, channels}};
 
   const Expr in_tap = ceil_div(channels, depth);
+  const Expr pixels = sizes.batch * sizes.product(&Convolution::Axis::output);
   const auto windows = [=](const Expr& group, const Expr& pixel, const Expr& step) {
-    Box box{x, {group * channels + step % in_tap * depth, pixel}};
+    Box box{x, {step % in_tap * depth, pixel}};
+    Expr& first = box.start[parts_groups ? 1 : 0];
+    first = first + group * (parts_groups ? pixels : channels);
     const std::vector<Expr> tap = unflatten(step / in_tap, kernel);
     for (std::size_t axis = tap.size(); axis-- > 0;) {
       box.start.push_back(tap[axis] * sizes.axes[axis].dilation);
     }
+    box.start.resize(x.extents.size(), 0);
     return box;
   };
   const auto of_filters = [=](const Expr& group, const Expr& filter, const Expr& step) {

@@ -24,22 +24,17 @@ namespace {
 
 using enum TileShape::Work;
 
-/// Of some twenty, those that added most to the others over benchmarks/matmul_shapes.py.
+/// Of some thirty, those that added most to the others over benchmarks/matmul_shapes.py.
 constexpr auto shapes = std::to_array<TileShape>({
-    {split, 16, 64, 1, 256, true},
-    {together, 16, 64, 1, 256, true},
-    {split, 128, 128, 2},
-    {split, 64, 128},
-    {together, 128, 256, 2},
-    {together, 64, 32, 1, 256},
-    {together, 64, 64, 1, 256},
-    {ping_pong, 256, 64},
-    {ping_pong, 128, 64},
-    {ping_pong, 64, 64},
-    {ping_pong, 64, 192},
-    {ping_pong, 64, 256},
-    {ping_pong, 128, 192},
-    {ping_pong, 128, 128},
+    {split, 16, 64, 1, 256, true}, {together, 16, 64, 1, 256, true},
+    {split, 128, 128, 2},          {split, 64, 128},
+    {together, 128, 256, 2},       {together, 128, 224, 2},
+    {together, 128, 96, 2},        {together, 64, 32, 1, 256},
+    {together, 64, 64, 1, 256},    {ping_pong, 256, 64},
+    {ping_pong, 128, 64},          {ping_pong, 64, 64},
+    {ping_pong, 64, 192},          {ping_pong, 64, 256},
+    {ping_pong, 192, 128},         {ping_pong, 128, 160},
+    {ping_pong, 128, 192},         {ping_pong, 128, 128},
     {ping_pong, 64, 128},
 });
 /// For 8-bit floats, whose sums take twice the registers. A warpgroup stops after each step to add
@@ -67,6 +62,14 @@ constexpr auto tf32_shapes = std::to_array<TileShape>({
     {together, 128, 96, 2},
     {together, 128, 64, 2},
     {together, 64, 64},
+});
+/// For consumers that need whole rows, which are wider than any of those. Their epilogue is too
+/// long for a tile that does not hide it.
+constexpr auto clustered_shapes = std::to_array<TileShape>({
+    {ping_pong, 64, 256, 1, 128, false, 4},
+    {ping_pong, 128, 192, 1, 128, false, 4},
+    {ping_pong, 64, 256, 1, 128, false, 2},
+    {ping_pong, 128, 192, 1, 128, false, 2},
 });
 
 /// The last of each list also serves results whose rows are not whole vectors.
@@ -117,6 +120,11 @@ class Rules {
     for (auto shape = own.rbegin(); shape != own.rend(); ++shape) {
       offer(shape->work == split ? "split warpgroups" : "warpgroups", *shape, lanes_, has_runs_);
     }
+    if (consumers_ && needs_whole_rows(*consumers_) && own.data() == shapes.data()) {
+      for (const TileShape& shape : clustered_shapes) {
+        offer("clustered warpgroups", shape, lanes_, has_runs_);
+      }
+    }
     std::ranges::reverse(variants_);
     return std::move(variants_);
   }
@@ -147,7 +155,7 @@ class Rules {
     if (consumers_) {
       suits_consumers = both(consumers_->needs, arrange_for(*consumers_, *contraction, tiling));
       needs = both(needs, suits_consumers);
-      time = time + time_in_epilogue(shape);
+      time = time + time_in_epilogue(shape, consumers_->reduces());
     }
 
     const Expr condition = both(needs, least_time_ ? less(time, *least_time_) : 1);
@@ -159,7 +167,7 @@ class Rules {
         least_time_ ? select(suits_consumers, min(time, *least_time_), *least_time_) : time;
 
     const MatmulLaunch launch = {
-        needs, i32, 1, band_of(shape), target_.compute_units, shape.work == ping_pong};
+        needs, i32, 1, band_of(shape), usable_units(shape, target_), shape.work == ping_pong};
     const Expr parts = part_count(shape, *contraction, target_);
     std::function<Kernels()> build = [=, consumers = consumers_, target = target_] {
       if (consumers) {
@@ -193,12 +201,16 @@ class Rules {
     const bool needs_long_sums =
         shape.work == split || (shape.warpgroups > 1 && !is_fp8(plain_.a.type) && !is_tf32());
     const bool is_deep = shape.line_bytes > bank_row_bytes;
+    const int line_columns = bank_row_bytes / static_cast<int>(size_of(plain_.b.type));
     return !(consumers_ && (shape.is_transposed || shape.work == split)) &&
            (shape.is_transposed ? can_transpose() : plain_.a.runs_along_k || is_one_instruction) &&
            (!needs_long_sums ||
             less(views.boxes.steps(0) * shape.line_bytes, long_steps * bank_row_bytes) != 1) &&
            (!is_deep || views.depth * size_of(plain_.a.type) == shape.line_bytes) &&
-           (shape.columns <= 128 || less_equal(plain_.n, 128) != 1);
+           (shape.columns <= 128 || less_equal(plain_.n, 128) != 1) &&
+           (plain_.b.runs_along_k || is_tf32() || shape.columns < line_columns ||
+            shape.columns % line_columns == 0) &&
+           shape.cluster <= target_.max_cluster_blocks && usable_units(shape, target_) > 0;
   }
 
   /// With one stage.
@@ -211,7 +223,8 @@ class Rules {
             .stages = 1,
             .uses_tensor_cores = true,
             .result_lanes = lanes,
-            .is_transposed = shape.is_transposed};
+            .is_transposed = shape.is_transposed,
+            .cluster = shape.cluster};
   }
 
   int stages_for(const TileShape& shape, const Contraction& contraction,
@@ -222,14 +235,18 @@ class Rules {
             ? transposed_staging_bytes(tiling)
             : staging_bytes(
                   tiling, shape.work == split ? compute_type(contraction.type) : contraction.type);
-    return static_cast<int>(
-        std::min<std::int64_t>((target_.unit_shared_bytes - reserved_bytes - teams * staging) /
-                                   pipeline_bytes(contraction, tiling),
-                               max_stages));
+    const int mailboxes = shape.cluster > 1 ? mailbox_bytes(*consumers_, shape.cluster) : 0;
+    return static_cast<int>(std::min<std::int64_t>(
+        (target_.unit_shared_bytes - reserved_bytes - mailboxes - teams * staging) /
+            pipeline_bytes(contraction, tiling),
+        max_stages));
   }
 
   Expr band_of(const TileShape& shape) const {
     const Expr bytes = plain_.n * plain_.k * static_cast<int>(size_of(plain_.b.type));
+    if (shape.cluster > 1) {
+      return 1;
+    }
     return shape.rows < 128 ? band_rows : select(less_equal(bytes, cached_bytes), 1, band_rows);
   }
 

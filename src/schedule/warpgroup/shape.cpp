@@ -1,7 +1,6 @@
 #include "schedule/warpgroup/shape.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "schedule/matmul/kernels.h"
 
@@ -10,31 +9,39 @@ namespace {
 
 using enum TileShape::Work;
 
-// In picoseconds, fitted to the times of every shape at the sizes of benchmarks/matmul_shapes.py on
-// an H100.
+// In picoseconds, fitted to the times of every shape at the sizes of benchmarks/matmul_shapes.py
+// and at 60 random ones, on an H100.
 
 /// A unit's tensor cores take this for each of a tile's sums and each byte along k.
-constexpr double multiply_time = 0.163;
-/// A step takes no less, and this much more for each byte along k.
-constexpr int step_latency = 48'000;
-constexpr int line_latency = 220;
-/// For a byte that a unit loads while all the others do.
-constexpr double load_time = 12.1;
+constexpr double multiply_time = 0.148;
+/// A step takes no less, and this much more for each byte that it loads. A line outside the matrix
+/// counts several times more.
+constexpr int step_latency = 36'000;
+constexpr double byte_latency = 5.6;
+constexpr int outside_lines = 4;
+/// For a byte that a unit loads while all the others do. One part in so many of that slows even
+/// work that something else bounds.
+constexpr double load_time = 9.1;
+constexpr int unhidden_loads = 4;
+/// For a kibibyte of main memory.
+constexpr int memory_time = 325;
 /// For a result's epilogue, and for a partial sum's way through memory, with all units at work.
-constexpr int finish_time = 64;
-constexpr int merge_time = 200;
-constexpr int tile_time = 120'000;
+constexpr int finish_time = 54;
+constexpr int merge_time = 180;
+constexpr int tile_time = 194'000;
 constexpr int launch_time = 2'600'000;
 
 /// For a kernel that memory bounds: its launch behind another, and each byte that it reads and
 /// writes.
 constexpr int streaming_launch_time = 1'500'000;
-constexpr double streaming_time = 0.6;
+constexpr double streaming_time = 0.75;
+/// For a result whose row is reduced in the epilogue.
+constexpr int reducing_time = 270;
 
 /// With f32, a step takes no less than this for each byte along k: for each warpgroup, which splits
 /// its operand in registers, and for each line of the other.
 constexpr double splitting_time = 1650;
-constexpr double width_time = 32;
+constexpr double width_time = 27;
 /// For an element that is split ahead.
 constexpr int split_element_time = 3;
 
@@ -44,6 +51,12 @@ constexpr int least_steps = 3;
 constexpr int evened_waves = 4;
 
 }  // namespace
+
+int usable_units(const TileShape& shape, const device::Target& target) {
+  // A cluster lies in one GPC, whose units come in pairs. Of an H100's 132, fours can use 120.
+  const int units = shape.cluster > 2 ? target.compute_units * 10 / 11 : target.compute_units;
+  return units / shape.cluster * shape.cluster;
+}
 
 Expr part_count(const TileShape& shape, const Contraction& contraction,
                 const device::Target& target) {
@@ -59,15 +72,19 @@ Expr part_count(const TileShape& shape, const Contraction& contraction,
 
 Expr estimated_time(const TileShape& shape, const Contraction& contraction, int depth,
                     const device::Target& target) {
-  const int units = target.compute_units;
+  const int units = usable_units(shape, target);
   const int line = depth * static_cast<int>(size_of(contraction.a.type));
   const int area = shape.rows * shape.columns;
   const bool is_tf32 = contraction.a.type == f32;
   const int split_lines = !is_tf32 ? 0 : shape.is_transposed ? shape.rows : shape.columns;
-  const auto multiplying = static_cast<int>(
-      is_tf32 ? line * std::max(3 * multiply_time * area,
-                                shape.warpgroups * splitting_time + split_lines * width_time)
-              : std::max<double>(multiply_time * area * line, step_latency + line_latency * line));
+  const Expr lines =
+      shape.rows + shape.columns + outside_lines * max(shape.rows - contraction.m, 0);
+  const Expr multiplying =
+      is_tf32 ? static_cast<int>(
+                    line * std::max(3 * multiply_time * area,
+                                    shape.warpgroups * splitting_time + split_lines * width_time))
+              : max(static_cast<int>(multiply_time * area * line),
+                    step_latency + static_cast<int>(byte_latency * line) * lines);
   const int loading =
       static_cast<int>(load_time * (shape.rows + shape.columns + split_lines) * line / units);
   const int finishing = finish_time * area;
@@ -75,13 +92,17 @@ Expr estimated_time(const TileShape& shape, const Contraction& contraction, int 
   const Expr parts = part_count(shape, contraction, target);
   const Expr tiles = parts * tile_count(contraction, shape.rows, shape.columns);
   const Expr waves = ceil_div(tiles, units);
+  const Expr steps = ceil_div(contraction.boxes->steps(0), parts);
+  const Expr streamed = contraction.batch * contraction.n * (contraction.k + contraction.m) *
+                        static_cast<int>(size_of(contraction.b.type));
   const Expr main_loops =
-      ceil_div(contraction.boxes->steps(0), parts) * max(waves * multiplying, tiles * loading);
+      max(steps * max(waves * multiplying, tiles * loading), streamed / 1024 * memory_time) +
+      steps * tiles * (loading / unhidden_loads);
 
   Expr time = waves * tile_time;
   if (is_tf32) {
-    const Expr& lines = shape.is_transposed ? contraction.m : contraction.n;
-    time = time + contraction.batch * lines * contraction.k * split_element_time;
+    const Expr& side = shape.is_transposed ? contraction.m : contraction.n;
+    time = time + contraction.batch * side * contraction.k * split_element_time;
   }
   if (shape.work == ping_pong) {
     return time + max(main_loops + finishing, waves * finishing);
@@ -100,11 +121,11 @@ Expr time_apart(const std::vector<Formula>& consumers, DType type) {
     elements = elements + points;
   }
   return streaming_launch_time +
-         elements * static_cast<int>(std::ceil(streaming_time * size_of(type)));
+         elements / 1024 * static_cast<int>(1024 * streaming_time * size_of(type));
 }
 
-int time_in_epilogue(const TileShape& shape) {
-  return finish_time * shape.rows * shape.columns;
+int time_in_epilogue(const TileShape& shape, bool reduces) {
+  return (reduces ? reducing_time : finish_time) * shape.rows * shape.columns;
 }
 
 }  // namespace braze::schedule

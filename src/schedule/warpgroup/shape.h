@@ -26,7 +26,12 @@ struct TileShape {
   int line_bytes = 128;
   /// As in MatrixTiling.
   bool is_transposed = false;
+  /// The blocks of a cluster, whose tiles together have whole rows.
+  int cluster = 1;
 };
+
+/// Those that can each have a block at the same time.
+int usable_units(const TileShape& shape, const device::Target& target);
 
 /// Into how many parts k is cut, none of which is empty. The contraction has boxes.
 Expr part_count(const TileShape& shape, const Contraction& contraction,
@@ -39,6 +44,6 @@ Expr estimated_time(const TileShape& shape, const Contraction& contraction, int 
 /// What a chain's consumers take as kernels of their own, after a result of that type, and what
 /// they add to the time of a kernel with such tiles.
 Expr time_apart(const std::vector<Formula>& consumers, DType type);
-int time_in_epilogue(const TileShape& shape);
+int time_in_epilogue(const TileShape& shape, bool reduces);
 
 }  // namespace braze::schedule

@@ -87,6 +87,12 @@ TEST_P(Warpgroups, ConvolveThroughPaddedAndStridedWindows) {
         11, "warpgroups 64x128");
 }
 
+TEST_P(Warpgroups, ConvolveGroupsThatEndInsideAStep) {
+  check(R"(input x: f16[2, m, 7, 72] input k: f16[72, 3, 3, 24]
+           output y = convolution(x, k, [2, 1], [1, 1], [1, 1], [(m + 1) / 2, 7], 3))",
+        11, "warpgroups 64x128");
+}
+
 TEST_P(Warpgroups, ConvolveBytesExactly) {
   check(R"(input x: u8[2, m, 9, 96] input k: i8[48, 3, 3, 96]
            output y = widening_convolution(x, k, [2, 1], [1, 1], [1, 1], [(m + 1) / 2, 9]) - 7)",
@@ -186,6 +192,19 @@ TEST_P(Warpgroups, NormaliseRowsThatFitInATile) {
   check(R"(input x: f16[m, 72] input w: f16[72, 104] input b: f16[104] input r: f16[m, 104]
            output y = layer_norm(matmul(x, w) + b + r) * b)",
         70, "warpgroups with consumers 64x128");
+}
+
+TEST_P(Warpgroups, NormaliseRowsThatAClusterShares) {
+  if (target().max_cluster_blocks < 4) {
+    GTEST_SKIP() << "the device has no clusters";
+  }
+  for (const int width : {376, 504, 760, 1000}) {
+    check(
+        format(R"(input x: f16[m, 200] input w: f16[200, {0}] input b: f16[{0}] input r: f16[m, {0}]
+                    output y = layer_norm(matmul(x, w) + b + r) * b)",
+               width),
+        901, "clustered warpgroups");
+  }
 }
 
 TEST_P(Warpgroups, FindACrossEntropyWithoutStoringItsLogits) {

@@ -27,8 +27,6 @@ constexpr int record_size = 4;
 /// The blocks that find the longest query of a head, and as many for its longest key.
 constexpr int norm_pieces = 4;
 
-/// exp() of less is 0 in f32.
-constexpr double least_exponent = -104;
 /// Both the row's highest score and a masked one may be off their levels, and both are rounded.
 constexpr double gain_margin = 2.01;
 

@@ -15,6 +15,8 @@ using graph::HeadMatrix;
 
 /// A row max starts here, rather than at -inf, so that it can always be subtracted.
 inline constexpr double lowest_row_max = -FLT_MAX;
+/// exp() of less is 0 in f32.
+inline constexpr double least_exponent = -104;
 
 struct Problem {
   Problem(const AttentionGroup& group, const device::Target& target);

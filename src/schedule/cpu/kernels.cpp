@@ -17,8 +17,6 @@ constexpr int costly_weight = 4;
 constexpr int most_blocks_per_thread = 4;
 constexpr int least_block_items = 16;
 
-constexpr int line_bytes = 64;
-
 Expr grains_of(const Nest& nest, const Style& style) {
   int weight = 0;
   for (const Pass& pass : nest.table.passes) {

@@ -8,6 +8,9 @@
 
 namespace braze::schedule::cpu {
 
+/// Of the caches.
+inline constexpr int line_bytes = 64;
+
 /// The parameters of one CPU variant.
 struct Style {
   /// What the kernels may assume.

@@ -97,7 +97,7 @@ class Definer : Appender {
   }
 
   NodeId probabilities(const std::vector<NodeId>& outputs, std::vector<NodeId>& statistics) {
-    const auto& [zeroed, has_factor, has_sink, has_statistics] = *layout_.softmax;
+    const auto& [zeroed, has_factor, has_choice, has_sink, has_statistics] = *layout_.softmax;
     const auto along_rows = [&](ScalarOp op, NodeId id) {
       const Shape shape = {layout_.batch, layout_.heads, layout_.rows, 1};
       const NodeId reduced = append({Reduce{op, {3}}, {id}, f32, shape});
@@ -123,7 +123,9 @@ class Definer : Appender {
       const NodeId is_zero = zeroed == with_any_nan ? apply(not_equal, {share, share}) : is_blind;
       share = apply(select, {is_zero, number(0), share});
     }
-    return has_factor ? apply(mul, {share, outputs[1]}) : share;
+    share = has_factor ? apply(mul, {share, outputs[1]}) : share;
+    return has_choice ? apply(select, {apply(equal, {outputs[2], number(0)}), number(0), share})
+                      : share;
   }
 
   NodeId weighted(NodeId weights, std::size_t index) {

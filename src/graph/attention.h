@@ -51,6 +51,9 @@ struct AttentionLayout {
     Zeroed zeroed = Zeroed::none;
     /// The formula has one more output, which multiplies the probabilities, as dropout does.
     bool has_factor = false;
+    /// After the factor comes an output that is 0 where a weight is 0 by choice, and so even if its
+    /// probability is NaN.
+    bool has_choice = false;
     /// The formula's last output is the same along each row: a score that has no value.
     bool has_sink = false;
     /// There are two more results, as f32[batch, heads, rows]: the row max, and the sum of

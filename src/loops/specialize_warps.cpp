@@ -404,11 +404,9 @@ class Specializer {
       access->index = access->index + stage_offsets_[access->buffer];
     }
     await_multiplies(multiplies_before(statement));
-    const Barrier* barrier = as<Barrier>(statement);
     if (Pipeline* pipeline = as<Pipeline>(statement)) {
       consume_pipeline(*pipeline);
-    } else if (barrier != nullptr &&
-               (barrier->threads == 0 || barrier->threads > target_.warp_size)) {
+    } else if (joins_warps(statement)) {
       call(Op::sync_threads, team_threads_, {}, {first_team_barrier + team_});
     } else {
       std::deque<BufferId> outer = std::exchange(running_, {});
@@ -418,6 +416,11 @@ class Specializer {
       running_ = std::move(outer);
       builder_.append(std::move(statement));
     }
+  }
+
+  bool joins_warps(const Statement& statement) const {
+    const Barrier* barrier = as<Barrier>(statement);
+    return barrier != nullptr && (barrier->threads == 0 || barrier->threads > target_.warp_size);
   }
 
   bool can_be_async(MatrixMultiply multiply) const {
@@ -440,7 +443,7 @@ class Specializer {
           touch(sums->second);
         }
       });
-      if (as<MatrixMultiply>(one) != nullptr || as<Barrier>(one) != nullptr) {
+      if (as<MatrixMultiply>(one) != nullptr || joins_warps(one)) {
         count = running_.size();
       }
     };

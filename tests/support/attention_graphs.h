@@ -82,6 +82,7 @@ inline std::vector<AttentionCase> attention_variations() {
            .group = 2,
            .masked = "where(column < cast(" + length + ", i64), scores, -inf)",
            .weights = guarded},
+          {.masked = "where(abs(column - row) < 20, scores, -inf)", .weights = guarded},
           {.masked = "scores + cast(log(cast(abs(column - row) + 1, f32)), f16)"},
           {.type = "f32", .masked = "scores * bias", .weights = "where(keep, p * 2, 0)"}};
 }

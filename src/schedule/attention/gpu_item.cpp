@@ -11,6 +11,11 @@ namespace {
 /// H100's cache keeps its own copy of what it reads.
 constexpr int cache_share = 3;
 
+/// With no more tiles of rows in a matrix, and no fewer items for each block, the work evens out by
+/// itself. Neighbouring blocks then take the tiles of one matrix, which is up to a tenth quicker.
+constexpr int few_tiles = 16;
+constexpr int many_rounds = 4;
+
 /// A matrix and one of its tiles of rows.
 using Place = std::pair<Expr, Expr>;
 
@@ -53,10 +58,15 @@ Item::Item(Scope& scope, const Problem& problem, const Tiling& tiling, const Sur
   const ColumnRange& possible = problem.scores.visibility.possible;
   const bool is_uneven = mentions(possible.begin + possible.end, row_index()) || survey != nullptr;
   const Expr whole = number / tiling.pieces;
-  const auto [matrix, tile] =
-      is_uneven && tiling.loads_views && !tiling.packs_heads
-          ? place_by_work(builder, problem, row_tiles, tiling.most_blocks, whole)
-          : Place(whole / row_tiles.tiles, row_tiles.tiles - 1 - whole % row_tiles.tiles);
+  Expr matrix = whole / row_tiles.tiles;
+  Expr tile = row_tiles.tiles - 1 - whole % row_tiles.tiles;
+  if (is_uneven && tiling.loads_views && !tiling.packs_heads) {
+    const Place even = place_by_work(builder, problem, row_tiles, tiling.most_blocks, whole);
+    const Expr stays = both(sym::less_equal(row_tiles.tiles, few_tiles),
+                            sym::less_equal(many_rounds * tiling.most_blocks, row_tiles.count()));
+    matrix = select(stays, matrix, even.first);
+    tile = select(stays, tile, even.second);
+  }
   const Expr named = name(matrix);
   batch = name(named / row_tiles.heads);
   first_head = name(named % row_tiles.heads) * row_tiles.group;

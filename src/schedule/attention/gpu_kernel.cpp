@@ -9,6 +9,7 @@
 
 #include "base/dtype.h"
 #include "base/rounding.h"
+#include "schedule/attention/gpu_column_reads.h"
 #include "schedule/attention/gpu_item.h"
 #include "schedule/attention/gpu_parts.h"
 #include "schedule/attention/gpu_pieces.h"
@@ -101,6 +102,7 @@ class ItemWriter {
   void run() && {
     start_sums();
     allocate_weights();
+    column_reads_.allocate(builder_);
     builder_.pipeline(
         1, tiling_.row_stages,
         [&](const Expr& /*step*/) {
@@ -324,6 +326,12 @@ class ItemWriter {
 
   /// Gives the weights of one tile. If it `adds_earlier` ones, that runs while it does.
   void weigh(const Expr& tile, bool adds_earlier) {
+    left_ = item_.left_of(tile);
+    const ColumnRange& open = item_.visibility.certain;
+    const Expr is_plain = builder_.name(both(sym::less_equal(open.begin, left_),
+                                             sym::less_equal(left_ + tiling_.columns(), open.end)));
+    column_reads_.load(builder_, rows_[0], left_, is_plain);
+
     products_.clear();
     for (std::size_t i = 0; i < tiles_.rows.size(); ++i) {
       products_.push_back(builder_.allocate_fragments("scores", f32, fragments_));
@@ -339,10 +347,7 @@ class ItemWriter {
       add_values();
     }
 
-    left_ = item_.left_of(tile);
-    const ColumnRange& open = item_.visibility.certain;
-    const Expr is_plain = builder_.name(both(sym::less_equal(open.begin, left_),
-                                             sym::less_equal(left_ + tiling_.columns(), open.end)));
+    column_reads_.share(builder_);
     builder_.branch(
         sym::equal(is_plain, 1), [&] { apply_formula(formula_.plain_weights, true); },
         [&] { apply_formula(formula_.weights, false); });
@@ -419,31 +424,16 @@ class ItemWriter {
       const Expr column = first * run + fragments_.column_of(0, slot);
       const auto count = is_whole ? std::nullopt : std::optional(problem_.layout.columns - column);
       Site any_row(rows_[0], {column, 1, lanes, count});
+      column_reads_.define(builder_, any_row, slot);
       for (int row = 0; row < row_slots(); ++row) {
         Site site(rows_[row], {column, 1, lanes, count});
-        for (const TermId id : column_reads_) {
+        for (const TermId id : column_reads_.terms()) {
           site.define(id, any_row[id]);
         }
         narrow_positions(site);
         visit(site, fragments_.slot(row, slot));
       }
     }
-  }
-
-  /// Those that all of the tile's rows share, as they do a padding mask.
-  std::vector<TermId> find_column_reads() const {
-    const Formula& formula = formula_.table.formula;
-    std::vector<TermId> reads;
-    for (TermId id = 0; id < std::ssize(formula.terms); ++id) {
-      const auto* read = formula[id].as<Read>();
-      const auto varies = [&](const Expr& index) { return varies_with(formula, id, index); };
-      if (read != nullptr && read->buffer >= 0 && formula[id].operands.empty() &&
-          varies(column_index()) && !varies(row_index()) &&
-          (item_.row_tiles.group == 1 || !varies(attention_head()))) {
-        reads.push_back(id);
-      }
-    }
-    return reads;
   }
 
   /// A GPU converts a 64-bit integer several times more slowly.
@@ -554,7 +544,7 @@ class ItemWriter {
   const Scores& formula_ = problem_.scores;
   const FragmentLayout& fragments_ = tiling_.scores;
 
-  const std::vector<TermId> column_reads_ = find_column_reads();
+  ColumnReads column_reads_{problem_, tiling_};
   Tiles tiles_{problem_, tiling_};
   Sums sums_;
   /// For each of the thread's rows.
@@ -575,7 +565,7 @@ class ItemWriter {
 
 std::int64_t shared_bytes(const Problem& problem, const Tiling& tiling) {
   const Tiles tiles(problem, tiling);
-  std::int64_t bytes = staging_bytes(problem, tiling);
+  std::int64_t bytes = staging_bytes(problem, tiling) + ColumnReads(problem, tiling).shared_bytes();
   for (const Tile& tile : tiles.rows) {
     bytes += tiling.row_stages * tiling.parts * tile.bytes();
   }

@@ -15,12 +15,16 @@ namespace {
 /// A warp's share of a matrix instruction, and a warpgroup's.
 constexpr int warp_rows = 16;
 constexpr int group_rows = 64;
+/// The columns of a tile for tensor cores are a multiple of this.
+constexpr int column_step = 32;
 
 /// A block with no more columns than this is done before a second launch could help.
 constexpr int most_unsplit_columns = 512;
-constexpr int most_pieces = 64;
-/// The same, for the steps of a single row. Each takes about a microsecond.
+/// The same, for the steps of a single row or of register tiles. Each takes a microsecond or more.
 constexpr int most_unsplit_steps = 3;
+constexpr int most_pieces = 64;
+/// The warps of register tiles that keep a compute unit busy.
+constexpr int busy_warps = 8;
 /// With more, a register tile's idle rows cost less than reading the columns again for each row.
 constexpr int most_single_rows = 8;
 /// Without shuffles, each thread of a single row passes its sums through shared memory, twice.
@@ -56,7 +60,11 @@ class Rules {
       if (problem_->type == f32 && has_warpgroups()) {
         offer_parts();
       }
-      offer_pieces("", usual, 1);
+      if (instruction_ == nullptr) {
+        offer_short_tiles(usual);
+      } else {
+        offer_pieces("", usual, 1);
+      }
       offer_long_rows(usual);
     }
     if (offer("packed", usual, 1)) {
@@ -121,10 +129,11 @@ class Rules {
 
   /// The columns of a tile, where they and the sums are to take so many registers.
   int columns_within(int registers, int most) const {
-    // A thread has a quarter of two rows. Its weights take half as much room as its products.
-    const auto halves = static_cast<int>(2 * layout_.products.size() + layout_.values.size());
+    // A thread has a quarter of two rows. A softmax's weights take half as much room as its
+    // products, and a gradient's take their place.
+    const auto halves = static_cast<int>(2 * layout_.products.size() + (layout_.softmax ? 1 : 0));
     const int columns = 4 * (registers - sums_ / 2) / halves;
-    return std::clamp(columns / 32 * 32, 32, most);
+    return std::clamp(columns / column_step * column_step, column_step, most);
   }
 
   Tiling small_tensor_cores() const {
@@ -136,18 +145,18 @@ class Rules {
   }
 
   /// A warp of 4 by 8 threads has runs of up to 4 by 4. It takes the largest tile that fits.
-  Tiling register_tiles(bool is_aligned) const {
+  Tiling register_tiles(bool is_aligned, int most_rows = group_rows) const {
     const int most_sums = target_.unit_registers >= ample_registers && is_aligned ? 64 : 32;
     Tiling tiling;
     for (const auto& [rows, columns] :
-         {std::pair(64, 32), {32, 32}, {32, 16}, {16, 16}, {16, 8}, {8, 8}}) {
+         {std::pair(64, 32), {32, 32}, {16, 32}, {32, 16}, {16, 16}, {16, 8}, {8, 8}}) {
       const int across = 8;
       const int run = std::clamp(most_sums * across / sums_, 1, std::min(rows / 8, 4));
       const int down = static_cast<int>(std::bit_floor(static_cast<unsigned>(run)));
       tiling = fitted({.scores = {{rows / down / 4, 1, 4, down}, {1, 1, across, columns / across}},
                        .is_aligned = is_aligned,
                        .packs_heads = true});
-      if (fits(tiling) && tiling.scores.threads() <= usual_threads) {
+      if (rows <= most_rows && fits(tiling) && tiling.scores.threads() <= usual_threads) {
         return tiling;
       }
     }
@@ -159,7 +168,7 @@ class Rules {
     Tiling tiling = on_tensor_cores(groups * group_rows, columns, groups * group_rows / warp_rows);
     tiling.loads_views = true;
     tiling.overlaps = layout_.softmax.has_value();
-    tiling.staggers = tiling.overlaps;
+    tiling.staggers = true;
     // Where tensor maps load the views, warps run apart, and each may take a branch of its own.
     tiling.speculates = target_.has_tensor_maps && tiling.overlaps && tiling.parts == 1 &&
                         !layout_.softmax->has_factor && !layout_.softmax->has_statistics;
@@ -221,7 +230,10 @@ class Rules {
     const bool is_light = sums_ <= 64 && layout_.softmax && layout_.products[0].rows.size <= 64 &&
                           problem_->scores.plain_weights == problem_->scores.products &&
                           !layout_.softmax->has_factor;
-    const Tiling large = of_groups(is_light ? 3 : 2, columns_within(192, 128), 1);
+    Tiling large = of_groups(is_light ? 3 : 2, columns_within(192, 128), 1);
+    while (large.stages < 2 && large.columns() > column_step) {
+      large = of_groups(is_light ? 3 : 2, large.columns() - column_step, 1);
+    }
     Tiling medium = of_groups(1, columns_within(128, 64), sums_ <= 64 ? 3 : 2);
 
     Tiling one_row = medium;
@@ -269,18 +281,39 @@ class Rules {
     }
   }
 
+  /// Without tensor cores a row costs as much whether it exists or not, and a block is slow.
+  void offer_short_tiles(const Tiling& usual) {
+    const Tiling tiling = register_tiles(true, warp_rows);
+    const RowTiles rows(*problem_, usual);
+    const Expr is_short = sym::less_equal(rows.rows, usual.rows() - tiling.rows());
+    const bool differs = tiling.rows() < usual.rows();
+    if (differs) {
+      offer_pieces("", tiling, is_short);
+    }
+    offer_pieces("", usual, differs ? 1 - is_short : 1);
+    if (differs) {
+      offer("short", tiling,
+            sym::any_of({is_short, less_equal(2 * rows.count(), target_.compute_units)}));
+    }
+  }
+
   /// Few rows leave most units idle, unless their columns are cut into pieces.
   void offer_pieces(const std::string& prefix, Tiling tiling, const Expr& suits) {
     if (!layout_.softmax || target_.max_block_threads < usual_threads) {
       return;
     }
     const Expr items = max(RowTiles(*problem_, tiling).count(), 1);
-    const int slots = std::max(tiling.resident_blocks, 2) * target_.compute_units;
-    tiling.pieces = max(
-        min(min(slots / items, ceil_div(layout_.columns, 2 * tiling.columns())), most_pieces), 2);
+    const bool is_quick = tiling.uses_tensor_cores;
+    const int resident =
+        std::max(is_quick ? tiling.resident_blocks : busy_warps / tiling.scores.rows.warps, 2);
+    const Expr steps = ceil_div(layout_.columns, tiling.columns());
+    const Expr shares = is_quick ? ceil_div(steps, 2) : steps;
+    tiling.pieces = max(min(min(resident * target_.compute_units / items, shares), most_pieces), 2);
     offer(prefix + "split", tiling,
-          sym::all_of({suits, less(most_unsplit_columns, layout_.columns),
-                       less_equal(2 * items, target_.compute_units)}));
+          sym::all_of({suits,
+                       is_quick ? less(most_unsplit_columns, layout_.columns)
+                                : less(most_unsplit_steps, steps),
+                       less_equal(4 * items, (is_quick ? 2 : resident) * target_.compute_units)}));
   }
 
   /// With the survey, and best where the formula's runs are aligned.

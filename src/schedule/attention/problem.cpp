@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/dtype.h"
+#include "schedule/lower/passes.h"
 
 namespace braze::schedule::attention {
 namespace {
@@ -34,6 +35,21 @@ loops::Kernel table_kernel(const Problem& problem, const Scores::Diagonals& diag
     Site(row, {column, exists, {column_index()}}).write(diagonals.table.formula.writes[0]);
   });
   return std::move(scope.builder).finish();
+}
+
+/// Whether the row's probabilities are NaN, and 0 is chosen in place of each.
+Value is_chosen_away(KernelBuilder& builder, const Problem& problem, Site& row, Value is_nan) {
+  const Scores& formula = problem.scores;
+  const Expr columns = varies_with(formula.table.formula, *formula.choice, column_index())
+                           ? problem.layout.columns
+                           : sym::min(problem.layout.columns, 1);
+  std::ranges::for_each(formula.table.passes[0].row_terms, [&](TermId id) { row[id]; });
+  Accumulator kept(builder, Reducer::max, f32, 1);
+  builder.loop(0, columns * holds(builder, is_nan), 1, [&](const Expr& column) {
+    kept.add({Site(row, {column, 1, {column_index()}})[*formula.choice]});
+  });
+  const Value keeps_none = builder.apply(less, {kept.partial().state[0], number(builder, 1)});
+  return builder.apply(bit_and, {is_nan, keeps_none});
 }
 
 }  // namespace
@@ -122,9 +138,13 @@ Normalizer::Normalizer(KernelBuilder& builder, const Problem& problem, Site& row
 
   using enum graph::AttentionLayout::Softmax::Zeroed;
   const Value zero = number(builder, 0);
+  const Value is_nan = builder.apply(bit_not, {builder.apply(less, {zero, total})});
   if (problem.layout.softmax->zeroed == with_any_nan) {
-    is_zero_ = builder.apply(bit_not, {builder.apply(less, {zero, total})});
+    is_zero_ = is_nan;
     return;
+  }
+  if (problem.scores.choice) {
+    is_zero_ = is_chosen_away(builder, problem, row, is_nan);
   }
   const Value is_empty = problem.layout.softmax->zeroed == seeing_no_key
                              ? builder.apply(equal, {total, zero})

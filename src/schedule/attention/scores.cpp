@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "base/dtype.h"
@@ -195,9 +196,8 @@ class Analyser {
     if (scaled || is_cast_of_mask(id)) {
       const TermId inner = scaled ? scaled->first : operands[0];
       const auto around = [&](TermId other) {
-        Term outer = term;
-        std::ranges::replace(outer.operands, inner, other);
-        return scaled ? terms_.add(std::move(outer)) : terms_.cast(other, term.type);
+        return scaled ? terms_.apply(mul, {other, number(scaled->second)})
+                      : terms_.cast(other, term.type);
       };
       const auto [plain, shown] = unmasked(inner, can_hide);
       return {around(plain), around(shown)};
@@ -256,22 +256,66 @@ class Analyser {
     if (layout_.softmax->has_factor) {
       scores_.factor = outputs_[1];
     }
+    if (layout_.softmax->has_choice) {
+      scores_.choice = outputs_[2];
+    }
     if (layout_.softmax->has_sink) {
       scores_.sink = outputs_.back();
     }
   }
 
-  /// A mask is a condition under which all the weights are chosen, rather than 0.
-  void analyse_weights() {
-    const auto is_masked = [&](TermId id) {
-      return op_of(id) == select && number_in(formula_[id].operands[2]) == 0 &&
-             formula_[id].operands[0] == formula_[outputs_[0]].operands[0] &&
-             !depends_on_products(formula_, formula_[id].operands[0]);
-    };
-    while (std::ranges::all_of(outputs_, is_masked)) {
-      add_mask(formula_[outputs_[0]].operands[0], true, true);
-      std::ranges::for_each(outputs_, [&](TermId& id) { id = formula_[id].operands[1]; });
+  /// A condition, and the value for which it lets a term through.
+  using Gate = std::pair<TermId, bool>;
+
+  /// Those that choose 0 for the term or for one of its factors, whatever the products are.
+  std::set<Gate> gates_of(TermId id) const {
+    const std::vector<TermId>& operands = formula_[id].operands;
+    std::set<Gate> gates;
+    if (!op_of(id) || !depends_on_products(formula_, id)) {
+      return gates;
     }
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const bool is_chosen = op_of(id) == select && i > 0 && number_in(operands[3 - i]) == 0;
+      if (is_chosen && !depends_on_products(formula_, operands[0])) {
+        gates.emplace(operands[0], i == 1);
+      }
+      if (is_chosen || op_of(id) == mul || op_of(id) == cast || (op_of(id) == div && i == 0)) {
+        gates.merge(gates_of(operands[i]));
+      }
+    }
+    return gates;
+  }
+
+  /// The term where the gates are open.
+  TermId opened(TermId id, const std::set<Gate>& gates, std::map<TermId, TermId>& known) {
+    if (const auto found = known.find(id); found != known.end()) {
+      return found->second;
+    }
+    Term term = formula_[id];
+    for (const bool value : {true, false}) {
+      if (op_of(id) == select && gates.contains({term.operands[0], value})) {
+        return known[id] = opened(term.operands[value ? 1 : 2], gates, known);
+      }
+    }
+    if (!op_of(id)) {
+      return id;
+    }
+    std::ranges::for_each(term.operands, [&](TermId& each) { each = opened(each, gates, known); });
+    return known[id] = terms_.add(std::move(term));
+  }
+
+  /// A mask is a gate of all the weights.
+  void analyse_weights() {
+    std::set<Gate> masks = gates_of(outputs_[0]);
+    for (const TermId output : outputs_) {
+      const std::set<Gate> own = gates_of(output);
+      std::erase_if(masks, [&](const Gate& gate) { return !own.contains(gate); });
+    }
+    for (const auto& [condition, value] : masks) {
+      add_mask(condition, value, true);
+    }
+    std::map<TermId, TermId> known;
+    std::ranges::for_each(outputs_, [&](TermId& id) { id = opened(id, masks, known); });
     scores_.weights = scores_.plain_weights = outputs_;
   }
 
@@ -378,7 +422,7 @@ class Analyser {
          {&scores_.products, &scores_.weights, &scores_.plain_weights, &scores_.position_casts}) {
       std::ranges::for_each(*list, [&](TermId& id) { roots.push_back(&id); });
     }
-    for (auto* term : {&scores_.factor, &scores_.sink}) {
+    for (auto* term : {&scores_.factor, &scores_.choice, &scores_.sink}) {
       if (*term) {
         roots.push_back(&**term);
       }

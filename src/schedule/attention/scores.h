@@ -45,6 +45,7 @@ struct Scores {
   std::vector<TermId> plain_weights;
   double plain_scale = 1;
   std::optional<TermId> factor;
+  std::optional<TermId> choice;
   std::optional<TermId> sink;
   /// Casts of positions to f32. Their operands fit 32 bits where the table's spans do.
   std::vector<TermId> position_casts;

@@ -98,8 +98,9 @@ std::string to_string(const AttentionGroup& group) {
   const graph::AttentionLayout& layout = group.layout;
   std::string text = braze::format("attention [{}]\n", join(layout.scores()));
   if (const auto& softmax = layout.softmax) {
-    text += braze::format("softmax {} {} {} {}\n", static_cast<int>(softmax->zeroed),
-                          softmax->has_factor, softmax->has_sink, softmax->has_statistics);
+    text += braze::format("softmax {} {} {} {} {}\n", static_cast<int>(softmax->zeroed),
+                          softmax->has_factor, softmax->has_choice, softmax->has_sink,
+                          softmax->has_statistics);
   }
   const auto describe = [&](const graph::HeadMatrix& matrix) {
     text += braze::format("{} at b{}[{}]\n", matrix.size, matrix.tensor,

@@ -48,10 +48,34 @@ TEST_P(Programs, AttentionIsRightAtEveryLength) {
   }
 }
 
-TEST_P(Programs, AttentionTakesAnyFormulaOnItsScores) {
-  for (const support::AttentionCase& each : thinned(support::attention_variations(), GetParam())) {
+/// Of all that a call on those shapes allocates.
+std::size_t allocated_bytes(const Program& program, const std::vector<reference::Sizes>& shapes) {
+  std::vector<Tensor> inputs;
+  for (const Port& port : program.inputs()) {
+    inputs.push_back(to_tensor(program.device(), noise(port.dtype, shapes[inputs.size()])));
+  }
+  std::size_t bytes = 0;
+  const auto allocate = [&](DType type, const Extents& shape) {
+    bytes += reference::element_count({shape.begin(), shape.end()}) * size_of(type);
+    return Tensor::empty(program.device(), type, shape);
+  };
+  program.call(inputs, {.allocate = allocate});
+  return bytes;
+}
+
+TEST_P(Programs, AttentionTakesAnyFormulaOnItsScoresAndStoresNone) {
+  for (const support::AttentionCase& each : support::attention_variations()) {
     SCOPED_TRACE(each.text());
-    check(Graph::from_text(each.text()), {each.shapes(2, 67, 75), each.shapes(1, 1, 90)});
+    const Graph graph = Graph::from_text(each.text());
+    const Program program = compile(graph, device());
+    expect_reference_results(program, graph, {each.shapes(2, 67, 75)});
+    if (!is_thinned(GetParam())) {
+      expect_reference_results(program, graph, {each.shapes(1, 1, 90)});
+    }
+
+    // One byte for each pair of a query and a key would be more than the slack.
+    const std::size_t shorter = allocated_bytes(program, each.shapes(1, 256, 256));
+    EXPECT_LE(allocated_bytes(program, each.shapes(1, 512, 512)), 2 * shorter + (64 << 10));
   }
 }
 
@@ -153,11 +177,19 @@ TEST_P(Programs, AttentionOfOneQueryMergesThePiecesOfManyKeys) {
         {{{1, 1, 1, Head::size}, keys, keys, {head.keys}}});
 }
 
-TEST_P(Programs, ARowThatSeesNoKeyMayBeSetTo0ByAnyCondition) {
+TEST_P(Programs, ARowThatSeesNoKeyIs0OnlyIfAllItsProbabilitiesAreChosenAway) {
+  // The first three rows see no key. The first keeps none of its NaNs, and the others some.
   const support::AttentionCase blind = {.type = "f32",
-                                        .masked = "where(column < row, scores, -inf)",
-                                        .weights = "where(row == 0, 0, p)"};
-  check(Graph::from_text(blind.text()), {blind.shapes(1, 3, 4)});
+                                        .masked = "where(column + 2 < row, scores, -inf)",
+                                        .weights = "where(column < row, p * 2, 0)"};
+  const graph::Graph graph = graph::parse_graph(blind.text());
+  const std::vector<double> rows =
+      result(Graph::from_text(blind.text()), noise_for(graph, blind.shapes(1, 4, 5)));
+  const std::size_t width = rows.size() / 4;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    EXPECT_EQ(rows[i] == 0, i < width) << i;
+    EXPECT_EQ(std::isnan(rows[i]), width <= i && i < 3 * width) << i;
+  }
 }
 
 TEST_P(Programs, AScoreMayMakeUpForAVeryLowBias) {

@@ -53,8 +53,10 @@ class Extractor : Appender {
     for (const Pattern& pattern : patterns_) {
       add_output(copied(pattern.scores));
     }
-    if (first.factor) {
-      add_output(copied(narrower_.narrowed(*first.factor)));
+    for (const std::optional<NodeId>& multiplier : {first.factor, first.choice}) {
+      if (multiplier) {
+        add_output(copied(narrower_.narrowed(*multiplier)));
+      }
     }
     if (first.sink) {
       const NodeId sink = copied(narrower_.narrowed(*first.sink));

@@ -177,8 +177,10 @@ class Matcher : Appender {
         return false;
       }
       pattern_.is_rounded = pattern_.is_rounded || is_half(node.type);
-      if (pattern_.factor) {
-        extend_factor(node, 0);
+      for (std::optional<NodeId>* each : {&pattern_.factor, &pattern_.choice}) {
+        if (*each) {
+          extend(*each, node, 0);
+        }
       }
       return true;
     }
@@ -186,7 +188,12 @@ class Matcher : Appender {
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       if (is_linear_in(node, i) && find_softmax(node.operands[i], steps - 1)) {
         if (!find_guard(node, i)) {
-          extend_factor(node, i);
+          extend(pattern_.factor, node, i);
+          if (operands_of(node, select) != nullptr) {
+            extend(pattern_.choice, node, i);
+          }
+          pattern_.softmax->has_factor = true;
+          pattern_.softmax->has_choice = pattern_.choice.has_value();
         }
         return true;
       }
@@ -201,19 +208,12 @@ class Matcher : Appender {
             read_.is_filled_with(node.operands[3 - operand], 0));
   }
 
-  /// The factor goes through the node as the probabilities do.
-  void extend_factor(Node node, std::size_t operand) {
+  /// Sends a multiplier, which starts as 1, through the node as the probabilities go through it.
+  void extend(std::optional<NodeId>& multiplier, Node node, std::size_t operand) {
     node.operands[operand] =
-        pattern_.factor
-            ? *pattern_.factor
-            : append({Fill{Scalar::from_double(node.type, 1)}, {}, node.type, node.shape});
-    pattern_.factor = append(std::move(node));
-    pattern_.softmax->has_factor = true;
-
-    // A choice of 0 also drops the NaN of a row that sees no key, as a factor of 0 would not.
-    if (operands_of(at(*pattern_.factor), select) != nullptr) {
-      pattern_.softmax->zeroed = std::max(pattern_.softmax->zeroed, Zeroed::seeing_no_key);
-    }
+        multiplier ? *multiplier
+                   : append({Fill{Scalar::from_double(node.type, 1)}, {}, node.type, node.shape});
+    multiplier = append(std::move(node));
   }
 
   /// Whether the node sets to 0 the rows that would be NaN.

@@ -28,8 +28,10 @@ struct Pattern {
   std::unordered_set<NodeId> dependent;
 
   std::optional<AttentionLayout::Softmax> softmax;
-  /// In the shape of the weights, and in that of the row max.
+  /// In the shape of the weights.
   std::optional<NodeId> factor;
+  std::optional<NodeId> choice;
+  /// In that of the row max.
   std::optional<NodeId> sink;
   /// Whether the probabilities are rounded to 16 bits.
   bool is_rounded = false;

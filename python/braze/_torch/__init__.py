@@ -32,6 +32,7 @@ from . import (
     traces,
 )
 from .fakes import fill_in_fakes
+from .head_sizes import specialize_heads
 from .layouts import keep_rows_contiguous
 from .modes import MODES
 from .operations.windows import merge_assignments
@@ -85,6 +86,7 @@ class Compiler:
         fill_in_fakes(module.graph)
         merge_assignments(module.graph)
         if is_inference:
+            specialize_heads(module.graph)
             keep_rows_contiguous(module.graph)
         cuts = memory.find_cuts(module.graph) if is_backward else set()
         parts = partition(module.graph, takes_all=not self.fallback, cuts=cuts)

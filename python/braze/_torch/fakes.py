@@ -112,3 +112,9 @@ def is_dense(tensor: torch.Tensor) -> bool:
 def stored_order(tensor: torch.Tensor) -> Order:
     """Of a result. One with gaps or overlaps is made contiguous, which every view of it accepts."""
     return order_of(tensor) if is_dense(tensor) else tuple(range(tensor.dim()))
+
+
+def from_tangents(joint: fx.Graph) -> set[fx.Node]:
+    """What depends on a result's gradient, and so can only be in the backward graph."""
+    tangents = [node for node in joint.find_nodes(op="placeholder") if "tangents" in node.name]
+    return reachable(tangents, lambda node: node.users)

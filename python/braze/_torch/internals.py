@@ -177,6 +177,30 @@ def forbid_recomputing(node: fx.Node) -> None:
     node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
+def specialize(size: torch.SymInt) -> None:
+    """Guards the trace on its value, unless it depends on data or is marked as dynamic."""
+    symbols = symbolic_expression(size).free_symbols
+    for tracked in size.node.shape_env.tracked_fakes or ():
+        marks = getattr(tracked.symbolic_context, "constraint_sizes", None) or ()
+        for mark, other in zip(marks, getattr(tracked.fake, "shape", ()), strict=False):
+            is_marked = mark is not None and not mark.warn_only and isinstance(other, torch.SymInt)
+            if is_marked and symbolic_expression(other).free_symbols & symbols:
+                return
+    if not free_unbacked_symbols(size):
+        int(size)
+
+
+def unify(first: Any, second: Any) -> None:
+    """Guards the trace on whether the sizes are equal, unless that depends on data."""
+    if not free_unbacked_symbols([first, second]):
+        bool(first == second)
+
+
+def require_recomputing(node: fx.Node) -> None:
+    """The partitioner then never saves it."""
+    node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+
+
 def updated_afterwards(graph: fx.Graph) -> list[fx.Node]:
     """The inputs to which AOTAutograd copies a result, once the graph has run."""
     results = graph.output_node().meta.get("desc") or ()

@@ -5,6 +5,7 @@ import operator
 import torch
 from torch import fx
 
+from . import dropout
 from .fakes import fake_of
 from .operations import attention
 from .partition import is_accepted
@@ -29,6 +30,10 @@ def _forward_of(log_total: fx.Node) -> fx.Node:
 
 def _replace(forward: fx.Node, backward: fx.Node) -> None:
     operands = attention.operands_of(forward.target, forward.args, forward.kwargs)
+    if chance := attention.dropout_of(forward):
+        with forward.graph.inserting_before(forward):
+            words = dropout.draw_words(operands[0], operands[1], 2)
+        operands = (*operands, (*words, dropout.threshold(chance), chance))
     given = named_arguments(backward.target, backward.args, backward.kwargs)
     result = fake_of(forward)[0]
     wide = torch.promote_types(result.dtype, torch.float32)
@@ -36,11 +41,11 @@ def _replace(forward: fx.Node, backward: fx.Node) -> None:
     forward.target, forward.args, forward.kwargs = attention.attention_with_statistics, operands, {}
     forward.meta["val"] = result, result.new_empty([*result.shape[:3], 1], dtype=wide)
     with forward.graph.inserting_after(forward):
-        log_total = forward.graph.call_function(operator.getitem, (forward, 1))
-    log_total.meta = {**forward.meta, "val": fake_of(forward)[1]}
+        shift = forward.graph.call_function(operator.getitem, (forward, 1))
+    shift.meta = {**forward.meta, "val": fake_of(forward)[1]}
 
     backward.target, backward.kwargs = attention.attention_gradients, {}
-    backward.args = (backward.args[0], given["out"], log_total, *operands)
+    backward.args = (backward.args[0], given["out"], shift, *operands)
     backward.meta["val"] = tuple(fake_of(backward)[:3])
 
 
@@ -53,7 +58,7 @@ def _erase_if_unused(node: fx.Node) -> None:
 
 
 def take_attention(graph: fx.Graph, *, takes_all: bool) -> None:
-    """Unless it has dropout, statistics that others read, or a bias whose gradient is wanted."""
+    """Unless it has statistics that others read, or a bias whose gradient is wanted."""
     for backward in [node for node in graph.nodes if node.target in attention.BACKWARD]:
         forward = _forward_of(named_arguments(backward.target, backward.args, {})["logsumexp"])
         if forward.target not in attention.FORWARD or not is_accepted(forward):

@@ -226,7 +226,7 @@ class _Partitioner:
         lowering = LOWERINGS.get(node.target)
         if lowering is None or self._is_host_work(node):
             return None
-        if is_attention(node) and any(user.args[1] != 0 and user.users for user in node.users):
+        if is_attention(node) and not operations.attention.is_inference(node):
             return None
         return lowering.kind if (is_accepted if self._takes_all else is_wanted)(node) else None
 

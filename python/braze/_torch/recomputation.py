@@ -15,11 +15,13 @@ import torch
 from torch import fx
 
 from . import internals
-from .fakes import fake_of, reachable, tensors_in
+from .fakes import fake_of, from_tangents, reachable, tensors_in
+from .head_sizes import specialize_heads
 from .joint_attention import take_attention
 from .layouts import keep_channels_last, keep_rows_contiguous
 from .losses import skip_sums_of_one_term
 from .partition import is_wanted
+from .plain_attention import recompute_scores
 from .statistics import converted, recompute_from_statistics
 from .table import CASTS, DIVISIONS, overloads
 
@@ -93,19 +95,20 @@ def partition_joint(
     **settings: Any,
 ) -> Any:
     fake_mode = internals.detect_fake_mode([node.meta.get("val") for node in joint.graph.nodes])
+    specialize_heads(joint.graph)
     with fake_mode:
         take_attention(joint.graph, takes_all=takes_all)
 
     internals.prepare_to_partition(joint)
+    with fake_mode:
+        recompute_scores(joint.graph, takes_all=takes_all)
+
     results = internals.tree_leaves(joint.graph.output_node().args)[:num_fwd_outputs]
     results = [result for result in results if isinstance(result, fx.Node)]
     forward = reachable(results, lambda node: node.all_input_nodes)
-    tangents = [
-        node for node in joint.graph.find_nodes(op="placeholder") if "tangents" in node.name
-    ]
-    from_tangents = reachable(tangents, lambda node: node.users)
+    backward = from_tangents(joint.graph)
 
-    jumps = [node for node in joint.graph.nodes if node not in from_tangents and _jumps(node)]
+    jumps = [node for node in joint.graph.nodes if node not in backward and _jumps(node)]
     saved = _to_save([_rounded_sources(node, forward) for node in jumps])
     for node in saved:
         internals.forbid_recomputing(node)

@@ -30,6 +30,13 @@ def add_call(graph: fx.Graph, target: Any, *arguments: Any, **named: Any) -> fx.
     return node
 
 
+def sizes_of(x: fx.Node) -> list[Any]:
+    return [
+        size if isinstance(size, int) else add_call(x.graph, aten.sym_size.int, x, axis)
+        for axis, size in enumerate(fake_of(x).shape)
+    ]
+
+
 def _result(node: fx.Node, index: int) -> fx.Node:
     return add_call(node.graph, operator.getitem, node, index)
 
@@ -57,20 +64,25 @@ def _for_channels(x: fx.Node, values: Any, sizes: list[Any]) -> Any:
     return values and add_call(x.graph, aten.view.default, values, shape)
 
 
-def _softmax(node: fx.Node, given: dict[str, Any]) -> fx.Node:
-    graph, softmax = node.graph, node.target
-    with graph.inserting_before(node):
-        whole = add_call(graph, with_row_statistics, *node.args, softmax)
+def add_row_statistics(node: fx.Node) -> tuple[fx.Node, fx.Node]:
+    """Has a softmax give each row's maximum and sum of exponentials too."""
+    x, dim, *option = node.args
+    with node.graph.inserting_before(node):
+        whole = add_call(node.graph, with_row_statistics, x, dim, *option or [None], node.target)
+        row_max, total = _result(whole, 1), _result(whole, 2)
     whole.meta |= {key: value for key, value in node.meta.items() if key != "val"}
     node.target, node.args = operator.getitem, (whole, 0)
+    return row_max, total
 
-    shifted = add_call(graph, aten.sub.Tensor, given["self"], _result(whole, 1))
+
+def _softmax(node: fx.Node, given: dict[str, Any]) -> fx.Node:
+    graph, softmax = node.graph, node.target
+    row_max, total = add_row_statistics(node)
+    shifted = add_call(graph, aten.sub.Tensor, given["self"], row_max)
     if softmax is aten._softmax.default:
         weights = add_call(graph, aten.exp.default, shifted)
-        return _affine(weights, add_call(graph, aten.reciprocal.default, _result(whole, 2)), None)
-    return add_call(
-        graph, aten.sub.Tensor, shifted, add_call(graph, aten.log.default, _result(whole, 2))
-    )
+        return _affine(weights, add_call(graph, aten.reciprocal.default, total), None)
+    return add_call(graph, aten.sub.Tensor, shifted, add_call(graph, aten.log.default, total))
 
 
 def _layer_norm(node: fx.Node, given: dict[str, Any]) -> fx.Node:

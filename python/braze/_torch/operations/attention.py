@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from ... import _functions as bz
 from ..._tracing import Value
-from ..fakes import same
+from ..fakes import expression_of, same
 from ..table import (
     LOWERINGS,
     Call,
@@ -33,9 +33,9 @@ FORWARD = overloads(_NAMES)
 BACKWARD = overloads(" ".join(f"{name}_backward" for name in _NAMES.split()))
 
 # For other heads, the compiler would store the scores.
-_LARGEST_HEAD = 256
-# Up to here, Braze's gradients take as long as cuDNN's on an H100.
-_LARGEST_TRAINED_HEAD = 64
+LARGEST_HEAD = 256
+# Up to here, one kernel gives the gradients of both keys and values.
+_LARGEST_TRAINED_HEAD = 128
 
 
 def operands_of(operation: Any, positional: Any, named: Any) -> tuple[Any, ...]:
@@ -46,6 +46,15 @@ def operands_of(operation: Any, positional: Any, named: Any) -> tuple[Any, ...]:
     return given["query"], given["key"], given["value"], bias, *options
 
 
+def dropout_of(node: fx.Node) -> float:
+    return float(named_arguments(node.target, node.args, node.kwargs).get("dropout_p", 0))
+
+
+def is_inference(node: fx.Node) -> bool:
+    """Whether it has no dropout, and only its first result is read."""
+    return not dropout_of(node) and not any(user.args[1] != 0 and user.users for user in node.users)
+
+
 def _transposed(x: Value) -> Value:
     return arrange(x, (0, 1, 3, 2))
 
@@ -54,8 +63,16 @@ class _Attention:
     """In f32 at least, with a key and a value for each head of the query."""
 
     def __init__(
-        self, query: Value, key: Value, value: Value, bias: Value | None, causal: bool, scale: Any
+        self,
+        query: Value,
+        key: Value,
+        value: Value,
+        bias: Value | None,
+        causal: bool,
+        scale: Any,
+        dropout: tuple[Value, Value, int, float] | None = None,
     ) -> None:
+        """Dropout is the words of the rows and the columns, a threshold, and the chance."""
         dtype = wide(query.dtype)
         self.query = convert(query, dtype)
         self.key, self.value = (self._for_each_head(convert(x, dtype)) for x in (key, value))
@@ -65,10 +82,17 @@ class _Attention:
         scores = matmul(self.query, _transposed(self.key)) * self.scale
         if bias is not None:
             scores += stretch(convert(bias, dtype), scores.shape)
-        self.scores, self._is_causal = scores, causal
+        self.scores, self._is_causal, self._dropout = scores, causal, dropout
+
+    def dropped(self, x: Value) -> Value:
+        if self._dropout is None:
+            return x
+        rows, columns, threshold, chance = self._dropout
+        is_kept = stretch(rows, x.shape) * stretch(columns, x.shape) >= threshold
+        return x * bz.where(is_kept, convert(1 / (1 - chance) if chance < 1 else 0, x.dtype), 0)
 
     def masked(self, x: Value, hidden: float) -> Value:
-        """Kernels skip the tiles that this hides, if it is the last step."""
+        """Kernels skip the tiles that this hides."""
         if not self._is_causal:
             return x
         rows, columns = (stretch(positions(x.shape, axis), x.shape) for axis in (2, 3))
@@ -88,22 +112,23 @@ def _attention(call: Call, *operands: Any) -> list[Value]:
     total = bz.sum(bz.exp(scores - row_max), -1, keepdims=True)
 
     is_blind = row_max == -math.inf
-    result = matmul(bz.where(is_blind, 0, bz.softmax(scores)), attention.value)
-    return [result, bz.where(is_blind, 0, row_max + bz.log(total))]
+    result = matmul(attention.dropped(bz.where(is_blind, 0, bz.softmax(scores))), attention.value)
+    return [result, bz.where(is_blind, 0, -(row_max + bz.log(total)))]
 
 
 def _gradients(
-    call: Call, gradient: Value, result: Value, log_total: Value, *operands: Any
+    call: Call, gradient: Value, result: Value, shift: Value, *operands: Any
 ) -> list[Value]:
+    """Each row's terms are added to a multiple of a matmul, which is one instruction."""
     attention = _Attention(*operands)
     scores, dtype = attention.scores, attention.scores.dtype
     shape = [*scores.shape[:3], attention.value.shape[3]]
     gradient, result = (stretch(convert(x, dtype), shape) for x in (gradient, result))
 
-    probabilities = bz.exp(scores - stretch(log_total, scores.shape))
-    expected = bz.sum(gradient * result, -1, keepdims=True)
-    deviations = stretch(matmul(gradient, _transposed(attention.value)), scores.shape) - expected
-    dscores = attention.masked(probabilities * deviations * attention.scale, 0)
+    probabilities = attention.masked(bz.exp(scores + stretch(shift, scores.shape)), 0)
+    expected = bz.sum(gradient * result * -attention.scale, -1, keepdims=True)
+    dweights = stretch(matmul(gradient, _transposed(attention.value)), scores.shape)
+    dscores = probabilities * (attention.dropped(dweights) * attention.scale + expected)
 
     def summed_over_sharers(weights: Value, x: Value, shared: Value) -> Value:
         each = convert(matmul(_transposed(weights), x), call.dtype)
@@ -115,31 +140,32 @@ def _gradients(
     return [
         matmul(dscores, attention.key),
         summed_over_sharers(dscores, attention.query, key),
-        summed_over_sharers(attention.masked(probabilities, 0), gradient, value),
+        summed_over_sharers(attention.dropped(probabilities), gradient, value),
     ]
 
 
-def _has_heads_up_to(limit: int, *tensors: Tensor) -> bool:
-    return all(isinstance(x.shape[-1], int) and x.shape[-1] <= limit for x in tensors)
+def has_heads_up_to(limit: int, *tensors: Tensor) -> bool:
+    sizes = (expression_of(x.shape[-1]) for x in tensors)
+    return all(size.is_Integer and size <= limit for size in sizes)
 
 
 def _is_slower(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, *others: Any
 ) -> bool:
     """On other GPUs, PyTorch has tuned kernels for all but a mask."""
-    if query.dtype == torch.float64 or not _has_heads_up_to(_LARGEST_HEAD, query, value):
+    if query.dtype == torch.float64 or not has_heads_up_to(LARGEST_HEAD, query, value):
         return True
     is_masked = bias is not None and query.itemsize == 2
     return not (query.is_cpu or is_on_hopper(query) or is_masked)
 
 
 def has_slower_gradients(query: Tensor, key: Tensor, value: Tensor, *others: Any) -> bool:
-    is_quick = is_on_hopper(query) and query.itemsize == 2
-    return not (is_quick and _has_heads_up_to(_LARGEST_TRAINED_HEAD, query, value))
+    is_quick = query.itemsize == 4 if query.is_cpu else query.itemsize == 2 and is_on_hopper(query)
+    return not (is_quick and has_heads_up_to(_LARGEST_TRAINED_HEAD, query, value))
 
 
 def _register(operation: Any, name: str) -> None:
-    """For inference. It has only the first result."""
+    """For inference. It has only the first result, and no dropout."""
 
     def lower(call: Call, *positional: Any, **named: Any) -> list[Value]:
         return _attention(call, *operands_of(operation, positional, named))[:1]
@@ -149,7 +175,7 @@ def _register(operation: Any, name: str) -> None:
         # This kernel alone puts a causal mask in the lower right corner.
         is_shifted = name.endswith("flash_attention") and given.get("is_causal")
         is_square = same(given["query"].shape[-2], given["key"].shape[-2])
-        return not given.get("dropout_p") and (is_square or not is_shifted)
+        return is_square or not is_shifted
 
     def is_slower(result: Any, *positional: Any, **named: Any) -> bool:
         return _is_slower(*operands_of(operation, positional, named))
@@ -166,12 +192,10 @@ for _operation, _name in zip(FORWARD, _NAMES.split(), strict=True):
 
 
 def attention_with_statistics(*operands: Any) -> None:
-    """Stands for the result, and the logarithm of each row's sum of exponentials."""
+    """Stands for the result, and minus the logarithm of each row's sum of exponentials."""
 
 
-def attention_gradients(
-    gradient: Tensor, result: Tensor, log_total: Tensor, *operands: Any
-) -> None:
+def attention_gradients(gradient: Tensor, result: Tensor, shift: Tensor, *operands: Any) -> None:
     """Stands for those of the query, the key and the value."""
 
 

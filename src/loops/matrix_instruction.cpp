@@ -85,7 +85,8 @@ const device::MatrixInstruction* instruction_for(const MatrixMultiply& multiply,
                layout.columns.run == each.n / each.threads_across &&
                (multiply.is_async
                     ? suits_warpgroup(each, layout, left)
-                    : has_whole_squares(layout.rows) && has_whole_squares(layout.columns));
+                    : left.rows == layout.rows.extent() && has_whole_squares(layout.rows) &&
+                          has_whole_squares(layout.columns));
       });
   return found != target.matrix_instructions.end() ? &*found : nullptr;
 }

@@ -298,13 +298,15 @@ class Verifier {
     const int columns = sums.fragments->columns.extent();
     const TileLayout left = matrix_of(multiply.a, kernel_);
     const TileLayout right = matrix_of(multiply.b, kernel_);
-    require(left.rows == rows && left.columns == right.rows && right.columns == columns,
+    const bool slides = left.rows > rows && a.tile && a.tile->swizzle != 0 && !left.column_major &&
+                        left.columns == left.pitch(a.element);
+    require((slides || left.rows == rows) && left.columns == right.rows && right.columns == columns,
             "[{}, {}] by [{}, {}] is not [{}, {}]", left.rows, left.columns, right.rows,
             right.columns, rows, columns);
-    for (const auto& [operand, matrix] :
-         {std::pair(multiply.a, left), std::pair(multiply.b, right)}) {
-      require(operand.offset.divisor() % matrix.elements() == 0, "no tile starts at {}",
-              operand.offset);
+    for (const auto& [offset, unit] :
+         {std::pair(multiply.a.offset, slides ? left.columns : left.elements()),
+          std::pair(multiply.b.offset, right.elements())}) {
+      require(offset.divisor() % unit == 0, "no tile starts at {}", offset);
     }
   }
 

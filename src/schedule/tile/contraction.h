@@ -59,6 +59,12 @@ struct Contraction {
     std::function<Expr(const Expr& batch)> steps;
     Source a;
     Source b;
+    /// A step multiplies so many boxes of b, which are numbered on through the steps. Each takes
+    /// the rows of a from `shift` further down than the one before, and all those lie within the
+    /// halo.
+    int taps = 1;
+    int shift = 0;
+    static constexpr int halo = 8;
   };
 
   /// The values are of compute_type(type), or perhaps of `type` if the epilogue `rounds`.

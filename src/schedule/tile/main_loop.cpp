@@ -12,6 +12,10 @@ namespace {
 using loops::BufferId;
 using loops::TileLayout;
 
+int taps_of(const Contraction& contraction) {
+  return contraction.boxes ? contraction.boxes->taps : 1;
+}
+
 /// One of the two operands, as a block sees it.
 struct OperandTile {
   OperandTile(const Contraction& contraction, const MatrixTiling& tiling, bool is_left)
@@ -23,6 +27,9 @@ struct OperandTile {
         pieces(!is_left && tiling.parts * tiling.places_in_turn == tiling.columns() ? tiling.parts
                                                                                     : 1),
         apart(contraction.epilogue.parts.width) {
+    if (is_left && taps_of(contraction) > 1) {
+      layout.rows += Contraction::Boxes::halo;
+    }
     if (tiling.uses_tensor_cores) {
       // Tensor cores take bytes only in lines along k.
       layout.column_major = element_bytes() == 1 ? !is_left : down;
@@ -177,7 +184,8 @@ std::int64_t pipeline_bytes(const Contraction& contraction, const MatrixTiling& 
   const OperandTile b(contraction, tiling, false);
   const int tails =
       splits_operands(contraction, tiling) ? (tiling.is_transposed ? a : b).layout.elements() : 0;
-  return std::int64_t{tiling.stages} * (a.layout.elements() + b.layout.elements() + tails) *
+  return std::int64_t{tiling.stages} *
+         (a.layout.elements() + taps_of(contraction) * b.layout.elements() + tails) *
          a.element_bytes();
 }
 
@@ -194,27 +202,34 @@ BufferId accumulate_tile(KernelBuilder& builder, const Contraction& contraction,
   const std::optional<Contraction::Boxes>& boxes = contraction.boxes;
 
   BufferId a = 0;
-  BufferId b = 0;
+  std::vector<BufferId> b(taps_of(contraction));
   const auto load = [&](const Expr& step) {
     if (boxes) {
       a = left.load(builder, boxes->a(origin.batch, origin.row, step));
-      b = right.load(builder, boxes->b(origin.batch, column_at(contraction, origin), step));
+      for (int tap = 0; tap < boxes->taps; ++tap) {
+        b[tap] = right.load(builder, boxes->b(origin.batch, column_at(contraction, origin),
+                                              step * boxes->taps + tap));
+      }
     } else {
       const Expr k = step * tiling.depth;
       a = left.load(builder, {origin.batch, origin.row, k}, contraction.m, contraction.k);
-      b = right.load(builder, {origin.batch, k, origin.column}, contraction.k, contraction.n);
+      b[0] = right.load(builder, {origin.batch, k, origin.column}, contraction.k, contraction.n);
+    }
+  };
+  const auto multiply = [&](const Expr& /*step*/) {
+    if (is_fp8(left.element)) {
+      multiply_and_promote(builder, sums, a, b[0]);
+    } else if (tiling.is_transposed) {
+      builder.append({loops::MatrixMultiply{sums, {b[0], 0, true}, {a, 0, true}}});
+    } else {
+      for (int tap = 0; tap < std::ssize(b); ++tap) {
+        const int line = tap == 0 ? 0 : tap * boxes->shift;
+        builder.append({loops::MatrixMultiply{sums, {a, line * tiling.depth}, {b[tap]}}});
+      }
     }
   };
   builder.pipeline(boxes ? boxes->steps(origin.batch) : ceil_div(contraction.k, tiling.depth),
-                   tiling.stages, load, [&](const Expr& /*step*/) {
-                     if (is_fp8(left.element)) {
-                       multiply_and_promote(builder, sums, a, b);
-                     } else if (tiling.is_transposed) {
-                       builder.append({loops::MatrixMultiply{sums, {b, 0, true}, {a, 0, true}}});
-                     } else {
-                       builder.multiply(sums, a, b);
-                     }
-                   });
+                   tiling.stages, load, multiply);
   return sums;
 }
 

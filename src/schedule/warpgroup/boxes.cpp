@@ -134,9 +134,75 @@ OperandViews convolution_views(const Convolution& sizes, const Operands& operand
   return {{[=](const Expr&) { return taps * in_tap; }, windows, of_filters}, depth, condition};
 }
 
+/// A tensor map takes about as long for a pixel's line as tensor cores do to multiply it by 128
+/// filters. With fewer, the taps along the last axis had best share their lines. The windows are
+/// then those of its first tap, and go on to where the last tap ends.
+OperandViews sliding_views(const Convolution& sizes, const Operands& operands) {
+  if (sizes.axes.empty()) {
+    return {};
+  }
+  const Convolution::Axis& last = sizes.axes.back();
+  const Expr reach = (last.kernel - 1) * last.dilation;
+  if (last.stride != 1 || !reach.constant() || reach == 0 ||
+      reach.value() > Contraction::Boxes::halo) {
+    return {};
+  }
+
+  Convolution first_taps = sizes;
+  first_taps.axes.back().kernel = 1;
+  first_taps.axes.back().output = last.output + reach;
+  OperandViews views = convolution_views(first_taps, operands);
+  const Contraction::Boxes::Source weights = convolution_views(sizes, operands).boxes.b;
+  if (views.condition == 0 || !weights) {
+    return {};
+  }
+
+  const Expr in_tap = ceil_div(sizes.channels / sizes.groups, views.depth);
+  views.boxes.b = [=, taps = last.kernel](const Expr& group, const Expr& filter, const Expr& box) {
+    const Expr step = box / taps;
+    return weights(group, filter, (step / in_tap * taps + box % taps) * in_tap + step % in_tap);
+  };
+  views.boxes.taps = static_cast<int>(last.kernel.value());
+  views.boxes.shift = static_cast<int>(last.dilation.value());
+  views.width = last.output;
+  return views;
+}
+
 }  // namespace
 
-OperandViews views_of(const Anchored& group, int line_bytes) {
+Contraction with_views(Contraction contraction, const OperandViews& views) {
+  contraction.boxes = views.boxes;
+  if (views.boxes.taps == 1) {
+    return contraction;
+  }
+
+  const Expr width = views.width;
+  const Expr padded = width + (views.boxes.taps - 1) * views.boxes.shift;
+  contraction.m = exact_quotient(contraction.m, width).value_or(contraction.m / width) * padded;
+  contraction.spans.push_back(contraction.batch * contraction.m);
+  const auto unpadded = [=](Contraction::Run run) {
+    run.exists = both(run.exists, less(run.row % padded, width));
+    run.row = run.row - run.row / padded * (padded - width);
+    return run;
+  };
+
+  Contraction::Epilogue& epilogue = contraction.epilogue;
+  epilogue.finish = [=, finish = epilogue.finish](KernelBuilder& builder, auto runs) {
+    std::vector<Contraction::Sums> moved;
+    for (const auto& [run, sums] : runs) {
+      moved.push_back({unpadded(run), sums});
+    }
+    finish(builder, moved);
+  };
+  if (epilogue.prefetch) {
+    epilogue.prefetch = [=, prefetch = epilogue.prefetch](KernelBuilder& builder, const auto& run) {
+      prefetch(builder, unpadded(run));
+    };
+  }
+  return contraction;
+}
+
+OperandViews views_of(const Anchored& group, int line_bytes, bool slides) {
   const int* a = std::get_if<int>(&group.operands[0]);
   const int* b = std::get_if<int>(&group.operands[1]);
   if (a == nullptr || b == nullptr) {
@@ -145,8 +211,13 @@ OperandViews views_of(const Anchored& group, int line_bytes) {
 
   const Operands operands = {*a, *b, static_cast<int>(size_of(group.buffers[*a])), line_bytes};
   return match(
-      group.anchor, [&](const MatmulSizes<Expr>& sizes) { return matmul_views(sizes, operands); },
-      [&](const Convolution& sizes) { return convolution_views(sizes, operands); },
+      group.anchor,
+      [&](const MatmulSizes<Expr>& sizes) {
+        return slides ? OperandViews() : matmul_views(sizes, operands);
+      },
+      [&](const Convolution& sizes) {
+        return (slides ? sliding_views : convolution_views)(sizes, operands);
+      },
       [](const auto&) { return OperandViews(); });
 }
 

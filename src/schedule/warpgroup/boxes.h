@@ -12,9 +12,16 @@ struct OperandViews {
   int depth;
   /// On the sizes, for aligned buffers. It is 0 if no views serve the anchor.
   Expr condition;
+  /// Where taps slide: the results in a row of pixels. Rows of the contraction follow for the rest
+  /// of the last one's window.
+  Expr width = 0;
 };
 
-/// A step takes `line_bytes` of each line along k, or less where the lines are short.
-OperandViews views_of(const Anchored& group, int line_bytes);
+/// A step takes `line_bytes` of each line along k, or less where the lines are short. If it
+/// `slides`, it takes all of a convolution's taps along the last axis, from one tile of pixels.
+OperandViews views_of(const Anchored& group, int line_bytes, bool slides);
+
+/// The contraction with those boxes, and with the rows that they have.
+Contraction with_views(Contraction contraction, const OperandViews& views);
 
 }  // namespace braze::schedule

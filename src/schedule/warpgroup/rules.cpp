@@ -71,6 +71,13 @@ constexpr auto clustered_shapes = std::to_array<TileShape>({
     {ping_pong, 64, 256, 1, 128, false, 2},
     {ping_pong, 128, 192, 1, 128, false, 2},
 });
+/// For convolutions of few filters.
+constexpr auto sliding_shapes = std::to_array<TileShape>({
+    {ping_pong, 128, 128, 1, 128, false, 1, true},
+    {ping_pong, 128, 64, 1, 128, false, 1, true},
+    {ping_pong, 256, 64, 1, 128, false, 1, true},
+    {ping_pong, 256, 32, 1, 128, false, 1, true},
+});
 
 /// The last of each list also serves results whose rows are not whole vectors.
 std::span<const TileShape> shapes_for(DType type) {
@@ -125,6 +132,11 @@ class Rules {
         offer("clustered warpgroups", shape, lanes_, has_runs_);
       }
     }
+    if (!consumers_ && own.data() == shapes.data()) {
+      for (const TileShape& shape : sliding_shapes) {
+        offer("sliding warpgroups", shape, lanes_, has_runs_);
+      }
+    }
     std::ranges::reverse(variants_);
     return std::move(variants_);
   }
@@ -137,18 +149,19 @@ class Rules {
 
   /// Before all that have been offered.
   void offer(const std::string& family, const TileShape& shape, int lanes, const Expr& has_runs) {
-    const OperandViews views = views_of(
-        is_tf32() ? with_split_operand(group_, shape.is_transposed) : group_, shape.line_bytes);
-    Expr needs = sym::all_of({views.condition, has_runs, has_narrow_spans(plain_),
-                              is_tf32() ? suits_splitting(plain_) : 1, equal(aligned_inputs(), 1),
+    const OperandViews views =
+        views_of(is_tf32() ? with_split_operand(group_, shape.is_transposed) : group_,
+                 shape.line_bytes, shape.slides);
+    Expr needs = sym::all_of({views.condition, has_runs, is_tf32() ? suits_splitting(plain_) : 1,
+                              equal(aligned_inputs(), 1),
                               group_.has_strides() || consumers_ ? equal(dense_flag(), 1) : 1});
     if (needs == 0 || !can_win(shape, views)) {
       return;
     }
 
     auto contraction = std::make_shared<Contraction>(
-        is_tf32() ? with_split_operand(plain_, shape.is_transposed) : plain_);
-    contraction->boxes = views.boxes;
+        with_views(is_tf32() ? with_split_operand(plain_, shape.is_transposed) : plain_, views));
+    needs = both(needs, has_narrow_spans(*contraction));
     MatrixTiling tiling = tiling_of(shape, views.depth, lanes);
     Expr time = estimated_time(shape, *contraction, views.depth, target_);
     Expr suits_consumers = 1;

@@ -23,6 +23,10 @@ constexpr int outside_lines = 4;
 /// work that something else bounds.
 constexpr double load_time = 9.1;
 constexpr int unhidden_loads = 4;
+/// For a line that comes from a convolution's window, however short.
+constexpr int window_time = 2000;
+/// Fewer columns take as long, since reading the rows from shared memory does.
+constexpr int least_columns = 48;
 /// For a kibibyte of main memory.
 constexpr int memory_time = 325;
 /// For a result's epilogue, and for a partial sum's way through memory, with all units at work.
@@ -77,16 +81,19 @@ Expr estimated_time(const TileShape& shape, const Contraction& contraction, int 
   const int area = shape.rows * shape.columns;
   const bool is_tf32 = contraction.a.type == f32;
   const int split_lines = !is_tf32 ? 0 : shape.is_transposed ? shape.rows : shape.columns;
-  const Expr lines =
-      shape.rows + shape.columns + outside_lines * max(shape.rows - contraction.m, 0);
+  const int taps = contraction.boxes->taps;
+  const int lines = shape.rows + taps * shape.columns + split_lines;
+
+  const double splitting = shape.warpgroups * splitting_time + split_lines * width_time;
+  const double arithmetic =
+      is_tf32 ? std::max(3 * multiply_time * area, splitting)
+              : taps * multiply_time * shape.rows * std::max(shape.columns, least_columns);
+  const Expr fetched = lines + outside_lines * max(shape.rows - contraction.m, 0);
+  const bool has_windows = !contraction.boxes->a(0, 0, 0).view.windows.empty();
   const Expr multiplying =
-      is_tf32 ? static_cast<int>(
-                    line * std::max(3 * multiply_time * area,
-                                    shape.warpgroups * splitting_time + split_lines * width_time))
-              : max(static_cast<int>(multiply_time * area * line),
-                    step_latency + static_cast<int>(byte_latency * line) * lines);
-  const int loading =
-      static_cast<int>(load_time * (shape.rows + shape.columns + split_lines) * line / units);
+      max(std::max(static_cast<int>(line * arithmetic), has_windows ? shape.rows * window_time : 0),
+          is_tf32 ? 0 : step_latency + static_cast<int>(byte_latency * line) * fetched);
+  const int loading = static_cast<int>(load_time * lines * line / units);
   const int finishing = finish_time * area;
 
   const Expr parts = part_count(shape, contraction, target);

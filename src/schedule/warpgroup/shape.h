@@ -28,6 +28,8 @@ struct TileShape {
   bool is_transposed = false;
   /// The blocks of a cluster, whose tiles together have whole rows.
   int cluster = 1;
+  /// As in views_of.
+  bool slides = false;
 };
 
 /// Those that can each have a block at the same time.

@@ -93,6 +93,12 @@ TEST_P(Warpgroups, ConvolveGroupsThatEndInsideAStep) {
         11, "warpgroups 64x128");
 }
 
+TEST_P(Warpgroups, SlideTapsOverOneTileOfPixels) {
+  check(R"(input x: f16[2, 6, m, 96] input k: f16[48, 2, 3, 48] input r: f16[2, 3, m, 48]
+           output y = relu(convolution(x, k, [2, 1], [1, 2], [1, 2], [3, m], 2) + r))",
+        29, "sliding warpgroups 128x64");
+}
+
 TEST_P(Warpgroups, ConvolveBytesExactly) {
   check(R"(input x: u8[2, m, 9, 96] input k: i8[48, 3, 3, 96]
            output y = widening_convolution(x, k, [2, 1], [1, 1], [1, 1], [(m + 1) / 2, 9]) - 7)",

@@ -22,10 +22,15 @@ bool is_untyped(nb::handle value) {
          PyFloat_CheckExact(object);
 }
 
-Tensor typed_for(const Program& program, const std::string& name, nb::handle numbers) {
-  std::vector<Port> ports = program.inputs();
+/// `ports` keeps the program's inputs from one list of a call to the next.
+Tensor typed_for(const Program& program, std::vector<Port>& ports, const std::string& name,
+                 nb::handle numbers) {
+  if (ports.empty()) {
+    ports = program.inputs();
+  }
   if (std::ranges::count(ports, name, &Port::name) == 0) {
-    ports = program.metadata().overridable;
+    const Metadata metadata = program.metadata();
+    ports.insert(ports.end(), metadata.overridable.begin(), metadata.overridable.end());
   }
   const auto port = std::ranges::find(ports, name, &Port::name);
   // The program itself refuses a name that it lacks.
@@ -43,10 +48,11 @@ Tensors borrow_all(nb::handle arrays, Use use, const Program* program = nullptr)
   }
 
   Tensors tensors;
+  std::vector<Port> ports;
   for (const nb::handle item : arrays.attr("items")()) {
     const std::string name = nb::str(item[0]).c_str();
     if (program != nullptr && is_untyped(item[1])) {
-      tensors.emplace(name, typed_for(*program, name, item[1]));
+      tensors.emplace(name, typed_for(*program, ports, name, item[1]));
       continue;
     }
     tensors.emplace(name, concerning([&] { return std::string(role) + " '" + name + "'"; },

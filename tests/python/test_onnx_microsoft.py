@@ -250,6 +250,35 @@ def attended(query, key, value, window=99):
     return weights / weights.sum(1, keepdims=True) @ value
 
 
+@pytest.mark.parametrize(
+    ("bits", "kind", "scales", "past"),
+    [(8, "PER_TENSOR", 1, 0), (8, "PER_CHANNEL", 32, 3), (4, "PER_CHANNEL", 32, 3)],
+)
+def test_a_quantised_cache_holds_codes(tmp_path, device, bits, kind, scales, past):
+    d, length = Dice(0), 1 if past else 3
+    codes = np.int8 if bits == 8 else np.uint8
+    arrays = [d.floats(1, length, width) for width in (64, 32, 32)]
+    arrays += [d.codes(codes, 1, 2, past + length, 2 * bits) for _ in range(2)]
+    arrays += [np.int32([past + length - 1]), np.int32(past + length), *[None] * 5]
+    arrays += [(1 + np.abs(d.floats(scales))) / 2 ** (bits - 1) for _ in range(2)]
+    inputs = [x if x is None else (f"x{i}", x) for i, x in enumerate(arrays)]
+    options = {"num_heads": 4, "kv_num_heads": 2, "kv_cache_bit_width": bits}
+    options |= {"k_quant_type": kind, "v_quant_type": kind}
+    path = save_node(tmp_path, "com.microsoft.GroupQueryAttention", inputs, 3, **options)
+    assert_agrees(path, device, dict(filter(None, inputs)), error=2e-5)
+
+
+@pytest.mark.parametrize("stage", [1, 2])
+def test_the_scores_or_the_probabilities_are_a_fourth_output(tmp_path, device, stage):
+    arrays = [*sample(3, 1, 4, 16), None, None, np.int32([3]), np.int32(4), None, None, None]
+    arrays.append(sample(1, 1, 4, 4))
+    inputs = [x if x is None else (f"x{i}", x) for i, x in enumerate(arrays)]
+    options = {"num_heads": 1, "kv_num_heads": 1, "qk_output": stage, "softcap": 2.0}
+    options["local_window_size"] = 2
+    path = save_node(tmp_path, "com.microsoft.GroupQueryAttention", inputs, 4, **options)
+    assert_agrees(path, device, dict(filter(None, inputs)), error=2e-5)
+
+
 def test_queries_and_keys_are_normed_by_head(tmp_path, device):
     query, key, value = sample(3, 1, 4, 16)
     gains = sample(2, 16, seed=1)

@@ -4,7 +4,9 @@
 
 #include "graph/ops/norm_parts.h"
 #include "onnx/importer.h"
+#include "onnx/narrow_types.h"
 #include "onnx/operators/attention.h"
+#include "onnx/operators/quantization.h"
 
 namespace braze::onnx {
 namespace {
@@ -196,10 +198,7 @@ Value rotary_embedding(const Call& call) {
 class GroupedAttention {
  public:
   explicit GroupedAttention(const Call& call) : call_(call), total_(call.input_size(total_length)) {
-    refuse_others(call, input_count, {"kv_cache_bit_width", "qk_output"});
-    if (call.has_input(key_scale) || call.has_input(value_scale)) {
-      fail(ErrorKind::unsupported, "a quantised KV cache is not supported");
-    }
+    refuse_others(call, input_count, {});
   }
 
   Values run() const {
@@ -233,8 +232,11 @@ class GroupedAttention {
     const Expr capacity = call_.decide(sym::less_equal(past_, total_)) ? total_ : past_;
     key = updated_cache(past_key, key, write_at, capacity);
     const Value value = updated_cache(past_value, part(2), write_at, capacity);
-    const Value scores = plus(call_, scores_of(query, narrow(key, 2, 0, total_)), bias);
-    return {result(scores, narrow(value, 2, 0, total_), start, lengths), key, value};
+    const Value scores =
+        plus(call_, scores_of(query, decoded(narrow(key, 2, 0, total_), past_key)), bias);
+    const auto [result, stage] =
+        attention(scores, decoded(narrow(value, 2, 0, total_), past_value), start, lengths);
+    return {result, key, value, stage};
   }
 
  private:
@@ -296,8 +298,50 @@ class GroupedAttention {
                  narrow(narrow(given, 0, 0, 1), 1, 0, 1) + steps, given);
   }
 
+  /// Of the cache that the input `past` has, if that is quantised: one number, or one for each
+  /// channel of each head.
+  std::optional<Value> scale_of(std::size_t past) const {
+    const std::size_t input = past == past_key ? key_scale : value_scale;
+    if (call_.choice(past == past_key ? "k_quant_type" : "v_quant_type",
+                     {"NONE", "PER_TENSOR", "PER_CHANNEL"}) == "NONE") {
+      return std::nullopt;
+    }
+    const Value scale = convert(call_[input], f32);
+    const Expr count = product(scale.shape());
+    const Expr heads = call_.decide(sym::not_equal(count, 1)) ? call_.count("kv_num_heads") : 1;
+    return builder_.reshape(scale, {1, heads, 1, count / heads});
+  }
+
+  /// Keys or values as that cache keeps them. Codes of 4 bits count from -8, two to a byte.
+  Value encoded(Value x, std::size_t past) const {
+    const std::optional<Value> scale = scale_of(past);
+    if (!scale) {
+      return x;
+    }
+    const Value scaled = where(is_equal(*scale, 0), 0, convert(x, f32) / *scale);
+    if (has_nibbles_) {
+      const Value codes = minimum(quantized(scaled, filled(builder_, 8, u8)), 15);
+      const Expr pairs = x.size(3) / 2;
+      return narrow(codes, 3, 0, pairs, 2) + narrow(codes, 3, 1, pairs, 2) * 16;
+    }
+    constexpr double largest_f8e4m3 = 448;
+    return call_.has_input(past) && call_[past].type() == f8e4m3
+               ? convert(minimum(maximum(scaled, -largest_f8e4m3), largest_f8e4m3), f8e4m3)
+               : quantized(scaled, filled(builder_, 0, i8));
+  }
+
+  Value decoded(Value cache, std::size_t past) const {
+    const std::optional<Value> scale = scale_of(past);
+    if (!scale) {
+      return cache;
+    }
+    const Value codes = has_nibbles_ ? convert(unpacked(cache, 4), f32) - 8 : convert(cache, f32);
+    return convert(codes * *scale, call_[0].type());
+  }
+
   /// A KV cache of `capacity` positions, with `x` written at `start` and zeros after it.
   Value updated_cache(std::size_t past, Value x, Value start, const Expr& capacity) const {
+    x = encoded(x, past);
     const Value whole = after_past(call_, past, x);
     if (grows_in_place_) {
       call_.require(sym::equal(capacity, whole.size(2)),
@@ -336,7 +380,7 @@ class GroupedAttention {
     const Expr room = past_ + key.size(2);
     key = updated_cache(past_key, key, write_at - first, room);
     const Value value = updated_cache(past_value, part(2), write_at - first, room);
-    Value scores = scores_of(query, key);
+    Value scores = scores_of(query, decoded(key, past_key));
     if (call_.has_input(bias)) {
       const Value columns = minimum(first + positions(builder_, room), total_ - 1);
       scores = scores + convert(take_along_axis(call_.input(bias, 4), columns, 3), scores.type());
@@ -346,14 +390,17 @@ class GroupedAttention {
     const auto present = [&](Value staged) {
       return taken_where(is_less(kept, lengths), staged, kept - first);
     };
-    return {result(scores, value, start - first, lengths - first), present(key), present(value)};
+    const Value result =
+        attention(scores, decoded(value, past_value), start - first, lengths - first).first;
+    return {result, present(key), present(value)};
   }
 
   Value scores_of(Value query, Value key) const {
     return capped(call_, attention_scores(call_, query, key));
   }
 
-  Value result(Value scores, Value value, Value start, Value lengths) const {
+  /// The result, and the scores or the probabilities, as "qk_output" says.
+  std::pair<Value, Value> attention(Value scores, Value value, Value start, Value lengths) const {
     const Value ahead = distance_ahead(scores, start);
     Value allowed = is_less(positions(builder_, scores.size(3)), lengths);
     if (call_.flag("causal", true)) {
@@ -362,7 +409,9 @@ class GroupedAttention {
     if (window_ >= 0) {
       allowed = allowed & is_less(-window_, ahead);
     }
-    return merge_heads(attend(probabilities(where(allowed, scores, -HUGE_VAL)), value));
+    const Value weights = probabilities(where(allowed, scores, -HUGE_VAL));
+    const Value stage = call_.integer("qk_output", 0) == 2 ? weights : where(allowed, scores, 0);
+    return {merge_heads(attend(weights, value)), convert(stage, value.type())};
   }
 
   Value probabilities(Value scores) const {
@@ -388,6 +437,7 @@ class GroupedAttention {
   const Expr total_;
   const Expr past_ = call_.has_input(past_key) ? call_.input(past_key, 4).size(2) : 0;
   const std::int64_t window_ = call_.integer("local_window_size", -1);
+  const bool has_nibbles_ = call_.integer("kv_cache_bit_width", 0) == 4;
   /// A decoding then keeps every position, whatever the window.
   const bool grows_in_place_ = call_.importer().is_decoding() && !past_.constant();
   const bool evicts_ = call_.flag("sliding_window_cache") && !grows_in_place_;

@@ -6,6 +6,15 @@
 #include "symbolic/tape.h"
 
 namespace braze::graph {
+namespace {
+
+/// Whether it holds only where a size is 0, as `0 <= -n` does for the slice `x[-n:]`.
+bool needs_an_empty_size(const sym::Expr& condition) {
+  return condition.kind() == sym::Kind::less_equal && condition.operands()[1] == 0 &&
+         condition.operands()[0].bounds().lower == 0;
+}
+
+}  // namespace
 
 sym::Expr Conditions::simplify(const sym::Expr& expr) const {
   if (expr.constant()) {
@@ -71,7 +80,8 @@ void Conditions::set_context(std::string context) {
 }
 
 bool Conditions::decide(const sym::Expr& likely) {
-  const bool holds = proves(likely) || may_hold(likely);
+  const bool is_doubted = sample_ == nullptr && needs_an_empty_size(likely);
+  const bool holds = proves(likely) || (may_hold(likely) && !is_doubted);
   if (!simplify(likely).constant()) {
     guard(holds ? likely : sym::negation(likely));
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "symbolic/tape.h"
 
 namespace braze::model {
 namespace {
@@ -33,11 +34,6 @@ std::optional<std::size_t> position_of(const Ports& ports, std::string_view name
   return found != ports.end() ? std::optional<std::size_t>(found - ports.begin()) : std::nullopt;
 }
 
-bool is_cache(const graph::DecoderPorts& ports, std::size_t position, std::size_t KvCache::* side) {
-  return std::ranges::count(ports.caches, position, side) != 0 ||
-         std::ranges::count(ports.constant_caches, position, side) != 0;
-}
-
 /// With the bundle's plans for it, if there are any.
 Program companion_of(const Program& sibling, const DecoderSources& decoder,
                      const std::vector<std::vector<plan::Compiled>>& stored, std::size_t position) {
@@ -47,8 +43,9 @@ Program companion_of(const Program& sibling, const DecoderSources& decoder,
     return {source, context,
             likely_plans(*source, context.device().target(), sibling.before_compiling), &sibling};
   }
+  const bool is_step = position == 0 || position == decoder.lean_step;
   const std::vector<plan::Port> outputs =
-      position == 0 ? sibling.outputs() : std::vector<plan::Port>{{"tokens", i64, {}}};
+      is_step ? sibling.outputs() : std::vector<plan::Port>{{"tokens", i64, {}}};
   return {source, context, {outputs, stored[position], sibling.before_compiling}, &sibling};
 }
 
@@ -57,8 +54,10 @@ Program companion_of(const Program& sibling, const DecoderSources& decoder,
 DecoderSources::DecoderSources(const std::shared_ptr<const Source>& whole) {
   const std::optional<graph::Graph> likely = whole->decoder_graph_for(nullptr);
   if (!likely) {
-    fail(ErrorKind::unsupported,
-         "the model's KV cache cannot be found, since its graph depends on a call's values");
+    fail(
+        ErrorKind::unsupported,
+        "the model's KV cache cannot be found, since its graph depends on a call's values or fails "
+        "at usual sizes; a plain run shows which");
   }
   ports = find_decoder_ports(*likely);
   ports.cache_type = whole->precision().value_or(f32);
@@ -83,6 +82,17 @@ DecoderSources::DecoderSources(const std::shared_ptr<const Source>& whole) {
   const DType type = tokens ? (*likely)[likely->inputs[*tokens].node].type : i64;
   for (const Sampler sampler : all_samplers) {
     sources.push_back(source_of(sampler_graph(sampler, scores->type, vocabulary, type)));
+  }
+
+  graph::DecoderPorts lean = ports;
+  for (std::size_t port = 0; port < likely->outputs.size(); ++port) {
+    if (port != logits && !ports.is_present(port)) {
+      lean.unwanted.push_back(port);
+    }
+  }
+  if (!lean.unwanted.empty()) {
+    lean_step = sources.size();
+    sources.push_back(std::make_shared<const StepSource>(whole, lean));
   }
 }
 
@@ -120,13 +130,13 @@ Decoder::Decoder(Program& whole)
       step(companion_of(whole, *this, whole.decoder_plans, 0)),
       stored_plans_(whole.decoder_plans) {
   for (std::size_t port = 0; port < whole_inputs.size(); ++port) {
-    if (port != ports.flag && !is_cache(ports, port, &KvCache::past)) {
+    if (port != ports.flag && !ports.is_past(port)) {
       other_input_ports.push_back(port);
       other_inputs.push_back(whole_inputs[port]);
     }
   }
   for (std::size_t port = 0; port < whole.outputs().size(); ++port) {
-    if (!is_cache(ports, port, &KvCache::present)) {
+    if (!ports.is_present(port)) {
       other_output_ports.push_back(port);
     }
   }
@@ -143,13 +153,15 @@ Decoder::Decoder(Program& whole)
 std::pair<DType, Extents> Decoder::tensor_for(std::size_t port, std::int64_t capacity,
                                               std::int64_t batch) const {
   const plan::Input& input = step.inputs()[1 + port];
-  const bool is_constant = std::ranges::count(ports.constant_caches, port, &KvCache::past) != 0;
+  const auto cache = std::ranges::find(ports.caches, port, &KvCache::past);
+  const bool grows = cache != ports.caches.end();
   std::vector<std::int64_t> shape;
-  for (const sym::Expr& size : input.shape) {
-    const std::int64_t open = size == graph::cache_capacity() ? capacity
-                              : is_constant && !shape.empty() ? 0
-                                                              : batch;
-    shape.push_back(size.constant().value_or(open));
+  for (const sym::Expr& size : grows ? cache->shape : input.shape) {
+    graph::Sample open;
+    for (const sym::Expr& symbol : symbols_of(size)) {
+      open[symbol] = grows || shape.empty() ? batch : 0;
+    }
+    shape.push_back(grows && std::ssize(shape) == cache->axis ? capacity : evaluate(size, open));
   }
   return {input.type, shape};
 }
@@ -159,13 +171,19 @@ Program& Decoder::sampler(Sampler sampler) {
     fail(ErrorKind::unsupported,
          "the model has no output 'logits' of floats to choose tokens from");
   }
-  const auto position = static_cast<std::size_t>(sampler);
-  const std::scoped_lock lock(mutex_);
-  if (!samplers_[position]) {
-    samplers_[position].reset(  // NOLINT(modernize-make-unique): a program cannot be moved.
-        new Program(companion_of(step, *this, stored_plans_, 1 + position)));
+  return program_at(1 + static_cast<std::size_t>(sampler));
+}
+
+Program& Decoder::program_at(std::size_t position) {
+  if (position == 0) {
+    return step;
   }
-  return *samplers_[position];
+  const std::scoped_lock lock(mutex_);
+  if (!programs_[position]) {
+    programs_[position].reset(  // NOLINT(modernize-make-unique): a program cannot be moved.
+        new Program(companion_of(step, *this, stored_plans_, position)));
+  }
+  return *programs_[position];
 }
 
 std::shared_ptr<Decoder> Program::decoder() {

@@ -1,7 +1,6 @@
 // A model whose KV caches are state, to which each call appends (graph/passes/kv_cache.h).
 #pragma once
 
-#include <array>
 #include <mutex>
 
 #include "graph/passes/kv_cache.h"
@@ -24,6 +23,8 @@ struct DecoderSources {
   /// The first is a step. It takes the sizes of with_cache_state, and then the whole model's
   /// inputs, with each cache in the place of its past. A language model has all_samplers next.
   std::vector<std::shared_ptr<const Source>> sources;
+  /// The position of a step that computes only the logits and the caches.
+  std::size_t lean_step = 0;
 };
 
 /// Nothing if the model has no KV cache.
@@ -38,12 +39,15 @@ class Decoder : public DecoderSources {
  public:
   explicit Decoder(Program& whole);
 
-  /// The type and the shape in which a request keeps that input of the whole model. Its open sizes
-  /// are `batch`, but for the one that grows, and those of a constant cache that is still empty.
+  /// The type and the shape in which a request keeps that input of the whole model. The sizes that
+  /// the model leaves open are `batch`, but for the one that grows, and those of a constant cache
+  /// that is still empty.
   std::pair<DType, Extents> tensor_for(std::size_t port, std::int64_t capacity,
                                        std::int64_t batch) const;
   /// Throws `unsupported` unless it is a language model.
   Program& sampler(Sampler sampler);
+  /// A step whose outputs are empty, but for the logits and the caches.
+  Program& step_for_logits() { return program_at(lean_step); }
 
   /// The whole model's inputs.
   const plan::Signature whole_inputs;
@@ -54,10 +58,13 @@ class Decoder : public DecoderSources {
   Program step;
 
  private:
+  Program& program_at(std::size_t position);
+
   /// A bundle's, for each of the sources.
   const std::vector<std::vector<plan::Compiled>> stored_plans_;
   std::mutex mutex_;
-  std::array<std::unique_ptr<Program>, all_samplers.size()> samplers_;
+  /// For each of the sources but the first, once it has been asked for.
+  std::vector<std::unique_ptr<Program>> programs_{sources.size()};
 };
 
 }  // namespace braze::model

@@ -178,6 +178,9 @@ std::deque<plan::Routine> decoder_routines(const std::shared_ptr<const Source>& 
           routine_of(source, block_compiler(target), likely_plans(*source, target).plans));
     }
     add_plans_for_steps(routines.front());
+    if (decoder->lean_step != 0) {
+      add_plans_for_steps(routines[decoder->lean_step]);
+    }
   }
   return routines;
 }

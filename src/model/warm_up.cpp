@@ -154,9 +154,23 @@ bool holds_sizes(const plan::Input& input) {
   return !input.values.empty();
 }
 
+/// The first plan's guards, and the values of sizes that are declared open but can have only one.
 sym::Facts likely_facts(Program& program) {
   const auto plans = program.dispatcher().executables();
-  return sym::Facts(plans.empty() ? 1 : all_of(plans[0]->plan().guards));
+  if (plans.empty()) {
+    return {};
+  }
+  sym::Facts likely(all_of(plans[0]->plan().guards));
+  sym::Facts legal = likely;
+  for (const sym::Requirement& requirement : plans[0]->plan().requirements) {
+    legal.assume(requirement.condition);
+  }
+  for (const auto& [name, size] : program.source->sizes()) {
+    if (const sym::Expr value = legal.simplify(size); value.constant()) {
+      likely.assume(equal(size, value));
+    }
+  }
+  return likely;
 }
 
 /// Each of the whole model's calls as a step, whose cache has just enough room, and the greedy
@@ -185,6 +199,9 @@ void warm_up_decoder(Decoder& decoder, std::vector<graph::Sample> calls) {
     batches.insert(evaluate(past[0], call));
   }
   run_all(decoder.step, calls);
+  if (decoder.lean_step != 0) {
+    run_all(decoder.step_for_logits(), calls);
+  }
 
   if (decoder.logits) {
     Program& greedy = decoder.sampler(Sampler::greedy);

@@ -12,9 +12,9 @@ pytestmark = pytest.mark.usefixtures("no_spare_variants")
 VOCABULARY = 40
 
 GROUPED = """
-g (int64[b, s] input_ids, int64[b, t] attention_mask, float[b, 1, p, 16] past_key,
-   float[b, 1, p, 16] past_value)
-    => (float[b, s, 40] logits, float[b, 1, t, 16] key, float[b, 1, t, 16] value) {
+g (int64[b, s] input_ids, int64[b, t] attention_mask, float[b, 1, p, d] past_key,
+   float[b, 1, p, d] past_value)
+    => (float[b, s, 40] logits, float[b, 1, t, d] key, float[b, 1, t, d] value) {
   counts = ReduceSum<keepdims = 0>(attention_mask, ones)
   lasts = Sub(counts, ones)
   last = Cast<to = 6>(lasts)
@@ -31,7 +31,7 @@ g (int64[b, s] input_ids, int64[b, t] attention_mask, float[b, 1, p, 16] past_ke
 
 
 def save_grouped(folder, text):
-    """As onnxruntime-genai's builder writes a decoder."""
+    """As onnxruntime-genai's builder writes a decoder, with the size of a head left open."""
     angles = np.outer(np.arange(64), 100 ** -(np.arange(8) / 8)).astype(np.float32)
     weights = {"table": sample(VOCABULARY, 32), "projection": sample(32, 64) / 3}
     weights |= {"head": sample(32, VOCABULARY), "cosines": np.cos(angles), "sines": np.sin(angles)}
@@ -81,6 +81,31 @@ def test_a_second_layer_may_share_the_cache_and_have_a_window_and_sinks(tmp_path
     path = save_grouped(tmp_path, GROUPED.replace("h = Add(x, mixed)", second))
     request = braze.load(path, device).decoding(12)
     assert generated(request, [3, 1, 4], 8) == continuation(path, [3, 1, 4], 8)
+
+
+def test_a_generation_computes_no_output_but_the_logits(grouped, tmp_path, device):
+    failing = "value, float[64, b, s] picked) { picked = Gather<axis = 1>(sines, input_ids)"
+    path = save_grouped(tmp_path, GROUPED.replace("value) {", failing))
+    request = braze.load(path, device).decoding(12)
+    assert generated(request, [3, 9, 4], 5) == continuation(grouped, [3, 9, 4], 5)
+    with fails("index 9 is out of range"):
+        run(request, input_ids=[[9]], attention_mask=[[1] * 8])
+
+
+def test_a_slice_of_the_last_positions_hides_no_cache(tmp_path, device):
+    """As T5 takes the rows of its position bias."""
+    text = """
+    g (float[b, s, 2] x, float[b, p, 2] past) => (float[b, ?, 2] present, float[b, s, 2] y) {
+      count = Shape<start = 1, end = 2>(x)
+      start = Neg(count)
+      last = Slice(x, start, end, ones)
+      present = Concat<axis = 1>(past, last)
+      y = ReduceSum(present, ones)
+    }"""
+    request = braze.load(save_text(tmp_path, text, ones=[1], end=[2**62]), device).decoding(4)
+    x = sample(1, 3, 2)
+    run(request, x=x[:, :2])
+    np.testing.assert_allclose(run(request, x=x[:, 2:])[0], x.sum(1, keepdims=True), 1e-6)
 
 
 def test_rows_of_a_batch_have_their_own_lengths_and_ends(grouped, device):

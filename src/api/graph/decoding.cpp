@@ -81,8 +81,9 @@ Tensor Decoding::State::next_record(const Stream& stream) {
   return view_of(*records_, next_record_ * size, {size}, {1});
 }
 
-Called Decoding::State::call(std::span<const Tensor> given, std::int64_t start, std::int64_t kept,
-                             const Tensor& record, bool is_rehearsal) {
+Called Decoding::State::call(model::Program& program, std::span<const Tensor> given,
+                             std::int64_t start, std::int64_t kept, const Tensor& record,
+                             bool is_rehearsal) {
   const graph::DecoderPorts& ports = decoder->ports;
   std::vector<Tensor> arguments = arguments_;
   for (std::size_t i = 0; i < given.size(); ++i) {
@@ -98,12 +99,12 @@ Called Decoding::State::call(std::span<const Tensor> given, std::int64_t start, 
     }
   }
 
-  return call_program(decoder->step, arguments, {.stream = record.stream()},
+  return call_program(program, arguments, {.stream = record.stream()},
                       {sizes, &record, is_rehearsal});
 }
 
-Decoding::State::Step Decoding::State::queue(std::span<const Tensor> given, std::int64_t start,
-                                             std::int64_t kept) {
+Decoding::State::Step Decoding::State::queue(model::Program& program, std::span<const Tensor> given,
+                                             std::int64_t start, std::int64_t kept) {
   const graph::DecoderPorts& ports = decoder->ports;
   const Stream stream = stream_for(device(), given, {});
   if (arguments_.empty()) {
@@ -116,7 +117,7 @@ Decoding::State::Step Decoding::State::queue(std::span<const Tensor> given, std:
 
   Tensor record = next_record(stream);
   ++next_record_;
-  auto [outputs, list] = call(given, start, kept, record, /*is_rehearsal=*/false);
+  auto [outputs, list] = call(program, given, start, kept, record, /*is_rehearsal=*/false);
 
   if (ports.flag && start == 0) {
     merged_inputs_[1].resize(1, record);
@@ -140,7 +141,7 @@ void Decoding::State::rehearse_next(std::span<const Tensor> given, std::int64_t 
     next.push_back(as_at_next_step(given[next.size()], port, length, stream));
   }
   try {
-    call(next, length, kept, next_record(stream), /*is_rehearsal=*/true);
+    call(decoder->step, next, length, kept, next_record(stream), /*is_rehearsal=*/true);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // It was only a guess. A real step gets its own error.
   }
@@ -181,7 +182,7 @@ Tensors Decoding::run(const Tensors& inputs, std::optional<std::int64_t> last) {
     fail_argument("the last {} positions cannot be asked for: it takes at least 1", *last);
   }
   State& state = *state_;
-  const model::Decoder& decoder = *state.decoder;
+  model::Decoder& decoder = *state.decoder;
   Tensors unflagged;
   const std::optional<std::size_t> flag = decoder.ports.flag;
   if (flag) {
@@ -193,7 +194,7 @@ Tensors Decoding::run(const Tensors& inputs, std::optional<std::int64_t> last) {
   ++state.changes;
 
   const std::int64_t kept = std::min(last.value_or(State::all_positions), State::all_positions);
-  const State::Step step = state.queue(given, state.length, kept);
+  const State::Step step = state.queue(decoder.step, given, state.length, kept);
   const Tensor& cache = step.outputs[decoder.ports.caches[0].present];
   const DeferredErrors::List errors =
       state.pending.add(state.length, Access::state(cache).deferred_errors.pending());

@@ -34,8 +34,10 @@ struct Decoding::State {
   Device device() const { return Access::device(decoder->step.context()); }
   void take_back_failed_steps() { length = pending.take_back_failed().value_or(length); }
 
-  /// `given` are the decoder's other inputs, and `start` is the length that the step finds.
-  Step queue(std::span<const Tensor> given, std::int64_t start, std::int64_t kept);
+  /// The program is one of the decoder's steps, `given` are its other inputs, and `start` is the
+  /// length that it finds.
+  Step queue(model::Program& program, std::span<const Tensor> given, std::int64_t start,
+             std::int64_t kept);
   /// Does the host's work for the step that is likely to follow one of a single token.
   void rehearse_next(std::span<const Tensor> given, std::int64_t kept);
   /// From logits [batch, vocabulary], into `tokens` if there are any.
@@ -52,8 +54,8 @@ struct Decoding::State {
 
  private:
   void make_caches(const Stream& stream);
-  Called call(std::span<const Tensor> given, std::int64_t start, std::int64_t kept,
-              const Tensor& record, bool is_rehearsal);
+  Called call(model::Program& program, std::span<const Tensor> given, std::int64_t start,
+              std::int64_t kept, const Tensor& record, bool is_rehearsal);
   Tensor next_record(const Stream& stream);
 
   /// For each of the whole model's inputs. The first run makes the caches, on its stream.

@@ -224,11 +224,12 @@ struct Generation::State {
 
   void queue_step() {
     const bool is_prompt = !latest;
+    model::Program& program = request->decoder->step_for_logits();
     const Decoding::State::Step step =
-        is_prompt
-            ? request->queue(inputs.prompt(), request->length,
-                             inputs.count() - std::ranges::min(inputs.lasts()))
-            : request->queue(inputs.at_step(queued_count - 1, latest->tokens), latest->length, 1);
+        is_prompt ? request->queue(program, inputs.prompt(), request->length,
+                                   inputs.count() - std::ranges::min(inputs.lasts()))
+                  : request->queue(program, inputs.at_step(queued_count - 1, latest->tokens),
+                                   latest->length, 1);
 
     // The record has the step's status, which is read with the tokens.
     const Tensor& logits = step.outputs[*request->decoder->logits];

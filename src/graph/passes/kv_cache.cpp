@@ -107,8 +107,16 @@ class CacheUpdater : Appender {
       result.outputs[cache.present].length = length;
       result.requirements.push_back(fit_of(cache, length));
     }
-    std::ranges::for_each(ports_.constant_caches,
-                          [&](const KvCache& cache) { empty_if_passed_on(result, cache); });
+    for (const KvCache& cache : ports_.constant_caches) {
+      // Each step would copy the whole cache.
+      if (presents_.unrenamed(graph_.outputs[cache.present].node) ==
+          graph_.inputs[cache.past].node) {
+        empty(result.outputs[cache.present]);
+      }
+    }
+    for (const std::size_t port : ports_.unwanted) {
+      empty(result.outputs[port]);
+    }
 
     result = keep_last_positions(remove_dead_code(std::move(result)), other_outputs(),
                                  made_[0].count, kept_positions());
@@ -141,22 +149,17 @@ class CacheUpdater : Appender {
   std::vector<std::size_t> other_outputs() const {
     std::vector<std::size_t> outputs;
     for (std::size_t port = 0; port < graph_.outputs.size(); ++port) {
-      if (std::ranges::count(ports_.caches, port, &KvCache::present) == 0 &&
-          std::ranges::count(ports_.constant_caches, port, &KvCache::present) == 0) {
+      if (!ports_.is_present(port)) {
         outputs.push_back(port);
       }
     }
     return outputs;
   }
 
-  /// Each step would copy the whole cache.
-  void empty_if_passed_on(Graph& result, const KvCache& cache) {
-    const NodeId past = graph_.inputs[cache.past].node;
-    if (presents_.unrenamed(graph_.outputs[cache.present].node) == past) {
-      const Node& like = graph_[past];
-      result.outputs[cache.present].node = append(
-          {Fill{Scalar::from_integer(like.type, 0)}, {}, like.type, Shape(like.shape.size(), 0)});
-    }
+  void empty(OutputPort& port) {
+    const Node& like = at(port.node);
+    port.node = append(
+        {Fill{Scalar::from_integer(like.type, 0)}, {}, like.type, Shape(like.shape.size(), 0)});
   }
 
   /// What reads a cache in the type that it is kept in need not see it widened first.
@@ -252,13 +255,23 @@ std::vector<KvCache> find_kv_caches(const Graph& graph) {
     if (input != graph.inputs.end() && !input->shape[axis].constant() && is_read_once(read) &&
         (whole == concat || is_read_once(concat)) && input->values.empty() && !input->updated_by &&
         std::ranges::count(caches, past, &KvCache::past) == 0) {
-      caches.push_back({past, present, axis, whole != concat});
+      caches.push_back({past, present, axis, whole != concat, graph[concat].shape});
     }
   }
   return caches;
 }
 
 }  // namespace
+
+bool DecoderPorts::is_past(std::size_t input) const {
+  return std::ranges::count(caches, input, &KvCache::past) != 0 ||
+         std::ranges::count(constant_caches, input, &KvCache::past) != 0;
+}
+
+bool DecoderPorts::is_present(std::size_t output) const {
+  return std::ranges::count(caches, output, &KvCache::present) != 0 ||
+         std::ranges::count(constant_caches, output, &KvCache::present) != 0;
+}
 
 DecoderPorts find_decoder_ports(const Graph& graph) {
   DecoderPorts ports{find_kv_caches(graph)};
@@ -270,8 +283,7 @@ DecoderPorts find_decoder_ports(const Graph& graph) {
   ports.flag = flag - graph.inputs.begin();
   for (std::size_t past = 0; past < graph.inputs.size(); ++past) {
     std::string name = graph.inputs[past].name;
-    if (!name.starts_with(past_prefix) ||
-        std::ranges::count(ports.caches, past, &KvCache::past) != 0) {
+    if (!name.starts_with(past_prefix) || ports.is_past(past)) {
       continue;
     }
     name.replace(0, past_prefix.size(), present_prefix);

@@ -16,6 +16,8 @@ struct KvCache {
   std::size_t present;
   int axis = 0;
   bool is_scattered = false;
+  /// The present's. It has the sizes that the model implies, where the past leaves them open.
+  Shape shape = {};
 };
 
 /// The ports of a decoder that its caller does not see.
@@ -28,6 +30,11 @@ struct DecoderPorts {
   /// The caches that it makes while there is none, and only reads afterwards: those of an
   /// encoder-decoder's cross attention.
   std::vector<KvCache> constant_caches = {};
+  /// Outputs that are left empty, so that nothing computes them.
+  std::vector<std::size_t> unwanted = {};
+
+  bool is_past(std::size_t input) const;
+  bool is_present(std::size_t output) const;
 };
 
 /// Each input with an open size that one output extends along that axis, and that nothing else

@@ -250,7 +250,11 @@ class Simplifier : Appender {
     if (const auto* scan = node.as<Scan>(); scan != nullptr && node.shape[scan->axis] == 1) {
       return node.operands[0];
     }
-    return node.as<Matmul>() != nullptr ? absorb_transposes(node) : std::nullopt;
+    if (const auto* matmul = node.as<Matmul>()) {
+      const std::optional<NodeId> outer = as_outer_product(node, *matmul);
+      return outer ? outer : absorb_transposes(node);
+    }
+    return std::nullopt;
   }
 
   std::optional<NodeId> rewrite_constant(const Node& node, std::string_view bytes) {
@@ -466,6 +470,25 @@ class Simplifier : Appender {
       return add(std::move(node));
     }
     return add_like(node, Reshape{}, {node.operands.empty() ? first : node.operands[0]});
+  }
+
+  /// A sum of one term is pointwise work, as are a rotary embedding's positions by its frequencies.
+  std::optional<NodeId> as_outer_product(const Node& node, const Matmul& matmul) {
+    const std::size_t last = node.shape.size() - 1;
+    const Node& a = operand(node, 0);
+    if (a.shape[matmul.a_transposed ? last - 1 : last] != 1 || a.type != node.type ||
+        operand(node, 1).as<Dequantize>() != nullptr) {
+      return std::nullopt;
+    }
+
+    std::vector<NodeId> factors;
+    for (std::size_t i = 0; i < 2; ++i) {
+      Shape line = node.shape;
+      line[last - i] = 1;
+      const NodeId reshaped = add({Reshape{}, {node.operands[i]}, node.type, line});
+      factors.push_back(add_like(node, Broadcast{}, {reshaped}));
+    }
+    return add_like(node, Pointwise{ScalarOp::mul}, factors);
   }
 
   /// Libraries take either order of the last two axes, but one of them must be the dense one.

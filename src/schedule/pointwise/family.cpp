@@ -19,7 +19,7 @@ Family::Variants alone(const Formula& dense, const Formula& strided, const devic
 
 /// It saves only launches, which cost a CPU next to nothing.
 Family::Variants together(const std::vector<Formula>& dense, const device::Target& target) {
-  if (dense[0].reduces() || target.is_cpu()) {
+  if ((dense[0].reduces() && !dense[0].scatter) || target.is_cpu()) {
     return {};
   }
   return {horizontal_variant(dense, target)};

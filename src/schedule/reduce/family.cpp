@@ -30,7 +30,7 @@ Family::Variants reductions(const Formula& dense, const Formula& strided,
 /// One reduction along rows and one across them, over one read.
 Family::Variants crossed_reductions(const std::vector<Formula>& dense,
                                     const device::Target& target) {
-  if (!dense[0].reduces()) {
+  if (!dense[0].reduces() || dense[0].scatter) {
     return {};
   }
 

@@ -182,6 +182,9 @@ Expr Simplifier::remainder(const Expr& a, const Expr& b) {
     if (proves_within(a, b)) {
       return a;
     }
+    if (const Interval range = bounds(a) / bounds(b); range.lower == range.upper) {
+      return a - range.lower * b;
+    }
     if (const auto split = split_by_common_factor(a, b)) {
       const Expr rest_of_b = *exact_quotient(b, split->factor);
       return split->factor * remainder(split->multiple, rest_of_b) + split->rest;

@@ -113,6 +113,7 @@ plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
   fusion::Partition partition = fusion::partition(graph, target);
   partition = fusion::fuse_horizontally(graph, std::move(partition));
   partition = fusion::fuse_with_anchors(graph, std::move(partition), target);
+  partition = fusion::start_with_state_copies(graph, std::move(partition));
 
   Planned planned = make_plan(graph, partition, target);
   if (trace != nullptr) {

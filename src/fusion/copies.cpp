@@ -6,7 +6,6 @@
 #include <unordered_set>
 #include <utility>
 
-#include "fusion/partition.h"
 #include "graph/passes/rebuild.h"
 
 namespace braze::fusion {
@@ -59,6 +58,28 @@ graph::Graph insert_copies(graph::Graph graph) {
     }
   }
   return graph;
+}
+
+Partition start_with_state_copies(const graph::Graph& graph, Partition partition) {
+  const std::vector<std::optional<NodeId>> users = sole_users(graph);
+  std::unordered_set<NodeId> scatters;
+  for (const graph::InputPort& port : graph.inputs) {
+    std::optional<NodeId> user = port.updated_by ? users[port.node] : std::nullopt;
+    while (user && graph[*user].as<graph::Reshape>() != nullptr) {
+      user = users[*user];
+    }
+    if (user && graph[*user].as<graph::Scatter>() != nullptr &&
+        source_of(graph, graph[*user].operands[0]) == port.node) {
+      scatters.insert(*user);
+    }
+  }
+
+  std::ranges::stable_partition(partition.steps, [&](const auto& step) {
+    const auto* groups = std::get_if<HorizontalFusion>(&step);
+    return groups != nullptr && groups->size() == 1 && !groups->front().scatters &&
+           scatters.contains(groups->front().outputs[0].node);
+  });
+  return partition;
 }
 
 }  // namespace braze::fusion

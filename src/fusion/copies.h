@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/graph.h"
+#include "fusion/partition.h"
 
 namespace braze::fusion {
 
@@ -8,6 +8,10 @@ namespace braze::fusion {
 /// constant or another output, and for an input that goes straight into a matmul, which takes no
 /// strides. The latter is skipped at run time when the input is dense.
 graph::Graph insert_copies(graph::Graph graph);
+
+/// A scatter starts as a copy of its data, which is skipped at run time if that is state. Those
+/// steps go first, so that they part no other two.
+Partition start_with_state_copies(const graph::Graph& graph, Partition partition);
 
 /// A copy is a transpose that moves no axis, which no simplified graph has.
 bool is_copy(const graph::Node& node);

@@ -56,6 +56,9 @@ struct Variant {
   bool is_fallback = false;
   /// Where variants compile in the background, not even the first call waits for it.
   bool is_slow_to_compile = false;
+  /// In picoseconds, or 0 if unknown. Wherever it is positive the variant is right, whatever its
+  /// condition, and so can serve while a better one compiles.
+  Expr estimated_time = 0;
 };
 
 /// What any number of equal steps run.

@@ -37,7 +37,10 @@ Executable::Executable(plan::Compiled compiled, const Binder& binder, jit::Conte
   for (int k = 0; k < std::ssize(plan_.kernels); ++k) {
     const plan::Kernel& planned = plan_.kernels[k];
     Kernel& kernel = kernels_.emplace_back();
-    kernel.conditions = sym::Tape(planned.sizes, each(planned.variants, &plan::Variant::condition));
+    std::vector<sym::Expr> numbers = each(planned.variants, &plan::Variant::condition);
+    std::ranges::transform(planned.variants, std::back_inserter(numbers),
+                           &plan::Variant::estimated_time);
+    kernel.conditions_and_times = sym::Tape(planned.sizes, numbers);
     for (int v = 0; v < std::ssize(planned.variants); ++v) {
       kernel.variants.push_back(
           std::make_shared<Variant>(context, planned.sizes, planned.variants[v],

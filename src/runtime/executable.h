@@ -65,7 +65,8 @@ class Executable : public std::enable_shared_from_this<Executable> {
 
   struct Kernel {
     /// From its sizes to whether each variant holds.
-    sym::Tape conditions;
+    /// Of each variant, and then of each again.
+    sym::Tape conditions_and_times;
     std::vector<std::shared_ptr<Variant>> variants;
   };
 

@@ -18,6 +18,10 @@ using Kind = plan::Buffer::Kind;
 /// A kernel at more sizes than this, as in an optimiser's step, is not worth a search for each.
 constexpr std::size_t most_known_choices = 16;
 
+/// In picoseconds. A library takes longer than this to plan for new sizes, so a variant that is
+/// compiled and loses no more against the best one serves before it.
+constexpr std::int64_t tolerable_delay = 100'000'000;
+
 Executable::Lister::Lister(const Executable& executable, std::vector<std::int64_t> numbers,
                            std::span<const int> alignments, const Listing& listing)
     : executable_(executable),
@@ -94,13 +98,15 @@ Executable::Lister::Choice& Executable::Lister::choice_for(const plan::Step& ste
 
   const Kernel& kernel = executable_.kernels_[step.kernel];
   Choice& choice = choices_.emplace_back(Choice{&step, &kernel, {sizes.begin(), sizes.end()}});
-  std::vector<std::int64_t> holds(kernel.variants.size());
-  kernel.conditions.evaluate(sizes, holds);
-  for (std::size_t variant = 0; variant < holds.size(); ++variant) {
-    if (holds[variant] != 0) {
+  std::vector<std::int64_t> numbers(kernel.conditions_and_times.result_count());
+  kernel.conditions_and_times.evaluate(sizes, numbers);
+  for (std::size_t variant = 0; variant < kernel.variants.size(); ++variant) {
+    if (numbers[variant] != 0) {
       choice.candidates.push_back(kernel.variants[variant].get());
     }
   }
+  numbers.erase(numbers.begin(), numbers.begin() + std::ssize(kernel.variants));
+  choice.estimated_times = std::move(numbers);
   if (known.size() < most_known_choices) {
     known.push_back(&choice);
   }
@@ -163,6 +169,25 @@ std::vector<Variant*> Executable::Lister::try_to_choose(bool may_fall_back) {
   return missing;
 }
 
+Variant* Executable::Lister::best_at_hand(const Choice& choice) {
+  const auto& variants = choice.kernel->variants;
+  const auto ready = std::ranges::find(choice.candidates, Variant::State::ready, &Variant::state);
+  Variant* found = ready != choice.candidates.end() ? *ready : nullptr;
+
+  const auto best =
+      std::ranges::find(variants, choice.candidates[0], &std::shared_ptr<Variant>::get);
+  const std::int64_t best_time = choice.estimated_times[best - variants.begin()];
+  std::int64_t least = best_time > 0 ? best_time + tolerable_delay : 0;
+  for (std::size_t i = 0; i < variants.size(); ++i) {
+    const std::int64_t time = choice.estimated_times[i];
+    if (time > 0 && time < least && variants[i]->state() == Variant::State::ready) {
+      least = time;
+      found = variants[i].get();
+    }
+  }
+  return found;
+}
+
 /// Only a shortcut may end up with no variant.
 Variant* Executable::Lister::best_candidate(Choice& choice, bool may_fall_back) {
   using enum Variant::State;
@@ -180,12 +205,12 @@ Variant* Executable::Lister::best_candidate(Choice& choice, bool may_fall_back) 
     return best;
   }
 
-  const auto at_hand = std::ranges::find(candidates, ready, &Variant::state);
+  Variant* const at_hand = best_at_hand(choice);
   if (may_fall_back ||
-      (compiles_in_background_ && best->is_slow_to_compile() && at_hand != candidates.end())) {
+      (compiles_in_background_ && best->is_slow_to_compile() && at_hand != nullptr)) {
     best->request(jit::Priority::background);
     list_.is_provisional = true;
-    return at_hand != candidates.end() ? *at_hand : is_shortcut ? nullptr : best;
+    return at_hand != nullptr || is_shortcut ? at_hand : best;
   }
   return best;
 }

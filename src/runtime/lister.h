@@ -23,6 +23,8 @@ class Executable::Lister {
     const Kernel* kernel;
     std::vector<std::int64_t> sizes;
     std::vector<Variant*> candidates = {};
+    /// For each of the kernel's variants.
+    std::vector<std::int64_t> estimated_times = {};
     Variant* chosen = nullptr;
     bool is_made = false;
 
@@ -51,6 +53,8 @@ class Executable::Lister {
   std::vector<Variant*> try_to_choose(bool may_fall_back);
   void choose(Choice& choice, bool may_fall_back);
   Variant* best_candidate(Choice& choice, bool may_fall_back);
+  /// To serve while the first candidate compiles. Null if there is none.
+  static Variant* best_at_hand(const Choice& choice);
 
   void put_fastest_first(Tune mode);
   /// Null if none of its candidates fits the device.

@@ -66,6 +66,7 @@ struct Variant {
   std::string library = {};
   bool is_fallback = false;
   bool is_slow_to_compile = false;
+  Expr estimated_time = 0;
 };
 
 /// A kernel with no body and no launch, which takes these buffers and sizes.

@@ -43,7 +43,8 @@ def test_a_norm_a_matmul_and_its_epilogue_are_one_kernel(tmp_path, device, dtype
     weights["w"] = sample(*((n, k) if transposed else (k, n))) / k**0.5
     path = save_text(tmp_path, text, **{name: w.astype(dtype) for name, w in weights.items()})
     calls = [
-        {"x": sample(m, k, dtype=dtype), "skip": sample(m, k, dtype=dtype, seed=1)} for m in (1, 3)
+        {"x": sample(m, k, dtype=dtype), "skip": sample(m, k, dtype=dtype, seed=1)}
+        for m in (1, 3, 10)
     ]
     assert_agrees_in(1, path, device, *calls)
 
@@ -72,6 +73,63 @@ def test_packed_weights_are_decoded_as_they_are_read(tmp_path, device, bits, blo
     rows = 2 if zeros else 1
     call = {"gate": sample(rows, k), "up": sample(rows, k, seed=1)}
     assert_agrees_in(1, save_text(tmp_path, text, **weights), device, call)
+
+
+@pytest.mark.parametrize(("parts", "transposed"), [(2, 0), (3, 1)])
+def test_gates_are_computed_where_their_sums_are(tmp_path, device, parts, transposed):
+    k, n = 64, 40 * parts
+    text = f"""
+    g (float[m, {k}] x) => (float[m, 40] y) {{
+      all = Gemm<transB = {transposed}>(x, w, bias)
+      {", ".join("abc"[:parts])} = Split<axis = 1, num_outputs = {parts}>(all)
+      gate = Sigmoid(a)
+      gated = Mul(gate, b)
+      y = Add(gated, {"abc"[parts - 1]})
+    }}"""
+    w = sample(*((n, k) if transposed else (k, n))) / 8
+    path = save_text(tmp_path, text, w=w, bias=sample(n))
+    assert_agrees_in(1, path, device, *({"x": sample(m, k)} for m in (1, 6)))
+
+
+ROTATIONS = {
+    "halves": """
+      low, high = Split<axis = 3, num_outputs = 2>(keys)
+      negated = Neg(high)
+      turned = Concat<axis = 3>(negated, low)
+      sines = Mul(turned, angles)
+      rotated = Add(keys, sines)""",
+    "operator": "rotated = com.microsoft.RotaryEmbedding(keys, start, cosines, sines)",
+}
+
+
+@pytest.mark.parametrize("rotation", ROTATIONS)
+def test_a_rotation_and_a_cache_write_join_the_matmul_before_them(tmp_path, device, rotation):
+    text = f"""
+    g (float[b, s, 64] x, float[b, 2, p, 32] past)
+        => (float[b, 2, ?, 32] present, float[b, 2, 1, 32] y) {{
+      normed = LayerNormalization(x, gain)
+      product = MatMul(normed, w)
+      split = Reshape(product, heads)
+      keys = Transpose<perm = [0, 2, 1, 3]>(split)
+      {ROTATIONS[rotation]}
+      present = Concat<axis = 2>(past, rotated)
+      y = ReduceSum(present, two)
+    }}"""
+    weights = {"gain": sample(64), "w": sample(64, 64) / 8, "heads": [0, 0, 2, 32], "two": [2]}
+    if rotation == "halves":
+        weights["angles"] = sample(32)
+    else:
+        weights |= {"start": [1], "cosines": sample(8, 16), "sines": sample(8, 16, seed=1)}
+    path = save_text(tmp_path, text, **weights)
+    request, session = braze.load(path, device).decoding(8, batch=2), open_session(path)
+
+    past = np.zeros((2, 2, 0, 32), np.float32)
+    for count in 3, 1, 1:
+        x = sample(2, count, 64, seed=past.shape[2])
+        past, y = session.run(None, {"x": x, "past": past})
+        before = braze.stats().launches
+        np.testing.assert_allclose(run(request, x=x)[0], y, 1e-4, 1e-4)
+    assert braze.stats().launches - before == 2
 
 
 def test_an_epilogue_that_reads_the_first_operand_waits_for_all_of_it(tmp_path, device):
@@ -113,4 +171,4 @@ def test_packed_matmuls_of_one_operand_are_merged(tmp_path, device):
         nodes += f"""{name} = com.microsoft.MatMulNBits
             <K = 128, N = {n}, bits = 4, block_size = 32>(x, {name}_codes, {name}_scales)"""
     text = f"g (float[m, 128] x) => (float[m, 64] y, float[m, 72] z) {{ {nodes} }}"
-    assert_agrees_in(2, save_text(tmp_path, text, **weights), device, {"x": sample(1, 128)})
+    assert_agrees_in(1, save_text(tmp_path, text, **weights), device, {"x": sample(1, 128)})

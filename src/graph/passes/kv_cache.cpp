@@ -7,6 +7,7 @@
 #include "graph/passes/last_positions.h"
 #include "graph/passes/rebuild.h"
 #include "graph/passes/rewrites.h"
+#include "graph/shape.h"
 #include "symbolic/facts.h"
 
 namespace braze::graph {
@@ -233,6 +234,42 @@ class CacheUpdater : Appender {
   std::vector<Made> made_{ports_.caches.size()};
 };
 
+/// Work on positions and masks goes before the first matmul, so that nothing lies between that and
+/// the rotations and cache writes behind it. Work on weights stays where it is needed.
+Graph with_positions_first(Graph graph) {
+  // The order of control flow also says where its sizes are known.
+  if (has_control_flow(graph)) {
+    return graph;
+  }
+  std::vector<bool> follows_matmul;
+  for (const Node& node : graph.nodes) {
+    const auto follows = [&](NodeId id) { return follows_matmul[id]; };
+    follows_matmul.push_back(node.as<Matmul>() != nullptr ||
+                             std::ranges::any_of(node.operands, follows));
+  }
+  std::vector<bool> goes_first(graph.nodes.size());
+  for (NodeId id = std::ssize(graph.nodes); id-- > 0;) {
+    if (goes_first[id] || (!follows_matmul[id] && !constant_count(graph[id].shape))) {
+      goes_first[id] = true;
+      std::ranges::for_each(graph[id].operands,
+                            [&](NodeId operand) { goes_first[operand] = true; });
+    }
+  }
+
+  std::vector<Node> old = std::exchange(graph.nodes, {});
+  std::vector<NodeId> new_ids(old.size());
+  for (const bool is_first : {true, false}) {
+    for (std::size_t id = 0; id < old.size(); ++id) {
+      if (goes_first[id] == is_first) {
+        new_ids[id] = static_cast<NodeId>(graph.nodes.size());
+        renumber_operands(graph.nodes.emplace_back(std::move(old[id])), new_ids);
+      }
+    }
+  }
+  renumber_ports(graph, new_ids);
+  return graph;
+}
+
 std::vector<KvCache> find_kv_caches(const Graph& graph) {
   const Presents presents(graph);
   const std::vector<std::optional<NodeId>> users = sole_users(graph);
@@ -321,7 +358,7 @@ Graph with_cache_state(Graph graph, const DecoderPorts& ports) {
 }
 
 Graph update_caches_in_place(const Graph& graph, const DecoderPorts& ports) {
-  return CacheUpdater(graph, ports).run();
+  return with_positions_first(CacheUpdater(graph, ports).run());
 }
 
 }  // namespace braze::graph

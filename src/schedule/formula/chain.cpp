@@ -12,7 +12,8 @@ bool writes(const Formula& formula, int buffer) {
 }
 
 bool is_plain(const Formula& formula) {
-  return !formula.scan() && !formula.scatter && !formula.sort && !formula.suppress;
+  return !formula.scan() && !(formula.scatter && formula.scatter->op) && !formula.sort &&
+         !formula.suppress;
 }
 
 bool can_precede(const Formula& prologue, const Anchored& group) {
@@ -29,12 +30,12 @@ bool can_precede(const Formula& prologue, const Anchored& group) {
          !(group.epilogue && std::ranges::any_of(group.epilogue->buffers, is_written));
 }
 
-bool can_follow(const Formula& consumer, const std::vector<Formula>& all) {
+bool can_follow(const Formula& consumer, const Chain& chain) {
   const auto reads_another = [&](const Term& term) {
     const Read* read = term.as<Read>();
-    return read != nullptr && std::ranges::any_of(all, [&](const Formula& each) {
-             return writes(each, read->buffer);
-           });
+    const auto writes_it = [&](const Formula& each) { return writes(each, read->buffer); };
+    return read != nullptr && (std::ranges::any_of(chain.consumers, writes_it) ||
+                               (chain.prologue && writes_it(*chain.prologue)));
   };
   return is_plain(consumer) && std::ranges::none_of(consumer.terms, reads_another);
 }
@@ -43,9 +44,8 @@ bool can_follow(const Formula& consumer, const std::vector<Formula>& all) {
 
 bool is_sound(const Chain& chain) {
   return (!chain.prologue || can_precede(*chain.prologue, chain.group)) &&
-         std::ranges::all_of(chain.consumers, [&](const Formula& consumer) {
-           return can_follow(consumer, chain.consumers);
-         });
+         std::ranges::all_of(chain.consumers,
+                             [&](const Formula& consumer) { return can_follow(consumer, chain); });
 }
 
 void map_expressions(Chain& chain, const std::function<Expr(const Expr&)>& replace) {
@@ -59,10 +59,10 @@ void map_expressions(Chain& chain, const std::function<Expr(const Expr&)>& repla
 }
 
 std::string to_string(const Chain& chain) {
-  return braze::format("chain with constants {} and transient {}\n{}\n{}\n{}",
-                       join(chain.is_constant), join(chain.transient),
-                       chain.prologue ? to_string(*chain.prologue) : "", to_string(chain.group),
-                       join(chain.consumers, "\n"));
+  return braze::format("chain{} with constants {} and transient {}\n{}\n{}\n{}",
+                       chain.is_for_few_rows ? " for few rows" : "", join(chain.is_constant),
+                       join(chain.transient), chain.prologue ? to_string(*chain.prologue) : "",
+                       to_string(chain.group), join(chain.consumers, "\n"));
 }
 
 }  // namespace braze::schedule

@@ -19,11 +19,14 @@ struct Chain {
   std::vector<int> transient = {};
   /// For each buffer, whether it is one of the plan's constants.
   std::vector<bool> is_constant = {};
+  /// Whether it is meant for the sizes at which the anchor has only a few rows.
+  bool is_for_few_rows = false;
 };
 
 /// Whether one kernel can compute it. The prologue has no scan, scatter or check, and of what it
-/// writes, the group reads the first operand and nothing else. Each consumer is pointwise or a
-/// reduction, and reads nothing that another writes.
+/// writes, the group reads the first operand and nothing else. Each consumer is pointwise, a
+/// reduction or a scatter that replaces elements, and reads nothing that another or the prologue
+/// writes.
 bool is_sound(const Chain& chain);
 
 void map_expressions(Chain& chain, const std::function<Expr(const Expr&)>& replace);

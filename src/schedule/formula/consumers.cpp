@@ -30,7 +30,9 @@ class Placer {
   }
 
   std::optional<Consumers> run() && {
-    const bool reduces = std::ranges::any_of(chain_.consumers, &Formula::reduces);
+    const bool reduces = std::ranges::any_of(chain_.consumers, [](const Formula& consumer) {
+      return consumer.reduces() && !consumer.scatter;
+    });
     if (!(reduces ? place_reduction() : place_pointwise()) || placed_.needs == 0 ||
         placed_.works.empty()) {
       return std::nullopt;

@@ -190,6 +190,9 @@ Formula rewrite_terms(const Formula& formula, const Replace& replace) {
   for (Write& write : result.writes) {
     write.value = remake(write.value);
   }
+  if (result.scatter) {
+    result.scatter->check = remake(result.scatter->check);
+  }
   return result;
 }
 

@@ -31,6 +31,10 @@ class Inverter {
     std::vector<StridedAxis> across;
     Expr first = offset_;
     for (const Axis& axis : axes_) {
+      if (axis.extent == 1 && !mentions(offset_, axis.index)) {
+        located_[axis.index] = 0;
+        continue;
+      }
       const Expr stride = substitute(offset_, {{axis.index, axis.index + 1}}) - offset_;
       if (!is_size(stride) || stride == 0) {
         return std::nullopt;

@@ -8,7 +8,7 @@
 #include "base/format.h"
 #include "base/rounding.h"
 #include "schedule/families.h"
-#include "schedule/formula/placement.h"
+#include "schedule/formula/bias.h"
 #include "schedule/gemv/gemv.h"
 #include "schedule/lower/lanes.h"
 #include "schedule/matmul/fused.h"
@@ -17,8 +17,20 @@
 namespace braze::schedule {
 namespace {
 
+/// Those of a block, and the most blocks that share their columns.
+struct Rows {
+  int in_block;
+  int blocks;
+
+  int limit() const { return in_block * blocks; }
+};
+
 /// Beyond four rows, the arithmetic takes longer than the loads, and tensor cores do better.
-constexpr std::array row_limits = {1, 4};
+constexpr int most_block_rows = 4;
+constexpr std::array row_choices = {Rows{1, 1}, Rows{most_block_rows, 1}, Rows{most_block_rows, 4}};
+/// Unless there are so few products that launches and latencies are most of the time. Packed
+/// weights, whose tiles take longer, allow twice as many.
+constexpr int few_products = 16 << 20;
 /// A smaller matrix is no more than one tile of a matmul.
 constexpr int least_side = 64;
 /// The loop along k is written out, and this bounds the kernel's length.
@@ -45,7 +57,7 @@ bool serves(const Anchor& anchor, DType type, const device::Target& target) {
   const auto* matmul = std::get_if<MatmulSizes<Expr>>(&anchor);
   return matmul != nullptr && !target.is_cpu() && target.max_block_threads >= usual_threads &&
          (is_half(type) || type == f32) && matmul->batch == 1 && !matmul->a_transposed &&
-         matmul->m.bounds().lower <= row_limits.back() &&
+         matmul->m.bounds().lower <= row_choices.back().limit() &&
          matmul->n.constant().value_or(0) >= least_side &&
          matmul->k.constant().value_or(0) >= least_side;
 }
@@ -82,14 +94,22 @@ std::optional<Gemv> gemv_of(const Chain& chain, const device::Target& target) {
   const Anchored& group = chain.group;
   const Quantized* format = group.quantized_weights();
   const int* weights = format != nullptr ? &format->codes : std::get_if<int>(&group.operands[1]);
-  if (weights == nullptr || !chain.consumers.empty() || group.operand_type(0) != group.type ||
+  if (weights == nullptr || !chain.is_for_few_rows || group.operand_type(0) != group.type ||
       group.operand_type(1) != group.type) {
+    return std::nullopt;
+  }
+
+  Chain unbiased = chain;
+  take_bias(unbiased.group, &Anchored::Part::dense);
+  std::optional<Consumers> consumers = place_consumers(unbiased);
+  if (!consumers || consumers->reduces() || !consumers->parts.width.constant()) {
     return std::nullopt;
   }
 
   const int lanes = target.vector_bytes / static_cast<int>(size_of(group.type));
   Gemv gemv{contraction_of(group, *as_matmul(group.anchor), target),
             std::nullopt,
+            *std::move(consumers),
             *weights,
             lanes,
             lanes,
@@ -109,7 +129,10 @@ std::optional<Gemv> gemv_of(const Chain& chain, const device::Target& target) {
     return std::nullopt;
   }
 
-  contraction.kernel.name.replace(0, contraction.kernel.name.find('_'), "gemv");
+  contraction.kernel.name = kernel_name("gemv", gemv.consumers.works[0].table.formula);
+  for (const Consumers::Work& work : gemv.consumers.works) {
+    std::ranges::copy(work.table.formula.spans, std::back_inserter(contraction.spans));
+  }
   for (std::size_t buffer = 0; buffer < chain.is_constant.size(); ++buffer) {
     contraction.kernel.buffers[buffer].is_constant = chain.is_constant[buffer];
   }
@@ -125,14 +148,14 @@ std::optional<Gemv> gemv_of(const Chain& chain, const device::Target& target) {
 }
 
 /// The most columns for a block that leave nearly every unit one, and that are within those limits.
-int columns_for_a_block(const Gemv& gemv, int rows, const device::Target& target) {
+int columns_for_a_block(const Gemv& gemv, const Rows& rows, const device::Target& target) {
   const Contraction& contraction = gemv.contraction;
   const std::int64_t column_bytes = contraction.k.value() / gemv.weight_lanes * target.vector_bytes;
-  const std::int64_t most =
-      std::min({contraction.n.value() * 10 / 9 / target.compute_units, block_bytes / column_bytes,
-                block_products / (rows * contraction.k.value())});
+  const std::int64_t most = std::min(
+      {rows.blocks * contraction.n.value() * 10 / 9 / target.compute_units,
+       block_bytes / column_bytes, block_products / (rows.in_block * contraction.k.value())});
   return static_cast<int>(std::bit_floor<std::uint64_t>(
-      std::clamp<std::int64_t>(most, 1, usual_threads / row_limits.back())));
+      std::clamp<std::int64_t>(most, gemv.part_slots(), usual_threads / most_block_rows)));
 }
 
 int largest_block(const device::Target& target) {
@@ -141,39 +164,60 @@ int largest_block(const device::Target& target) {
 }
 
 /// For weights that run along k, as neighbouring threads then do.
-GemvTiling along_k(const Gemv& gemv, int rows, const device::Target& target) {
+GemvTiling along_k(const Gemv& gemv, const Rows& rows, const device::Target& target) {
   const int block_columns = columns_for_a_block(gemv, rows, target);
   const int useful = static_cast<int>(std::bit_ceil<unsigned>(gemv.runs()));
 
   // Where a unit has about one block, a large one hides latencies. It has registers for one row.
   const bool is_alone =
-      rows == 1 && block_columns * gemv.runs() >= most_threads &&
+      rows.limit() == 1 && block_columns * gemv.runs() >= most_threads &&
       2 * gemv.contraction.n.value() / block_columns <= 3 * std::int64_t{target.compute_units};
   const int wanted = is_alone ? largest_block(target) : usual_threads;
 
-  int columns = std::min(block_columns, thread_columns);
+  int columns = std::min(block_columns / gemv.part_slots(), thread_columns);
   while (columns > 1 && wanted * columns / block_columns > useful) {
     columns /= 2;
   }
-  const int size = std::min(wanted * columns / block_columns, useful);
+  // A team has a thread for each of its results, even if k is too short for all.
+  const int size = std::max(std::min(wanted * columns / block_columns, useful),
+                            rows.in_block * columns / gemv.part_slots());
   const int threads = std::max(size * block_columns / columns, least_side);
-  return {rows, threads, {size}, columns, std::max(loads_in_flight / columns, 1)};
+  return {rows.in_block, rows.blocks, threads,
+          {size},        columns,     std::max(loads_in_flight / columns, 1)};
 }
 
 /// For weights that run along n. A block takes a strip of one cache line, or of a half or a quarter
 /// if that would leave most units idle.
-GemvTiling along_n(const Gemv& gemv, int rows, const device::Target& target) {
+GemvTiling along_n(const Gemv& gemv, const Rows& rows, const device::Target& target) {
   const int in_line = line_bytes / target.vector_bytes;
-  const std::int64_t lines = gemv.contraction.n.value() / (in_line * gemv.lanes);
+  const std::int64_t lines = rows.blocks * gemv.contraction.n.value() / (in_line * gemv.lanes);
   const int cuts = 2 * lines >= target.compute_units   ? 1
                    : 8 * lines >= target.compute_units ? 2
                                                        : 4;
-  const int across = std::max(in_line / cuts, 1);
+  const int across = std::max(in_line / cuts, gemv.part_slots());
   const int wanted = ceil_div(gemv.runs() * across, loads_in_flight);
   const int threads =
       std::clamp(static_cast<int>(std::bit_ceil<unsigned>(wanted)),
-                 std::max(rows * across * gemv.lanes, least_side), largest_block(target));
-  return {rows, threads, {threads / across, across}, gemv.lanes, loads_in_flight};
+                 std::max(rows.in_block * across * gemv.lanes, least_side), largest_block(target));
+  return {rows.in_block, rows.blocks,    threads, {threads / across, across},
+          gemv.lanes,    loads_in_flight};
+}
+
+std::int64_t most_rows(const Contraction& contraction) {
+  const std::int64_t products = contraction.b.quantized ? 2 * few_products : few_products;
+  return std::max<std::int64_t>(products / contraction.n.value() / contraction.k.value(),
+                                most_block_rows);
+}
+
+bool can_run(const Gemv& gemv, const GemvTiling& tiling) {
+  // A team's columns must be neighbours.
+  const auto& [count, width, has_sets] = gemv.consumers.parts;
+  const bool is_in_order =
+      count == gemv.part_slots() && (count == 1 || width == tiling.places_in_turn(gemv));
+  const bool keeps_teams = !has_sets || width.value() % tiling.columns == 0;
+  const bool keeps_vectors = gemv.contraction.b.runs_along_k || width.value() % gemv.lanes == 0;
+  return (is_in_order || (keeps_teams && keeps_vectors)) &&
+         gemv.runs() <= most_steps * tiling.team.size;
 }
 
 Family::Variants offer(const Chain& chain, const device::Target& target) {
@@ -186,17 +230,22 @@ Family::Variants offer(const Chain& chain, const device::Target& target) {
   const Expr has_runs = gemv->prologue
                             ? Lanes{column_index(), gemv->lanes}.best_case(gemv->prologue->table)
                             : contraction.a.takes_runs(gemv->lanes);
-  const Expr needs = sym::all_of({has_runs, has_narrow_spans(contraction), equal(dense_flag(), 1),
-                                  equal(aligned_inputs(), 1), equal(aligned_outputs(), 1)});
+  const Expr needs = sym::all_of({has_runs, gemv->consumers.needs, has_narrow_spans(contraction),
+                                  equal(dense_flag(), 1), equal(aligned_inputs(), 1),
+                                  equal(aligned_outputs(), 1)});
 
   Family::Variants variants;
-  for (const int rows : row_limits) {
+  for (const Rows& rows : row_choices) {
+    const std::int64_t limit = std::min<std::int64_t>(rows.limit(), most_rows(contraction));
+    if (rows.blocks > 1 && limit <= most_block_rows) {
+      break;
+    }
     const GemvTiling tiling = (contraction.b.runs_along_k ? along_k : along_n)(*gemv, rows, target);
-    const Expr has_few_rows = less_equal(contraction.m, rows);
+    const Expr has_few_rows = less_equal(contraction.m, limit);
     const Expr condition = both(needs, has_few_rows);
-    if (condition != 0 && gemv->runs() <= most_steps * tiling.team.size) {
+    if (condition != 0 && can_run(*gemv, tiling)) {
       variants.push_back(
-          {.name = braze::format("gemv {}x{}", rows, tiling.block_columns()),
+          {.name = braze::format("gemv {}x{}", limit, tiling.block_columns()),
            .condition = condition,
            .build = [=] { return Kernels{{gemv_kernel(*gemv, tiling, condition, target)}}; },
            .is_slow_to_compile = true});

@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <array>
 #include <deque>
 #include <utility>
 
 #include "base/rounding.h"
 #include "schedule/gemv/operand.h"
+#include "schedule/gemv/results.h"
 #include "schedule/gemv/weights.h"
 
 namespace braze::schedule {
@@ -12,6 +12,8 @@ namespace {
 
 /// Of the loop that adds up the warps' sums, so many loads are in flight at once.
 constexpr int merge_unroll = 16;
+/// On an H100, these leave each thread 128 registers.
+constexpr int resident_threads = 512;
 
 class GemvWriter {
  public:
@@ -20,9 +22,16 @@ class GemvWriter {
       : gemv_(gemv), tiling_(tiling), target_(target), builder_(std::move(kernel)) {}
 
   loops::Kernel write() && {
-    const auto& bias = gemv_.contraction.epilogue.bias;
-    const auto start = bias ? std::optional(bias(builder_, own_result())) : std::nullopt;
-    finish(share(multiply()), start);
+    Results results(builder_, gemv_, tiling_);
+    const Board board = share(multiply(results));
+    results.finish([&](const Expr& result, Accumulator& total) {
+      builder_.loop(
+          0, board.parts, 1,
+          [&](const Expr& part) {
+            total.add({builder_.load({board.buffer, part * result_count() + result})});
+          },
+          std::min(board.parts, merge_unroll));
+    });
     return std::move(builder_).finish();
   }
 
@@ -33,19 +42,18 @@ class GemvWriter {
     int parts;
   };
 
-  int results() const { return tiling_.rows * tiling_.block_columns(); }
-  Expr block_column() const { return loops::block_index() * tiling_.block_columns(); }
+  int result_count() const { return tiling_.rows * tiling_.block_columns(); }
   Expr team_column() const { return tiling_.team.number() * tiling_.columns; }
 
   /// The thread's sums, row by row.
-  std::vector<Value> multiply() {
+  std::vector<Value> multiply(Results& results) {
     const int steps = ceil_div(gemv_.runs(), tiling_.team.size);
     const auto run_at = [&](int step) { return step * tiling_.team.size + tiling_.team.member(); };
+    const Expr column = results.column_at(team_column());
     std::deque<WeightRun> in_flight;
     const auto load = [&](int step) {
       if (step < steps) {
-        in_flight.emplace_back(builder_, gemv_, block_column() + team_column(), tiling_.columns,
-                               run_at(step));
+        in_flight.emplace_back(builder_, gemv_, column, tiling_.columns, run_at(step));
       }
     };
 
@@ -53,6 +61,11 @@ class GemvWriter {
       load(step);
     }
     StagedOperand operand(builder_, gemv_, tiling_, target_);
+    // The registers of a large block have no room for that until the weights are done with.
+    const bool reads_early = tiling_.threads <= resident_threads;
+    if (reads_early) {
+      results.read_inputs();
+    }
     operand.fill();
 
     std::vector sums(tiling_.rows, builder_.literal(Scalar::from_integer(f32, 0), tiling_.columns));
@@ -65,6 +78,10 @@ class GemvWriter {
       in_flight.front().accumulate(rows, sums);
       in_flight.pop_front();
       load(step + tiling_.lead);
+    }
+
+    if (!reads_early) {
+      results.read_inputs();
     }
 
     std::vector<Value> scalars;
@@ -106,47 +123,17 @@ class GemvWriter {
     }
 
     const int parts = team.size / merged;
-    const Board board = {builder_.allocate("sums", loops::Space::shared, f32, parts * results()),
-                         parts};
+    const Board board = {
+        builder_.allocate("sums", loops::Space::shared, f32, parts * result_count()), parts};
     for (int i = 0; i < std::ssize(sums); ++i) {
       const Expr own = first + i;
       const Expr result =
           own / tiling_.columns * tiling_.block_columns() + team_column() + own % tiling_.columns;
-      builder_.store({board.buffer, team.member() / merged * results() + result, posts}, sums[i]);
+      builder_.store({board.buffer, team.member() / merged * result_count() + result, posts},
+                     sums[i]);
     }
     builder_.barrier();
     return board;
-  }
-
-  /// A thread takes each result.
-  Contraction::Run own_result() const {
-    const Contraction& contraction = gemv_.contraction;
-    const Expr result = loops::thread_index();
-    const Expr row = tiling_.rows == 1 ? 0 : result / tiling_.block_columns();
-    const Expr column = block_column() + result % tiling_.block_columns();
-    return {0, row, column, 1,
-            sym::all_of(
-                {less(result, results()), less(row, contraction.m), less(column, contraction.n)})};
-  }
-
-  void finish(const Board& board, const std::optional<Value>& bias) {
-    const Contraction& contraction = gemv_.contraction;
-    const Expr result = loops::thread_index();
-    Contraction::Run run = own_result();
-    builder_.when(std::exchange(run.exists, 1), [&] {
-      Accumulator total(builder_, Reducer::sum, f32, 1);
-      if (bias) {
-        total.add({*bias});
-      }
-      builder_.loop(
-          0, board.parts, 1,
-          [&](const Expr& part) {
-            total.add({builder_.load({board.buffer, part * results() + result})});
-          },
-          std::min(board.parts, merge_unroll));
-      contraction.epilogue.finish(builder_,
-                                  std::array{Contraction::Sums{run, total.partial().state[0]}});
-    });
   }
 
   const Gemv& gemv_;
@@ -161,9 +148,14 @@ loops::Kernel gemv_kernel(const Gemv& gemv, const GemvTiling& tiling, const Expr
                           const device::Target& target) {
   loops::Kernel kernel = gemv.contraction.kernel;
   kernel.condition = condition;
-  kernel.blocks = ceil_div(gemv.contraction.n, tiling.block_columns());
+  kernel.blocks = tiling.column_blocks(gemv) *
+                  (tiling.row_blocks == 1 ? 1 : ceil_div(gemv.contraction.m, tiling.rows));
   kernel.threads = tiling.threads;
   kernel.index_type = i32;
+  // Several rows would otherwise take so many registers that a unit had only one block at a time.
+  if (tiling.row_blocks > 1) {
+    kernel.resident_blocks = std::max(resident_threads / tiling.threads, 1);
+  }
   return GemvWriter(gemv, tiling, target, std::move(kernel)).write();
 }
 

@@ -10,8 +10,8 @@ namespace {
 /// More vectors at once would leave too few registers for the weights that are on their way.
 constexpr int max_unroll = 2;
 
-Position row_of(const Team& team, int rows, const Expr& m) {
-  return rows == 1 ? Position{0} : Position{team.number(), less(team.number(), m)};
+Position row_at(const Expr& row, const Gemv& gemv, const GemvTiling& tiling) {
+  return {row, tiling.rows == 1 ? 1 : less(row, gemv.contraction.m)};
 }
 
 }  // namespace
@@ -22,7 +22,9 @@ StagedOperand::StagedOperand(KernelBuilder& builder, const Gemv& gemv, const Gem
       gemv_(gemv),
       target_(target),
       team_{tiling.threads / tiling.rows},
-      row_position_(row_of(team_, tiling.rows, gemv.contraction.m)),
+      own_row_(tiling.rows == 1 ? 0 : team_.number()),
+      row_position_(row_at(tiling.first_row(gemv) + own_row_, gemv, tiling)),
+      is_first_block_(equal(tiling.column_block(gemv), 0)),
       vectors_(static_cast<int>(gemv.contraction.k.value() / gemv.lanes)),
       pieces_(std::max(gemv.run() / gemv.lanes, 1)),
       unroll_(std::min(ceil_div(vectors_, team_.size), max_unroll)),
@@ -87,9 +89,8 @@ void StagedOperand::for_each_step_of_sites(const Visit& visit) {
 void StagedOperand::keep(const Position& position, Value value) {
   const Expr vector = position.index / gemv_.lanes;
   const Expr place = vector % pieces_ * (vectors_ / pieces_) + vector / pieces_;
-  builder_.store(
-      {buffer_, (row_position_.index * vectors_ + place) * gemv_.lanes, less(vector, vectors_)},
-      builder_.widen(value, gemv_.lanes));
+  builder_.store({buffer_, (own_row_ * vectors_ + place) * gemv_.lanes, less(vector, vectors_)},
+                 builder_.widen(value, gemv_.lanes));
 }
 
 std::vector<Value> StagedOperand::elements(int row, const Expr& run, const Expr& exists) const {
@@ -144,7 +145,6 @@ void StagedOperand::compute() {
     }
   }
 
-  const Expr is_first = equal(loops::block_index(), 0);
   for_each_step_of_sites([&](std::span<Site> sites) {
     for (TermId id = 0; id < std::ssize(table.formula.terms); ++id) {
       if (is_streamed(table, id)) {
@@ -154,7 +154,7 @@ void StagedOperand::compute() {
     for (Site& site : sites) {
       keep(site.place(), site[gemv_.prologue->operand]);
     }
-    builder_.when(is_first, [&] {
+    builder_.when(is_first_block_, [&] {
       for (const Pass& pass : table.passes) {
         for (const Write& write : pass.writes) {
           std::ranges::for_each(sites, [&](Site& site) { site.write(write); });
@@ -162,7 +162,7 @@ void StagedOperand::compute() {
       }
     });
   });
-  builder_.when(both(is_first, equal(team_.member(), 0)), [&] {
+  builder_.when(both(is_first_block_, equal(team_.member(), 0)), [&] {
     std::ranges::for_each(table.row_writes, [&](const Write& write) { row_->write(write); });
   });
 }

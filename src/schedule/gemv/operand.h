@@ -15,7 +15,7 @@ class StagedOperand {
   StagedOperand(KernelBuilder& builder, const Gemv& gemv, const GemvTiling& tiling,
                 const device::Target& target);
 
-  /// Ends with a barrier. The first block also stores all that the prologue writes.
+  /// Ends with a barrier. A row's first block also stores all that the prologue writes.
   void fill();
   /// The elements of one run of a row, as scalars of f32, or zeros if it does not exist.
   std::vector<Value> elements(int row, const Expr& run, const Expr& exists) const;
@@ -33,7 +33,10 @@ class StagedOperand {
   const Gemv& gemv_;
   const device::Target& target_;
   const Team team_;
+  /// The team's row among the block's, and among all.
+  const Expr own_row_;
   const Position row_position_;
+  const Expr is_first_block_;
   /// Those in a row, those in a run, and those that a thread takes in one step.
   const int vectors_;
   const int pieces_;

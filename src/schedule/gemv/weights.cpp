@@ -1,5 +1,6 @@
 #include "schedule/gemv/weights.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -110,21 +111,22 @@ Value WeightRun::number(double value) const {
 void WeightRun::accumulate(std::span<const std::vector<Value>> rows, std::span<Value> sums) const {
   const std::optional<Quantized>& format = gemv_.contraction.b.quantized;
   const std::vector<Value> weights = format ? decoded(*format) : plain();
-  const auto add_products = [&](Value sum, const std::vector<Value>& row) {
-    for (std::size_t i = 0; i < weights.size(); ++i) {
-      sum = builder_.apply(ScalarOp::fma, {weights[i], row[i], sum});
+  // With the rows innermost, each weight's register is soon free again.
+  std::vector<Value> totals =
+      format ? std::vector(sums.size(), number(0)) : std::vector(sums.begin(), sums.end());
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      totals[row] = builder_.apply(ScalarOp::fma, {weights[i], rows[row][i], totals[row]});
     }
-    return sum;
-  };
+  }
+  if (!format) {
+    std::ranges::copy(totals, sums.begin());
+    return;
+  }
 
+  const Value scale = builder_.apply(ScalarOp::mul, {widened(scales_), number(code_unit)});
   for (std::size_t row = 0; row < rows.size(); ++row) {
-    if (format) {
-      const Value scale = builder_.apply(ScalarOp::mul, {widened(scales_), number(code_unit)});
-      sums[row] =
-          builder_.apply(ScalarOp::fma, {add_products(number(0), rows[row]), scale, sums[row]});
-    } else {
-      sums[row] = add_products(sums[row], rows[row]);
-    }
+    sums[row] = builder_.apply(ScalarOp::fma, {totals[row], scale, sums[row]});
   }
 }
 

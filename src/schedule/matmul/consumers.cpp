@@ -6,6 +6,7 @@
 
 #include "schedule/formula/merge_passes.h"
 #include "schedule/gpu/pieces.h"
+#include "schedule/scatter/rules.h"
 
 namespace braze::schedule {
 namespace {
@@ -50,7 +51,7 @@ void finish_pointwise(KernelBuilder& builder, const Contraction& contraction,
     }
   }
   for (Site& site : sites) {
-    site.write(work.table.formula.writes);
+    write_or_update(scope, site);
   }
 }
 

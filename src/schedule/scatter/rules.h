@@ -7,6 +7,8 @@
 namespace braze::schedule {
 
 void write_update(Scope& scope, Site& site, bool atomically);
+/// Stores what the formula writes, or its update if it is a scatter that replaces elements.
+void write_or_update(Scope& scope, Site& site);
 /// Those of the row that the traversal visits.
 void write_updates(Scope& scope, Site& row, const Traversal& traversal, bool atomically);
 

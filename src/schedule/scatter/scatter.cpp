@@ -61,6 +61,16 @@ void write_update(Scope& scope, Site& site, bool atomically) {
   }
 }
 
+void write_or_update(Scope& scope, Site& site) {
+  const Formula& formula = scope.table.formula;
+  if (formula.scatter) {
+    site[formula.scatter->check];
+    write_update(scope, site, /*atomically=*/false);
+  } else {
+    site.write(formula.writes);
+  }
+}
+
 void write_updates(Scope& scope, Site& row, const Traversal& traversal, bool atomically) {
   const Table& table = scope.table;
   for (TermId id = 0; id < std::ssize(table.varies); ++id) {

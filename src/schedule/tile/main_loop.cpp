@@ -24,8 +24,10 @@ struct OperandTile {
         lanes(is_left ? tiling.a_lanes : tiling.b_lanes),
         element(tiling.uses_tensor_cores ? operand.type : compute_type(contraction.type)),
         layout{is_left ? tiling.rows() : tiling.depth, is_left ? tiling.depth : tiling.columns()},
-        pieces(!is_left && tiling.parts * tiling.places_in_turn == tiling.columns() ? tiling.parts
-                                                                                    : 1),
+        pieces(!is_left && tiling.parts * tiling.places_in_turn == tiling.columns() &&
+                       contraction.epilogue.parts.width != tiling.places_in_turn
+                   ? tiling.parts
+                   : 1),
         apart(contraction.epilogue.parts.width) {
     if (is_left && taps_of(contraction) > 1) {
       layout.rows += Contraction::Boxes::halo;

@@ -32,7 +32,7 @@ Family::Variants offer(const Anchored& group, const device::Target& target) {
 }
 
 Family::Variants offer_chained(const Chain& chain, const device::Target& target) {
-  if (chain.consumers.empty() || !serves(chain.group.anchor, chain.group.operand_type(0), target)) {
+  if (chain.is_for_few_rows || !serves(chain.group.anchor, chain.group.operand_type(0), target)) {
     return {};
   }
   return warpgroup_variants(chain, target);

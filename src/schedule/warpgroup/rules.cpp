@@ -200,7 +200,8 @@ class Rules {
                                views.depth),
          .condition = condition,
          .build = build,
-         .is_slow_to_compile = true});
+         .is_slow_to_compile = true,
+         .estimated_time = select(needs, time, 0)});
   }
 
   bool can_transpose() const {

@@ -31,15 +31,18 @@ Value atan(Value x) {
   return apply(atan2, {x, 1});
 }
 
-/// exp(x) / 2, finite wherever that is.
-Value half_exp(Value x) {
-  const Value root = apply(exp, {x * 0.5});
-  return root * 0.5 * root;
+/// For an odd function. A zero keeps its sign.
+Value with_sign_of(Value x, Value magnitude) {
+  return where(is_less(0, x), magnitude, where(is_less(x, 0), -magnitude, x));
 }
 
+/// 2 sinh(x / 2) cosh(x / 2), in which nothing cancels, and nothing overflows before the result.
 Value sinh(Value x) {
-  const Value small = (apply(expm1, {x}) - apply(expm1, {-x})) * 0.5;
-  return where(is_less(apply(abs, {x}), 1), small, half_exp(x) - half_exp(-x));
+  const Value excess = apply(expm1, {apply(abs, {x}) * 0.5});
+  const Value root = excess + 1;
+  const Value inverse = 1 / root;
+  const Value first = excess * (inverse + 1);
+  return with_sign_of(x, first * ((root + inverse) * 0.5));
 }
 
 /// Both terms come from one exponential, whose error then cancels near 0.
@@ -51,9 +54,7 @@ Value cosh(Value x) {
 Value asinh(Value x) {
   const Value size = apply(abs, {x});
   const Value near = apply(log1p, {size + x * x / (1 + apply(sqrt, {1 + x * x}))});
-  const Value magnitude = where(is_less(huge, size), apply(log, {size}) + std::numbers::ln2, near);
-  // A zero keeps its sign.
-  return where(is_less(0, x), magnitude, where(is_less(x, 0), -magnitude, x));
+  return with_sign_of(x, where(is_less(huge, size), apply(log, {size}) + std::numbers::ln2, near));
 }
 
 Value acosh(Value x) {

@@ -29,6 +29,9 @@ using namespace std::chrono_literals;
 constexpr auto spin_time = 200us;
 /// Longer than any wake-up, and shorter than the scheduler's time slice.
 constexpr auto crowded_delay = 500us;
+/// A job that comes during a yield starts late, by several microseconds in a sandbox. This is still
+/// a small part of a time slice.
+constexpr auto yield_interval = 50us;
 
 void relax() {
 #ifdef __x86_64__
@@ -117,9 +120,14 @@ class alignas(64) Worker {
 
  private:
   static void give_way() {
+    thread_local Clock::time_point last_yield;
     const auto start = Clock::now();
+    if (start - last_yield < yield_interval) {
+      return relax();
+    }
     sched_yield();
-    if (Clock::now() - start > crowded_delay) {
+    last_yield = Clock::now();
+    if (last_yield - start > crowded_delay) {
       was_crowded = true;
     }
   }

@@ -10,6 +10,26 @@ namespace {
 /// Sixteen cache lines of f32, of which two may be partial.
 constexpr int least_streamed_stretch = 256;
 
+/// LLVM turns a division by a constant into a product by itself.
+bool divides_by_size(const Expr& expr) {
+  const bool divides = expr.kind() == sym::Kind::floor_div || expr.kind() == sym::Kind::mod;
+  return (divides && !expr.operands()[1].constant()) ||
+         std::ranges::any_of(expr.operands(), divides_by_size);
+}
+
+/// Addresses have 64 bits in any case, so only vectors of indices and divisions gain by having 32.
+bool gains_by_narrow_indices(const Formula& formula) {
+  const auto gains = [](const Term& term) {
+    const auto* reduce = term.as<Reduce>();
+    return term.as<Index>() != nullptr || term.as<Check>() != nullptr ||
+           std::ranges::any_of(expressions_of(term), divides_by_size) ||
+           (reduce != nullptr &&
+            (reduce->reducer == Reducer::first_max || reduce->reducer == Reducer::first_min));
+  };
+  return std::ranges::any_of(formula.terms, gains) ||
+         std::ranges::any_of(formula.writes, divides_by_size, &Write::offset);
+}
+
 }  // namespace
 
 void Offers::add(const std::string& name, const Build& build, const Nest& nest, Style style,
@@ -30,19 +50,24 @@ Style Offers::vectors(const Expr& extent) const {
           .threads = target_.compute_units};
 }
 
-Style Offers::narrow(const Expr& extent) const {
-  Style style = vectors(extent);
+Style Offers::narrow(const Nest& nest, const Expr& along) const {
+  Style style = vectors(along == row_index() ? nest.table.rows : nest.table.columns);
+  // With no condition, a variant is its group's fallback too, and a first call compiles only it.
+  if (!gains_by_narrow_indices(nest.table.formula)) {
+    return style;
+  }
+
   std::vector<Expr> needs = {style.condition};
   for (const Expr& span : dense_.spans) {
     needs.push_back(less_equal(span, max_narrow_span));
   }
-  style.condition = all_of(needs);
   style.index_type = i32;
+  style.condition = all_of(needs);
   return style;
 }
 
 Style Offers::tuned(const Nest& nest, const Expr& along) const {
-  Style style = narrow(along == row_index() ? nest.table.rows : nest.table.columns);
+  Style style = narrow(nest, along);
   style.condition = both(style.condition, lanes_along(along, style.lanes).best_case(nest.table));
   return style;
 }

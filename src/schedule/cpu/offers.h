@@ -23,8 +23,8 @@ class Offers {
 
   /// For dense data of any size. No vector is much longer than the extent can be.
   Style vectors(const Expr& extent) const;
-  /// As `vectors`, with 32-bit indices.
-  Style narrow(const Expr& extent) const;
+  /// As `vectors`, with 32-bit indices where they help.
+  Style narrow(const Nest& nest, const Expr& along) const;
   /// As `narrow`, for sizes at which no vector is put together lane by lane.
   Style tuned(const Nest& nest, const Expr& along) const;
   /// With streaming stores, where the results would leave the cache before anything read them.

@@ -7,21 +7,26 @@ namespace {
 
 /// The rows of a stencil's strip. Their lines stay in the first-level cache at any pitch.
 constexpr int strip_rows = 16;
+/// Threads take such lines whole, at no cost in balance, so that all have the same bounds.
+constexpr int short_line = 1024;
 
 /// Deals out the vectors of so many lines, and calls the body with a block's part of each line.
 Kernels in_runs(const Nest& nest, const Style& style, const Expr& lines,
                 const std::function<void(Scope&, const Expr& line, const Range& columns)>& body) {
   const Table& table = nest.table;
-  const int lanes = style.lanes;
-  const Expr per_line = max(ceil_div(table.columns, lanes), 1);
+  const int unit = table.columns.bounds().upper <= short_line ? short_line : style.lanes;
+  const Expr per_line = max(ceil_div(table.columns, unit), 1);
   Scope scope(table,
               start_kernel("pointwise", nest, style, blocks_for(nest, style, lines * per_line)));
 
   const auto [first, last] = share_of(scope.builder, lines * per_line);
   scope.builder.loop(first / per_line, ceil_div(last, per_line), 1, [&](const Expr& line) {
-    const Expr before = lines == 1 ? 0 : line * per_line;
-    const Range columns = {scope.builder.name(max(first - before, 0) * lanes),
-                           scope.builder.name(min(max(last - before, 0) * lanes, table.columns))};
+    Range columns = {0, table.columns};
+    if (per_line != 1) {
+      const Expr before = lines == 1 ? 0 : line * per_line;
+      columns = {scope.builder.name(max(first - before, 0) * unit),
+                 scope.builder.name(min(max(last - before, 0) * unit, table.columns))};
+    }
     body(scope, line, columns);
   });
   return {{std::move(scope.builder).finish()}};

@@ -45,7 +45,7 @@ void offer_stencil(Offers& offers) {
   const Nest nest = make_nest(offers.dense(), [&](std::size_t axis) {
     return axis + inner < axes.size() ? Role::row : Role::column;
   });
-  const Style style = offers.narrow(nest.table.columns);
+  const Style style = offers.narrow(nest, column_index());
   if (is_stencil(nest.table, style.lanes)) {
     offers.add("stencil", stencil, nest, style);
   }

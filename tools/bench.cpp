@@ -27,8 +27,7 @@ constexpr std::size_t varied_calls = 32;
 
 struct Settings {
   std::string model;
-  std::vector<std::string> inputs;
-  std::vector<std::string> shapes;
+  CallArguments call;
   std::string device;
   std::string precision;
   std::int64_t threads = 1;
@@ -133,7 +132,7 @@ void time_together(std::vector<Caller>& callers, double seconds, Report& report)
 }
 
 Report measure(const Program& program, const Settings& settings, Clock::time_point start) {
-  const Calls calls(program, settings.inputs, settings.shapes);
+  const Calls calls(program, settings.call);
   Report report{.calls = calls.vary() ? varied_calls : 1};
   std::vector<Caller> callers;
   while (std::ssize(callers) < settings.threads) {
@@ -225,16 +224,15 @@ void add_bench(Command& braze) {
   Command command = braze.subcommand("bench", "Measure a model's latency and throughput");
   auto& settings = command.keep<Settings>();
   command.argument("model", settings.model, "An ONNX file, a .braze graph, or a bundle");
-  command.option("-i,--input", settings.inputs, "NAME=FILE.npy, or FILE.npz; may be repeated");
-  command.option("--shape", settings.shapes,
-                 "Ones of NAME=4x64, or of 4x64 for all other open inputs; a size may be 16..512");
+  add_call_options(command, settings.call);
   command.device_option(settings.device);
   command.option("--threads", settings.threads, "Callers, each with a stream of its own");
   command.option("--seconds", settings.seconds, "How long to measure");
   command.option("--precision", settings.precision, "f16 or bf16, for the matmuls of an f32 model");
   command.flag("--replay", settings.replay, "Record library calls in the CUDA graph too");
   command.json_flag(settings.json);
-  command.footer("Example: braze bench model.onnx --shape 1..8x16..512 --threads 8");
+  command.footer(
+      "A size may be a range.\nExample: braze bench model.onnx --shape 1..8x16..512 --threads 8");
   command.action([&settings] { run(settings); });
 }
 

@@ -23,23 +23,6 @@ struct Settings {
   bool json = false;
 };
 
-LoadOptions read_options(const std::vector<std::string>& dims) {
-  LoadOptions options;
-  for (const std::string& dim : dims) {
-    // A model may have '=' in the name of a size.
-    const std::size_t equals = dim.rfind('=');
-    const auto range =
-        equals != std::string::npos ? parse_range(dim.substr(equals + 1)) : std::nullopt;
-    if (!range) {
-      refuse("--dim '" + dim + "' is not NAME=SIZE, NAME=MIN..MAX or NAME=MIN..MAX:MULTIPLE");
-    }
-    if (!options.dims.emplace(dim.substr(0, equals), *range).second) {
-      refuse("the size '" + dim.substr(0, equals) + "' is given twice");
-    }
-  }
-  return options;
-}
-
 /// A line on standard error, if that is a terminal, which is gone before anything else is printed.
 class ProgressBar {
  public:
@@ -75,7 +58,7 @@ std::pair<BundleSummary, std::string> write_bundle(const Settings& settings) {
       std::filesystem::equivalent(settings.model, settings.output, ignored)) {
     refuse("cannot write '" + settings.output + "': it is the model itself");
   }
-  LoadOptions options = read_options(settings.dims);
+  LoadOptions options{.dims = read_dims(settings.dims)};
   if (!settings.precision.empty()) {
     options.precision = parse_dtype(settings.precision);
   }

@@ -12,8 +12,7 @@ namespace {
 
 struct Settings {
   std::string model;
-  std::vector<std::string> inputs;
-  std::vector<std::string> shapes;
+  CallArguments call;
   std::string device;
   std::string html;
   std::string trace;
@@ -23,12 +22,12 @@ struct Settings {
 };
 
 std::optional<Tensors> call_of(const Program& program, const Settings& settings, bool is_needed) {
-  if (settings.inputs.empty() && settings.shapes.empty() && !is_needed) {
+  if (settings.call.empty() && !is_needed) {
     return std::nullopt;
   }
-  const Calls calls(program, settings.inputs, settings.shapes);
+  const Calls calls(program, settings.call);
   if (calls.vary()) {
-    refuse("--shape has a range, but only one call can be explained");
+    refuse("a size is a range, but only one call can be explained");
   }
   return calls.inputs(0, program.device().default_stream());
 }
@@ -74,8 +73,7 @@ void add_explain(Command& braze) {
       braze.subcommand("explain", "Show a model's kernels, and why they end where they do");
   auto& settings = command.keep<Settings>();
   command.argument("model", settings.model, "An ONNX file, a .braze graph, or a bundle");
-  command.option("-i,--input", settings.inputs, "A call to explain, as for braze run");
-  command.option("--shape", settings.shapes, "Ones for the other inputs, as for braze bench");
+  add_call_options(command, settings.call);
   command.device_option(settings.device);
   command.flag("--source", settings.source, "Print the source of each variant");
   command.flag("--profile", settings.profile,

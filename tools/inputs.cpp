@@ -1,11 +1,13 @@
 #include "inputs.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
 #include <random>
+#include <set>
 
-#include "command.h"
 #include "elements.h"
 #include "kernel_argument.h"
 #include "npz.h"
@@ -39,22 +41,87 @@ Arrays read_input(const std::string& argument, const std::vector<Port>& ports) {
 
 using Ranges = std::vector<DimRange>;
 
-/// Each from the least value that it allows to the greatest. Nothing unless all are bounded.
-std::optional<Ranges> ranges_in(const std::vector<std::string>& sizes) {
+/// "N", or "MIN..MAX" where either may be left out; then perhaps ":MULTIPLE".
+std::optional<DimRange> parse_range(std::string_view text) {
+  const auto take = [&](std::string_view mark) {
+    const bool is_next = text.starts_with(mark);
+    text.remove_prefix(is_next ? mark.size() : 0);
+    return is_next;
+  };
+  const auto take_number = [&](std::int64_t& number) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    return error == std::errc() && take(text.substr(0, end - text.data()));
+  };
+
+  DimRange range;
+  const bool has_min = take_number(range.min);
+  if (take("..")) {
+    take_number(range.max);
+  } else if (has_min) {
+    range.max = range.min;
+  } else {
+    return std::nullopt;
+  }
+  const bool is_whole = (!take(":") || take_number(range.multiple_of)) && text.empty();
+  return is_whole ? std::optional(range) : std::nullopt;
+}
+
+/// From the least value that it allows to the greatest. Nothing if it is unbounded or empty.
+std::optional<DimRange> tightened(const std::optional<DimRange>& range) {
+  if (!range || range->min < 0 || range->max == INT64_MAX || range->multiple_of < 1) {
+    return std::nullopt;
+  }
+  const auto [min, max, step] = *range;
+  const std::int64_t greatest = max / step * step;
+  if (max < min || greatest < min) {
+    return std::nullopt;
+  }
+  return DimRange{greatest - (greatest - min) / step * step, greatest, step};
+}
+
+/// Nothing unless each size is a range, or one of the `dims`.
+std::optional<Ranges> ranges_in(const std::vector<std::string>& sizes,
+                                const std::map<std::string, DimRange>& dims = {}) {
   Ranges ranges;
   for (const std::string& size : sizes) {
-    const std::optional<DimRange> range = parse_range(size);
-    if (!range || range->min < 0 || range->max == INT64_MAX || range->multiple_of < 1) {
+    const auto range = tightened(dims.contains(size) ? dims.at(size) : parse_range(size));
+    if (!range) {
       return std::nullopt;
     }
-    const auto [min, max, step] = *range;
-    const std::int64_t greatest = max / step * step;
-    if (max < min || greatest < min) {
-      return std::nullopt;
-    }
-    ranges.push_back({greatest - (greatest - min) / step * step, greatest, step});
+    ranges.push_back(*range);
   }
   return ranges;
+}
+
+/// The inputs, with the file's own names for their sizes, where it has any.
+std::vector<Port> named_ports(const Program& program) {
+  std::vector<Port> ports = program.inputs();
+  for (const Port& declared : program.metadata().inputs) {
+    const auto port = std::ranges::find(ports, declared.name, &Port::name);
+    if (port != ports.end() && port->shape.size() == declared.shape.size()) {
+      std::ranges::transform(
+          declared.shape, port->shape, port->shape.begin(),
+          [](const auto& own, const auto& ours) { return own == "?" ? ours : own; });
+    }
+  }
+  return ports;
+}
+
+void check_dims(const std::map<std::string, DimRange>& dims, const std::vector<Port>& ports) {
+  std::set<std::string> names;
+  for (const Port& port : ports) {
+    std::ranges::copy_if(port.shape, std::inserter(names, names.end()),
+                         [](const std::string& size) { return !parse_range(size); });
+  }
+  for (const auto& [name, range] : dims) {
+    if (!names.contains(name)) {
+      refuse(
+          fmt::format("no input has the size '{}'; they have [{}]", name, fmt::join(names, ", ")));
+    }
+    if (!tightened(range)) {
+      refuse("the range of '" + name + "' needs both ends, and a value between them");
+    }
+  }
 }
 
 /// By the name of an input, which may be empty.
@@ -139,40 +206,42 @@ Tensors read_inputs(const std::vector<std::string>& arguments, const Program& pr
   return inputs;
 }
 
-std::optional<DimRange> parse_range(std::string_view text) {
-  const auto take = [&](std::string_view mark) {
-    const bool is_next = text.starts_with(mark);
-    text.remove_prefix(is_next ? mark.size() : 0);
-    return is_next;
-  };
-  const auto take_number = [&](std::int64_t& number) {
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    return error == std::errc() && take(text.substr(0, end - text.data()));
-  };
-
-  DimRange range;
-  const bool has_min = take_number(range.min);
-  if (take("..")) {
-    take_number(range.max);
-  } else if (has_min) {
-    range.max = range.min;
-  } else {
-    return std::nullopt;
+std::map<std::string, DimRange> read_dims(const std::vector<std::string>& arguments) {
+  std::map<std::string, DimRange> dims;
+  for (const std::string& dim : arguments) {
+    // A model may have '=' in the name of a size.
+    const std::size_t equals = dim.rfind('=');
+    const auto range =
+        equals != std::string::npos ? parse_range(dim.substr(equals + 1)) : std::nullopt;
+    if (!range) {
+      refuse("--dim '" + dim + "' is not NAME=SIZE, NAME=MIN..MAX or NAME=MIN..MAX:MULTIPLE");
+    }
+    if (!dims.emplace(dim.substr(0, equals), *range).second) {
+      refuse("the size '" + dim.substr(0, equals) + "' is given twice");
+    }
   }
-  const bool is_whole = (!take(":") || take_number(range.multiple_of)) && text.empty();
-  return is_whole ? std::optional(range) : std::nullopt;
+  return dims;
 }
 
-Calls::Calls(const Program& program, const std::vector<std::string>& files,
-             const std::vector<std::string>& shapes)
-    : read_(read_inputs(files, program)) {
+void add_call_options(Command& command, CallArguments& arguments) {
+  command.option("-i,--input", arguments.files, "NAME=FILE.npy, or FILE.npz; may be repeated");
+  command.option("--shape", arguments.shapes,
+                 "Ones of NAME=4x64, or of 4x64 for all other open inputs");
+  command.option("--dim", arguments.dims, "Or ones with one of the model's own sizes, as batch=4");
+}
+
+Calls::Calls(const Program& program, const CallArguments& arguments)
+    : read_(read_inputs(arguments.files, program)) {
   // With files alone, the program names an input that they lack.
-  if (!files.empty() && shapes.empty()) {
+  if (!arguments.files.empty() && arguments.shapes.empty() && arguments.dims.empty()) {
     return;
   }
 
-  const std::vector<Port> ports = program.inputs();
-  std::map<std::string, Ranges> given = read_shapes(shapes, ports);
+  const std::vector<Port> ports = named_ports(program);
+  std::map<std::string, Ranges> given = read_shapes(arguments.shapes, ports);
+  const std::map<std::string, DimRange> dims = read_dims(arguments.dims);
+  check_dims(dims, ports);
+
   for (const Port& port : ports) {
     const bool has_own = given.contains(port.name);
     if (read_.contains(port.name)) {
@@ -181,9 +250,11 @@ Calls::Calls(const Program& program, const std::vector<std::string>& files,
       }
       continue;
     }
-    const std::optional<Ranges> fixed = ranges_in(port.shape);
+    const std::optional<Ranges> fixed = ranges_in(port.shape, dims);
     if (!has_own && !fixed && !given.contains("")) {
-      refuse("input '" + port.name + "' has open sizes: give --shape " + port.name + "=AxB");
+      refuse(
+          fmt::format("input '{0}' has open sizes, [{1}]: give --shape {0}=AxB, or --dim for each",
+                      port.name, fmt::join(port.shape, ", ")));
     }
     ones_.push_back({port, has_own ? given[port.name] : fixed ? *fixed : given[""]});
   }

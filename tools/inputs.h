@@ -5,21 +5,32 @@
 #include <vector>
 
 #include "braze/program.h"
+#include "command.h"
 
 namespace braze::tools {
 
 /// Each argument is NAME=FILE.npy or FILE.npz, or for a model with one input FILE.npy.
 Tensors read_inputs(const std::vector<std::string>& arguments, const Program& program);
 
-/// "N", or "MIN..MAX" where either may be left out; then perhaps ":MULTIPLE".
-std::optional<DimRange> parse_range(std::string_view text);
+/// Each argument is NAME=SIZE, NAME=MIN..MAX or NAME=MIN..MAX:MULTIPLE.
+std::map<std::string, DimRange> read_dims(const std::vector<std::string>& arguments);
 
-/// The calls that --input and --shape describe. An input that no file gives is all ones, and has
-/// its own --shape, or else its fixed shape, or else the --shape without a name.
+/// Those of --input, --shape and --dim.
+struct CallArguments {
+  std::vector<std::string> files;
+  std::vector<std::string> shapes;
+  std::vector<std::string> dims;
+
+  bool empty() const { return files.empty() && shapes.empty() && dims.empty(); }
+};
+
+void add_call_options(Command& command, CallArguments& arguments);
+
+/// An input that no file gives is all ones. It has its own --shape; or else the model's, if each
+/// size of that is fixed or a --dim; or else the --shape without a name.
 class Calls {
  public:
-  Calls(const Program& program, const std::vector<std::string>& files,
-        const std::vector<std::string>& shapes);
+  Calls(const Program& program, const CallArguments& arguments);
 
   /// Whether a size is a range.
   bool vary() const;

@@ -4,6 +4,8 @@ import subprocess
 import numpy as np
 import pytest
 
+from onnx_support import save_text
+
 TEXT = """braze graph 1
 dim m, n, k
 input x: f32[m, n]
@@ -17,8 +19,8 @@ output y = take(x, rows, 0) * scale
 def bench(tmp_path):
     (tmp_path / "model.braze").write_text(TEXT)
 
-    def run(line):
-        words = ["braze", "bench", "model.braze", "--seconds", "0.05", *line.split()]
+    def run(line, model="model.braze"):
+        words = ["braze", "bench", model, "--seconds", "0.05", *line.split()]
         return subprocess.run(words, capture_output=True, text=True, timeout=120, cwd=tmp_path)
 
     return run
@@ -52,11 +54,10 @@ def test_ranges_reach_both_ends_and_the_report_counts_compiles_and_memory(bench,
     assert report["resident_bytes"] > report["tensor_bytes"] >= 1000 * 1000 * 4
 
 
-def test_sizes_with_one_name_are_drawn_once(bench, tmp_path):
-    (tmp_path / "model.braze").write_text(
-        "braze graph 1 dim m, n input a: f32[m, n] input b: f32[n] output y = a + b"
-    )
-    assert bench("--shape a=1..4x2..90 --shape b=2..90").returncode == 0
+@pytest.mark.parametrize("line", ["--shape a=3x2..90 --shape b=2..90", "--dim m=3 --dim n=2..90"])
+def test_sizes_with_one_name_are_drawn_once(bench, tmp_path, line):
+    save_text(tmp_path, "g (float[m, n] a, float[n] b) => (float[m, n] y) { y = Add(a, b) }")
+    assert json.loads(bench(f"{line} --json", "model.onnx").stdout)["shapes"] > 1
 
 
 @pytest.mark.parametrize(
@@ -66,6 +67,9 @@ def test_sizes_with_one_name_are_drawn_once(bench, tmp_path):
         ("--shape 4by4", "is not like 4x64"),
         ("--shape 9..4x4", "is not like 4x64"),
         ("--shape 4..x4", "is not like 4x64"),
+        ("--dim m=4", "[m, n]"),
+        ("--dim z=4", "no input has the size 'z'"),
+        ("--dim m=4..", "needs both ends"),
         ("--shape y=4", "no input 'y'"),
         ("--shape 4x4 --shape 2x2", "the second"),
         ("--shape 4x4", "'rows'"),

@@ -162,6 +162,9 @@ class Describer {
     }
 
     const plan::Step& planned = plan_.steps[listed.position];
+    if (step.results.empty()) {
+      describe_start_of_scatter(step, planned.buffers[0], has_call);
+    }
     step.kernel = planned.kernel;
     for (std::size_t i = 0; i < planned.sizes.size(); ++i) {
       if (const sym::Expr& size = plan_.kernels[planned.kernel].sizes[i];
@@ -170,6 +173,20 @@ class Describer {
       }
     }
     result_.steps.push_back(std::move(step));
+  }
+
+  /// It completes no node, but copies the data into the buffer that a later step scatters into.
+  void describe_start_of_scatter(Explanation::Step& step, plan::BufferId written,
+                                 bool has_call) const {
+    for (const std::map<NodeId, plan::BufferId>& results : trial_.trace->results) {
+      for (const auto& [id, buffer] : results) {
+        if (buffer == written) {
+          const std::span names = graph_[id].provenance.names();
+          step.provenance.assign(names.begin(), names.end());
+          step.bytes = has_call ? 2 * trial_.bytes_of(id) : 0;
+        }
+      }
+    }
   }
 
   /// With all that lies between the results and what is in memory so far.

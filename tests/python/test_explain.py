@@ -118,6 +118,13 @@ def test_a_profile_opens_with_the_slowest_steps_and_their_nodes():
     assert all(name in screen for name in steps) and "share of its bound" in screen
 
 
+def test_both_steps_of_a_scatter_are_from_its_node():
+    text = "g (float[n] x, int64[m] i, float[m] u) => (float[n] y) { y = ScatterElements(x,i,u) }"
+    save_text(Path(), text)
+    steps = json.loads(succeed("explain model.onnx --json"))["steps"]
+    assert [step["provenance"] for step in steps] == 2 * [["node 'y' (ScatterElements)"]]
+
+
 def test_attention_is_from_both_matmuls_and_the_softmax():
     text = """
     g (float[2, n, 16] q, float[2, 16, n] k, float[2, n, 16] v) => (float[2, n, 16] y) {

@@ -1,9 +1,10 @@
 // A node's *twin* has the same elements with axis 1, the channels, moved to the end. A node that
 // reads a convolution's result, or another such node, is computed as its twin and transposed back.
-// Where the next node wants the twin too, that transpose is dead.
+// Where the next node wants the twin too, that transpose is dead. A reshape may split the channels
+// into several axes, as a shuffle or split attention does, and those then move together.
 //
-// A group norm first reshapes its operand to [batch, groups, ...], which has no twin. Its work is
-// done in the shape from before that, which is *ungrouped*.
+// A group norm first reshapes its operand to [batch, groups, ...], which may have no twin. Its work
+// is done in the shape from before that, which is *ungrouped*.
 #include <algorithm>
 #include <unordered_set>
 #include <utility>
@@ -17,33 +18,66 @@
 namespace braze::graph {
 namespace {
 
+/// What a twin has for each axis, if the channels are split into so many axes.
+template <typename T>
+std::vector<T> in_twin(std::vector<T> axes, int channels) {
+  std::rotate(axes.begin() + 1, axes.begin() + 1 + channels, axes.end());
+  return axes;
+}
+
 /// For each axis, where it is in the twin. This is also the permutation from the twin back.
-std::vector<int> twin_axes(const Node& node) {
-  return channels_second(axis_range(0, static_cast<int>(node.shape.size())));
+std::vector<int> twin_axes(const Node& node, int channels = 1) {
+  const int rank = static_cast<int>(node.shape.size());
+  return in_twin(axis_range(0, rank), rank - 1 - channels);
+}
+
+/// How many axes of channels a reshape has, if it changes only the channels or only the space.
+std::optional<int> channels_after(const Shape& reshaped, const Shape& operand, int channels) {
+  const auto space = std::ssize(operand) - 1 - channels;
+  if (space < 1 || reshaped[0] != operand[0]) {
+    return std::nullopt;
+  }
+  if (std::ssize(reshaped) > 1 + channels &&
+      std::equal(operand.begin(), operand.end() - space, reshaped.begin())) {
+    return channels;
+  }
+  if (std::ssize(reshaped) > 1 + space &&
+      std::equal(operand.rbegin(), operand.rbegin() + space, reshaped.rbegin())) {
+    return std::ssize(reshaped) - 1 - space;
+  }
+  return std::nullopt;
 }
 
 /// What gives the node's twin from those of its operands, a gather's indices aside.
-std::optional<Operation> twin_operation(const Node& node, const Node& operand) {
+std::optional<Operation> twin_operation(const Node& node, const Node& operand, int channels = 1) {
   using Result = std::optional<Operation>;
-  const std::vector<int> axes = twin_axes(node);
+  const auto moved = [&](int axis) { return twin_axes(node, channels)[axis]; };
   return match(
       node.operation, [](const Pointwise& same) -> Result { return same; },
       [](const Broadcast& same) -> Result { return same; },
       [&](const Reshape& same) {
-        const bool keeps_channels = operand.shape.size() >= 3 &&
-                                    node.shape[0] == operand.shape[0] &&
-                                    node.shape[1] == operand.shape[1];
-        return keeps_channels ? Result(same) : std::nullopt;
+        return channels_after(node.shape, operand.shape, channels) ? Result(same) : std::nullopt;
       },
-      [](const Slice& slice) -> Result {
-        return Slice{channels_last(slice.starts), channels_last(slice.steps)};
+      [&](Transpose shuffle) -> Result {
+        std::vector<int>& order = shuffle.permutation;
+        const auto space = order.begin() + 1 + channels;
+        if (channels == 1 || order[0] != 0 ||
+            std::vector(space, order.end()) !=
+                axis_range(1 + channels, static_cast<int>(order.size()))) {
+          return std::nullopt;
+        }
+        std::ranges::transform(order, order.begin(), moved);
+        return Transpose{in_twin(order, channels)};
       },
-      [&](const Concat& concat) -> Result { return Concat{axes[concat.axis]}; },
-      [](const Gather& gather) {
-        return gather.axis > 1 ? Result(Gather{gather.axis - 1}) : std::nullopt;
+      [&](const Slice& slice) -> Result {
+        return Slice{in_twin(slice.starts, channels), in_twin(slice.steps, channels)};
+      },
+      [&](const Concat& concat) -> Result { return Concat{moved(concat.axis)}; },
+      [&](const Gather& gather) {
+        return gather.axis > channels ? Result(Gather{gather.axis - channels}) : std::nullopt;
       },
       [&](Reduce reduce) -> Result {
-        std::ranges::transform(reduce.axes, reduce.axes.begin(), [&](int i) { return axes[i]; });
+        std::ranges::transform(reduce.axes, reduce.axes.begin(), moved);
         std::ranges::sort(reduce.axes);
         return reduce;
       },
@@ -120,6 +154,8 @@ class Carrier : Appender {
  private:
   struct Known {
     std::optional<NodeId> twin;
+    /// The axes that move in it.
+    int channels = 1;
     /// Whether the node is computed as its twin.
     bool is_carried = false;
     /// Whether it is made from data that had its channels last, by whatever views.
@@ -149,20 +185,28 @@ class Carrier : Appender {
       return id;
     }
 
-    const std::size_t data = data_of(node).size();
-    const bool follows =
-        std::ranges::any_of(data_of(node), [&](NodeId id) { return known(id).is_carried; });
+    return carried(std::move(node));
+  }
+
+  /// As its twin, if it follows a node that is computed so.
+  NodeId carried(Node node) {
+    const std::span<const NodeId> data = data_of(node);
+    const auto leader = std::ranges::find_if(data, [&](NodeId id) { return known(id).is_carried; });
+    const int channels = leader != data.end() ? known(*leader).channels : 0;
     const std::optional<Operation> operation =
-        follows ? twin_operation(node, at(node.operands[0])) : std::nullopt;
+        channels != 0 ? twin_operation(node, at(node.operands[0]), channels) : std::nullopt;
     if (!operation) {
       return append(std::move(node));
     }
 
-    Node twin = {*operation, node.operands, node.type, channels_last(node.shape)};
-    for (std::size_t i = 0; i < data; ++i) {
-      twin.operands[i] = twin_of(twin.operands[i]);
+    const int own = node.as<Reshape>() != nullptr
+                        ? *channels_after(node.shape, at(*leader).shape, channels)
+                        : channels;
+    Node twin = {*operation, node.operands, node.type, in_twin(node.shape, own)};
+    for (std::size_t i = 0; i < data.size(); ++i) {
+      twin.operands[i] = twin_of(twin.operands[i], channels);
     }
-    return transposed_back(append(std::move(twin)), node);
+    return transposed_back(append(std::move(twin)), node, own);
   }
 
   /// Nothing unless the node groups channels, or works on whole groups.
@@ -173,7 +217,7 @@ class Carrier : Appender {
     }
     if (node.as<Reshape>() != nullptr) {
       const NodeId x = source.value_or(node.operands[0]);
-      if (known(x).is_carried && groups_channels(node, at(x))) {
+      if (known(x).is_carried && known(x).channels == 1 && groups_channels(node, at(x))) {
         return grouped(x, node.shape);
       }
       return source ? std::optional(place({Reshape{}, {x}, node.type, node.shape}, false))
@@ -204,7 +248,7 @@ class Carrier : Appender {
   }
 
   NodeId grouped(NodeId x, Shape shape) {
-    const NodeId id = view(Reshape{}, x, std::move(shape));
+    const NodeId id = carried({Reshape{}, {x}, at(x).type, std::move(shape)});
     known(id).ungrouped = x;
     return id;
   }
@@ -282,28 +326,32 @@ class Carrier : Appender {
     return known_[id];
   }
 
-  NodeId transposed_back(NodeId twin, const Node& like) {
-    const NodeId id = append({Transpose{twin_axes(like)}, {twin}, like.type, like.shape});
-    known(id) = {.twin = twin, .is_carried = true};
+  NodeId transposed_back(NodeId twin, const Node& like, int channels = 1) {
+    const NodeId id = append({Transpose{twin_axes(like, channels)}, {twin}, like.type, like.shape});
+    known(id) = {.twin = twin, .channels = channels, .is_carried = true};
     return id;
   }
 
   /// What is broadcast is transposed first, while it is small enough to fold.
-  NodeId twin_of(NodeId id) {
-    if (!known(id).twin) {
-      Node twin = at(id);
-      twin.shape = channels_last(twin.shape);
-      if (twin.as<Broadcast>() != nullptr) {
-        twin.operands = {twin_of(twin.operands[0])};
-      } else {
-        twin.operation =
-            Transpose{channels_last(axis_range(0, static_cast<int>(twin.shape.size())))};
-        twin.operands = {id};
-      }
-      const NodeId made = append(std::move(twin));
-      known(id).twin = made;
+  NodeId twin_of(NodeId id, int channels) {
+    if (known(id).twin && known(id).channels == channels) {
+      return *known(id).twin;
     }
-    return *known(id).twin;
+    Node twin = at(id);
+    twin.shape = in_twin(twin.shape, channels);
+    if (twin.as<Broadcast>() != nullptr) {
+      twin.operands = {twin_of(twin.operands[0], channels)};
+    } else {
+      twin.operation =
+          Transpose{in_twin(axis_range(0, static_cast<int>(twin.shape.size())), channels)};
+      twin.operands = {id};
+    }
+    const NodeId made = append(std::move(twin));
+    if (!known(id).twin) {
+      known(id).twin = made;
+      known(id).channels = channels;
+    }
+    return made;
   }
 
   std::vector<Known> known_;

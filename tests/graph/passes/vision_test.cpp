@@ -165,6 +165,23 @@ TEST(Layouts, AGroupNormKeepsItsChannelsLast) {
   }
 }
 
+TEST(Layouts, ChannelsThatAreSplitStayLast) {
+  for (const char* work :
+       {"transpose(parts, [0, 2, 1, 3])", "parts * max(parts, [3], keep_dims)",
+        "parts - sum(parts, [1], keep_dims)", "flip(parts, [2])",
+        "concatenate([narrow(parts, 1, 1, 1), narrow(parts, 1, 0, 1) * 2], 1)"}) {
+    const std::string text = format(
+        "input a: f32[2, n, 2] input k: f32[6, 1, 2] "
+        "c = transpose(convolution(a, k, [1], [1], [0], [n]), [0, 2, 1]) "
+        "parts = reshape(c, [2, 2, 3, n]) output y = transpose(reshape({}, [2, 6, n]), [0, 2, 1])",
+        work);
+    const Graph graph = rewritten(text, carry_layouts);
+    EXPECT_TRUE(std::ranges::none_of(graph.nodes, [](const Node& node) {
+      return node.as<Transpose>() != nullptr && !node.shape.back().constant();
+    })) << work;
+  }
+}
+
 TEST(Rolls, BecomeGathersButAlongTheLastAxis) {
   const auto gathers = [](const std::string& first, const std::string& second, int axis) {
     const std::string text =

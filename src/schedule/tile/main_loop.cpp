@@ -118,11 +118,7 @@ void multiply_and_promote(KernelBuilder& builder, BufferId sums, BufferId a, Buf
   const loops::FragmentLayout layout = *builder.kernel().buffers[sums].fragments;
   const BufferId partial = builder.allocate_fragments("partial", f32, layout);
   builder.append({loops::MatrixMultiply{.sums = partial, .a = {a}, .b = {b}, .overwrites = true}});
-  const int run = layout.columns.run;
-  for (int slot = 0; slot < layout.slots(); slot += run) {
-    builder.store({sums, slot}, builder.apply(ScalarOp::add, {builder.load({sums, slot}, run),
-                                                              builder.load({partial, slot}, run)}));
-  }
+  promote(builder, sums, partial);
 }
 
 bool splits_operands(const Contraction& contraction, const MatrixTiling& tiling) {
@@ -179,6 +175,15 @@ Contraction::Run results_at(const Contraction& contraction, const TileOrigin& or
   return {origin.batch, row, column, lanes,
           sym::all_of({less(row, contraction.m), less(column, contraction.n / parts),
                        is_own(i, origin.rows_left), is_own(j, origin.columns_left)})};
+}
+
+void promote(KernelBuilder& builder, BufferId sums, BufferId partial) {
+  const loops::FragmentLayout layout = *builder.kernel().buffers[sums].fragments;
+  const int run = layout.columns.run;
+  for (int slot = 0; slot < layout.slots(); slot += run) {
+    builder.store({sums, slot}, builder.apply(ScalarOp::add, {builder.load({sums, slot}, run),
+                                                              builder.load({partial, slot}, run)}));
+  }
 }
 
 std::int64_t pipeline_bytes(const Contraction& contraction, const MatrixTiling& tiling) {

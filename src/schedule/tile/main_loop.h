@@ -60,6 +60,9 @@ struct TileOrigin {
 Contraction::Run results_at(const Contraction& contraction, const TileOrigin& origin, const Expr& i,
                             const Expr& j, int lanes);
 
+/// Adds a step's own sums to the tile's, outside the tensor cores. Both are fragments.
+void promote(KernelBuilder& builder, loops::BufferId sums, loops::BufferId partial);
+
 /// The shared memory that the pipeline takes.
 std::int64_t pipeline_bytes(const Contraction& contraction, const MatrixTiling& tiling);
 

@@ -123,10 +123,7 @@ void SplitProducts::add(BufferId whole, BufferId heads, BufferId tails) {
   multiply(partial, own_heads, heads);
   multiply(corrections_, own_heads, tails);
   multiply(corrections_, own_tails, heads);
-  for (int slot = 0; slot < layout_.slots(); ++slot) {
-    builder_.store({sums_, slot}, builder_.apply(ScalarOp::add, {builder_.load({sums_, slot}),
-                                                                 builder_.load({partial, slot})}));
-  }
+  promote(builder_, sums_, partial);
 }
 
 /// A correction that is not finite comes from an infinity or a NaN that the sum has already.

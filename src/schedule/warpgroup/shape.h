@@ -1,6 +1,8 @@
 // The ways in which warpgroups can share out a contraction, and how long each takes.
 #pragma once
 
+#include <span>
+
 #include "device/target.h"
 #include "schedule/formula/formula.h"
 #include "schedule/tile/contraction.h"
@@ -31,6 +33,9 @@ struct TileShape {
   /// As in views_of.
   bool slides = false;
 };
+
+/// For operands of that type. The last also serves results whose rows are not whole vectors.
+std::span<const TileShape> shapes_for(DType type);
 
 /// Those that can each have a block at the same time.
 int usable_units(const TileShape& shape, const device::Target& target);

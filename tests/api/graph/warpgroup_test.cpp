@@ -39,9 +39,11 @@ class Warpgroups : public Programs {
       for (plan::Kernel& kernel : compiled.plan.kernels) {
         if (std::ranges::any_of(kernel.variants, is_for_warpgroups)) {
           for (plan::Variant& variant : kernel.variants) {
-            variant.condition = is_for_warpgroups(variant)
-                                    ? runs_all || variant.name.starts_with(sample)
-                                    : &variant == &kernel.variants.back();
+            const bool is_wanted = is_for_warpgroups(variant)
+                                       ? runs_all || variant.name.starts_with(sample)
+                                       : &variant == &kernel.variants.back();
+            const sym::Expr& time = variant.estimated_time;
+            variant.condition = both(is_wanted, time == 0 ? 1 : less(0, time));
           }
         }
       }

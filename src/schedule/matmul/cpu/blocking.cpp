@@ -28,6 +28,10 @@ constexpr int grain = 1 << 14;
 constexpr int items_for_balance = 8;
 /// With this many blocks a thread, one that starts late or is descheduled delays little.
 constexpr int most_blocks_per_thread = 4;
+/// With this many rows for each thread, they share out the rows, as the steps around them do.
+/// Prefetching hides that all then read all the weights, and nothing would hide passing the
+/// results between their caches.
+constexpr int least_own_rows = 64;
 /// Each block of the grid stages its rows for itself, which this many panels make up for.
 constexpr int panels_for_staging = 16;
 
@@ -54,14 +58,18 @@ void choose_slices(const Gemm& gemm, Blocking& blocking) {
                       max(blocking.slice_limit / max(gemm.in_whole_steps(gemm.length), 1), 1));
 }
 
+/// Whether each block packs or expands the weights for itself.
+bool makes_weights(const Gemm& gemm) {
+  return (!gemm.group.is_packed && gemm.block == 0) || gemm.expands;
+}
+
 /// The rows that suit the cache.
 Expr wanted_rows(const Gemm& gemm, int limit) {
   const auto bytes = [](DType type) { return static_cast<std::int64_t>(size_of(type)); };
   const Expr depth = gemm.groups * gemm.segments * gemm.length;
   const Expr rows =
       clamp(block_bytes / max(depth * bytes(gemm.arithmetic.a), 1), least_block_rows, limit);
-  if ((!gemm.group.is_packed && gemm.block == 0) || gemm.expands) {
-    // Each block packs the weights for itself.
+  if (makes_weights(gemm)) {
     return limit;
   }
   const Expr weights = depth * gemm.phases * gemm.columns() * bytes(gemm.arithmetic.b);
@@ -93,7 +101,12 @@ Blocking blocking_of(const Gemm& gemm) {
   const std::int64_t step = gemm.threads / std::gcd(gemm.threads, shared.divisor());
   const Expr balanced = min(min(ceil_div(least, step) * step, tiles / 2),
                             ceil_div(items_for_balance * gemm.threads, shared));
-  blocking.row_blocks = select(equal(threads, 1), least, max(least, balanced));
+  const Expr has_own_rows = makes_weights(gemm) || gemm.batch != 1
+                                ? 0
+                                : less_equal(least_own_rows * gemm.threads, gemm.rows);
+  blocking.row_blocks = select(
+      equal(threads, 1), least,
+      select(has_own_rows, ceil_div(least, gemm.threads) * gemm.threads, max(least, balanced)));
   blocking.most_rows = ceil_div(tiles, max(blocking.row_blocks, 1)) * height;
 
   const Expr items = blocking.row_blocks * panels;

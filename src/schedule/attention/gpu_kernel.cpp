@@ -34,9 +34,10 @@ constexpr int most_misses = 2;
 /// Rows or columns of one matrix in shared memory, each as a row of the tile.
 struct Tile {
   Tile(const Problem& problem, const Tiling& tiling, const HeadMatrix& matrix, int rows,
-       bool is_values)
+       bool is_values, bool is_split_later = false)
       : matrix(matrix),
-        element(tiling.parts > 1           ? part_type
+        parts(is_split_later ? 1 : tiling.parts),
+        element(parts > 1                  ? part_type
                 : tiling.uses_tensor_cores ? problem.type
                                            : f32) {
     const loops::Spread& across = tiling.scores.columns;
@@ -55,10 +56,11 @@ struct Tile {
   }
 
   std::int64_t bytes() const {
-    return layout.elements() * static_cast<std::int64_t>(size_of(element));
+    return parts * layout.elements() * static_cast<std::int64_t>(size_of(element));
   }
 
   HeadMatrix matrix;
+  int parts;
   DType element;
   TileLayout layout{};
   /// Whether it is a step behind the others.
@@ -71,7 +73,8 @@ struct Tile {
 struct Tiles {
   Tiles(const Problem& problem, const Tiling& tiling) {
     for (const auto& [left, right] : problem.layout.products) {
-      rows.emplace_back(problem, tiling, left, tiling.rows(), false);
+      rows.emplace_back(problem, tiling, left, tiling.rows(), false,
+                        tiling.parts > 1 && splits_queries_in_registers(problem));
       columns.emplace_back(problem, tiling, right, tiling.columns(), false);
     }
     for (const HeadMatrix& matrix : problem.layout.values) {
@@ -110,7 +113,12 @@ class ItemWriter {
             for_each_part(tile, Parts::queries, std::bind_front(&ItemWriter::load_rows, this));
           }
         },
-        [&](const Expr& /*step*/) { walk_columns(); });
+        [&](const Expr& /*step*/) {
+          if (tiles_.rows[0].parts < tiling_.parts) {
+            split_in_registers(tiles_.rows[0]);
+          }
+          walk_columns();
+        });
     finish_item(scope_, item_, sums_);
   }
 
@@ -197,9 +205,9 @@ class ItemWriter {
   void for_each_part(Tile& tile, Parts::Operand operand,
                      const std::function<void(BufferId, const HeadMatrix&)>& fill) {
     const char* name = operand == Parts::queries ? "rows" : "columns";
-    for (int part = 0; part < tiling_.parts; ++part) {
+    for (int part = 0; part < tile.parts; ++part) {
       tile.buffers.push_back(builder_.allocate_tile(name, tile.element, tile.layout));
-      fill(tile.buffers.back(), parts_ != nullptr ? parts_->matrix(operand, part) : tile.matrix);
+      fill(tile.buffers.back(), tile.parts > 1 ? parts_->matrix(operand, part) : tile.matrix);
     }
   }
 
@@ -216,6 +224,27 @@ class ItemWriter {
       matrix.row = std::exchange(matrix.head, matrix.head * group);
       matrix.group = group;
       load_view(tile, matrix, group, item_.top);
+    }
+  }
+
+  /// The tile's buffers become the parts of the thread's fragment.
+  void split_in_registers(Tile& tile) {
+    const BufferId whole = tile.buffers[0];
+    FragmentLayout own = fragments_;
+    own.columns.repeats = tile.layout.columns / own.columns.threads / own.columns.run;
+    tile.buffers.clear();
+    while (std::ssize(tile.buffers) < tiling_.parts) {
+      tile.buffers.push_back(builder_.allocate_fragments("queries", part_type, own));
+    }
+
+    const Expr thread = loops::thread_index();
+    for (int row = 0; row < row_slots(); ++row) {
+      for (int slot = 0; slot < own.columns.slots(); slot += own.columns.run) {
+        const Expr place =
+            tile.layout.place(f32, own.row_of(thread, row), own.column_of(thread, slot));
+        store_weights(tile.buffers, own.slot(row, slot),
+                      builder_.load({whole, place}, own.columns.run));
+      }
     }
   }
 
@@ -567,10 +596,10 @@ std::int64_t shared_bytes(const Problem& problem, const Tiling& tiling) {
   const Tiles tiles(problem, tiling);
   std::int64_t bytes = staging_bytes(problem, tiling) + ColumnReads(problem, tiling).shared_bytes();
   for (const Tile& tile : tiles.rows) {
-    bytes += tiling.row_stages * tiling.parts * tile.bytes();
+    bytes += tiling.row_stages * tile.bytes();
   }
   for (const Tile& tile : tiles.columns) {
-    bytes += tiling.stages * tiling.parts * tile.bytes();
+    bytes += tiling.stages * tile.bytes();
   }
   if (tiling.uses_tensor_cores) {
     return bytes;

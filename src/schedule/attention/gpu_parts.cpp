@@ -1,5 +1,6 @@
 #include "schedule/attention/gpu_parts.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace braze::schedule::attention {
@@ -8,6 +9,9 @@ namespace {
 /// A thread stores 16 bytes of each part.
 constexpr int lanes = 8;
 constexpr int block_threads = 256;
+
+/// The parts of a longer head's queries would take over 48 registers.
+constexpr int most_split_head = 64;
 
 }  // namespace
 
@@ -20,9 +24,15 @@ std::vector<Value> parts_of(KernelBuilder& builder, Value whole, int count, DTyp
   return parts;
 }
 
+bool splits_queries_in_registers(const Problem& problem) {
+  const graph::AttentionLayout& layout = problem.layout;
+  return std::max(layout.products[0].rows.size, layout.values[0].size) <= most_split_head;
+}
+
 Parts::Parts(const Problem& problem, int buffer) : problem_(problem) {
   const graph::AttentionLayout& layout = problem.layout;
-  for (const auto& [whole, rows] : {std::pair(layout.products[0].rows, layout.rows),
+  const Expr query_rows = splits_queries_in_registers(problem) ? 0 : layout.rows;
+  for (const auto& [whole, rows] : {std::pair(layout.products[0].rows, query_rows),
                                     std::pair(layout.products[0].columns, layout.columns),
                                     std::pair(layout.values[0], layout.columns)}) {
     const Expr heads = layout.heads / whole.group;
@@ -48,8 +58,13 @@ loops::Kernel Parts::kernel(const Tiling& tiling, const std::vector<DType>& scra
   kernel.index_type = tiling.index_type;
 
   KernelBuilder builder(std::move(kernel));
-  const Expr position = (loops::block_index() * block_threads + loops::thread_index()) * lanes;
+  // Backwards, it starts with what is still in the cache, and leaves there what is wanted first.
+  const Expr block = sym::max(builder.kernel().blocks - 1 - loops::block_index(), 0);
+  const Expr position = (block * block_threads + loops::thread_index()) * lanes;
   for (const Placed& operand : operands_) {
+    if (operand.rows == 0) {
+      continue;
+    }
     const Expr own = position - operand.part.first;
     builder.when(both(sym::less_equal(0, own), less(own, operand.size)), [&] {
       const HeadMatrix& whole = operand.whole;

@@ -14,7 +14,11 @@ inline constexpr DType part_type = bf16;
 /// The largest first. A single part is a cast.
 std::vector<Value> parts_of(KernelBuilder& builder, Value whole, int count, DType type);
 
-/// The parts of a softmax's matrices, which a kernel of their own writes to one scratch buffer.
+/// Whether threads split their own queries, whose parts then fit in their registers.
+bool splits_queries_in_registers(const Problem& problem);
+
+/// The parts of a softmax's other matrices, which a kernel of their own writes to one scratch
+/// buffer.
 class Parts {
  public:
   enum Operand : std::uint8_t { queries, keys, values };

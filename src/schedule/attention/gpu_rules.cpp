@@ -218,10 +218,14 @@ class Rules {
     if (!layout_.softmax || sums_ > 128 || !has_sizes_in_multiples_of(8)) {
       return;
     }
-    const Tiling tiling = of_groups(2, sums_ <= 64 ? 64 : 32, 1);
-    offer_whole_rows("parts", tiling,
-                     both(sym::less(group_rows, min(layout_.rows, layout_.columns)),
-                          sym::less_equal(Parts(*problem_, 0).scratch().count, max_narrow_span)));
+    const Expr suits = both(sym::less(group_rows, min(layout_.rows, layout_.columns)),
+                            sym::less_equal(Parts(*problem_, 0).scratch().count, max_narrow_span));
+    // Small heads leave registers for wider tiles, which are a twentieth quicker if they are full.
+    if (std::max<std::int64_t>(sums_, layout_.products[0].rows.size) <= 32) {
+      offer_whole_rows("parts", of_groups(2, 128, 1),
+                       both(suits, divisible(ceil_div(layout_.columns, 64), 2)));
+    }
+    offer_whole_rows("parts", of_groups(2, sums_ <= 64 ? 64 : 32, 1), suits);
   }
 
   /// Where one thread can load for all.

@@ -24,7 +24,8 @@ constexpr int lanes = 8;
 /// A record is the possible range and the certain one. Its *ceiling* is the highest level among the
 /// columns that it leaves out.
 constexpr int record_size = 4;
-/// The blocks that find the longest query of a head, and as many for its longest key.
+/// Up to so many blocks find the longest query of a head, and as many its longest key. Fewer fill
+/// in the others' results.
 constexpr int norm_pieces = 4;
 
 /// Both the row's highest score and a masked one may be off their levels, and both are rounded.
@@ -49,16 +50,18 @@ Survey::Survey(const Problem& problem, const Tiling& tiling)
   heads_ = varies(attention_head()) ? layout_.heads : 1;
   runs_ = varies(row_index()) ? ceil_div(layout_.rows, run_rows) : 1;
   records_ = batch_ * heads_ * runs_;
-  norms_ = terms_.gain ? layout_.batch * layout_.heads * 2 * norm_pieces : 0;
+  norms_ = terms_.gain ? layout_.batch * layout_.heads * 2 : 0;
+  pieces_ =
+      sym::min(sym::max(sym::max(layout_.rows, layout_.columns) / block_threads, 1), norm_pieces);
 }
 
 std::vector<Kernels::Scratch> Survey::scratch() const {
-  return {{i32, records_ * record_size}, {f32, records_}, {f32, sym::max(norms_, 1)}};
+  return {{i32, records_ * record_size}, {f32, records_}, {f32, sym::max(norms_ * norm_pieces, 1)}};
 }
 
 loops::Kernel Survey::kernel() const {
   loops::Kernel kernel = problem_.kernel("attention_survey", {i32, f32, f32});
-  kernel.blocks = is_made_ * (records_ + norms_);
+  kernel.blocks = is_made_ * (records_ + norms_ * pieces_);
   kernel.threads = block_threads;
   kernel.condition = tiling_.condition;
   kernel.index_type = tiling_.index_type;
@@ -162,7 +165,8 @@ void Survey::survey_rows(Scope& scope, const Expr& record) const {
 // norm is taken for infinite, and none is.
 void Survey::measure_rows(Scope& scope, const Expr& record) const {
   KernelBuilder& builder = scope.builder;
-  const Expr matrix = builder.name(record / (2 * norm_pieces), sym::non_negative);
+  const Expr norm = builder.name(record / pieces_, sym::non_negative);
+  const Expr matrix = norm / 2;
   const Expr batch = matrix / layout_.heads;
   const Expr head = matrix % layout_.heads;
   const BatchScores scores(scope, problem_, batch);
@@ -182,11 +186,11 @@ void Survey::measure_rows(Scope& scope, const Expr& record) const {
       {builder.apply(select, {is_worth_it, number(builder, 0), number(builder, HUGE_VAL)})});
   const auto measure = [&](const HeadMatrix& rows, const Expr& count) {
     // Of heads that share their rows, each takes a part.
-    const Expr piece = head % rows.group * norm_pieces + record % norm_pieces;
+    const Expr piece = head % rows.group * pieces_ + record % pieces_;
     const int vector = problem_.target.vector_bytes / static_cast<int>(size_of(problem_.type));
     builder.loop(
         piece * block_threads + loops::thread_index(), count * wanted,
-        rows.group * norm_pieces * block_threads, [&](const Expr& row) {
+        rows.group * pieces_ * block_threads, [&](const Expr& row) {
           Accumulator squares(builder, Reducer::sum, f32, vector);
           builder.loop(
               0, rows.size, vector,
@@ -201,14 +205,15 @@ void Survey::measure_rows(Scope& scope, const Expr& record) const {
         });
   };
   builder.branch(
-      sym::equal(record / norm_pieces % 2, 0),
-      [&] { measure(layout_.products[0].rows, layout_.rows); },
+      sym::equal(norm % 2, 0), [&] { measure(layout_.products[0].rows, layout_.rows); },
       [&] { measure(layout_.products[0].columns, layout_.columns); });
 
   std::vector<Partial> all = {longest.partial()};
-  Team{block_threads}.merge(builder, problem_.target, all, false);
-  builder.store({problem_.first_scratch() + norms, record, sym::equal(loops::thread_index(), 0)},
-                all[0].state[0]);
+  Team{block_threads}.merge(builder, problem_.target, all, true);
+  const Expr slot = record % pieces_ + loops::thread_index() * pieces_;
+  builder.store(
+      {problem_.first_scratch() + norms, norm * norm_pieces + slot, sym::less(slot, norm_pieces)},
+      all[0].state[0]);
 }
 
 Visibility Survey::read(KernelBuilder& builder, const Expr& batch, const Expr& head,

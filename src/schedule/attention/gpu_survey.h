@@ -39,6 +39,8 @@ class Survey {
   Expr runs_;
   Expr records_;
   Expr norms_;
+  /// The blocks for each norm.
+  Expr pieces_;
 };
 
 }  // namespace braze::schedule::attention

@@ -97,12 +97,12 @@ std::shared_ptr<device::Buffer> Allocator::allocate_constant(std::size_t bytes) 
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<void> slab = slab_.lock();
   if (!slab || slab_used_ + bytes > slab_bytes) {
-    slab_ = slab = device::counted(system_memory(slab_bytes), slab_bytes);
+    slab_ = slab = system_memory(slab_bytes);
     slab_used_ = 0;
   }
   char* const address = static_cast<char*>(slab.get()) + slab_used_;
   slab_used_ += round_up(bytes, cache_line);
-  return device::foreign_buffer(address, bytes, std::move(slab));
+  return device::foreign_buffer(address, bytes, device::counted(std::move(slab), bytes));
 }
 
 }  // namespace braze::cpu

@@ -23,6 +23,7 @@ struct Shape {
   int columns;
   int depth;
   int resident_blocks;
+  bool is_for_small_weights = false;
 };
 
 /// For each number of rows, the fastest on an H100. While one warpgroup decodes, another
@@ -30,10 +31,16 @@ struct Shape {
 constexpr auto shapes = std::to_array<Shape>({
     {256, 128, 128, 1},
     {128, 128, 128, 1},
+    {64, 64, 128, 3, true},
     {64, 128, 128, 2},
-    {32, 128, 128, 2},
+    {32, 64, 128, 4, true},
+    {32, 128, 256, 2},
     {16, 64, 256, 4},
 });
+
+/// Elements of weights so small that narrow tiles gain more, by needing fewer parts of k, than they
+/// lose by reading the activations again.
+constexpr int small_weights = 1 << 25;
 
 /// A view's rows are whole vectors.
 constexpr int vector_bits = 128;
@@ -95,7 +102,9 @@ class Rules {
     const Expr fills =
         both(less_equal(8 * ceil_div(plain_.m, shape.rows), 5 * ceil_div(plain_.m, shape.rows / 2)),
              less_equal(target_.compute_units, 2 * tiles * parts));
-    const Expr suits = both(needs_, is_last ? 1 : fills);
+    const Expr suits = sym::all_of(
+        {needs_, is_last ? 1 : fills,
+         shape.is_for_small_weights ? less_equal(plain_.n * plain_.k, small_weights) : 1});
     const MatmulLaunch launch = {needs_, i32, shape.resident_blocks, band_rows, blocks};
     add("split ", tiling, both(suits, less(1, parts)),
         [=] { return split_matmul(*contraction, tiling, launch, parts); });

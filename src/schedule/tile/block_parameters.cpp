@@ -11,7 +11,7 @@ constexpr int line_bytes = 32;
 constexpr int vector_bytes = 16;
 
 /// With more, a step on an H100 is long enough to hide a load.
-constexpr int most_rows_for_tiles = 16;
+constexpr int most_rows_for_tiles = 64;
 
 int line_of(const Quantized& format, DType type, const MatrixTiling& tiling) {
   const int bytes = static_cast<int>(size_of(type));

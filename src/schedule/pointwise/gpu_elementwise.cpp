@@ -12,10 +12,14 @@ Kernels row_pieces(const Table& table, const Tiling& tiling, const device::Targe
   const int length = tiling.step() * steps;
   const Expr pieces = ceil_div(table.columns, length * tiling.column_lanes());
 
+  // The kernels before and after mostly go forwards.
+  const auto order = table.rows == 1 ? Walk::Order::backwards : Walk::Order::by_row;
   Walk walk(table, tiling, target, "pointwise", pieces);
-  walk.for_each_row([&](Site& row, const Expr& piece) {
-    compute_row(walk.scope(), row, walk.streaming(row, {piece, length}));
-  });
+  walk.for_each_row(
+      [&](Site& row, const Expr& piece) {
+        compute_row(walk.scope(), row, walk.streaming(row, {piece, length}));
+      },
+      order);
   return {{std::move(walk).finish()}};
 }
 

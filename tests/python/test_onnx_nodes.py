@@ -20,8 +20,7 @@ def test_one_case_of_each_operator_passes_or_is_refused_by_name():
 
 
 def test_quantisation_to_and_from_each_narrow_type_passes():
-    names = [
-        n for n in cases() if re.fullmatch(r"test_(de)?quantizelinear_(u?int[24]|e\d|fl).*", n)
-    ]
+    pattern = r"test_(de)?quantize(linear_(u?int[24]|e\d|fl)|packed).*"
+    names = [name for name in cases() if re.fullmatch(pattern, name)]
     assert len(names) >= 8
     assert {name: outcome(name) for name in names} == dict.fromkeys(names, ("passed", ""))

@@ -189,11 +189,5 @@ def test_the_result_is_onnxruntimes_within_a_part_of_what_quantising_changed(
 
     expected = open_session(path, optimizes=False).run(None, call)[0]
     actual = run(braze.load(path, device), **call)[0]
-    print(
-        "RATIO",
-        model.__name__,
-        tool,
-        np.linalg.norm(actual - expected) / np.linalg.norm(original - expected),
-    )
     # A number that lies halfway between two codes may go to either, and later layers spread that.
     assert np.linalg.norm(actual - expected) < np.linalg.norm(original - expected) / 2

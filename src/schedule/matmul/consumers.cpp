@@ -19,6 +19,9 @@ constexpr int column_group = 8;
 /// What a view's box starts at a multiple of.
 constexpr int box_alignment = 16;
 
+/// Of a thread's results, which wait in registers while it finishes a row. More would spill.
+constexpr std::size_t most_waiting_bytes = 512;
+
 Expr row_of(const Contraction& contraction, const Contraction::Run& run) {
   return (contraction.batch == 1 ? 0 : run.batch) * contraction.m + run.row;
 }
@@ -188,6 +191,11 @@ Expr arrange_for(const Consumers& consumers, const Contraction& contraction, Mat
   const int columns = tiling.columns();
   if (consumers.reduces()) {
     tiling.finishes_rows = true;
+    // The main loop of 8-bit operands is too short to hide several passes over 32-bit results.
+    if (size_of(contraction.type) * tiling.sums.slots() > most_waiting_bytes ||
+        (needs_whole_rows(consumers) && size_of(contraction.a.type) == 1)) {
+      return 0;
+    }
     return needs_whole_rows(consumers) ? equal(ceil_div(contraction.n, columns), tiling.cluster)
                                        : 1;
   }

@@ -222,6 +222,13 @@ TEST_P(Warpgroups, FindACrossEntropyWithoutStoringItsLogits) {
         70, "warpgroups with consumers 64x128");
 }
 
+TEST_P(Warpgroups, FindTheNextRangeOfQuantisedActivations) {
+  check(R"(input x: u8[m, 48] input w: i8[200, 48] input s: f32[200]
+           h = relu(cast(widening_matmul(x, w, b_transposed), f32) * s) - 1
+           output y = h output low = min(min(h, [1]), [0]) output high = max(max(h, [1]), [0]))",
+        70, "warpgroups with consumers 64x128");
+}
+
 TEST_P(Warpgroups, ReduceLongRowsOfF32) {
   check(R"(input x: f32[m, 324] input w: f32[324, 100] output y = logsumexp(matmul(x, w), 1))", 131,
         "warpgroups with consumers 64x64");

@@ -187,18 +187,20 @@ GemvTiling along_k(const Gemv& gemv, const Rows& rows, const device::Target& tar
 }
 
 /// For weights that run along n. A block takes a strip of one cache line, or of a half or a quarter
-/// if that would leave most units idle.
+/// if that would leave most units idle. If there are lines enough, it takes one of each of two
+/// parts.
 GemvTiling along_n(const Gemv& gemv, const Rows& rows, const device::Target& target) {
   const int in_line = line_bytes / target.vector_bytes;
   const std::int64_t lines = rows.blocks * gemv.contraction.n.value() / (in_line * gemv.lanes);
   const int cuts = 2 * lines >= target.compute_units   ? 1
                    : 8 * lines >= target.compute_units ? 2
                                                        : 4;
-  const int across = std::max(in_line / cuts, gemv.part_slots());
+  const int strips = gemv.part_slots() == 2 && lines >= target.compute_units ? 2 : 1;
+  const int across = std::max(strips * in_line / cuts, gemv.part_slots());
   const int wanted = ceil_div(gemv.runs() * across, loads_in_flight);
-  const int threads =
-      std::clamp(static_cast<int>(std::bit_ceil<unsigned>(wanted)),
-                 std::max(rows.in_block * across * gemv.lanes, least_side), largest_block(target));
+  const int threads = std::clamp(static_cast<int>(std::bit_ceil<unsigned>(wanted)),
+                                 std::max(rows.in_block * across / strips * gemv.lanes, least_side),
+                                 largest_block(target));
   return {rows.in_block, rows.blocks,    threads, {threads / across, across},
           gemv.lanes,    loads_in_flight};
 }
@@ -210,8 +212,8 @@ std::int64_t most_rows(const Contraction& contraction) {
 }
 
 bool can_run(const Gemv& gemv, const GemvTiling& tiling) {
-  // A team's columns must be neighbours.
   const auto& [count, width, has_sets] = gemv.consumers.parts;
+  // However the parts divide a block's columns, those of a team must be neighbours.
   const bool is_in_order =
       count == gemv.part_slots() && (count == 1 || width == tiling.places_in_turn(gemv));
   const bool keeps_teams = !has_sets || width.value() % tiling.columns == 0;

@@ -61,7 +61,7 @@ class GemvWriter {
       load(step);
     }
     StagedOperand operand(builder_, gemv_, tiling_, target_);
-    // The registers of a large block have no room for that until the weights are done with.
+    // A large block has no registers for the consumers' inputs until it is done with the weights.
     const bool reads_early = tiling_.threads <= resident_threads;
     if (reads_early) {
       results.read_inputs();

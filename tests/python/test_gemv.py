@@ -132,6 +132,17 @@ def test_a_rotation_and_a_cache_write_join_the_matmul_before_them(tmp_path, devi
     assert braze.stats().launches - before == 2
 
 
+def test_a_scatter_of_a_result_into_itself_waits_for_all_of_it(tmp_path, device):
+    text = """
+    g (float[m, 64] x, int64[m, 512] places) => (float[m, 512] y) {
+      product = MatMul(x, w)
+      negated = Neg(product)
+      y = ScatterElements<axis = 1>(negated, places, product)
+    }"""
+    call = {"x": sample(1, 64), "places": np.arange(512)[None, ::-1].copy()}
+    assert_agrees_in(2, save_text(tmp_path, text, w=sample(64, 512)), device, call)
+
+
 def test_an_epilogue_that_reads_the_first_operand_waits_for_all_of_it(tmp_path, device):
     text = """
     g (float[m, 64] x, float[64, 64] w) => (float[m, 64] y) {

@@ -37,7 +37,12 @@ bool can_follow(const Formula& consumer, const Chain& chain) {
     return read != nullptr && (std::ranges::any_of(chain.consumers, writes_it) ||
                                (chain.prologue && writes_it(*chain.prologue)));
   };
-  return is_plain(consumer) && std::ranges::none_of(consumer.terms, reads_another);
+  // A scatter's updates must land after its data.
+  const auto shares_output = [&](const Formula& other) {
+    return &other != &consumer && writes(other, consumer.writes[0].buffer);
+  };
+  return is_plain(consumer) && std::ranges::none_of(consumer.terms, reads_another) &&
+         std::ranges::none_of(chain.consumers, shares_output);
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ struct Chain {
 
 /// Whether one kernel can compute it. The prologue has no scan, scatter or check, and of what it
 /// writes, the group reads the first operand and nothing else. Each consumer is pointwise, a
-/// reduction or a scatter that replaces elements, and reads nothing that another or the prologue
+/// reduction or a scatter that replaces elements, and touches nothing that another or the prologue
 /// writes.
 bool is_sound(const Chain& chain);
 

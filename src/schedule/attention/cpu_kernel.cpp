@@ -31,6 +31,8 @@ constexpr std::int64_t most_block_rows = 256;
 
 /// Multiplications that take a few microseconds, which is what it costs to wake a thread.
 constexpr int grain = 1 << 17;
+/// Fetching a column from memory and transposing it takes as long as scoring it for so many rows.
+constexpr int rows_for_a_fetch = 16;
 
 class Writer {
  public:
@@ -91,8 +93,7 @@ class Writer {
   };
 
   loops::Kernel start_kernel() const {
-    // Transposing a column costs as much as scoring it for a few rows.
-    const Expr work = heads_ * (rows_ + wide_tile_rows) * layout_.columns * largest_pitch_;
+    const Expr work = heads_ * (rows_ + rows_for_a_fetch) * layout_.columns * largest_pitch_;
     loops::Kernel kernel = problem_.kernel("attention");
     kernel.blocks =
         sym::select(sym::less(work / grain, tasks_),

@@ -3,15 +3,23 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/control_flow.h"
+
 namespace braze::compiler {
 namespace {
 
 using Kind = plan::Buffer::Kind;
 
+/// A region's inputs are not the caller's, unless they are state.
+bool is_callers(const plan::Plan& plan, const plan::Buffer& buffer) {
+  return buffer.kind == Kind::input &&
+         (plan.inputs[0].name != graph::sizes_input_name || plan.inputs[buffer.port].updated_by);
+}
+
 bool can_update(const plan::Plan& plan, const plan::Step& step) {
   return std::ranges::any_of(step.overwritable, [&](const std::pair<int, int>& pair) {
     return plan.buffers[step.buffers[pair.first]].kind == Kind::output &&
-           plan.buffers[step.buffers[pair.second]].kind == Kind::input;
+           is_callers(plan, plan.buffers[step.buffers[pair.second]]);
   });
 }
 

@@ -55,7 +55,23 @@ QUICK = [
     r"memory/(distances|upsample|max_pool|stencil|fp8_rows|top_k|argmax|cumsum) ",
     r"operators/(Conv-depthwise|MaxPool|Resize-nearest|TopK-50|Gather|NonZero|MatMulNBits) ",
 ]
-TIERS = {"full": "", "quick": "|".join(QUICK), "tiny": "|".join(TINY)}
+# Ordinary files, as people run them on a CPU.
+PUBLISHED = [
+    r"models/minilm f32 2x100 onnx",
+    r"files/minilm (int8|fp16|int4|optimized int8) 2x100 onnx",
+    r"models/(resnet50|convnext-t|efficientnet-b0) f32 1 onnx",
+    r"files/resnet18 (qdq|qoperator|fp16) 1 onnx",
+    r"models/(detr|dinov2-small|faster-rcnn|ssdlite|wav2vec2) .*onnx",
+    r"decoding/llama-135m (f32|int4) 1x257 decoding",
+    r"prompts/llama-135m int4 ",
+    r"speech/",
+]
+TIERS = {
+    "full": "",
+    "quick": "|".join(QUICK),
+    "published": "|".join(PUBLISHED),
+    "tiny": "|".join(TINY),
+}
 
 
 @functools.cache

@@ -41,6 +41,7 @@ def parse() -> Namespace:
     tiers = parser.add_mutually_exclusive_group().add_argument
     tier = {"dest": "tier", "action": "store_const", "default": "full"}
     tiers("--quick", const="quick", help="some cases of each kind, and no peers", **tier)
+    tiers("--published", const="published", help="22 ordinary files, for the CPU", **tier)
     tiers("--tiny", const="tiny", help="a few small cases, to test the benchmark", **tier)
     add("--list", action="store_true", help="names the rows and their peers, and runs nothing")
     add("--peers", nargs="*", metavar="NAME", help="only these; with no name, none")

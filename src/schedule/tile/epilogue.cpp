@@ -51,6 +51,7 @@ struct Piece {
       row_slots =
           greatest_divisor(layout.rows.slots(), piece_bytes / bytes / tiling.parts / column_slots);
     }
+    lanes = std::gcd(tiling.result_lanes, row_slots * column_slots);
 
     // The padding moves each row to the banks after those that a store to the last one takes.
     pitch =
@@ -65,6 +66,8 @@ struct Piece {
 
   FragmentLayout layout;
   DType type;
+  /// Of a run. A narrow tile with many parts may give a thread fewer than the tiling wants.
+  int lanes;
   int row_slots = 1;
   int column_slots;
   int pitch;
@@ -138,18 +141,16 @@ class Finisher {
     }
   }
 
-  int runs_of_thread() const {
-    return piece_.row_slots * piece_.column_slots / tiling_.result_lanes;
-  }
+  int runs_of_thread() const { return piece_.row_slots * piece_.column_slots / piece_.lanes; }
 
   /// Where one of the thread's runs lies in a staged piece.
   std::pair<Expr, Expr> place_of(const Expr& own) const {
     if (const int team = layout_.columns.threads; tiling_.finishes_rows) {
-      return {lane_ / team, (own * team + lane_ % team) * tiling_.result_lanes};
+      return {lane_ / team, (own * team + lane_ % team) * piece_.lanes};
     }
     const Expr run = own * layout_.warp_threads() + lane_;
-    const int in_row = piece_.columns() / tiling_.result_lanes;
-    return {run / in_row, run % in_row * tiling_.result_lanes};
+    const int in_row = piece_.columns() / piece_.lanes;
+    return {run / in_row, run % in_row * piece_.lanes};
   }
 
   Contraction::Run run_at(const Expr& piece, const Expr& own) const {
@@ -159,11 +160,11 @@ class Finisher {
     const Expr i = rows.position(warp_ / columns.warps, row % rows.threads, slot);
     const Expr j = warp_ % columns.warps * (columns.extent() / columns.warps) +
                    piece % piece_.pieces_across() * piece_.columns() + column;
-    return results_at(contraction_, origin_, i, j, tiling_.result_lanes);
+    return results_at(contraction_, origin_, i, j, piece_.lanes);
   }
 
   void finish(const Expr& piece) {
-    const int lanes = tiling_.result_lanes;
+    const int lanes = piece_.lanes;
     const int most = tiling_.finishes_rows       ? runs_of_thread()
                      : tiling_.uses_tensor_cores ? runs_in_flight / tiling_.parts
                                                  : 1;

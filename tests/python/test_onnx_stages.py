@@ -164,14 +164,14 @@ def test_recurrent_layers_take_any_length(tmp_path, device, op, gates, options):
 
 
 @pytest.mark.parametrize("op", ["LSTM<", "GRU<linear_before_reset = 1, "])
-def test_a_recurrent_layer_of_halves_takes_two_kernels_a_step(tmp_path, device, op):
+def test_a_recurrent_layer_of_halves_takes_at_most_two_kernels_a_step(tmp_path, device, op):
     text = f"""
     g (float16[t, n, 32] x) => (float16[t, 1, n, 64] y) {{ y = {op}hidden_size = 64>(x, w, r, b) }}
     """
     rows = 64 * (4 if op == "LSTM<" else 3)
     shapes = {"w": (1, rows, 32), "r": (1, rows, 64), "b": (1, 2 * rows)}
     weights = {name: np.float16(sample(*each) / 8) for name, each in shapes.items()}
-    calls = [{"x": np.float16(sample(t, n, 32))} for t, n in [(7, 16), *5 * [(300, 1)]]]
+    calls = [{"x": np.float16(sample(t, n, 32))} for t, n in [(7, 16), (3, 70), *5 * [(300, 1)]]]
     program = assert_agrees(save_text(tmp_path, text, **weights), device, *calls, error=4e-3)
     assert program.kernel_count <= 2 * 300 + 8
 

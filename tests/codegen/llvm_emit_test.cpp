@@ -70,6 +70,25 @@ TEST(LlvmEmitter, LanesThatAreLeftOutTouchNoMemoryAndLoadAsZero) {
   }
 }
 
+TEST(LlvmEmitter, SkippedLanesLoadAsZero) {
+  for (const device::Target& target : runnable_targets()) {
+    const LlvmKernel kernel(R"(size first in [-inf, inf] size n in [-inf, inf]
+                               global x: i64 global y: i64 {
+                                 let a: i64x4 = load x[0] count n skip first
+                                 store y[0] = a
+                               })",
+                            target);
+    for (const auto& [first, count] : {std::pair{-9L, 9L}, {1, 3}, {2, 9}, {3, 2}, {1L << 32, 4}}) {
+      Numbers x = {1, 2, 3, 4};
+      Numbers y(4, 99);
+      kernel({x.data(), y.data(), first, count});
+      for (std::int64_t lane = 0; lane < 4; ++lane) {
+        EXPECT_EQ(y[lane], first <= lane && lane < count ? x[lane] : 0) << target.name;
+      }
+    }
+  }
+}
+
 Numbers index_results(std::int64_t a, std::int64_t b) {
   using sym::floor_div;
   using sym::floor_mod;

@@ -5,7 +5,7 @@
 namespace braze::schedule::cpu {
 namespace {
 
-/// The rows of a stencil's strip. Their lines stay in the first-level cache at any pitch.
+/// The rows of a strip. Their lines stay in the first-level cache at any pitch.
 constexpr int strip_rows = 16;
 /// Threads take such lines whole, at no cost in balance, so that all have the same bounds.
 constexpr int short_line = 1024;
@@ -66,7 +66,7 @@ Kernels masked(const Nest& nest, const Style& style) {
   return {{std::move(scope.builder).finish()}};
 }
 
-Kernels stencil(const Nest& nest, const Style& style) {
+Kernels strips(const Nest& nest, const Style& style) {
   const Table& table = nest.table;
   const Lanes lanes = lanes_along(column_index(), style.lanes);
   const auto sweep = [&](Scope& scope, const Expr& strip, const Range& columns) {

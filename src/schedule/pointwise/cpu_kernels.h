@@ -14,7 +14,7 @@ Kernels masked(const Nest& nest, const Style& style);
 
 /// For such a nest with one pass and no breaks, whose lanes read from columns of their own, as in a
 /// Resize. Each vector goes down a strip of rows, which share the arithmetic that finds those.
-Kernels stencil(const Nest& nest, const Style& style);
+Kernels strips(const Nest& nest, const Style& style);
 
 /// For a nest with no reduction, of which the `transposed_reads` are consecutive down the rows.
 Kernels transposed(const Nest& nest, const Style& style,

@@ -23,7 +23,7 @@ bool writes_elements(const Table& table) {
 }
 
 /// Whether some read takes each lane from a column of its own, in many rows.
-bool is_stencil(const Table& table, int lanes) {
+bool has_scattered_lanes(const Table& table, int lanes) {
   const auto is_scattered = [&](const Term& term) {
     const auto* read = term.as<Read>();
     if (read == nullptr || !mentions(read->offset, row_index())) {
@@ -35,7 +35,7 @@ bool is_stencil(const Table& table, int lanes) {
   return writes_elements(table) && std::ranges::any_of(table.formula.terms, is_scattered);
 }
 
-void offer_stencil(Offers& offers) {
+void offer_strips(Offers& offers) {
   const std::vector<Axis>& axes = offers.dense().axes;
   const std::size_t inner =
       !axes.empty() && axes.back().extent.bounds().upper <= most_colours ? 2 : 1;
@@ -46,8 +46,8 @@ void offer_stencil(Offers& offers) {
     return axis + inner < axes.size() ? Role::row : Role::column;
   });
   const Style style = offers.narrow(nest, column_index());
-  if (is_stencil(nest.table, style.lanes)) {
-    offers.add("stencil", stencil, nest, style);
+  if (has_scattered_lanes(nest.table, style.lanes)) {
+    offers.add("strips", strips, nest, style);
   }
 }
 
@@ -117,7 +117,7 @@ void offer_unrolled(Offers& offers) {
 void offer_pointwise(Offers& offers) {
   offer_unrolled(offers);
   offer_transposed(offers);
-  offer_stencil(offers);
+  offer_strips(offers);
 
   const Nest nest = along_rows(offers.dense());
   const Style style = offers.tuned(nest, column_index());

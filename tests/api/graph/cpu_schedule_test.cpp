@@ -112,6 +112,34 @@ TEST_P(CpuSchedules, RowsAreCutAtThePartsOfAConcatenation) {
              {{1, 30001}, {1, 40002}}});
 }
 
+TEST_P(CpuSchedules, TheMarginsOfShortRowsAreMasked) {
+  const std::string text = R"(braze graph 1  dim m, n
+      input x: f32[m, n]  input bytes: u8[m, 21]
+      output mirrored = concatenate([flip(x, [1]), x, broadcast_to(narrow(x, 1, 0, 1), [m, 3])], 1)
+      output padded = pad(bytes, 1, 19, 2))";
+  check(Graph::from_text(text), {{{3, 1}, {3, 21}}, {{5, 13}, {5, 21}}, {{2, 100}, {2, 21}}});
+}
+
+TEST_P(CpuSchedules, AResizeGoesDownStripsOfRows) {
+  const std::string text = R"(braze graph 1  dim m, n, w
+      input x: f32[m, n]  input like: f32[w]
+      output y = resize(x, [1], [w], [n], [0], [w], "linear"))";
+  check(Graph::from_text(text), {{{1, 9}, {5}}, {{35, 20}, {67}}, {{16, 70}, {32}}});
+}
+
+TEST_P(CpuSchedules, LanesSortTheirSharesOfARow) {
+  const std::string text = R"(braze graph 1  dim m, n
+      input x: f32[m, n]
+      output order = argsort(x)  output wide = argsort(cast(x, f64)))";
+  check(Graph::from_text(text), {{{3, 7}}, {{2, 33}}, {{2, 1001}}, {{1, 4096}}, {{1, 4099}}});
+}
+
+TEST_P(CpuSchedules, ATransposeIsReducedInTheOrderOfMemory) {
+  g_.output("y", sum(transpose(g_.input("x", f32, {b_, m_, n_}), {0, 2, 1}), -1));
+  check(g_, {{{2, 7, 33}}, {{1, 701, 3}}, {{3, 0, 5}}});
+  check(g_, {{{2, 7, 33}}}, Lay::scattered);
+}
+
 TEST_P(CpuSchedules, RowsAreShortLongStreamedOrSplit) {
   const Value x = g_.input("x", f32, {m_, n_});
   g_.output("y", softmax(layer_norm(x)));

@@ -10,6 +10,8 @@ namespace {
 
 /// Finding a stretch takes a comparison for each pair of breaks.
 constexpr std::size_t max_breaks = 6;
+/// If their order is known, each stretch can have code of its own instead.
+constexpr std::size_t max_ordered_breaks = 256;
 
 /// Whether the expression uses the index other than in sums and products, as in a division.
 bool bends(const Expr& expr, const Expr& index) {
@@ -33,40 +35,93 @@ bool is_fixed_in_segment(const Expr& expr) {
   });
 }
 
-/// Notes each comparison that changes once along a segment, and the column at which it does.
-void find_breaks(const Expr& expr, sym::Substitution& frozen, std::vector<Expr>& breaks) {
+/// A comparison that changes once along a segment.
+struct Change {
+  Expr comparison;
+  Expr column;
+  /// Whether it holds from that column on, or else before it.
+  bool begins;
+  /// Whether it is on an axis further out than the last of those that make the columns.
+  bool is_outer;
+};
+
+/// The column, or its quotient by a size, if the sum has such a term.
+Expr position_in(const Expr& sum) {
+  const auto found = std::ranges::find_if(sum.operands(), [](const Expr& term) {
+    return term.kind() == sym::Kind::floor_div && term.operands()[0] == column_index() &&
+           is_size(term.operands()[1]);
+  });
+  return found != sum.operands().end() ? *found : column_index();
+}
+
+void find_changes(const Expr& expr, std::vector<Change>& changes) {
+  if (std::ranges::count(changes, expr, &Change::comparison) != 0) {
+    return;
+  }
   if (expr.kind() == sym::Kind::less_equal) {
     const Expr slack = expr.operands()[1] - expr.operands()[0];
-    for (const Expr& column : {column_index() - slack, column_index() + slack + 1}) {
-      if (is_fixed_in_segment(column)) {
-        frozen[expr] = substitute(expr, {{column_index(), stretch_start()}});
-        if (std::ranges::count(breaks, column) == 0) {
-          breaks.push_back(column);
-        }
+    const Expr position = position_in(slack);
+    const bool is_outer = position != column_index();
+    for (const bool begins : {true, false}) {
+      const Expr place = begins ? position - slack : position + slack + 1;
+      if (is_fixed_in_segment(place)) {
+        changes.push_back(
+            {expr, is_outer ? place * position.operands()[1] : place, begins, is_outer});
         return;
       }
     }
   }
   for (const Expr& part : expr.operands()) {
-    find_breaks(part, frozen, breaks);
+    find_changes(part, changes);
   }
+}
+
+/// Whether their order could be told, and they are now in it.
+bool put_in_order(std::vector<Expr>& breaks) {
+  const auto precedes = [](const Expr& a, const Expr& b) { return (b - a).bounds().lower >= 0; };
+  for (auto next = breaks.begin(); next != breaks.end(); ++next) {
+    for (auto place = next; place != breaks.begin() && !precedes(place[-1], *place); --place) {
+      if (!precedes(*place, place[-1])) {
+        return false;
+      }
+      std::iter_swap(place - 1, place);
+    }
+  }
+  return true;
 }
 
 /// Stretches start anywhere, so this is done only if it leaves the table regular.
 Nest with_breaks(Nest nest) {
-  sym::Substitution frozen;
-  std::vector<Expr> breaks;
+  std::vector<Change> changes;
   for (const Term& term : nest.table.formula.terms) {
     for (const Expr& expr : expressions_of(term)) {
-      find_breaks(expr, frozen, breaks);
+      find_changes(expr, changes);
     }
   }
-  if (breaks.empty() || breaks.size() > max_breaks) {
+  Nest cut = nest;
+  for (const Change& change : changes) {
+    if (std::ranges::count(cut.breaks, change.column) == 0) {
+      cut.breaks.push_back(change.column);
+    }
+  }
+
+  // A few conditions on an outer axis cost less if that makes the rows.
+  const bool pays = cut.has_many_breaks()
+                        ? cut.breaks.size() <= max_ordered_breaks && put_in_order(cut.breaks)
+                        : !changes.empty() && std::ranges::none_of(changes, &Change::is_outer);
+  if (!pays) {
     return nest;
   }
 
-  Nest cut = nest;
-  cut.breaks = std::move(breaks);
+  sym::Substitution frozen;
+  for (const auto& [comparison, column, begins, is_outer] : changes) {
+    const Expr is_past =
+        less(std::ranges::find(cut.breaks, column) - cut.breaks.begin(), stretch_number());
+    frozen[comparison] = !cut.has_many_breaks()
+                             ? substitute(comparison, {{column_index(), stretch_start()}})
+                         : begins ? is_past
+                                  : negation(is_past);
+  }
   map_expressions(cut.table.formula, [&](const Expr& expr) { return substitute(expr, frozen); });
   return is_regular(cut.table, column_index()) ? cut : nest;
 }
@@ -88,6 +143,10 @@ Nest longest_run(const Formula& formula, const Expr& along,
 }
 
 }  // namespace
+
+bool Nest::has_many_breaks() const {
+  return breaks.size() > max_breaks;
+}
 
 Nest make_nest(const Formula& formula, const std::function<Role(std::size_t)>& role_of) {
   const std::array flat = {outer_index(), row_index(), segment_index(), column_index()};

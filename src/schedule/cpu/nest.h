@@ -24,6 +24,10 @@ inline Expr stretch_start() {
   return sym::symbol("$stretch");
 }
 
+inline Expr stretch_number() {
+  return sym::symbol("$part");
+}
+
 enum class Role : std::uint8_t { outer, row, segment, column };
 
 struct Nest {
@@ -34,6 +38,9 @@ struct Nest {
   /// table asks those conditions at stretch_start(), so they are the same in every lane.
   std::vector<Expr> breaks;
 
+  /// Whether there are too many to search through. They are then in order, and the table asks its
+  /// conditions of stretch_number() instead.
+  bool has_many_breaks() const;
   Expr elements() const { return outers * table.rows * segments * table.columns; }
 };
 

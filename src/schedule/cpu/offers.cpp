@@ -95,9 +95,10 @@ Style Offers::streaming(Style style, const Nest& nest, const Expr& along) const 
            sym::any_of({is_even, less_equal(least_streamed_stretch * stretches, extent)}));
 
   style.streams = true;
-  style.condition = written == 0 ? 0
-                                 : both(style.condition,
-                                        less(3 * target_.cache_bytes / 2 / moved, nest.elements()));
+  style.condition =
+      written == 0 || nest.has_many_breaks()
+          ? 0
+          : both(style.condition, less(3 * target_.cache_bytes / 2 / moved, nest.elements()));
   return style;
 }
 

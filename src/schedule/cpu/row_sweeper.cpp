@@ -68,7 +68,11 @@ std::vector<Partial> RowSweeper::sweep(Site& row, const Pass& pass, const Range&
 
   builder_.loop(0, nest_.segments, 1, [&](const Expr& segment) {
     row.bind(segment_index(), segment);
-    for_each_stretch(row, columns, [&](const Range& stretch) { sweep_stretch(sweep, stretch); });
+    if (nest_.has_many_breaks()) {
+      sweep_parts(sweep, columns);
+    } else {
+      for_each_stretch(row, columns, [&](const Range& stretch) { sweep_stretch(sweep, stretch); });
+    }
   });
 
   std::vector<Partial> partials = partials_of(sweep.totals);
@@ -106,6 +110,22 @@ void RowSweeper::for_each_stretch(Site& row, const Range& columns,
     row.bind(stretch_start(), begin);
     body({begin, builder_.name(end)});
   });
+}
+
+/// Each stretch between ordered breaks has a loop that computes only its own part.
+void RowSweeper::sweep_parts(Sweep& sweep, const Range& columns) {
+  const Lanes lanes = lanes_along(column_index(), style_.lanes);
+  const auto count = std::ssize(nest_.breaks);
+  Expr end = columns.begin;
+  for (int number = 0; number <= count; ++number) {
+    const Expr begin = end;
+    const Expr limit = number < count ? sweep.row.at(nest_.breaks[number], 0) : columns.end;
+    end = builder_.name(min(max(limit, columns.begin), columns.end), sym::non_negative);
+    sweep.row.bind(stretch_number(), number);
+    builder_.loop(begin, end, style_.lanes, [&](const Expr& column) {
+      visit(sweep, {column, 1, lanes, end - column}, sweep.totals);
+    });
+  }
 }
 
 void RowSweeper::sweep_stretch(Sweep& sweep, const Range& stretch) {

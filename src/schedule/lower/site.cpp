@@ -79,6 +79,14 @@ Value Site::compute(TermId id) {
       [&](const Index& index) { return number(index.value, term); },
       [&](const Read& read) { return load(read, term); },
       [&](const Apply& apply) {
+        if (const auto* test = scope_.table.formula[term.operands[0]].as<Index>();
+            apply.op == ScalarOp::select && test != nullptr &&
+            !mentions(test->value, place_.lanes.along)) {
+          // Of a concatenation whose part is known, only that part is computed.
+          if (const std::optional<std::int64_t> holds = at(test->value, 0).constant()) {
+            return (*this)[term.operands[*holds != 0 ? 1 : 2]];
+          }
+        }
         std::vector<Value> operands;
         for (const TermId operand : term.operands) {
           operands.push_back((*this)[operand]);

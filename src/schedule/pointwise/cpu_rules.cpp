@@ -122,7 +122,7 @@ void offer_pointwise(Offers& offers) {
   const Nest nest = along_rows(offers.dense());
   const Style style = offers.tuned(nest, column_index());
   offers.add("streamed vectors", pointwise, nest, offers.streaming(style, nest, column_index()));
-  if (!nest.breaks.empty() && writes_elements(nest.table)) {
+  if (!nest.breaks.empty() && !nest.has_many_breaks() && writes_elements(nest.table)) {
     const int vectors = nest.table.columns.constant() ? most_constant_masks : most_computed_masks;
     offers.add("masked vectors", masked, without_breaks(nest), style,
                less_equal(nest.table.columns, vectors * style.lanes));

@@ -112,6 +112,30 @@ TEST_P(CpuSchedules, RowsAreCutAtThePartsOfAConcatenation) {
              {{1, 30001}, {1, 40002}}});
 }
 
+TEST_P(CpuSchedules, EachOfManyPartsHasALoopOfItsOwn) {
+  const Value x = g_.input("x", f32, {m_, 40});
+  std::vector<Value> parts;
+  for (int i = 0; i < 20; ++i) {
+    parts.push_back(narrow(x, 1, i, 1 + i * 7 % 20) * (i + 2));
+  }
+  g_.output("joined", concatenate(parts, 1));
+  parts.erase(parts.begin() + 9, parts.end());
+  g_.output("shares", softmax(concatenate(parts, 1)));
+  check(g_, {{{1, 40}}, {{701, 40}}});
+}
+
+TEST_P(CpuSchedules, ManyPartsMayHaveAnySizesAlongAnyAxis) {
+  const Value x = g_.input("x", f32, {2, m_, 5});
+  const Value y = g_.input("y", f32, {2, n_, 5});
+  std::vector<Value> parts;
+  for (int i = 0; i < 19; ++i) {
+    parts.push_back((i % 3 == 0 ? x : y) * (i + 2));
+  }
+  g_.output("joined", concatenate(parts, 1));
+  check(g_, {{{2, 3, 5}, {2, 7, 5}}, {{2, 0, 5}, {2, 1, 5}}, {{2, 900, 5}, {2, 0, 5}}});
+  check(g_, {{{2, 3, 5}, {2, 7, 5}}}, Lay::sliced);
+}
+
 TEST_P(CpuSchedules, TheMarginsOfShortRowsAreMasked) {
   const std::string text = R"(braze graph 1  dim m, n
       input x: f32[m, n]  input bytes: u8[m, 21]

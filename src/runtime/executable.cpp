@@ -96,7 +96,6 @@ void Executable::place_constants() {
   std::vector<Variant*> kernels;
   std::ranges::transform(plan_.load_steps, std::back_inserter(kernels), kernel_of);
   std::erase(kernels, nullptr);
-  build_all(kernels);
 
   // The first call will wait for these, and other cores can compile them while this one loads.
   if (!kernels.empty() && options().variants == Variants::background) {
@@ -104,6 +103,7 @@ void Executable::place_constants() {
       fallback->request(jit::Priority::background);
     }
   }
+  build_all(kernels);
 
   const std::scoped_lock lock(store_.mutex);
   store_.share(plan_);

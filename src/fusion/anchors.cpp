@@ -15,10 +15,14 @@ namespace {
 using graph::NodeId;
 using schedule::Acceptance;
 using schedule::Group;
+using Steps = decltype(Partition::steps);
 
 /// An operand's element is computed once for each tile that reads it. This covers a cast, a scale
 /// and a cast back.
 constexpr int max_operand_operations = 3;
+
+/// More would be another branch of the graph, and not what a consumer needs beside the result.
+constexpr int max_steps_between = 3;
 
 /// What a group computes from what is in memory.
 struct Contents {
@@ -80,6 +84,9 @@ class AnchorFuser {
       take_in_operands(*member.group);
     }
     rearrange_steps();
+    for (auto step = partition_.steps.begin(); step != partition_.steps.end(); ++step) {
+      move_to_consumers(step);
+    }
   }
 
  private:
@@ -282,6 +289,33 @@ class AnchorFuser {
       }
       if (!rest.empty()) {
         partition_.steps.emplace_back(std::move(rest));
+      }
+    }
+  }
+
+  /// An anchored group that can take in its consumers waits for the few steps that they need too,
+  /// such as the one for a loss's labels, which would otherwise come between them.
+  void move_to_consumers(Steps::iterator anchored) {
+    const auto* own = std::get_if<HorizontalFusion>(&*anchored);
+    if (own == nullptr || !own->front().anchor || !acceptance_of(*own->front().anchor).consumers) {
+      return;
+    }
+    const auto consumes = [&](const Group& group) {
+      const std::set<NodeId> reads = contents_of(group).reads;
+      return std::ranges::any_of(own->front().outputs, [&](const Group::Output& each) {
+        return reads.contains(each.node);
+      });
+    };
+
+    for (auto next = anchored + 1;
+         next != partition_.steps.end() && next - anchored <= 1 + max_steps_between; ++next) {
+      const auto* groups = std::get_if<HorizontalFusion>(&*next);
+      if (groups == nullptr || groups->front().anchor) {
+        return;
+      }
+      if (std::ranges::any_of(*groups, consumes)) {
+        std::rotate(anchored, anchored + 1, next);
+        return;
       }
     }
   }

@@ -218,7 +218,8 @@ TEST_P(Warpgroups, NormaliseRowsThatAClusterShares) {
 TEST_P(Warpgroups, FindACrossEntropyWithoutStoringItsLogits) {
   check(R"(input x: bf16[m, 40] input w: bf16[301, 40] input labels: i64[m, 1]
            logits = cast(matmul(x, w, b_transposed), f32)
-           output y = take_along_axis(log_softmax(logits), labels * 67 % 301, 1))",
+           picked = take_along_axis(log_softmax(logits), where(labels > 0, labels * 67 % 301, 0), 1)
+           output y = where(labels > 0, -picked, 0))",
         70, "warpgroups with consumers 64x128");
 }
 
@@ -239,6 +240,18 @@ INSTANTIATE_TEST_SUITE_P(, Warpgroups, Programs::backends(), Programs::name);
 plan::Compiled planned_for_hopper(const std::string& text) {
   return EachVariant::planner_for(device::named_target("sm_90"))(
       graph::parse_graph("braze graph 1 dim m " + text), nullptr);
+}
+
+TEST(WarpgroupVariants, ReachACrossEntropyPastTheStepForItsLabels) {
+  const plan::Plan plan = planned_for_hopper(R"(
+      input x: bf16[m, 768] input w: bf16[50257, 768] input labels: i64[m]
+      all = log_softmax(cast(matmul(x, w, b_transposed), f32)) counts = not_equal(labels, -100)
+      picked = take_along_axis(all, reshape(where(counts, labels, 0), [m, 1]), 1)
+      output y = where(counts, -reshape(picked, [m]), 0))")
+                              .plan;
+  const plan::Step& shortcut = plan.steps.end()[-3];
+  EXPECT_EQ(shortcut.replaces, 2);
+  EXPECT_TRUE(std::ranges::all_of(plan.kernels[shortcut.kernel].variants, is_for_warpgroups));
 }
 
 TEST(WarpgroupVariants, ComeBeforeTheLibraryAndCompile) {

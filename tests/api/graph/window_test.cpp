@@ -86,7 +86,7 @@ TEST_P(Windows, ATapThatAPhaseLacksIsNotMultiplied) {
   EXPECT_EQ(y, std::vector<double>({INFINITY, INFINITY, INFINITY, 2, 3}));
 }
 
-TEST_P(Windows, StencilsAndResamplingShareTheirLoads) {
+TEST_P(Windows, StencilsAndResamplingShareTheirLoadsOnAGpu) {
   const std::string five_points =
       join(std::vector{"1, 1", "0, 1", "2, 1", "1, 0", "1, 2"}, " + ", [](const char* start) {
         return format("window(x, [0, {}], [1, 1, 1], [n, h - 2, w - 2])", start);
@@ -99,9 +99,7 @@ TEST_P(Windows, StencilsAndResamplingShareTheirLoads) {
     EachVariant variants = variants_of(graph);
     EXPECT_EQ(variants.fault_in(inputs_of(graph, {2, 11, 20})), "") << y;
     const auto is_stencil = [](const auto& run) { return family_of(run.first) == "stencil"; };
-    // A CPU has the variant too, where it would otherwise gather.
-    const bool shares = !target().is_cpu() || y != five_points;
-    EXPECT_EQ(std::ranges::any_of(variants.variants_run(), is_stencil), shares) << y;
+    EXPECT_EQ(std::ranges::any_of(variants.variants_run(), is_stencil), !target().is_cpu()) << y;
   }
 }
 

@@ -359,7 +359,7 @@ Stream current_stream(const ExchangeApi& api, const Device& device) {
 }
 
 Tensor view_exchanged(const ExchangeApi& api, nb::handle array, const Stream& stream,
-                      std::span<const int> order) {
+                      std::span<const int> order, const Tensor* known) {
   DLTensor view{};
   if (api.view_python(array.ptr(), &view) != 0) {
     nb::raise_python_error();
@@ -376,8 +376,12 @@ Tensor view_exchanged(const ExchangeApi& api, nb::handle array, const Stream& st
     shape[axis] = view.shape[order[axis]];
     strides[axis] = view.strides[order[axis]];
   }
-  return Tensor::wrap(stream, decode_dtype(view.dtype), shape,
-                      static_cast<char*>(view.data) + view.byte_offset, strides);
+  const DType dtype = decode_dtype(view.dtype);
+  void* const data = static_cast<char*>(view.data) + view.byte_offset;
+  const bool is_known = known != nullptr && known->data() == data && known->dtype() == dtype &&
+                        known->shape() == shape && known->strides() == strides &&
+                        known->stream() == stream;
+  return is_known ? *known : Tensor::wrap(stream, dtype, shape, data, strides);
 }
 
 Tensor allocate_exchanged(const ExchangeApi& api, const Stream& stream, DType dtype,

@@ -29,9 +29,10 @@ Borrowed borrow_exchanged(const ExchangeApi& api, nb::handle array);
 /// The same, but it need not keep the array alive.
 Borrowed glance_exchanged(const ExchangeApi& api, nb::handle array);
 Stream current_stream(const ExchangeApi& api, const Device& device);
-/// Does not keep the array alive. Axis i of the tensor is axis order[i] of the array.
+/// Does not keep the array alive. Axis i of the tensor is axis order[i] of the array. A `known`
+/// view that is still the array's is the result, which saves making one.
 Tensor view_exchanged(const ExchangeApi& api, nb::handle array, const Stream& stream,
-                      std::span<const int> order);
+                      std::span<const int> order, const Tensor* known = nullptr);
 /// From the framework's allocator, for its current stream. Needs no GIL.
 Tensor allocate_exchanged(const ExchangeApi& api, const Stream& stream, DType dtype,
                           const Extents& shape);

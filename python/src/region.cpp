@@ -2,6 +2,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <utility>
+
 #include "arrays.h"
 #include "bindings.h"
 #include "braze/explain.h"
@@ -16,6 +18,8 @@ struct Region {
   Program program;
   Orders input_orders;
   Orders output_orders;
+  /// Of the latest call, under the GIL. Most are weights, which the next call passes again.
+  std::vector<Tensor> latest_arguments = {};
 };
 
 /// An input that nothing reads, and that gives the program a number as its size.
@@ -34,12 +38,14 @@ const ExchangeApi& exchange_api_of(nb::handle tensor) {
   return *api;
 }
 
-std::vector<Tensor> arguments_of(const Region& region, const ExchangeApi& api, const Stream& stream,
+std::vector<Tensor> arguments_of(Region& region, const ExchangeApi& api, const Stream& stream,
                                  const nb::tuple& inputs, const nb::tuple& sizes) {
+  const std::vector<Tensor> known = std::exchange(region.latest_arguments, {});
   std::vector<Tensor> arguments;
   arguments.reserve(inputs.size() + sizes.size());
   for (std::size_t index = 0; index < inputs.size(); ++index) {
-    arguments.push_back(view_exchanged(api, inputs[index], stream, region.input_orders.at(index)));
+    arguments.push_back(view_exchanged(api, inputs[index], stream, region.input_orders.at(index),
+                                       index < known.size() ? &known[index] : nullptr));
   }
   for (const nb::handle size : sizes) {
     arguments.push_back(placeholder(stream, nb::cast<std::int64_t>(size)));
@@ -47,11 +53,11 @@ std::vector<Tensor> arguments_of(const Region& region, const ExchangeApi& api, c
   return arguments;
 }
 
-void run(const Region& region, const nb::tuple& inputs, const nb::tuple& sizes,
+void run(Region& region, const nb::tuple& inputs, const nb::tuple& sizes,
          const nb::tuple& outputs) {
   const ExchangeApi& api = exchange_api_of(outputs[0]);
   const Stream stream = current_stream(api, region.program.device());
-  const std::vector<Tensor> arguments = arguments_of(region, api, stream, inputs, sizes);
+  std::vector<Tensor> arguments = arguments_of(region, api, stream, inputs, sizes);
 
   std::vector<std::optional<Tensor>> results;
   results.reserve(outputs.size());
@@ -70,11 +76,12 @@ void run(const Region& region, const nb::tuple& inputs, const nb::tuple& sizes,
                                     .fails_late = true,
                                     .allows_overlap = true});
   });
+  region.latest_arguments = std::move(arguments);
 }
 
 /// Appends the steps of such a call to the profile, and leaves the tensors as they are.
-void add_to(Explanation& profile, const Region& region, const nb::tuple& inputs,
-            const nb::tuple& sizes, const nb::tuple& outputs) {
+void add_to(Explanation& profile, Region& region, const nb::tuple& inputs, const nb::tuple& sizes,
+            const nb::tuple& outputs) {
   const ExchangeApi& api = exchange_api_of(outputs[0]);
   const Stream stream = current_stream(api, region.program.device());
   const std::vector<Port> ports = region.program.inputs();

@@ -236,7 +236,8 @@ const device::MatrixInstruction* warpgroup_instruction(DType type, const device:
 }
 
 std::vector<Variant> warpgroup_variants(const Anchored& group, const device::Target& target) {
-  return Rules(group, contraction_of(group, *as_matmul(group.anchor), target), target).offer_all();
+  const Contraction plain = contraction_of(group, *as_matmul(group.anchor), target);
+  return Rules(group, plain, target).offer_all(library_time(plain, target));
 }
 
 std::vector<Variant> warpgroup_variants(const Chain& chain, const device::Target& target) {

@@ -120,6 +120,20 @@ Expr estimated_time(const TileShape& shape, const Contraction& contraction, int 
   return time + main_loops + waves * finishing;
 }
 
+std::optional<Expr> library_time(const Contraction& contraction, const device::Target& target) {
+  if (contraction.a.runs_along_k || !is_half(contraction.a.type) || target.libraries.empty()) {
+    return std::nullopt;
+  }
+  // cuBLASLt, at the gradients of BERT's and ViT's weights, and a pass that casts each result.
+  constexpr double slowdown = 1.2;
+  constexpr int start_time = 10'000'000;
+  constexpr int cast_time = 2;
+  const auto products_in_picosecond =
+      static_cast<int>(target.compute_units / (slowdown * multiply_time * size_of(f16)));
+  const Expr results = contraction.batch * contraction.m * contraction.n;
+  return start_time + results * cast_time + results * contraction.k / products_in_picosecond;
+}
+
 Expr time_apart(const std::vector<Formula>& consumers, DType type) {
   Expr elements = 0;
   for (const Formula& consumer : consumers) {

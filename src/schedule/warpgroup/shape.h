@@ -48,6 +48,10 @@ Expr part_count(const TileShape& shape, const Contraction& contraction,
 Expr estimated_time(const TileShape& shape, const Contraction& contraction, int depth,
                     const device::Target& target);
 
+/// What a library takes for a weight's gradient, where it has tiles that fill the units and a
+/// transposed left operand leaves us none. Nothing for any other matmul.
+std::optional<Expr> library_time(const Contraction& contraction, const device::Target& target);
+
 /// What a chain's consumers take as kernels of their own, after a result of that type, and what
 /// they add to the time of a kernel with such tiles.
 Expr time_apart(const std::vector<Formula>& consumers, DType type);

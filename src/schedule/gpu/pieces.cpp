@@ -18,7 +18,8 @@ Team merging_team(const Tiling& sweep, const Pieces& pieces, const device::Targe
     return {sweep.threads, 1};
   }
   const int threads = block_of(512, target);
-  int members = threads / 8;
+  // A general variant may have any number of rows.
+  int members = sweep.index_type == i32 ? threads / 8 : std::min(threads / 8, loads_in_flight);
   while (members > 1 && less_equal(2 * pieces.count, members * loads_in_flight) == 1) {
     members /= 2;
   }

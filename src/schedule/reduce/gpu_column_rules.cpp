@@ -48,14 +48,21 @@ Tiling shaped(Tiling tiling, int across, int team, int unroll) {
   return tiling;
 }
 
+/// The blocks that the device has room for, for each tile of rows.
+Expr blocks_for_tile(const Table& table, const Tiling& tiling, const device::Target& target) {
+  return target.compute_units * tiling.resident_blocks / max(tiling.tiles(table), 1);
+}
+
+Expr is_worth_splitting(const Table& table, const Tiling& tiling, const device::Target& target) {
+  return both(less_equal(tiling.tiles(table), target.compute_units * tiling.resident_blocks / 2),
+              less(least_split_steps * tiling.step(), table.columns));
+}
+
 void offer_split(Offers& offers, const std::string& name, const SharedTable& table,
                  const Tiling& tiling) {
-  const int blocks = offers.target().compute_units * tiling.resident_blocks;
-  const Expr tiles = tiling.tiles(*table);
-  const Expr few = less_equal(tiles, blocks / 2);
-  const Expr is_long = less(least_split_steps * tiling.step(), table->columns);
-  offer_split_rows(offers, name + " split", table, where(tiling, both(few, is_long)),
-                   blocks / max(tiles, 1));
+  offer_split_rows(offers, name + " split", table,
+                   where(tiling, is_worth_splitting(*table, tiling, offers.target())),
+                   blocks_for_tile(*table, tiling, offers.target()));
 }
 
 void offer_width(Offers& offers, const std::string& name, const SharedTable& table,
@@ -136,8 +143,13 @@ void offer_columns(Offers& offers, const Formula& dense, const Formula& strided)
   const Tiling general =
       shaped({.lanes = {row_index()}, .resident_blocks = 4, .wide_sums = offers.target().has_f64},
              wide, block_of(block_threads, offers.target()) / wide, general_unroll);
-  offer_split(offers, "general", any, general);
-  offer_whole_rows(offers, "general", any, general, Kept::nothing);
+  // The last variant serves while others compile. Splitting in vain costs it a few times the best
+  // one's time, and failing to split hundreds.
+  offer_whole_rows(offers, "general", any,
+                   where(general, negation(is_worth_splitting(*any, general, offers.target()))),
+                   Kept::nothing);
+  offer_split_rows(offers, "general split", any, general,
+                   blocks_for_tile(*any, general, offers.target()));
 }
 
 }  // namespace braze::schedule

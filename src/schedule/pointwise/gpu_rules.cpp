@@ -12,6 +12,9 @@ namespace {
 /// One 16-byte access a thread is enough for a full unit to keep memory busy.
 constexpr int block_threads = 256;
 
+/// A warp's two vectors for each thread.
+constexpr int longest_broken_row = 512;
+
 /// Without vectors, it takes more accesses to do the same.
 constexpr int elements_per_thread = 8;
 
@@ -124,6 +127,14 @@ void offer_outer_product(Offers& offers, const Formula& formula, const Expr& con
              [](const auto&... arguments) { return down_rows(arguments..., outer_rows); });
 }
 
+/// Whether it concatenates along its last axis.
+bool has_parts(const Formula& formula) {
+  return std::ranges::any_of(formula.terms, [&](const Term& term) {
+    const auto* read = term.as<Read>();
+    return read != nullptr && mentions(read->condition, formula.axes.back().index);
+  });
+}
+
 /// The whole domain is one row. `prefix` goes before the names.
 void offer_vectors(Offers& offers, const std::string& prefix, const Formula& formula,
                    const SharedTable& flat, const Expr& condition) {
@@ -135,6 +146,16 @@ void offer_vectors(Offers& offers, const std::string& prefix, const Formula& for
       in_blocks(where(vectors, best_case), 1, block_of(block_threads, offers.target())), 1);
   if (best_case == 1) {
     return;
+  }
+
+  // Parts that are shorter than a warp's run would break a vector in every warp.
+  for (Lanes narrow = lanes; has_parts(formula) && (narrow.count /= 2) > 1;) {
+    const Expr suits = sym::all_of({condition, narrow.best_case(*flat),
+                                    less_equal(formula.axes.back().extent, longest_broken_row)});
+    offer_row_pieces(offers, prefix + "narrow vectors", flat,
+                     in_blocks(where(tuned(*flat, narrow), suits), lanes.count / narrow.count,
+                               block_threads / 2),
+                     1);
   }
 
   Tiling broken = in_blocks(vectors, 2, block_threads / 2);

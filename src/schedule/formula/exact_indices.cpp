@@ -37,6 +37,9 @@ std::optional<Exact> combine(ScalarOp op, std::span<const Exact> operands) {
       return Exact{sym::max(a, b), span};
     case floor_div:
       return is_size(b) ? std::optional(Exact{a / b, span}) : std::nullopt;
+    case trunc_mod:
+      return a.bounds().lower >= 0 && b.bounds().lower >= 0 ? combine(floor_mod, operands)
+                                                            : std::nullopt;
     case floor_mod:
       // An expression's remainder by 0 would be the dividend.
       return is_size(b) ? std::optional(Exact{a % sym::select(sym::equal(b, 0), 1, b), span})

@@ -140,6 +140,12 @@ def test_an_update_in_place_needs_no_second_tensor(on_device):
     assert max(used) < x.nbytes
 
 
+def test_a_tensor_at_the_same_address_is_read_with_its_own_sizes(on_device):
+    function, x = compiled(lambda x: x.sum(0)), torch.randn(60)
+    for view in x.view(6, 10), x.view(10, 6), x.view(10, 6)[:5]:
+        torch.testing.assert_close(function(view), view.sum(0))
+
+
 def test_numbers_are_arguments(on_device):
     def function(x, scale, shift):
         return x * scale + shift + x.shape[0], x.new_ones(int(1.5 * x.shape[0])) / x.shape[0] ** 0.5

@@ -8,7 +8,7 @@ from pytorch_support import assert_same_gradients, compiled
 from torch import nn
 
 import braze
-from braze._torch import memory
+from braze._torch import memory, modes
 
 pytestmark = pytest.mark.short
 
@@ -45,6 +45,18 @@ def test_frozen_weights_are_each_modules_own_as_they_were_at_its_first_call(on_d
         for weight in model.state_dict().values():
             weight.data.zero_()
         torch.testing.assert_close(ours(x), original(x), rtol=0.01, atol=0.01)
+
+
+def test_a_mode_sets_the_options_of_its_own_programs_only(on_device, monkeypatch):
+    def function(x):
+        return (x @ x) @ x
+
+    monkeypatch.setitem(modes.MODES, "reduce-overhead", {"workspace_limit": 1})
+    monkeypatch.delattr(modes._core, "set_options")
+    x = torch.randn(8, 8)
+    with pytest.raises(braze.Error, match="the limit is 1"):
+        torch.compile(function, backend="braze", mode="reduce-overhead")(x)
+    torch.testing.assert_close(compiled(function)(x), function(x))
 
 
 @pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])

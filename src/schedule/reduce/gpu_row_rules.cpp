@@ -275,6 +275,10 @@ void offer_rows(Offers& offers, const Formula& dense, const Formula& strided) {
 void offer_both_ways(Offers& offers, const Formula& along, const Formula& across) {
   constexpr auto shapes =
       std::to_array<Shape>({{32, 1}, {32, 2}, {64, 2}, {128, 2}, {256, 2}, {512, 2}});
+  // For rows of which those would not fit in registers: half the lanes, and so fewer elements.
+  constexpr auto lean_shapes = std::to_array<Shape>(
+      {{32, 2}, {32, 3}, {64, 2}, {64, 3}, {128, 2}, {128, 3}, {256, 3}, {512, 2}, {512, 4}});
+  constexpr std::size_t most_vector_bytes = 48;
   // A unit has registers for this many threads of 128, which the sums and the next row take.
   const int unit_threads = 512;
 
@@ -286,7 +290,14 @@ void offer_both_ways(Offers& offers, const Formula& along, const Formula& across
   }
 
   const device::Target& target = offers.target();
-  const Lanes lanes{column_index(), natural_lanes(*rows, column_index(), target.vector_bytes)};
+  Lanes lanes{column_index(), natural_lanes(*rows, column_index(), target.vector_bytes)};
+  std::size_t bytes = 0;
+  for (TermId id = 0; id < std::ssize(rows->formula.terms); ++id) {
+    bytes += is_streamed(*rows, id) ? size_of(rows->formula[id].type) : 0;
+  }
+  const bool is_lean = lanes.count > 1 && bytes * lanes.count > most_vector_bytes;
+  lanes.count /= is_lean ? 2 : 1;
+
   const Tiling aligned = where(tuned(*rows, lanes),
                                both(lanes.best_case(*rows), divisible(rows->columns, lanes.count)));
   std::vector<Tiling> bases = {aligned};
@@ -297,7 +308,7 @@ void offer_both_ways(Offers& offers, const Formula& along, const Formula& across
   }
 
   for (const Tiling& base : bases) {
-    for (Shape shape : shapes) {
+    for (const Shape shape : is_lean ? std::span<const Shape>(lean_shapes) : shapes) {
       Tiling tiling = in_one_step(*rows, shaped(base, shape, unit_threads / 2));
       tiling = where(tiling, sym::all_of({less(8 * lanes.count, rows->columns), less(0, rows->rows),
                                           tuned(*columns, lanes).condition}));

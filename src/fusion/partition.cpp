@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <tuple>
 #include <unordered_map>
 
 #include "fusion/copies.h"
@@ -86,30 +87,37 @@ bool moves_last_axis(const graph::Node& node) {
 }
 
 /// Users before operands, and mostly the graph's own order reversed. But pointwise work that leads
-/// only to outputs comes as late as it can, when the steps that it might join have been made.
+/// only to outputs comes as late as it can, when the steps that it might join have been made, and
+/// the last of such work comes just before its operands.
 std::vector<NodeId> backward_order(const graph::Graph& graph) {
   const auto count = static_cast<NodeId>(graph.nodes.size());
   std::vector<bool> is_tail(count, true);
+  std::vector<bool> is_end(count, true);
   for (NodeId id = count; id-- > 0;) {
     is_tail[id] =
         is_tail[id] && (keeps_positions(graph[id]) || graph[id].as<graph::Broadcast>() != nullptr);
     for (const NodeId operand : graph[id].operands) {
       is_tail[operand] = is_tail[operand] && is_tail[id];
+      is_end[operand] = is_end[operand] && is_end[id] && graph[id].as<graph::Reshape>() != nullptr;
     }
   }
 
   std::vector<NodeId> follows(count);
+  std::vector<NodeId> turns(count);
   std::vector<NodeId> order(count);
   for (NodeId id = 0; id < count; ++id) {
     order[id] = id;
     const bool is_number =
         graph[id].as<graph::Fill>() != nullptr || graph[id].as<graph::Size>() != nullptr;
     follows[id] = is_tail[id] || is_number ? -1 : id;
+    turns[id] = (is_tail[id] && is_end[id]) || is_number ? -1 : id;
     for (const NodeId operand : graph[id].operands) {
       follows[id] = std::max(follows[id], follows[operand]);
+      turns[id] = std::max(turns[id], turns[operand]);
     }
   }
-  std::ranges::sort(order, std::greater(), [&](NodeId id) { return std::pair(follows[id], id); });
+  std::ranges::sort(order, std::greater(),
+                    [&](NodeId id) { return std::tuple(follows[id], turns[id], id); });
   return order;
 }
 

@@ -54,6 +54,14 @@ TEST(Partition, ANormAndTheStatisticsThatItSavesAreOneKernel) {
   }
 }
 
+TEST(Partition, ABatchNormsGradientsAreOneKernelInAnyOrder) {
+  EXPECT_EQ(Fused(R"(output dbias = sum(r, 0, keep_dims)  moment = sum(r * x, 0, keep_dims)
+                     scaled = moment * 0.5  inner = (r - x * scaled) - dbias * 0.25
+                     output dweight = moment * 3  output dx = inner * w)")
+                .kernels,
+            1);
+}
+
 TEST(Partition, TheExtremesOfRowsBecomeAScaleInOneKernel) {
   EXPECT_EQ(Fused(R"(h = layer_norm(x)  low = min(min(h, 1), 0)  high = max(max(h, 1), 0)
                      output scale = (high - low) / 255  output y = round(h / scale))")

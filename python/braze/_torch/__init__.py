@@ -88,6 +88,8 @@ class Compiler:
         if is_inference:
             specialize_heads(module.graph)
             keep_rows_contiguous(module.graph)
+        if is_backward:
+            memory.widen_where_needed(module.graph)
         cuts = memory.find_cuts(module.graph) if is_backward else set()
         parts = partition(module.graph, takes_all=not self.fallback, cuts=cuts)
         self.observe(parts)

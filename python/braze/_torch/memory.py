@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from torch import fx
 
-from .fakes import bytes_of
-from .table import overloads
+from .fakes import bytes_of, fake_of
+from .table import CASTS, overloads
 
 # A program may hold so much more than the graph needs at its peak: a share of that, but at least
 # what takes far longer to compute than one more call does.
@@ -75,6 +75,17 @@ def _bytes_held(tensors: Sequence[_Tensor], first: int, last: int) -> int:
             changes[each.first - first] += each.size
             changes[each.last - first + 1] -= each.size
     return held + max(itertools.accumulate(changes))
+
+
+def widen_where_needed(graph: fx.Graph) -> None:
+    """Each reader gets a cast of its own, so that what passes between programs is narrow."""
+    for cast in [node for node in graph.nodes if node.target in CASTS]:
+        if fake_of(cast).itemsize <= fake_of(cast.args[0]).itemsize:
+            continue
+        for reader in sorted(cast.users)[1:]:
+            if reader.op != "output":
+                with graph.inserting_before(reader):
+                    reader.replace_input_with(cast, graph.node_copy(cast))
 
 
 def find_cuts(graph: fx.Graph) -> set[fx.Node]:

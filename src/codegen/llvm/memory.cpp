@@ -51,8 +51,8 @@ Operand load_part(Builder& builder, Type type, const Reference& source) {
   if (masking(builder, type.element) == Masking::none) {
     const std::string staging = builder.allocate(type.element, type.lanes);
     builder.store(zeros(builder, type), staging);
-    copy_elements(staging, pointer, type.element, skip ? at_least(*skip, 0) : builder.index(0),
-                  at_most(*count, type.lanes));
+    const Operand first = skip ? at_least(*skip, 0) : builder.index(0);
+    copy_elements(staging, pointer, type.element, first, at_most(*count, type.lanes));
     return builder.load(type, staging);
   }
 
@@ -124,7 +124,8 @@ Operand load_stored(Builder& builder, Type type, const Reference& source) {
   // On Zen 5, a load whose mask is empty can take a hundred cycles. These are likely to have one.
   std::optional<Operand> condition = source.condition;
   if (source.skip) {
-    const Operand has_lanes = at_least(*source.skip, 0) < at_most(*source.count, type.lanes);
+    const Operand first = at_least(*source.skip, 0);
+    const Operand has_lanes = first < at_most(*source.count, type.lanes);
     condition = condition ? *condition & has_lanes : has_lanes;
   }
   const auto some = [&] { return load_lanes(builder, type, source); };

@@ -81,8 +81,15 @@ Value range(const Call& call) {
 Value eye_like(const Call& call) {
   const Value x = call.input(0, 2);
   const DType type = call.has("dtype") ? element_type(call.integer("dtype")) : x.type();
-  const Value rows = positions(call.builder(), x.size(0), 1);
-  return convert(is_equal(rows + call.integer("k", 0), positions(call.builder(), x.size(1))), type);
+  const Expr& width = x.size(1);
+  // Comparing 64-bit numbers would take longer than storing the result.
+  const Expr is_narrow = sym::less(width, INT32_MAX);
+  const DType index =
+      !call.builder().conditions().is_late(is_narrow) && call.decide(is_narrow) ? i32 : i64;
+  const Value diagonal = positions(call.builder(), x.size(0), 1) + call.integer("k", 0);
+  return convert(
+      is_equal(convert(clip(diagonal, -1, width), index), call.builder().iota(index, {width}, 0)),
+      type);
 }
 
 Value reshape(const Call& call) {

@@ -69,6 +69,7 @@ VARIATIONS = [
         CAUSAL.visible,
         lambda score, head, query, key: score + torch.exp2(-0.5 * (head + 1)) * (key - query),
     ),
+    Form("window", lambda query, key: (key - query < 256) & (query - key < 256)),
     Form("documents", lambda query, key: (key <= query) & (query // 600 == key // 600)),
     Form("prefix", lambda query, key: (key <= query) | (key < 100)),
 ]
@@ -105,11 +106,10 @@ def cases(device: str) -> Iterator[Case]:
         rivals = {key: rival for key, rival in written.rivals.items() if key != "sdpa"}
         return replace(written, name=name, function=lambda: CAUSAL.fused, rivals=rivals)
 
-    def with_backward(heads: int, size: int) -> Case:
-        forward = through_sdpa(heads, size)
+    def with_backward(forward: Case) -> Case:
         return replace(
             forward,
-            name=forward.name.replace("sdpa", "backward"),
+            name=forward.name.replace("sdpa", "backward").replace("causal", "written_backward"),
             inputs=lambda *shape: [*forward.inputs(*shape), forward.inputs(*shape)[0]],
             step=gradients,
             replayed=False,
@@ -124,7 +124,8 @@ def cases(device: str) -> Iterator[Case]:
     for form in VARIATIONS:
         yield from case(form, 16 if on_gpu else 4, 128).at(long)
     yield from through_sdpa(12, 64).at((16 if on_gpu else 1, 1024))
-    yield from with_backward(12, 64).at((16 if on_gpu else 1, 1024))
+    for forward in through_sdpa(12, 64), case(CAUSAL, 12, 64):
+        yield from with_backward(forward).at((16 if on_gpu else 1, 1024))
     if on_gpu:
-        yield from with_backward(32, 128).at(long)
+        yield from with_backward(through_sdpa(32, 128)).at(long)
         yield from case(PLAIN, 12, 64, torch.float32).at((16, 1024))

@@ -66,14 +66,9 @@ def take_attention(graph: fx.Graph, *, takes_all: bool) -> None:
         if not all(user.args[1] == 0 or _serves_only(user, backward) for user in forward.users):
             continue
 
-        operands = attention.operands_of(forward.target, *fake_of((forward.args, forward.kwargs)))
         has_bias_gradient = any(user.args[1] == 3 and user.users for user in backward.users)
         has_all = all(each is not None for each in fake_of(backward)[:3])
-        if (
-            has_all
-            and not has_bias_gradient
-            and (takes_all or not attention.has_slower_gradients(*operands))
-        ):
+        if has_all and not has_bias_gradient and (takes_all or attention.trains_quicker(forward)):
             _replace(forward, backward)
             _erase_if_unused(forward)
             _erase_if_unused(backward)

@@ -16,7 +16,7 @@ from torch import fx
 
 from . import dropout, internals
 from .fakes import example_of, fake_of, from_tangents, reachable, same
-from .operations.attention import LARGEST_HEAD, has_heads_up_to
+from .operations.attention import LARGEST_HEAD, has_heads_up_to, has_quick_gradients
 from .partition import is_accepted, is_size_query, is_wanted
 from .statistics import add_call, add_row_statistics, converted, sizes_of
 from .table import CASTS, LOWERINGS, Kind, Lowering, overloads
@@ -205,11 +205,10 @@ def _made_of_positions(graph: fx.Graph) -> set[fx.Node]:
 
 
 def _is_worth_it(attention: _Attention) -> bool:
-    """A GPU multiplies f32 several times more slowly in these kernels than in its matmuls."""
-    keys, values = fake_of(attention.product.args[-1]), fake_of(attention.result.args[1])
+    queries, keys, values = fake_of([*attention.product.args[-2:], attention.result.args[1]])
     if keys.is_cpu:
         return example_of(keys.shape[-1]) >= _LONG_ROW * example_of(keys.shape[-2])
-    return bool(values.itemsize == 2)
+    return values.itemsize == 2 or has_quick_gradients(queries, values)
 
 
 class _Rewriter:

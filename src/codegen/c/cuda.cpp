@@ -103,7 +103,6 @@ std::vector<Helper> exact_helpers() {
 std::vector<Helper> quick_helpers() {
   return {
       unary("coarse_exp2", "ex2.approx.ftz.f32"),
-      {"coarse_exp", "DEVICE f32 coarse_exp(f32 x) { return coarse_exp2(x * 1.44269504f); }"},
       {"coarse_tanh", unary("coarse_tanh", "tanh.approx.f32").text, /*since=*/75},
       unary("reciprocal", "rcp.approx.ftz.f32"),
       unary("binary_log", "lg2.approx.f32"),

@@ -73,9 +73,10 @@ struct Tile {
 struct Tiles {
   Tiles(const Problem& problem, const Tiling& tiling) {
     for (const auto& [left, right] : problem.layout.products) {
-      rows.emplace_back(problem, tiling, left, tiling.rows(), false,
-                        tiling.parts > 1 && splits_queries_in_registers(problem));
-      columns.emplace_back(problem, tiling, right, tiling.columns(), false);
+      rows.emplace_back(
+          problem, tiling, left, tiling.rows(), false,
+          tiling.splits_tiles() || (tiling.parts > 1 && splits_queries_in_registers(problem)));
+      columns.emplace_back(problem, tiling, right, tiling.columns(), false, tiling.splits_tiles());
     }
     for (const HeadMatrix& matrix : problem.layout.values) {
       const auto same = std::ranges::find(columns, matrix, &Tile::matrix);
@@ -83,8 +84,8 @@ struct Tiles {
         values.push_back(same - columns.begin());
       } else {
         values.push_back(columns.size());
-        columns.emplace_back(problem, tiling, matrix, tiling.columns(), true).is_late =
-            tiling.overlaps;
+        columns.emplace_back(problem, tiling, matrix, tiling.columns(), true, tiling.splits_tiles())
+            .is_late = tiling.overlaps;
       }
     }
   }
@@ -114,7 +115,9 @@ class ItemWriter {
           }
         },
         [&](const Expr& /*step*/) {
-          if (tiles_.rows[0].parts < tiling_.parts) {
+          if (tiling_.splits_tiles()) {
+            split_in_shared_memory(tiles_.rows);
+          } else if (tiles_.rows[0].parts < tiling_.parts) {
             split_in_registers(tiles_.rows[0]);
           }
           walk_columns();
@@ -211,6 +214,15 @@ class ItemWriter {
     }
   }
 
+  /// The tiles' buffers become those of their parts.
+  void split_in_shared_memory(std::vector<Tile>& tiles) {
+    for (Tile& tile : tiles) {
+      const Tile part(problem_, tiling_, tile.matrix, tile.layout.rows, false);
+      tile.buffers = split_tile(builder_, tile.buffers[0], part.layout);
+    }
+    builder_.barrier();
+  }
+
   void load_rows(BufferId tile, HeadMatrix matrix) {
     if (!tiling_.loads_views) {
       copy(tile, matrix, [&](const Expr& in_tile) {
@@ -273,6 +285,9 @@ class ItemWriter {
     };
     if (!tiling_.overlaps) {
       builder_.pipeline(item_.tiles, tiling_.stages, load, [&](const Expr& step) {
+        if (tiling_.splits_tiles()) {
+          split_in_shared_memory(tiles_.columns);
+        }
         weigh(step, false);
         add_values();
       });
@@ -284,9 +299,7 @@ class ItemWriter {
           sym::less(step, item_.tiles), [&] { weigh(step, true); },
           [&] {
             add_values();
-            for (int row = 0; row < row_slots(); ++row) {
-              settle_sums(row, std::nullopt);
-            }
+            settle_sums(0);
           });
     };
     const Expr steps = item_.tiles + sym::less(0, item_.tiles);
@@ -296,14 +309,15 @@ class ItemWriter {
   }
 
   void allocate_weights() {
-    for (const std::size_t values : tiles_.values) {
+    const DType type = tiling_.parts > 1 ? part_type : tiles_.columns[0].element;
+    while (weights_.size() < tiles_.values.size()) {
       for (weights_.emplace_back(); std::ssize(weights_.back()) < tiling_.parts;) {
-        weights_.back().push_back(
-            builder_.allocate_fragments("weights", tiles_.columns[values].element, fragments_));
+        weights_.back().push_back(builder_.allocate_fragments("weights", type, fragments_));
       }
     }
-    if (tiling_.parts > 1) {
-      tile_sums_ = builder_.allocate_fragments("tile_sums", f32, layout_of(sums_.values[0]));
+    for (std::size_t i = 0; i < sums_.values.size() && tiling_.parts > 1; ++i) {
+      tile_sums_.push_back(
+          builder_.allocate_fragments("tile_sums", f32, layout_of(sums_.values[i])));
     }
   }
 
@@ -321,28 +335,29 @@ class ItemWriter {
   }
 
   void add_values() {
+    const bool is_direct = tile_sums_.empty();
     for (std::size_t i = 0; i < weights_.size(); ++i) {
-      multiply({.sums = tile_sums_.value_or(sums_.values[i]),
+      multiply({.sums = is_direct ? sums_.values[i] : tile_sums_[i],
                 .a = {},
                 .b = {},
-                .overwrites = tile_sums_.has_value()},
+                .overwrites = !is_direct},
                weights_[i], tiles_.columns[tiles_.values[i]].buffers);
+      if (!tiling_.overlaps) {
+        settle_sums(i);
+      }
     }
   }
 
-  /// After add_values.
-  void settle_sums(int row, std::optional<Value> rescale) {
-    if (!tile_sums_ && !rescale) {
-      return;
+  /// Adds what add_values has kept apart.
+  void settle_sums(std::size_t matrix) {
+    const FragmentLayout layout = layout_of(sums_.values[matrix]);
+    for (int row = 0; row < row_slots() && !tile_sums_.empty(); ++row) {
+      for_each_vector(layout, [&](int slot, int lanes) {
+        const loops::Access sums = {sums_.values[matrix], layout.slot(row, slot)};
+        const Value more = builder_.load({tile_sums_[matrix], sums.index}, lanes);
+        builder_.store(sums, builder_.apply(add, {builder_.load(sums, lanes), more}));
+      });
     }
-    const FragmentLayout layout = layout_of(sums_.values[0]);
-    for_each_vector(layout, [&](int slot, int lanes) {
-      const int at = layout.slot(row, slot);
-      Value sums = builder_.load({sums_.values[0], at}, lanes);
-      sums =
-          tile_sums_ ? builder_.apply(add, {sums, builder_.load({*tile_sums_, at}, lanes)}) : sums;
-      builder_.store({sums_.values[0], at}, rescale ? builder_.apply(mul, {sums, *rescale}) : sums);
-    });
   }
 
   void store_weights(const std::vector<BufferId>& parts, int slot, Value weights) {
@@ -553,9 +568,13 @@ class ItemWriter {
     }
 
     // Only from here on are the earlier values waited for.
+    if (has_sums && tiling_.overlaps) {
+      settle_sums(0);
+    }
     for (int row = 0; row < row_slots(); ++row) {
       if (has_sums) {
-        settle_sums(row, rescales[row]);
+        update(sums_.values[0], row,
+               [&](Value sums) { return builder_.apply(mul, {sums, rescales[row]}); });
       }
       for_each_vector(fragments_, [&](int slot, int lanes) {
         const int at = fragments_.slot(row, slot);
@@ -585,7 +604,7 @@ class ItemWriter {
   /// The parts of each matrix of weights.
   std::vector<std::vector<BufferId>> weights_;
   /// Tensor cores round their sums toward 0, so for f32 they only add up one tile.
-  std::optional<BufferId> tile_sums_;
+  std::vector<BufferId> tile_sums_;
   /// How often the warp has speculated in vain.
   std::optional<BufferId> misses_;
 };
@@ -595,12 +614,14 @@ class ItemWriter {
 std::int64_t shared_bytes(const Problem& problem, const Tiling& tiling) {
   const Tiles tiles(problem, tiling);
   std::int64_t bytes = staging_bytes(problem, tiling) + ColumnReads(problem, tiling).shared_bytes();
-  for (const Tile& tile : tiles.rows) {
-    bytes += tiling.row_stages * tile.bytes();
-  }
-  for (const Tile& tile : tiles.columns) {
-    bytes += tiling.stages * tile.bytes();
-  }
+  const auto add = [&](const std::vector<Tile>& all, int stages) {
+    for (const Tile& tile : all) {
+      const int parts = tiling.splits_tiles() ? tiling.parts * tile.layout.elements() : 0;
+      bytes += stages * tile.bytes() + parts * static_cast<std::int64_t>(size_of(part_type));
+    }
+  };
+  add(tiles.rows, tiling.row_stages);
+  add(tiles.columns, tiling.stages);
   if (tiling.uses_tensor_cores) {
     return bytes;
   }
@@ -623,7 +644,7 @@ Kernels gpu_kernels(const Problem& problem, const Tiling& tiling) {
     all.scratch = {pieces_scratch(problem, tiling.pieces)};
   }
   std::optional<Parts> parts;
-  if (tiling.parts > 1) {
+  if (tiling.parts > 1 && !tiling.splits_tiles()) {
     parts.emplace(problem, problem.first_scratch() + static_cast<int>(all.scratch.size()));
     all.scratch.push_back(parts->scratch());
   }

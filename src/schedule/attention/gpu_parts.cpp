@@ -24,6 +24,32 @@ std::vector<Value> parts_of(KernelBuilder& builder, Value whole, int count, DTyp
   return parts;
 }
 
+std::vector<loops::BufferId> split_tile(KernelBuilder& builder, loops::BufferId whole,
+                                        const loops::TileLayout& layout) {
+  const loops::TileLayout given = *builder.kernel().buffers[whole].tile;
+  std::vector<loops::BufferId> tiles;
+  while (std::ssize(tiles) < parts_of_f32) {
+    tiles.push_back(builder.allocate_tile("parts", part_type, layout));
+  }
+
+  // With a longer run, neighbouring threads would load from the same banks.
+  const int run = lanes / 2;
+  for (int first = 0; first < layout.elements(); first += builder.kernel().threads * run) {
+    const Expr position = first + loops::thread_index() * run;
+    builder.when(less(position, layout.elements()), [&] {
+      const Expr row = position / layout.columns;
+      const Expr column = position % layout.columns;
+      const Expr place = layout.place(part_type, row, column);
+      const Value loaded = builder.load({whole, given.place(f32, row, column)}, run);
+      auto tile = tiles.begin();
+      for (const Value& part : parts_of(builder, loaded, parts_of_f32, part_type)) {
+        builder.store({*tile++, place}, part);
+      }
+    });
+  }
+  return tiles;
+}
+
 bool splits_queries_in_registers(const Problem& problem) {
   const graph::AttentionLayout& layout = problem.layout;
   return std::max(layout.products[0].rows.size, layout.values[0].size) <= most_split_head;

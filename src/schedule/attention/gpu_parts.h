@@ -2,6 +2,7 @@
 // and its 24 bits. Of the nine products of parts, the three smallest are below its rounding error.
 //
 // An infinity's smaller parts are NaN, so a row that meets one is done again from the f32 matrices.
+// A gradient's is NaN.
 #pragma once
 
 #include "schedule/attention/gpu_tiling.h"
@@ -13,6 +14,10 @@ inline constexpr DType part_type = bf16;
 
 /// The largest first. A single part is a cast.
 std::vector<Value> parts_of(KernelBuilder& builder, Value whole, int count, DType type);
+
+/// The parts of a tile of f32, as new tiles of that layout. A barrier must follow.
+std::vector<loops::BufferId> split_tile(KernelBuilder& builder, loops::BufferId whole,
+                                        const loops::TileLayout& layout);
 
 /// Whether threads split their own queries, whose parts then fit in their registers.
 bool splits_queries_in_registers(const Problem& problem);

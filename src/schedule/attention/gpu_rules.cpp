@@ -56,15 +56,14 @@ class Rules {
     offer_single_rows();
     if (instruction_ != nullptr && has_warpgroups()) {
       offer_warpgroups();
+    } else if (instruction_ == nullptr) {
+      offer_stored_parts();
+      offer_short_tiles(usual);
+      offer_copied_parts();
+      offer_pieces("", usual, 1);
+      offer_long_rows(usual);
     } else {
-      if (problem_->type == f32 && has_warpgroups()) {
-        offer_parts();
-      }
-      if (instruction_ == nullptr) {
-        offer_short_tiles(usual);
-      } else {
-        offer_pieces("", usual, 1);
-      }
+      offer_pieces("", usual, 1);
       offer_long_rows(usual);
     }
     if (offer("packed", usual, 1)) {
@@ -213,19 +212,58 @@ class Rules {
     offer_if("attention single rows split", 1);
   }
 
-  /// Splitting costs a pass over the matrices, which so many rows and columns repay.
-  void offer_parts() {
-    if (!layout_.softmax || sums_ > 128 || !has_sizes_in_multiples_of(8)) {
+  /// Twice as many sums must fit a thread's registers.
+  bool can_split() const {
+    return problem_->type == f32 && instruction_for(part_type) != nullptr && sums_ <= 128 &&
+           has_sizes_in_multiples_of(8);
+  }
+
+  /// To store the parts costs a pass over the matrices, which so many rows and columns repay.
+  void offer_stored_parts() {
+    if (!can_split() || !has_warpgroups() || !layout_.softmax) {
       return;
     }
-    const Expr suits = both(sym::less(group_rows, min(layout_.rows, layout_.columns)),
+    const int shortest = sums_ <= 32 ? 4 * group_rows : 2 * group_rows;
+    const Expr suits = both(sym::less(shortest, min(layout_.rows, layout_.columns)),
                             sym::less_equal(Parts(*problem_, 0).scratch().count, max_narrow_span));
     // Small heads leave registers for wider tiles, which are a twentieth quicker if they are full.
     if (std::max<std::int64_t>(sums_, layout_.products[0].rows.size) <= 32) {
-      offer_whole_rows("parts", of_groups(2, 128, 1),
+      offer_whole_rows("stored parts", of_groups(2, 128, 1),
                        both(suits, divisible(ceil_div(layout_.columns, 64), 2)));
     }
-    offer_whole_rows("parts", of_groups(2, sums_ <= 64 ? 64 : 32, 1), suits);
+    offer_whole_rows("stored parts", of_groups(2, sums_ <= 64 ? 64 : 32, 1), suits);
+  }
+
+  /// Each block splits its own tiles.
+  void offer_copied_parts() {
+    if (!can_split()) {
+      return;
+    }
+    const int columns = sums_ > 64 && layout_.softmax ? column_step / 2 : column_step;
+    const auto of_rows = [&](int rows) {
+      Tiling tiling = on_tensor_cores(rows, columns, group_rows / warp_rows);
+      tiling.resident_blocks = 2;
+      return fitted(tiling);
+    };
+    Tiling packed = of_rows(group_rows);
+    packed.packs_heads = true;
+    offer_pieces("parts ", packed, less(2 * group_rows, layout_.columns));
+
+    // Where registers allow, a warp with more rows loads each column less often.
+    const Tiling tall = of_rows(sums_ <= 32 ? 2 * group_rows : group_rows);
+    offer_whole_rows(
+        "long parts", tall,
+        both(sym::less_equal(2 * group_rows, layout_.rows),
+             sym::less_equal(2 * target_.compute_units, RowTiles(*problem_, tall).count())));
+    offer("parts", packed, 1);
+  }
+
+  bool reads_for_each_score() const {
+    return std::ranges::any_of(problem_->scores.table.formula.terms, [](const Term& term) {
+      const auto* read = term.as<Read>();
+      return read != nullptr && mentions(read->offset, row_index()) &&
+             mentions(read->offset, column_index());
+    });
   }
 
   /// Where one thread can load for all.
@@ -234,7 +272,9 @@ class Rules {
     const bool is_light = sums_ <= 64 && layout_.softmax && layout_.products[0].rows.size <= 64 &&
                           problem_->scores.plain_weights == problem_->scores.products &&
                           !layout_.softmax->has_factor;
-    Tiling large = of_groups(is_light ? 3 : 2, columns_within(192, 128), 1);
+    // A gradient that loads for each score needs registers for that.
+    const int most_columns = layout_.softmax || !reads_for_each_score() ? 128 : 64;
+    Tiling large = of_groups(is_light ? 3 : 2, columns_within(192, most_columns), 1);
     while (large.stages < 2 && large.columns() > column_step) {
       large = of_groups(is_light ? 3 : 2, large.columns() - column_step, 1);
     }
@@ -288,16 +328,15 @@ class Rules {
   /// Without tensor cores a row costs as much whether it exists or not, and a block is slow.
   void offer_short_tiles(const Tiling& usual) {
     const Tiling tiling = register_tiles(true, warp_rows);
-    const RowTiles rows(*problem_, usual);
-    const Expr is_short = sym::less_equal(rows.rows, usual.rows() - tiling.rows());
-    const bool differs = tiling.rows() < usual.rows();
-    if (differs) {
+    if (tiling.rows() < usual.rows()) {
+      const RowTiles rows(*problem_, usual);
+      const Expr is_short =
+          sym::less_equal(rows.rows, can_split() ? warp_rows : usual.rows() - warp_rows);
       offer_pieces("", tiling, is_short);
-    }
-    offer_pieces("", usual, differs ? 1 - is_short : 1);
-    if (differs) {
       offer("short", tiling,
-            sym::any_of({is_short, less_equal(2 * rows.count(), target_.compute_units)}));
+            sym::any_of({is_short, both(less_equal(2 * rows.count(), target_.compute_units),
+                                        less_equal(layout_.columns,
+                                                   most_unsplit_steps * tiling.columns()))}));
     }
   }
 
@@ -307,7 +346,7 @@ class Rules {
       return;
     }
     const Expr items = max(RowTiles(*problem_, tiling).count(), 1);
-    const bool is_quick = tiling.uses_tensor_cores;
+    const bool is_quick = tiling.uses_tensor_cores && tiling.parts == 1;
     const int resident =
         std::max(is_quick ? tiling.resident_blocks : busy_warps / tiling.scores.rows.warps, 2);
     const Expr steps = ceil_div(layout_.columns, tiling.columns());

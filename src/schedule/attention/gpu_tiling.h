@@ -11,7 +11,7 @@ struct Tiling {
   loops::FragmentLayout scores;
   /// If so, tiles keep their type and are swizzled. Otherwise they are widened.
   bool uses_tensor_cores = false;
-  /// If not 1, each f32 is multiplied as so many parts. The tiling then loads views, and overlaps.
+  /// If not 1, each f32 is multiplied as so many parts.
   int parts = 1;
   /// Of the pipelines over the tiles of columns, and over the items.
   int stages = 2;
@@ -39,6 +39,8 @@ struct Tiling {
   DType index_type = i32;
   Expr condition = 1;
 
+  /// Views are of the parts that a kernel ahead has stored. What is copied is split afterwards.
+  bool splits_tiles() const { return parts > 1 && !loads_views; }
   int rows() const { return scores.rows.extent(); }
   int columns() const { return scores.columns.extent(); }
 };

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <numbers>
 #include <set>
 #include <utility>
 
@@ -18,7 +19,7 @@ using enum ScalarOp;
 class Analyser {
  public:
   Analyser(const AttentionGroup& group, const device::Target& target)
-      : layout_(group.layout), formula_(group.formula), has_fma_(!target.is_cpu()) {
+      : layout_(group.layout), formula_(group.formula), is_gpu_(!target.is_cpu()) {
     const bool approximates = is_half(formula_.buffers[0]);
     formula_.terms.clear();
     std::vector<TermId> new_ids;
@@ -383,8 +384,7 @@ class Analyser {
   /// If the term adds another to a multiple of the products: the operands of an fma for that.
   std::optional<std::array<TermId, 3>> as_fma(TermId id) const {
     const std::vector<TermId>& sides = formula_[id].operands;
-    for (std::size_t i = 0; i < 2 && has_fma_ && op_of(id) == add && formula_[id].type == f32;
-         ++i) {
+    for (std::size_t i = 0; i < 2 && is_gpu_ && op_of(id) == add && formula_[id].type == f32; ++i) {
       if (op_of(sides[i]) == mul && depends_on_products(formula_, sides[i])) {
         const std::vector<TermId>& factors = formula_[sides[i]].operands;
         return std::array{factors[0], factors[1], sides[1 - i]};
@@ -443,6 +443,12 @@ class Analyser {
       if (const auto parts = as_fma(id)) {
         return terms.apply(fma, {remake((*parts)[0]), remake((*parts)[1]), remake((*parts)[2])});
       }
+      // A GPU's coarse exp2 is one instruction.
+      if (is_gpu_ && op_of(id) == exp && formula_[id].as<Apply>()->is_approximate) {
+        const TermId log2e = terms.literal(Scalar::from_double(f32, std::numbers::log2e));
+        return terms.apply(exp2, {terms.apply(mul, {remake(formula_[id].operands[0]), log2e})},
+                           true);
+      }
       return std::nullopt;
     };
     Formula kept = rewrite_terms(formula_, replace);
@@ -455,7 +461,7 @@ class Analyser {
 
   const graph::AttentionLayout& layout_;
   Formula formula_;
-  const bool has_fma_;
+  const bool is_gpu_;
   TermTable terms_{formula_};
   Conditions conditions_{formula_, layout_};
   std::vector<TermId> outputs_;

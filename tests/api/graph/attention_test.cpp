@@ -120,22 +120,24 @@ TEST_P(Programs, AttentionIsRightInEachVariantForTensorCores) {
 }
 
 TEST_P(Programs, TheGradientsOfAttentionStoreNoScores) {
-  const Graph graph = Graph::from_text(R"(braze graph 1 dim s, t
-    input q: f16[1, 2, s, 32] input k: f16[1, 2, t, 32] input v: f16[1, 2, t, 32]
-    input dy: f16[1, 2, s, 32] input log_total: f32[1, 2, s, 1] input expected: f32[1, 2, s, 1]
-    scores = matmul(cast(q, f32), cast(k, f32), b_transposed) * 0.125
-    seen = iota(i64[t], 0) <= iota(i64[s, 1], 0)
-    p = exp(scores - log_total)
-    ds = where(seen, p * (matmul(cast(dy, f32), cast(v, f32), b_transposed) - expected) * 0.125, 0)
-    output dq = matmul(cast(ds, f16), k)
-    output dk = matmul(cast(ds, f16), q, a_transposed)
-    output dv = matmul(cast(where(seen, p, 0), f16), dy, a_transposed))");
   const auto shapes = [](std::int64_t s, std::int64_t t) -> std::vector<reference::Sizes> {
     return {{1, 2, s, 32}, {1, 2, t, 32}, {1, 2, t, 32}, {1, 2, s, 32}, {1, 2, s, 1}, {1, 2, s, 1}};
   };
-  const Program program = compile(graph, device());
-  expect_reference_results(program, graph, {shapes(70, 131), shapes(260, 200)});
-  EXPECT_EQ(program.kernel_count(), 2);
+  for (const DType type : {f16, f32}) {
+    const Graph graph = Graph::from_text(format(R"(braze graph 1 dim s, t
+      input q: {0}[1, 2, s, 32] input k: {0}[1, 2, t, 32] input v: {0}[1, 2, t, 32]
+      input dy: {0}[1, 2, s, 32] input log_total: f32[1, 2, s, 1] input expected: f32[1, 2, s, 1]
+      scores = matmul(cast(q, f32), cast(k, f32), b_transposed) * 0.125
+      p = where(iota(i64[t], 0) <= iota(i64[s, 1], 0), exp(scores - log_total), 0)
+      ds = p * (matmul(cast(dy, f32), cast(v, f32), b_transposed) - expected) * 0.125
+      output dq = matmul(cast(ds, {0}), k)
+      output dk = matmul(cast(ds, {0}), q, a_transposed)
+      output dv = matmul(cast(p, {0}), dy, a_transposed))",
+                                                type));
+    const Program program = compile(graph, device());
+    expect_reference_results(program, graph, {shapes(70, 131), shapes(260, 200)});
+    EXPECT_EQ(program.kernel_count(), 2);
+  }
 }
 
 /// One head of 64, with everything 0 until a test sets it.

@@ -8,7 +8,7 @@ from torch import Tensor, fx
 
 from ... import _functions as bz
 from ..._tracing import Value
-from ..fakes import expression_of, same
+from ..fakes import expression_of, fake_of, same
 from ..table import (
     LOWERINGS,
     Call,
@@ -159,9 +159,22 @@ def _is_slower(
     return not (query.is_cpu or is_on_hopper(query) or is_masked)
 
 
-def has_slower_gradients(query: Tensor, key: Tensor, value: Tensor, *others: Any) -> bool:
-    is_quick = query.itemsize == 4 if query.is_cpu else query.itemsize == 2 and is_on_hopper(query)
-    return not (is_quick and has_heads_up_to(_LARGEST_TRAINED_HEAD, query, value))
+def has_quick_gradients(query: Tensor, value: Tensor) -> bool:
+    """Where they are known to beat PyTorch's. A GPU needs twice the registers for f32."""
+    if query.is_cpu:
+        return query.itemsize == 4 and has_heads_up_to(_LARGEST_TRAINED_HEAD, query, value)
+    limit = _LARGEST_TRAINED_HEAD * 2 // query.itemsize
+    is_aligned = all(same(x.shape[-1] % 8, 0) for x in (query, value))
+    is_quick = query.itemsize == 2 or (query.itemsize == 4 and is_aligned)
+    return is_quick and is_on_hopper(query) and has_heads_up_to(limit, query, value)
+
+
+def trains_quicker(node: fx.Node) -> bool:
+    """A GPU's gradients read a mask score by score, which leaves no room for much else."""
+    query, _, value, bias, *_ = operands_of(node.target, *fake_of((node.args, node.kwargs)))
+    is_light = query.itemsize == 2 and has_heads_up_to(_LARGEST_TRAINED_HEAD // 2, query, value)
+    bears_mask = query.is_cpu or (is_light and not dropout_of(node))
+    return (bias is None or bears_mask) and has_quick_gradients(query, value)
 
 
 def _register(operation: Any, name: str) -> None:

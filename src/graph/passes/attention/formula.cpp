@@ -26,11 +26,15 @@ bool is_lookup(const Node& node) {
   return node.as<Gather>() != nullptr || node.as<GatherElements>() != nullptr;
 }
 
-/// Integer division is not counted, since it mostly becomes the bounds of a loop.
+/// Integer division is not counted, since it mostly becomes the bounds of a loop. An xor of
+/// integers is, since it is mostly the last step of a hash, as in random numbers.
 bool is_cheap(const Node& node) {
   const auto* pointwise = node.as<Pointwise>();
-  return is_view(node) || node.as<Concat>() != nullptr ||
-         (pointwise != nullptr && !(info(pointwise->op).costly && is_float(node.type)));
+  if (pointwise == nullptr) {
+    return is_view(node) || node.as<Concat>() != nullptr;
+  }
+  return is_float(node.type) ? !info(pointwise->op).costly
+                             : pointwise->op != ScalarOp::bit_xor || node.type == boolean;
 }
 
 class Extractor : Appender {

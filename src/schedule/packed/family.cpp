@@ -38,6 +38,8 @@ constexpr auto shapes = std::to_array<Shape>({
     {16, 64, 256, 4},
 });
 
+constexpr int usual_depth = 128;
+
 /// Elements of weights so small that narrow tiles gain more, by needing fewer parts of k, than they
 /// lose by reading the activations again.
 constexpr int small_weights = 1 << 25;
@@ -75,13 +77,24 @@ class Rules {
       variants_ = expanded_variants(group_, rows_for_expanding_any, target_);
     }
     for (const Shape& shape : shapes) {
-      offer(shape, &shape == &shapes.back());
+      offer(fitted(shape), &shape == &shapes.back());
     }
     return std::move(variants_);
   }
 
  private:
   const Quantized& format() const { return *plain_.b.quantized; }
+
+  /// For a unit with less shared memory, steps get shorter, and then blocks fewer.
+  Shape fitted(Shape shape) const {
+    if (tiling_of(shape).stages < 2) {
+      shape.depth = usual_depth;
+    }
+    while (tiling_of(shape).stages < 2 && shape.resident_blocks > 1) {
+      --shape.resident_blocks;
+    }
+    return shape;
+  }
 
   void offer(const Shape& shape, bool is_last) {
     const MatrixTiling tiling = tiling_of(shape);

@@ -226,7 +226,7 @@ TEST_P(Warpgroups, FindACrossEntropyWithoutStoringItsLogits) {
 TEST_P(Warpgroups, FindTheNextRangeOfQuantisedActivations) {
   check(R"(input x: u8[m, 48] input w: i8[200, 48] input s: f32[200]
            h = relu(cast(widening_matmul(x, w, b_transposed), f32) * s) - 1
-           output y = h output low = min(min(h, [1]), [0]) output high = max(max(h, [1]), [0]))",
+           output y = h output low = min(h, [1]) output high = max(h, [1]))",
         70, "warpgroups with consumers 64x128");
 }
 
@@ -236,6 +236,20 @@ TEST_P(Warpgroups, ReduceLongRowsOfF32) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Warpgroups, Programs::backends(), Programs::name);
+
+TEST(PackedWeights, HaveATileForFewRowsOnEachTargetWithTensorCores) {
+  const graph::Graph graph = graph::parse_graph(R"(braze graph 1
+      input x: f16[16, 4096] input codes: u8[8192, 2048] input s: f16[8192, 128]
+      input z: u8[8192, 128]
+      output y = matmul(x, dequantize([codes, s, z], 4, 32, 4096), b_transposed))");
+  for (const char* name : {"sm_80", "sm_86", "sm_89", "sm_90"}) {
+    const plan::Plan plan =
+        EachVariant::planner_for(device::named_target(name))(graph, nullptr).plan;
+    EXPECT_TRUE(std::ranges::any_of(plan.kernels, [](const plan::Kernel& kernel) {
+      return std::ranges::any_of(kernel.variants, is_for_warpgroups);
+    })) << name;
+  }
+}
 
 plan::Compiled planned_for_hopper(const std::string& text) {
   return EachVariant::planner_for(device::named_target("sm_90"))(

@@ -4,6 +4,7 @@
 #include <bit>
 #include <memory>
 #include <numeric>
+#include <utility>
 
 #include "base/format.h"
 #include "base/rounding.h"
@@ -205,10 +206,18 @@ GemvTiling along_n(const Gemv& gemv, const Rows& rows, const device::Target& tar
           gemv.lanes,    loads_in_flight};
 }
 
-std::int64_t most_rows(const Contraction& contraction) {
-  const std::int64_t products = contraction.b.quantized ? 2 * few_products : few_products;
-  return std::max<std::int64_t>(products / contraction.n.value() / contraction.k.value(),
-                                most_block_rows);
+std::int64_t most_rows(const Contraction& contraction, const device::Target& target) {
+  const bool is_packed = contraction.b.quantized.has_value();
+  const std::int64_t rows =
+      (is_packed ? 2 : 1) * few_products / contraction.n.value() / contraction.k.value();
+  if (rows >= most_block_rows) {
+    return rows;
+  }
+  // Packed weights take a quarter of the time to load, so only tensor cores keep up with more rows.
+  const bool has_tensor_cores =
+      is_half(contraction.type) && std::ranges::count(target.matrix_instructions, contraction.type,
+                                                      &device::MatrixInstruction::operands) != 0;
+  return is_packed && has_tensor_cores ? 1 : most_block_rows;
 }
 
 bool can_run(const Gemv& gemv, const GemvTiling& tiling) {
@@ -237,9 +246,10 @@ Family::Variants offer(const Chain& chain, const device::Target& target) {
                                   equal(aligned_outputs(), 1)});
 
   Family::Variants variants;
+  std::int64_t served = 0;
   for (const Rows& rows : row_choices) {
-    const std::int64_t limit = std::min<std::int64_t>(rows.limit(), most_rows(contraction));
-    if (rows.blocks > 1 && limit <= most_block_rows) {
+    const std::int64_t limit = std::min<std::int64_t>(rows.limit(), most_rows(contraction, target));
+    if (std::exchange(served, limit) == limit) {
       break;
     }
     const GemvTiling tiling = (contraction.b.runs_along_k ? along_k : along_n)(*gemv, rows, target);

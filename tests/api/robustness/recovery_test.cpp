@@ -44,7 +44,8 @@ class Recovery : public ::testing::Test {
       dim n, k
       input x: f32[n]
       input picks: i64[k]
-      table = matmul(reshape(x, [n, 1]), reshape(x, [1, n]))
+      halves = broadcast_to(reshape(x / 2, [n, 1]), [n, 2])
+      table = matmul(halves, broadcast_to(x, [2, n]))
       output y = take(sum(table, 1), picks))"),
                    cpu);
   }

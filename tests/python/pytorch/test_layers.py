@@ -144,7 +144,7 @@ def test_resampling_follows_eager(on_device, layout):
         ]
 
     # With fewer channels on CUDA, the strides that PyTorch traces are not those of its own kernel.
-    x = torch.randn(2, 4, 7, 9).to(memory_format=layout)
+    x = torch.randn(2, 16, 7, 9).to(memory_format=layout)
     ours = compiled(function, dynamic=layout == torch.channels_last)
     torch.testing.assert_close(ours(x), function(x), check_stride=True, **TOLERANCES)
 

@@ -182,4 +182,6 @@ def test_packed_matmuls_of_one_operand_are_merged(tmp_path, device):
         nodes += f"""{name} = com.microsoft.MatMulNBits
             <K = 128, N = {n}, bits = 4, block_size = 32>(x, {name}_codes, {name}_scales)"""
     text = f"g (float[m, 128] x) => (float[m, 64] y, float[m, 72] z) {{ {nodes} }}"
-    assert_agrees_in(1, save_text(tmp_path, text, **weights), device, {"x": sample(1, 128)})
+    # Only a device with a library for matmuls merges them.
+    kernels = 1 if device.name.startswith("cuda") else 2
+    assert_agrees_in(kernels, save_text(tmp_path, text, **weights), device, {"x": sample(1, 128)})

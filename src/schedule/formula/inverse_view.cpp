@@ -76,7 +76,7 @@ class Inverter {
   }
 
   void split(std::vector<Axis>::iterator position, const Expr& shift, const Expr& divisor) {
-    const Axis whole = *position;
+    const Axis whole = std::move(*position);
     const Axis outer = {sym::symbol(whole.index.name() + "q"),
                         ceil_div(whole.extent + shift, divisor)};
     const Axis inner = {sym::symbol(whole.index.name() + "r"), divisor};

@@ -13,18 +13,24 @@ using graph::NodeId;
 /// A folded constant stays for as long as its program. This allows a cast from 16 bits to 32, and
 /// keeps quantised weights small.
 constexpr int most_folding_growth = 2;
+/// A result of this size may be kept whatever it is made from, as a table of position biases is.
+constexpr std::int64_t small_result_bytes = 1 << 20;
+/// Of load steps that wait for each other. Loading follows them by recursion.
+constexpr int longest_chain = 64;
 
 }  // namespace
 
 LoadSteps::LoadSteps(PlanBuilder& builder) : builder_(builder) {
-  const auto is_known = [&](NodeId id) {
-    return builder_.partition.stored[id] ? graph_[id].as<graph::Constant>() != nullptr
-                                         : foldable_[id];
-  };
   for (const graph::Node& node : graph_.nodes) {
-    foldable_.push_back(!fusion::is_barrier(node) && node.as<graph::Scatter>() == nullptr &&
-                        std::ranges::all_of(node.operands, is_known));
+    foldable_.push_back(
+        node.as<graph::Input>() == nullptr && node.as<graph::Scatter>() == nullptr &&
+        node.results.empty() &&
+        std::ranges::all_of(node.operands, [&](NodeId id) { return foldable_[id]; }));
   }
+}
+
+bool LoadSteps::is_constant(NodeId id) {
+  return plan_.buffers[builder_.buffer_of(id)].kind == plan::Buffer::Kind::constant;
 }
 
 bool LoadSteps::fold(const schedule::Group& group) {
@@ -32,36 +38,51 @@ bool LoadSteps::fold(const schedule::Group& group) {
   if (group.outputs.size() > 1 || builder_.has_buffer(result) || !foldable_[result]) {
     return false;
   }
-  auto [formula, nodes] = builder_.inline_group(group, false);
-  Renamer renamer = builder_.renamer();
-  map_expressions(formula, std::ref(renamer));
-  if (formula.status || !renamer.sizes.empty()) {
-    return false;
-  }
 
+  Renamer renamer = builder_.renamer();
+  if (group.anchor) {
+    auto [anchored, nodes] =
+        inline_anchored(graph_, builder_.precisions, group, builder_.memory_for(group, false));
+    map_expressions(anchored, std::ref(renamer));
+    return renamer.sizes.empty() && fold(nodes, to_string(anchored), [&, &own = anchored] {
+             return schedule::variants(own, builder_.target);
+           });
+  }
+  auto [formula, nodes] = builder_.inline_group(group, false);
+  map_expressions(formula, std::ref(renamer));
+  return renamer.sizes.empty() && !formula.status &&
+         fold(nodes, to_string(formula),
+              [&, &own = formula] { return schedule::variants(own, own, builder_.target); });
+}
+
+bool LoadSteps::fold(std::span<const NodeId> nodes, const std::string& work,
+                     const std::function<std::vector<schedule::Variant>()>& make_variants) {
   const auto bytes_of = [&](NodeId id) {
     return product(graph_[id].shape).value() * static_cast<std::int64_t>(size_of(graph_[id].type));
   };
+  std::vector<plan::BufferId> operands;
   std::int64_t read = 0;
-  std::ranges::for_each(nodes.begin() + 1, nodes.end(), [&](NodeId id) { read += bytes_of(id); });
-  if (read == 0 || bytes_of(result) > most_folding_growth * read) {
-    return false;
+  int depth = 1;
+  for (const NodeId id : nodes.subspan(1)) {
+    if (!is_constant(id)) {
+      return false;
+    }
+    operands.push_back(builder_.buffer_of(id));
+    read += bytes_of(id);
+    depth = std::max(depth, depths_[id] + 1);
   }
-  const schedule::Variant general = schedule::variants(formula, formula, builder_.target).back();
-  if (const schedule::Kernels built = general.build();
-      built.kernels.size() > 1 || !built.scratch.empty()) {
+  if (read == 0 || depth > longest_chain ||
+      bytes_of(nodes[0]) > std::max(most_folding_growth * read, small_result_bytes)) {
     return false;
   }
 
-  const std::string description = "folding\n" + to_string(formula);
-  const int kernel =
-      builder_.kernel_for(description, {}, false, [&] { return std::vector{general}; });
-  plan::LoadStep step{plan::LoadStep::Launch{kernel, description},
-                      builder_.add_buffer(result, plan::Buffer::Kind::constant),
-                      {}};
-  std::transform(nodes.begin() + 1, nodes.end(), std::back_inserter(step.operands),
-                 [&](NodeId id) { return builder_.buffer_of(id); });
-  plan_.load_steps.push_back(std::move(step));
+  const std::string description = "folding\n" + work;
+  const int kernel = builder_.kernel_for(description, {}, false,
+                                         [&] { return std::vector{make_variants().back()}; });
+  plan_.load_steps.push_back({plan::LoadStep::Launch{kernel, description},
+                              builder_.add_buffer(nodes[0], plan::Buffer::Kind::constant),
+                              std::move(operands)});
+  depths_[nodes[0]] = depth;
   return true;
 }
 
@@ -69,11 +90,10 @@ void LoadSteps::pack(schedule::InlinedAnchored& inlined, plan::Step& step) {
   schedule::Anchored& group = inlined.group;
   group.is_packed = true;
   const std::vector<schedule::Packing> wanted = packings(group, builder_.target);
-  const auto is_constant = [&](const schedule::Packing& packing) {
-    return graph_[inlined.nodes[packing.buffer]].as<graph::Constant>() != nullptr &&
-           packing.count.constant();
+  const auto is_known = [&](const schedule::Packing& packing) {
+    return is_constant(inlined.nodes[packing.buffer]) && packing.count.constant();
   };
-  group.is_packed = !wanted.empty() && std::ranges::all_of(wanted, is_constant);
+  group.is_packed = !wanted.empty() && std::ranges::all_of(wanted, is_known);
   if (!group.is_packed) {
     return;
   }

@@ -12,6 +12,8 @@ namespace braze::runtime {
 
 namespace {
 
+using Shared = std::shared_ptr<device::Buffer>;
+
 SharedBytes interleaved(const std::vector<SharedBytes>& operands, std::size_t runs) {
   std::size_t total = 0;
   std::ranges::for_each(operands, [&](const SharedBytes& data) { total += data.bytes.size(); });
@@ -26,31 +28,153 @@ SharedBytes interleaved(const std::vector<SharedBytes>& operands, std::size_t ru
   return SharedBytes::own(std::move(bytes));
 }
 
+/// A CPU reads it where it lies, if that is aligned to so many bytes.
+Shared place(device::Device& device, const SharedBytes& data, std::size_t alignment = 16) {
+  const std::string_view bytes = data.bytes;
+  if (device.target().is_cpu() && reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment == 0) {
+    return device.wrap(const_cast<char*>(bytes.data()), bytes.size(), data.owner);
+  }
+  auto buffer = device.allocate_constant(bytes.size());
+  if (!bytes.empty()) {
+    device.default_stream().upload({buffer.get()}, bytes.data(), bytes.size());
+  }
+  return buffer;
+}
+
+/// Runs a variant that has no sizes.
+void launch(device::Device& device, const Loaded& variant, std::vector<Shared> buffers) {
+  for (const sym::Expr& bytes : variant.code.scratch_bytes) {
+    buffers.push_back(device.allocate_constant(bytes.value()));
+  }
+
+  auto function = variant.functions.begin();
+  for (const plan::Code::Launch* code : variant.code.launches()) {
+    std::vector<Location> locations;
+    std::ranges::transform(code->buffers, std::back_inserter(locations), [&](int position) {
+      return Location{.constant = buffers[position].get()};
+    });
+    std::vector<KernelLaunch::Size> sizes;
+    sizes.reserve(code->sizes.size());
+    for (const auto& [size, type] : code->sizes) {
+      sizes.push_back({size.value(), size_of(type)});
+    }
+    const device::LaunchShape shape = {.grid = {code->blocks.value(), 1, 1},
+                                       .block = {code->threads, 1, 1},
+                                       .shared_bytes = code->shared_bytes};
+
+    LaunchList list;
+    list.commands = {KernelLaunch{code, (function++)->get(), shape, locations, sizes}};
+    if (shape.grid[0] > 0) {
+      list.run(device, device.default_stream(), {});
+    }
+  }
+}
+
 }  // namespace
 
-template <typename Make>
-std::shared_ptr<device::Buffer> Constants::shared(const std::vector<SharedBytes>& operands,
-                                                  std::string work, Make make) {
-  Key key;
-  key.second = std::move(work);
-  for (const auto& [owner, bytes] : operands) {
-    key.first.emplace_back(bytes.data(), bytes.size());
+/// Makes those of one plan's constants that its steps take and that no other plan has made.
+class Constants::Loader {
+ public:
+  Loader(Constants& store, const plan::Plan& plan, std::span<const Variant* const> kernels)
+      : store_(store), plan_(plan), sources_(plan.buffers.size()) {
+    for (std::size_t i = 0; i < kernels.size(); ++i) {
+      const plan::LoadStep& step = plan.load_steps[i];
+      Key key;
+      key.second = match(
+          step.work, [](const Interleaving& work) { return format("{} runs", work.runs); },
+          [](const plan::LoadStep::Launch& work) { return work.description; });
+      std::vector<std::shared_ptr<const void>> owners;
+      for (const plan::BufferId id : step.operands) {
+        Source& operand = source_of(id);
+        ++operand.readers;
+        key.first.push_back(operand.step != nullptr ? Key::first_type::value_type(operand.entry, 0)
+                                                    : operand.entry->first.first[0]);
+        owners.push_back(operand.owner);
+      }
+      sources_[step.result] = {&*store_.buffers_.try_emplace(std::move(key)).first,
+                               std::make_shared<decltype(owners)>(std::move(owners)), &step,
+                               kernels[i]};
+    }
   }
-  std::shared_ptr<device::Buffer> buffer = buffers_[key].lock();
-  if (buffer) {
+
+  Shared load(plan::BufferId id) {
+    Source& source = source_of(id);
+    if (Shared known = source.entry->second.lock()) {
+      return known;
+    }
+
+    Shared buffer = source.step != nullptr ? run(source) : upload(plan_.buffers[id].data);
+    // The buffer holds on to the data, whose address would otherwise be free to name other data.
+    buffer = {std::make_shared<std::pair<Shared, decltype(source.owner)>>(buffer, source.owner),
+              buffer.get()};
+    source.entry->second = buffer;
     return buffer;
   }
 
-  buffer = make();
-  if (buffer->address() != operands[0].bytes.data()) {
-    std::ranges::for_each(operands, [](const SharedBytes& data) { release_pages(data); });
+ private:
+  using Interleaving = plan::LoadStep::Interleaving;
+
+  struct Source {
+    decltype(buffers_)::value_type* entry = nullptr;
+    /// Of all the data that it comes from.
+    std::shared_ptr<const void> owner = nullptr;
+    /// Null if it has data.
+    const plan::LoadStep* step = nullptr;
+    const Variant* kernel = nullptr;
+    /// The load steps that have yet to read it, for which it is kept.
+    int readers = 0;
+    Shared kept = nullptr;
+  };
+
+  Source& source_of(plan::BufferId id) {
+    if (const auto& [owner, bytes] = plan_.buffers[id].data; sources_[id].entry == nullptr) {
+      sources_[id] = {&*store_.buffers_.try_emplace({{{bytes.data(), bytes.size()}}, ""}).first,
+                      owner};
+    }
+    return sources_[id];
   }
-  // The buffer holds on to the data, whose address would otherwise be free to name other data.
-  using Holder = std::pair<decltype(buffer), std::vector<SharedBytes>>;
-  buffer = {std::make_shared<Holder>(buffer, operands), buffer.get()};
-  buffers_[key] = buffer;
-  return buffer;
-}
+
+  Shared upload(const SharedBytes& data) {
+    Shared buffer = place(device_, data);
+    if (buffer->address() != data.bytes.data()) {
+      release_pages(data);
+    }
+    return buffer;
+  }
+
+  Shared run(const Source& source) {
+    const plan::LoadStep& step = *source.step;
+    std::vector<SharedBytes> data;
+    std::ranges::transform(step.operands, std::back_inserter(data),
+                           [&](plan::BufferId id) { return plan_.buffers[id].data; });
+
+    const auto* work = std::get_if<Interleaving>(&step.work);
+    Shared result = work != nullptr ? place(device_, interleaved(data, work->runs))
+                                    : compute(step, source.kernel->loaded());
+    std::ranges::for_each(data, [](const SharedBytes& each) { release_pages(each); });
+    return result;
+  }
+
+  Shared compute(const plan::LoadStep& step, const Loaded& kernel) {
+    std::vector<Shared> buffers(1);
+    for (const plan::BufferId id : step.operands) {
+      Source& operand = sources_[id];
+      buffers.push_back(operand.step != nullptr ? load(id)
+                                                : place(device_, plan_.buffers[id].data, 1));
+      operand.kept = operand.step != nullptr && --operand.readers > 0 ? buffers.back() : nullptr;
+    }
+    const plan::Buffer& result = plan_.buffers[step.result];
+    buffers[0] = device_.allocate_constant(result.count.value() * size_of(result.type));
+    launch(device_, kernel, buffers);
+    return buffers[0];
+  }
+
+  Constants& store_;
+  device::Device& device_ = store_.context_.device();
+  const plan::Plan& plan_;
+  /// For each buffer.
+  std::vector<Source> sources_;
+};
 
 void Constants::share(plan::Plan& plan) {
   // Comparisons read the known bytes, which must not go meanwhile.
@@ -67,67 +191,18 @@ void Constants::share(plan::Plan& plan) {
   }
 }
 
-std::shared_ptr<device::Buffer> Constants::place(const SharedBytes& data, std::size_t alignment) {
-  device::Device& device = context_.device();
-  const std::string_view bytes = data.bytes;
-  if (device.target().is_cpu() && reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment == 0) {
-    return device.wrap(const_cast<char*>(bytes.data()), bytes.size(), data.owner);
+std::vector<Shared> Constants::load(const plan::Plan& plan,
+                                    std::span<const Variant* const> kernels) {
+  Loader loader(*this, plan, kernels);
+  std::vector<Shared> loaded(plan.buffers.size());
+  for (const plan::Step& step : plan.steps) {
+    for (const plan::BufferId id : step.buffers) {
+      if (plan.buffers[id].kind == plan::Buffer::Kind::constant && !loaded[id]) {
+        loaded[id] = loader.load(id);
+      }
+    }
   }
-  auto buffer = device.allocate_constant(bytes.size());
-  if (!bytes.empty()) {
-    device.default_stream().upload({buffer.get()}, bytes.data(), bytes.size());
-  }
-  return buffer;
-}
-
-std::shared_ptr<device::Buffer> Constants::upload(const SharedBytes& data) {
-  return shared({data}, "", [&] { return place(data); });
-}
-
-std::shared_ptr<device::Buffer> Constants::compute(const Loaded& kernel, const plan::Buffer& result,
-                                                   const std::vector<SharedBytes>& operands) {
-  device::Device& device = context_.device();
-  std::vector buffers = {device.allocate_constant(result.count.value() * size_of(result.type))};
-  std::vector<Location> locations = {{.constant = buffers[0].get(), .type = result.type}};
-  for (const SharedBytes& data : operands) {
-    locations.push_back({.constant = buffers.emplace_back(place(data, 1)).get()});
-  }
-
-  const auto& code = std::get<plan::Code::Launch>(kernel.code.commands[0]);
-  std::vector<KernelLaunch::Size> sizes;
-  sizes.reserve(code.sizes.size());
-  for (const auto& [size, type] : code.sizes) {
-    sizes.push_back({size.value(), size_of(type)});
-  }
-  const device::LaunchShape shape = {.grid = {code.blocks.value(), 1, 1},
-                                     .block = {code.threads, 1, 1},
-                                     .shared_bytes = code.shared_bytes};
-  if (shape.grid[0] > 0) {
-    LaunchList list;
-    list.commands = {KernelLaunch{&code, kernel.functions[0].get(), shape, locations, sizes}};
-    list.run(device, device.default_stream(), {});
-  }
-  return buffers[0];
-}
-
-std::shared_ptr<device::Buffer> Constants::load(const plan::LoadStep& step, const plan::Plan& plan,
-                                                const Variant* kernel) {
-  std::vector<SharedBytes> operands;
-  for (const plan::BufferId id : step.operands) {
-    operands.push_back(plan.buffers[id].data);
-  }
-
-  return match(
-      step.work,
-      [&](const plan::LoadStep::Interleaving& work) {
-        return shared(operands, format("{} runs", work.runs),
-                      [&] { return place(interleaved(operands, work.runs)); });
-      },
-      [&](const plan::LoadStep::Launch& work) {
-        return shared(operands, work.description, [&] {
-          return compute(kernel->loaded(), plan.buffers[step.result], operands);
-        });
-      });
+  return loaded;
 }
 
 }  // namespace braze::runtime

@@ -23,23 +23,18 @@ class Constants {
   /// them.
   void share(plan::Plan& plan);
 
-  /// Ready for any stream once the default one has been synchronized.
-  std::shared_ptr<device::Buffer> upload(const SharedBytes& data);
-  /// The step's result, which is ready as an upload is. `kernel` is the step's, if it has one.
-  std::shared_ptr<device::Buffer> load(const plan::LoadStep& step, const plan::Plan& plan,
-                                       const Variant* kernel);
+  /// For each of the plan's buffers: null unless it is a constant that a step takes. They are ready
+  /// for any stream once the default one has been synchronized. `kernels` has each load step's, if
+  /// that has one.
+  std::vector<std::shared_ptr<device::Buffer>> load(const plan::Plan& plan,
+                                                    std::span<const Variant* const> kernels);
 
  private:
-  /// The address and size of each operand's data, and what is made of them.
-  using Key = std::pair<std::vector<std::pair<const void*, std::size_t>>, std::string>;
+  class Loader;
 
-  template <typename Make>
-  std::shared_ptr<device::Buffer> shared(const std::vector<SharedBytes>& operands, std::string work,
-                                         Make make);
-  /// A CPU reads it where it lies, if that is aligned to so many bytes.
-  std::shared_ptr<device::Buffer> place(const SharedBytes& data, std::size_t alignment = 16);
-  std::shared_ptr<device::Buffer> compute(const Loaded& kernel, const plan::Buffer& result,
-                                          const std::vector<SharedBytes>& operands);
+  /// What a constant is made of, and how. An operand is the address and size of data, or the
+  /// address of another key.
+  using Key = std::pair<std::vector<std::pair<const void*, std::size_t>>, std::string>;
 
   jit::Context& context_;
   std::map<Key, std::weak_ptr<device::Buffer>> buffers_;

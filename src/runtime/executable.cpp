@@ -95,29 +95,20 @@ void Executable::place_constants() {
   };
   std::vector<Variant*> kernels;
   std::ranges::transform(plan_.load_steps, std::back_inserter(kernels), kernel_of);
-  std::erase(kernels, nullptr);
+  std::vector<Variant*> needed = kernels;
+  std::erase(needed, nullptr);
 
   // The first call will wait for these, and other cores can compile them while this one loads.
-  if (!kernels.empty() && options().variants == Variants::background) {
+  if (!needed.empty() && options().variants == Variants::background) {
     for (Variant* fallback : fallbacks_) {
       fallback->request(jit::Priority::background);
     }
   }
-  build_all(kernels);
+  build_all(needed);
 
   const std::scoped_lock lock(store_.mutex);
   store_.share(plan_);
-  constants_.resize(plan_.buffers.size());
-  for (const plan::LoadStep& step : plan_.load_steps) {
-    constants_[step.result] = store_.load(step, plan_, kernel_of(step));
-  }
-  for (const plan::Step& step : plan_.steps) {
-    for (const plan::BufferId id : step.buffers) {
-      if (plan_.buffers[id].kind == plan::Buffer::Kind::constant && !constants_[id]) {
-        constants_[id] = store_.upload(plan_.buffers[id].data);
-      }
-    }
-  }
+  constants_ = store_.load(plan_, kernels);
   if (std::ranges::count(constants_, nullptr) != std::ssize(constants_)) {
     context_.device().default_stream().synchronize();
   }

@@ -112,7 +112,22 @@ TEST_P(Programs, ConstantsAreJoinedAndPackedWhenAPlanIsLoaded) {
   const plan::Plan plan =
       EachVariant::planner_for(target())(graph::parse_graph("braze graph 1 dim m " + text), nullptr)
           .plan;
-  EXPECT_EQ(plan.load_steps.size(), target().is_cpu() ? 2 : 1);
+  EXPECT_EQ(plan.load_steps.size(), target().is_cpu() ? 3 : 1);
+  check_each_variant(text, device(), target(), {2});
+}
+
+TEST_P(Programs, ChainsOfWorkOnConstantsRunWhenAPlanIsLoaded) {
+  const std::string text = format(
+      "input x: f32[m, 130] table = softmax({0}) w = matmul(table, {0}) + table "
+      "output y = matmul(x, rms_norm(w)) + matmul(tanh(x), w)",
+      constant(130, 130));
+  const plan::Plan plan =
+      EachVariant::planner_for(target())(graph::parse_graph("braze graph 1 dim m " + text), nullptr)
+          .plan;
+  const auto is_plain = [](const plan::Step& step) { return step.replaces == 0; };
+  // Two matmuls, and perhaps the first's operand and a copy of x.
+  EXPECT_LE(std::ranges::count_if(plan.steps, is_plain), 4);
+  EXPECT_GE(plan.load_steps.size(), 3);
   check_each_variant(text, device(), target(), {2});
 }
 

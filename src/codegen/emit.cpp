@@ -31,8 +31,7 @@ std::vector<std::string> compiler_options(const loops::Kernel& kernel,
     return {"--gpu-architecture=" + target.name + "a"};
   }
   if (target.dialect == device::Dialect::opencl) {
-    // PoCL counts its warnings on standard error, and users cannot mend generated source.
-    return {device::exact_division_option, "-w"};
+    return {device::exact_division_option};
   }
   return {};
 }

@@ -44,8 +44,8 @@ std::string Indices::text(const Expr& index) const {
     case Kind::max:
       return extreme(index);
     case Kind::select:
-      return format("({})({} ? {} : {})", type_name(), condition(operands[0]), operand(operands[1]),
-                    operand(operands[2]));
+      return format("({})(({}) ? {} : {})", type_name(), condition(operands[0]),
+                    operand(operands[1]), operand(operands[2]));
     case Kind::equal:
     case Kind::not_equal:
     case Kind::less_equal:

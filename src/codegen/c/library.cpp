@@ -121,7 +121,7 @@ const std::vector<Helper>& portable_helpers() {
   for ($U square = base, bits = exponent; bits != 0; bits >>= 1, square *= square) {
     result *= bits & 1 ? square : 1;
   }
-  return exponent < 0 && base != 1 && base != -1 ? 0 : $N(result);
+  return exponent < 0 && base != 1 && base != ($T)-1 ? 0 : $N(result);
 })"},
 
       // (x * multiplier) >> 62, from two products of 32 bits by 32.

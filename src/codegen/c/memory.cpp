@@ -247,7 +247,7 @@ Parts Memory::load_elements(const Access& access, const Type& type) const {
   for (int lane = 0; lane < type.lanes; lane += paired ? 2 : 1) {
     const std::string wanted = guard(reaches(access, lane + 1));
     const std::string element = element_at(access, lane);
-    parts.push_back(wanted.empty() ? element : format("{} ? {} : 0", wanted, element));
+    parts.push_back(wanted.empty() ? element : format("({}) ? {} : 0", wanted, element));
   }
   return paired ? parts : from_lanes(type, std::move(parts));
 }

@@ -23,6 +23,16 @@ plan::Compiled plan_graph(const Source& source, graph::Graph graph, const graph:
       });
 }
 
+/// Whether other values of its inputs would make it another graph, as an If on one of them does.
+bool assumes_values(const graph::Graph& graph) {
+  graph::Symbols guarded;
+  guarded.add(graph.guards);
+  return std::ranges::any_of(graph.inputs, [&](const graph::InputPort& port) {
+    return std::ranges::any_of(port.values,
+                               [&](const sym::Expr& value) { return guarded.contains(value); });
+  });
+}
+
 /// An output whose shape does not follow from the inputs' is as the source declares it.
 std::vector<plan::Port> outputs_of(const Source& source, const graph::Graph& graph) {
   graph::Symbols late;
@@ -37,13 +47,15 @@ std::vector<plan::Port> outputs_of(const Source& source, const graph::Graph& gra
   };
 
   const std::vector<plan::Port> declared = source.declared_outputs();
+  const bool is_one_of_many = assumes_values(graph);
   std::vector<plan::Port> outputs;
   for (const graph::OutputPort& port : graph.outputs) {
     const graph::Node& node = graph[port.node];
-    const bool is_known =
-        !is_open(graph[producer_of(graph, port.node)]) && std::ranges::none_of(node.shape, is_late);
-    outputs.push_back(is_known || declared.empty() ? port_of(port.name, node.type, node.shape)
-                                                   : declared[outputs.size()]);
+    const bool is_unknown =
+        is_open(graph[producer_of(graph, port.node)]) || std::ranges::any_of(node.shape, is_late);
+    const plan::Port* own = declared.empty() ? nullptr : &declared[outputs.size()];
+    const bool defers = own != nullptr && (is_unknown || (is_one_of_many && !own->shape.empty()));
+    outputs.push_back(defers ? *own : port_of(port.name, node.type, node.shape));
   }
   return outputs;
 }

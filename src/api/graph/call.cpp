@@ -281,8 +281,9 @@ std::vector<Tensor> Program::call(std::span<const Tensor> inputs,
 }
 
 Tensors Program::run(const Tensors& inputs, const Tensors& outputs) const {
+  const auto is_given = [&](const plan::Input& input) { return inputs.contains(input.name); };
   if (const Metadata* own = state_->source->metadata();
-      own != nullptr && inputs.size() > state_->inputs().size()) {
+      own != nullptr && inputs.size() > std::ranges::count_if(state_->inputs(), is_given)) {
     Selection selection;
     for (const Port& port : own->overridable) {
       if (inputs.contains(port.name)) {

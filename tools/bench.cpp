@@ -180,10 +180,11 @@ void print_json(const Program& program, const Settings& settings, const Report& 
 void print_text(const Program& program, const Settings& settings, const Report& report) {
   const Stats& first = report.at_first;
   const Stats& last = report.at_last;
-  fmt::print("{} runs of {} kernels{} on {} from {} threads: {:.1f} a second\n",
+  fmt::print("{} runs of {} kernels{} on {} from {} thread{}: {:.1f} a second\n",
              report.milliseconds.size(), program.kernel_count(),
              report.calls > 1 ? fmt::format(" at {} draws of sizes", report.calls) : "",
-             program.device().name(), settings.threads, report.runs_per_second);
+             program.device().name(), settings.threads, settings.threads > 1 ? "s" : "",
+             report.runs_per_second);
   fmt::print("latency in ms: p50 {:.3f}, p90 {:.3f}, p99 {:.3f}, max {:.3f}\n",
              report.percentile(50), report.percentile(90), report.percentile(99),
              report.percentile(100));

@@ -33,7 +33,7 @@ struct Explanation {
   };
 
   struct Step {
-    /// Such as "pointwise", "reduction" or "matrix product".
+    /// Such as "pointwise", "reduction" or "matmul".
     std::string kind;
     /// The ONNX nodes that it computes, or what Graph::set_provenance was given, the costliest
     /// first.

@@ -26,7 +26,7 @@ bool has(const graph::Graph& graph, const Explanation::Step& step) {
 }
 
 std::string kind_of(const graph::Graph& graph, const Explanation::Step& step) {
-  const std::string anchor = has<graph::Matmul>(graph, step)        ? "matrix product"
+  const std::string anchor = has<graph::Matmul>(graph, step)        ? "matmul"
                              : has<graph::Convolution>(graph, step) ? "convolution"
                              : has<graph::Window>(graph, step)      ? "sliding window"
                                                                     : "";
@@ -38,7 +38,7 @@ std::string kind_of(const graph::Graph& graph, const Explanation::Step& step) {
          : has<graph::Scatter>(graph, step)  ? "scatter"
          : has<graph::Sort>(graph, step)     ? "sort"
          : has<graph::Suppress>(graph, step) ? "suppression"
-         : has<graph::Scan>(graph, step)     ? "running total"
+         : has<graph::Scan>(graph, step)     ? "scan"
          : has<graph::Reduce>(graph, step)   ? "reduction"
          : step.results.empty()              ? "start of a scatter"
                                              : "pointwise";

@@ -33,7 +33,7 @@ def _work_in_a_folder_with_a_model(tmp_path, monkeypatch):
 def test_the_text_has_each_step_with_its_reason():
     text = succeed("explain layer.braze")
     kinds = re.findall(r"^step \d \(([a-z ]+)", text, re.MULTILINE)
-    assert kinds == ["reduction", "matrix product", "reduction"]
+    assert kinds == ["reduction", "matmul", "reduction"]
     assert "a step of its own reads it" in text
     assert "it is the output 'y'" in text
     assert "define " not in text
@@ -278,5 +278,5 @@ def test_a_check_names_the_kernel_that_a_device_gets_wrong(tmp_path, monkeypatch
     result = command("run two.braze -i x.npy --check -d faulty")
     assert result.returncode == 1
     assert "2 of 3 steps match" in result.stdout
-    assert "step 1 (matrix product and epilogue" in result.stderr
+    assert "step 1 (matmul and epilogue" in result.stderr
     assert "is the first that differs" in result.stderr

@@ -99,16 +99,21 @@ from ._functions import (
     var,
     where,
 )
+from ._io_binding import IOBinding, OrtValue
 from ._jit import jit
 from ._provider import onnxruntime_provider
 from ._session import (
     ExecutionMode,
+    ExecutionOrder,
     GraphOptimizationLevel,
     InferenceSession,
+    ModelMetadata,
+    NodeArg,
     RunOptions,
     SessionOptions,
     get_available_providers,
     get_device,
+    set_default_logger_severity,
 )
 from ._tracing import Size, Value, call_op
 
@@ -139,18 +144,23 @@ __all__ = [
     "ErrorKind",
     "Event",
     "ExecutionMode",
+    "ExecutionOrder",
     "Explanation",
     "Generation",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "Kernel",
     "KernelPool",
     "Launch",
     "MappedTensor",
     "Metadata",
+    "ModelMetadata",
+    "NodeArg",
     "Operation",
     "OperationKernel",
     "Options",
+    "OrtValue",
     "Port",
     "Program",
     "Resources",
@@ -233,6 +243,7 @@ __all__ = [
     "round",
     "rsqrt",
     "scatter",
+    "set_default_logger_severity",
     "set_options",
     "sigmoid",
     "silu",

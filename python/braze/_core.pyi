@@ -270,6 +270,11 @@ class Device:
 
     def zeros(self, shape: Sequence[int], dtype: DType, *, stream: Stream | None = None) -> Tensor: ...
 
+    def wrap(self, address: int, shape: Sequence[int], dtype: DType) -> Tensor:
+        """
+        The caller's own dense memory on this device, which must outlive all that uses it.
+        """
+
     def trim(self) -> None:
         """Gives back the device memory that is being kept for reuse."""
 

@@ -4,11 +4,12 @@ import dataclasses
 import enum
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from ._core import Device, DType, ErrorKind, Port, Program, devices, load
 from ._error import Error
+from ._io_binding import IOBinding, open_device, type_name
 
 Provider = str | tuple[str, Mapping[str, Any]]
 ProviderOptions = Mapping[str, Any]
@@ -32,20 +33,12 @@ _PROVIDER_HINTS = {
     "use_arena",
     "use_tf32",
 }
+_PROVIDER_ADVICE = "with braze.onnxruntime_provider(), onnxruntime runs what Braze lacks"
 _REFUSED_SETTINGS = {
     "enable_profiling": "use `braze explain --profile`",
     "optimized_model_filepath": "save a bundle with `session.program.save`",
     "use_deterministic_compute": "set BRAZE_VARIANTS=wait",
     "terminate": "Ctrl-C stops a model's loop",
-}
-_TYPE_NAMES = {
-    DType.boolean: "bool",
-    DType.f16: "float16",
-    DType.bf16: "bfloat16",
-    DType.f32: "float",
-    DType.f64: "double",
-    DType.f8e4m3: "float8e4m3fn",
-    DType.f8e5m2: "float8e5m2",
 }
 
 
@@ -62,6 +55,12 @@ class ExecutionMode(enum.IntEnum):
     ORT_PARALLEL = 1
 
 
+class ExecutionOrder(enum.IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
 @dataclasses.dataclass(slots=True)
 class SessionOptions:
     """As onnxruntime's, which serve too."""
@@ -71,12 +70,14 @@ class SessionOptions:
     inter_op_num_threads: int = 0
     graph_optimization_level: Any = GraphOptimizationLevel.ORT_ENABLE_ALL
     execution_mode: Any = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: Any = ExecutionOrder.DEFAULT
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
+    profile_file_prefix: str = ""
     # A session refuses these.
     enable_profiling: bool = False
     optimized_model_filepath: str = ""
@@ -90,6 +91,9 @@ class SessionOptions:
     def add_session_config_entry(self, key: str, value: str) -> NoReturn:
         _refuse(f"the session's entry '{key}'", "leave it out")
 
+    def register_custom_ops_library(self, path: str) -> NoReturn:
+        _refuse("register_custom_ops_library", _PROVIDER_ADVICE)
+
 
 @dataclasses.dataclass(slots=True)
 class RunOptions:
@@ -99,6 +103,7 @@ class RunOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
+    only_execute_path_to_fetches: bool = False
     # A run refuses this.
     terminate: bool = False
 
@@ -108,13 +113,6 @@ class NodeArg:
     name: str
     type: str
     shape: list[int | str | None]
-
-    @staticmethod
-    def of(port: Port) -> "NodeArg":
-        bits = 8 * port.dtype.itemsize
-        integer = f"uint{bits}" if port.dtype.name.startswith("u") else f"int{bits}"
-        shape = [int(x) if x.isdecimal() else None if x == "?" else x for x in port.shape]
-        return NodeArg(port.name, f"tensor({_TYPE_NAMES.get(port.dtype, integer)})", shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,6 +134,10 @@ def get_available_providers() -> list[str]:
 
 def get_device() -> str:
     return "CPU" if Device.best().name == "cpu" else "GPU"
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """Changes nothing: Braze logs only with BRAZE_LOG."""
 
 
 def _refuse(what: str, advice: str) -> NoReturn:
@@ -160,16 +162,17 @@ def _with_options(
 
 
 def _device_of(provider: str, options: ProviderOptions) -> Device:
-    if provider != _OWN and provider not in _BACKENDS:
+    if provider == _OWN:
+        return Device(options["device"]) if "device" in options else Device.best()
+    if provider not in _BACKENDS:
         raise Error(f"it is none of {', '.join([_OWN, *_BACKENDS])}", ErrorKind.unavailable)
+    return open_device(_BACKENDS[provider], options.get("device_id"))
 
+
+def _check_options(provider: str, options: ProviderOptions) -> None:
     known = {"device", "precision"} if provider == _OWN else {"device_id", *_PROVIDER_HINTS}
     for name in options.keys() - known:
         _refuse(f"the option '{name}' of {provider}", "leave it out")
-    if provider == _OWN:
-        return Device(options["device"]) if "device" in options else Device.best()
-    backend = _BACKENDS[provider]
-    return Device(backend if backend == "cpu" else f"{backend}:{options.get('device_id', 0)}")
 
 
 def _first_available(
@@ -193,6 +196,16 @@ def _precision_in(options: ProviderOptions) -> DType | None:
     return None if name is None else DType[name]
 
 
+def _node_arg(port: Port, fixed: Mapping[str, int]) -> NodeArg:
+    shape = [int(x) if x.isdecimal() else None if x == "?" else fixed.get(x, x) for x in port.shape]
+    return NodeArg(port.name, type_name(port.dtype), shape)
+
+
+def _aligned(array: Any) -> Any:
+    """onnxruntime takes NumPy's arrays at any address, as np.frombuffer may make them."""
+    return array if getattr(getattr(array, "flags", None), "aligned", True) else array.copy()
+
+
 class InferenceSession:
     """Takes the place of onnxruntime's. Any thread may run it."""
 
@@ -210,6 +223,7 @@ class InferenceSession:
             _refuse(f"the argument '{name}'", "leave it out")
         self._options = sess_options or SessionOptions()
         _check_settings(self._options)
+        self._dims = dict(getattr(self._options, "dims", {}))
 
         # Under onnxruntime's names, which Optimum reads.
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
@@ -223,11 +237,16 @@ class InferenceSession:
         provider_options: Sequence[ProviderOptions] | None = None,
     ) -> None:
         """Loads the model on the first whose device is there, or with none, on the best device."""
-        provider, options, device = _first_available(
-            _with_options(providers or [_OWN], provider_options)
-        )
-        dims = getattr(self._options, "dims", {})
-        program = load(self._model, device, dims=dims, precision=_precision_in(options))
+        listed = [providers] if isinstance(providers, str) else providers or [_OWN]
+        provider, options, device = _first_available(_with_options(listed, provider_options))
+        _check_options(provider, options)
+        try:
+            program = load(self._model, device, dims=self._dims, precision=_precision_in(options))
+        except Error as error:
+            if error.kind != ErrorKind.unsupported:
+                raise
+            raise Error(f"{error}; {_PROVIDER_ADVICE}", error.kind) from None
+
         program.threads = self._options.intra_op_num_threads
         self._provider = provider, {name: str(value) for name, value in options.items()}
         self._output_names = {port.name for port in program.outputs}
@@ -240,24 +259,37 @@ class InferenceSession:
         run_options: Any = None,
     ) -> list[Any]:
         """NumPy arrays. What no named output needs is not computed."""
-        if run_options is not None:
-            _check_settings(run_options)
-        program = self.program
-        if output_names and (wanted := set(output_names)) != self._output_names:
-            program = program.select(outputs=sorted(wanted))
-        results = program.run(input_feed)
+        feed = {name: _aligned(x) for name, x in input_feed.items() if x is not None}
+        results = self._program_for(output_names, run_options).run(feed)
         return [results[name].numpy() for name in output_names or results]
 
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        if not isinstance(iobinding, IOBinding):
+            _refuse("onnxruntime's own IOBinding", "use braze.IOBinding or session.io_binding()")
+        if not iobinding._outputs:
+            raise Error("no output is bound")
+        iobinding._run(self._program_for(iobinding._outputs, run_options))
+
+    def _program_for(self, outputs: Iterable[str] | None, run_options: Any) -> Program:
+        if run_options is not None:
+            _check_settings(run_options)
+        if outputs and (wanted := set(outputs)) != self._output_names:
+            return self.program.select(outputs=sorted(wanted))
+        return self.program
+
     def get_inputs(self) -> list[NodeArg]:
-        return [NodeArg.of(port) for port in self.program.metadata.inputs]
+        return [_node_arg(port, self._dims) for port in self.program.metadata.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
         """Where the file does not say what an output is, the program does."""
         pairs = zip(self.program.metadata.outputs, self.program.outputs, strict=True)
-        return [NodeArg.of(declared if declared.shape else known) for declared, known in pairs]
+        return [_node_arg(own if own.shape else known, self._dims) for own, known in pairs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [NodeArg.of(port) for port in self.program.metadata.overridable]
+        return [_node_arg(port, self._dims) for port in self.program.metadata.overridable]
 
     def get_modelmeta(self) -> ModelMetadata:
         own = self.program.metadata
@@ -275,12 +307,6 @@ class InferenceSession:
 
     def disable_fallback(self) -> None:
         """A session never changes its provider by itself."""
-
-    def io_binding(self) -> NoReturn:
-        _refuse("io_binding", "`session.program.run` takes and gives arrays on the device")
-
-    def run_with_iobinding(self, *arguments: Any, **named: Any) -> NoReturn:
-        self.io_binding()
 
     @functools.cached_property
     def _sess(self) -> Any:

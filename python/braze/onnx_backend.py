@@ -1,8 +1,6 @@
 """The onnx.backend interface. The device is BRAZE_DEVICE's, or else the best one."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -54,10 +52,7 @@ class _Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> _Prepared:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "model.onnx"
-            path.write_bytes(model.SerializeToString())
-            return _Prepared(load(path), model.graph)
+        return _Prepared(load(model.SerializeToString()), model.graph)
 
     @classmethod
     def run_node(

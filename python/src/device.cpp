@@ -137,6 +137,14 @@ void bind_device(nb::module_& module) {
            "stream"_a = nb::none(), WithoutGil())
       .def("zeros", &make_tensor<Tensor::zeros>, "shape"_a, "dtype"_a, nb::kw_only(),
            "stream"_a = nb::none(), WithoutGil())
+      .def(
+          "wrap",
+          [](const Device& self, std::uintptr_t address, const std::vector<std::int64_t>& shape,
+             DType dtype) {
+            return Tensor::wrap(self, dtype, shape, reinterpret_cast<void*>(address));
+          },
+          "address"_a, "shape"_a, "dtype"_a,
+          "The caller's own dense memory on this device, which must outlive all that uses it.")
       .def("trim", &Device::trim, WithoutGil(),
            "Gives back the device memory that is being kept for reuse.");
 

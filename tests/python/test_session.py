@@ -54,7 +54,16 @@ def test_a_session_describes_a_model_as_onnxruntime_does(path):
 
 
 @pytest.mark.parametrize("names", [None, [], ["picked"], ["picked", "scaled", "picked"]])
-@pytest.mark.parametrize("extra", [{}, {"scale": sample(4, seed=1)}, {"ids": [[1], [2]]}])
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {},
+        {"scale": sample(4, seed=1)},
+        {"scale": None},
+        {"ids": [[1], [2]]},
+        {"x": np.frombuffer(b"\0" + sample(8).tobytes(), np.float32, offset=1).reshape(2, 4)},
+    ],
+)
 def test_a_session_gives_what_onnxruntime_does(path, feed, names, extra):
     ours = braze.InferenceSession(path.read_bytes(), onnxruntime.SessionOptions(), CPU)
     expected = onnxruntime.InferenceSession(path).run(names, feed | extra)
@@ -100,7 +109,8 @@ def test_a_list_that_the_input_cannot_hold_is_refused(path, feed, ids, phrase):
 
 
 def test_the_first_provider_that_is_there_serves(path):
-    providers = ["CoreMLExecutionProvider", ("CUDAExecutionProvider", {"device_id": 99}), *CPU]
+    absent = "CUDAExecutionProvider", {"device_id": 99, "gpu_mem_limit": 1}
+    providers = ["CoreMLExecutionProvider", absent, *CPU]
     assert braze.InferenceSession(path, providers=providers).get_providers() == CPU
     with fails("CoreML", "CUDA", kind=braze.ErrorKind.unavailable):
         braze.InferenceSession(path, providers=providers[:2])
@@ -121,15 +131,74 @@ def test_an_option_that_cannot_be_honoured_is_named(path):
     options.enable_profiling = True
     with fails("'enable_profiling'", kind=UNSUPPORTED):
         braze.InferenceSession(path, options)
-    with fails("'gpu_mem_limit' of CUDAExecutionProvider", kind=UNSUPPORTED):
-        braze.InferenceSession(path, None, ["CUDAExecutionProvider"], [{"gpu_mem_limit": 1}])
+    with fails("'gpu_mem_limit' of CPUExecutionProvider", kind=UNSUPPORTED):
+        braze.InferenceSession(path, None, CPU, [{"gpu_mem_limit": 1}])
+
+
+def test_a_model_that_braze_lacks_is_pointed_to_the_provider(tmp_path):
+    path = save_text(tmp_path, "g (string[n] x) => (string[n] y) { y = Identity(x) }")
+    with fails("input 'x'", "string", "onnxruntime_provider", kind=UNSUPPORTED):
+        braze.InferenceSession(path)
+
+
+def test_a_missing_input_is_named_beside_an_override(path, feed):
+    with fails("input 'ids' is missing"):
+        braze.load(path, "cpu").run({"x": feed["x"], "scale": sample(4)})
+
+
+def test_a_size_that_is_fixed_shows_in_the_ports(path):
+    shapes = []
+    for package in (braze, onnxruntime):
+        options = package.SessionOptions()
+        options.add_free_dimension_override_by_name("batch size", 3)
+        shapes.append(package.InferenceSession(path, options).get_inputs()[0].shape)
+    assert shapes == [[3, 4], [3, 4]]
+
+
+def test_an_output_of_a_branch_on_an_input_has_its_declared_shape(tmp_path):
+    text = """g (float[2] x, bool[1] doubles) => (float[k] y) {
+      y = If(doubles) <then_branch = a () => (float[4] twice) { twice = Concat<axis = 0>(x, x) },
+                       else_branch = b () => (float[2] once) { once = Neg(x) }>
+    }"""
+    assert list(braze.load(save_text(tmp_path, text), "cpu").outputs[0].shape) == ["k"]
+
+
+def test_a_binding_writes_into_buffers_and_leaves_results_on_the_device(path, feed, device):
+    kind, _, index = device.name.partition(":")
+    place = kind, int(index or 0)
+    session = braze.InferenceSession(
+        path, None, ["BrazeExecutionProvider"], [{"device": device.name}]
+    )
+    scaled, picked = onnxruntime.InferenceSession(path).run(None, feed)
+    x = braze.OrtValue.ortvalue_from_numpy(feed["x"], *place)
+    y = braze.OrtValue.ortvalue_from_shape_and_type([2, 4], np.float32, *place)
+
+    binding = session.io_binding()
+    binding.bind_input("x", *place, np.float32, x.shape(), x.data_ptr())
+    binding.bind_cpu_input("ids", feed["ids"])
+    with fails("no output is bound"):
+        session.run_with_iobinding(binding)
+    binding.bind_output("picked", *place)
+    binding.bind_output("scaled", *place, onnx.TensorProto.FLOAT, [2, 4], y.data_ptr())
+    session.run_with_iobinding(binding)
+    assert_same(y.numpy(), scaled)
+    assert [each.device_name() for each in binding.get_outputs()] == [kind, kind]
+    assert_same(binding.copy_outputs_to_cpu()[0], picked)
+
+    binding.clear_binding_outputs()
+    binding.bind_ortvalue_input("x", y)
+    binding.bind_output("scaled")
+    session.run_with_iobinding(binding)
+    (twice,) = binding.get_outputs()
+    assert (twice.device_name(), twice.data_type()) == ("cpu", "tensor(float)")
+    assert_same(twice.numpy(), scaled * sample(4))
 
 
 def test_onnxruntime_can_make_a_binding_but_a_session_refuses_to_run_it(path, monkeypatch):
     monkeypatch.setattr(onnxruntime, "InferenceSession", braze.InferenceSession)
     session = braze.InferenceSession(path, providers=CPU)
     binding = onnxruntime.IOBinding(session)
-    with fails("io_binding", kind=UNSUPPORTED):
+    with fails("braze.IOBinding", kind=UNSUPPORTED):
         session.run_with_iobinding(binding)
 
 

@@ -59,8 +59,8 @@ braze_test(jit)
 braze_test(api/jit)
 
 add_library(random_graph STATIC
-  support/random_control_flow.cpp support/random_generator.cpp support/random_graph.cpp
-  support/shrink.cpp)
+  support/random_anchors.cpp support/random_control_flow.cpp support/random_draft.cpp
+  support/random_generator.cpp support/random_graph.cpp support/shrink.cpp)
 target_include_directories(random_graph PRIVATE ${PROJECT_SOURCE_DIR}/src .)
 target_link_libraries(random_graph PUBLIC braze_reference)
 

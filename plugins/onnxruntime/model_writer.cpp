@@ -29,7 +29,11 @@ std::string shape_of(Ort::ConstTensorTypeAndShapeInfo type) {
   Message shape(bytes);
   for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
     Message dimension(shape, 1);
-    sizes[axis] >= 0 ? dimension.add_int64(1, sizes[axis]) : dimension.add_string(2, names[axis]);
+    if (sizes[axis] >= 0) {
+      dimension.add_int64(1, sizes[axis]);
+    } else {
+      dimension.add_string(2, names[axis]);
+    }
   }
   return bytes;
 }

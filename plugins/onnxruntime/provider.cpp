@@ -1,6 +1,7 @@
 #include "provider.h"
 
 #include <algorithm>
+#include <charconv>
 #include <span>
 
 #include "base/dtype.h"
@@ -13,23 +14,6 @@ namespace {
 
 /// Each attempt loads a part again, so after this many a part is given up whole.
 constexpr std::size_t most_refused_nodes = 16;
-
-std::string option(Ort::ConstSessionOptions options, const std::string& name) {
-  return options.GetConfigEntryOrDefault(("ep.brazeexecutionprovider." + name).c_str(), "");
-}
-
-Device device_from(Ort::ConstSessionOptions options) {
-  const std::string name = option(options, "device");
-  return name.empty() ? Device::best() : Device::open(name);
-}
-
-LoadOptions load_options_from(Ort::ConstSessionOptions options) {
-  const std::string precision = option(options, "precision");
-  if (!precision.empty() && precision != "f16" && precision != "bf16") {
-    fail_argument("Braze's option 'precision' is f16 or bf16, not '{}'", precision);
-  }
-  return {.precision = parse_dtype(precision)};
-}
 
 /// For each port, where the value of its name is among a fused node's.
 std::vector<std::size_t> positions(const std::vector<Port>& ports,
@@ -98,10 +82,40 @@ bool is_named_in(Ort::ConstNode node, std::string_view message) {
 
 }  // namespace
 
+Settings::Settings(Ort::ConstSessionOptions options) {
+  OrtKeyValuePairs* entries = nullptr;
+  Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(options, &entries));
+  constexpr std::string_view prefix = "ep.brazeexecutionprovider.";
+  for (const auto& [key, value] : Ort::KeyValuePairs(entries).GetKeyValuePairs()) {
+    if (key.starts_with(prefix)) {
+      set(key.substr(prefix.size()), value);
+    }
+  }
+}
+
+void Settings::set(const std::string& name, const std::string& value) {
+  if (name == "device") {
+    device = value;
+  } else if (name == "precision") {
+    if (value != "f16" && value != "bf16") {
+      fail_argument("Braze's option 'precision' is f16 or bf16, not '{}'", value);
+    }
+    precision = parse_dtype(value);
+  } else if (name == "threads") {
+    const char* const end = value.data() + value.size();
+    const auto [last, error] = std::from_chars(value.data(), end, threads);
+    if (error != std::errc() || last != end || threads < 0) {
+      fail_argument("Braze's option 'threads' is a number from 0 on, not '{}'", value);
+    }
+  } else {
+    fail_argument("Braze has no option '{}'; it has device, precision and threads", name);
+  }
+}
+
 Provider::Provider(Ort::ConstSessionOptions options, const OrtLogger* logger)
     : OrtEp{.ort_version_supported = ORT_API_VERSION},
-      device_(device_from(options)),
-      options_(load_options_from(options)),
+      settings_(options),
+      device_(settings_.device.empty() ? Device::best() : Device::open(settings_.device)),
       logger_(logger) {
   GetName = [](const OrtEp*) noexcept { return provider_name; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
@@ -112,10 +126,9 @@ Provider::Provider(Ort::ConstSessionOptions options, const OrtLogger* logger)
     return guarded([&] {
       for (std::size_t i = 0; i < count; ++i) {
         const Ort::ConstNode node(nodes[i]);
-        results[i] =
-            std::make_unique<FusedNode>(
-                static_cast<Provider*>(self)->programs_.at(node.GetOutputs().at(0).GetName()), node)
-                .release();
+        const Program& program =
+            static_cast<Provider*>(self)->programs_.at(node.GetOutputs().at(0).GetName());
+        results[i] = std::make_unique<FusedNode>(program, node).release();
       }
     });
   };
@@ -158,7 +171,9 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
 std::vector<std::size_t> Provider::load(Ort::ConstGraph graph, const Part& part) {
   std::string cause;
   try {
-    const Program program = load_from_memory(write_model(graph, part), device_, options_);
+    const Program program =
+        load_from_memory(write_model(graph, part), device_, {.precision = settings_.precision});
+    program.set_threads(settings_.threads);
     for (const Ort::ConstValueInfo& output : part.outputs) {
       programs_.emplace(output.GetName(), program);
     }

@@ -5,6 +5,7 @@
 #include <onnxruntime_cxx_api.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 
@@ -26,6 +27,18 @@ OrtStatus* guarded(const Work& work) noexcept {
   }
 }
 
+/// The provider's options, which onnxruntime keeps among the session's entries.
+struct Settings {
+  explicit Settings(Ort::ConstSessionOptions options);
+
+  std::string device;
+  std::optional<DType> precision;
+  int threads = 0;
+
+ private:
+  void set(const std::string& name, const std::string& value);
+};
+
 class Provider : public OrtEp {
  public:
   Provider(Ort::ConstSessionOptions options, const OrtLogger* logger);
@@ -36,8 +49,8 @@ class Provider : public OrtEp {
   /// If Braze refuses the part, it warns, and gives the ids of the nodes that are at fault.
   std::vector<std::size_t> load(Ort::ConstGraph graph, const Part& part);
 
+  const Settings settings_;
   const Device device_;
-  const LoadOptions options_;
   const Ort::Logger logger_;
   /// Each by all of its outputs.
   std::unordered_map<std::string, Program> programs_;

@@ -11,9 +11,10 @@ from onnx import TensorProto, helper
 
 from bert import INPUTS, VOCABULARY, save_bert
 from onnx_support import save_text
-from support import port, sample, save_model
+from support import port, run_python, sample, save_model
 
 NAME = "BrazeExecutionProvider"
+RELU = "g (float[n] x) => (float[n] y) { y = Relu(x) }"
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +85,31 @@ def test_a_loop_is_taken_whole_with_its_attributes(provider, tmp_path):
     assert compare(provider, save_text(tmp_path, text, w=sample(4, 4)), *feeds) == {"Braze": 1}
 
 
-def test_an_option_that_makes_no_sense_is_named(provider, tmp_path):
-    path = save_text(tmp_path, "g (float[n] x) => (float[n] y) { y = Relu(x) }")
-    with pytest.raises(Exception, match="'precision' is f16 or bf16, not 'f8'"):
-        session_with(provider, path, precision="f8")
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"precision": "f8"}, "'precision' is f16 or bf16, not 'f8'"),
+        ({"threads": "two"}, "'threads' is a number from 0 on, not 'two'"),
+        ({"thread": "2"}, "no option 'thread'"),
+    ],
+)
+def test_an_option_that_makes_no_sense_is_named(provider, tmp_path, settings, message):
+    path = save_text(tmp_path, RELU)
+    with pytest.raises(Exception, match=message):
+        session_with(provider, path, **settings)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_no_more_threads_start_than_it_is_given(provider_path, tmp_path, threads, monkeypatch):
+    monkeypatch.setenv("BRAZE_THREADS", "4")
+    script = f"""if True:
+        import pathlib, numpy as np, onnxruntime as ort
+        ort.register_execution_provider_library("tested", {provider_path!r})
+        devices = [each for each in ort.get_ep_devices() if each.ep_name == "{NAME}"]
+        options = ort.SessionOptions()
+        options.add_provider_for_devices(devices, dict(device="cpu", threads="{threads}"))
+        session = ort.InferenceSession({str(save_text(tmp_path, RELU))!r}, options)
+        for _ in range(50):
+            session.run(None, dict(x=np.ones(1 << 22, "f")))
+        print(*(name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")))"""
+    assert run_python("-c", script).count("braze-worker") == threads - 1

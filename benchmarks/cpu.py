@@ -1,7 +1,7 @@
 """Times Braze on the CPU beside onnxruntime and PyTorch, in f32 and with the same threads.
 
-kernels: the fused workloads, in the cache and far beyond it. models: whole networks with random
-weights. start: the first result of a new process. Every result is checked before it is timed.
+kernels: the fused workloads, in the cache and far beyond it. Each is checked before it is timed.
+start: the first result of a new process.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-PARTS = ("kernels", "models", "start")
+PARTS = ("kernels", "start")
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
@@ -31,7 +31,7 @@ def print_mean(title: str, ratios: list[float]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="chooses cases: 'softmax|minilm'")
+    parser.add_argument("pattern", nargs="?", default="", help="chooses cases: 'softmax|rope'")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--peers", nargs="*", choices=("eager", "inductor", "onnxruntime"))
@@ -54,13 +54,13 @@ def main() -> None:
     os.environ["OMP_NUM_THREADS"] = os.environ["BRAZE_THREADS"] = str(settings.threads)
     keep_freed_memory()
     import cpu_kernels
-    import cpu_models
+    import cpu_start
     from measure import wait_for_best_variants
 
     wait_for_best_variants()
     settings.folder.mkdir(parents=True, exist_ok=True)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    for part, run in zip(PARTS, (cpu_kernels.run, cpu_models.run, cpu_models.start), strict=True):
+    for part, run in zip(PARTS, (cpu_kernels.run, cpu_start.run), strict=True):
         if part in settings.parts:
             for title, ratios in run(settings).items():
                 print_mean(title, ratios)

@@ -61,7 +61,6 @@ CONFIGS: dict[str, tuple[str, dict[str, Any]]] = {
     "wav2vec2": ("wav2vec2", {}),
     "dinov2-small": ("dinov2", dict(hidden_size=384, num_attention_heads=6, image_size=518)),
     "detr": ("detr", {}),
-    "resnet-50": ("resnet", {}),
 }
 
 

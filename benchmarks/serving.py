@@ -1,14 +1,7 @@
-"""Whole models in f16 on an NVIDIA GPU, with their real architectures and random weights.
+"""The GPU memory that a server of an f16 model holds, with Braze and with eager PyTorch.
 
-braze     one ONNX file with symbolic sizes, from an empty cache
-bundle    the first result of BERT-base from its bundle
-tokens    a step of SmolLM2's decoding, with a short KV cache and a long one
-backend   torch.compile(backend="braze"), with both sizes marked as dynamic
-static    Inductor, compiled for each fixed shape, with CUDA graphs
-dynamic   Inductor, likewise marked, at shapes that it has not seen
-eager     PyTorch, for its memory
-
-All have the same masks. Each is a process: they get ready together, and are timed in turn.
+Each meets 200 random shapes and then the largest, in a process of its own. Braze loads one ONNX
+file with symbolic sizes, from an empty cache. The weights are random.
 """
 
 import argparse
@@ -25,12 +18,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
 import braze
-import decoder
 import networks
-from measure import wait_for_best_variants
 from torch_compile import time_in_turn, wait_for_turn
 
 Figures = dict[str, float]
@@ -38,7 +28,6 @@ Model = Callable[[torch.Tensor, torch.Tensor], Any]
 
 FIXED = [(4, 64), (64, 512)]
 NEW_SHAPES, WARM_CALLS, CALLS = 200, 10, 30
-PASTS = [128, 4096]
 MODELS = ["minilm", "bert-base", "smollm2"]
 
 
@@ -104,12 +93,6 @@ def settled(program: braze.Program) -> Model:
     return as_model(program)
 
 
-def turn_replay_on() -> None:
-    options = braze.options()
-    options.replay = True
-    braze.set_options(options)
-
-
 def free_gibibytes() -> float:
     """Neither allocator gives memory back, so what is gone at the end is the peak."""
     return torch.cuda.mem_get_info()[0] / 2**30
@@ -134,83 +117,7 @@ def with_braze(name: str, folder: Path) -> Figures:
     error = check(as_model(program)(*inputs), eager, exact)
     figures |= {"kernels": program.kernel_count, "error / eager's": error}
     figures |= at_new_shapes(as_model(program)) | at_fixed_shapes(settled(program))
-    figures["memory, GiB"] = free - free_gibibytes()
-
-    turn_replay_on()
-    model = settled(braze.load(path, "cuda:0"))
-    figures |= {f"replayed {key}": value for key, value in at_fixed_shapes(model).items()}
-    check(model(*inputs), eager, exact)
-    return figures
-
-
-def with_bundle(name: str, folder: Path) -> Figures:
-    module, bundle = build(name, "eager"), folder / "model.brz"
-    command = ["braze", "compile", exported(module, folder), "--device", "cuda:0", "-o", bundle]
-    subprocess.run([*command, "--dim", "batch=1..64", "--dim", "length=1..512"], check=True)
-    module(*request(*FIXED[0]))
-    wait_for_turn()
-    return first_result(bundle)[1] | {"compiles": braze.stats().compiles + braze.stats().cache_hits}
-
-
-def time_tokens(decoding: braze.Decoding, ids: torch.Tensor) -> tuple[Figures, Any]:
-    """Also gives the logits of the last of the tokens."""
-    ones, logits = torch.ones_like(ids), None
-
-    def step(tokens: torch.Tensor, mask: torch.Tensor) -> None:
-        nonlocal logits
-        logits = decoding.run({"input_ids": tokens, "attention_mask": mask})["logits"]
-
-    def up_to(end: int) -> float:
-        return milliseconds(step, (ids[:, decoding.length : end].clone(), ones[:, :end]))
-
-    figures = {}
-    for past in PASTS:
-        up_to(past)
-        times = [up_to(decoding.length + 1) for _ in range(WARM_CALLS + CALLS)]
-        figures[f"a token after {past}, ms"] = statistics.median(times[WARM_CALLS:])
-    return figures, logits
-
-
-def with_tokens(name: str, folder: Path) -> Figures:
-    config, path = networks.config(name), folder / "model.onnx"
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
-    decoder.export(model.half(), path)
-    ids = torch.randint(1000, (1, PASTS[-1] + WARM_CALLS + CALLS), device="cuda")
-    eager = model.cuda()(ids, logits_to_keep=1).logits
-    exact = model.float()(ids, logits_to_keep=1).logits
-
-    wait_for_best_variants()
-    decodings = {"": braze.load(path, "cuda:0").decoding(ids.shape[1])}
-    turn_replay_on()
-    decodings["replayed, "] = braze.load(path, "cuda:0").decoding(ids.shape[1])
-    wait_for_turn()
-
-    figures = {}
-    for label, decoding in decodings.items():
-        times, logits = time_tokens(decoding, ids)
-        check(logits, eager, exact)
-        figures |= {label + key: value for key, value in times.items()}
-    return figures
-
-
-def with_pytorch(name: str, shapes: list[tuple[int, int]], **settings: Any) -> Model:
-    is_static = settings.get("dynamic") is False
-    # cuDNN plans each new length for tens of milliseconds.
-    torch.backends.cuda.enable_cudnn_sdp(is_static)
-    model = torch.compile(build(name), **settings)
-    for shape in shapes:
-        inputs = request(*shape)
-        # With dynamic=True, each call would also wrap each of the model's floats in a tensor.
-        for tensor in () if is_static else inputs:
-            torch._dynamo.maybe_mark_dynamic(tensor, [0, 1])
-        model(*inputs)
-    wait_for_turn()
-    return model
-
-
-def with_backend(name: str, _: Path) -> Figures:
-    wait_for_best_variants()
-    return at_fixed_shapes(with_pytorch(name, FIXED, backend="braze"))
+    return figures | {"memory, GiB": free - free_gibibytes()}
 
 
 def with_eager(name: str, _: Path) -> Figures:
@@ -226,18 +133,7 @@ def with_eager(name: str, _: Path) -> Figures:
     return figures | {"memory, GiB": free - free_gibibytes()}
 
 
-WAYS: dict[str, Callable[[str, Path], Figures]] = {
-    "braze": with_braze,
-    "bundle": with_bundle,
-    "tokens": with_tokens,
-    "backend": with_backend,
-    "static": lambda name, _: at_fixed_shapes(
-        with_pytorch(name, FIXED, dynamic=False, mode="reduce-overhead")
-    ),
-    "dynamic": lambda name, _: at_new_shapes(with_pytorch(name, [(5, 67), (5, 64)])),
-    "eager": with_eager,
-}
-ONLY_FOR = {"bundle": "bert-base", "tokens": "smollm2"}
+WAYS = {"braze": with_braze, "eager": with_eager}
 
 
 def start(name: str, way: str, folder: Path, timeout: float) -> subprocess.Popen[str]:
@@ -269,7 +165,6 @@ def main() -> None:
             f"{name:10}{way:8}": start(name, way, Path(folder, name + way), settings.timeout)
             for name in settings.models
             for way in settings.ways
-            if ONLY_FOR.get(way, name) == name
         }
         time_in_turn(processes)
 

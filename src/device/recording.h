@@ -25,7 +25,7 @@ class Recording {
   virtual void replay(Stream& stream) = 0;
   /// Gives a step that was one launch of that function another grid and other arguments, in the
   /// replays that are not queued yet.
-  virtual void amend(std::size_t step, const Launch& launch) = 0;
+  virtual void update(std::size_t step, const Launch& launch) = 0;
 };
 
 class Pool;

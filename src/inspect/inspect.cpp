@@ -174,14 +174,14 @@ Explanation explain_call(runtime::Program& traced, const model::Source& source,
 
   // An index out of range fails here, with the usual message.
   Stages stages(options);
-  runtime::Manner manner{.is_settled = true, .has_own_seeds = true};
+  runtime::CallMode mode{.is_settled = true, .has_own_seeds = true};
   if (!is_straight) {
-    manner.observe = [&](const auto& launches, auto given) {
+    mode.observe = [&](const auto& launches, auto given) {
       stages.add_run(launches, given, device);
     };
   }
   const std::vector<device::TensorView> outputs =
-      options.check || !is_straight ? traced.run(device.default_stream(), inputs, manner)
+      options.check || !is_straight ? traced.run(device.default_stream(), inputs, mode)
                                     : std::vector<device::TensorView>();
 
   Explanation explanation;

@@ -80,7 +80,7 @@ std::vector<graph::Sample> calls_within(const Source& source, const sym::Facts& 
   return calls;
 }
 
-void run_on_zeros(Program& program, const graph::Sample& sizes, const runtime::Manner& manner) {
+void run_on_zeros(Program& program, const graph::Sample& sizes, const runtime::CallMode& mode) {
   device::Device& device = program.context().device();
   device::Stream& stream = device.default_stream();
   std::deque<device::TensorView> tensors;
@@ -95,7 +95,7 @@ void run_on_zeros(Program& program, const graph::Sample& sizes, const runtime::M
     tensors.push_back(runtime::zeros(device, stream, input.type, shape));
     inputs.push_back({&tensors.back(), values.back()});
   }
-  program.run(stream, inputs, manner);
+  program.run(stream, inputs, mode);
 }
 
 /// No zeros show which branches and sizes real data will lead to. So past the block that a plan
@@ -126,12 +126,12 @@ void run_all(Program& program, const std::vector<graph::Sample>& calls) {
   std::optional<Error> refusal;
   bool has_run = false;
   // A call that fails after its first launches is illegal only for its data.
-  const runtime::Manner manner{.warms_up = true,
+  const runtime::CallMode mode{.warms_up = true,
                                .has_own_seeds = true,
                                .observe = [&](const auto&, auto) { has_run = true; }};
   for (const graph::Sample& sizes : calls) {
     try {
-      run_on_zeros(program, sizes, manner);
+      run_on_zeros(program, sizes, mode);
       has_run = true;
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::invalid_argument) {

@@ -26,7 +26,7 @@ device::TensorView zeros(device::Device& device, device::Stream& stream, DType t
                          const Extents& shape);
 
 /// How a call is made, along with all those inside it.
-struct Manner {
+struct CallMode {
   /// Whether to wait for the best variants.
   bool is_settled = false;
   /// The data means nothing, so a loop that only its data would end is cut short. The best variants
@@ -45,9 +45,9 @@ struct Call {
   std::span<const device::TensorView* const> outputs = {};
   /// Whether an output may cover part of an input, which then costs a temporary and a copy.
   bool allows_overlap = false;
-  /// Nothing is queued. The call's launches are only listed, and its recordings amended, so that
+  /// Nothing is queued. The call's launches are only listed, and its recordings updated, so that
   /// such a call later finds the host's work done.
-  bool is_rehearsal = false;
+  bool is_dry_run = false;
 };
 
 /// Where a call gets memory. All of it is aligned, and for use on the call's stream.

@@ -161,7 +161,7 @@ class ControlFlow::Run {
                  const Tensors& operands) {
     FewIntegers before = evaluate(step.before);
     const std::span numbers = before.span();
-    const bool is_cut_short = session_.manner().warms_up && loop.is_conditional;
+    const bool is_cut_short = session_.mode().warms_up && loop.is_conditional;
     const std::int64_t steps = is_cut_short ? std::min(numbers[0], warm_up_steps) : numbers[0];
     Tensors carried(operands.begin(), operands.begin() + static_cast<std::ptrdiff_t>(loop.carried));
     if (steps <= 0) {

@@ -35,7 +35,7 @@ struct Listing {
   Tune tune;
   Recorded recorded;
   /// Whether small temporaries get room to grow. One that does, such as a decoder's mask, then
-  /// seldom moves the others, each of whose launches would have to be amended.
+  /// seldom moves the others, each of whose launches would have to be updated.
   bool leaves_room;
 };
 

@@ -54,7 +54,7 @@ class Program {
   std::shared_ptr<const LaunchList> call(const Call& call, Memory& memory);
   /// The same on memory of its own. It waits to check any indices.
   std::vector<device::TensorView> run(device::Stream& stream, std::span<const Argument> inputs,
-                                      const Manner& manner);
+                                      const CallMode& mode);
   /// What a call with aligned outputs would launch once every compile has finished.
   std::shared_ptr<const LaunchList> settled_list(std::span<const Argument> inputs);
 
@@ -86,13 +86,13 @@ class Program {
 /// One call of a program, with all the calls of routines inside it.
 class Session {
  public:
-  Session(Program& program, device::Stream& stream, const Manner& manner)
-      : program_(program), stream_(stream), manner_(manner), is_captured_(stream.capturing()) {}
+  Session(Program& program, device::Stream& stream, const CallMode& mode)
+      : program_(program), stream_(stream), mode_(mode), is_captured_(stream.capturing()) {}
 
   Program& program() const { return program_; }
   device::Device& device() const { return program_.context_.device(); }
   device::Stream& stream() const { return stream_; }
-  const Manner& manner() const { return manner_; }
+  const CallMode& mode() const { return mode_; }
 
   /// `sizes` are for its first input. Its results are dense, and nothing else has them, but
   /// that it may write one into the tensor that `states` has for it.
@@ -134,7 +134,7 @@ class Session {
 
   Program& program_;
   device::Stream& stream_;
-  const Manner& manner_;
+  const CallMode& mode_;
   const bool is_captured_;
   std::size_t kernel_count_ = 0;
   std::uint64_t seeds_given_ = 0;

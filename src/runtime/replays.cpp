@@ -14,10 +14,10 @@ namespace {
 
 using Piece = LaunchList::Piece;
 
-/// On an H100 a replay takes the host 1.5 us, an amendment 0.2 and a launch 3. One kernel is
+/// On an H100 a replay takes the host 1.5 us, an update 0.2 and a launch 3. One kernel is
 /// launched all the same, since it can then overlap its neighbours.
 constexpr std::size_t least_commands = 2;
-/// The device runs the first piece while the host amends the others, and a piece that is never the
+/// The device runs the first piece while the host updates the others, and a piece that is never the
 /// same leaves the others their recordings.
 constexpr std::size_t most_commands = 256;
 /// Recording costs as much as two or three runs, so a piece must have recurred this often first.
@@ -138,7 +138,7 @@ class Replays::Replay {
     if (!recording_) {
       return ++times_ == times_before_recording ? Outcome::due : Outcome::not_recorded;
     }
-    amend(piece, call);
+    update(piece, call);
     recording_->replay(call.stream);
     jit::counters().launches.add();
     return Outcome::replayed;
@@ -147,7 +147,7 @@ class Replays::Replay {
   void prepare(const Piece& piece, const Call& call) {
     const std::scoped_lock lock(mutex_);
     if (recording_) {
-      amend(piece, call);
+      update(piece, call);
     }
   }
 
@@ -187,12 +187,12 @@ class Replays::Replay {
     addresses_.assign(call.placed.addresses.begin(), call.placed.addresses.end());
   }
 
-  void amend(const Piece& piece, const Call& call) {
+  void update(const Piece& piece, const Call& call) {
     if (list_ == call.list && std::ranges::equal(addresses_, call.placed.addresses)) {
       return;
     }
 
-    // Should an amendment fail, the recording is neither the old call's nor the new one's.
+    // Should an update fail, the recording is neither the old call's nor the new one's.
     std::unique_ptr<device::Recording> recording = std::move(recording_);
     const Placed recorded = {addresses_};
     for (std::size_t step = 0; step < steps_.size(); ++step) {
@@ -201,7 +201,7 @@ class Replays::Replay {
       if (wanted != nullptr &&
           !are_equal(*wanted, call.placed,
                      std::get<KernelLaunch>(list_->commands[begin_ + steps_[step]]), recorded)) {
-        recording->amend(step, call.launch_at(position));
+        recording->update(step, call.launch_at(position));
       }
     }
     remember(piece, call);

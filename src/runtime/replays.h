@@ -1,5 +1,5 @@
 // Runs launch lists as recordings. A list is cut into pieces, and a piece's recording serves every
-// call on its stream that has the same kernels there: their grids and arguments are amended. So a
+// call on its stream that has the same kernels there: their grids and arguments are updated. So a
 // server's shapes and a decoder's steps share a few recordings, which own no tensors.
 #pragma once
 
@@ -34,13 +34,13 @@ class Replays {
 
   /// LaunchList::run, for a stream that is not being captured.
   void run(const List& list, device::Stream& stream, std::span<const device::BufferRef> bases);
-  /// Amends the recordings that such a run would replay, and queues nothing.
+  /// Updates the recordings that such a run would replay, and queues nothing.
   void prepare(const List& list, device::Stream& stream, std::span<const device::BufferRef> bases);
 
  private:
   class Replay;
   struct Call;
-  /// By the bytes of all that cannot be amended.
+  /// By the bytes of all that cannot be updated.
   using Known = std::unordered_map<std::string, std::shared_ptr<Replay>>;
 
   std::shared_ptr<Replay> replay_of(const LaunchList::Piece& piece, const Call& call);

@@ -66,7 +66,7 @@ class Session::Invocation {
                                               : device::BufferRef());
     bases_.push_back(list.needs_status ? memory.status() : device::BufferRef());
 
-    if (call_.is_rehearsal) {
+    if (call_.is_dry_run) {
       return program.replays_.prepare(shared, call_.stream, bases_);
     }
     if (!list.pieces.empty() && !session_.is_captured_) {
@@ -208,14 +208,14 @@ std::vector<Argument> arguments_of(std::span<const std::int64_t> sizes,
 }  // namespace
 
 std::shared_ptr<const LaunchList> Program::call(const Call& call, Memory& memory) {
-  static const Manner usual;
+  static const CallMode usual;
   Session session(*this, call.stream, usual);
   Session::Invocation invocation(session, dispatcher_, call, outputs_.size());
   std::shared_ptr<const LaunchList> list = invocation.list(session.is_captured_);
 
   if (list->owner->control_flow() == nullptr) {
     invocation.launch(list, memory);
-  } else if (!call.is_rehearsal) {
+  } else if (!call.is_dry_run) {
     std::vector<const TensorView*> states(outputs_.size());
     for (std::size_t port = 0; port < call.inputs.size(); ++port) {
       if (const std::optional<std::size_t> output = inputs()[port].updated_by) {
@@ -224,7 +224,7 @@ std::shared_ptr<const LaunchList> Program::call(const Call& call, Memory& memory
     }
     invocation.deliver(session.follow(*list, tensors_of(call.inputs), states), memory);
   }
-  if (call.is_rehearsal) {
+  if (call.is_dry_run) {
     return list;
   }
   kernel_count_.store(session.kernel_count_, std::memory_order_relaxed);
@@ -232,8 +232,8 @@ std::shared_ptr<const LaunchList> Program::call(const Call& call, Memory& memory
 }
 
 std::vector<TensorView> Program::run(device::Stream& stream, std::span<const Argument> inputs,
-                                     const Manner& manner) {
-  Session session(*this, stream, manner);
+                                     const CallMode& mode) {
+  Session session(*this, stream, mode);
   std::vector<TensorView> outputs(outputs_.size());
   const std::shared_ptr<const LaunchList> list = session.start(dispatcher_, inputs, outputs);
   if (list->owner->control_flow() != nullptr) {
@@ -244,9 +244,9 @@ std::vector<TensorView> Program::run(device::Stream& stream, std::span<const Arg
 }
 
 std::shared_ptr<const LaunchList> Program::settled_list(std::span<const Argument> inputs) {
-  const Manner manner;
+  const CallMode mode;
   const Call call{context_.device().default_stream(), inputs};
-  Session session(*this, call.stream, manner);
+  Session session(*this, call.stream, mode);
   return Session::Invocation(session, dispatcher_, call, outputs_.size()).list(true);
 }
 
@@ -276,7 +276,7 @@ std::vector<TensorView> Session::call(Callee& callee, std::span<const std::int64
   const std::vector<Argument> inputs = arguments_of(sizes, tensors);
   const Call call{stream_, inputs};
   return Invocation(*this, callee.overload_for(tensors).dispatcher(), call, output_count)
-      .list(manner_.is_settled || is_captured_);
+      .list(mode_.is_settled || is_captured_);
 }
 
 // Routines nest deeply, so an invocation's room must be off the stack before the next is called.
@@ -286,23 +286,23 @@ std::vector<TensorView> Session::call(Callee& callee, std::span<const std::int64
   const Call call{stream_, inputs, supplied, /*allows_overlap=*/true};
   Invocation invocation(*this, dispatcher, call, outputs.size());
   std::shared_ptr<const LaunchList> list =
-      invocation.list(manner_.is_settled || is_captured_, unrolling);
+      invocation.list(mode_.is_settled || is_captured_, unrolling);
   if (list->owner->control_flow() != nullptr) {
     return list;
   }
 
   OwnMemory memory(*this, outputs);
   invocation.launch(list, memory);
-  if (manner_.warms_up) {
+  if (mode_.warms_up) {
     invocation.list(/*is_settled=*/true);
   }
   // What comes next may read these results on the host, and must not trust a failed kernel's.
   // Nothing comes after a warm-up of the whole program, whose zeros need be no valid indices.
-  if (!manner_.warms_up || &dispatcher != &program_.dispatcher_) {
+  if (!mode_.warms_up || &dispatcher != &program_.dispatcher_) {
     memory.check();
   }
-  if (manner_.observe) {
-    manner_.observe(*list, inputs);
+  if (mode_.observe) {
+    mode_.observe(*list, inputs);
   }
   return list;
 }
@@ -332,7 +332,7 @@ TensorView Session::new_seed(std::optional<std::int64_t> origin) {
   constexpr std::uint64_t spread = 0x9e3779b97f4a7c15;
   const std::uint64_t first = origin ? static_cast<std::uint64_t>(*origin) : program_.seed_;
   const std::uint64_t seed =
-      manner_.has_own_seeds ? seeds_given_++ : first * spread + program_.seeds_given_++;
+      mode_.has_own_seeds ? seeds_given_++ : first * spread + program_.seeds_given_++;
 
   TensorView result = allocate(u64, {});
   stream_.upload(result.place(), &seed, sizeof(seed));

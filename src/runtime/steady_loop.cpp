@@ -121,7 +121,7 @@ class SteadyLoop {
     const auto keeps_alignment = [](Unrolling::Port port) {
       return port.advance % full_alignment == 0;
     };
-    if (session_.manner().observe || !std::ranges::all_of(unrolling_.ports, keeps_alignment)) {
+    if (session_.mode().observe || !std::ranges::all_of(unrolling_.ports, keeps_alignment)) {
       return 1;
     }
     const std::size_t commands =

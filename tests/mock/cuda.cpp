@@ -265,12 +265,12 @@ Result replay_destroy(ReplayHandle /*replay*/) {
   return success;
 }
 
-Result replay_amend(ReplayHandle replay, NodeHandle node, const KernelNode* wanted) {
+Result replay_update(ReplayHandle replay, NodeHandle node, const KernelNode* wanted) {
   for (Launch& launch : reinterpret_cast<Graph*>(replay)->launches) {
     if (&launch == node && launch.function == wanted->function) {
       launch.grid = std::to_array(wanted->grid);
       launch.arguments = arguments_of(wanted->function, wanted->parameters);
-      ++controls().amendments;
+      ++controls().updates;
       return success;
     }
   }

@@ -78,7 +78,7 @@ struct Controls {
   /// Of a graph's too, when it is replayed.
   std::function<void(const Launch&)> on_launch;
   int replays = 0;
-  int amendments = 0;
+  int updates = 0;
   int captures = 0;
   int programmatic_edges = 0;
   /// Those that exist.

@@ -91,8 +91,8 @@ class Call final : runtime::Memory {
 
     outputs_.reserve(program_.outputs().size());
     auto list = program_.call(
-        {stream, arguments_, views_, options_.allows_overlap, inner_.is_rehearsal}, *this);
-    if (inner_.is_rehearsal) {
+        {stream, arguments_, views_, options_.allows_overlap, inner_.is_dry_run}, *this);
+    if (inner_.is_dry_run) {
       return {};
     }
     add_supplied_outputs(program_.outputs().size());

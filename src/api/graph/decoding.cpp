@@ -83,7 +83,7 @@ Tensor Decoding::State::next_record(const Stream& stream) {
 
 Called Decoding::State::call(model::Program& program, std::span<const Tensor> given,
                              std::int64_t start, std::int64_t kept, const Tensor& record,
-                             bool is_rehearsal) {
+                             bool is_dry_run) {
   const graph::DecoderPorts& ports = decoder->ports;
   std::vector<Tensor> arguments = arguments_;
   for (std::size_t i = 0; i < given.size(); ++i) {
@@ -100,7 +100,7 @@ Called Decoding::State::call(model::Program& program, std::span<const Tensor> gi
   }
 
   return call_program(program, arguments, {.stream = record.stream()},
-                      {sizes, &record, is_rehearsal});
+                      {sizes, &record, is_dry_run});
 }
 
 Decoding::State::Step Decoding::State::queue(model::Program& program, std::span<const Tensor> given,
@@ -117,7 +117,7 @@ Decoding::State::Step Decoding::State::queue(model::Program& program, std::span<
 
   Tensor record = next_record(stream);
   ++next_record_;
-  auto [outputs, list] = call(program, given, start, kept, record, /*is_rehearsal=*/false);
+  auto [outputs, list] = call(program, given, start, kept, record, /*is_dry_run=*/false);
 
   if (ports.flag && start == 0) {
     merged_inputs_[1].resize(1, record);
@@ -130,7 +130,7 @@ Decoding::State::Step Decoding::State::queue(model::Program& program, std::span<
           std::move(record)};
 }
 
-void Decoding::State::rehearse_next(std::span<const Tensor> given, std::int64_t kept) {
+void Decoding::State::prepare_next(std::span<const Tensor> given, std::int64_t kept) {
   const Stream stream = stream_for(device(), given, {});
   std::vector<Tensor> next;
   for (const plan::Input& port : decoder->other_inputs) {
@@ -141,7 +141,7 @@ void Decoding::State::rehearse_next(std::span<const Tensor> given, std::int64_t 
     next.push_back(as_at_next_step(given[next.size()], port, length, stream));
   }
   try {
-    call(decoder->step, next, length, kept, next_record(stream), /*is_rehearsal=*/true);
+    call(decoder->step, next, length, kept, next_record(stream), /*is_dry_run=*/true);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // It was only a guess. A real step gets its own error.
   }
@@ -207,7 +207,7 @@ Tensors Decoding::run(const Tensors& inputs, std::optional<std::int64_t> last) {
   }
   // The device is busy now, and the caller is about to wait for it.
   if (count == 1 && step.is_recorded && state.length < state.capacity) {
-    state.rehearse_next(given, kept);
+    state.prepare_next(given, kept);
   }
   return outputs;
 }

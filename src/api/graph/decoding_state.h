@@ -39,7 +39,7 @@ struct Decoding::State {
   Step queue(model::Program& program, std::span<const Tensor> given, std::int64_t start,
              std::int64_t kept);
   /// Does the host's work for the step that is likely to follow one of a single token.
-  void rehearse_next(std::span<const Tensor> given, std::int64_t kept);
+  void prepare_next(std::span<const Tensor> given, std::int64_t kept);
   /// From logits [batch, vocabulary], into `tokens` if there are any.
   Tensor choose(const Tensor& logits, const Sampling& sampling, std::int64_t position,
                 const std::optional<Tensor>& tokens);
@@ -55,7 +55,7 @@ struct Decoding::State {
  private:
   void make_caches(const Stream& stream);
   Called call(model::Program& program, std::span<const Tensor> given, std::int64_t start,
-              std::int64_t kept, const Tensor& record, bool is_rehearsal);
+              std::int64_t kept, const Tensor& record, bool is_dry_run);
   Tensor next_record(const Stream& stream);
 
   /// For each of the whole model's inputs. The first run makes the caches, on its stream.

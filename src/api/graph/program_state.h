@@ -44,7 +44,7 @@ struct InnerOptions {
   /// If not null, a status that is clear, in place of a new one.
   const Tensor* status = nullptr;
   /// As in runtime::Call.
-  bool is_rehearsal = false;
+  bool is_dry_run = false;
 };
 
 Called call_program(runtime::Program& program, std::span<const Tensor> inputs,

@@ -73,11 +73,11 @@ class Recording final : public device::Recording {
                "replay a graph");
   }
 
-  void amend(std::size_t step, const device::Launch& launch) override {
+  void update(std::size_t step, const device::Launch& launch) override {
     const Gpu::Current current(gpu_);
     Parameters parameters(gpu_, launch.arguments);
     const KernelNode node = node_of(launch, parameters);
-    gpu_.check(api_.replay_amend(replay_, nodes_[step], &node), "change a launch in a graph");
+    gpu_.check(api_.replay_update(replay_, nodes_[step], &node), "change a launch in a graph");
   }
 
  private:

@@ -196,7 +196,7 @@ struct Edge {
   X(replay_create, cuGraphInstantiateWithFlags,                                                  \
     Result(ReplayHandle*, GraphHandle, unsigned long long))                                      \
   X(replay_launch, cuGraphLaunch, Result(ReplayHandle, StreamHandle))                            \
-  X(replay_amend, cuGraphExecKernelNodeSetParams_v2,                                             \
+  X(replay_update, cuGraphExecKernelNodeSetParams_v2,                                            \
     Result(ReplayHandle, NodeHandle, const KernelNode*))                                         \
   X(replay_destroy, cuGraphExecDestroy, Result(ReplayHandle))                                    \
   X(function_get_parameter, cuFuncGetParamInfo,                                                  \

@@ -72,7 +72,7 @@ TEST_F(Replays, LaunchWhatAPlainRunDoesAtOtherSizesAndAddresses) {
   });
 }
 
-TEST_F(Replays, AmendOnlyTheLaunchesThatChange) {
+TEST_F(Replays, UpdateOnlyTheLaunchesThatChange) {
   in_child([&] {
     const Program replayed = program(8, std::nullopt);
     const auto tensor = [&] { return Tensor::empty(replayed.device(), f32, {40, 64}); };
@@ -81,10 +81,10 @@ TEST_F(Replays, AmendOnlyTheLaunchesThatChange) {
     for (int call = 0; call < 5; ++call) {
       launches_of(replayed, x, y);
     }
-    EXPECT_EQ(controls().amendments, 0);
+    EXPECT_EQ(controls().updates, 0);
 
     launches_of(replayed, x, tensor());
-    EXPECT_EQ(controls().amendments, 1);
+    EXPECT_EQ(controls().updates, 1);
   });
 }
 

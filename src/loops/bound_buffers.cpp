@@ -24,16 +24,30 @@ std::int64_t bound(const Kernel& kernel, const Buffer& buffer, const sym::Facts&
   return std::max<std::int64_t>(upper, 0);
 }
 
+/// Whether the block allocates a buffer whose bound takes a proof.
+bool needs_facts(const Kernel& kernel, const Block& block) {
+  bool is_needed = false;
+  for_each_statement(block, [&](const Statement& statement) {
+    const Allocate* allocate = as<Allocate>(statement);
+    is_needed |= allocate != nullptr && !kernel.buffers[allocate->buffer].extent.constant();
+  });
+  return is_needed;
+}
+
 void find_bounds(const Kernel& kernel, const Block& block, sym::Facts facts,
                  std::vector<std::int64_t>& bounds) {
+  const bool learns = needs_facts(kernel, block);
   for (const Statement& statement : block) {
     if (const Allocate* allocate = as<Allocate>(statement)) {
       bounds[allocate->buffer] = bound(kernel, kernel.buffers[allocate->buffer], facts);
     }
-    learn(facts, statement);
+    if (learns) {
+      learn(facts, statement);
+    }
     for_each<Role::block>(statement, [&](const Block& inner) {
       if (contains<Allocate>(inner)) {
-        find_bounds(kernel, inner, facts_inside(facts, statement, inner), bounds);
+        find_bounds(kernel, inner, learns ? facts_inside(facts, statement, inner) : sym::Facts(),
+                    bounds);
       }
     });
   }

@@ -15,6 +15,7 @@
 #include "loops/shared_layout.h"
 #include "loops/sizes.h"
 #include "loops/walk.h"
+#include "symbolic/polynomial.h"
 
 namespace braze::loops {
 namespace {
@@ -238,10 +239,6 @@ class Hoister {
     return {with_operands(index, operands), deepest};
   }
 
-  static std::span<const Expr> factors_of(const Expr& monomial) {
-    return monomial.kind() == Kind::product ? monomial.operands() : std::span(&monomial, 1);
-  }
-
   /// x % (h * w) / w as x / w - h * (x / (h * w)): the indices on either side need both quotients.
   std::optional<Expr> as_difference(const Expr& index) {
     if (index.kind() != Kind::floor_div || index.operands()[0].kind() != Kind::mod) {
@@ -260,12 +257,10 @@ class Hoister {
   /// The terms in an order that does not depend on the names of the sizes that scale them, and what
   /// is left for the host.
   std::pair<std::vector<Term>, Expr> terms_of(const Expr& polynomial) {
-    const bool is_sum = polynomial.kind() == Kind::sum;
-    const auto monomials = is_sum ? polynomial.operands() : std::span(&polynomial, 1);
-
+    const std::span<const Expr> monomials = monomials_of(polynomial);
     sym::Substitution scales;
     for (std::size_t i = 0; i < monomials.size(); ++i) {
-      Term term{1, is_sum ? polynomial.coefficients()[i] : 1};
+      Term term{1, coefficient_of(polynomial, i)};
       for (const Expr& factor : factors_of(monomials[i])) {
         Expr& part = on_host(factor) ? term.scale : term.unknown;
         part = part * factor;

@@ -41,16 +41,23 @@ std::optional<Terms> exchange(Terms terms, const Terms& removed, const Terms& ad
 
 }  // namespace
 
-Expr Simplifier::sum(const Terms& terms) {
-  Expr total = collect(terms);
-  const auto divides = [](const Term& term) {
-    return std::ranges::any_of(term.factors, is_division);
+Expr Simplifier::rejoined(const Expr& polynomial) {
+  const auto may_be_undone = [&](const Expr& atom) {
+    return atom.kind() == Kind::mod || (atom.kind() == Kind::floor_div && is_exact(atom));
   };
-  if ((total.kind() != Kind::sum && total.kind() != Kind::product) ||
-      std::ranges::none_of(terms, divides)) {
-    return total;
+  const auto may_change = [&](const Expr& monomial) {
+    return std::ranges::any_of(factors_of(monomial), may_be_undone);
+  };
+  if ((polynomial.kind() != Kind::sum && polynomial.kind() != Kind::product) ||
+      std::ranges::none_of(monomials_of(polynomial), may_change)) {
+    return polynomial;
   }
-  return rejoin(terms_of(total)).value_or(total);
+  return rejoin(terms_of(polynomial)).value_or(polynomial);
+}
+
+bool Simplifier::is_exact(const Expr& quotient) {
+  const std::int64_t by = quotient.operands()[1].constant().value_or(0);
+  return by > 0 && divisor(quotient.operands()[0]) % by == 0;
 }
 
 /// Undoes a division: x / d * d + x % d is x. This is what makes a reshape of dense data free.
@@ -73,7 +80,7 @@ std::optional<Expr> Simplifier::rejoin(const Terms& terms) {
           return sum(*joined);
         }
       }
-      if (atom.kind() == Kind::floor_div && d.constant() > 0 && divisor(x) % d.value() == 0) {
+      if (atom.kind() == Kind::floor_div && is_exact(atom)) {
         if (const auto rest = exact_quotient(scale, Term{d.value(), {}})) {
           return sum(*exchange(terms, {term}, multiply(terms_of(x), {*rest})));
         }

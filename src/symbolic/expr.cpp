@@ -47,10 +47,7 @@ Expr operator+(const Expr& a, const Expr& b) {
   if (a == 0 || b == 0) {
     return a == 0 ? b : a;
   }
-
-  Terms terms = terms_of(a);
-  std::ranges::move(terms_of(b), std::back_inserter(terms));
-  return Simplifier().sum(terms);
+  return Simplifier().rejoined(add_multiple(a, 1, b));
 }
 
 Expr operator*(const Expr& a, const Expr& b) {
@@ -60,6 +57,10 @@ Expr operator*(const Expr& a, const Expr& b) {
   if (a == 1 || b == 1) {
     return a == 1 ? b : a;
   }
+  if (a.constant() || b.constant()) {
+    return Simplifier().rejoined(a.constant() ? add_multiple(0, a.value(), b)
+                                              : add_multiple(0, b.value(), a));
+  }
   return Simplifier().sum(multiply(terms_of(a), terms_of(b)));
 }
 
@@ -68,7 +69,7 @@ Expr operator-(const Expr& a) {
 }
 
 Expr operator-(const Expr& a, const Expr& b) {
-  return a + -b;
+  return b.constant() ? a + -b : Simplifier().rejoined(add_multiple(a, -1, b));
 }
 
 Expr operator/(const Expr& a, const Expr& b) {

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/small_buffer.h"
 #include "symbolic/functions.h"
 
 namespace braze::sym {
@@ -78,13 +79,12 @@ Expr symbol(std::string name, Interval range, std::int64_t divisor) {
 
 Expr make_node(Kind kind, std::vector<Expr> operands, std::vector<std::int64_t> coefficients,
                std::int64_t value) {
-  std::vector<std::uint64_t> words;
-  words.reserve(coefficients.size() + 1 + 2 * operands.size());
-  words.assign(coefficients.begin(), coefficients.end());
-  words.push_back(value);
+  SmallBuffer<std::uint64_t, 32> room(coefficients.size() + 1 + 2 * operands.size());
+  const std::span words = room.span();
+  auto next = std::ranges::copy(coefficients, words.begin()).out;
+  *next++ = value;
   for (const Expr& operand : operands) {
-    const Fingerprint part = operand.fingerprint();
-    words.insert(words.end(), part.begin(), part.end());
+    next = std::ranges::copy(operand.fingerprint(), next).out;
   }
 
   const auto node = std::make_shared<Node>(
@@ -92,7 +92,7 @@ Expr make_node(Kind kind, std::vector<Expr> operands, std::vector<std::int64_t> 
            .value = value,
            .operands = std::move(operands),
            .coefficients = std::move(coefficients),
-           .fingerprint = fingerprint_of(words.data(), words.size() * sizeof(words[0]), kind)});
+           .fingerprint = fingerprint_of(words.data(), words.size_bytes(), kind)});
   Expr expr(node);
   node->bounds = derive_bounds(expr, &Expr::bounds);
   node->divisor = derive_divisor(expr, &Expr::divisor);

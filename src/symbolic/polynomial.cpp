@@ -18,14 +18,58 @@ void check_term_count(std::size_t count) {
   }
 }
 
-std::vector<Expr> factors_of(const Expr& monomial) {
-  if (monomial.kind() == Kind::product) {
-    return {monomial.operands().begin(), monomial.operands().end()};
-  }
-  return {monomial};
+bool is_monomial(const Expr& expr) {
+  return expr.kind() != Kind::sum && expr.kind() != Kind::constant;
 }
 
+std::int64_t constant_term(const Expr& expr) {
+  return is_monomial(expr) ? 0 : expr.value();
+}
+
+/// A sum that grows by its terms, in canonical order.
+class Sum {
+ public:
+  explicit Sum(std::size_t most_terms) {
+    monomials_.reserve(most_terms);
+    coefficients_.reserve(most_terms);
+  }
+
+  void add(std::int64_t coefficient, Expr monomial) {
+    if (coefficient != 0) {
+      monomials_.push_back(std::move(monomial));
+      coefficients_.push_back(coefficient);
+    }
+  }
+
+  Expr finish(std::int64_t constant) && {
+    check_term_count(monomials_.size());
+    if (monomials_.empty()) {
+      return constant;
+    }
+    if (monomials_.size() == 1 && coefficients_[0] == 1 && constant == 0) {
+      return std::move(monomials_[0]);
+    }
+    return make_node(Kind::sum, std::move(monomials_), std::move(coefficients_), constant);
+  }
+
+ private:
+  std::vector<Expr> monomials_;
+  std::vector<std::int64_t> coefficients_;
+};
+
 }  // namespace
+
+std::span<const Expr> monomials_of(const Expr& expr) {
+  return is_monomial(expr) ? std::span(&expr, 1) : expr.operands();
+}
+
+std::int64_t coefficient_of(const Expr& expr, std::size_t monomial) {
+  return is_monomial(expr) ? 1 : expr.coefficients()[monomial];
+}
+
+std::span<const Expr> factors_of(const Expr& monomial) {
+  return monomial.kind() == Kind::product ? monomial.operands() : std::span(&monomial, 1);
+}
 
 Term Term::without(std::size_t factor) const {
   Term rest = *this;
@@ -38,16 +82,14 @@ Expr Term::expr() const {
 }
 
 Terms terms_of(const Expr& expr) {
-  if (expr.kind() != Kind::sum && expr.kind() != Kind::constant) {
-    return {{1, factors_of(expr)}};
-  }
-
+  const std::span<const Expr> monomials = monomials_of(expr);
   Terms terms;
-  terms.reserve(expr.operands().size() + 1);
-  for (std::size_t i = 0; i < expr.operands().size(); ++i) {
-    terms.push_back({expr.coefficients()[i], factors_of(expr.operands()[i])});
+  terms.reserve(monomials.size() + 1);
+  for (std::size_t i = 0; i < monomials.size(); ++i) {
+    const std::span<const Expr> factors = factors_of(monomials[i]);
+    terms.push_back({coefficient_of(expr, i), {factors.begin(), factors.end()}});
   }
-  if (expr.value() != 0) {
+  if (constant_term(expr) != 0) {
     terms.push_back({expr.value(), {}});
   }
   return terms;
@@ -57,6 +99,7 @@ Terms multiply(const Terms& a, const Terms& b) {
   check_term_count(a.size() * b.size());
 
   Terms product;
+  product.reserve(a.size() * b.size());
   for (const Term& x : a) {
     for (const Term& y : b) {
       if (x.factors.size() + y.factors.size() > max_factors) {
@@ -64,6 +107,7 @@ Terms multiply(const Terms& a, const Terms& b) {
       }
       Term& term = product.emplace_back();
       term.coefficient = checked_multiply(x.coefficient, y.coefficient);
+      term.factors.reserve(x.factors.size() + y.factors.size());
       std::ranges::merge(x.factors, y.factors, std::back_inserter(term.factors), precedes);
     }
   }
@@ -81,10 +125,7 @@ Expr collect(const Terms& terms) {
   });
 
   std::int64_t constant = 0;
-  std::vector<Expr> monomials;
-  std::vector<std::int64_t> coefficients;
-  monomials.reserve(terms.size());
-  coefficients.reserve(terms.size());
+  Sum sum(terms.size());
   for (std::size_t i = 0; i < sorted.size();) {
     const std::vector<Expr>& factors = sorted[i]->factors;
     std::int64_t coefficient = 0;
@@ -95,19 +136,34 @@ Expr collect(const Terms& terms) {
     if (factors.empty()) {
       constant = coefficient;
     } else if (coefficient != 0) {
-      monomials.push_back(factors.size() == 1 ? factors[0] : make_node(Kind::product, factors));
-      coefficients.push_back(coefficient);
+      sum.add(coefficient, factors.size() == 1 ? factors[0] : make_node(Kind::product, factors));
     }
   }
+  return std::move(sum).finish(constant);
+}
 
-  check_term_count(monomials.size());
-  if (monomials.empty()) {
-    return constant;
+Expr add_multiple(const Expr& a, std::int64_t scale, const Expr& b) {
+  const std::span<const Expr> left = monomials_of(a);
+  const std::span<const Expr> right = monomials_of(b);
+  const auto scaled = [&](std::size_t j) { return checked_multiply(scale, coefficient_of(b, j)); };
+
+  Sum sum(left.size() + right.size());
+  for (std::size_t i = 0, j = 0; i < left.size() || j < right.size();) {
+    if (i < left.size() && j < right.size() && left[i] == right[j]) {
+      sum.add(checked_add(coefficient_of(a, i), scaled(j++)), left[i]);
+      ++i;
+    } else if (j == right.size() ||
+               (i < left.size() && std::ranges::lexicographical_compare(
+                                       factors_of(left[i]), factors_of(right[j]), precedes))) {
+      sum.add(coefficient_of(a, i), left[i]);
+      ++i;
+    } else {
+      sum.add(scaled(j), right[j]);
+      ++j;
+    }
   }
-  if (monomials.size() == 1 && coefficients[0] == 1 && constant == 0) {
-    return monomials[0];
-  }
-  return make_node(Kind::sum, std::move(monomials), std::move(coefficients), constant);
+  return std::move(sum).finish(
+      checked_add(constant_term(a), checked_multiply(scale, constant_term(b))));
 }
 
 std::optional<Term> exact_quotient(const Term& a, const Term& b) {
@@ -158,7 +214,7 @@ std::optional<Expr> exact_quotient(const Expr& a, const Expr& b) {
 }
 
 Affine::Affine(const Expr& expr) : core(expr) {
-  if (expr.kind() != Kind::sum && expr.kind() != Kind::constant) {
+  if (is_monomial(expr)) {
     return;
   }
 

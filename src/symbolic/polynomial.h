@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "symbolic/expr.h"
@@ -31,6 +32,14 @@ Terms multiply(const Terms& a, const Terms& b);
 
 /// Adds like terms, and simplifies no further.
 Expr collect(const Terms& terms);
+/// The same for a + scale * b, without taking either apart.
+Expr add_multiple(const Expr& a, std::int64_t scale, const Expr& b);
+
+/// Of the terms that are not constant, in canonical order. The view is into the argument.
+std::span<const Expr> monomials_of(const Expr& expr);
+std::int64_t coefficient_of(const Expr& expr, std::size_t monomial);
+/// A monomial's atoms. The view is into the argument.
+std::span<const Expr> factors_of(const Expr& monomial);
 
 std::optional<Term> exact_quotient(const Term& a, const Term& b);
 /// The greatest common factor, with a positive coefficient.

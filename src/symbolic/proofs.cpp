@@ -30,12 +30,26 @@ Result unless_too_large(const Result& otherwise, const Reason& reason) {
   }
 }
 
+/// The sum with one of its terms replaced by a multiple of an expression.
+Expr with_term(const Expr& sum, std::size_t term, std::int64_t scale, const Expr& replacement) {
+  const Expr rest =
+      add_multiple(sum, checked_multiply(-1, coefficient_of(sum, term)), monomials_of(sum)[term]);
+  return add_multiple(rest, scale, replacement);
+}
+
 /// The sum with one factor of one term replaced.
-Expr with_factor(Terms terms, std::size_t term, std::size_t factor, const Expr& replacement) {
-  const Terms replaced = multiply({terms[term].without(factor)}, terms_of(replacement));
-  terms[term].coefficient = 0;
-  terms.insert(terms.end(), replaced.begin(), replaced.end());
-  return collect(terms);
+Expr with_factor(const Expr& sum, std::size_t term, std::size_t factor, const Expr& replacement) {
+  const Expr& monomial = monomials_of(sum)[term];
+  return with_term(
+      sum, term, coefficient_of(sum, term),
+      monomial.kind() == Kind::product
+          ? collect(multiply({terms_of(monomial)[0].without(factor)}, terms_of(replacement)))
+          : replacement);
+}
+
+std::size_t term_count(const Expr& expr) {
+  const bool is_constant_or_sum = expr.kind() == Kind::constant || expr.kind() == Kind::sum;
+  return monomials_of(expr).size() + (is_constant_or_sum && expr.value() != 0 ? 1 : 0);
 }
 
 }  // namespace
@@ -82,21 +96,20 @@ Interval Simplifier::known_bounds(const Expr& expr) {
 
 /// Moves a sum inside one of its minima or maxima, where terms can cancel: min(n, i + 4) - i.
 Interval Simplifier::bounds_by_cases(const Expr& sum) {
-  const Terms terms = terms_of(sum);
-  for (std::size_t i = 0; i < terms.size(); ++i) {
-    const Kind kind = terms[i].factors.size() == 1 ? terms[i].factors[0].kind() : Kind::constant;
+  for (std::size_t i = 0; i < sum.operands().size(); ++i) {
+    const Kind kind = sum.operands()[i].kind();
     if ((kind != Kind::min && kind != Kind::max) || cases_left_ == 0) {
       continue;
     }
-    const std::span<const Expr> cases = terms[i].factors[0].operands();
+    const std::span<const Expr> cases = sum.operands()[i].operands();
     if (!std::ranges::all_of(cases, moderate)) {
       continue;
     }
 
     --cases_left_;
-    const Interval a = bounds(with_factor(terms, i, 0, cases[0]));
-    const Interval b = bounds(with_factor(terms, i, 0, cases[1]));
-    const bool lesser = (kind == Kind::min) == (terms[i].coefficient > 0);
+    const Interval a = bounds(with_factor(sum, i, 0, cases[0]));
+    const Interval b = bounds(with_factor(sum, i, 0, cases[1]));
+    const bool lesser = (kind == Kind::min) == (sum.coefficients()[i] > 0);
     return lesser ? Interval{hull(a, b).lower, intersection(a, b).upper}
                   : Interval{intersection(a, b).lower, hull(a, b).upper};
   }
@@ -105,23 +118,21 @@ Interval Simplifier::bounds_by_cases(const Expr& sum) {
 
 /// Writes a multiple of a quotient with the remainder, if terms then cancel: n - n / 8 * 8.
 Interval Simplifier::bounds_by_remainder(const Expr& sum) {
-  const Terms terms = terms_of(sum);
-  for (std::size_t i = 0; i < terms.size(); ++i) {
-    if (terms[i].factors.size() != 1 || terms[i].factors[0].kind() != Kind::floor_div) {
+  for (std::size_t i = 0; i < sum.operands().size(); ++i) {
+    const Expr& quotient = sum.operands()[i];
+    if (quotient.kind() != Kind::floor_div) {
       continue;
     }
-    const Expr& dividend = terms[i].factors[0].operands()[0];
-    const std::int64_t by = terms[i].factors[0].operands()[1].constant().value_or(0);
-    if (by <= 0 || terms[i].coefficient % by != 0 || !moderate(dividend)) {
+    const Expr& dividend = quotient.operands()[0];
+    const std::int64_t by = quotient.operands()[1].constant().value_or(0);
+    if (by <= 0 || sum.coefficients()[i] % by != 0 || !moderate(dividend)) {
       continue;
     }
 
-    Terms scaled = terms;
-    scaled[i].coefficient /= by;
-    const Expr rest = with_factor(scaled, i, 0, dividend);
-    if (terms_of(rest).size() < terms.size()) {
-      const Interval scale = {scaled[i].coefficient, scaled[i].coefficient};
-      return bounds(rest) + Interval{1 - by, 0} * scale;
+    const std::int64_t scale = sum.coefficients()[i] / by;
+    const Expr rest = with_term(sum, i, scale, dividend);
+    if (term_count(rest) < term_count(sum)) {
+      return bounds(rest) + Interval{1 - by, 0} * Interval{scale, scale};
     }
   }
   return {};
@@ -189,10 +200,8 @@ bool Simplifier::proves_at_most(const Expr& a, const Expr& b) {
   }
 
   return unless_too_large(false, [&] {
-    Terms slack = multiply(terms_of(a), {{-1, {}}});
-    std::ranges::move(terms_of(b), std::back_inserter(slack));
     int effort = proof_effort;
-    return proves_non_negative(collect(slack), effort);
+    return proves_non_negative(add_multiple(b, -1, a), effort);
   });
 }
 
@@ -231,12 +240,13 @@ bool Simplifier::proves_non_negative(const Expr& expr, int& effort) {
     return range.lower >= 0;
   }
 
-  const Terms terms = terms_of(expr);
-  for (std::size_t t = 0; t < terms.size(); ++t) {
-    for (std::size_t f = 0; f < terms[t].factors.size() && effort > 0; ++f) {
-      const Expr& atom = terms[t].factors[f];
-      Interval scale = {terms[t].coefficient, terms[t].coefficient};
-      for (const Expr& other : terms[t].factors) {
+  const std::span<const Expr> monomials = monomials_of(expr);
+  for (std::size_t t = 0; t < monomials.size(); ++t) {
+    const std::span<const Expr> factors = factors_of(monomials[t]);
+    for (std::size_t f = 0; f < factors.size() && effort > 0; ++f) {
+      const Expr& atom = factors[f];
+      Interval scale = {coefficient_of(expr, t), coefficient_of(expr, t)};
+      for (const Expr& other : factors) {
         scale = &other != &atom ? scale * bounds(other) : scale;
       }
       if (scale.lower < 0 && scale.upper > 0) {
@@ -246,14 +256,14 @@ bool Simplifier::proves_non_negative(const Expr& expr, int& effort) {
       // x / d <= y is the same as x < (y + 1) * d.
       if (atom.kind() == Kind::floor_div && scale == Interval{-1, -1} &&
           bounds(atom.operands()[1]).lower > 0) {
-        const Expr y = with_factor(terms, t, f, 0);
+        const Expr y = with_factor(expr, t, f, 0);
         const Expr limit = collect(multiply(terms_of(y + 1), terms_of(atom.operands()[1])));
         if (proves_non_negative(limit - 1 - atom.operands()[0], effort)) {
           return true;
         }
       }
       for (const Expr& estimate : estimates(atom, scale.upper <= 0)) {
-        if (moderate(estimate) && proves_non_negative(with_factor(terms, t, f, estimate), effort)) {
+        if (moderate(estimate) && proves_non_negative(with_factor(expr, t, f, estimate), effort)) {
           return true;
         }
       }

@@ -1,5 +1,7 @@
 #include "symbolic/simplifier.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "symbolic/functions.h"
 #include "symbolic/node.h"
@@ -39,6 +41,9 @@ Expr Simplifier::rebuild(const Expr& expr, std::span<const Expr> operands) {
     case Kind::symbol:
       return expr;
     case Kind::sum: {
+      if (std::ranges::equal(operands, expr.operands())) {
+        return rejoined(expr);
+      }
       Terms terms = {{expr.value(), {}}};
       for (std::size_t i = 0; i < operands.size(); ++i) {
         const Terms scaled = multiply(terms_of(operands[i]), {{expr.coefficients()[i], {}}});
@@ -47,7 +52,7 @@ Expr Simplifier::rebuild(const Expr& expr, std::span<const Expr> operands) {
       return sum(terms);
     }
     case Kind::product:
-      return sum(terms_of(product(operands)));
+      return rejoined(std::ranges::equal(operands, expr.operands()) ? expr : product(operands));
     case Kind::floor_div:
       return quotient(operands[0], operands[1]);
     case Kind::mod:

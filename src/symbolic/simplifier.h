@@ -17,7 +17,9 @@ class Simplifier {
   Expr rebuild(const Expr& expr, std::span<const Expr> operands);
 
   // arithmetic.cpp
-  Expr sum(const Terms& terms);
+  Expr sum(const Terms& terms) { return rejoined(collect(terms)); }
+  /// The polynomial with its divisions undone, where its terms allow that.
+  Expr rejoined(const Expr& polynomial);
   Expr quotient(const Expr& a, const Expr& b);
   Expr remainder(const Expr& a, const Expr& b);
   /// The min or the max.
@@ -43,6 +45,7 @@ class Simplifier {
     Expr rest;
   };
 
+  bool is_exact(const Expr& quotient);
   std::optional<Expr> rejoin(const Terms& terms);
   std::optional<Split> split_by_divisor(const Expr& a, const Expr& b);
   std::optional<Split> split_by_common_factor(const Expr& a, const Expr& b);

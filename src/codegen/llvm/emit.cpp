@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/overloaded.h"
@@ -12,6 +13,7 @@
 #include "codegen/llvm/memory.h"
 #include "codegen/llvm/operations.h"
 #include "codegen/llvm/outlining.h"
+#include "loops/walk.h"
 
 namespace braze::codegen {
 namespace llvm {
@@ -20,6 +22,9 @@ namespace {
 /// Shared and local buffers lie on the stack of the caller's thread, which is 8 MiB by default on
 /// Linux but only 1 or 2 MiB in the threads of some run times.
 constexpr std::int64_t max_stack_bytes = std::int64_t{512} * 1024;
+
+/// The general registers of x86.
+constexpr std::size_t most_addresses = 15;
 
 Operand fold(ScalarOp op, Operand vector) {
   for (int half = vector.type.lanes / 2; half > 0; half /= 2) {
@@ -63,6 +68,23 @@ Operand quotient(const Operand& dividend, const Operand& multiplier) {
   const Operand product = builder.define({i64}, "mul i128 {}, {}", left, wide(multiplier));
   const Operand shifted = builder.define({i64}, "lshr i128 {}, 62", product.text);
   return builder.define({i64}, "trunc i128 {} to i64", shifted.text);
+}
+
+/// Whether LLVM can do anything for the block's indices by reducing their strength, which takes a
+/// third of its time. It can only in an innermost loop, with a register for each address.
+bool gains_by_strength_reduction(const loops::Block& block) {
+  bool has_lasting_loop = false;
+  std::unordered_set<sym::Expr> addresses;
+  for_each_statement(block, [&](const loops::Statement& statement) {
+    if (const auto* loop = loops::as<loops::Loop>(statement)) {
+      has_lasting_loop |= loop->unroll == 1 || !(loop->end - loop->begin).constant();
+    } else if (const loops::Access* access = access_of(statement)) {
+      addresses.insert(access->index.operands().empty() ? access->index
+                                                        : access->index.operands()[0]);
+    }
+  });
+  std::erase_if(addresses, [](const sym::Expr& index) { return index.constant().has_value(); });
+  return !has_lasting_loop && addresses.size() <= most_addresses;
 }
 
 /// The kernel proper is a function of its own, since only a parameter can be noalias. The function
@@ -157,8 +179,14 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
   }
 
   void emit(const loops::Block& block) {
+    const bool hides_indices = !gains_by_strength_reduction(block);
     for (const loops::Statement& statement : block) {
-      std::visit([this](const auto& node) { this->emit(node); }, statement.node);
+      if (const auto* let = loops::as<loops::LetIndex>(statement);
+          let != nullptr && hides_indices) {
+        indices_.bind(let->symbol, opaque(indices_.number(let->index)));
+      } else {
+        std::visit([this](const auto& node) { this->emit(node); }, statement.node);
+      }
     }
   }
 

@@ -11,6 +11,10 @@ namespace braze::codegen::llvm {
 using sym::Expr;
 using sym::Kind;
 
+Operand opaque(const Operand& index) {
+  return index.builder->define(index.type, "freeze {}", index);
+}
+
 void Indices::bind(const Expr& symbol, const Operand& value) {
   symbols_.insert_or_assign(symbol.name(), value);
 }
@@ -116,7 +120,7 @@ Operand Indices::divide(const Expr& expr) {
   Operand quotient = reinterpret(plain ? x / y : apply(ScalarOp::floor_div, {x, y}, type), i64);
   if (known == 0) {
     // LLVM reduces the strength of no address in a loop where it can trace one to such a division.
-    quotient = builder_.define({i64}, "freeze {}", quotient);
+    quotient = opaque(quotient);
   }
   return remainder ? a - quotient * b : quotient;
 }

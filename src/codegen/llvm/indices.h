@@ -8,6 +8,9 @@
 
 namespace braze::codegen::llvm {
 
+/// The same number, of whose making LLVM's analyses of loops know nothing.
+Operand opaque(const Operand& index);
+
 class Indices {
  public:
   explicit Indices(Builder& builder) : builder_(builder) {}

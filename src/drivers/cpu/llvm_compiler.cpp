@@ -25,25 +25,31 @@ using Owned = std::unique_ptr<Object, void (*)(Object*)>;
 /// One source on its way through LLVM. It shares nothing with others, so they can run together.
 class Compilation {
  public:
-  Compilation(const device::Source& source, const device::Target& target)
+  Compilation(const device::Source& source, const device::Target& target, llvm::Machine* machine)
       : source_(source),
         context_(api_.LLVMContextCreate(), api_.LLVMContextDispose),
-        machine_(create_machine(target), api_.LLVMDisposeTargetMachine) {
+        machine_(machine) {
     // Without a handler, LLVM prints an error and exits.
     api_.LLVMContextSetDiagnosticHandler(context_.get(), note_diagnostic, this);
     parse();
 
-    const Owned<llvm::Layout> layout(api_.LLVMCreateTargetDataLayout(machine_.get()),
+    const Owned<llvm::Layout> layout(api_.LLVMCreateTargetDataLayout(machine_),
                                      api_.LLVMDisposeTargetData);
     api_.LLVMSetTarget(module_, target.triple.c_str());
     api_.LLVMSetModuleDataLayout(module_, layout.get());
   }
 
+  /// Gives the object file.
+  std::string run() {
+    optimize();
+    return emit_object();
+  }
+
+ private:
   void optimize() {
     const Owned<llvm::PassOptions> options(api_.LLVMCreatePassBuilderOptions(),
                                            api_.LLVMDisposePassBuilderOptions);
-    if (llvm::Failure* failure =
-            api_.LLVMRunPasses(module_, passes, machine_.get(), options.get())) {
+    if (llvm::Failure* failure = api_.LLVMRunPasses(module_, passes, machine_, options.get())) {
       const Owned<char> message(api_.LLVMGetErrorMessage(failure), api_.LLVMDisposeErrorMessage);
       fail(ErrorKind::compile, "LLVM cannot optimise {}: {}", source_.name, message.get());
     }
@@ -53,14 +59,13 @@ class Compilation {
     llvm::MemoryBuffer* buffer = nullptr;
     char* message = nullptr;
     const int status = api_.LLVMTargetMachineEmitToMemoryBuffer(
-        machine_.get(), module_, llvm::object_file, &message, &buffer);
+        machine_, module_, llvm::object_file, &message, &buffer);
 
     const Owned<llvm::MemoryBuffer> object(buffer, api_.LLVMDisposeMemoryBuffer);
     check(status, message);
     return {api_.LLVMGetBufferStart(buffer), api_.LLVMGetBufferSize(buffer)};
   }
 
- private:
   static void note_diagnostic(llvm::Diagnostic* diagnostic, void* compilation) {
     Compilation& self = *static_cast<Compilation*>(compilation);
     if (self.api_.LLVMGetDiagInfoSeverity(diagnostic) == llvm::severity_error) {
@@ -78,17 +83,6 @@ class Compilation {
     if (status != 0 || !errors_.empty()) {
       fail(ErrorKind::compile, "LLVM cannot compile {}:\n{}", source_.name, text);
     }
-  }
-
-  llvm::Machine* create_machine(const device::Target& target) const {
-    llvm::Target* back_end = nullptr;
-    char* message = nullptr;
-    const int status = api_.LLVMGetTargetFromTriple(target.triple.c_str(), &back_end, &message);
-    check(status, message);
-
-    return api_.LLVMCreateTargetMachine(back_end, target.triple.c_str(), target.processor.c_str(),
-                                        target.features.c_str(), llvm::level_default,
-                                        llvm::position_independent, llvm::small_code_model);
   }
 
   void parse() {
@@ -113,7 +107,7 @@ class Compilation {
   const device::Source& source_;
   std::string errors_;
   Owned<llvm::Context> context_;
-  Owned<llvm::Machine> machine_;
+  llvm::Machine* machine_;
   /// The context owns it.
   llvm::Module* module_ = nullptr;
 };
@@ -138,9 +132,32 @@ device::Binary LlvmCompiler::compile(const device::Source& source) {
   }
 
   const ForkGuard guard;
-  Compilation compilation(source, target_);
-  compilation.optimize();
-  return {.bytes = compilation.emit_object()};
+  Machine machine = take_machine();
+  device::Binary binary{.bytes = Compilation(source, target_, machine.get()).run()};
+
+  const std::scoped_lock lock(mutex_);
+  idle_machines_.push_back(std::move(machine));
+  return binary;
+}
+
+LlvmCompiler::Machine LlvmCompiler::take_machine() {
+  if (const std::scoped_lock lock(mutex_); !idle_machines_.empty()) {
+    Machine machine = std::move(idle_machines_.back());
+    idle_machines_.pop_back();
+    return machine;
+  }
+
+  const llvm::Api& api = llvm::api();
+  llvm::Target* back_end = nullptr;
+  char* message = nullptr;
+  if (api.LLVMGetTargetFromTriple(target_.triple.c_str(), &back_end, &message) != 0) {
+    const Owned<char> reason(message, api.LLVMDisposeMessage);
+    fail(ErrorKind::compile, "LLVM cannot compile for {}:\n{}", target_.triple, reason.get());
+  }
+  return {api.LLVMCreateTargetMachine(back_end, target_.triple.c_str(), target_.processor.c_str(),
+                                      target_.features.c_str(), llvm::level_default,
+                                      llvm::position_independent, llvm::small_code_model),
+          api.LLVMDisposeTargetMachine};
 }
 
 std::string describe_llvm() {

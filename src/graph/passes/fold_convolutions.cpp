@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <span>
 #include <unordered_map>
 
@@ -138,11 +139,17 @@ struct Walk {
 };
 
 /// Returns the end of what it wrote.
-char* copy_elements(char* to, const char* from, std::span<const Walk> axes, std::size_t element) {
+template <std::size_t element>
+char* copy_elements(char* to, const char* from, std::span<const Walk> axes) {
   const auto [count, stride] = axes.front();
-  for (std::int64_t i = 0; i < count; ++i) {
-    to = axes.size() > 1 ? copy_elements(to, from + i * stride, axes.subspan(1), element)
-                         : std::copy_n(from + i * stride, element, to);
+  if (axes.size() > 1) {
+    for (std::int64_t i = 0; i < count; ++i) {
+      to = copy_elements<element>(to, from + i * stride, axes.subspan(1));
+    }
+    return to;
+  }
+  for (std::int64_t i = 0; i < count; ++i, to += element) {
+    std::memcpy(to, from + i * stride, element);
   }
   return to;
 }
@@ -169,7 +176,11 @@ std::string viewed(const Node& view, const Node& constant) {
   }
 
   std::string bytes(*constant_count(view.shape) * element, '\0');
-  copy_elements(bytes.data(), first, axes, element);
+  const auto copy = element == 1   ? copy_elements<1>
+                    : element == 2 ? copy_elements<2>
+                    : element == 4 ? copy_elements<4>
+                                   : copy_elements<8>;
+  copy(bytes.data(), first, axes);
   release_pages(constant.as<Constant>()->data);
   return bytes;
 }

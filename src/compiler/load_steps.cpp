@@ -102,6 +102,10 @@ void LoadSteps::pack(schedule::InlinedAnchored& inlined, plan::Step& step) {
     const int kernel = builder_.kernel_for(packing.description + "\n", {}, false, [&] {
       return std::vector<schedule::Variant>{{"packing", 1, packing.build}};
     });
+    if (packing.keeps_original) {
+      group.buffers.push_back(group.buffers[packing.buffer]);
+      step.buffers.push_back(step.buffers[packing.buffer]);
+    }
     const auto packed = static_cast<plan::BufferId>(plan_.buffers.size());
     plan_.buffers.push_back({plan::Buffer::Kind::constant, packing.type, packing.count});
     plan_.load_steps.push_back({plan::LoadStep::Launch{kernel, packing.description},

@@ -58,6 +58,8 @@ struct Packing {
   std::string description;
   /// One kernel, which takes the result and then the original.
   std::function<Kernels()> build;
+  /// Whether the variants read the original too, which then becomes the group's last buffer.
+  bool keeps_original = false;
 };
 
 /// A family has the functions for the kinds of group that it serves. Each gives no variants for a

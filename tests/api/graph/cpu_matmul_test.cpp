@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <memory>
 #include <set>
@@ -308,10 +309,24 @@ TEST_F(CpuMatmuls, WinogradsMethodIsRightAtOddSizesAndInGroups) {
 }
 
 TEST_F(CpuMatmuls, WinogradsMethodGivesTheInfinitiesOfADirectSum) {
-  const graph::Graph graph = graph_of(
+  graph::Graph graph = graph_of(
       "input x: f32[2, m, 9, 34] input w: f32[36, 3, 3, 17] "
       "output y = convolution(x, w, [1, 1], [1, 1], [1, 0], [m, 9], 2)",
       true);
+
+  // The transforms lose a centre tap that is 0 or tiny, and spread an infinite one.
+  constexpr std::size_t channels = 17;
+  reference::Array w = random_array(f32, {36, 3, 3, channels});
+  const std::array centres = {0.0, 0x1p-60, -0x1p-60};
+  for (std::size_t at = 0; at < w.elements.size(); ++at) {
+    if (at / channels % 9 == 4) {
+      w.elements[at] = reference::Element::from_real(centres[at / channels / 9 % centres.size()]);
+    }
+  }
+  w.elements[channels] = reference::Element::from_real(INFINITY);
+  std::ranges::find_if(graph.nodes, &graph::Node::as<graph::Constant>)->operation =
+      graph::Constant{SharedBytes::own(w.to_bytes())};
+
   reference::Arrays inputs = inputs_for(graph, 7);
   std::vector<reference::Element>& x = inputs.at("x").elements;
   for (std::size_t at = 0; at < x.size(); at += 401) {

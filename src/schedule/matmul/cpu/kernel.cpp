@@ -52,7 +52,9 @@ class Writer {
     const int plane =
         blocking_.row_limit * gemm_.tile.width() + line_bytes / static_cast<int>(size_of(type));
     const Expr planes = has_planes() ? gemm_.segments : 1;
-    sums_ = {builder.allocate("sums", loops::Space::local, type, planes * plane), plane};
+    addend_ = planes * plane;
+    const Expr count = addend_ + gemm_.tile.rows * gemm_.tile.width();
+    sums_ = {builder.allocate("sums", loops::Space::local, type, count), plane};
   }
 
   void write_share(KernelBuilder& builder) {
@@ -162,8 +164,12 @@ class Writer {
       tile.rows.push_back(i == 0 ? top : at_least(builder, 0, min(top + i, block.count - 1)));
       tile.starts.push_back(builder.name(rows_->start(builder, block, tile.rows.back())));
     }
+    const Expr plane = has_planes() ? slice.segments.begin : 0;
+    const Expr totals = at_least(builder, 0, plane * sums_.plane + at);
+    const Expr is_later = less(0, slice.stretch.begin + slice.segments.begin - plane);
+    const Expr to = at_least(builder, 0, select(is_later, addend_, totals));
     const auto with_rows = [&](int count) {
-      return [&, count] { multiply(builder, slice, tile, count, at); };
+      return [&, count] { multiply(builder, slice, tile, count, to); };
     };
     const auto with_few_rows = [&] {
       const bool may_be_single =
@@ -171,12 +177,12 @@ class Writer {
       branch(builder, may_be_single ? equal(block.count, 1) : 0, with_rows(1), with_rows(low));
     };
     branch(builder, is_tall, with_rows(tall), with_few_rows);
+    builder.when(is_later, [&] { add_to_totals(builder, totals, rows.end - rows.begin); });
 
     builder.when(is_last, [&] {
       builder.loop(rows.begin, rows.end, 1, [&](const Expr& row) {
         const Expr own = at + (row - top) * gemm_.tile.width();
-        rows_->combine(builder,
-                       {sums_, own, block.top + row, slice.panel.number, slice.part.group});
+        rows_->combine(builder, {sums_, own, block.top + row, columns, slice.part.group});
         for_each_result(
             builder, block, slice.part, row, [&](const Expr& result, const Expr& plane) {
               epilogue_.finish(builder, result, columns, {sums_.buffer, plane * sums_.plane + own});
@@ -195,7 +201,7 @@ class Writer {
     }
   }
 
-  /// Adds the slice's products for the tile's first rows to their sums.
+  /// Stores the sums of the slice's products for the tile's first rows.
   void multiply(KernelBuilder& builder, const Slice& slice, Tile tile, int rows,
                 const Expr& at) const {
     tile.rows.resize(rows);
@@ -213,19 +219,19 @@ class Writer {
       weights_->multiply(builder, slice, tile, sums);
     }
 
-    const Expr plane = has_planes() ? slice.segments.begin : 0;
-    const auto stored = [&](int row, int vector) {
-      return loops::Access{sums_.buffer,
-                           plane * sums_.plane + at + row * shape.width() + vector * shape.lanes};
-    };
-    builder.when(less(0, slice.stretch.begin + slice.segments.begin - plane), [&] {
-      sums.for_each([&](int row, int vector) {
-        const Value before = builder.load(stored(row, vector), shape.lanes);
-        sums.set(row, vector, builder.apply(ScalarOp::add, {sums.get(row, vector), before}));
-      });
+    sums.for_each([&](int row, int vector) {
+      builder.store({sums_.buffer, at + row * shape.width() + vector * shape.lanes},
+                    sums.get(row, vector));
     });
-    sums.for_each(
-        [&](int row, int vector) { builder.store(stored(row, vector), sums.get(row, vector)); });
+  }
+
+  void add_to_totals(KernelBuilder& builder, const Expr& totals, const Expr& rows) const {
+    const int lanes = gemm_.tile.lanes;
+    builder.loop(0, rows * gemm_.tile.width(), lanes, [&](const Expr& at) {
+      const Value total = builder.load({sums_.buffer, totals + at}, lanes);
+      const Value addend = builder.load({sums_.buffer, addend_ + at}, lanes);
+      builder.store({sums_.buffer, totals + at}, builder.apply(ScalarOp::add, {total, addend}));
+    });
   }
 
   /// `body` gets a row of the anchor's result, and the plane that has its sums.
@@ -245,6 +251,8 @@ class Writer {
   std::unique_ptr<Rows> rows_;
   std::unique_ptr<Weights> weights_;
   Sums sums_{};
+  /// Where in that buffer a tile leaves the sums of a slice other than the first.
+  Expr addend_;
 };
 
 }  // namespace

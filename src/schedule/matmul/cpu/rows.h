@@ -49,9 +49,9 @@ struct Sums {
 struct RowSums {
   Sums sums;
   Expr start;
-  /// Among all the rows, and among all the panels.
+  /// Among all the rows, and among the result's columns.
   Expr row;
-  Expr panel;
+  Range columns;
   Expr group;
 };
 

@@ -137,7 +137,7 @@ class WinogradRows final : public Rows {
   }
 
  private:
-  /// The box again, by the definition of a convolution.
+  /// The box again, by the definition of a convolution, from the weights as they were given.
   void sum_windows(KernelBuilder& builder, const RowSums& row) const {
     const auto& [down, across] = std::tie(window_.axes[0], window_.axes[1]);
     const Expr line = at_least(builder, 0, row.row / across.output);
@@ -145,47 +145,37 @@ class WinogradRows final : public Rows {
     const Expr top = at_least(builder, 0, line % down.output) * box_side - down.before;
     const Expr left = at_least(builder, 0, row.row % across.output) * box_side - across.before;
 
-    const int width = gemm_.tile.width();
-    const int lanes = gemm_.tile.lanes;
-    builder.loop(0, results_per_row() * width, lanes, [&](const Expr& number) {
-      const Expr result = at_least(builder, 0, number / width);
-      const Expr column = at_least(builder, 0, number % width);
+    const int taps = kernel_side * kernel_side;
+    const int lanes = staging_.lanes();
+    const auto originals = static_cast<loops::BufferId>(gemm_.group.buffers.size() - 1);
+    const Expr results = (row.columns.end - row.columns.begin) * results_per_row();
+    builder.loop(0, results, 1, [&](const Expr& number) {
+      const Expr column = at_least(builder, 0, number / results_per_row());
+      const Expr result = at_least(builder, 0, number % results_per_row());
       Accumulator sum(builder, Reducer::sum, f32, lanes);
-      builder.loop(0, kernel_side * kernel_side * group_channels_, 1, [&](const Expr& step) {
-        const Expr channel = at_least(builder, 0, step / (kernel_side * kernel_side));
-        const Expr i = at_least(builder, 0, step / kernel_side % kernel_side);
-        const Expr j = at_least(builder, 0, step % kernel_side);
-        const Expr y = builder.name(top + result / box_side + i);
-        const Expr x = builder.name(left + result % box_side + j);
-        const Value pixel =
-            builder.load({gemm_.left_buffer(),
-                          ((image * down.input + y) * across.input + x) * window_.channels +
-                              row.group * group_channels_ + channel,
-                          sym::all_of({less_equal(0, y), less(y, down.input), less_equal(0, x),
-                                       less(x, across.input)})});
-        const Expr first = (row.panel * patch_pixels * group_channels_ + channel) * width + column;
-        const Value tap = tap_of(builder, first, i, j);
-        sum.add({builder.apply(ScalarOp::mul, {builder.cast(pixel, f32), tap})});
+      builder.loop(0, taps, 1, [&](const Expr& tap) {
+        const Expr y =
+            at_least(builder, -loops::opaque_limit, top + result / box_side + tap / kernel_side);
+        const Expr x =
+            at_least(builder, -loops::opaque_limit, left + result % box_side + tap % kernel_side);
+        const Expr pixel = ((image * down.input + y) * across.input + x) * window_.channels +
+                           row.group * group_channels_;
+        const Expr weights = ((row.columns.begin + column) * taps + tap) * group_channels_;
+        const Expr is_inside = sym::all_of(
+            {less_equal(0, y), less(y, down.input), less_equal(0, x), less(x, across.input)});
+        const Expr channels = at_least(builder, 0, is_inside * group_channels_);
+        builder.loop(0, channels, lanes, [&](const Expr& channel) {
+          const auto run = [&](loops::BufferId buffer, const Expr& first) {
+            return builder.cast(
+                builder.load({buffer, first + channel, 1, channels - channel}, lanes), f32);
+          };
+          const Value pixels = run(gemm_.left_buffer(), pixel);
+          sum.add({builder.apply(ScalarOp::mul, {pixels, run(originals, weights)})});
+        });
       });
       builder.store({row.sums.buffer, row.start + column + result * row.sums.plane},
-                    sum.partial().state[0]);
+                    builder.fold(ScalarOp::add, sum.partial().state[0]));
     });
-  }
-
-  /// Undoes `of_taps`: the end taps were kept, and the middle one is a difference.
-  Value tap_of(KernelBuilder& builder, const Expr& first, const Expr& i, const Expr& j) const {
-    const auto element = [&](const Expr& row, const Expr& column, const Expr& exists) {
-      const Expr plane = at_least(builder, 0, row * patch_side + column);
-      return builder.load(
-          {gemm_.weights.buffer, first + plane * group_channels_ * gemm_.tile.width(), exists},
-          gemm_.tile.lanes);
-    };
-    const auto along = [&](const Expr& row, const Expr& exists) {
-      const Value kept = element(row, j + j / 2, exists);
-      return minus(builder, kept, element(row, 2, both(exists, equal(j, 1))));
-    };
-    const Value kept = along(i + i / 2, 1);
-    return minus(builder, kept, along(2, equal(i, 1)));
   }
 
   void stage_patch(KernelBuilder& builder, const Line& line, const Expr& box,
@@ -218,7 +208,7 @@ class WinogradRows final : public Rows {
   Expr group_channels_;
 };
 
-/// A few channels of all the taps are packed as usual, and then transformed in f64.
+/// A few channels of all the taps are packed as usual, and then transformed.
 Kernels transform_weights(const WeightLayout& layout, DType type, const TileShape& tile) {
   Signature signature({f32, type}, {});
   const Packer packer(layout, tile, 1, signature);
@@ -236,11 +226,11 @@ Kernels transform_weights(const WeightLayout& layout, DType type, const TileShap
 
       builder.loop(0, (channels.end - first) * tile.width(), tile.lanes, [&](const Expr& at) {
         const Values patch = both_ways(builder, of_taps, kernel_side, [&](int i) {
-          return builder.cast(builder.load({taps, i * chunk + at}, tile.lanes), f64);
+          return builder.cast(builder.load({taps, i * chunk + at}, tile.lanes), f32);
         });
         for (int i = 0; i < patch_pixels; ++i) {
           const Expr depth = (panel.number * patch_pixels + i) * packer.length() + first;
-          builder.store({0, depth * tile.width() + at}, builder.cast(patch[i], f32));
+          builder.store({0, depth * tile.width() + at}, patch[i]);
         }
       });
     });
@@ -257,11 +247,14 @@ std::unique_ptr<Rows> winograd_rows(const Gemm& gemm, const Blocking& blocking,
 Packing winograd_packing(const Gemm& gemm) {
   const DType type = gemm.group.buffers[gemm.weights.buffer];
   const Packing plain = packing_of(gemm.weights, type, gemm.tile, 1);
-  return {plain.buffer, f32, plain.count / gemm.weights.segments * patch_pixels,
+  return {plain.buffer,
+          f32,
+          plain.count / gemm.weights.segments * patch_pixels,
           "winograd " + plain.description,
           [layout = for_packing(gemm.weights), type, tile = gemm.tile] {
             return transform_weights(layout, type, tile);
-          }};
+          },
+          /*keeps_original=*/true};
 }
 
 }  // namespace braze::schedule::cpu::matmul

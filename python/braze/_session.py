@@ -178,6 +178,11 @@ def _check_options(provider: str, options: ProviderOptions) -> None:
 def _first_available(
     candidates: list[tuple[str, ProviderOptions]],
 ) -> tuple[str, ProviderOptions, Device]:
+    # This one runs no ordinary operator, so it leaves all to the CPU. It is the first that
+    # onnxruntime's package lists, which makes it the default of sentence-transformers.
+    if any(provider == "AzureExecutionProvider" for provider, _ in candidates):
+        candidates = [*candidates, ("CPUExecutionProvider", {})]
+
     lacks = []
     for provider, options in candidates:
         try:
@@ -225,7 +230,7 @@ class InferenceSession:
         _check_settings(self._options)
         self._dims = dict(getattr(self._options, "dims", {}))
 
-        # Under onnxruntime's names, which Optimum reads.
+        # These and the providers are under onnxruntime's names, which libraries read.
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._model = path_or_bytes
@@ -248,7 +253,9 @@ class InferenceSession:
             raise Error(f"{error}; {_PROVIDER_ADVICE}", error.kind) from None
 
         program.threads = self._options.intra_op_num_threads
-        self._provider = provider, {name: str(value) for name, value in options.items()}
+        self._providers = [provider]
+        self._provider_options = {provider: {name: str(value) for name, value in options.items()}}
+        self._scalars = {port.name for port in program.inputs if not port.shape}
         self._output_names = {port.name for port in program.outputs}
         self.program = program
 
@@ -260,6 +267,10 @@ class InferenceSession:
     ) -> list[Any]:
         """NumPy arrays. What no named output needs is not computed."""
         feed = {name: _aligned(x) for name, x in input_feed.items() if x is not None}
+        # onnxruntime does not check the rank of a scalar, and is often given [x].
+        for name in self._scalars:
+            if getattr(feed.get(name), "shape", None) == (1,):
+                feed[name] = feed[name].reshape(())
         results = self._program_for(output_names, run_options).run(feed)
         return [results[name].numpy() for name in output_names or results]
 
@@ -297,10 +308,10 @@ class InferenceSession:
         return ModelMetadata(*texts, own.version, own.properties)
 
     def get_providers(self) -> list[str]:
-        return [self._provider[0]]
+        return self._providers
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return dict([self._provider])
+        return self._provider_options
 
     def get_session_options(self) -> Any:
         return self._options

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "model/decoder.h"
 #include "symbolic/facts.h"
 #include "symbolic/tape.h"
@@ -129,7 +130,9 @@ void run_all(Program& program, const std::vector<graph::Sample>& calls) {
   const runtime::CallMode mode{.warms_up = true,
                                .has_own_seeds = true,
                                .observe = [&](const auto&, auto) { has_run = true; }};
+  InterruptPoller interrupts;
   for (const graph::Sample& sizes : calls) {
+    interrupts.poll();
     try {
       run_on_zeros(program, sizes, mode);
       has_run = true;

@@ -539,6 +539,10 @@ ModelProto parse_model(const SharedBytes& file, ExternalData& external) {
       fail_argument("it is not an ONNX model: it is {}", what);
     }
   }
+  // A FlatBuffer's identifier follows the offset of its root.
+  if (file.bytes.substr(0, 8).ends_with("ORTM")) {
+    fail_argument("it is not an ONNX model: it is in onnxruntime's own format; use the .onnx file");
+  }
   if (file.bytes.empty()) {
     fail_argument("it is empty, not an ONNX model");
   }

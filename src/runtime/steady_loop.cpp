@@ -1,11 +1,11 @@
 // A step writes what it collects straight into its row of the result, and its carried values into
 // the tensors that the step before it read. So the loop allocates once and copies nothing.
 #include "runtime/steady_loop.h"
-#include "base/interrupt.h"
 
 #include <algorithm>
 #include <bit>
 
+#include "base/interrupt.h"
 #include "runtime/unrolling.h"
 
 namespace braze::runtime {

@@ -1,6 +1,7 @@
 #include "runtime/variant.h"
 
 #include <algorithm>
+
 #include "runtime/hand_written.h"
 
 namespace braze::runtime {

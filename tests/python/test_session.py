@@ -116,6 +116,10 @@ def test_the_first_provider_that_is_there_serves(path):
         braze.InferenceSession(path, providers=providers[:2])
 
 
+def test_the_first_provider_that_onnxruntime_lists_serves(path):
+    assert braze.InferenceSession(path, None, ["AzureExecutionProvider"]).get_providers() == CPU
+
+
 def test_every_available_provider_serves(path, feed):
     providers = braze.get_available_providers()
     assert providers[-1:] == CPU
@@ -139,6 +143,21 @@ def test_a_model_that_braze_lacks_is_pointed_to_the_provider(tmp_path):
     path = save_text(tmp_path, "g (string[n] x) => (string[n] y) { y = Identity(x) }")
     with fails("input 'x'", "string", "onnxruntime_provider", kind=UNSUPPORTED):
         braze.InferenceSession(path)
+
+
+def test_a_file_in_onnxruntimes_own_format_is_named(path, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "model.ort")
+    onnxruntime.InferenceSession(path, options)
+    with fails("onnxruntime's own format"):
+        braze.InferenceSession(tmp_path / "model.ort")
+
+
+def test_a_scalar_may_have_one_axis(tmp_path):
+    path = save_text(tmp_path, "g (float[n] x, float by) => (float[n] y) { y = Mul(x, by) }")
+    feed = {"x": sample(3), "by": sample(1)}
+    (expected,) = onnxruntime.InferenceSession(path).run(None, feed)
+    assert_same(braze.InferenceSession(path).run(None, feed)[0], expected)
 
 
 def test_a_missing_input_is_named_beside_an_override(path, feed):
@@ -223,11 +242,17 @@ def test_a_tensor_pickles(device):
     assert_same(copy.numpy(), array.T)
 
 
-@pytest.mark.parametrize("condition", ["Identity(go)", "GreaterOrEqual(i, i)"])
-def test_ctrl_c_ends_an_endless_loop(tmp_path, condition, request):
+@pytest.fixture
+def ctrl_c():
+    """Comes soon after it is started."""
     # A process that a shell starts in the background ignores the signal.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    yield threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.parametrize("condition", ["Identity(go)", "GreaterOrEqual(i, i)"])
+def test_ctrl_c_ends_an_endless_loop(tmp_path, condition, ctrl_c):
     text = """g (float[1] x, int64 count) => (float[1] y) {
       y = Loop(count, , x) <body = step (int64 i, bool go, float[1] a) => (bool on, float[1] b) {
         on = CONDITION
@@ -237,6 +262,17 @@ def test_ctrl_c_ends_an_endless_loop(tmp_path, condition, request):
     program = braze.load(save_text(tmp_path, text.replace("CONDITION", condition)), "cpu")
     assert program.run({"x": [1], "count": 3})["y"].numpy() == -1
     with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        ctrl_c.start()
         program.run({"x": [1], "count": 1 << 62})
     assert program.run({"x": [1], "count": 2})["y"].numpy() == 1
+
+
+def test_ctrl_c_ends_a_warm_up(ctrl_c):
+    text = b"braze graph 1 dim m, n input x: f32[m, n] output y = matmul(x, transpose(x, [1, 0]))"
+    program = braze.load(text, "cpu")
+    # It has some 400 calls.
+    before = braze.stats().launches
+    with pytest.raises(KeyboardInterrupt):
+        ctrl_c.start()
+        program.warm_up({"m": (2000, 3000), "n": (2000, 3000)})
+    assert braze.stats().launches - before < 200

@@ -36,17 +36,17 @@ struct Member {
   std::size_t buffer_count() const { return reads.size() + group.outputs.size(); }
 };
 
-class Matchmaker {
+class HorizontalFuser {
  public:
-  Matchmaker(const graph::Graph& graph, const std::vector<bool>& stored)
+  HorizontalFuser(const graph::Graph& graph, const std::vector<bool>& stored)
       : graph_(graph),
         stored_(stored),
         written_by_(graph.nodes.size(), -1),
         read_by_(written_by_) {}
 
-  void add(NodeId product) {
-    written_by_[product] = static_cast<int>(slots_.size());
-    open_slot().product = product;
+  void add(NodeId node) {
+    written_by_[node] = static_cast<int>(slots_.size());
+    open_slot().node = node;
   }
 
   void add(const HorizontalFusion& horizontal) {
@@ -75,7 +75,7 @@ class Matchmaker {
     std::vector<std::variant<HorizontalFusion, NodeId>> steps;
     for (Slot& slot : slots_) {
       if (slot.members.empty()) {
-        steps.emplace_back(slot.product);
+        steps.emplace_back(slot.node);
       } else {
         auto& horizontal = std::get<HorizontalFusion>(steps.emplace_back());
         for (Member& member : slot.members) {
@@ -89,7 +89,8 @@ class Matchmaker {
  private:
   struct Slot {
     std::vector<Member> members = {};
-    NodeId product = 0;
+    /// With no members: a node that is a step by itself, such as attention.
+    NodeId node = 0;
     /// Summed over the members.
     std::size_t node_count = 0;
     std::size_t buffer_count = 0;
@@ -214,7 +215,8 @@ class Matchmaker {
       }
     }
 
-    // Work on weights stays together. Any other company may leave, to be an anchor's epilogue.
+    // Work on weights stays together. Any other group may leave its slot, to be an anchor's
+    // epilogue.
     const auto reads_only_inputs = [&](const Member& each) {
       return std::ranges::all_of(
           each.reads, [&](NodeId read) { return written_by_[producer_of(graph_, read)] < 0; });
@@ -285,11 +287,11 @@ class Matchmaker {
 }  // namespace
 
 Partition fuse_horizontally(const graph::Graph& graph, Partition partition) {
-  Matchmaker matchmaker(graph, partition.stored);
+  HorizontalFuser fuser(graph, partition.stored);
   for (const auto& step : partition.steps) {
-    std::visit([&](const auto& work) { matchmaker.add(work); }, step);
+    std::visit([&](const auto& work) { fuser.add(work); }, step);
   }
-  partition.steps = std::move(matchmaker).steps();
+  partition.steps = std::move(fuser).steps();
   return partition;
 }
 

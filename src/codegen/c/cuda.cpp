@@ -178,13 +178,13 @@ Helper unaligned_load() {
 std::vector<Helper> mailbox_helpers() {
   return {{"Mailbox", R"(template <typename Element, int count, int blocks, int threads, int run>
 struct Mailbox {
-  union Letter {
+  union Message {
     Element lanes[count];
     u32 words[(count * sizeof(Element) + 3) / 4];
   };
   static constexpr int waiting = run < 32 && run < threads ? 32 : run;
   u64 barriers[2][threads / waiting];
-  Letter letters[2][threads / run][blocks];
+  Message messages[2][threads / run][blocks];
 
   __device__ u32 open() {
     for (int side = 0; side < 2 && threadIdx.x % waiting == 0; ++side) {
@@ -194,18 +194,18 @@ struct Mailbox {
     return 0;
   }
 
-  __device__ Letter exchange(Letter own, u32 from, u32 turn) {
+  __device__ Message exchange(Message own, u32 from, u32 turn) {
     u64* const barrier = &barriers[turn % 2][threadIdx.x / waiting];
-    Letter* const slots = letters[turn % 2][threadIdx.x / run];
+    Message* const slots = messages[turn % 2][threadIdx.x / run];
     if (run < threads) __syncwarp();
     if (threadIdx.x % waiting == 0) {
       asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
-                   :: "r"(address(barrier)), "n"(waiting / run * blocks * (int)sizeof(Letter))
+                   :: "r"(address(barrier)), "n"(waiting / run * blocks * (int)sizeof(Message))
                    : "memory");
     }
     if (threadIdx.x % run < blocks) {
 #pragma unroll
-      for (int i = 0; i < sizeof(Letter) / 4; ++i) {
+      for (int i = 0; i < sizeof(Message) / 4; ++i) {
         asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];"
                      :: "r"(there(&slots[blockIdx.x % blocks].words[i])), "r"(own.words[i]),
                         "r"(there(barrier)) : "memory");

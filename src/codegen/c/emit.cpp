@@ -426,12 +426,12 @@ class Emitter {
 
   Parts ask(const Peer& peer) {
     await_mailboxes();
-    const std::string letter = writer_.temporary();
-    writer_.line(format("const auto {0} = {1}.exchange({{{{{2}}}}}, {3}, {1}_turn++);", letter,
+    const std::string message = writer_.temporary();
+    writer_.line(format("const auto {0} = {1}.exchange({{{{{2}}}}}, {3}, {1}_turn++);", message,
                         mailboxes_.at(&peer), join(parts(peer.value)), indices_.text(peer.block)));
     Parts lanes;
     for (int l = 0; l < peer.value.type.lanes; ++l) {
-      lanes.push_back(format("{}.lanes[{}]", letter, l));
+      lanes.push_back(format("{}.lanes[{}]", message, l));
     }
     return lanes;
   }

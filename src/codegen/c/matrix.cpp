@@ -8,15 +8,16 @@
 namespace braze::codegen::c {
 namespace {
 
-/// One load gives a warp four matrices of 8 by 8, which make a square. Each thread names a line of
-/// one of them, and gets two neighbours along k from each.
+/// One load gives a warp four matrices of 8 by 8, which make a tile of 16 by 16. Each thread names
+/// a line of one of them, and gets two neighbours along k from each.
 constexpr int matrix_side = 8;
 /// A line of one holds twice as many bytes as 16-bit elements.
 constexpr int line_bytes = 16;
-constexpr int square_side = 2 * matrix_side;
+constexpr int fragment_side = 2 * matrix_side;
 constexpr int warp_threads = 4 * matrix_side;
 
-/// Loads squares of an operand's tile. `across` is along m in a, and along n in b.
+/// Loads the fragments of an operand, 16 by 16 at a time. `across` is along m in a, and along n in
+/// b.
 class Fragments {
  public:
   Fragments(const loops::MatrixMultiply::Operand& operand, bool is_left,
@@ -26,14 +27,14 @@ class Fragments {
         layout_(loops::matrix_of(operand, kernel)),
         is_left_(is_left),
         lines_run_along_k_(layout_.column_major != is_left),
-        squares_(spread.extent() / spread.warps / square_side),
+        count_(spread.extent() / spread.warps / fragment_side),
         writer_(writer),
         start_(writer.temporary()),
         own_(writer.temporary()) {
     // An instruction takes a's matrices down its columns, and b's two for each 8 columns.
     const Expr thread = loops::thread_index();
     const Expr matrix = thread % warp_threads / matrix_side;
-    Expr across = warp * squares_ * square_side + (is_left ? matrix % 2 : matrix / 2) * matrix_side;
+    Expr across = warp * count_ * fragment_side + (is_left ? matrix % 2 : matrix / 2) * matrix_side;
     Expr depth = (is_left ? matrix / 2 : matrix % 2) * (line_bytes / element_bytes());
     Expr& line = lines_run_along_k_ ? across : depth;
     line = line + thread % matrix_side;
@@ -44,12 +45,12 @@ class Fragments {
                        memory.swizzled(operand.buffer, place(across, depth))));
   }
 
-  /// The variables that hold the warp's squares at that depth.
+  /// The variables that hold the warp's fragments at that depth.
   std::vector<std::string> load(int depth) const {
     std::vector<std::string> variables;
-    for (int square = 0; square < squares_; ++square) {
+    for (int i = 0; i < count_; ++i) {
       // Within a panel's line it has no bit in common with the thread's own place.
-      const std::int64_t bytes = place(square * square_side, depth).value() * element_bytes();
+      const std::int64_t bytes = place(i * fragment_side, depth).value() * element_bytes();
       const std::int64_t within = bytes % layout_.swizzle;
       variables.push_back(writer_.temporary());
       writer_.line(format("const bytes16 {} = load_matrices{}({} + ({} ^ {}) + {});",
@@ -70,7 +71,7 @@ class Fragments {
   loops::TileLayout layout_;
   bool is_left_;
   bool lines_run_along_k_;
-  int squares_;
+  int count_;
   Writer& writer_;
   std::string start_;
   std::string own_;

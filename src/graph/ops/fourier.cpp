@@ -42,8 +42,8 @@ Value multiply(Value a, Value b) {
   if (a.size(0) == 1) {
     return a * b;
   }
-  const Value turned = b.builder().concat({-imaginary_part(b), real_part(b)}, 0);
-  return real_part(a) * b + imaginary_part(a) * turned;
+  const Value times_i = b.builder().concat({-imaginary_part(b), real_part(b)}, 0);
+  return real_part(a) * b + imaginary_part(a) * times_i;
 }
 
 class Transform {
@@ -120,8 +120,8 @@ class Transform {
   Value matrix(const Expr& length, const Expr& parts) const {
     Value entries = roots(length, length, length);
     if (parts != 1) {
-      const Value turned = builder_.concat({-imaginary_part(entries), real_part(entries)}, 0);
-      entries = builder_.concat({entries, turned}, 2);
+      const Value times_i = builder_.concat({-imaginary_part(entries), real_part(entries)}, 0);
+      entries = builder_.concat({entries, times_i}, 2);
     }
     return builder_.reshape(entries, {2 * length, parts * length});
   }

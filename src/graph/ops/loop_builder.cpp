@@ -28,12 +28,6 @@ Value LoopBuilder::take(Value x, const Shape& shape) {
   return body_.input(format("x{}", operands_.size() - 1), x.type(), shape);
 }
 
-void LoopBuilder::go_on_while(Value condition, const sym::Expr& taken) {
-  body_.output("condition", condition);
-  loop_.is_conditional = true;
-  taken_ = taken;
-}
-
 std::vector<Value> LoopBuilder::finish(const std::vector<Value>& next,
                                        const std::vector<Value>& collected) && {
   std::vector<TensorType> results;
@@ -47,7 +41,7 @@ std::vector<Value> LoopBuilder::finish(const std::vector<Value>& next,
   }
   for (const Value x : collected) {
     Shape shape = x.shape();
-    shape.insert(shape.begin(), taken_.value_or(max(loop_.steps, 0)));
+    shape.insert(shape.begin(), max(loop_.steps, 0));
     give(x, shape);
   }
 

@@ -23,10 +23,6 @@ class LoopBuilder {
   Value scan(Value sequence);
   Value share(Value x);
 
-  /// The loop ends early after a step in which `condition` is false. `taken` is a new symbol, which
-  /// will be the number of steps.
-  void go_on_while(Value condition, const sym::Expr& taken);
-
   /// Adds the loop, and gives its results.
   std::vector<Value> finish(const std::vector<Value>& next, const std::vector<Value>& collected) &&;
 
@@ -37,7 +33,6 @@ class LoopBuilder {
   Builder body_;
   Loop loop_;
   std::vector<Value> operands_;
-  std::optional<sym::Expr> taken_;
 };
 
 /// Its elements, if it is a constant or a contiguous part of one. A region that has those as its

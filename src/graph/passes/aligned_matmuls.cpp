@@ -36,16 +36,17 @@ class Aligner : Appender {
     const int run = run_bytes / static_cast<int>(size_of(node.type));
     const sym::Expr k = at(node.operands[1]).shape[matmul.b_transposed ? 1 : 0];
     const sym::Expr missing = -k % run;
-    const bool turns = !matmul.b_transposed && node.shape[1] % run != 0;
-    if (!turns && missing == 0) {
+    const bool transposes = !matmul.b_transposed && node.shape[1] % run != 0;
+    if (!transposes && missing == 0) {
       return;
     }
 
     const auto [weights, is_new] = aligned_[matmul.b_transposed].try_emplace(node.operands[1]);
-    matmul.b_transposed |= turns;
+    matmul.b_transposed |= transposes;
     if (is_new) {
-      weights->second = with_zeros(turns ? transposed(node.operands[1], {1, 0}) : node.operands[1],
-                                   matmul.b_transposed ? 1 : 0, 0, missing);
+      weights->second =
+          with_zeros(transposes ? transposed(node.operands[1], {1, 0}) : node.operands[1],
+                     matmul.b_transposed ? 1 : 0, 0, missing);
     }
     node.operands = {with_zeros(node.operands[0], 1, 0, missing), weights->second};
   }

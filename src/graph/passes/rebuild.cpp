@@ -11,10 +11,10 @@ NodeId under_views(const std::vector<Node>& nodes, NodeId id) {
   return id;
 }
 
-Bequest::Bequest(const Node& old, const std::vector<Node>& nodes)
+OldProvenance::OldProvenance(const Node& old, const std::vector<Node>& nodes)
     : provenance_(old.provenance), was_view_(is_view(old)), first_new_(nodes.size()) {}
 
-void Bequest::pass_on(std::vector<Node>& nodes, NodeId replacement) const {
+void OldProvenance::pass_on(std::vector<Node>& nodes, NodeId replacement) const {
   if (provenance_.empty()) {
     return;
   }
@@ -27,8 +27,8 @@ void Bequest::pass_on(std::vector<Node>& nodes, NodeId replacement) const {
   if (was_view_) {
     return;
   }
-  if (Node& heir = nodes[under_views(nodes, replacement)]; !heir.operands.empty()) {
-    heir.provenance.add(provenance_);
+  if (Node& worker = nodes[under_views(nodes, replacement)]; !worker.operands.empty()) {
+    worker.provenance.add(provenance_);
   }
 }
 

@@ -80,10 +80,10 @@ inline void renumber_ports(Graph& graph, const std::vector<NodeId>& new_ids) {
 }
 
 /// The provenance of a node that is about to be rewritten.
-class Bequest {
+class OldProvenance {
  public:
   /// `nodes` are the new ones so far.
-  Bequest(const Node& old, const std::vector<Node>& nodes);
+  OldProvenance(const Node& old, const std::vector<Node>& nodes);
 
   /// Gives it to the nodes that have been appended since, and to an earlier one that does the old
   /// one's work, as a convolution does a batch norm's.
@@ -106,9 +106,9 @@ Graph rebuild(Graph graph, Rewrite rewrite) {
   new_ids.reserve(graph.nodes.size());
   for (Node& node : graph.nodes) {
     renumber_operands(node, new_ids);
-    const Bequest bequest(node, nodes);
+    const OldProvenance provenance(node, nodes);
     new_ids.push_back(rewrite(static_cast<NodeId>(new_ids.size()), std::move(node), nodes));
-    bequest.pass_on(nodes, new_ids.back());
+    provenance.pass_on(nodes, new_ids.back());
   }
 
   graph.nodes = std::move(nodes);

@@ -20,8 +20,6 @@ class Signature {
   Expr size(const Expr& value, sym::Interval range = sym::non_negative, std::int64_t divisor = 1);
   /// For a value that is positive whenever the kernel has work to do.
   Expr count(const Expr& value) { return size(max(value, 1), {1, sym::no_upper_bound}); }
-  /// The same, but 1 stays 1.
-  Expr count_or_one(const Expr& value) { return value == 1 ? value : count(value); }
   /// The kernel knows whether the value is sure to be a multiple of the divisor.
   Expr multiple(const Expr& value, std::int64_t divisor);
 

@@ -10,6 +10,9 @@ namespace {
 // Past these, the oldest is dropped. It can be made again.
 constexpr std::size_t most_plans = 64;
 constexpr std::size_t most_lists = 256;
+/// A list is also dropped if so many new ones come before its key recurs. A model's list takes
+/// about 100 KB, so calls at ever new sizes would otherwise pile up tens of megabytes.
+constexpr std::size_t most_new_lists = 16;
 
 void write_key(std::string& key, std::span<const Layout> inputs, std::span<const int> alignments,
                const Unrolling* unrolling) {
@@ -80,7 +83,10 @@ std::shared_ptr<const LaunchList> Dispatcher::launches_for(std::span<const Layou
   {
     const std::lock_guard lock(remembering_);
     if (const auto found = lists_.find(key); found != lists_.end()) {
-      return found->second;
+      found->second.has_recurred = true;
+      if (found->second.list) {
+        return found->second.list;
+      }
     }
   }
 
@@ -103,16 +109,26 @@ std::shared_ptr<const LaunchList> Dispatcher::launches_for(std::span<const Layou
 }
 
 void Dispatcher::remember(const std::string& key, const std::shared_ptr<const LaunchList>& list) {
-  // It is freed after the lock is.
-  Lists::node_type dropped;
+  // These are freed after the lock is.
+  Lists::node_type oldest;
+  std::shared_ptr<const LaunchList> unused;
   const std::lock_guard lock(remembering_);
-  if (lists_.contains(key)) {
+  const auto [entry, is_new] = lists_.try_emplace(key);
+  if (!entry->second.list) {
+    entry->second.list = list;
+  }
+  if (!is_new) {
     return;
   }
+
   keys_.push_back(key);
-  lists_.emplace(key, list);
+  if (keys_.size() > most_new_lists) {
+    if (Known& known = lists_.at(keys_[keys_.size() - 1 - most_new_lists]); !known.has_recurred) {
+      unused = std::move(known.list);
+    }
+  }
   if (keys_.size() > most_lists) {
-    dropped = lists_.extract(keys_.front());
+    oldest = lists_.extract(keys_.front());
     keys_.pop_front();
   }
 }

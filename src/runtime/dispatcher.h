@@ -37,8 +37,13 @@ class Dispatcher {
                                                  const Unrolling* unrolling = nullptr);
 
  private:
+  struct Known {
+    /// Null if it was dropped before its key recurred.
+    std::shared_ptr<const LaunchList> list;
+    bool has_recurred = false;
+  };
   /// By the bytes of the call's layouts and alignments.
-  using Lists = std::unordered_map<std::string, std::shared_ptr<const LaunchList>>;
+  using Lists = std::unordered_map<std::string, Known>;
 
   void remember(const std::string& key, const std::shared_ptr<const LaunchList>& list);
   std::shared_ptr<const Executable> executable_for(std::span<const std::int64_t> values);

@@ -12,6 +12,7 @@ from wide.cases import (
     models,
     operator_table,
     operators,
+    operators_in_pytorch,
     training,
     untuned,
 )
@@ -28,6 +29,7 @@ GROUPS = [
     memory,
     operators,
     operator_table,
+    operators_in_pytorch,
 ]
 
 TINY = [

@@ -59,6 +59,7 @@ class Entry:
     def record(self, kind: str, timed: Timed, case: Case, truth: Truth) -> None:
         """One whose results are wrong is still timed, but counts in no ratio."""
         self.outcome.times[kind] = timed.seconds
+        self.outcome.peak_bytes |= timed.peak_bytes
         by_shape = truth.of_file if reads_file(self.name) else truth.of_function
         expected = by_shape[case.fresh_shapes[-1] if kind == "fresh" else case.shape]
         for call, results in timed.results.items():

@@ -35,6 +35,7 @@ class Contestant:
     """The first result is timed from `load`, through `bind`, to the end of the call."""
 
     takes_fresh_shapes = True
+    is_in_process = True
 
     def __init__(self, case: Case, settings: Settings) -> None:
         self.case, self.settings, self.device = case, settings, settings.device
@@ -349,6 +350,7 @@ class BrazeCommand(Contestant):
     """C++ on the public API: `braze run` gives the results, and `braze bench` the time."""
 
     takes_fresh_shapes = False
+    is_in_process = False
 
     def command(self, verb: str, *arguments: str) -> Any:
         line = [self.settings.command or "braze", verb, self.case.file.path(), *arguments]

@@ -98,7 +98,11 @@ def export(
 
 
 def save(graph: onnx.GraphProto, path: Path, opset: int = OPSET) -> None:
-    opsets = [onnx.helper.make_opsetid("", opset), onnx.helper.make_opsetid("com.microsoft", 1)]
+    others = sorted({"com.microsoft", *(node.domain for node in graph.node)} - {""})
+    opsets = [
+        onnx.helper.make_opsetid("", opset),
+        *(onnx.helper.make_opsetid(x, 1) for x in others),
+    ]
     onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
 
 

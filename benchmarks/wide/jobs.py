@@ -2,13 +2,14 @@
 
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
 import braze
 from measure import COPIED_BYTES, copy_rate
 from wide import catalog, contestants, timing
+from wide.footprint import Footprint
 from wide.referee import Truth, find_truth
 from wide.settings import Settings
 from wide.sketch import Sketch
@@ -19,6 +20,7 @@ class Timed:
     seconds: float
     # The results to check, by the call that gave them.
     results: dict[str, list[Sketch]]
+    peak_bytes: dict[str, int] = field(default_factory=dict)
 
 
 class Job:
@@ -50,11 +52,13 @@ class Job:
         self.contestant = contestant = contestants.make(name, case, self.settings)
         inputs = contestant.place(case.draw(case.shape, self.settings.device))
 
+        footprint = Footprint(self.settings.device)
         start = self.clock()
         contestant.load()
         call = contestant.bind(inputs)
         results = call()
         first = self.clock() - start
+        peak_bytes = footprint.peaks() if contestant.is_in_process else {}
         sketches = {"first": contestant.sketches(results)}
         del results
 
@@ -63,7 +67,7 @@ class Job:
         sketches["repeated"] = contestant.sketches(results)
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()
-        return Timed(first, sketches)
+        return Timed(first, sketches, peak_bytes)
 
     def take_turn(self) -> float:
         return self.turn()

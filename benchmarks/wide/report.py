@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from wide.rows import MARGINS, SLOWER, Row
 
 MESSAGE_WIDTH = 150
+MEMORY_HEADS = {"tensors": "tensors MB", "resident": "resident MB"}
 
 
 def cell(value: float | None, form: str = ".2f", scale: float = 1) -> str:
@@ -33,6 +34,8 @@ def gap(row: Row) -> tuple[bool, float, float]:
 
 def row_line(row: Row) -> list[str]:
     ours, (seconds, peer) = row.outcome, row.best_peer("repeated") or (None, "")
+    theirs = row.peers[peer].peak_bytes if peer else {}
+    memory = [each.get(kind) for kind in MEMORY_HEADS for each in (ours.peak_bytes, theirs)]
     return [
         row.label,
         cell(ours.time("repeated"), ".4g", 1e3) or ours.status,
@@ -43,6 +46,7 @@ def row_line(row: Row) -> list[str]:
         cell(ours.time("fresh"), ".4g", 1e3),
         cell(row.speedup("fresh")),
         cell(ours.time("first")),
+        *(cell(count, ".1f", 1e-6) for count in memory),
         *(cell(row.slowdown(kind)) for kind in MARGINS),
     ]
 
@@ -96,6 +100,7 @@ def comparison(rows: Sequence[Row]) -> list[str]:
 def report(rows: Sequence[Row], most_rows: int | None = None) -> str:
     changes = [f"{kind}/base" for kind in MARGINS]
     heads = ["ms", "best peer", "ms", "speed-up", "of copy", "fresh ms", "speed-up", "first s"]
+    heads += [each for head in MEMORY_HEADS.values() for each in (head, "peer's")]
     worst = [row_line(row) for row in sorted(rows, key=gap)[:most_rows]]
     lines = table("Worst gap first", heads + changes, worst)
 

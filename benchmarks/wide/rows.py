@@ -18,6 +18,8 @@ class Outcome:
     times: dict[str, float] = field(default_factory=dict)
     # Its time in each turn, whose spread is the noise.
     turns: list[float] = field(default_factory=list)
+    # See footprint.Footprint.
+    peak_bytes: dict[str, int] = field(default_factory=dict)
 
     def time(self, kind: str) -> float | None:
         return self.times.get(kind) if self.status == "ok" else None

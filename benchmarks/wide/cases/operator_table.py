@@ -28,9 +28,6 @@ NOT_TIMED = {
     "they are timed with what reads their sequence": "SequenceConstruct SequenceEmpty "
     "SequenceErase SequenceInsert SequenceLength SplitToSequence",
     "they are in the group of loops": "GRU LSTM",
-    "onnxruntime has no kernel for the CPU": "BiasAdd BiasSplitGelu DequantizePacked Expm1 "
-    "FlexAttention GeGLU GemmFastGelu GroupNorm GroupedMatMul Log1p LogCumSumExp MulInteger "
-    "NhwcConv NhwcFusedConv QLinearReduceMean SkipGroupNorm SwiGLU",
 }
 
 UNARY = (

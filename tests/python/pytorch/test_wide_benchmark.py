@@ -35,6 +35,8 @@ def test_the_tiny_tier_is_right_and_outlives_a_baseline_that_crashes(tmp_path, m
         assert [name for name, peer in row.peers.items() if peer.status != "ok"] == [], row
         if (row.route, row.outcome.status) != ("decoding", "refused"):
             assert row.outcome.time("first") and row.outcome.time("repeated"), row
+    assert all(row.outcome.peak_bytes["tensors"] for row in rows if row.route == "onnx")
+    assert "tensors MB" in text
     assert any(row.speedup("fresh") for row in rows)
     assert "Aborted" in next((tmp_path / "logs").glob("*baseline.txt")).read_text()
 

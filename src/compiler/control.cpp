@@ -57,7 +57,8 @@ decltype(ControlStep::action) action_of(const graph::Node& node) {
       [](const graph::If& branch) -> Action { return ControlStep::If{branch.condition}; },
       [](const graph::Loop& loop) -> Action {
         return ControlStep::Loop{loop.steps,   loop.carried,        loop.scanned,
-                                 loop.counter, loop.is_conditional, planned(loop.empty)};
+                                 loop.counter, loop.is_conditional, planned(loop.empty),
+                                 loop.joined};
       },
       [](const auto&) -> Action { return ControlStep::Call(); });
 }

@@ -233,9 +233,15 @@ std::vector<Value> Builder::loop(Loop loop, const RegionPointer& body,
   if (loop.carried + loop.scanned > operands.size() || loop.carried > results.size()) {
     fail_argument("loop: it carries {} values, and has {} results", loop.carried, results.size());
   }
+  const auto has_axis = [](const TensorType& type) { return !type.shape.empty(); };
+  if (loop.joined > results.size() - loop.carried ||
+      !std::ranges::all_of(std::span(results).last(loop.joined), has_axis)) {
+    fail_argument("loop: it does not collect {} tensors with an axis to join", loop.joined);
+  }
   const Types given = types_of(operands);
   check_ports("loop", *body, without_first_axes(given, loop.carried, loop.carried + loop.scanned),
-              without_first_axes(results, loop.carried, results.size()), loop.is_conditional);
+              without_first_axes(results, loop.carried, results.size() - loop.joined),
+              loop.is_conditional);
   if (!body->is_open()) {
     check_steps_agree(loop, body->graph, given, results);
   }

@@ -259,6 +259,9 @@ struct Loop : ControlFlow {
   bool is_conditional = false;
   /// The collections of a loop that takes no step.
   std::vector<TensorType> empty = {};
+  /// The last so many collections are not stacked, but joined along their parts' first axis, in
+  /// which those may differ.
+  std::size_t joined = 0;
 };
 
 using Operation = std::variant<Input, Constant, Fill, Size, Iota, Pointwise, Reshape, Transpose,

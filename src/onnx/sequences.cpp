@@ -38,7 +38,6 @@ struct Growing {
 
 /// What a loop's steps have appended, one element each. Its reader decides how they are gathered.
 struct Collection {
-  GraphProto* around;
   NodeProto* loop;
   GraphProto* body;
   std::string element;
@@ -87,7 +86,7 @@ class Tracer {
     std::list<NodeProto> kept;
     for (NodeProto& given : graph.nodes) {
       NodeProto& node = kept.emplace_back(std::move(given));
-      if (!with_context(context_of(node), [&] { return stays(node, graph); })) {
+      if (!with_context(context_of(node), [&] { return stays(node); })) {
         kept.pop_back();
       }
     }
@@ -104,7 +103,7 @@ class Tracer {
   }
 
  private:
-  bool stays(NodeProto& node, GraphProto& graph) {
+  bool stays(NodeProto& node) {
     if (std::optional<Sequence> made = made_by(node)) {
       if (!node.outputs.empty()) {
         sequences_.insert_or_assign(node.outputs[0], std::move(*made));
@@ -121,7 +120,7 @@ class Tracer {
       if (attribute.graph) {
         const auto body = std::make_shared<GraphProto>(*attribute.graph);
         attribute.graph = body;
-        rewrite_body(*body, node, graph);
+        rewrite_body(*body, node);
       }
     }
     for (const std::string& input : node.inputs) {
@@ -204,7 +203,7 @@ class Tracer {
     return sequence;
   }
 
-  void rewrite_body(GraphProto& body, NodeProto& node, GraphProto& around) {
+  void rewrite_body(GraphProto& body, NodeProto& node) {
     const auto is_carried = [&](std::size_t i) {
       return node.op == "Loop" && i < body.inputs.size() && i <= body.outputs.size() &&
              sequences_.contains(node.inputs[i]);
@@ -220,7 +219,8 @@ class Tracer {
     for (std::size_t i = node.inputs.size(); i-- > loop_settings;) {
       if (is_carried(i)) {
         node.outputs.resize(body.outputs.size() - 1);
-        const Collection collection{&around, &node, &body, inner.appended(body, i)};
+        node.attributes["joined"].integers = {0};
+        const Collection collection{&node, &body, inner.appended(body, i)};
         const auto* first = std::get_if<List>(&sequences_.at(node.inputs[i]));
         if (first == nullptr || !first->elements.empty()) {
           fail(ErrorKind::unsupported, "a sequence that it carries must start empty");
@@ -270,32 +270,29 @@ class Tracer {
     }
   }
 
-  /// As one more scan output.
+  /// As one more scan output, before those that are joined.
   static Sequence stacked(const Collection& collection, const std::string& name) {
-    collection.body->outputs.push_back({.name = collection.element});
-    collection.loop->outputs.push_back(name);
+    const auto& [loop, body, element] = collection;
+    const std::int64_t joined = integer_of(*loop, "joined", 0);
+    body->outputs.insert(body->outputs.end() - joined, {.name = element});
+    loop->outputs.insert(loop->outputs.end() - joined, name);
     return Split{name, "", 0, false};
   }
 
-  /// The elements may differ in size, so the loop carries them joined. A scalar stands for none.
-  static Sequence joined(const Collection& collection, const NodeProto& reader,
-                         const std::string& name) {
-    const auto& [around, loop, body, element] = collection;
-    const std::string none = name + " at first";
-    const std::string before = name + " so far";
-    around->initializers.push_back(
-        {none, element_code(f32), {}, SharedBytes::own(std::string(size_of(f32), 0))});
-
+  /// The elements may differ along the reader's axis. The loop joins them along their first, so
+  /// each step moves that axis there, and the reader moves it back.
+  static Sequence joined(const Collection& collection, NodeProto& reader, const std::string& name) {
+    const auto& [loop, body, element] = collection;
     NodeProto& step = body->nodes.emplace_back(reader);
-    step.inputs = {"", "", before, element};
-    step.outputs = {name + " next"};
+    step.inputs = {"", "", element};
+    step.outputs = {name + " part"};
     step.attributes.erase("split_axis");
-    step.attributes["may_start"].integers = {1};
+    step.attributes["axis_to_first"].integers = {1};
+    reader.attributes["axis_from_first"].integers = {1};
 
-    loop->inputs.insert(loop->inputs.begin() + loop_settings, none);
-    body->inputs.insert(body->inputs.begin() + loop_settings, {.name = before});
-    body->outputs.insert(body->outputs.begin() + 1, {.name = step.outputs[0]});
-    loop->outputs.insert(loop->outputs.begin(), name);
+    body->outputs.push_back({.name = step.outputs[0]});
+    loop->outputs.push_back(name);
+    ++loop->attributes["joined"].integers.at(0);
     return List{{name}};
   }
 

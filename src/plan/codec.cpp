@@ -65,7 +65,7 @@ BRAZE_FIELDS(Code, scratch_bytes, commands)
 BRAZE_FIELDS(TensorType, type, shape)
 BRAZE_FIELDS(ControlStep::If, condition)
 BRAZE_FIELDS(ControlStep::NewSeed, origin)
-BRAZE_FIELDS(ControlStep::Loop, steps, carried, scanned, counter, is_conditional, empty)
+BRAZE_FIELDS(ControlStep::Loop, steps, carried, scanned, counter, is_conditional, empty, joined)
 BRAZE_FIELDS(ControlStep, action, routines, operands, results, defines, types, requirements,
              context)
 BRAZE_FIELDS(Control, steps, slot_count, outputs, sample, lengths)

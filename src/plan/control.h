@@ -34,6 +34,7 @@ struct ControlStep {
     std::optional<Expr> counter;
     bool is_conditional;
     std::vector<TensorType> empty;
+    std::size_t joined;
   };
   struct NewSeed {
     std::optional<std::int64_t> origin;

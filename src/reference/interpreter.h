@@ -224,8 +224,9 @@ class GraphInterpreter {
 
     for (std::size_t list = 0; list < lists.size(); ++list) {
       const auto& [type, shape] = loop.empty[list];
-      state.push_back(lists[list].empty() ? Domain::exact(Array::zeros(type, evaluated(shape)))
-                                          : stacked(lists[list]));
+      state.push_back(lists[list].empty()
+                          ? Domain::exact(Array::zeros(type, evaluated(shape)))
+                          : collected(lists[list], list + loop.joined >= lists.size()));
     }
     return state;
   }
@@ -252,23 +253,29 @@ class GraphInterpreter {
     return moved(graph::Gather{0}, {&sequence, &position}, {shape.begin() + 1, shape.end()});
   }
 
-  static Value stacked(const Values& parts) {
+  static Value collected(const Values& parts, bool is_joined) {
+    const auto as_rows = [&](Sizes shape) {
+      shape.insert(shape.begin(), is_joined ? 0 : 1, 1);
+      return shape;
+    };
     const Array& first = Domain::array(parts[0]);
-    Sizes shape = first.shape;
-    shape.insert(shape.begin(), 1);
+    Sizes shape = as_rows(first.shape);
+    shape[0] = 0;
 
     Values rows;
     for (const Value& part : parts) {
       const Array& array = Domain::array(part);
-      if (array.type != first.type || array.shape != first.shape) {
+      const Sizes own = as_rows(array.shape);
+      if (array.type != first.type ||
+          !std::equal(own.begin() + 1, own.end(), shape.begin() + 1, shape.end())) {
         fail_argument("one step gives {} [{}] to collect, and a later one {} [{}]", first.type,
                       join(first.shape), array.type, join(array.shape));
       }
-      rows.push_back(moved(graph::Reshape{}, {&part}, shape));
+      rows.push_back(moved(graph::Reshape{}, {&part}, own));
+      shape[0] += own[0];
     }
     std::vector<const Value*> operands;
     std::ranges::transform(rows, std::back_inserter(operands), [](Value& each) { return &each; });
-    shape[0] = std::ssize(parts);
     return moved(graph::Concat{0}, operands, shape);
   }
 

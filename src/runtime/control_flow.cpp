@@ -200,7 +200,9 @@ class ControlFlow::Run {
       }
     }
 
-    std::ranges::for_each(lists, [&](const Tensors& list) { carried.push_back(stacked(list)); });
+    for (std::size_t list = 0; list < lists.size(); ++list) {
+      carried.push_back(collected(lists[list], list + loop.joined >= lists.size()));
+    }
     return carried;
   }
 
@@ -222,23 +224,28 @@ class ControlFlow::Run {
     return carried;
   }
 
-  TensorView stacked(const Tensors& list) const {
+  TensorView collected(const Tensors& list, bool is_joined) const {
+    const auto row_shape = [&](const TensorView& part) {
+      return std::span(part.shape.data(), part.shape.size()).subspan(is_joined ? 1 : 0);
+    };
     const TensorView& first = list[0];
-    Integers shape = {std::ssize(list)};
-    shape.insert(shape.end(), first.shape.begin(), first.shape.end());
-    TensorView result = session_.allocate(first.dtype, shape);
-
-    const std::size_t bytes = first.byte_count();
-    device::BufferRef place = result.place();
+    Integers shape = {0};
+    std::ranges::copy(row_shape(first), std::back_inserter(shape));
     for (const TensorView& part : list) {
-      if (part.dtype != first.dtype || part.shape != first.shape) {
+      if (part.dtype != first.dtype || !std::ranges::equal(row_shape(part), row_shape(first))) {
         fail_argument("one step gives {} {} to collect, and a later one {} {}", first.dtype,
                       to_string(first.shape), part.dtype, to_string(part.shape));
       }
-      if (bytes > 0) {
-        session_.stream().copy(place, part.place(), bytes);
+      shape[0] += is_joined ? part.shape[0] : 1;
+    }
+
+    TensorView result = session_.allocate(first.dtype, shape);
+    device::BufferRef place = result.place();
+    for (const TensorView& part : list) {
+      if (part.byte_count() > 0) {
+        session_.stream().copy(place, part.place(), part.byte_count());
       }
-      place.offset += bytes;
+      place.offset += part.byte_count();
     }
     return result;
   }

@@ -65,6 +65,11 @@ class SteadyLoop {
       take(done, static_cast<std::int64_t>(std::bit_floor(left)));
     }
 
+    for (TensorView& joined : std::span(collected_).last(loop_.joined)) {
+      joined.shape = without_first(joined.shape);
+      joined.strides = without_first(joined.strides);
+      joined.shape[0] *= steps;
+    }
     carried_.insert(carried_.end(), collected_.begin(), collected_.end());
     return std::move(carried_);
   }

@@ -25,6 +25,18 @@ TEST(ControlFlow, ALoopStopsAfterTheStepWhoseConditionIsFalse) {
   EXPECT_EQ(results.at("seen").to_doubles(), Numbers({0, 1, 2}));
 }
 
+TEST(ControlFlow, ALoopJoinsPartsOfAnyLength) {
+  const Graph graph = parse(R"(dim n, total
+      input x: f32[n]
+      loop(4, [], [], [x], counter = i, joined = 1) -> y: f32[total] {
+        input a: f32[n] output part = slice(a, 0, 0, i)
+      }
+      output y)");
+  const reference::Arrays results =
+      reference::run(parse_graph(to_text(graph)), {{"x", counting({3})}});
+  EXPECT_EQ(results.at("y").to_doubles(), Numbers({0, 0, 1, 0, 1, 2}));
+}
+
 TEST(ControlFlow, ASizeFromDataChoosesABranchAndShapesItsResult) {
   const Graph graph = parse(R"(dim n, k, m
       input x: f32[n]

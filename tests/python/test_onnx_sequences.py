@@ -79,3 +79,22 @@ def test_what_cannot_be_done_is_named(tmp_path, nodes, message):
         braze.load(
             save_text(tmp_path, f"g (float[4] x) => (float[] y) {{ {nodes} }}", parts=[1, 2])
         )
+
+
+APPENDING = """g (float[2, n] x, int64 steps) => (float[] y, float[] z, float[] last) {
+    none = SequenceEmpty()
+    last, made, others = Loop(steps, "", x, none, none) <body = step (int64 i, bool go, float[] a,
+        seq(float) b, seq(float) c) => (bool on, float[] next, seq(float) d, seq(float) e) {
+        on = Identity(go)  next = Add(a, x)  %s
+        d = SequenceInsert(b, part)  e = SequenceInsert(c, a) }>
+    y = ConcatFromSequence<axis = -1>(made)
+    z = ConcatFromSequence<axis = 1, new_axis = 1>(others) }"""
+
+
+@pytest.mark.parametrize(
+    "part", ["part = Neg(a)", "end = Unsqueeze(i, zero)  part = Slice(x, zero, end, one)"]
+)
+def test_a_loop_appends_equal_or_ragged_parts_along_any_axis(tmp_path, device, part):
+    path = save_text(tmp_path, APPENDING % part, zero=[0], one=[1])
+    calls = [{"x": counting(2, n), "steps": steps} for n, steps in [(3, 5), (1, 1), (4, 300)]]
+    assert_agrees(path, device, *calls)

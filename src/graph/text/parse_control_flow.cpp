@@ -58,6 +58,9 @@ void Parser::read_loop() {
   while (more()) {
     if (lexer_.accept("conditional")) {
       loop.is_conditional = true;
+    } else if (lexer_.accept("joined")) {
+      lexer_.expect("=");
+      loop.joined = static_cast<std::size_t>(lexer_.integer());
     } else {
       lexer_.expect("counter");
       lexer_.expect("=");

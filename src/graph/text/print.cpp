@@ -199,12 +199,13 @@ class Printer {
   std::string operands_text(const Node& node) const { return names_text(node.operands); }
 
   std::string loop_call(const Loop& loop, std::span<const NodeId> operands) const {
-    return format("loop({}, [{}], [{}], [{}]{}{})", loop.steps,
+    return format("loop({}, [{}], [{}], [{}]{}{}{})", loop.steps,
                   names_text(operands.first(loop.carried)),
                   names_text(operands.subspan(loop.carried, loop.scanned)),
                   names_text(operands.subspan(loop.carried + loop.scanned)),
                   loop.counter ? format(", counter = {}", *loop.counter) : "",
-                  loop.is_conditional ? ", conditional" : "");
+                  loop.is_conditional ? ", conditional" : "",
+                  loop.joined != 0 ? format(", joined = {}", loop.joined) : "");
   }
 
   std::string custom_call(const Node& node, const std::string& output) const {

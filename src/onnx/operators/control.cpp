@@ -116,14 +116,19 @@ Values repeat(const Call& call, graph::Loop loop, const RegionBuilder& regions, 
 
   for (const ValueInfo& output : collected) {
     graph::TensorType& result = results[loop.carried + loop.empty.size()];
-    result.shape.insert(result.shape.begin(),
-                        loop.is_conditional ? unknown_size : sym::max(loop.steps, 0));
+    const bool is_joined = loop.empty.size() + loop.joined >= collected.size();
+    if (!is_joined || result.shape.empty()) {
+      result.shape.insert(result.shape.begin(), 1);
+    }
+    Expr& rows = result.shape[0];
+    rows =
+        loop.is_conditional || rows == unknown_size ? unknown_size : rows * sym::max(loop.steps, 0);
 
     graph::TensorType empty = result;
     std::ranges::replace(empty.shape, Expr(unknown_size), Expr(0));
     empty.shape[0] = 0;
     if (!body->has_likely_case() ||
-        (follows_file && !conditions.proves(sym::less(0, loop.steps)))) {
+        (follows_file && !is_joined && !conditions.proves(sym::less(0, loop.steps)))) {
       const graph::TensorType declared = declared_collection(output, empty.type);
       is_steady &= declared.type == empty.type && declared.shape == empty.shape;
       empty = declared;
@@ -168,6 +173,8 @@ Values loop(const Call& call) {
   }
 
   graph::Loop loop;
+  // The attribute is without_sequences'.
+  loop.joined = std::min<std::size_t>(call.integer("joined", 0), count - carried);
   loop.steps = call.has_input(0) ? only_integer(call, 0, "trip count") : INT64_MAX;
   if (call.has_input(1)) {
     loop.steps = select(not_equal(only_integer(call, 1, "condition"), 0), loop.steps, 0);

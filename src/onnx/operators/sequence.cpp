@@ -108,15 +108,16 @@ Value concat_from_sequence(const Call& call) {
     for (const std::int64_t count = call.unrolled(parts.count()); std::ssize(elements) < count;) {
       elements.push_back(parts.at(std::ssize(elements)));
     }
-  } else if (call.flag("may_start") && !elements.empty() && elements[0].rank() == 0) {
-    elements.erase(elements.begin());
   }
 
   if (elements.empty() || (!has_new_axis && elements[0].rank() == 0)) {
     fail_argument("the sequence is empty, or its tensors have no axis");
   }
   const int axis = call.axis(0, elements[0].rank() + (has_new_axis ? 1 : 0));
-  return has_new_axis ? stack(elements, axis) : call.builder().concat(elements, axis);
+  const Value whole = has_new_axis ? stack(elements, axis) : call.builder().concat(elements, axis);
+  return call.flag("axis_to_first")     ? move_axis(whole, axis, 0)
+         : call.flag("axis_from_first") ? move_axis(whole, 0, axis)
+                                        : whole;
 }
 
 Value makes_sequence(const Call& /*call*/) {

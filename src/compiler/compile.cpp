@@ -96,7 +96,8 @@ plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
   graph = form_quantized_contractions(std::move(graph), [&](DType weights, DType given) {
     return schedule::integer_operand_type(weights, given, target);
   });
-  graph = graph::simplify(graph::carry_layouts(graph::form_windows(std::move(graph))), evaluate);
+  graph = graph::carry_layouts(graph::form_windows(std::move(graph)), target.is_cpu());
+  graph = graph::simplify(std::move(graph), evaluate);
   graph = graph::hoist_row_views(form_anchors(std::move(graph), target, evaluate));
   if (!tensor_core_types(target, is_byte).empty()) {
     graph = graph::make_weights_k_major(std::move(graph));

@@ -1,7 +1,9 @@
 """Operators built on sorts, transforms and sampling, and sizes that pass through floats."""
 
 import numpy as np
+import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import braze
 from onnx_support import assert_agrees, run, run_node, save_node, save_text
@@ -11,6 +13,10 @@ pytestmark = pytest.mark.usefixtures("no_spare_variants")
 
 def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def kernels_loaded():
+    return braze.stats().compiles + braze.stats().cache_hits
 
 
 def boxes(count, extent, side):
@@ -191,3 +197,66 @@ def test_slices_of_any_width_are_scattered(tmp_path, device, op):
 
     path = save_node(tmp_path, op, list(call(5).items()), reduction="add")
     assert_agrees(path, device, *map(call, [1, 5, 64, 2100]), error=1e-4)
+
+
+def test_padding_or_trimming_to_a_length_has_one_plan(tmp_path, device, options):
+    text = """g (float[n] x) => (float[] y, float[] z) {
+        n = Shape(x)  missing = Sub(nine, n)  pads = Concat<axis = 0>(zero, missing)
+        y = Pad(x, pads)  excess = Neg(missing)  both = Concat<axis = 0>(excess, excess)
+        z = Pad(table, both) }"""
+    options(variants=braze.Variants.ahead)
+    path = save_text(tmp_path, text, nine=[9], zero=[0], table=normal(20))
+    program, before = braze.load(path, device), kernels_loaded()
+    for n in 1, 9, 30:
+        assert run(program, x=normal(n))[1].shape == (2 + 2 * n,)
+    assert kernels_loaded() == before
+    assert_agrees(path, device, *({"x": normal(n)} for n in (5, 9, 40)), error=0)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        'Conv<group = 3, strides = [2, 2], auto_pad = "SAME_UPPER">(x, w)',
+        'MaxPool<kernel_shape = [3, 5], strides = [2, 3], auto_pad = "SAME_LOWER">(x)',
+    ],
+)
+def test_same_padding_serves_planes_of_any_size(tmp_path, device, node):
+    text = f"g (float[1, 3, h, w0] x) => (float[] y) {{ y = {node} }}"
+    calls = [{"x": normal(1, 3, 7 + w % 2, w) - 3} for w in (5, 32, 61, 150)]
+    assert_agrees(save_text(tmp_path, text, w=normal(3, 1, 5, 5)), device, *calls)
+
+
+@pytest.mark.parametrize("width", [40, None])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_one_bad_index_in_a_vector_is_named(tmp_path, device, width, dtype):
+    text = f"""g (float[2, {width or "w"}] x, {dtype.__name__}[2, n] i) => (float[] y) {{
+        y = GatherElements<axis = 1>(x, i) }}"""
+    x, indices = normal(2, 40), np.arange(-37, 37, dtype=dtype).reshape(2, 37)
+    program = assert_agrees(save_text(tmp_path, text), device, {"x": x, "i": indices}, error=0)
+    for place, index in (7, 40), (36, -41):
+        spoilt = indices.copy()
+        spoilt[1, place] = index
+        with pytest.raises(braze.Error, match=f"index {index} is out of range"):
+            run(program, x=x, i=spoilt)
+
+
+def test_linear_attention_has_one_plan_for_all_prompts(tmp_path, device, options):
+    text = """g (float[2, n, 8] q, float[2, n, 4] k, float[2, n, 6] v, float[2, 2, 2, 3] past,
+                 float[2, n, 2] decay, float[2, n, 2] rate) => (float[] y, float[] present) {
+        y, present = LinearAttention<q_num_heads = 4, kv_num_heads = 2, scale = 0.5>(
+            q, k, v, past, decay, rate) }"""
+    path = save_text(tmp_path, text)
+    model = onnx.load(path)
+    model.opset_import[0].version = 27
+    options(variants=braze.Variants.ahead)
+    program = braze.load(model.SerializeToString(), device)
+    before = kernels_loaded()
+
+    for n in 2, 7, 300, 1:
+        assert kernels_loaded() == before
+        call = {name: normal(2, n, size) / 2 for name, size in [("q", 8), ("k", 4), ("v", 6)]}
+        call |= {"past": normal(2, 2, 2, 3), "decay": -abs(normal(2, n, 2))}
+        call["rate"] = 1 / (1 + np.exp(call["decay"]))
+        expected = ReferenceEvaluator(model).run(None, call)
+        for actual, wanted in zip(run(program, **call), expected, strict=True):
+            np.testing.assert_allclose(actual, wanted, 1e-4, 1e-5, strict=True)

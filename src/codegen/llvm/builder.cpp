@@ -149,9 +149,10 @@ void Builder::start_block(const std::string& label) {
 }
 
 void Builder::branch(const Operand& condition, const std::function<void()>& then,
-                     const std::function<void()>& otherwise) {
+                     const std::function<void()>& otherwise, bool is_rare) {
   const std::string name = fresh("if");
-  write("br {0}, label %{1}.then, label %{1}.else", condition, name);
+  write("br {0}, label %{1}.then, label %{1}.else{2}", condition, name,
+        is_rare ? R"(, !prof !{!"branch_weights", i32 1, i32 10000})" : "");
 
   start_block(name + ".then");
   then();

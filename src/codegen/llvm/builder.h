@@ -76,8 +76,9 @@ class Builder {
   Operand intrinsic(std::string_view name, const std::vector<Operand>& arguments);
   void declare(std::string declaration) { declarations_.insert(std::move(declaration)); }
 
+  /// A `then` that is rare is laid out of the way.
   void branch(const Operand& condition, const std::function<void()>& then,
-              const std::function<void()>& otherwise);
+              const std::function<void()>& otherwise, bool is_rare = false);
   /// Unlike a select, runs only the code of the side that is taken.
   Operand choose(const Operand& condition, const std::function<Operand()>& then,
                  const std::function<Operand()>& otherwise);

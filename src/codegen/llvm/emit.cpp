@@ -194,12 +194,24 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
     values_.insert_or_assign(let.value.id, define(let.definition, let.value.type));
   }
 
-  void emit(const loops::LetIndex& let) { indices_.bind(let.symbol, indices_.number(let.index)); }
+  void emit(const loops::LetIndex& let) {
+    indices_.bind(let.symbol, indices_.number(let.index));
+    if (is_rare(let.index)) {
+      rare_.insert({let.symbol, not_equal(let.symbol, 0)});
+    }
+  }
 
   void emit(const loops::LetChecked& let) {
     const Operand index = cast(operand(let.value), i64);
-    const Operand below = index < indices_.number(let.limit);
-    indices_.bind(let.symbol, select(below & (index >= 0), index, -1));
+    const Operand limit = indices_.number(max(let.limit, 0));
+    indices_.bind(let.symbol, select(cast(index, u64) < cast(limit, u64), index, -1));
+    rare_.insert(less(let.symbol, 0));
+  }
+
+  bool is_rare(const sym::Expr& condition) const {
+    const auto is_known = [&](const sym::Expr& part) { return rare_.contains(part); };
+    return is_known(condition) || (condition.kind() == sym::Kind::all &&
+                                   std::ranges::any_of(condition.operands(), is_known));
   }
 
   void emit(const loops::LetQuotient& let) {
@@ -231,7 +243,7 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
   void emit(const loops::Branch& branch) {
     builder_.branch(
         indices_.condition(branch.condition), [&] { emit_side(branch.then); },
-        [&] { emit_side(branch.otherwise); });
+        [&] { emit_side(branch.otherwise); }, is_rare(branch.condition));
   }
 
   void emit_side(const loops::Block& block) {
@@ -357,6 +369,8 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
   /// Those of the pointers that are arguments.
   std::vector<std::string> globals_;
   std::unordered_map<int, Operand> values_;
+  /// Conditions that hold only if a checked index is out of range.
+  std::unordered_set<sym::Expr> rare_;
 };
 
 }  // namespace

@@ -64,7 +64,9 @@ Value pad_in_mode(Value x, int axis, const sym::Expr& before, const sym::Expr& a
     source = remainder(source, size);
   } else if (mode == "reflect") {
     const sym::Expr period = size * 2 - 2;
-    source = remainder(source, period);
+    const bool reflects_once =
+        x.builder().conditions().proves(both(less(before, size), less(after, size)));
+    source = reflects_once ? apply(ScalarOp::abs, {source}) : remainder(source, period);
     // The clip changes nothing, but shows that the indices need no check.
     source = clip(minimum(source, period - source), 0, size - 1);
   } else {

@@ -135,6 +135,8 @@ Shape one_pixel(const sym::Expr& batch, const sym::Expr& channels, std::size_t r
 
 class Carrier : Appender {
  public:
+  explicit Carrier(bool masks_lanes) : masks_lanes_(masks_lanes) {}
+
   NodeId add(Node node, bool is_wanted, std::vector<Node>& nodes) {
     nodes_ = &nodes;
     const bool was_last = !node.is_anchor() && std::ranges::any_of(node.operands, [&](NodeId id) {
@@ -292,10 +294,11 @@ class Carrier : Appender {
   }
 
   /// Vectors along a transposed window would need other taps in each lane, and the permutations of
-  /// any depend on the padding.
+  /// any depend on the padding, unless its lanes can be masked.
   bool suits_planes(const Node& node) {
     const auto* window = node.as<Window>();
-    return window != nullptr && !window->transposed && window->before.back().constant() &&
+    return window != nullptr && !window->transposed &&
+           (masks_lanes_ || window->before.back().constant()) &&
            moves_channels_last(at(node.operands[0])) &&
            !known(at(node.operands[0]).operands[0]).was_last &&
            (node.operands.size() == 1 || at(node.operands[1]).shape[0] == 1);
@@ -355,18 +358,19 @@ class Carrier : Appender {
   }
 
   std::vector<Known> known_;
+  bool masks_lanes_;
   /// The transposes that stand for windows over planes.
   std::unordered_set<NodeId> planes_;
 };
 
 }  // namespace
 
-Graph carry_layouts(Graph graph) {
+Graph carry_layouts(Graph graph, bool masks_lanes) {
   const std::vector<bool> wanted = find_wanted(graph);
   if (std::ranges::none_of(graph.nodes, slides) && std::ranges::count(wanted, true) == 0) {
     return graph;
   }
-  Carrier carrier;
+  Carrier carrier(masks_lanes);
   return rebuild(std::move(graph), [&](NodeId id, Node node, std::vector<Node>& nodes) {
     return carrier.add(std::move(node), wanted[id], nodes);
   });

@@ -34,7 +34,8 @@ Graph form_windows(Graph graph);
 /// Channels come last in a convolution and second in most models, so each convolution lies between
 /// two transposes. This moves those down past the operations that work in either layout, until they
 /// cancel. A Window over data whose channels have never been last takes each as a plane instead.
-Graph carry_layouts(Graph graph);
+/// Its padding must be a constant, unless the target `masks_lanes` in a load.
+Graph carry_layouts(Graph graph, bool masks_lanes);
 
 /// The type, i8 or u8, that activations had best have beside weights of one.
 using OperandType = std::function<DType(DType weights, DType given)>;

@@ -113,15 +113,10 @@ Value gather_nd(const Call& call) {
 }
 
 /// A gather along the last axis takes its elements one by one, so there the margins are slices of
-/// x. Nothing if they are longer than it.
-std::optional<Value> between_slices(const Call& call, Value x, const Expr& before,
-                                    const Expr& after, std::string_view mode) {
+/// x, which must be longer than they are.
+Value between_slices(const Call& call, Value x, const Expr& before, const Expr& after,
+                     std::string_view mode) {
   const Expr size = x.size(-1);
-  const Expr fits = sym::both(sym::less(before, size), sym::less(after, size));
-  if (call.builder().conditions().is_late(fits) || !call.decide(fits)) {
-    return std::nullopt;
-  }
-
   const auto margin = [&](const Expr& count, bool is_front) {
     if (mode == "reflect") {
       return narrow(x, -1, is_front ? count : size - 2, count, -1);
@@ -135,6 +130,13 @@ std::optional<Value> between_slices(const Call& call, Value x, const Expr& befor
   return call.builder().concat({margin(before, true), x, margin(after, false)}, -1);
 }
 
+/// Whether it is a size less a number, or the reverse, as in padding or trimming to a fixed length.
+bool takes_both_signs(const Expr& amount) {
+  const std::vector<Expr> sizes = symbols_of(amount);
+  return sizes.size() == 1 && ((amount - sizes[0]).constant() || (amount + sizes[0]).constant()) &&
+         amount.bounds().lower < 0 && amount.bounds().upper > 0;
+}
+
 Value pad_axis(const Call& call, Value x, int axis, Expr before, Expr after) {
   const std::string_view mode = call.choice("mode", {"constant", "edge", "reflect", "wrap"});
   const auto constant = [&] {
@@ -142,9 +144,13 @@ Value pad_axis(const Call& call, Value x, int axis, Expr before, Expr after) {
   };
 
   // A negative amount crops, and may reach into the constants at the other end.
+  const Expr length = before + x.size(axis) + after;
+  if (mode == "constant" && (takes_both_signs(before) || takes_both_signs(after))) {
+    x = graph::pad(x, axis, sym::max(before, 0), sym::max(after, 0), constant());
+    return narrow(x, axis, sym::max(-before, 0), length);
+  }
   const bool crops_front = !call.decide(sym::less_equal(0, before));
   const bool crops_back = !call.decide(sym::less_equal(0, after));
-  const Expr length = before + x.size(axis) + after;
   const Expr first = crops_front ? -before : 0;
   before = crops_front ? 0 : before;
   after = crops_back ? 0 : after;
@@ -154,10 +160,11 @@ Value pad_axis(const Call& call, Value x, int axis, Expr before, Expr after) {
     return crops_front || crops_back ? narrow(x, axis, first, length) : x;
   }
   x = crops_front || crops_back ? narrow(x, axis, first, length - before - after) : x;
-  if (axis == x.rank() - 1) {
-    if (const std::optional<Value> padded = between_slices(call, x, before, after, mode)) {
-      return *padded;
-    }
+
+  // Under this guard, the indices along any axis need no check, and a reflection no division.
+  const Expr fits = sym::both(sym::less(before, x.size(axis)), sym::less(after, x.size(axis)));
+  if (!call.builder().conditions().is_late(fits) && call.decide(fits) && axis == x.rank() - 1) {
+    return between_slices(call, x, before, after, mode);
   }
   return call_op("pad", {x, axis, before, after}, {{"mode", std::string(mode)}});
 }

@@ -234,6 +234,10 @@ Value resize(const Call& call) {
     }
 
     const auto [slope, offset, unit] = mapping_of(call, stretch);
+    // Under this guard, the indices need no check.
+    if (!call.builder().conditions().is_late(stretch.from)) {
+      call.decide(sym::less(0, stretch.from));
+    }
     axes.push_back(stretch.axis);
     sizes.push_back(stretch.to);
     slopes.push_back(slope);

@@ -105,9 +105,11 @@ Nest with_breaks(Nest nest) {
     }
   }
 
+  cut.has_ordered_breaks = cut.breaks.size() <= max_ordered_breaks && put_in_order(cut.breaks);
+
   // A few conditions on an outer axis cost less if that makes the rows.
   const bool pays = cut.has_many_breaks()
-                        ? cut.breaks.size() <= max_ordered_breaks && put_in_order(cut.breaks)
+                        ? cut.has_ordered_breaks
                         : !changes.empty() && std::ranges::none_of(changes, &Change::is_outer);
   if (!pays) {
     return nest;

@@ -37,6 +37,7 @@ struct Nest {
   /// The columns at which some condition changes, as between the parts of a concatenation. The
   /// table asks those conditions at stretch_start(), so they are the same in every lane.
   std::vector<Expr> breaks;
+  bool has_ordered_breaks = false;
 
   /// Whether there are too many to search through. They are then in order, and the table asks its
   /// conditions of stretch_number() instead.

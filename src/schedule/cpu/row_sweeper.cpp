@@ -16,6 +16,17 @@ constexpr int roomy_lanes = 16;
 /// With wide sums, this many steps are added in f32 before their total joins the others.
 constexpr int narrow_steps = 64;
 
+/// Whether the pass only moves a few parts, as a padding does. Finding a stretch would then take as
+/// long as its work.
+bool moves_few_parts(const Nest& nest, const Pass& pass) {
+  const auto computes = [&](TermId id) {
+    const auto* apply = nest.table.formula[id].as<Apply>();
+    return apply != nullptr && apply->op != ScalarOp::select;
+  };
+  return nest.has_ordered_breaks && nest.breaks.size() <= 2 && pass.reductions.empty() &&
+         std::ranges::none_of(pass.terms, computes);
+}
+
 }  // namespace
 
 struct RowSweeper::Sweep {
@@ -71,7 +82,7 @@ std::vector<Partial> RowSweeper::sweep(Site& row, const Pass& pass, const Range&
     if (nest_.has_many_breaks()) {
       sweep_parts(sweep, columns);
     } else {
-      for_each_stretch(row, columns, [&](const Range& stretch) { sweep_stretch(sweep, stretch); });
+      sweep_stretches(sweep, columns);
     }
   });
 
@@ -82,19 +93,28 @@ std::vector<Partial> RowSweeper::sweep(Site& row, const Pass& pass, const Range&
   return partials;
 }
 
-/// The breaks come in no known order. Each starts a stretch that ends at the nearest one beyond it,
-/// and of equal breaks only the last has a stretch that is not empty.
-void RowSweeper::for_each_stretch(Site& row, const Range& columns,
-                                  const std::function<void(const Range&)>& body) {
+void RowSweeper::sweep_stretches(Sweep& sweep, const Range& columns) {
   if (nest_.breaks.empty()) {
-    body(columns);
+    sweep_stretch(sweep, columns);
     return;
   }
 
+  Site& row = sweep.row;
   std::vector<Expr> breaks;
   for (const Expr& column : nest_.breaks) {
     breaks.push_back(builder_.name(min(max(row.at(column, 0), columns.begin), columns.end)));
   }
+  if (moves_few_parts(nest_, sweep.pass)) {
+    for (std::size_t i = 0; i <= breaks.size(); ++i) {
+      row.bind(stretch_start(), i == 0 ? 0 : row.at(nest_.breaks[i - 1], 0));
+      sweep_stretch(sweep, {i == 0 ? columns.begin : breaks[i - 1],
+                            i < breaks.size() ? breaks[i] : columns.end});
+    }
+    return;
+  }
+
+  // The breaks may be in any order. Each starts a stretch that ends at the nearest one beyond it,
+  // and of equal breaks only the last has a stretch that is not empty.
   builder_.loop(0, std::ssize(breaks) + 1, 1, [&](const Expr& number) {
     Expr begin = columns.begin;
     for (int i = 0; i < std::ssize(breaks); ++i) {
@@ -108,7 +128,7 @@ void RowSweeper::for_each_stretch(Site& row, const Range& columns,
           min(end, select(less(begin, breaks[i] + less_equal(number, i)), breaks[i], columns.end));
     }
     row.bind(stretch_start(), begin);
-    body({begin, builder_.name(end)});
+    sweep_stretch(sweep, {begin, builder_.name(end)});
   });
 }
 

@@ -22,8 +22,7 @@ class RowSweeper {
   struct Sweep;
 
   int step_of(const Pass& pass) const;
-  void for_each_stretch(Site& row, const Range& columns,
-                        const std::function<void(const Range&)>& body);
+  void sweep_stretches(Sweep& sweep, const Range& columns);
   void sweep_parts(Sweep& sweep, const Range& columns);
   void sweep_stretch(Sweep& sweep, const Range& stretch);
   void sweep_steps(Sweep& sweep, const Range& steps, int step);

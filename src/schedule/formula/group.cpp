@@ -455,9 +455,9 @@ class Inliner {
       if (unless_empty.proves(both(less_equal(0, place), less(place, limit)))) {
         add_span(exact->span);
         const TermId first = table_.literal(Scalar::from_integer(i64, 0));
-        return {place, facts(in_row).proves(less(0, limit))
-                           ? 1
-                           : less_equal(0, checked(first, limit, exists))};
+        const bool has_elements = facts(in_row).proves(less(0, limit)) ||
+                                  sym::Facts(all_of(graph_.guards)).proves(less(0, limit));
+        return {place, has_elements ? 1 : less_equal(0, checked(first, limit, exists))};
       }
     }
     const Expr symbol = checked(index, limit, exists);

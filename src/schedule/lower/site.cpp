@@ -39,6 +39,27 @@ Value picked(KernelBuilder& builder, Value vector, int count,
   return builder.permute(vector, vector, std::move(lanes));
 }
 
+/// Checks all the lanes of an index with one branch, behind which `report` looks at each. Those
+/// that are out of range then read the first element, so that no load needs a branch either.
+std::vector<Expr> readable_places(Scope& scope, Value index, const Expr& limit,
+                                  const std::function<void()>& report) {
+  KernelBuilder& builder = scope.builder;
+  const Value end = builder.cast(builder.index(limit, i64), u64);
+  const Value is_outside = builder.apply(ScalarOp::less_equal, {end, builder.cast(index, u64)});
+  const Value any = builder.fold(ScalarOp::max, builder.cast(is_outside, i32));
+  builder.when(less(builder.checked(any, 1), 0), report);
+
+  const Value zero = builder.literal(Scalar::from_integer(index.type.element, 0));
+  const Value safe = builder.apply(ScalarOp::select, {is_outside, zero, index});
+  const bool has_first = scope.facts.proves(less(0, limit));
+  std::vector<Expr> places;
+  for (int lane = 0; lane < index.type.lanes; ++lane) {
+    const Expr place = builder.checked(builder.lane(safe, lane), limit);
+    places.push_back(has_first ? builder.name(place, sym::non_negative) : place);
+  }
+  return places;
+}
+
 }  // namespace
 
 Site::Site(Scope& scope, Position row)
@@ -358,21 +379,29 @@ Value Site::check(TermId id) {
     index = builder.widen(index, lanes());
   }
 
-  std::vector<Expr> checked;
-  for (int lane = 0; lane < index.type.lanes; ++lane) {
-    const Value value = builder.lane(index, lane);
-    checked.push_back(builder.checked(value, check.limit));
+  const auto check_lanes = [&] {
+    std::vector<Expr> checked;
+    for (int lane = 0; lane < index.type.lanes; ++lane) {
+      const Value value = builder.lane(index, lane);
+      checked.push_back(builder.checked(value, check.limit));
 
-    const Expr is_used = range ? has_lanes(inside(*range))
-                               : both(exists(lane), at(check.condition, lane, term.operands));
-    builder.when(both(is_used, less(checked.back(), 0)), [&] {
-      const int status = *scope_.table.formula.status;
-      builder.store({status, 0}, builder.index(check_tag(), i64));
-      builder.store({status, 1}, builder.cast(value, i64));
-      builder.store({status, 2}, builder.index(check.limit, i64));
-    });
-  }
-  checked_[id] = std::move(checked);
+      const Expr is_used = range ? has_lanes(inside(*range))
+                                 : both(exists(lane), at(check.condition, lane, term.operands));
+      builder.when(both(is_used, less(checked.back(), 0)), [&] {
+        const int status = *scope_.table.formula.status;
+        builder.store({status, 0}, builder.index(check_tag(), i64));
+        builder.store({status, 1}, builder.cast(value, i64));
+        builder.store({status, 2}, builder.index(check.limit, i64));
+      });
+    }
+    return checked;
+  };
+
+  const auto& scatter = scope_.table.formula.scatter;
+  const bool is_cpu_vector = index.type.lanes > 1 && !place_.lanes.aligned_access;
+  checked_[id] = is_cpu_vector && !(scatter && scatter->check == id)
+                     ? readable_places(scope_, index, check.limit, check_lanes)
+                     : check_lanes();
   return index;
 }
 

@@ -116,8 +116,8 @@ std::vector<Variant> cpu_window_variants(const SharedWindow& dense, const Expr& 
     add(slides ? "sliding windows" : "windows", dense, tiling, both(has_vectors, suits));
   };
   const int width = slides ? std::min(wide.width, widest_sliding) : wide.width;
-  if (dense->has_lanes_in_space() && width > 1) {
-    add_dense(1, less_equal(dense->axes().back().output, wide.lanes));
+  for (int narrow = 1; dense->has_lanes_in_space() && narrow < width; narrow *= 2) {
+    add_dense(narrow, less_equal(dense->axes().back().output, narrow * wide.lanes));
   }
   add_dense(width, 1);
   add("any windows", strided, in_vectors(*strided, target), 1);

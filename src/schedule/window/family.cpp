@@ -26,12 +26,13 @@ Family::Variants offer(const Anchored& group, const device::Target& target) {
   }
 
   const auto variants = target.is_cpu() ? cpu_window_variants : gpu_window_variants;
-  const auto dense = std::make_shared<const WindowProblem>(group, &Anchored::Part::dense);
+  const auto dense = std::make_shared<const WindowProblem>(group, &Anchored::Part::dense, target);
   if (!group.has_strides()) {
     return variants(dense, 1, dense, target);
   }
   return variants(dense, equal(dense_flag(), 1),
-                  std::make_shared<const WindowProblem>(group, &Anchored::Part::strided), target);
+                  std::make_shared<const WindowProblem>(group, &Anchored::Part::strided, target),
+                  target);
 }
 
 }  // namespace

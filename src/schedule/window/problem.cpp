@@ -14,8 +14,9 @@ Expr leading_index(std::size_t axis) {
   return sym::symbol(braze::format("$leading{}", axis));
 }
 
-WindowProblem::WindowProblem(const Anchored& group, PartLayout layout)
+WindowProblem::WindowProblem(const Anchored& group, PartLayout layout, const device::Target& target)
     : window(std::get<WindowSizes>(group.anchor)),
+      masks_lanes(target.is_cpu()),
       type(compute_type(group.type)),
       x(std::get<int>(group.operands[0])) {
   if (group.operands.size() > 1) {
@@ -58,7 +59,8 @@ WindowProblem::WindowProblem(const Anchored& group, PartLayout layout)
 }
 
 bool WindowProblem::has_lanes_in_space() const {
-  return channels() == 1 && !window.shape.transposed && axes().back().before.constant();
+  return channels() == 1 && !window.shape.transposed &&
+         (masks_lanes || axes().back().before.constant());
 }
 
 bool WindowProblem::can_slide(int most) const {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "device/target.h"
 #include "loops/ir.h"
 #include "schedule/formula/placement.h"
 #include "schedule/lower/lanes.h"
@@ -23,7 +24,7 @@ Expr leading_index(std::size_t axis);
 inline constexpr int most_taps = 32;
 
 struct WindowProblem {
-  WindowProblem(const Anchored& group, PartLayout layout);
+  WindowProblem(const Anchored& group, PartLayout layout, const device::Target& target);
 
   const std::vector<WindowSizes::Axis>& axes() const { return window.shape.axes; }
   const Expr& channels() const { return window.shape.channels; }
@@ -40,6 +41,8 @@ struct WindowProblem {
   Lanes lanes(int count, bool aligned_access) const;
 
   WindowSizes window;
+  /// Whether a vector can start before its line, with those lanes masked.
+  bool masks_lanes;
   /// In which it combines.
   DType type;
   /// With its name, buffers and sizes, and nothing else.

@@ -74,13 +74,15 @@ WindowTile::WindowTile(KernelBuilder& builder, const WindowProblem& problem,
   pieces_.assign(pieces.begin(), pieces.end());
 }
 
-/// Pieces along space start at multiples of their lanes, so none is partly before the line.
+/// Pieces along space start at multiples of their lanes, so none is partly before the line. If the
+/// padding is not a constant, they start from that instead.
 std::pair<std::int64_t, int> WindowTile::origin_of(std::int64_t first_input, int lane) const {
   if (column_lanes_ == 1) {
     return {first_input, lane};
   }
   const std::int64_t input = first_input + lane * columns_.stride;
-  const std::int64_t within = ((input - columns_.axis.before) % column_lanes_).value();
+  const std::int64_t within =
+      ((Expr(input) - columns_.axis.before.constant().value_or(0)) % column_lanes_).value();
   return {input - within, static_cast<int>(within)};
 }
 
@@ -88,16 +90,20 @@ WindowTile::Place WindowTile::place_of(const Line& line, int piece) const {
   const Expr number = line.skipped * columns_.dilation + pieces_[piece];
   const Expr column = phase_.input(number);
   if (is_on_cpu_ && column_lanes_ > 1) {
-    return {column, both(line.exists, less_equal(0, column)), columns_.axis.input - column};
+    const Expr count = columns_.axis.input - column;
+    return columns_.axis.before.constant()
+               ? Place{column, both(line.exists, less_equal(0, column)), count}
+               : Place{column, line.exists, count, -column};
   }
   return {column, both(line.exists, phase_.has_input(number)), channel_count_};
 }
 
 Value WindowTile::load(const Line& line, int piece) const {
-  const auto [column, exists, count] = place_of(line, piece);
+  const auto [column, exists, count, skip] = place_of(line, piece);
   const Expr pixel = line.number * columns_.axis.input + column;
-  return builder().load({problem_.x, pixel * problem_.channels() + channel_, exists, count},
-                        tiling_.lanes);
+  return builder().load(
+      {problem_.x, pixel * problem_.channels() + channel_, exists, count, /*aligned=*/true, skip},
+      tiling_.lanes);
 }
 
 Value WindowTile::widen(const Line& line, int piece, Value stored) const {
@@ -106,14 +112,21 @@ Value WindowTile::widen(const Line& line, int piece, Value stored) const {
     return value;
   }
 
-  const auto [column, exists, count] = place_of(line, piece);
+  const auto [column, exists, count, skip] = place_of(line, piece);
   if (column_lanes_ == 1 || !count) {
     return or_padding(builder().index(exists, boolean), value);
   }
-  const Expr lanes = select(exists, max(min(*count, column_lanes_), 0), 0);
-  return or_padding(builder().apply(ScalarOp::less, {builder().index(0, i32, column_lanes_, 1),
-                                                     builder().index(lanes, i32)}),
-                    value);
+  const Value lanes = builder().index(0, i32, column_lanes_, 1);
+  const auto first_lanes = [&](const Expr& number) {
+    const Value end = builder().index(select(exists, max(min(number, column_lanes_), 0), 0), i32);
+    return builder().apply(ScalarOp::less, {lanes, end});
+  };
+  Value is_there = first_lanes(*count);
+  if (skip) {
+    const Value has_begun = builder().apply(ScalarOp::bit_not, {first_lanes(*skip)});
+    is_there = builder().apply(ScalarOp::bit_and, {is_there, has_begun});
+  }
+  return or_padding(is_there, value);
 }
 
 Value WindowTile::or_padding(Value is_there, Value value) const {

@@ -91,6 +91,7 @@ class WindowTile {
     Expr column;
     Expr exists;
     std::optional<Expr> count;
+    std::optional<Expr> skip = std::nullopt;
   };
 
   Place place_of(const Line& line, int piece) const;

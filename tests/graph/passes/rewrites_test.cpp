@@ -237,7 +237,7 @@ TEST(RandomPrograms, KeepTheirValuesThroughRewritesAndText) {
     expect_specialised(specialize(program.graph(), nullptr));
 
     const Graph folded = fold_convolutions(
-        simplify(carry_layouts(specialize(program.graph(), &sample)), reference::evaluate));
+        simplify(carry_layouts(specialize(program.graph(), &sample), true), reference::evaluate));
     const std::array types = {f32, f16, bf16};
     const Graph merged = simplify(merge_matmuls(folded, types), reference::evaluate);
 

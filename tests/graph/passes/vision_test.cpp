@@ -158,7 +158,8 @@ TEST(Layouts, AGroupNormKeepsItsChannelsLast) {
         "c = transpose(convolution(a, k, [1], [1], [0], [n]), [0, 2, 1]) g = reshape(c, [2, {0}]) "
         "output y = transpose(reshape(g * 2 - max(g, [{1}], keep_dims), [2, 6, n]), [0, 2, 1])",
         groups, groups[0] == '3' ? "2, 3" : "2");
-    const Graph graph = rewritten(text, carry_layouts);
+    const Graph graph =
+        rewritten(text, [](Graph given) { return carry_layouts(std::move(given), true); });
     EXPECT_TRUE(std::ranges::none_of(graph.nodes, [](const Node& node) {
       return node.as<Transpose>() != nullptr && !product(node.shape).constant();
     })) << groups;
@@ -175,7 +176,8 @@ TEST(Layouts, ChannelsThatAreSplitStayLast) {
         "c = transpose(convolution(a, k, [1], [1], [0], [n]), [0, 2, 1]) "
         "parts = reshape(c, [2, 2, 3, n]) output y = transpose(reshape({}, [2, 6, n]), [0, 2, 1])",
         work);
-    const Graph graph = rewritten(text, carry_layouts);
+    const Graph graph =
+        rewritten(text, [](Graph given) { return carry_layouts(std::move(given), true); });
     EXPECT_TRUE(std::ranges::none_of(graph.nodes, [](const Node& node) {
       return node.as<Transpose>() != nullptr && !node.shape.back().constant();
     })) << work;

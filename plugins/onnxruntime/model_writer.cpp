@@ -3,22 +3,31 @@
 
 #include <protozero/pbf_writer.hpp>
 
+#include "base/private_copy.h"
+
 namespace braze::provider {
 namespace {
 
 using Message = protozero::pbf_writer;
+using Files = decltype(WrittenModel::external_data);
 
-void write_graph(Message graph, const Part& part);
+void write_graph(Message graph, const Part& part, Files& files);
 
-void write_tensor(Message tensor, const std::string& name, Ort::ConstValue value) {
+void write_tensor(Message tensor, const std::string& name, Ort::ConstValue value, Files& files) {
   const Ort::TensorTypeAndShapeInfo type = value.GetTensorTypeAndShapeInfo();
   for (const std::int64_t size : type.GetShape()) {
     tensor.add_int64(1, size);
   }
   tensor.add_int32(2, type.GetElementType());
   tensor.add_string(8, name);
-  tensor.add_bytes(9, static_cast<const char*>(value.GetTensorRawData()),
-                   value.GetTensorSizeInBytes());
+  tensor.add_bool(14, true);
+
+  const std::string location = std::to_string(files.size());
+  Message entry(tensor, 13);
+  entry.add_string(1, "location");
+  entry.add_string(2, location);
+  const auto* const data = static_cast<const char*>(value.GetTensorRawData());
+  files[location] = SharedBytes::own({data, data + value.GetTensorSizeInBytes()});
 }
 
 /// The library drops a message that is empty, as the shape of a scalar is.
@@ -57,7 +66,7 @@ std::vector<Value> values_of(Ort::ConstOpAttr attribute, bool is_list) {
   return values;
 }
 
-void write_attribute(Message message, Ort::ConstOpAttr attribute) {
+void write_attribute(Message message, Ort::ConstOpAttr attribute, Files& files) {
   message.add_string(1, attribute.GetName());
   const OrtOpAttrType type = attribute.GetType();
   if (const bool is_list = type == ORT_OP_ATTR_FLOATS; is_list || type == ORT_OP_ATTR_FLOAT) {
@@ -78,11 +87,11 @@ void write_attribute(Message message, Ort::ConstOpAttr attribute) {
   if (type == ORT_OP_ATTR_TENSOR) {
     Ort::Value value;
     Ort::ThrowOnError(attribute.GetTensorAttributeAsOrtValue(value));
-    write_tensor({message, 5}, "", value.GetConst());
+    write_tensor({message, 5}, "", value.GetConst(), files);
   }
 }
 
-void write_node(Message message, Ort::ConstNode node) {
+void write_node(Message message, Ort::ConstNode node, Files& files) {
   for (const auto& [field, values] : {std::pair(1, node.GetInputs()), {2, node.GetOutputs()}}) {
     for (const Ort::ConstValueInfo& value : values) {
       message.add_string(field, value != nullptr ? value.GetName() : "");
@@ -94,25 +103,26 @@ void write_node(Message message, Ort::ConstNode node) {
 
   for (const Ort::ConstOpAttr& attribute : node.GetAttributes()) {
     if (attribute.GetType() != ORT_OP_ATTR_GRAPH) {
-      write_attribute({message, 5}, attribute);
+      write_attribute({message, 5}, attribute, files);
     }
   }
   for (const auto& [name, inner] : node.GetSubgraphs()) {
     Message attribute(message, 5);
     attribute.add_string(1, name);
     write_graph({attribute, 6},
-                {inner.GetNodes(), inner.GetInitializers(), inner.GetInputs(), inner.GetOutputs()});
+                {inner.GetNodes(), inner.GetInitializers(), inner.GetInputs(), inner.GetOutputs()},
+                files);
   }
 }
 
-void write_graph(Message graph, const Part& part) {
+void write_graph(Message graph, const Part& part, Files& files) {
   for (const Ort::ConstNode& node : part.nodes) {
-    write_node({graph, 1}, node);
+    write_node({graph, 1}, node, files);
   }
   for (const Ort::ConstValueInfo& constant : part.constants) {
     Ort::ConstValue value;
     Ort::ThrowOnError(constant.GetInitializer(value));
-    write_tensor({graph, 5}, constant.GetName(), value);
+    write_tensor({graph, 5}, constant.GetName(), value, files);
   }
   for (const Ort::ConstValueInfo& input : part.inputs) {
     write_port({graph, 11}, input);
@@ -124,16 +134,23 @@ void write_graph(Message graph, const Part& part) {
 
 }  // namespace
 
-std::string write_model(Ort::ConstGraph graph, const Part& part) {
-  std::string bytes;
-  Message model(bytes);
-  write_graph({model, 7}, part);
+WrittenModel write_model(Ort::ConstGraph graph, const Part& part) {
+  WrittenModel written;
+  Message model(written.bytes);
+  write_graph({model, 7}, part, written.external_data);
   for (const auto& [domain, version] : graph.GetOperatorSets()) {
     Message opset(model, 8);
     opset.add_string(1, domain);
     opset.add_int64(2, version);
   }
-  return bytes;
+
+  // A program keeps its source, beside the packed or uploaded weights.
+  std::vector<SharedBytes*> weights;
+  for (auto& [location, data] : written.external_data) {
+    weights.push_back(&data);
+  }
+  move_to_disk(weights);
+  return written;
 }
 
 }  // namespace braze::provider

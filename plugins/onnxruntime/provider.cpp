@@ -4,6 +4,7 @@
 #include <charconv>
 #include <span>
 
+#include "api/graph/program_state.h"
 #include "base/dtype.h"
 #include "base/error.h"
 #include "model_writer.h"
@@ -171,8 +172,10 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
 std::vector<std::size_t> Provider::load(Ort::ConstGraph graph, const Part& part) {
   std::string cause;
   try {
-    const Program program =
-        load_from_memory(write_model(graph, part), device_, {.precision = settings_.precision});
+    auto [bytes, files] = write_model(graph, part);
+    const model::Opened opened = model::open_memory(
+        std::move(bytes), {.precision = settings_.precision, .external_data = std::move(files)});
+    const Program program = make_program(opened.source, device_);
     program.set_threads(settings_.threads);
     for (const Ort::ConstValueInfo& output : part.outputs) {
       programs_.emplace(output.GetName(), program);

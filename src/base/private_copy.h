@@ -15,7 +15,7 @@ SharedBytes private_copy(const Descriptor& file, off_t size, const std::string& 
 /// Whether they lie in such a large copy.
 bool is_mapped(const SharedBytes& data);
 
-/// Moves bytes that were computed from such a copy to a file of the same kind, if they are many.
+/// Moves bytes from memory to a file of the same kind, if they are many.
 /// They do not count as is_mapped, since their addresses tell nothing of their origin.
 void move_to_disk(const std::vector<SharedBytes*>& parts);
 

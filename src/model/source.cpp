@@ -207,9 +207,9 @@ Opened open(const SharedBytes& data, const std::string& name, bool is_file,
   } else if ((is_file && name.ends_with(".braze")) || is_graph_text(data.bytes)) {
     opened.source = source_of(graph::parse_graph(data.bytes, name, settings));
   } else {
-    opened.source =
-        std::make_shared<OnnxSource>(is_file ? onnx::Model::from_file(data, name, settings)
-                                             : onnx::Model::from_bytes(data, name, settings));
+    opened.source = std::make_shared<OnnxSource>(
+        is_file ? onnx::Model::from_file(data, name, settings)
+                : onnx::Model::from_bytes(data, name, settings, options.external_data));
   }
 
   const SharedBytes* carried_type = find_section(opened.sections, "precision");

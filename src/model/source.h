@@ -94,6 +94,8 @@ void check_size_names(const Source& source, const Ranges& ranges, const std::str
 struct OpenOptions {
   graph::Settings settings = {};
   std::optional<DType> precision = std::nullopt;
+  /// By location, for an ONNX model in memory.
+  std::map<std::string, SharedBytes> external_data = {};
 };
 
 /// A file's contents, or bytes from memory.

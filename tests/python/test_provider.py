@@ -57,6 +57,12 @@ def test_a_transformer_is_one_program(provider, tmp_path, device):
     assert compare(provider, path, *feeds, tolerance=1e-4, device=device.name) == {"Braze": 1}
 
 
+def test_large_weights_are_read_back_from_the_disk(provider, tmp_path):
+    text = "g (int64[n] i) => (float[n, 3] y) { rows = Gather(table, i) y = MatMul(rows, w) }"
+    path = save_text(tmp_path, text, table=sample(1 << 16, 7), w=sample(7, 3))
+    assert compare(provider, path, {"i": np.array([0, 5, -1])}) == {"Braze": 1}
+
+
 def test_strings_stay_with_onnxruntime(provider, tmp_path):
     nodes = [
         helper.make_node("Relu", ["x"], ["positive"]),

@@ -17,6 +17,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/error.h"
 #include "base/fork_guard.h"
 #include "base/rounding.h"
 
@@ -150,7 +151,11 @@ class Mapping {
     // A huge page for each scrap of a sparse file would be a waste.
     madvise(start_ + on_disk_, size_ - on_disk_,
             staged_.size() == 1 ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-    std::ranges::for_each(staged_, [&](Range part) { read_range(file, part, start_, path); });
+    for (const Range part : staged_) {
+      if (read_range(file, part, start_, path) != part.end) {
+        fail_argument("cannot read '{}': it became shorter meanwhile", path);
+      }
+    }
   }
 
   /// If the disk fails, the rest stays in memory.

@@ -96,6 +96,10 @@ double may_be_zero(double size, double error) {
   return error > 0 && size <= error ? 1 : 0;
 }
 
+bool is_uncertain(const Expected* operand) {
+  return std::ranges::count(operand->tolerances, infinity) != 0;
+}
+
 std::vector<const Array*> values_of(const std::vector<const Expected*>& operands) {
   std::vector<const Array*> values(operands.size());
   std::ranges::transform(operands, values.begin(), [](auto* operand) { return &operand->values; });
@@ -137,9 +141,10 @@ class ErrorBound {
       return of_movement();
     }
     if (!is_float(node_.type)) {
-      return Reals(value_.elements.size(), any_uncertain(0) ? infinity : 0);
+      const bool is_lost = std::ranges::any_of(operands_, is_uncertain);
+      return Reals(value_.elements.size(), is_lost ? infinity : 0);
     }
-    if (node_.as<graph::Scatter>() != nullptr && is_uncertain(1)) {
+    if (node_.as<graph::Scatter>() != nullptr && is_uncertain(operands_[1])) {
       return Reals(value_.elements.size(), infinity);
     }
     if (const auto* window = node_.as<graph::Window>();
@@ -161,10 +166,6 @@ class ErrorBound {
       arrays.push_back(has_indices && i == 1 ? operands_[i]->values : measured(i, measure));
     }
     return arrays;
-  }
-
-  bool is_uncertain(std::size_t i) const {
-    return std::ranges::count(operands_[i]->tolerances, infinity) != 0;
   }
 
   Array measured(std::size_t i, const Measure& measure) const {
@@ -190,12 +191,6 @@ class ErrorBound {
     Reals result = run_node(node, pointers, sizes_).to_doubles();
     std::ranges::replace_if(result, [](double error) { return std::isnan(error); }, infinity);
     return result;
-  }
-
-  bool any_uncertain(std::size_t first) const {
-    return std::any_of(operands_.begin() + first, operands_.end(), [](const Expected* operand) {
-      return std::ranges::count(operand->tolerances, infinity) != 0;
-    });
   }
 
   Reals rounded(Reals errors, double ulps) const {
@@ -289,7 +284,7 @@ class ErrorBound {
 
   Reals of_movement() const {
     const bool is_lost =
-        node_.as<graph::Concat>() == nullptr && operands_.size() > 1 && is_uncertain(1);
+        node_.as<graph::Concat>() == nullptr && operands_.size() > 1 && is_uncertain(operands_[1]);
     return is_lost ? Reals(value_.elements.size(), infinity) : rerun(measure_all(mix(0, 1)));
   }
 
@@ -436,7 +431,8 @@ class ErrorBound {
   /// A tap beyond the edge may be left out, or its weight multiplied by 0. That differs only for a
   /// weight that is not finite.
   void allow_for_padding(Reals& errors) const {
-    if (is_uncertain(1) || !std::ranges::all_of(operands_[1]->values.elements, is_finite)) {
+    if (is_uncertain(operands_[1]) ||
+        !std::ranges::all_of(operands_[1]->values.elements, is_finite)) {
       std::ranges::fill(errors, infinity);
     }
   }

@@ -64,6 +64,8 @@ def parse() -> Namespace:
         arguments.threads = 1
     if arguments.peers is None and arguments.tier == "quick":
         arguments.peers = []
+    if arguments.peers is None and arguments.tier == "published":
+        arguments.peers = [x for x in ("onnxruntime", "openvino") if importlib.util.find_spec(x)]
     arguments.jobs = arguments.jobs or max(1, cores // arguments.threads)
     arguments.output = arguments.output or Path(f"build/wide-{arguments.device}")
     return arguments

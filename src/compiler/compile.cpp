@@ -32,9 +32,9 @@ std::vector<DType> tensor_core_types(const device::Target& target, bool (*is_of_
 /// Makes the anchors that suit the target's schedules best.
 graph::Graph form_anchors(graph::Graph graph, const device::Target& target,
                           const graph::Evaluator& evaluate) {
-  if (!target.is_cpu()) {
-    graph = graph::split_phases(std::move(graph));
-  }
+  // A CPU's own schedule for phases is better, unless the filters leave most of a vector idle.
+  constexpr std::int64_t few_filters = 4;
+  graph = graph::split_phases(std::move(graph), target.is_cpu() ? few_filters : INT64_MAX);
   const std::vector<DType> tiled =
       tensor_core_types(target, [](DType type) { return size_of(type) <= 2; });
   graph = graph::fold_convolutions(graph::unfold_thin_convolutions(std::move(graph), tiled));

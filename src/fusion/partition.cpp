@@ -14,6 +14,7 @@
 #include "fusion/cost.h"
 #include "fusion/free_sums.h"
 #include "fusion/pattern.h"
+#include "schedule/formula/unroll.h"
 
 namespace braze::fusion {
 namespace {
@@ -28,6 +29,13 @@ constexpr std::size_t max_uses = 16;
 
 /// Views in a row, after which the index arithmetic outweighs a copy.
 constexpr int max_view_depth = 12;
+
+/// Operations for each element of a concatenation whose results are thrown away. Storing a part
+/// takes about half as long.
+constexpr double max_wasted_operations = 32;
+
+/// See schedule/cpu/nest.cpp.
+constexpr std::size_t max_selected_parts = 7;
 
 /// A way of choosing a node's element for each point of a step's domain, called a place below. Two
 /// nodes that are wanted at the same place are wanted at the same flat index.
@@ -44,6 +52,9 @@ struct IndexMap {
   std::optional<int> whole = std::nullopt;
   /// The places that broadcasts lead to from here.
   std::vector<std::pair<Pattern, int>> narrowed;
+  /// A kernel computes every part of a concatenation at each point, and keeps one. This is how many
+  /// points there are for each that keeps the node's element.
+  double dilution = 1;
 };
 
 struct Step {
@@ -84,6 +95,19 @@ bool moves_last_axis(const graph::Node& node) {
   const auto* transpose = node.as<graph::Transpose>();
   return transpose != nullptr && !node.shape.empty() &&
          transpose->permutation.back() + 1 != std::ssize(node.shape);
+}
+
+/// What a concatenation adds to a part's IndexMap::dilution. Short axes are unrolled instead, and
+/// of many parts, each has a loop of its own.
+double dilution_of(const graph::Node& concat, const graph::Node& part) {
+  const int axis = concat.as<graph::Concat>()->axis;
+  const std::optional<std::int64_t> whole = concat.shape[axis].constant();
+  const std::optional<std::int64_t> own = part.shape[axis].constant();
+  if ((whole && *whole <= schedule::max_unrolled) || concat.operands.size() > max_selected_parts) {
+    return 1;
+  }
+  return whole && own > 0 ? static_cast<double>(*whole) / static_cast<double>(*own)
+                          : static_cast<double>(concat.operands.size());
 }
 
 /// Users before operands, and mostly the graph's own order reversed. But pointwise work that leads
@@ -365,6 +389,12 @@ class Partitioner {
     if (!std::ranges::all_of(places, [&](int place) { return has_room(place); })) {
       return "the kernel that reads it is full";
     }
+    const auto is_wasteful = [&](int place) {
+      return (places_[place].dilution - 1) * costs_[id].operations > max_wasted_operations;
+    };
+    if (is_for_cpu_ && std::ranges::any_of(places, is_wasteful)) {
+      return "it would be computed for the other parts of a concatenation too";
+    }
 
     const bool repeated = product(node.shape) != 1 && !costs_[id].follows_reduction &&
                           std::ranges::any_of(places, [&](int place) {
@@ -557,6 +587,11 @@ class Partitioner {
       if (const auto* gather = node.as<graph::Gather>();
           gather != nullptr && operand == node.operands[0]) {
         places_[where].takes_rows = gather->axis + 1 < std::ssize(graph_[operand].shape);
+      }
+      if (node.as<graph::Concat>() != nullptr) {
+        places_[where].dilution = places_[place].dilution * dilution_of(node, graph_[operand]);
+      } else if (node.as<graph::Slice>() != nullptr || node.as<graph::Transpose>() != nullptr) {
+        places_[where].dilution = places_[place].dilution;
       }
       want(operand, where);
     }

@@ -260,3 +260,34 @@ def test_linear_attention_has_one_plan_for_all_prompts(tmp_path, device, options
         expected = ReferenceEvaluator(model).run(None, call)
         for actual, wanted in zip(run(program, **call), expected, strict=True):
             np.testing.assert_allclose(actual, wanted, 1e-4, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    "settings", ["pads = [6, 9, 6, 9]", "pads = [12, 2, 7, 20], strides = [2, 3]"]
+)
+def test_dilated_taps_that_meet_only_padding_change_nothing(tmp_path, device, settings):
+    text = f"""g (float[2, 16, h, v] x) => (float[] y) {{
+        y = Conv<dilations = [6, 9], {settings}>(x, w) }}"""
+    calls = [{"x": normal(2, 16, *sizes)} for sizes in [(1, 1), (6, 10), (7, 9), (20, 30)]]
+    assert_agrees(save_text(tmp_path, text, w=normal(24, 16, 3, 3) / 12), device, *calls)
+
+
+def test_deformable_attention_sums_the_samples_of_its_levels(tmp_path, device):
+    text = """g (float[2, 16, h, w] x, float[2, n, 4, 2] grid, float[2, 1, n, 8] shares)
+        => (float[] y) {
+        mirrored = Neg(grid)  a = GridSample(x, grid)  b = GridSample(x, mirrored)
+        both = Concat<axis = 3>(a, b)  terms = Mul(both, shares)
+        y = ReduceSum<keepdims = 0>(terms, last) }"""
+    calls = [
+        {"x": normal(2, 16, 5, 7), "grid": normal(2, n, 4, 2) / 2, "shares": normal(2, 1, n, 8)}
+        for n in (1, 37)
+    ]
+    assert_agrees(save_text(tmp_path, text, last=[3]), device, *calls)
+
+
+def test_the_cpu_stores_a_narrow_costly_part_of_a_concatenation(tmp_path):
+    text = """g (float[n, 2] a, float[n, w] b) => (float[] y) {
+        waves = Sin(a)  y = Concat<axis = 1>(waves, b) }"""
+    for width, kernels in (2, 1), (80, 2):
+        path, call = save_text(tmp_path, text.replace("w]", f"{width}]")), normal(9, width)
+        assert assert_agrees(path, "cpu", {"a": normal(9, 2), "b": call}).kernel_count == kernels

@@ -53,7 +53,8 @@ Graph make_weights_k_major(Graph graph);
 Graph align_matmuls(Graph graph, std::span<const DType> types);
 
 /// A transposed convolution whose stride divides its kernel becomes a plain one and a view.
-Graph split_phases(Graph graph);
+/// It leaves those with more than `most_filters`.
+Graph split_phases(Graph graph, std::int64_t most_filters);
 
 /// A convolution of one of these types with too few channels for a vector gets a copy of its
 /// operand in which taps count as channels. With all of them there, as for patches, one tap is

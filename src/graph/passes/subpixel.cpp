@@ -29,6 +29,8 @@ bool is_transposed(const Node& node) {
 
 class PhaseSplitter : Appender {
  public:
+  explicit PhaseSplitter(std::int64_t most_filters) : most_filters_(most_filters) {}
+
   NodeId add(Node node, std::vector<Node>& nodes) {
     nodes_ = &nodes;
     if (!is_transposed(node) || !is_float(at(node.operands[0]).type)) {
@@ -38,7 +40,7 @@ class PhaseSplitter : Appender {
         convolution_sizes(node, at(node.operands[0]).shape, at(node.operands[1]).shape);
     // With one tap, it is a matmul as it stands.
     if (sizes.product(&Sizes::Axis::kernel) == 1 || sizes.groups != 1 ||
-        2 * std::ssize(sizes.axes) + 2 > max_rank ||
+        sizes.filters.bounds().upper > most_filters_ || 2 * std::ssize(sizes.axes) + 2 > max_rank ||
         !std::ranges::all_of(sizes.axes, has_even_phases)) {
       return append(std::move(node));
     }
@@ -110,15 +112,17 @@ class PhaseSplitter : Appender {
     result = transposed(view(Reshape{}, result, split), order);
     return view(crop, view(Reshape{}, result, joined), cropped);
   }
+
+  std::int64_t most_filters_;
 };
 
 }  // namespace
 
-Graph split_phases(Graph graph) {
+Graph split_phases(Graph graph, std::int64_t most_filters) {
   if (std::ranges::none_of(graph.nodes, is_transposed)) {
     return graph;
   }
-  PhaseSplitter splitter;
+  PhaseSplitter splitter(most_filters);
   return rebuild(std::move(graph), [&](NodeId, Node node, std::vector<Node>& nodes) {
     return splitter.add(std::move(node), nodes);
   });

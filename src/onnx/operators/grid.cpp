@@ -70,7 +70,7 @@ Value sample_planes(Value planes, Value offsets, Value weights) {
   return sum(weighted(values, expand_dims(weights, {1})), {3}, false);
 }
 
-/// The same with the channels last, so that each lookup serves whole vectors.
+/// The same to [batch, points, channels], so that each lookup serves whole vectors.
 Value sample_pixels(Value planes, Value offsets, Value weights) {
   graph::Builder& builder = planes.builder();
   const Value pixels = flatten(move_axis(planes, 1, -1), 0, 2);
@@ -85,7 +85,7 @@ Value sample_pixels(Value planes, Value offsets, Value weights) {
   for (std::int64_t neighbour = 1; neighbour < offsets.size(2).value(); ++neighbour) {
     total = total + term(neighbour);
   }
-  return move_axis(total, -1, 1);
+  return total;
 }
 
 Value grid_sample(const Call& call) {
@@ -108,10 +108,13 @@ Value grid_sample(const Call& call) {
   }
 
   const Value planes = flatten(x, 2, x.rank());
-  const Value result = pays_to_move_channels(call, planes, offsets)
-                           ? sample_pixels(planes, offsets, weights)
-                           : sample_planes(planes, offsets, weights);
-  return convert(unflatten(result, 2, sizes_of(grid, 1, grid.rank() - 1)), call[0].type());
+  // The points get their axes back before the channels move, which keeps divisions out of indices.
+  const Shape sizes = sizes_of(grid, 1, grid.rank() - 1);
+  const Value result =
+      pays_to_move_channels(call, planes, offsets)
+          ? move_axis(unflatten(sample_pixels(planes, offsets, weights), 1, sizes), -1, 1)
+          : unflatten(sample_planes(planes, offsets, weights), 2, sizes);
+  return convert(result, call[0].type());
 }
 
 Value affine_grid(const Call& call) {

@@ -51,22 +51,40 @@ void offer_strips(Offers& offers) {
   }
 }
 
+/// Those that are contiguous along that axis, and not along the last.
+std::vector<TermId> reads_down(const Formula& formula, std::size_t axis) {
+  const Expr& index = formula.axes[axis].index;
+  std::vector<TermId> reads;
+  for (TermId id = 0; id < formula.terms.size(); ++id) {
+    const auto* read = formula[id].as<Read>();
+    if (read != nullptr && formula[id].operands.empty() && !mentions(read->offset - index, index) &&
+        mentions(read->offset, formula.axes.back().index)) {
+      reads.push_back(id);
+    }
+  }
+  return reads;
+}
+
+/// Vectors along the last axis, unless many reads are contiguous along another, as the samples of
+/// deformable attention are. It then costs less to scatter the results than to gather those.
+Nest along_most_reads(const Formula& formula) {
+  for (std::size_t down = 0; down + 1 < formula.axes.size(); ++down) {
+    if (formula.axes[down].extent.bounds().lower >= least_transposed_side &&
+        reads_down(formula, down).size() > max_transposed_reads * formula.writes.size()) {
+      return make_nest(formula,
+                       [&](std::size_t axis) { return axis == down ? Role::column : Role::row; });
+    }
+  }
+  return along_rows(formula);
+}
+
 /// Tiles the last axis with the one along which the most reads are contiguous, if there is one.
 void offer_transposed(Offers& offers) {
   std::optional<Nest> best;
   std::vector<TermId> best_reads;
   for (std::size_t down = 0; down + 1 < offers.dense().axes.size(); ++down) {
-    const Expr& index = offers.dense().axes[down].index;
-    std::vector<TermId> reads;
-    for (TermId id = 0; id < offers.dense().terms.size(); ++id) {
-      const auto* read = offers.dense()[id].as<Read>();
-      if (read != nullptr && offers.dense()[id].operands.empty() &&
-          !mentions(read->offset - index, index) &&
-          mentions(read->offset, offers.dense().axes.back().index) &&
-          reads.size() < max_transposed_reads) {
-        reads.push_back(id);
-      }
-    }
+    std::vector<TermId> reads = reads_down(offers.dense(), down);
+    reads.resize(std::min(reads.size(), max_transposed_reads));
     if (reads.size() > best_reads.size()) {
       best_reads = reads;
       best = make_nest(offers.dense(), [&](std::size_t axis) {
@@ -99,7 +117,7 @@ void offer_unrolled(Offers& offers) {
     if (!unrolled) {
       return;
     }
-    const Nest nest = along_rows(*unrolled);
+    const Nest nest = along_most_reads(*unrolled);
     const Style style = offers.tuned(nest, column_index());
     if (condition == 1) {
       offers.add("streamed unrolled", pointwise, nest,

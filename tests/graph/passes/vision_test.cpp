@@ -104,8 +104,9 @@ TEST(Phases, MakeATransposedConvolutionPlainIfItsStrideDividesItsKernel) {
         "input x: f32[2, 3, n, 2] input k: f32[2, {}, 3] "
         "output y = convolution(x, k, {}, 1, transposed)",
         kernel, window);
-    return weights_of(rewritten(
-        text, [](Graph graph) { return fold_convolutions(split_phases(std::move(graph))); }));
+    return weights_of(rewritten(text, [](Graph graph) {
+      return fold_convolutions(split_phases(std::move(graph), INT64_MAX));
+    }));
   };
   EXPECT_EQ(split("2, 2", "[2, 2], [1, 1], [0, 0], [6, 2 * n]"), "[12, 2]");
   EXPECT_EQ(split("4, 6", "[2, 3], [1, 1], [1, n % 7 - 2], [7, 3 * n + 2]"), "[18, 2, 2, 2]");
@@ -118,7 +119,7 @@ TEST(Weights, AreStoredInTheOrderOfTheirViews) {
       "input x: f32[1, n, 2] k = constant(f32[2, 2, 4], [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, "
       "13, 14, 15, 16]) "
       "output y = convolution(x, transpose(k, [0, 2, 1]), [2], [1], [1], [2 * n], 1, transposed)",
-      [](Graph given) { return fold_convolutions(split_phases(std::move(given))); });
+      [](Graph given) { return fold_convolutions(split_phases(std::move(given), INT64_MAX)); });
   const Node& weights = graph[std::ranges::find_if(graph.nodes, &Node::is_anchor)->operands[1]];
   EXPECT_NE(weights.as<Constant>(), nullptr);
 }

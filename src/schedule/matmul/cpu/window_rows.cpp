@@ -48,6 +48,16 @@ PhaseTaps taps_of(KernelBuilder& builder, const WindowAxis& axis, const Expr& be
           builder.name((place - first * axis.dilation) / axis.stride + behind), -gap};
 }
 
+/// The taps that reach the input for some result. Of a widely dilated kernel over a small input, as
+/// in a segmenter's pyramid, the outer ones meet only padding.
+Range reaching_taps(const WindowAxis& axis, Signature& signature) {
+  const Expr behind = axis.before - (axis.output - 1) * axis.stride;
+  const Expr first = max(min(ceil_div(behind, axis.dilation), axis.kernel - 1), 0);
+  const Expr end = min(ceil_div(axis.before + axis.input, axis.dilation), axis.kernel);
+  const Expr begin = signature.size(first);
+  return {begin, begin + signature.count(end - first)};
+}
+
 class WindowRows final : public Rows {
  public:
   WindowRows(const Gemm& gemm, const Blocking& blocking, Signature& signature)
@@ -64,6 +74,16 @@ class WindowRows final : public Rows {
     if (gemm.convolution.transposed) {
       phases_.emplace(gemm.convolution, each_axis(gemm.convolution, &WindowAxis::stride),
                       signature);
+    }
+
+    const auto is_dilated = [](const WindowAxis& axis) {
+      return axis.dilation != 1 && axis.before != 0;
+    };
+    if (!phases_ && !gemm.joins_taps && is_float(gemm.left_type()) &&
+        std::ranges::any_of(window_.axes, is_dilated)) {
+      for (const WindowAxis& axis : window_.axes) {
+        reaching_.push_back(reaching_taps(axis, signature));
+      }
     }
 
     group_channels_ = gemm.groups == 1 ? 0 : signature.size(window_.channels / gemm.groups);
@@ -119,6 +139,9 @@ class WindowRows final : public Rows {
   Part part(KernelBuilder& builder, const Expr& number) const override {
     if (phases_) {
       return phase_of(builder, number / gemm_.phases, number % gemm_.phases);
+    }
+    if (!reaching_.empty()) {
+      return reaching_part(number);
     }
     const std::vector<Expr> taps = kernel(/*has_last=*/!gemm_.joins_taps);
     return {number, 0, product(taps), [this, number, taps](const Expr& segment) {
@@ -184,6 +207,21 @@ class WindowRows final : public Rows {
     });
   }
 
+  Part reaching_part(const Expr& group) const {
+    std::vector<Expr> counts;
+    for (const Range& taps : reaching_) {
+      counts.push_back(taps.end - taps.begin);
+    }
+    const auto segment = [this, group, counts](const Expr& number) {
+      std::vector<Expr> taps = unflatten(number, counts);
+      for (std::size_t i = 0; i < taps.size(); ++i) {
+        taps[i] = taps[i] + reaching_[i].begin;
+      }
+      return Segment{offset_of(group, taps), flatten(taps, kernel(/*has_last=*/true))};
+    };
+    return {group, 0, product(counts), segment};
+  }
+
   Part phase_of(KernelBuilder& builder, const Expr& group, const Expr& phase) const {
     const std::vector<Expr> place = phases_->place_of(phase);
     std::vector<PhaseTaps> axes;
@@ -212,6 +250,8 @@ class WindowRows final : public Rows {
   Expr group_channels_;
   /// Whether the taps along the last axis read one staged line.
   bool shares_pixels_;
+  /// For each axis, unless all taps are taken.
+  std::vector<Range> reaching_;
   std::optional<Staging> staging_;
   std::optional<Phases> phases_;
   std::optional<RowTable> starts_;

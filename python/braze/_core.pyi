@@ -757,4 +757,7 @@ class Profile:
 
     def __str__(self) -> str: ...
 
+def overlapping_spans(arg0: tuple, arg1: int, /) -> list[tuple[int, int]]:
+    """Not public."""
+
 __version__: str

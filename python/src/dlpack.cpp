@@ -384,6 +384,22 @@ Tensor view_exchanged(const ExchangeApi& api, nb::handle array, const Stream& st
   return is_known ? *known : Tensor::wrap(stream, dtype, shape, data, strides);
 }
 
+std::pair<std::uintptr_t, std::uintptr_t> span_exchanged(const ExchangeApi& api, nb::handle array) {
+  DLTensor view{};
+  if (api.view_python(array.ptr(), &view) != 0) {
+    nb::raise_python_error();
+  }
+  const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(view.data) + view.byte_offset;
+  std::int64_t elements = 1;
+  for (int axis = 0; axis < view.ndim; ++axis) {
+    if (view.shape[axis] == 0) {
+      return {first, first};
+    }
+    elements += (view.shape[axis] - 1) * view.strides[axis];
+  }
+  return {first, first + elements * ((view.dtype.bits * view.dtype.lanes + 7) / 8)};
+}
+
 Tensor allocate_exchanged(const ExchangeApi& api, const Stream& stream, DType dtype,
                           const Extents& shape) {
   DLTensor prototype = {.device = encode_device(stream.device()),

@@ -33,6 +33,9 @@ Stream current_stream(const ExchangeApi& api, const Device& device);
 /// view that is still the array's is the result, which saves making one.
 Tensor view_exchanged(const ExchangeApi& api, nb::handle array, const Stream& stream,
                       std::span<const int> order, const Tensor* known = nullptr);
+/// The addresses of its first element and of the byte after its last, for strides that are not
+/// negative. They are equal if it has no elements.
+std::pair<std::uintptr_t, std::uintptr_t> span_exchanged(const ExchangeApi& api, nb::handle array);
 /// From the framework's allocator, for its current stream. Needs no GIL.
 Tensor allocate_exchanged(const ExchangeApi& api, const Stream& stream, DType dtype,
                           const Extents& shape);

@@ -1,7 +1,9 @@
 // A call of one compiled part of a PyTorch graph, on PyTorch's stream and with its allocator.
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "arrays.h"
@@ -94,6 +96,34 @@ void add_to(Explanation& profile, Region& region, const nb::tuple& inputs, const
   });
 }
 
+/// The pairs of tensors whose spans meet, and of which one is among the first `written`.
+std::vector<std::pair<std::size_t, std::size_t>> overlapping_spans(const nb::tuple& tensors,
+                                                                   std::size_t written) {
+  struct Span {
+    std::uintptr_t begin;
+    std::uintptr_t end;
+    std::size_t place;
+  };
+  const ExchangeApi& api = exchange_api_of(tensors[0]);
+  std::vector<Span> spans;
+  for (std::size_t place = 0; place < tensors.size(); ++place) {
+    if (const auto [begin, end] = span_exchanged(api, tensors[place]); begin != end) {
+      spans.push_back({begin, end, place});
+    }
+  }
+  std::ranges::sort(spans, {}, &Span::begin);
+
+  std::vector<std::pair<std::size_t, std::size_t>> pairs;
+  for (auto first = spans.begin(); first != spans.end(); ++first) {
+    for (auto later = first + 1; later != spans.end() && later->begin < first->end; ++later) {
+      if (std::min(first->place, later->place) < written) {
+        pairs.emplace_back(later->place, first->place);
+      }
+    }
+  }
+  return pairs;
+}
+
 }  // namespace
 
 void bind_region(nb::module_& module) {
@@ -104,6 +134,7 @@ void bind_region(nb::module_& module) {
       .def(nb::init<>())
       .def("add", &add_to)
       .def("__str__", &profile_text);
+  module.def("overlapping_spans", &overlapping_spans, not_public);
 }
 
 }  // namespace braze::python

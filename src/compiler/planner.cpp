@@ -37,6 +37,12 @@ class Planner {
       }
     }
 
+    for (const fusion::Join& join : builder_.partition.joins) {
+      for (const fusion::Join::Part& part : join.parts) {
+        joins_[part.result] = &join;
+      }
+    }
+
     for (const auto& step : builder_.partition.steps) {
       match(
           step,
@@ -47,7 +53,7 @@ class Planner {
           [&](NodeId id) {
             if (graph_[id].as<graph::Attention>() != nullptr) {
               add_attention(id);
-            } else {
+            } else if (graph_[id].as<graph::Custom>() != nullptr) {
               add_custom(id);
             }
           });
@@ -66,7 +72,8 @@ class Planner {
     const std::vector<graph::TensorType>& results = graph_[id].results;
     std::vector<plan::BufferId> buffers(results.size(), -1);
     for (const NodeId read : results_read_.at(id)) {
-      buffers[graph_[read].as<graph::Result>()->index] = builder_.buffer_of(read);
+      buffers[graph_[read].as<graph::Result>()->index] =
+          builder_.buffer_of(joins_.contains(read) ? joins_.at(read)->whole : read);
     }
     for (std::size_t i = 0; i < results.size(); ++i) {
       if (buffers[i] < 0) {
@@ -251,12 +258,35 @@ class Planner {
     });
   }
 
+  /// Has attention write the parts of joins into their wholes. Returns the nodes that it completes.
+  std::vector<NodeId> direct_results(NodeId id, schedule::AttentionGroup& group) {
+    std::vector<NodeId> complete;
+    for (const NodeId result : results_read_.at(id)) {
+      const auto found = joins_.find(result);
+      if (found == joins_.end()) {
+        complete.push_back(result);
+        continue;
+      }
+
+      const auto& [whole, parts] = *found->second;
+      const graph::HeadMatrix& matrix =
+          std::ranges::find(parts, result, &fusion::Join::Part::result)->matrix;
+      group.layout.results[matrix.tensor] = matrix;
+      group.formula.spans.push_back(product(graph_[whole].shape));
+      if (++parts_written_[whole] == parts.size()) {
+        complete.push_back(whole);
+      }
+    }
+    return complete;
+  }
+
   void add_attention(NodeId id) {
     const graph::Node& node = graph_[id];
     const graph::Graph& formula = node.as<graph::Attention>()->operation->formula;
     schedule::AttentionGroup group = schedule::inline_attention(
         node, fusion::decide_precisions(formula, std::vector<bool>(formula.nodes.size())));
     const Expr has_rows = less(0, product(node.results[0].shape));
+    const std::vector<NodeId> results = direct_results(id, group);
 
     Renamer renamer = builder_.renamer();
     map_expressions(group, std::ref(renamer));
@@ -273,7 +303,7 @@ class Planner {
     step.kernel =
         builder_.kernel_for(to_string(group), renamer.sizes, group.formula.status.has_value(),
                             [&] { return schedule::variants(group, builder_.target); });
-    add_step(std::move(step), results_read_.at(id));
+    add_step(std::move(step), results);
   }
 
   void add_custom(NodeId id) {
@@ -303,6 +333,9 @@ class Planner {
 
   /// The Result nodes of each node that has results.
   std::unordered_map<NodeId, std::vector<NodeId>> results_read_;
+  /// By each part's result; and by the whole, how many of those have a step so far.
+  std::unordered_map<NodeId, const fusion::Join*> joins_;
+  std::unordered_map<NodeId, std::size_t> parts_written_;
   /// By their steps.
   std::map<std::size_t, Grouped> groups_;
   std::vector<Shortcut> shortcuts_;

@@ -14,6 +14,7 @@
 #include "fusion/cost.h"
 #include "fusion/free_sums.h"
 #include "fusion/pattern.h"
+#include "graph/passes/rebuild.h"
 #include "schedule/formula/unroll.h"
 
 namespace braze::fusion {
@@ -72,6 +73,8 @@ struct Step {
   bool scatters = false;
   /// If it has one, nothing joins it here.
   std::optional<NodeId> anchor;
+  /// Whether no schedule computes its root.
+  bool stands_alone = false;
 
   std::vector<std::pair<NodeId, int>> outputs;
   int operands = 0;
@@ -150,6 +153,7 @@ class Partitioner {
   Partitioner(const graph::Graph& graph, const device::Target& target)
       : graph_(graph),
         is_for_cpu_(target.is_cpu()),
+        users_(sole_users(graph)),
         free_sums_(find_free_sums(graph, target)),
         costs_(estimate_costs(graph)),
         rows_(find_rows()),
@@ -166,9 +170,9 @@ class Partitioner {
       place(id);
     }
 
-    Partition result{{}, std::move(stored_), std::move(reasons_)};
+    Partition result{{}, std::move(stored_), std::move(reasons_), std::move(joins_)};
     for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
-      if (is_barrier(graph_[step->root]) && !step->anchor) {
+      if (step->stands_alone) {
         result.steps.emplace_back(step->root);
         continue;
       }
@@ -204,12 +208,10 @@ class Partitioner {
     }
 
     if (is_barrier(node)) {
-      stored_[id] = true;
-      reasons_[id] = "this operation is a step of its own";
-      const int step = places_[new_step(id)].step;
-      for (const NodeId operand : node.operands) {
-        require_in_memory(operand, step);
-      }
+      place_alone(id, node.operands);
+      return;
+    }
+    if (demand.in_memory_by && place_join(id)) {
       return;
     }
 
@@ -243,6 +245,31 @@ class Partitioner {
       steps_[places_[*home].step].outputs.emplace_back(id, *home);
     }
     compute_at(id, *home);
+  }
+
+  void place_alone(NodeId id, const std::vector<NodeId>& needed) {
+    stored_[id] = true;
+    reasons_[id] = "this operation is a step of its own";
+    const int place = new_step(id);
+    step_at(place).stands_alone = true;
+    for (const NodeId each : needed) {
+      require_in_memory(each, places_[place].step);
+    }
+  }
+
+  /// Returns whether the node is the whole of one.
+  bool place_join(NodeId id) {
+    std::optional<Join> join = find_join(graph_, users_, id);
+    if (!join) {
+      return false;
+    }
+    std::vector<NodeId> writers;
+    for (const Join::Part& part : join->parts) {
+      writers.push_back(producer_of(graph_, part.result));
+    }
+    place_alone(id, writers);
+    joins_.push_back(*std::move(join));
+    return true;
   }
 
   /// The root is an anchor, or a free sum.
@@ -645,6 +672,7 @@ class Partitioner {
 
   const graph::Graph& graph_;
   const bool is_for_cpu_;
+  const std::vector<std::optional<NodeId>> users_;
   const std::unordered_map<NodeId, FreeSum> free_sums_;
   const std::vector<Cost> costs_;
   const std::vector<Pattern> rows_;
@@ -652,6 +680,7 @@ class Partitioner {
   std::vector<Demand> demands_;
   std::vector<bool> stored_;
   std::vector<std::string_view> reasons_;
+  std::vector<Join> joins_;
   std::vector<Step> steps_;
   std::vector<IndexMap> places_;
 };

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/target.h"
+#include "fusion/joins.h"
 #include "graph/graph.h"
 #include "schedule/formula/group.h"
 
@@ -17,7 +18,7 @@ using HorizontalFusion = std::vector<schedule::Group>;
 
 struct Partition {
   /// In the order in which they run. An anchored group has no company. A NodeId is a node that no
-  /// schedule computes, whose step also writes its Result nodes.
+  /// schedule computes, whose step also writes its Result nodes, or else the whole of a join.
   std::vector<std::variant<HorizontalFusion, graph::NodeId>> steps;
 
   /// For each node, whether it lies in memory: an input, a constant, or the result of a step. A
@@ -25,6 +26,8 @@ struct Partition {
   std::vector<bool> stored;
   /// For each result of a step: why, for people to read.
   std::vector<std::string_view> reasons;
+  /// Their parts are not stored by themselves.
+  std::vector<Join> joins = {};
 };
 
 /// The graph must be specialised, and have its copies. Each anchor gets a group, with at most a

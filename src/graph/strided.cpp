@@ -1,5 +1,7 @@
 #include "graph/strided.h"
 
+#include <numeric>
+
 namespace braze::graph {
 namespace {
 
@@ -80,12 +82,22 @@ std::optional<Strided> Strided::through(const Node& view, const Shape& shape) co
     } else if (slice == nullptr) {
       result.axes[i] = view.shape[i] == shape[i] ? axes[i] : one_run(view.shape[i], 0);
     } else if (view.shape[i] != shape[i] || slice->steps[i] != 1) {
+      // Only the outermost run can be cut.
       const Axis whole = runs(i);
-      if (whole.size() != 1) {
+      if (whole.empty() || (whole.size() > 1 && slice->steps[i] != 1)) {
         return std::nullopt;
       }
-      result.first = result.first + slice->starts[i] * whole[0].stride;
-      result.axes[i] = one_run(view.shape[i], slice->steps[i] * whole[0].stride);
+      const Expr inner =
+          std::accumulate(whole.begin() + 1, whole.end(), Expr(1),
+                          [](const Expr& count, const Run& run) { return count * run.size; });
+      const std::optional<Expr> start = quotient_of(slice->starts[i], inner);
+      const std::optional<Expr> size = quotient_of(view.shape[i], inner);
+      if (!start || !size) {
+        return std::nullopt;
+      }
+      result.first = result.first + *start * whole[0].stride;
+      result.axes[i] = one_run(*size, slice->steps[i] * whole[0].stride);
+      result.axes[i].insert(result.axes[i].end(), whole.begin() + 1, whole.end());
     }
   }
   return result;

@@ -40,7 +40,6 @@ std::string kind_of(const graph::Graph& graph, const Explanation::Step& step) {
          : has<graph::Suppress>(graph, step) ? "suppression"
          : has<graph::Scan>(graph, step)     ? "scan"
          : has<graph::Reduce>(graph, step)   ? "reduction"
-         : step.results.empty()              ? "start of a scatter"
                                              : "pointwise";
 }
 
@@ -163,7 +162,7 @@ class Describer {
 
     const plan::Step& planned = plan_.steps[listed.position];
     if (step.results.empty()) {
-      describe_start_of_scatter(step, planned.buffers[0], has_call);
+      describe_start(step, planned.buffers[0], has_call);
     }
     step.kernel = planned.kernel;
     for (std::size_t i = 0; i < planned.sizes.size(); ++i) {
@@ -175,15 +174,16 @@ class Describer {
     result_.steps.push_back(std::move(step));
   }
 
-  /// It completes no node, but copies the data into the buffer that a later step scatters into.
-  void describe_start_of_scatter(Explanation::Step& step, plan::BufferId written,
-                                 bool has_call) const {
+  /// It completes no node, but writes to a later step's buffer: a scatter's data, or a join's part.
+  void describe_start(Explanation::Step& step, plan::BufferId written, bool has_call) const {
     for (const std::map<NodeId, plan::BufferId>& results : trial_.trace->results) {
       for (const auto& [id, buffer] : results) {
         if (buffer == written) {
           const std::span names = graph_[id].provenance.names();
           step.provenance.assign(names.begin(), names.end());
-          step.bytes = has_call ? 2 * trial_.bytes_of(id) : 0;
+          const bool scatters = graph_[id].as<graph::Scatter>() != nullptr;
+          step.kind = scatters ? "start of a scatter" : "attention";
+          step.bytes = has_call && scatters ? 2 * trial_.bytes_of(id) : 0;
         }
       }
     }

@@ -45,7 +45,7 @@ Contraction with_residual(const Form& form) {
                                 runs_along_k};
   };
   const auto finish = [=](loops::KernelBuilder& builder, std::span<const Contraction::Sums> sums) {
-    for (const auto& [run, values] : sums) {
+    for (const auto& [run, values, streamed] : sums) {
       const loops::Value residual = builder.load(dense(3, m, n, false)(run), run.lanes);
       builder.store(dense(0, m, n, false)(run), builder.apply(ScalarOp::add, {values, residual}));
     }

@@ -25,6 +25,7 @@ from . import (
     control_flow,
     decompositions,
     freezing,
+    head_start,
     host,
     internals,
     memory,
@@ -85,12 +86,15 @@ class Compiler:
         control_flow.compile_subgraphs(module, self.compile_graph)
         fill_in_fakes(module.graph)
         merge_assignments(module.graph)
+        cuts: set[fx.Node] = set()
         if is_inference:
             specialize_heads(module.graph)
             keep_rows_contiguous(module.graph)
-        if is_backward:
+        elif is_backward:
             memory.widen_where_needed(module.graph)
-        cuts = memory.find_cuts(module.graph) if is_backward else set()
+            cuts = memory.find_cuts(module.graph)
+        else:
+            cuts = head_start.find_cuts(module.graph)
         parts = partition(module.graph, takes_all=not self.fallback, cuts=cuts)
         self.observe(parts)
 

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 
-from . import losses
+from . import losses, projections
 from .fakes import same
 from .internals import (
     find_operation,
@@ -44,7 +44,7 @@ _BORROWED = """
     elu_backward gelu_backward glu glu_backward hardshrink hardsigmoid_backward
     hardswish_backward hardtanh hardtanh_backward leaky_relu_backward
     log_sigmoid_forward log_sigmoid_backward logit logit_backward mish_backward
-    _prelu_kernel _prelu_kernel_backward sigmoid_backward silu_backward softplus_backward
+    _prelu_kernel _prelu_kernel_backward sigmoid_backward softplus_backward
     softshrink tanh_backward threshold threshold_backward native_dropout_backward
 
     addcdiv addcmul addr deg2rad rad2deg frac heaviside lerp logaddexp logaddexp2 nan_to_num sinc
@@ -85,6 +85,13 @@ def _layer_norm_backward(
     return _borrowed(aten.native_layer_norm_backward.default)(
         gradient, x, shape, mean, scale, *others
     )
+
+
+def _silu_backward(gradient: Tensor, x: Tensor) -> Tensor:
+    """PyTorch 2.11's formula spells the sigmoid out, with a quotient that must then be exact."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    gate = wide.sigmoid()
+    return (gradient * gate * (1 + wide * (1 - gate))).to(gradient.dtype)
 
 
 def _convolution_backward(gradient: Tensor, *others: Any) -> Any:
@@ -130,6 +137,7 @@ def replace_early(module: fx.GraphModule) -> None:
             graph.recompile()
 
     # These have no rules for subclasses, transforms, or the gradient of a subgraph.
+    projections.join_linears(module.graph)
     for function, ours in (F.interpolate, interpolate), (F.linear, losses.linear):
         for node in module.graph.find_nodes(op="call_function", target=function):
             if gives_plain_tensor(node):
@@ -181,6 +189,7 @@ def table() -> dict[Any, Callable[..., Any]]:
     decompositions: dict[Any, Callable[..., Any]] = {**borrowed}
     decompositions[aten.native_dropout.default] = _dropout
     decompositions[aten.native_layer_norm_backward.default] = _layer_norm_backward
+    decompositions[aten.silu_backward.default] = _silu_backward
     decompositions[aten.convolution_backward.default] = _convolution_backward
     decompositions[aten.linalg_vector_norm.default] = _vector_norm
     decompositions[aten.softshrink_backward.default] = _softshrink_backward

@@ -147,10 +147,15 @@ def places_of_weights(graph: fx.Graph) -> set[int]:
     return {place for place, name in enumerate(names) if re.search("_(parameters|buffers)_", name)}
 
 
+def example_value(node: fx.Node) -> Any:
+    """The fake value of a node in Dynamo's graph, or None."""
+    return node.meta.get("example_value")
+
+
 def gives_plain_tensor(node: fx.Node) -> bool:
     """In Dynamo's graph: no subclass, and nothing that vmap or its kin have wrapped."""
     with _needed():
-        return type(node.meta.get("example_value")) is torch._subclasses.FakeTensor
+        return type(example_value(node)) is torch._subclasses.FakeTensor
 
 
 def place_among_inputs(placeholder: fx.Node) -> int | None:

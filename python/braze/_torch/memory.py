@@ -5,7 +5,8 @@ could take the place of the activations that were saved for the layers after it.
 """
 
 import itertools
-from collections.abc import Sequence
+import operator
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from torch import fx
@@ -28,21 +29,27 @@ class _Tensor:
     last: int
 
 
-def _root(node: fx.Node) -> fx.Node:
-    while getattr(node.target, "is_view", False):
+def _is_view(node: fx.Node) -> bool:
+    is_part = node.target is operator.getitem
+    return bool(getattr((node.all_input_nodes[0] if is_part else node).target, "is_view", False))
+
+
+def root_of(node: fx.Node) -> fx.Node:
+    """The tensor whose memory it views."""
+    while _is_view(node):
         node = node.all_input_nodes[0]
     return node
 
 
 def _operands(node: fx.Node) -> set[fx.Node]:
-    return set(map(_root, node.all_input_nodes))
+    return set(map(root_of, node.all_input_nodes))
 
 
-def _stage_starts(graph: fx.Graph) -> list[fx.Node]:
+def stage_starts(graph: fx.Graph, anchors: Collection[object]) -> list[fx.Node]:
     """Each is a layer's first matmul: its operands are stored anyway, and it keeps its epilogue."""
     starts: list[fx.Node] = []
     multiplied: set[fx.Node] = set()
-    for node in (each for each in graph.nodes if each.target in _ANCHORS):
+    for node in (each for each in graph.nodes if each.target in anchors):
         if not _operands(node) & multiplied:
             starts.append(node)
         multiplied |= _operands(node)
@@ -90,7 +97,7 @@ def widen_where_needed(graph: fx.Graph) -> None:
 
 def find_cuts(graph: fx.Graph) -> set[fx.Node]:
     """The nodes that start a program."""
-    starts = _stage_starts(graph)
+    starts = stage_starts(graph, _ANCHORS)
     tensors = _stored_tensors(graph, starts)
     peak = max(_bytes_held(tensors, stage, stage) for stage in range(len(starts) + 1))
     limit = peak + max(peak // _SHARE, _LEAST_BYTES)

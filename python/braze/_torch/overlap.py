@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import fx
 
-from .._core import ErrorKind
+from .._core import ErrorKind, overlapping_spans
 from .._error import Error
 from . import internals
 from .fakes import fake_of
@@ -60,14 +60,6 @@ def written_and_other_inputs(graph: fx.Graph) -> tuple[list[fx.Node], list[fx.No
     return [node for node in inputs if node in written], [n for n in inputs if n not in written]
 
 
-def _span(x: torch.Tensor) -> int:
-    """The bytes from its first element to the end of its last."""
-    if x.is_contiguous():
-        return int(x.nbytes)
-    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
-    return int((last + 1) * x.itemsize)
-
-
 def _addresses(x: torch.Tensor) -> Any:
     """An array at the same addresses. They may be a GPU's, so it must never be read."""
     interface = {
@@ -80,16 +72,10 @@ def _addresses(x: torch.Tensor) -> Any:
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def check(tensors: Sequence[torch.Tensor], written: int) -> None:
+def check(tensors: tuple[torch.Tensor, ...], written: int) -> None:
     """So many come first that the graph writes. Views that interleave do not overlap."""
-    # The tensors that reach past the latest start, each with its end.
-    reaching: list[tuple[int, int]] = []
-    for start, place in sorted((x.data_ptr(), place) for place, x in enumerate(tensors)):
-        reaching = [each for each in reaching if each[0] > start]
-        for _, other in reaching:
-            if min(place, other) < written:
-                _check_elements(tensors[place], tensors[other])
-        reaching.append((start + _span(tensors[place]), place))
+    for first, second in overlapping_spans(tensors, written):
+        _check_elements(tensors[first], tensors[second])
 
 
 def _check_elements(a: torch.Tensor, b: torch.Tensor) -> None:

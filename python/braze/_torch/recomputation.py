@@ -22,6 +22,7 @@ from .layouts import keep_channels_last, keep_rows_contiguous
 from .losses import skip_sums_of_one_term
 from .partition import is_wanted
 from .plain_attention import recompute_scores
+from .projections import save_whole_projections
 from .statistics import converted, recompute_from_statistics
 from .table import CASTS, DIVISIONS, overloads
 
@@ -102,6 +103,7 @@ def partition_joint(
     internals.prepare_to_partition(joint)
     with fake_mode:
         recompute_scores(joint.graph, takes_all=takes_all)
+    save_whole_projections(joint.graph)
 
     results = internals.tree_leaves(joint.graph.output_node().args)[:num_fwd_outputs]
     results = [result for result in results if isinstance(result, fx.Node)]

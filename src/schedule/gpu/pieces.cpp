@@ -45,12 +45,16 @@ std::vector<Partial> gather(KernelBuilder& builder, const Table& table, const Pi
     }
 
     auto part = loaded.begin();
+    std::vector<std::vector<State>> states(totals.size());
     for (int i = 0; i < loads_in_flight; ++i) {
-      for (Accumulator& total : totals) {
-        const auto end = part + static_cast<std::ptrdiff_t>(total.size());
-        total.add_if(builder.index(exists(i), boolean), {part, end});
+      for (std::size_t j = 0; j < totals.size(); ++j) {
+        const auto end = part + static_cast<std::ptrdiff_t>(totals[j].size());
+        states[j].push_back(totals[j].or_empty(builder.index(exists(i), boolean), {part, end}));
         part = end;
       }
+    }
+    for (std::size_t j = 0; j < totals.size(); ++j) {
+      totals[j].add(merge(builder, table.passes[0].reductions[j].reducer, states[j]));
     }
   });
   return partials_of(totals);

@@ -20,14 +20,14 @@ void Accumulator::add(State state) {
   set(merge(builder_, reducer_, partial().state, state));
 }
 
-void Accumulator::add_if(Value condition, State state) {
+State Accumulator::or_empty(Value condition, State state) const {
   const std::vector<Scalar> empty = reducer_identity(reducer_, type_);
   for (std::size_t i = 0; i < state.size(); ++i) {
     state[i] = builder_.apply(
         ScalarOp::select,
         {condition, builder_.cast(state[i], empty[i].type()), builder_.literal(empty[i])});
   }
-  add(std::move(state));
+  return state;
 }
 
 Partial Accumulator::partial() const {

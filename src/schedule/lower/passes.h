@@ -45,7 +45,9 @@ class Accumulator {
   Accumulator(KernelBuilder& builder, Reducer reducer, DType type, int lanes);
 
   void add(State state);
-  void add_if(Value condition, State state);
+  void add_if(Value condition, State state) { add(or_empty(condition, std::move(state))); }
+  /// The state where the condition holds, and elsewhere that of no elements.
+  State or_empty(Value condition, State state) const;
   Partial partial() const;
   /// The parts of its state.
   std::size_t size() const { return parts_.size(); }

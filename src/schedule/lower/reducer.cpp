@@ -214,4 +214,33 @@ State merge(KernelBuilder& builder, Reducer reducer, const State& a, const State
   return {builder.accumulate(operation_of(reducer), a[0], b[0])};
 }
 
+State merge(KernelBuilder& builder, Reducer reducer, std::span<const State> states) {
+  if (reducer != Reducer::moments) {
+    State total = states[0];
+    for (const State& next : states.subspan(1)) {
+      total = merge(builder, reducer, total, next);
+    }
+    return total;
+  }
+
+  // Three plain sums are a quarter of the work of a chain of Chan's updates.
+  const auto times = [&](Value x, Value y) { return builder.apply(mul, {x, y}); };
+  const auto sum_of = [&](const auto& term) {
+    Value total = term(states[0]);
+    for (const State& next : states.subspan(1)) {
+      total = builder.accumulate(add, total, term(next));
+    }
+    return total;
+  };
+  const Value count = sum_of([](const State& own) { return own[0]; });
+  const Value first = states[0][1];
+  const Value excess =
+      sum_of([&](const State& own) { return times(own[0], builder.apply(sub, {own[1], first})); });
+  const Value mean = builder.apply(add, {first, share(builder, excess, count)});
+  return {count, mean, sum_of([&](const State& own) {
+            const Value gap = builder.apply(sub, {own[1], mean});
+            return builder.accumulate(add, own[2], times(times(own[0], gap), gap));
+          })};
+}
+
 }  // namespace braze::schedule

@@ -40,5 +40,7 @@ using Combine = std::function<Value(ScalarOp, Value)>;
 State merge_all(KernelBuilder& builder, Reducer reducer, const State& own, const Combine& combine);
 
 State merge(KernelBuilder& builder, Reducer reducer, const State& a, const State& b);
+/// One thread's merge of several states, in their order.
+State merge(KernelBuilder& builder, Reducer reducer, std::span<const State> states);
 
 }  // namespace braze::schedule

@@ -70,12 +70,15 @@ void merge_through_memory(KernelBuilder& builder, std::vector<Partial>& partials
 
   const Expr first = thread / (stride * radix) * (stride * radix) + thread % stride;
   const Expr wanted = for_all ? 1 : equal(thread / stride % radix, 0);
-  partials = board.read(first, wanted);
-  for (int member = 1; member < radix; ++member) {
-    const std::vector<Partial> others = board.read(first + member * stride, wanted);
+  std::vector<std::vector<State>> states(partials.size());
+  for (int member = 0; member < radix; ++member) {
+    const std::vector<Partial> posted = board.read(first + member * stride, wanted);
     for (std::size_t i = 0; i < partials.size(); ++i) {
-      partials[i].state = merge(builder, partials[i].reducer, partials[i].state, others[i].state);
+      states[i].push_back(posted[i].state);
     }
+  }
+  for (std::size_t i = 0; i < partials.size(); ++i) {
+    partials[i].state = merge(builder, partials[i].reducer, states[i]);
   }
 }
 

@@ -166,9 +166,8 @@ Contraction with_consumers(Contraction contraction, const Consumers& consumers,
     }
     return all_of(needs);
   };
-  if (consumers.parts.count > 1) {
-    epilogue.prefetch = nullptr;
-  }
+  // Their tables have terms of their own for what the plain epilogue reads.
+  epilogue.streams = {consumers.parts.count == 1 ? epilogue.streams.prefetch : nullptr};
   return contraction;
 }
 

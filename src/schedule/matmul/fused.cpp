@@ -68,14 +68,31 @@ Value load(KernelBuilder& builder, const Matrices& operand, const Run& run) {
       type);
 }
 
+/// The epilogue's reads that Contraction::Streams stands for.
+std::vector<TermId> streamed_reads(const Matrices& epilogue) {
+  const Table& table = epilogue.table;
+  std::vector<TermId> reads;
+  for (TermId id = 0; id < std::ssize(table.formula.terms); ++id) {
+    if (id != epilogue.passing && is_streamed(table, id) &&
+        mentions(table.formula[id].as<Read>()->offset, row_index())) {
+      reads.push_back(id);
+    }
+  }
+  return reads;
+}
+
 void finish(KernelBuilder& builder, const Matrices& epilogue,
             std::span<const Contraction::Sums> runs) {
   const Formula& formula = epilogue.table.formula;
+  const std::vector<TermId> reads = streamed_reads(epilogue);
   Scope scope(epilogue.table, builder);
   std::deque<RunSite> sites;
-  for (const auto& [run, sums] : runs) {
+  for (const auto& [run, sums, streamed] : runs) {
     Site& site = *sites.emplace_back(scope, epilogue, run);
     site.define(epilogue.passing, builder.cast(sums, formula[epilogue.passing].type));
+    for (std::size_t i = 0; i < streamed.size(); ++i) {
+      site.define(reads[i], streamed[i]);
+    }
     for (const Write& write : formula.writes) {
       site[write.value];
     }
@@ -85,27 +102,34 @@ void finish(KernelBuilder& builder, const Matrices& epilogue,
   }
 }
 
-std::function<void(KernelBuilder&, const Run&)> prefetcher_of(
-    const std::shared_ptr<const Matrices>& epilogue) {
-  const Table& table = epilogue->table;
-  std::vector<Read> reads;
-  for (TermId id = 0; id < std::ssize(table.formula.terms); ++id) {
-    const Read* read = table.formula[id].as<Read>();
-    if (id != epilogue->passing && is_streamed(table, id) && mentions(read->offset, row_index())) {
-      reads.push_back(*read);
-    }
-  }
+Contraction::Streams streams_of(const std::shared_ptr<const Matrices>& epilogue) {
+  const std::vector<TermId> reads = streamed_reads(*epilogue);
   if (reads.empty()) {
-    return nullptr;
+    return {};
   }
 
-  return [epilogue, reads](KernelBuilder& builder, const Run& run) {
+  Contraction::Streams streams;
+  streams.prefetch = [epilogue, reads](KernelBuilder& builder, const Run& run) {
     Scope scope(epilogue->table, builder);
     RunSite site(scope, *epilogue, run);
-    for (const Read& read : reads) {
+    for (const TermId id : reads) {
+      const Read& read = *epilogue->table.formula[id].as<Read>();
       builder.prefetch(read.buffer, (*site).at(read.offset, 0));
     }
   };
+  streams.load = [epilogue, reads](KernelBuilder& builder, const Run& run) {
+    Scope scope(epilogue->table, builder);
+    RunSite site(scope, *epilogue, run);
+    std::vector<Value> values;
+    for (const TermId id : reads) {
+      values.push_back(builder.widen((*site)[id], run.lanes));
+    }
+    return values;
+  };
+  for (const TermId id : reads) {
+    streams.types.push_back(epilogue->table.formula[id].type);
+  }
+  return streams;
 }
 
 class Adapter {
@@ -121,21 +145,20 @@ class Adapter {
     const auto a = operand(0, anchor_.a, anchor_.m);
     const auto b = operand(1, anchor_.b, anchor_.n);
 
-    return {
-        .kernel = kernel_taking(kernel_name(anchor_.name, sums->table.formula), group_.buffers,
-                                group_.sizes),
-        .type = group_.type,
-        .batch = anchor_.batch,
-        .m = anchor_.m,
-        .n = anchor_.n,
-        .k = anchor_.k,
-        .spans = spans_,
-        .a = loader(0, a, anchor_.a.runs_along_k, /*is_swapped=*/!anchor_.a.runs_along_k),
-        .b = loader(1, b, anchor_.b.runs_along_k, /*is_swapped=*/anchor_.b.runs_along_k),
-        .epilogue = {[sums](KernelBuilder& builder, auto runs) { finish(builder, *sums, runs); },
-                     natural_lanes(sums->table, column_index(), target_.vector_bytes),
-                     condition_of(sums), true, bias ? bias_loader(*bias) : nullptr,
-                     prefetcher_of(sums)}};
+    return {.kernel = kernel_taking(kernel_name(anchor_.name, sums->table.formula), group_.buffers,
+                                    group_.sizes),
+            .type = group_.type,
+            .batch = anchor_.batch,
+            .m = anchor_.m,
+            .n = anchor_.n,
+            .k = anchor_.k,
+            .spans = spans_,
+            .a = loader(0, a, anchor_.a.runs_along_k, /*is_swapped=*/!anchor_.a.runs_along_k),
+            .b = loader(1, b, anchor_.b.runs_along_k, /*is_swapped=*/anchor_.b.runs_along_k),
+            .epilogue = {
+                [sums](KernelBuilder& builder, auto runs) { finish(builder, *sums, runs); },
+                natural_lanes(sums->table, column_index(), target_.vector_bytes),
+                condition_of(sums), true, bias ? bias_loader(*bias) : nullptr, streams_of(sums)}};
   }
 
  private:

@@ -41,7 +41,7 @@ class Split {
         [=, this](const Expr& batch) { return min(each, steps - batch / whole_.batch * each); },
         shifted(whole_.boxes->a), shifted(whole_.boxes->b)};
     parted.epilogue = {[this](KernelBuilder& builder, std::span<const Contraction::Sums> runs) {
-      for (const auto& [run, sums] : runs) {
+      for (const auto& [run, sums, streamed] : runs) {
         const Expr place = (run.batch * whole_.m + run.row) * whole_.n + run.column;
         builder.store({scratch_, place, run.exists}, sums);
       }

@@ -71,6 +71,17 @@ struct Contraction {
   struct Sums {
     Run run;
     Value values;
+    /// What Streams::load gave for the run, if that has been called.
+    std::vector<Value> streamed = {};
+  };
+
+  /// What an epilogue reads that is as large as the result, such as a residual.
+  struct Streams {
+    /// Asks for them, so that they come into the cache. It is null if there are none.
+    std::function<void(KernelBuilder&, const Run&)> prefetch = nullptr;
+    /// Gives a value of each of the types, unless there are no types.
+    std::function<std::vector<Value>(KernelBuilder&, const Run&)> load = nullptr;
+    std::vector<DType> types = {};
   };
 
   struct Epilogue {
@@ -83,9 +94,7 @@ struct Contraction {
     bool rounds = false;
     /// If there is one, the sums start from it. It is the same in every row.
     std::function<Value(KernelBuilder&, const Run&)> bias = nullptr;
-    /// Null, or asks for what `finish` will read that is as large as the result, such as a
-    /// residual.
-    std::function<void(KernelBuilder&, const Run&)> prefetch = nullptr;
+    Streams streams = {};
     /// With several, `finish` gets the run of each part in turn, and their column is their place.
     ColumnParts parts = {};
   };

@@ -22,6 +22,10 @@ constexpr int runs_in_flight = 4;
 /// A row of a piece of 16-bit results is then a whole cache line.
 constexpr int max_piece_columns = 64;
 
+/// What a thread of a warpgroup can hold besides the values that it computes with: its results,
+/// and the streams of two turns.
+constexpr int held_bytes = 176 * 4;
+
 /// What one prefetch brings to NVIDIA's L2 cache.
 constexpr int prefetch_bytes = 64;
 
@@ -92,6 +96,7 @@ class Finisher {
     const BufferId results = rounded(sums);
     // After it, the staging may lie where the pipeline's tiles did.
     builder_.barrier();
+    start_streams();
     builder_.loop(0, piece_.count(), 1, [&](const Expr& piece) {
       // Registers can only be named by constants.
       for (int each = 0; each < piece_.count(); ++each) {
@@ -163,13 +168,51 @@ class Finisher {
     return results_at(contraction_, origin_, i, j, piece_.lanes);
   }
 
-  void finish(const Expr& piece) {
-    const int lanes = piece_.lanes;
+  /// How many of a thread's runs the epilogue gets at once.
+  int runs_in_turn() const {
     const int most = tiling_.finishes_rows       ? runs_of_thread()
                      : tiling_.uses_tensor_cores ? runs_in_flight / tiling_.parts
                                                  : 1;
-    const int together = greatest_divisor(runs_of_thread(), most);
+    return greatest_divisor(runs_of_thread(), most);
+  }
 
+  /// A warpgroup's warp has its scheduler to itself, and nothing else hides the wait for a load.
+  /// So if there are registers for it, each turn loads the streams of the next.
+  void start_streams() {
+    const std::vector<DType>& types = contraction_.epilogue.streams.types;
+    std::size_t bytes = tiling_.sums.slots() * size_of(piece_.type);
+    for (const DType type : types) {
+      bytes += 2 * runs_in_turn() * piece_.lanes * size_of(type);
+    }
+    if (!contraction_.boxes || types.empty() || bytes > held_bytes) {
+      return;
+    }
+
+    ahead_.resize(runs_in_turn());
+    for (std::vector<BufferId>& buffers : ahead_) {
+      for (const DType type : types) {
+        buffers.push_back(builder_.allocate("ahead", Space::local, type, piece_.lanes));
+      }
+    }
+    load_streams(0);
+  }
+
+  /// For the turn that starts with this one of the thread's runs in all pieces.
+  void load_streams(const Expr& first) {
+    const Expr piece = first / runs_of_thread();
+    for (int each = 0; each < std::ssize(ahead_); ++each) {
+      Contraction::Run run = run_at(piece, first % runs_of_thread() + each);
+      run.exists = both(run.exists, less(piece, piece_.count()));
+      const std::vector<Value> values = contraction_.epilogue.streams.load(builder_, run);
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        builder_.store({ahead_[each][i]}, values[i]);
+      }
+    }
+  }
+
+  void finish(const Expr& piece) {
+    const int lanes = piece_.lanes;
+    const int together = runs_in_turn();
     builder_.loop(0, runs_of_thread(), together, [&](const Expr& first) {
       std::vector<Contraction::Sums> sums;
       for (int each = 0; each < together; ++each) {
@@ -179,6 +222,12 @@ class Finisher {
           sums.push_back({run, builder_.load(staged(part, row, column), lanes)});
         }
       }
+      for (std::size_t each = 0; each < ahead_.size(); ++each) {
+        for (const BufferId buffer : ahead_[each]) {
+          sums[each].streamed.push_back(builder_.load({buffer}, lanes));
+        }
+      }
+      load_streams(piece * runs_of_thread() + first + together);
       contraction_.epilogue.finish(builder_, sums);
     });
   }
@@ -193,6 +242,8 @@ class Finisher {
   const Expr lane_;
   const Expr warp_;
   const BufferId staging_;
+  /// For each run of the next turn, a buffer for each stream. Empty if they are not loaded ahead.
+  std::vector<std::vector<BufferId>> ahead_;
 };
 
 }  // namespace
@@ -204,7 +255,7 @@ std::int64_t staging_bytes(const MatrixTiling& tiling, DType type) {
 
 void prefetch_tile(KernelBuilder& builder, const Contraction& contraction,
                    const MatrixTiling& tiling, const TileOrigin& origin) {
-  if (!contraction.epilogue.prefetch || !tiling.uses_tensor_cores) {
+  if (!contraction.epilogue.streams.prefetch || !tiling.uses_tensor_cores) {
     return;
   }
   const int lanes = prefetch_bytes / static_cast<int>(size_of(contraction.type));
@@ -213,7 +264,8 @@ void prefetch_tile(KernelBuilder& builder, const Contraction& contraction,
                [&](const Expr& number) {
                  const Contraction::Run run =
                      results_at(contraction, origin, number / in_row, number % in_row * lanes, 1);
-                 builder.when(run.exists, [&] { contraction.epilogue.prefetch(builder, run); });
+                 builder.when(run.exists,
+                              [&] { contraction.epilogue.streams.prefetch(builder, run); });
                });
 }
 

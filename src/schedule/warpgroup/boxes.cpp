@@ -1,5 +1,6 @@
 #include "schedule/warpgroup/boxes.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/overloaded.h"
@@ -188,17 +189,19 @@ Contraction with_views(Contraction contraction, const OperandViews& views) {
 
   Contraction::Epilogue& epilogue = contraction.epilogue;
   epilogue.finish = [=, finish = epilogue.finish](KernelBuilder& builder, auto runs) {
-    std::vector<Contraction::Sums> moved;
-    for (const auto& [run, sums] : runs) {
-      moved.push_back({unpadded(run), sums});
-    }
+    std::vector<Contraction::Sums> moved(runs.begin(), runs.end());
+    std::ranges::for_each(moved, [&](Contraction::Sums& sums) { sums.run = unpadded(sums.run); });
     finish(builder, moved);
   };
-  if (epilogue.prefetch) {
-    epilogue.prefetch = [=, prefetch = epilogue.prefetch](KernelBuilder& builder, const auto& run) {
-      prefetch(builder, unpadded(run));
-    };
-  }
+  const auto unpad = [&](auto& function) {
+    if (function) {
+      function = [=](KernelBuilder& builder, const Contraction::Run& run) {
+        return function(builder, unpadded(run));
+      };
+    }
+  };
+  unpad(epilogue.streams.prefetch);
+  unpad(epilogue.streams.load);
   return contraction;
 }
 

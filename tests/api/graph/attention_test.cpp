@@ -140,6 +140,20 @@ TEST_P(Programs, TheGradientsOfAttentionStoreNoScores) {
   }
 }
 
+TEST_P(Programs, TheGradientsOfAttentionAreWrittenIntoTheirConcatenation) {
+  const Graph graph = Graph::from_text(R"(braze graph 1 dim b, s
+    input q: f16[b, 2, s, 32] input k: f16[b, 2, s, 32] input v: f16[b, 2, s, 32]
+    input dy: f16[b, 2, s, 32]
+    p = exp(matmul(cast(q, f32), cast(k, f32), b_transposed) * 0.125 - 4)
+    ds = cast(p * matmul(cast(dy, f32), cast(v, f32), b_transposed) * 0.125, f16)
+    all = concatenate([matmul(ds, k), matmul(ds, q, a_transposed),
+                       matmul(cast(p, f16), dy, a_transposed)], 0)
+    output y = transpose(reshape(all, [3, b, 2, s, 32]), [1, 3, 0, 2, 4]))");
+  const Program program = compile(graph, device());
+  expect_reference_results(program, graph, {std::vector<reference::Sizes>(4, {2, 2, 70, 32})});
+  EXPECT_EQ(program.kernel_count(), 2);
+}
+
 /// One head of 64, with everything 0 until a test sets it.
 struct Head {
   static constexpr std::int64_t size = 64;

@@ -124,8 +124,7 @@ def _max_pool_backward(call: Call, gradient: Value, *positional: Any) -> Value:
     is_chosen = indices == own.astype(indices.dtype)
     for first, each, count in zip(firsts, windows, outputs, strict=True):
         is_chosen &= _along((each >= 0) & (each < count), (first, first + 1), terms.ndim)
-    terms = bz.where(is_chosen, convert(terms, wide(terms.dtype)), 0)
-    return restore(bz.sum(terms, [first + 1 for first in firsts]), order)
+    return restore(bz.sum(bz.where(is_chosen, terms, 0), [first + 1 for first in firsts]), order)
 
 
 def _counted_padding(given: dict[str, Any], window: _Window) -> list[int] | None:

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/index_checks.h"
+#include "fusion/strips.h"
 #include "schedule/families.h"
 
 namespace braze::compiler {
@@ -49,7 +50,14 @@ class ChainFinder {
           first_free = step + links.consumers + 1;
         }
       }
-      if (Links links = {step}; acceptance(anchor, graph_[*id].type, builder_.target).consumers) {
+      const schedule::Acceptance accepted = acceptance(anchor, graph_[*id].type, builder_.target);
+      if (Links links = {.anchored = step, .strips = strips_before(step)};
+          accepted.strips && !links.strips.empty()) {
+        add_longest(links);
+        links.consumers = 0;
+        add_chain(links);
+      }
+      if (Links links = {step}; accepted.consumers) {
         add_longest(links);
       }
     }
@@ -62,6 +70,7 @@ class ChainFinder {
     std::size_t anchored;
     bool is_for_few_rows = false;
     bool has_prologue = false;
+    std::vector<fusion::Strip> strips = {};
     std::size_t consumers = 0;
   };
 
@@ -69,6 +78,24 @@ class ChainFinder {
   const Grouped* unanchored(std::size_t step) const {
     const auto found = groups_.find(step);
     return found != groups_.end() && !found->second.group.anchor ? &found->second : nullptr;
+  }
+
+  /// Those that the step before an anchored one copies for it alone, if that is all that it does.
+  std::vector<fusion::Strip> strips_before(std::size_t step) const {
+    const Grouped* before = step > 0 ? unanchored(step - 1) : nullptr;
+    const NodeId anchor = *groups_.at(step).group.anchor;
+    const NodeId operand = fusion::source_of(graph_, graph_[anchor].operands[0]);
+    if (before == nullptr || before->has_company || before->group.outputs.size() != 1 ||
+        before->group.outputs[0].node != operand ||
+        last_uses_[builder_.buffer_of(operand)] != step) {
+      return {};
+    }
+
+    const auto is_stored = [&](NodeId id) { return builder_.partition.stored[id]; };
+    std::vector<fusion::Strip> strips = fusion::strips_of(graph_, anchor, is_stored);
+    return std::ranges::all_of(strips, is_stored, &fusion::Strip::source)
+               ? strips
+               : std::vector<fusion::Strip>();
   }
 
   /// The groups that follow an anchored one, for as long as each reads what that writes. With few
@@ -94,7 +121,8 @@ class ChainFinder {
   bool add_chain(const Links& links) {
     const std::size_t anchored = links.anchored;
     const std::size_t consumers = links.consumers;
-    Shortcut shortcut = {.first = links.has_prologue ? anchored - 1 : anchored};
+    Shortcut shortcut = {.first =
+                             links.has_prologue || !links.strips.empty() ? anchored - 1 : anchored};
     shortcut.count = anchored + consumers + 1 - shortcut.first;
     if (!can_replace(plan_, shortcut)) {
       return false;
@@ -111,6 +139,13 @@ class ChainFinder {
     };
     if (links.has_prologue) {
       chain.prologue = formula_of(anchored - 1);
+    }
+    for (const auto& [source, start, width, pitch] : links.strips) {
+      const auto buffer = std::ranges::find(nodes, source) - nodes.begin();
+      if (buffer == std::ssize(nodes)) {
+        nodes.push_back(source);
+      }
+      chain.strips.push_back({static_cast<int>(buffer), start, width, pitch});
     }
     while (chain.consumers.size() < consumers) {
       chain.consumers.push_back(formula_of(anchored + 1 + chain.consumers.size()));

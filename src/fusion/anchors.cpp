@@ -7,6 +7,7 @@
 
 #include "base/overloaded.h"
 #include "fusion/copies.h"
+#include "fusion/strips.h"
 #include "schedule/families.h"
 
 namespace braze::fusion {
@@ -86,6 +87,9 @@ class AnchorFuser {
     rearrange_steps();
     for (auto step = partition_.steps.begin(); step != partition_.steps.end(); ++step) {
       move_to_consumers(step);
+    }
+    for (auto step = partition_.steps.begin(); step != partition_.steps.end(); ++step) {
+      bring_strips_to(step);
     }
   }
 
@@ -317,6 +321,28 @@ class AnchorFuser {
         std::rotate(anchored, anchored + 1, next);
         return;
       }
+    }
+  }
+
+  /// Likewise, the step that joins an anchor's strips waits for those that prepare its weights.
+  void bring_strips_to(Steps::iterator anchored) {
+    const auto* own = std::get_if<HorizontalFusion>(&*anchored);
+    const std::optional<NodeId> anchor = own != nullptr ? own->front().anchor : std::nullopt;
+    if (!anchor || !acceptance_of(*anchor).strips ||
+        strips_of(graph_, *anchor, [](NodeId) { return false; }).empty()) {
+      return;
+    }
+
+    const NodeId operand = source_of(graph_, graph_[*anchor].operands[0]);
+    const auto first = anchored - std::min<std::ptrdiff_t>(anchored - partition_.steps.begin(),
+                                                           1 + max_steps_between);
+    const auto joining = std::find_if(first, anchored, [&](const auto& step) {
+      const auto* groups = std::get_if<HorizontalFusion>(&step);
+      return groups != nullptr && groups->size() == 1 && groups->front().outputs.size() == 1 &&
+             groups->front().outputs[0].node == operand;
+    });
+    if (joining != anchored && readers_[operand] == 1) {
+      std::rotate(joining, joining + 1, anchored);
     }
   }
 

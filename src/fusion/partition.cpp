@@ -14,7 +14,9 @@
 #include "fusion/cost.h"
 #include "fusion/free_sums.h"
 #include "fusion/pattern.h"
+#include "fusion/strips.h"
 #include "graph/passes/rebuild.h"
+#include "schedule/families.h"
 #include "schedule/formula/unroll.h"
 
 namespace braze::fusion {
@@ -152,7 +154,7 @@ class Partitioner {
  public:
   Partitioner(const graph::Graph& graph, const device::Target& target)
       : graph_(graph),
-        is_for_cpu_(target.is_cpu()),
+        target_(target),
         users_(sole_users(graph)),
         free_sums_(find_free_sums(graph, target)),
         costs_(estimate_costs(graph)),
@@ -290,11 +292,22 @@ class Partitioner {
     for (const NodeId operand : operands) {
       require_in_memory(operand, places_[place].step);
     }
+    store_strips(anchor, places_[place].step);
     if (bias) {
       want(*bias, place);
     }
     if (residual) {
       require_in_memory(*residual, places_[place].step);
+    }
+  }
+
+  /// The step that joins them is then a mere copy, which the anchor's kernel may do without.
+  void store_strips(NodeId anchor, int step) {
+    const std::vector<Strip> strips = strips_of(graph_, anchor, [](NodeId) { return false; });
+    if (!strips.empty() &&
+        acceptance(*schedule::anchor_of(graph_, anchor), graph_[anchor].type, target_).strips) {
+      std::ranges::for_each(strips,
+                            [&](const Strip& strip) { require_in_memory(strip.source, step); });
     }
   }
 
@@ -406,7 +419,7 @@ class Partitioner {
         std::ranges::count_if(places, [&](int place) { return places_[place].takes_rows; }) > 1) {
       return "several lookups take its rows, which are not contiguous until it is stored";
     }
-    if (is_for_cpu_ && costs_[id].gathered_rows > 1 &&
+    if (target_.is_cpu() && costs_[id].gathered_rows > 1 &&
         std::ranges::any_of(places, [&](int place) { return places_[place].crosses_rows; })) {
       return "its lookups take whole rows, and transposed they would take single elements";
     }
@@ -419,7 +432,7 @@ class Partitioner {
     const auto is_wasteful = [&](int place) {
       return (places_[place].dilution - 1) * costs_[id].operations > max_wasted_operations;
     };
-    if (is_for_cpu_ && std::ranges::any_of(places, is_wasteful)) {
+    if (target_.is_cpu() && std::ranges::any_of(places, is_wasteful)) {
       return "it would be computed for the other parts of a concatenation too";
     }
 
@@ -671,7 +684,7 @@ class Partitioner {
   }
 
   const graph::Graph& graph_;
-  const bool is_for_cpu_;
+  const device::Target& target_;
   const std::vector<std::optional<NodeId>> users_;
   const std::unordered_map<NodeId, FreeSum> free_sums_;
   const std::vector<Cost> costs_;

@@ -324,7 +324,8 @@ struct TileLoad {
   BufferId tile;
   View view;
   std::vector<Expr> start;
-  /// Where it does not hold, the step does not read the tile, which need not be filled.
+  /// Where it does not hold, the step does not read the tile, which need not be filled. A tile may
+  /// instead have several loads, of which each step needs exactly one.
   Expr is_needed = 1;
   /// The tile's columns are so many equal pieces, each of which starts `apart` further on in the
   /// view than the one before. A piece has whole panels, or whole groups of eight lines.
@@ -332,7 +333,7 @@ struct TileLoad {
   Expr apart = 0;
 };
 
-/// For each step from 0 on, `load` allocates tiles and fills each by a TileCopy or a TileLoad, and
+/// For each step from 0 on, `load` allocates tiles and fills each by a TileCopy or TileLoads, and
 /// `compute` multiplies or reads them. There are `stages` sets of those tiles, so the loads run
 /// ahead by up to one step less than that, and must not read what the pipeline writes. All threads
 /// take part.

@@ -53,12 +53,26 @@ class Lowering {
   }
 
   /// Its views become copies.
+  void replace_views(Pipeline& pipeline) {
+    const std::vector<TileLoads> tiles = loads_of(pipeline);
+    auto next = tiles.begin();
+    pipeline.load = builder_.nested([&] {
+      for (Statement& statement : pipeline.load) {
+        if (as<TileLoad>(statement) == nullptr) {
+          builder_.append(std::move(statement));
+        } else if (next != tiles.end() && next->front() == as<TileLoad>(statement)) {
+          copy_from_views(builder_, *next++);
+        }
+      }
+    });
+  }
+
   std::vector<TileCopy*> copies_of(Pipeline& pipeline) {
+    if (!loads_of(pipeline).empty()) {
+      replace_views(pipeline);
+    }
     std::vector<TileCopy*> copies;
     for (Statement& statement : pipeline.load) {
-      if (const TileLoad* load = as<TileLoad>(statement)) {
-        statement = builder_.nested([&] { copy_from_view(builder_, *load); })[0];
-      }
       if (TileCopy* copy = as<TileCopy>(statement)) {
         copies.push_back(copy);
       }

@@ -68,24 +68,25 @@ struct Held {
   }
 };
 
-std::vector<const TileLoad*> loads_of(const Pipeline& pipeline) {
-  std::vector<const TileLoad*> loads;
-  for (const Statement& statement : pipeline.load) {
-    if (const TileLoad* load = as<TileLoad>(statement)) {
-      loads.push_back(load);
-    }
-  }
-  return loads;
+/// In which steps a tile is filled.
+Expr is_needed(const TileLoads& loads) {
+  return loads.size() > 1 ? 1 : loads[0]->is_needed;
 }
 
-/// The loads that share their signals.
-std::vector<std::vector<const TileLoad*>> parts_of(const Pipeline& pipeline) {
-  const std::vector<const TileLoad*> loads = loads_of(pipeline);
-  if (std::ranges::all_of(loads, [](const TileLoad* load) { return load->is_needed == 1; })) {
-    return {loads};
+BufferId tile_of(const TileLoads& loads) {
+  return loads[0]->tile;
+}
+
+/// Tiles that share their signals.
+using Part = std::vector<TileLoads>;
+
+std::vector<Part> parts_of(const Pipeline& pipeline) {
+  const std::vector<TileLoads> tiles = loads_of(pipeline);
+  if (std::ranges::all_of(tiles, [](const TileLoads& loads) { return is_needed(loads) == 1; })) {
+    return {tiles};
   }
-  std::vector<std::vector<const TileLoad*>> parts;
-  std::ranges::for_each(loads, [&](const TileLoad* load) { parts.push_back({load}); });
+  std::vector<Part> parts;
+  std::ranges::for_each(tiles, [&](const TileLoads& loads) { parts.push_back({loads}); });
   return parts;
 }
 
@@ -149,7 +150,7 @@ class Specializer {
   }
 
   const Ring& ring_of(const Pipeline& pipeline) const {
-    return rings_.at(loads_of(pipeline)[0]->tile);
+    return rings_.at(tile_of(loads_of(pipeline)[0]));
   }
 
   void open_ring(const Pipeline& pipeline) {
@@ -157,18 +158,22 @@ class Specializer {
     const Ring ring{pipeline.stages,
                     builder_.allocate("signals", Space::shared, u64, 2 * parts * pipeline.stages),
                     builder_.allocate("count", Space::local, i32, 1)};
-    const std::vector<const TileLoad*> loads = loads_of(pipeline);
-    rings_.emplace(loads[0]->tile, ring);
+    const std::vector<TileLoads> tiles = loads_of(pipeline);
+    rings_.emplace(tile_of(tiles[0]), ring);
 
-    for (const TileLoad* load : loads) {
-      map_numbers_[load->tile] = static_cast<int>(maps_.size());
-      maps_.push_back({load->view.buffer, map_of(*load, buffer(load->tile))});
-      builder_.resize(load->tile, buffer(load->tile).extent * ring.stages);
-      builder_.append({Allocate{load->tile}});
+    const auto first_map = static_cast<int>(maps_.size());
+    for (const TileLoads& loads : tiles) {
+      const BufferId tile = tile_of(loads);
+      map_numbers_[tile] = static_cast<int>(maps_.size());
+      for (const TileLoad* load : loads) {
+        maps_.push_back({load->view.buffer, map_of(*load, buffer(tile))});
+      }
+      builder_.resize(tile, buffer(tile).extent * ring.stages);
+      builder_.append({Allocate{tile}});
     }
     builder_.when(equal(warp_index(), producer_), [&] {
-      for (const TileLoad* load : loads) {
-        call(Op::prefetch_map, map_numbers_[load->tile]);
+      for (int map = first_map; map < std::ssize(maps_); ++map) {
+        call(Op::prefetch_map, map);
       }
     });
     builder_.when(less(thread_index(), ring.stages), [&] {
@@ -229,37 +234,43 @@ class Specializer {
     const Expr step = take_steps(ring, pipeline.steps) + pipeline.variable;
     loop_over_steps(pipeline, [&] {
       int part = 0;
-      for (const std::vector<const TileLoad*>& loads : parts_of(pipeline)) {
-        fill(ring, step, part++, loads);
+      for (const Part& tiles : parts_of(pipeline)) {
+        fill(ring, step, part++, tiles);
       }
       produce(std::move(pipeline.compute));
     });
   }
 
-  void fill(const Ring& ring, const Expr& step, int part,
-            const std::vector<const TileLoad*>& loads) {
+  void fill(const Ring& ring, const Expr& step, int part, const Part& tiles) {
     std::size_t bytes = 0;
-    for (const TileLoad* load : loads) {
-      bytes += buffer(load->tile).tile->elements() * size_of(buffer(load->tile).element);
+    for (const TileLoads& loads : tiles) {
+      bytes += buffer(tile_of(loads)).tile->elements() * size_of(buffer(tile_of(loads)).element);
     }
 
     // A new signal counts as having ended the phase before its first.
     call(Op::await_signal, 0, {ring.empty(step, part)}, {1 - ring.lap(step)});
     builder_.branch(
-        loads[0]->is_needed,
+        is_needed(tiles[0]),
         [&] {
           call(Op::expect_bytes, static_cast<int>(bytes), {ring.full(step, part)});
-          for (const TileLoad* load : loads) {
-            start_load(*load, offset_of(load->tile, ring, step), ring.full(step, part));
+          for (const TileLoads& loads : tiles) {
+            start_load(loads, offset_of(tile_of(loads), ring, step), ring.full(step, part));
           }
         },
         [&] { call(Op::arrive_at_signal, 0, {ring.full(step, part)}); });
   }
 
-  void start_load(const TileLoad& load, const Expr& offset, const Intrinsic::Place& signal) {
-    for (const auto& [place, coordinates] : boxes_of(load, buffer(load.tile))) {
-      call(load.view.windows.empty() ? Op::copy_box : Op::copy_windows, map_numbers_[load.tile],
-           {{load.tile, offset + place}, signal}, coordinates);
+  void start_load(const TileLoads& loads, const Expr& offset, const Intrinsic::Place& signal) {
+    const BufferId tile = tile_of(loads);
+    int map = map_numbers_[tile];
+    for (const TileLoad* load : loads) {
+      builder_.when(loads.size() > 1 ? load->is_needed : 1, [&] {
+        for (const auto& [place, coordinates] : boxes_of(*load, buffer(tile))) {
+          call(load->view.windows.empty() ? Op::copy_box : Op::copy_windows, map,
+               {{tile, offset + place}, signal}, coordinates);
+        }
+      });
+      ++map;
     }
   }
 
@@ -470,7 +481,7 @@ class Specializer {
 
   /// A step that does nothing but multiply leaves that running, and frees its stage a step later.
   void consume_pipeline(Pipeline& pipeline) {
-    const std::vector<std::vector<const TileLoad*>> parts = parts_of(pipeline);
+    const std::vector<Part> parts = parts_of(pipeline);
     const bool runs_on = pipeline.stages > 1 && parts.size() == 1 &&
                          std::ranges::all_of(pipeline.compute, [&](const Statement& statement) {
                            const MatrixMultiply* multiply = as<MatrixMultiply>(statement);
@@ -494,8 +505,8 @@ class Specializer {
     }
     loop_over_steps(pipeline, [&] {
       const Expr step = first + pipeline.variable;
-      for (const TileLoad* load : loads_of(pipeline)) {
-        stage_offsets_[load->tile] = offset_of(load->tile, ring, step);
+      for (const TileLoads& loads : loads_of(pipeline)) {
+        stage_offsets_[tile_of(loads)] = offset_of(tile_of(loads), ring, step);
       }
 
       if (runs_on) {
@@ -507,8 +518,7 @@ class Specializer {
         std::vector<Held> held;
         for (int part = 0; part < std::ssize(parts); ++part) {
           held.push_back({{}, ring.full(step, part), ring.lap(step), ring.empty(step, part)});
-          std::ranges::transform(parts[part], std::back_inserter(held.back().tiles),
-                                 &TileLoad::tile);
+          std::ranges::transform(parts[part], std::back_inserter(held.back().tiles), tile_of);
         }
         consume(std::move(pipeline.compute), std::move(held));
       }
@@ -534,6 +544,7 @@ class Specializer {
   /// Each by the first of its tiles.
   std::map<BufferId, Ring> rings_;
   std::vector<MapArgument> maps_;
+  /// For each tile, that of its first load.
   std::map<BufferId, int> map_numbers_;
   /// For each tile, where the stage starts that the consumers read.
   std::map<BufferId, Expr> stage_offsets_;

@@ -318,24 +318,29 @@ class Verifier {
     indices_.enter();
     buffers_.enter();
     define(pipeline.variable, false);
-    for (std::size_t i = 0; i < pipeline.load.size(); i += 2) {
-      current_ = &pipeline.load[i];
+    const auto filled_at = [&](std::size_t i) {
+      const TileCopy* copy = i < pipeline.load.size() ? as<TileCopy>(pipeline.load[i]) : nullptr;
+      const TileLoad* load = i < pipeline.load.size() ? as<TileLoad>(pipeline.load[i]) : nullptr;
+      return copy != nullptr ? copy->tile : load != nullptr ? load->tile : -1;
+    };
+    for (std::size_t i = 0; i < pipeline.load.size();) {
+      current_ = &pipeline.load[i++];
       const Allocate* allocate = as<Allocate>(*current_);
-      const Statement* fill = i + 1 < pipeline.load.size() ? current_ + 1 : current_;
-      const TileCopy* copy = as<TileCopy>(*fill);
-      const TileLoad* load = as<TileLoad>(*fill);
-      const BufferId tile = copy != nullptr ? copy->tile : load != nullptr ? load->tile : -1;
+      const BufferId tile = filled_at(i);
       require(allocate != nullptr && tile == allocate->buffer,
               "a pipeline loads by allocating a tile and then copying to it");
       check_allocation(tile);
       const Buffer& buffer = kernel_.buffers[tile];
       require(buffer.tile && buffer.extent == buffer.tile->elements(), "it is not one tile");
       pipelined_.insert(tile);
-      current_ = fill;
-      if (copy != nullptr) {
+      if (const TileCopy* copy = as<TileCopy>(pipeline.load[i])) {
+        current_ = &pipeline.load[i++];
         check_copy(*copy);
-      } else {
-        check_load(*load);
+        continue;
+      }
+      while (filled_at(i) == tile && as<TileLoad>(pipeline.load[i]) != nullptr) {
+        current_ = &pipeline.load[i++];
+        check_load(*as<TileLoad>(*current_));
       }
     }
     check_block(pipeline.compute, false);

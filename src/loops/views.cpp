@@ -1,5 +1,6 @@
 #include "loops/views.h"
 
+#include "loops/walk.h"
 #include "symbolic/facts.h"
 
 namespace braze::loops {
@@ -45,29 +46,54 @@ std::vector<Expr> element_of(const TileLoad& load, const TileLayout& tile, const
   return element;
 }
 
+Access access_of(const TileLoad& load, const Kernel& kernel, const Expr& row, const Expr& column,
+                 int lanes) {
+  const View& view = load.view;
+  const std::vector<Expr> element = element_of(load, *kernel.buffers[load.tile].tile, row, column);
+  Access access{view.buffer, view.offset};
+  for (std::size_t axis = 0; axis < element.size(); ++axis) {
+    access.index = access.index + element[axis] * (axis == 0 ? 1 : view.strides[axis - 1]);
+    access.condition = sym::all_of({access.condition, sym::less_equal(0, element[axis]),
+                                    less(element[axis], view.extents[axis])});
+  }
+  if (!sym::Facts(kernel.condition).proves(divisible(view.extents[0], lanes))) {
+    access.count = view.extents[0] - element[0];
+  }
+  return access;
+}
+
 }  // namespace
 
-void copy_from_view(KernelBuilder& builder, const TileLoad& load) {
-  const View& view = load.view;
-  const TileLayout tile = *builder.kernel().buffers[load.tile].tile;
-  const int lanes =
-      AsyncCopy::bytes / static_cast<int>(size_of(builder.kernel().buffers[view.buffer].element));
-  const bool has_whole_runs =
-      sym::Facts(builder.kernel().condition).proves(divisible(view.extents[0], lanes));
+std::vector<TileLoads> loads_of(const Pipeline& pipeline) {
+  std::vector<TileLoads> tiles;
+  for (const Statement& statement : pipeline.load) {
+    if (const TileLoad* load = as<TileLoad>(statement)) {
+      if (tiles.empty() || tiles.back()[0]->tile != load->tile) {
+        tiles.emplace_back();
+      }
+      tiles.back().push_back(load);
+    }
+  }
+  return tiles;
+}
 
-  builder.copy_tile(load.tile, tile.column_major, lanes, [&](const Expr& row, const Expr& column) {
-    const std::vector<Expr> element = element_of(load, tile, row, column);
-    Access access{view.buffer, view.offset};
-    for (std::size_t axis = 0; axis < element.size(); ++axis) {
-      access.index = access.index + element[axis] * (axis == 0 ? 1 : view.strides[axis - 1]);
-      access.condition = sym::all_of({access.condition, sym::less_equal(0, element[axis]),
-                                      less(element[axis], view.extents[axis])});
+void copy_from_views(KernelBuilder& builder, const TileLoads& loads) {
+  const Buffer tile = builder.kernel().buffers[loads[0]->tile];
+  const int lanes = AsyncCopy::bytes / static_cast<int>(size_of(tile.element));
+
+  const auto run_at = [&](const Expr& row, const Expr& column) {
+    std::optional<Value> run;
+    for (const TileLoad* load : loads) {
+      Access access = access_of(*load, builder.kernel(), row, column, lanes);
+      access.condition = both(access.condition, loads.size() > 1 ? load->is_needed : 1);
+      const Value own = builder.load(access, lanes);
+      run = run ? builder.apply(ScalarOp::select,
+                                {builder.index(load->is_needed, boolean), own, *run})
+                : own;
     }
-    if (!has_whole_runs) {
-      access.count = view.extents[0] - element[0];
-    }
-    return builder.load(access, lanes);
-  });
+    return *run;
+  };
+  builder.copy_tile(loads[0]->tile, tile.tile->column_major, lanes, run_at);
 }
 
 TensorMap<Expr> map_of(const TileLoad& load, const Buffer& tile) {

@@ -5,8 +5,14 @@
 
 namespace braze::loops {
 
+/// The loads of one tile.
+using TileLoads = std::vector<const TileLoad*>;
+
+/// For each tile that the pipeline fills from views.
+std::vector<TileLoads> loads_of(const Pipeline& pipeline);
+
 /// Writes a TileCopy that does the same.
-void copy_from_view(KernelBuilder& builder, const TileLoad& load);
+void copy_from_views(KernelBuilder& builder, const TileLoads& loads);
 
 /// A map whose box is as much of one panel of the tile as lies in one piece.
 TensorMap<Expr> map_of(const TileLoad& load, const Buffer& tile);

@@ -122,7 +122,7 @@ struct LoadStep {
   };
 
   std::variant<Interleaving, Launch> work;
-  /// Constants. Only the operands have data.
+  /// Constants. An operand has data, or for a launch may be the result of an earlier step.
   BufferId result;
   std::vector<BufferId> operands;
 };

@@ -45,8 +45,9 @@ struct Acceptance {
   bool operand_formulas = false;
   /// Whether even a bare anchor's variants are to see those of its sizes that are constant.
   bool keeps_sizes = false;
-  /// Whether a chain with consumers may have variants.
+  /// Whether a chain with consumers may have variants, and whether one with strips may.
   bool consumers = false;
+  bool strips = false;
 };
 
 /// One of a group's buffers in the layout that its variants read fastest.

@@ -45,10 +45,25 @@ bool can_follow(const Formula& consumer, const Chain& chain) {
          std::ranges::none_of(chain.consumers, shares_output);
 }
 
+bool can_skip_operand(const Chain& chain) {
+  const Anchored& group = chain.group;
+  const int* operand = std::get_if<int>(&group.operands[0]);
+  const int* weights = std::get_if<int>(&group.operands[1]);
+  const auto reads_operand = [&](const Formula& consumer) {
+    return std::ranges::any_of(consumer.terms, [&](const Term& term) {
+      return term.as<Read>() != nullptr && term.as<Read>()->buffer == *operand;
+    });
+  };
+  return operand != nullptr && weights != nullptr && *weights != *operand &&
+         !(group.epilogue && std::ranges::count(group.epilogue->buffers, *operand) != 0) &&
+         std::ranges::none_of(chain.consumers, reads_operand);
+}
+
 }  // namespace
 
 bool is_sound(const Chain& chain) {
-  return (!chain.prologue || can_precede(*chain.prologue, chain.group)) &&
+  return (chain.strips.empty() || can_skip_operand(chain)) &&
+         (!chain.prologue || can_precede(*chain.prologue, chain.group)) &&
          std::ranges::all_of(chain.consumers,
                              [&](const Formula& consumer) { return can_follow(consumer, chain); });
 }
@@ -64,10 +79,15 @@ void map_expressions(Chain& chain, const std::function<Expr(const Expr&)>& repla
 }
 
 std::string to_string(const Chain& chain) {
-  return braze::format("chain{} with constants {} and transient {}\n{}\n{}\n{}",
+  const auto describe = [](const Strip& strip) {
+    return braze::format("strip b{} from {} for {} of {}\n", strip.buffer, strip.start, strip.width,
+                         strip.pitch);
+  };
+  return braze::format("chain{} with constants {} and transient {}\n{}{}\n{}\n{}",
                        chain.is_for_few_rows ? " for few rows" : "", join(chain.is_constant),
-                       join(chain.transient), chain.prologue ? to_string(*chain.prologue) : "",
-                       to_string(chain.group), join(chain.consumers, "\n"));
+                       join(chain.transient), join(chain.strips, "", describe),
+                       chain.prologue ? to_string(*chain.prologue) : "", to_string(chain.group),
+                       join(chain.consumers, "\n"));
 }
 
 }  // namespace braze::schedule

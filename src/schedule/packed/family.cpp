@@ -152,7 +152,7 @@ class Rules {
   Contraction::Boxes boxes_of(int depth) const {
     const auto source = [](int buffer, const Expr& length, const Expr& rows, int in_step) {
       return [=](const Expr& /*batch*/, const Expr& row, const Expr& step) {
-        return Box{{buffer, 0, {length, rows}, {length}}, {step * in_step, row}};
+        return std::vector{Box{{buffer, 0, {length, rows}, {length}}, {step * in_step, row}}};
       };
     };
     const int bits = format().bits;

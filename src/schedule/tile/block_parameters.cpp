@@ -41,7 +41,7 @@ BlockParameters::BlockParameters(KernelBuilder& builder, const Contraction& cont
   if (line_ == 0) {
     held_ =
         builder.allocate("ahead", loops::Space::local, type_, tiling.sums.rows.slots() * spans_);
-    fetch(contraction.boxes->a(origin.batch, origin.row, 0).start[0]);
+    fetch(contraction.boxes->a(origin.batch, origin.row, 0)[0].start[0]);
   }
 }
 

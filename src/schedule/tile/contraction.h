@@ -53,8 +53,11 @@ struct Contraction {
     struct Box {
       loops::View view;
       std::vector<Expr> start;
+      Expr is_needed = 1;
     };
-    using Source = std::function<Box(const Expr& batch, const Expr& across, const Expr& step)>;
+    /// Exactly one of its boxes is needed.
+    using Source =
+        std::function<std::vector<Box>(const Expr& batch, const Expr& across, const Expr& step)>;
 
     std::function<Expr(const Expr& batch)> steps;
     Source a;

@@ -59,10 +59,12 @@ struct OperandTile {
     return tile;
   }
 
-  BufferId load(KernelBuilder& builder, Contraction::Boxes::Box box) const {
+  BufferId load(KernelBuilder& builder, const std::vector<Contraction::Boxes::Box>& boxes) const {
     const BufferId tile = builder.allocate_tile("tile", element, layout);
-    builder.append({loops::TileLoad{tile, std::move(box.view), std::move(box.start), 1, pieces,
-                                    pieces > 1 ? apart : 0}});
+    for (const auto& [view, start, is_needed] : boxes) {
+      builder.append(
+          {loops::TileLoad{tile, view, start, is_needed, pieces, pieces > 1 ? apart : 0}});
+    }
     return tile;
   }
 
@@ -138,9 +140,9 @@ void accumulate_split(KernelBuilder& builder, const Contraction& contraction,
 
   std::array<BufferId, 3> tiles = {};
   const auto load = [&](const Expr& step) {
-    const Contraction::Boxes::Box heads = box_of(!is_a_whole, step);
-    Contraction::Boxes::Box tails = heads;
-    ++tails.view.buffer;
+    const std::vector<Contraction::Boxes::Box> heads = box_of(!is_a_whole, step);
+    std::vector<Contraction::Boxes::Box> tails = heads;
+    std::ranges::for_each(tails, [](auto& box) { ++box.view.buffer; });
     tiles = {whole.load(builder, box_of(is_a_whole, step)), split.load(builder, heads),
              split.load(builder, tails)};
   };

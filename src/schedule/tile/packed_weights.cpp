@@ -74,16 +74,17 @@ class MainLoop {
   }
 
   Contraction::Boxes::Box activations_at(const Expr& step) const {
-    return contraction_.boxes->a(origin_.batch, origin_.row, step);
+    return contraction_.boxes->a(origin_.batch, origin_.row, step)[0];
   }
 
   void load(const Expr& step) {
     const int line = tiling_.depth * format_.bits / 8;
     codes_ = builder_.allocate_tile("codes", u8, {tiling_.columns(), line, false, 0, line});
-    auto [weights, first_code] = contraction_.boxes->b(origin_.batch, origin_.column, step);
-    builder_.load_tile(codes_, std::move(weights), std::move(first_code));
+    const auto weights = contraction_.boxes->b(origin_.batch, origin_.column, step)[0];
+    builder_.load_tile(codes_, weights.view, weights.start);
 
-    const auto [rows, first] = activations_at(step);
+    const Contraction::Boxes::Box rows = activations_at(step);
+    const std::vector<Expr>& first = rows.start;
     scales_.load(first[0]);
     if (zeros_) {
       zeros_->load(first[0]);
@@ -91,7 +92,7 @@ class MainLoop {
     for (int k = 0; k < tiling_.depth; k += slice_) {
       activations_.push_back(builder_.allocate_tile(
           "tile", contraction_.type, {slice_, tiling_.rows(), true, 0, bank_row_bytes}));
-      builder_.load_tile(activations_.back(), rows, {first[0] + k, first[1]});
+      builder_.load_tile(activations_.back(), rows.view, {first[0] + k, first[1]});
     }
   }
 

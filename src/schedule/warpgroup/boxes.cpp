@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/overloaded.h"
 #include "schedule/formula/indexing.h"
 
 namespace braze::schedule {
@@ -22,44 +21,68 @@ constexpr int narrowest_line_bytes = 32;
 constexpr int max_window_step = 8;
 constexpr std::array max_window_reach = {0, 32767, 127, 15};
 
+/// Some of k: of a convolution, some of each tap's channels.
 struct Operands {
-  int a;
-  int b;
+  /// Where it starts in the whole of a buffer's k, which is `pitch` long.
+  struct Range {
+    int buffer;
+    Expr start;
+    Expr pitch;
+  };
+
+  Range a;
+  Range b;
+  Expr length;
   int element_bytes;
-  int line_bytes;
+  /// How much of it a step takes.
+  int depth = 0;
 
   Expr are_whole(const Expr& line) const { return divisible(line * element_bytes, stride_bytes); }
-
-  /// The greatest with which less than a third of the steps' length is beyond the line's end.
-  int depth_for(const Expr& length) const {
-    int depth = line_bytes / element_bytes;
-    while (depth * element_bytes > narrowest_line_bytes &&
-           less_equal(3 * length, 2 * ceil_div(length, depth) * depth) == 1) {
-      depth /= 2;
-    }
-    return depth;
-  }
 };
 
+/// The greatest with which less than a third of the steps' length is beyond the ends of the lines.
+int depth_for(std::span<const Operands> parts, int line_bytes) {
+  const int element_bytes = parts[0].element_bytes;
+  const auto is_wasteful = [&](int depth) {
+    Expr excess = 0;
+    for (const Operands& part : parts) {
+      excess = excess + 2 * ceil_div(part.length, depth) * depth - 3 * part.length;
+    }
+    return less_equal(0, excess) == 1;
+  };
+  int depth = line_bytes / element_bytes;
+  while (depth * element_bytes > narrowest_line_bytes && is_wasteful(depth)) {
+    depth /= 2;
+  }
+  return depth;
+}
+
 OperandViews matmul_views(const MatmulSizes<Expr>& sizes, const Operands& operands) {
-  const int depth = operands.depth_for(sizes.k);
+  const int depth = operands.depth;
   Expr condition = less(0, sizes.k);
-  const auto source = [&](int buffer, const Expr& side, bool runs_along_k) {
-    const Expr& length = runs_along_k ? sizes.k : side;
-    const Expr& lines = runs_along_k ? side : sizes.k;
-    const loops::View view{buffer, 0, {length, lines, sizes.batch}, {length, length * lines}};
+  const auto source = [&](const Operands::Range& range, const Expr& side, bool runs_along_k) {
+    const auto& [buffer, start, pitch] = range;
+    const loops::View view =
+        runs_along_k
+            ? loops::View{buffer,
+                          start,
+                          {operands.length, side, sizes.batch},
+                          {pitch, pitch * side}}
+            : loops::View{
+                  buffer, start * side, {side, operands.length, sizes.batch}, {side, side * pitch}};
     // Tensor cores take bytes only in lines along k.
-    condition = both(condition,
-                     runs_along_k || operands.element_bytes > 1 ? operands.are_whole(length) : 0);
+    const bool is_legal = runs_along_k || operands.element_bytes > 1;
+    condition = both(condition, is_legal ? operands.are_whole(view.strides[0]) : 0);
     return [=](const Expr& batch, const Expr& across, const Expr& step) {
       const Expr k = step * depth;
-      return Box{view, {runs_along_k ? k : across, runs_along_k ? across : k, batch}};
+      return std::vector{Box{view, {runs_along_k ? k : across, runs_along_k ? across : k, batch}}};
     };
   };
 
-  Contraction::Boxes boxes = {[steps = ceil_div(sizes.k, depth)](const Expr&) { return steps; },
-                              source(operands.a, sizes.m, !sizes.a_transposed),
-                              source(operands.b, sizes.n, sizes.b_transposed)};
+  Contraction::Boxes boxes = {
+      [steps = ceil_div(operands.length, depth)](const Expr&) { return steps; },
+      source(operands.a, sizes.m, !sizes.a_transposed),
+      source(operands.b, sizes.n, sizes.b_transposed)};
   return {std::move(boxes), depth, condition};
 }
 
@@ -85,10 +108,12 @@ Expr has_mappable_windows(const Convolution& sizes, std::size_t axes) {
 
 /// Each step takes some of one tap's channels.
 OperandViews convolution_views(const Convolution& sizes, const Operands& operands) {
-  const Expr channels = sizes.channels / sizes.groups;
+  const Operands::Range& a = operands.a;
+  const Operands::Range& b = operands.b;
+  const Expr channels = operands.length;
   const Expr filters = sizes.filters / sizes.groups;
   const Expr taps = sizes.product(&Convolution::Axis::kernel);
-  const int depth = operands.depth_for(channels);
+  const int depth = operands.depth;
   // A step must not reach into the next group, whose infinities the weights' zeros would not hide.
   // Where it would, the groups are the view's last axis, and the pictures one more of windows.
   const bool parts_groups = sizes.groups != 1 && divisible(channels, depth) != 1;
@@ -99,7 +124,7 @@ OperandViews convolution_views(const Convolution& sizes, const Operands& operand
     return {{}, depth, 0};
   }
 
-  loops::View x{operands.a, 0, {parts_groups ? channels : sizes.channels}, {sizes.channels}};
+  loops::View x{a.buffer, a.start, {parts_groups ? channels : sizes.groups * channels}, {a.pitch}};
   std::vector<Expr> kernel;
   for (auto axis = sizes.axes.rbegin(); axis != sizes.axes.rend(); ++axis) {
     x.extents.push_back(axis->input);
@@ -114,7 +139,7 @@ OperandViews convolution_views(const Convolution& sizes, const Operands& operand
     x.strides.push_back(channels);
   }
   const loops::View weights{
-      operands.b, 0, {channels, sizes.filters, taps}, {taps * channels, channels}};
+      b.buffer, b.start, {channels, sizes.filters, taps}, {taps * b.pitch, b.pitch}};
 
   const Expr in_tap = ceil_div(channels, depth);
   const Expr pixels = sizes.batch * sizes.product(&Convolution::Axis::output);
@@ -127,10 +152,11 @@ OperandViews convolution_views(const Convolution& sizes, const Operands& operand
       box.start.push_back(tap[axis] * sizes.axes[axis].dilation);
     }
     box.start.resize(x.extents.size(), 0);
-    return box;
+    return std::vector{box};
   };
   const auto of_filters = [=](const Expr& group, const Expr& filter, const Expr& step) {
-    return Box{weights, {step % in_tap * depth, group * filters + filter, step / in_tap}};
+    return std::vector{
+        Box{weights, {step % in_tap * depth, group * filters + filter, step / in_tap}}};
   };
   return {{[=](const Expr&) { return taps * in_tap; }, windows, of_filters}, depth, condition};
 }
@@ -158,7 +184,7 @@ OperandViews sliding_views(const Convolution& sizes, const Operands& operands) {
     return {};
   }
 
-  const Expr in_tap = ceil_div(sizes.channels / sizes.groups, views.depth);
+  const Expr in_tap = ceil_div(operands.length, views.depth);
   views.boxes.b = [=, taps = last.kernel](const Expr& group, const Expr& filter, const Expr& box) {
     const Expr step = box / taps;
     return weights(group, filter, (step / in_tap * taps + box % taps) * in_tap + step % in_tap);
@@ -167,6 +193,56 @@ OperandViews sliding_views(const Convolution& sizes, const Operands& operands) {
   views.boxes.shift = static_cast<int>(last.dilation.value());
   views.width = last.output;
   return views;
+}
+
+/// The steps of the second follow those of the first.
+OperandViews in_turn(OperandViews first, const OperandViews& second) {
+  first.condition = both(first.condition, second.condition);
+  if (first.condition == 0) {
+    return first;
+  }
+
+  const Expr steps = first.boxes.steps(0);
+  const auto either = [](const Contraction::Boxes::Source& early,
+                         const Contraction::Boxes::Source& late, const Expr& change) {
+    return [=](const Expr& batch, const Expr& across, const Expr& step) {
+      std::vector<Box> boxes = early(batch, across, step);
+      for (Box& box : boxes) {
+        box.is_needed = both(box.is_needed, less(step, change));
+      }
+      // Where it is not needed, a box still has a place.
+      Box& last = boxes.emplace_back(late(batch, across, max(step - change, 0))[0]);
+      last.is_needed = less_equal(change, step);
+      return boxes;
+    };
+  };
+  first.boxes.steps = [all = steps + second.boxes.steps(0)](const Expr&) { return all; };
+  first.boxes.a = either(first.boxes.a, second.boxes.a, steps);
+  first.boxes.b = either(first.boxes.b, second.boxes.b, steps * first.boxes.taps);
+  return first;
+}
+
+/// One for each strip, or else for all of k.
+std::vector<Operands> parts_of(const Anchored& group, std::span<const Strip> strips) {
+  const int a = std::get<int>(group.operands[0]);
+  const int b = std::get<int>(group.operands[1]);
+  const auto element_bytes = static_cast<int>(size_of(group.buffers[a]));
+  const auto* window = std::get_if<Convolution>(&group.anchor);
+  const Expr pitch =
+      window != nullptr ? window->channels : std::get<MatmulSizes<Expr>>(group.anchor).k;
+  const Expr k = window != nullptr ? pitch / window->groups : pitch;
+  if (strips.empty()) {
+    return {{{a, 0, pitch}, {b, 0, k}, k, element_bytes}};
+  }
+
+  std::vector<Operands> parts;
+  std::int64_t start = 0;
+  for (const Strip& strip : strips) {
+    parts.push_back(
+        {{strip.buffer, strip.start, strip.pitch}, {b, start, k}, strip.width, element_bytes});
+    start += strip.width;
+  }
+  return parts;
 }
 
 }  // namespace
@@ -205,23 +281,27 @@ Contraction with_views(Contraction contraction, const OperandViews& views) {
   return contraction;
 }
 
-OperandViews views_of(const Anchored& group, int line_bytes, bool slides) {
-  const int* a = std::get_if<int>(&group.operands[0]);
-  const int* b = std::get_if<int>(&group.operands[1]);
-  if (a == nullptr || b == nullptr) {
+OperandViews views_of(const Anchored& group, std::span<const Strip> strips, int line_bytes,
+                      bool slides) {
+  const auto* window = std::get_if<Convolution>(&group.anchor);
+  const auto is_stored = [](const Anchored::Operand& operand) {
+    return std::holds_alternative<int>(operand);
+  };
+  if (!std::ranges::all_of(group.operands, is_stored) || (slides && window == nullptr)) {
     return {};
   }
 
-  const Operands operands = {*a, *b, static_cast<int>(size_of(group.buffers[*a])), line_bytes};
-  return match(
-      group.anchor,
-      [&](const MatmulSizes<Expr>& sizes) {
-        return slides ? OperandViews() : matmul_views(sizes, operands);
-      },
-      [&](const Convolution& sizes) {
-        return (slides ? sliding_views : convolution_views)(sizes, operands);
-      },
-      [](const auto&) { return OperandViews(); });
+  std::vector<Operands> parts = parts_of(group, strips);
+  const int depth = depth_for(parts, line_bytes);
+  std::optional<OperandViews> all;
+  for (Operands& part : parts) {
+    part.depth = depth;
+    OperandViews own = window == nullptr
+                           ? matmul_views(std::get<MatmulSizes<Expr>>(group.anchor), part)
+                           : (slides ? sliding_views : convolution_views)(*window, part);
+    all = all ? in_turn(*std::move(all), own) : std::move(own);
+  }
+  return *std::move(all);
 }
 
 }  // namespace braze::schedule

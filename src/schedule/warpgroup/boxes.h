@@ -1,7 +1,7 @@
 // An anchor's stored operands as views, from which whole tiles are loaded.
 #pragma once
 
-#include "schedule/formula/anchored.h"
+#include "schedule/formula/chain.h"
 #include "schedule/tile/contraction.h"
 
 namespace braze::schedule {
@@ -19,7 +19,9 @@ struct OperandViews {
 
 /// A step takes `line_bytes` of each line along k, or less where the lines are short. If it
 /// `slides`, it takes all of a convolution's taps along the last axis, from one tile of pixels.
-OperandViews views_of(const Anchored& group, int line_bytes, bool slides);
+/// If there are strips, they stand for the first operand.
+OperandViews views_of(const Anchored& group, std::span<const Strip> strips, int line_bytes,
+                      bool slides);
 
 /// The contraction with those boxes, and with the rows that they have.
 Contraction with_views(Contraction contraction, const OperandViews& views);

@@ -21,7 +21,8 @@ std::optional<Acceptance> accept(const Anchor& anchor, DType type, const device:
                     .bias = type != i32 && std::holds_alternative<MatmulSizes<Expr>>(anchor),
                     // The residual is little beside the work of a matmul of f32.
                     .residual = is_half(type),
-                    .consumers = true};
+                    .consumers = true,
+                    .strips = true};
 }
 
 Family::Variants offer(const Anchored& group, const device::Target& target) {

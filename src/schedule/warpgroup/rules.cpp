@@ -42,8 +42,9 @@ std::string family_of(const TileShape& shape) {
 class Rules {
  public:
   Rules(const Anchored& group, Contraction plain, const device::Target& target,
-        std::shared_ptr<const Consumers> consumers = nullptr)
+        std::span<const Strip> strips = {}, std::shared_ptr<const Consumers> consumers = nullptr)
       : group_(group),
+        strips_(strips),
         target_(target),
         instruction_(*warpgroup_instruction(group.operand_type(0), target)),
         consumers_(std::move(consumers)),
@@ -79,11 +80,12 @@ class Rules {
  private:
   /// Before all that have been offered.
   void offer(const std::string& family, const TileShape& shape, int lanes, const Expr& has_runs) {
-    if (!suits_consumers(shape)) {
+    // Few rows of f32 are split ahead, from the operand itself.
+    if (!suits_consumers(shape) || (shape.is_transposed && !strips_.empty())) {
       return;
     }
     const TileOperands operands(group_, plain_, shape.is_transposed);
-    const OperandViews views = views_of(operands.group(), shape.line_bytes, shape.slides);
+    const OperandViews views = views_of(operands.group(), strips_, shape.line_bytes, shape.slides);
     if (views.condition == 0) {
       return;
     }
@@ -96,10 +98,10 @@ class Rules {
     MatrixTiling tiling = tiling_of(shape, views.depth, lanes);
     const Expr fits =
         consumers_ ? both(consumers_->needs, arrange_for(*consumers_, *contraction, tiling)) : 1;
-    const Expr needs =
-        sym::all_of({fits, views.condition, operands.needs(), has_runs,
-                     has_narrow_spans(*contraction), equal(aligned_inputs(), 1),
-                     group_.has_strides() || consumers_ ? equal(dense_flag(), 1) : 1});
+    const Expr needs = sym::all_of(
+        {fits, views.condition, operands.needs(), has_runs, has_narrow_spans(*contraction),
+         equal(aligned_inputs(), 1),
+         group_.has_strides() || consumers_ || !strips_.empty() ? equal(dense_flag(), 1) : 1});
     const Expr time = estimated_time(shape, *contraction, views.depth, target_) +
                       (consumers_ ? time_in_epilogue(shape, consumers_->reduces()) : 0);
     const Expr condition = both(needs, least_time_ ? less(time, *least_time_) : 1);
@@ -112,8 +114,9 @@ class Rules {
     const MatmulLaunch launch = {
         needs, i32, 1, band_of(shape), usable_units(shape, target_), shape.work == ping_pong};
     variants_.push_back(
-        {.name = braze::format("{}{} {}x{}x{}", family, consumers_ ? " with consumers" : "",
-                               shape.rows, shape.columns, views.depth),
+        {.name = braze::format("{}{}{} {}x{}x{}", family, strips_.empty() ? "" : " from strips",
+                               consumers_ ? " with consumers" : "", shape.rows, shape.columns,
+                               views.depth),
          .condition = condition,
          .build = operands.prepared(needs, kernels_of(shape, contraction, tiling, launch)),
          .is_slow_to_compile = true,
@@ -210,6 +213,7 @@ class Rules {
   }
 
   const Anchored& group_;
+  const std::span<const Strip> strips_;
   const device::Target& target_;
   const device::MatrixInstruction& instruction_;
   /// Null unless it is a chain's.
@@ -243,22 +247,34 @@ std::vector<Variant> warpgroup_variants(const Anchored& group, const device::Tar
 std::vector<Variant> warpgroup_variants(const Chain& chain, const device::Target& target) {
   const Anchored& group = chain.group;
   const Contraction plain = contraction_of(group, *as_matmul(group.anchor), target);
-  Chain unbiased = chain;
-  if (plain.epilogue.bias) {
-    take_bias(unbiased.group, &Anchored::Part::dense);
-  }
-  std::optional<Consumers> consumers =
-      plain.n == result_width(group.anchor) ? place_consumers(unbiased) : std::nullopt;
-  if (!consumers) {
-    return {};
+  std::optional<Consumers> consumers;
+  if (!chain.consumers.empty()) {
+    Chain unbiased = chain;
+    if (plain.epilogue.bias) {
+      take_bias(unbiased.group, &Anchored::Part::dense);
+    }
+    consumers = plain.n == result_width(group.anchor) ? place_consumers(unbiased) : std::nullopt;
+    if (!consumers) {
+      return {};
+    }
   }
 
   Rules alone(group, plain, target);
   if (alone.offer_all().empty()) {
     return {};
   }
-  return Rules(group, plain, target, std::make_shared<const Consumers>(*std::move(consumers)))
-      .offer_all(*alone.least_time() + time_apart(chain.consumers, group.type));
+  Expr apart = *alone.least_time();
+  if (!chain.strips.empty()) {
+    Rules from_strips(group, plain, target, chain.strips);
+    std::vector<Variant> variants = from_strips.offer_all(apart + time_to_join(group));
+    if (!consumers) {
+      return variants;
+    }
+    apart = *from_strips.least_time();
+  }
+  return Rules(group, plain, target, chain.strips,
+               std::make_shared<const Consumers>(*std::move(consumers)))
+      .offer_all(apart + time_apart(chain.consumers, group.type));
 }
 
 }  // namespace braze::schedule

@@ -11,7 +11,7 @@ const device::MatrixInstruction* warpgroup_instruction(DType type, const device:
 /// For a matmul or a convolution of a type that has one. None of them serves every call.
 std::vector<Variant> warpgroup_variants(const Anchored& group, const device::Target& target);
 
-/// For such a group with consumers. Each holds where it is faster than their own kernels.
+/// For such a group with strips or consumers. Each holds where it is faster than their own kernels.
 std::vector<Variant> warpgroup_variants(const Chain& chain, const device::Target& target);
 
 }  // namespace braze::schedule

@@ -54,6 +54,11 @@ constexpr int least_steps = 3;
 /// Where the tiles are more than half of the units, parts can only even out the waves.
 constexpr int evened_waves = 4;
 
+Expr time_to_stream(const Expr& elements, DType type) {
+  return streaming_launch_time +
+         elements / 1024 * static_cast<int>(1024 * streaming_time * size_of(type));
+}
+
 }  // namespace
 
 int usable_units(const TileShape& shape, const device::Target& target) {
@@ -89,7 +94,7 @@ Expr estimated_time(const TileShape& shape, const Contraction& contraction, int 
       is_tf32 ? std::max(3 * multiply_time * area, splitting)
               : taps * multiply_time * shape.rows * std::max(shape.columns, least_columns);
   const Expr fetched = lines + outside_lines * max(shape.rows - contraction.m, 0);
-  const bool has_windows = !contraction.boxes->a(0, 0, 0).view.windows.empty();
+  const bool has_windows = !contraction.boxes->a(0, 0, 0)[0].view.windows.empty();
   const Expr multiplying =
       max(std::max(static_cast<int>(line * arithmetic), has_windows ? shape.rows * window_time : 0),
           is_tf32 ? 0 : step_latency + static_cast<int>(byte_latency * line) * fetched);
@@ -141,8 +146,18 @@ Expr time_apart(const std::vector<Formula>& consumers, DType type) {
     std::ranges::for_each(consumer.axes, [&](const Axis& axis) { points = points * axis.extent; });
     elements = elements + points;
   }
-  return streaming_launch_time +
-         elements / 1024 * static_cast<int>(1024 * streaming_time * size_of(type));
+  return time_to_stream(elements, type);
+}
+
+Expr time_to_join(const Anchored& group) {
+  using Convolution = ConvolutionSizes<Expr>;
+  const auto* window = std::get_if<Convolution>(&group.anchor);
+  const auto* matmul = std::get_if<MatmulSizes<Expr>>(&group.anchor);
+  return time_to_stream(
+      window != nullptr
+          ? window->batch * window->product(&Convolution::Axis::input) * window->channels
+          : matmul->m * matmul->k,
+      group.operand_type(0));
 }
 
 int time_in_epilogue(const TileShape& shape, bool reduces) {

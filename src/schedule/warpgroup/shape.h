@@ -4,7 +4,7 @@
 #include <span>
 
 #include "device/target.h"
-#include "schedule/formula/formula.h"
+#include "schedule/formula/anchored.h"
 #include "schedule/tile/contraction.h"
 
 namespace braze::schedule {
@@ -56,5 +56,8 @@ std::optional<Expr> library_time(const Contraction& contraction, const device::T
 /// they add to the time of a kernel with such tiles.
 Expr time_apart(const std::vector<Formula>& consumers, DType type);
 int time_in_epilogue(const TileShape& shape, bool reduces);
+
+/// What a kernel takes that copies a chain's strips into the first operand.
+Expr time_to_join(const Anchored& group);
 
 }  // namespace braze::schedule

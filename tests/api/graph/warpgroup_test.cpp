@@ -101,6 +101,20 @@ TEST_P(Warpgroups, SlideTapsOverOneTileOfPixels) {
         29, "sliding warpgroups 128x64");
 }
 
+TEST_P(Warpgroups, MultiplyAConcatenationFromItsParts) {
+  check(R"(input a: f16[m, 72] input b: f16[m, 128] input w: f16[160, 72]
+           parts = concatenate([a, narrow(b, 1, 8, 64), tanh(narrow(b, 1, 104, 24))], 1)
+           output y = relu(matmul(parts, w)))",
+        131, "warpgroups from strips 64x128");
+}
+
+TEST_P(Warpgroups, ConvolveAConcatenationFromItsParts) {
+  check(R"(input a: f16[2, 4, m, 96] input b: f16[2, 4, m, 24] input k: f16[48, 2, 3, 96]
+           x = concatenate([b, narrow(a, 3, 16, 72)], 3)
+           output y = relu(convolution(x, k, [1, 1], [1, 1], [1, 1], [4, m], 1)))",
+        19, "sliding warpgroups from strips 128x64");
+}
+
 TEST_P(Warpgroups, ConvolveBytesExactly) {
   check(R"(input x: u8[2, m, 9, 96] input k: i8[48, 3, 3, 96]
            output y = widening_convolution(x, k, [2, 1], [1, 1], [1, 1], [(m + 1) / 2, 9]) - 7)",

@@ -99,6 +99,8 @@ ROTATIONS = {
       sines = Mul(turned, angles)
       rotated = Add(keys, sines)""",
     "operator": "rotated = com.microsoft.RotaryEmbedding(keys, start, cosines, sines)",
+    "front": """rotated = com.microsoft.RotaryEmbedding<rotary_embedding_dim = 16, num_heads = 2>(
+        keys, start, cosines, sines)""",
 }
 
 
@@ -119,7 +121,8 @@ def test_a_rotation_and_a_cache_write_join_the_matmul_before_them(tmp_path, devi
     if rotation == "halves":
         weights["angles"] = sample(32)
     else:
-        weights |= {"start": [1], "cosines": sample(8, 16), "sines": sample(8, 16, seed=1)}
+        cosines, sines = sample(2, 8, 8 if rotation == "front" else 16)
+        weights |= {"start": [1], "cosines": cosines, "sines": sines}
     path = save_text(tmp_path, text, **weights)
     request, session = braze.load(path, device).decoding(8, batch=2), open_session(path)
 

@@ -7,6 +7,7 @@
 #include "schedule/formula/inverse_view.h"
 #include "schedule/formula/placement.h"
 #include "schedule/formula/quotients.h"
+#include "symbolic/tape.h"
 
 namespace braze::schedule {
 namespace {
@@ -202,18 +203,33 @@ class Placer {
       map_expressions(formula, here);
       PartsOfReads parts;
       for (const auto& [id, distance] : distances) {
-        if (formula[id].as<Read>()->condition != 0) {
-          parts[id] = part + distance - middle;
+        const int own = part + distance - middle;
+        Expr& condition = std::get<Read>(formula.terms[id].operation).condition;
+        if (own >= 0 && own < placed_.parts.count) {
+          parts[id] = own;
+        } else if (holds_at_no_place(condition)) {
+          condition = 0;
+        } else {
+          return false;
         }
-      }
-      if (std::ranges::any_of(parts, [&](const auto& read) {
-            return read.second < 0 || read.second >= placed_.parts.count;
-          })) {
-        return false;
       }
       add_work(std::move(formula), parts, exists, std::nullopt);
     }
     return true;
+  }
+
+  /// By trying them all, since no proof sees that a rotation of a head's front stays within it.
+  bool holds_at_no_place(const Expr& condition) const {
+    const std::vector<Expr> place = {column_index()};
+    if (!columns_.constant() || symbols_of(condition) != place) {
+      return condition == 0;
+    }
+    const sym::Tape tape(place, {&condition, 1});
+    std::int64_t holds = 0;
+    for (std::int64_t at = 0; holds == 0 && at < columns_.value() / placed_.parts.count; ++at) {
+      tape.evaluate({&at, 1}, {&holds, 1});
+    }
+    return holds == 0;
   }
 
   bool is_transient(const Write& write) const {

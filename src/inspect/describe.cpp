@@ -137,7 +137,10 @@ class Describer {
       const auto code = with_sources
                             ? trial_.compiled.code(kernel, static_cast<int>(variants.size()))
                             : std::nullopt;
-      variants.push_back({variant.name, to_string(variant.condition)});
+      // A tile's condition compares its estimate with all the others', which would fill pages.
+      variants.push_back({variant.name, variant.estimated_time != 0
+                                            ? "it fits and is estimated to be the fastest"
+                                            : to_string(variant.condition)});
       if (code) {
         for (const plan::Code::Launch* launch : code->launches()) {
           variants.back().sources.push_back(launch->source.text);

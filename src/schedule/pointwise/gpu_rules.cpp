@@ -80,13 +80,15 @@ void offer_transposed(Offers& offers, const SharedTable& table) {
                                less_equal(least_transposed_side, table->rows)};
   std::vector<Expr> is_whole = {along.best_case(*table), divisible(table->columns, along.count),
                                 divisible(table->rows, along.count)};
+  // One read with long lines is worth the tiles, whatever the others are like.
+  std::vector<Expr> has_long_lines;
   for (const TermId id : reads_down_rows(*table)) {
     const Expr& offset = table->formula[id].as<Read>()->offset;
     is_whole.push_back(down.contiguous(offset));
-    if (const auto step = along.step_of(offset)) {
-      is_wide.push_back(less_equal(least_transposed_side, step->size));
-    }
+    const auto step = along.step_of(offset);
+    has_long_lines.push_back(step ? less_equal(least_transposed_side, step->size) : 1);
   }
+  is_wide.push_back(any_of(has_long_lines));
 
   for (const Tiling& tiling :
        {where(tuned(*table, along), all_of(is_whole)), tuned(*table, {column_index()})}) {

@@ -33,6 +33,9 @@ constexpr int cached_bytes = 12 << 20;
 /// With fewer steps, neither splitting k nor a tile whose epilogue is not hidden ever pays.
 constexpr int long_steps = 12;
 
+/// The time of a tile that does not fit. It leaves room for sums.
+constexpr std::int64_t never = std::int64_t{1} << 60;
+
 std::string family_of(const TileShape& shape) {
   return braze::format("{}{}{}{}warpgroups", shape.is_transposed ? "transposed " : "",
                        shape.work == split ? "split " : "", shape.cluster > 1 ? "clustered " : "",
@@ -109,7 +112,7 @@ class Rules {
     if (tiling.stages < 2) {
       return;
     }
-    least_time_ = least_time_ ? select(fits, min(time, *least_time_), *least_time_) : time;
+    least_time_ = least_time_ ? min(select(fits, time, never), *least_time_) : time;
 
     const MatmulLaunch launch = {
         needs, i32, 1, band_of(shape), usable_units(shape, target_), shape.work == ping_pong};

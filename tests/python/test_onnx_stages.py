@@ -502,3 +502,31 @@ def test_a_bundle_of_the_first_release_with_control_flow_still_opens():
     program = braze.load(ROOT / "tests/python/bundles/format1_loop.brz", "cpu")
     y, peaks = run(program, x=np.float32([4, 2]), most=9)
     assert (y.tolist(), peaks.tolist()) == ([1, 0.5], [2, 1])
+
+
+BAGS = """g (int64[n] indices, float[n] weights, int64[b] starts, int64[b] ends) => (float[] y) {
+    count = Size(starts)  yes = Constant<value = bool {1}>()
+    y = Loop(count, yes) <body = step (int64 i, bool go) => (bool on, float[3] bag) {
+        first = Gather(starts, i)  last = Gather(ends, i)  axis = Constant<value = int64[1] {0}>()
+        start = Unsqueeze(first, axis)  end = Unsqueeze(last, axis)
+        own = Slice(indices, start, end, zero)  rows = Gather(table, own)
+        shares = Slice(weights, start, end, zero)  column = Unsqueeze(shares, one)
+        scaled = Mul(rows, column)  bag = %s  on = Cast<to = 9>(yes) }> }"""
+
+
+@pytest.mark.parametrize(
+    "bag",
+    [
+        "ReduceSum<keepdims = 0>(scaled, zero)",
+        "ReduceMean<keepdims = 0>(rows, zero)",
+        "ReduceMax<keepdims = 0>(rows, zero)",
+    ],
+)
+def test_the_bags_of_an_embedding_are_reduced_at_once(tmp_path, device, bag):
+    table = np.arange(30, dtype=np.float32).reshape(10, 3) - 20
+    path = save_text(tmp_path, BAGS % bag, table=table, zero=[0], one=[1])
+    given = {"indices": [3, -1, 0, 3, 7, 9, 2], "weights": np.arange(7, dtype=np.float32)}
+    # These overlap, are empty or reversed, and count from the end or reach past it.
+    starts, ends = [0, 2, 2, 5, -3, 1], [2, 2, 6, 1, 99, -1]
+    calls = [given | {"starts": starts * times, "ends": ends * times} for times in (1, 50)]
+    assert assert_agrees(path, device, *calls).kernel_count < 20

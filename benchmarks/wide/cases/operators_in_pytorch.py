@@ -74,7 +74,7 @@ def of_any_size() -> Iterator[Case]:
     row, token, image, bias = (None, 1024), (1, None, 1280), (None, 56, 56, 64), (1280,)
     yield beside("Expm1(a)", torch.expm1, shaped(row), 256)
     yield beside("Log1p(a)", torch.log1p, lambda n: [torch.rand(n, 1024)], 256)
-    yield beside("LogCumSumExp(a, axis)", lambda x: x.logcumsumexp(1), shaped(row), 256, axis=1)
+    yield beside("LogCumSumExp<axis=1>(a)", lambda x: x.logcumsumexp(1), shaped(row), 256)
     yield beside("GeGLU(a, b)", lambda a, b: F.gelu(a) * b, shaped(row, row), 256)
     yield beside("SwiGLU(a, b)", lambda a, b: F.silu(a) * b, shaped(row, row), 256)
     yield beside("ms.BiasAdd(a, b, c)", lambda a, b, c: a + b + c, shaped(token, bias, token), 128)

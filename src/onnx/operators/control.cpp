@@ -6,6 +6,7 @@
 
 #include "graph/ops/hoisting.h"
 #include "onnx/operators/common.h"
+#include "onnx/operators/ragged.h"
 #include "onnx/region_builder.h"
 
 namespace braze::onnx {
@@ -144,6 +145,13 @@ Values repeat(const Call& call, graph::Loop loop, const RegionBuilder& regions, 
   return call.builder().loop(std::move(loop), body, operands, regions.named(results));
 }
 
+bool keeps_truth(const NodeProto& node) {
+  const auto to = node.attributes.find("to");
+  const bool casts = node.op == "Cast" && to != node.attributes.end() &&
+                     to->second.integers == Integers{element_code(boolean)};
+  return node.inputs.size() == 1 && (casts || node.op == "Identity");
+}
+
 /// Whether the body's condition is the one that let it run, or else a constant that is true.
 bool never_stops(const Call& call, const GraphProto& body) {
   Importer& importer = call.importer();
@@ -152,8 +160,7 @@ bool never_stops(const Call& call, const GraphProto& body) {
   for (std::size_t before = body.nodes.size(); uses.last_definition.contains(name);) {
     const std::size_t position = uses.last_definition.at(name);
     const NodeProto& node = body.nodes[position];
-    if (position >= std::exchange(before, position) || node.op != "Identity" ||
-        node.inputs.size() != 1) {
+    if (position >= std::exchange(before, position) || !keeps_truth(node)) {
       return false;
     }
     name = node.inputs[0];
@@ -179,6 +186,12 @@ Values loop(const Call& call) {
   if (call.has_input(1)) {
     loop.steps = select(not_equal(only_integer(call, 1, "condition"), 0), loop.steps, 0);
     loop.is_conditional = !never_stops(call, body);
+  }
+
+  if (carried == 0 && count == 1 && loop.joined == 0 && !loop.is_conditional) {
+    if (const std::optional<Value> bags = reduced_bags(call, sym::max(loop.steps, 0))) {
+      return {*bags};
+    }
   }
 
   RegionBuilder regions(call.importer());

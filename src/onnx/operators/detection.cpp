@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "onnx/operators/interpolation.h"
+#include "onnx/operators/ragged.h"
 
 namespace braze::onnx {
 namespace {
@@ -109,11 +110,7 @@ Bins bins_of(const Call& call, int axis) {
 }
 
 /// The samples that a bin takes, of all regions in a row. Each is a vector.
-struct Samples {
-  Value region;
-  /// Among the region's own.
-  Value number;
-};
+using Samples = RaggedElements;
 
 Samples even_samples(const Call& call, const Expr& regions, const Expr& each) {
   const Value index = positions(call.builder(), regions * each);
@@ -122,17 +119,10 @@ Samples even_samples(const Call& call, const Expr& regions, const Expr& each) {
 
 /// Their total is read from the device. A region that takes none gets one, which is not used.
 Samples uneven_samples(const Call& call, Value wanted) {
-  graph::Builder& builder = call.builder();
   // No device has room for more, and their sum must not wrap.
   constexpr double too_many = 0x1p40;
   const Value counts = maximum(convert(minimum(wanted, too_many), i64), 1);
-  const Expr total = call.read_size(sum(counts, {0}, false));
-
-  const Value starts = builder.scan(ScalarOp::add, counts, 0) - counts;
-  const Value is_first =
-      builder.scatter({}, filled(builder, 0, i64, {total}), starts, filled(builder, 1, i64), 0);
-  const Value region = builder.scan(ScalarOp::add, is_first, 0) - 1;
-  return {region, positions(builder, total) - builder.gather(starts, region, 0)};
+  return elements_of_rows(call, counts);
 }
 
 /// One of the two elements round each sample along an axis. Both are [samples, bins].
@@ -169,17 +159,15 @@ Value sampled(const Call& call, const Samples& samples, ScalarOp combine) {
   graph::Builder& builder = call.builder();
   const Value x = call.input(0, 4);
   const Value pixels = flatten(move_axis(x, 1, -1), 0, 3);
-  const auto own = [&](Value each) {
-    return builder.gather(convert(each, i64), samples.region, 0);
-  };
+  const auto own = [&](Value each) { return builder.gather(convert(each, i64), samples.row, 0); };
   const Value image = with_trailing(own(call.input(2, 1)), 2);
   const Value across = maximum(own(bins_of(call, 1).samples), 1);
 
   const std::array columns =
-      neighbours_of(call, 1, samples.region, remainder(samples.number, across));
+      neighbours_of(call, 1, samples.row, remainder(samples.position, across));
   std::optional<Value> result;
   for (const Neighbour& row :
-       neighbours_of(call, 0, samples.region, floor_div(samples.number, across))) {
+       neighbours_of(call, 0, samples.row, floor_div(samples.position, across))) {
     for (const Neighbour& column : columns) {
       const Value pixel = (image * x.size(2) + with_trailing(row.index, 1)) * x.size(3) +
                           expand_dims(column.index, {1});
@@ -208,7 +196,7 @@ Value roi_align(const Call& call) {
     const Value terms = sampled(call, samples, combine);
     const Value nothing =
         builder.fill(identity_of(combine, terms.type()), joined({regions}, sizes_of(terms, 1, 4)));
-    return builder.scatter(combine, nothing, with_trailing(samples.region, 3), terms, 0);
+    return builder.scatter(combine, nothing, with_trailing(samples.row, 3), terms, 0);
   };
 
   const Value count = with_trailing(wanted, 3);

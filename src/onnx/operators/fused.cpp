@@ -63,9 +63,17 @@ Value bias_split_gelu(const Call& call) {
 /// x has its channels last.
 Value group_normalized(const Call& call, Value x) {
   const Expr groups = call.count("groups");
-  const Value grouped = unflatten(flatten(x, 1, x.rank() - 1), 2, {groups, x.size(-1) / groups});
-  const Value normal =
-      call.builder().reshape(layer_norm(grouped, {1, 3}, call.real("epsilon", 1e-5F)), x.shape());
+  const Shape split = {x.size(0), groups, x.size(3) / groups};
+  // First over the pixels, with vectors along the channels, and then over each group's channels.
+  const auto group_means = [&](Value terms) {
+    graph::Builder& builder = call.builder();
+    const Value by_channel = mean(terms, {1, 2}, true);
+    const Value by_group = mean(builder.reshape(by_channel, split), {2}, true);
+    return builder.reshape(builder.broadcast(by_group, split), by_channel.shape());
+  };
+  const Value centred = x - group_means(x);
+  const Value variance = group_means(centred * centred);
+  const Value normal = centred * apply(ScalarOp::rsqrt, {variance + call.real("epsilon", 1e-5F)});
   const Value y = scaled_and_shifted(call, normal, 1, 2);
   return convert(call.flag("activation") ? silu(y) : y, call[0].type());
 }

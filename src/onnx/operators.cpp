@@ -11,16 +11,20 @@ namespace {
 const std::unordered_map<std::string_view, Operator>& table() {
   static const auto operators = [] {
     std::unordered_map<std::string_view, Operator> by_name;
-    for (const auto family :
-         {attention_operators,     control_operators,      convolution_operators,
-          detection_operators,     einsum_operators,       elementwise_operators,
-          fused_operators,         grid_operators,         indexing_operators,
-          loss_operators,          matrix_operators,       microsoft_operators,
-          normalization_operators, ordering_operators,     packed_operators,
-          qlinear_operators,       quantization_operators, random_operators,
-          recurrent_operators,     reduction_operators,    resize_operators,
-          scatter_operators,       selection_operators,    sequence_operators,
-          shape_operators,         signal_operators}) {
+    for (const auto family : {attention_operators,   control_operators,
+                              convolution_operators, detection_operators,
+                              einsum_operators,      elementwise_operators,
+                              fused_operators,       grid_operators,
+                              indexing_operators,    linear_attention_operators,
+                              loss_operators,        matrix_operators,
+                              microsoft_operators,   normalization_operators,
+                              ordering_operators,    packed_operators,
+                              qlinear_operators,     quantization_operators,
+                              random_operators,      recurrent_operators,
+                              reduction_operators,   resize_operators,
+                              scatter_operators,     selection_operators,
+                              sequence_operators,    shape_operators,
+                              signal_operators}) {
       for (const Operator& op : family()) {
         by_name.emplace(op.name, op);
       }

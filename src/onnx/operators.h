@@ -41,6 +41,7 @@ Operators elementwise_operators();
 Operators fused_operators();
 Operators grid_operators();
 Operators indexing_operators();
+Operators linear_attention_operators();
 Operators loss_operators();
 Operators matrix_operators();
 Operators microsoft_operators();

@@ -1,9 +1,9 @@
 """Operators built on sorts, transforms and sampling, and sizes that pass through floats."""
 
 import numpy as np
-import onnx
+import onnxruntime
 import pytest
-from onnx.reference import ReferenceEvaluator
+from packaging.version import Version
 
 import braze
 from onnx_support import assert_agrees, run, run_node, save_node, save_text
@@ -240,26 +240,60 @@ def test_one_bad_index_in_a_vector_is_named(tmp_path, device, width, dtype):
             run(program, x=x, i=spoilt)
 
 
-def test_linear_attention_has_one_plan_for_all_prompts(tmp_path, device, options):
-    text = """g (float[2, n, 8] q, float[2, n, 4] k, float[2, n, 6] v, float[2, 2, 2, 3] past,
-                 float[2, n, 2] decay, float[2, n, 2] rate) => (float[] y, float[] present) {
-        y, present = LinearAttention<q_num_heads = 4, kv_num_heads = 2, scale = 0.5>(
-            q, k, v, past, decay, rate) }"""
-    path = save_text(tmp_path, text)
-    model = onnx.load(path)
-    model.opset_import[0].version = 27
-    options(variants=braze.Variants.ahead)
-    program = braze.load(model.SerializeToString(), device)
-    before = kernels_loaded()
+needs_gated_deltas = pytest.mark.skipif(
+    Version(onnxruntime.__version__) < Version("1.32"), reason="onnxruntime lacks these operators"
+)
 
-    for n in 2, 7, 300, 1:
-        assert kernels_loaded() == before
-        call = {name: normal(2, n, size) / 2 for name, size in [("q", 8), ("k", 4), ("v", 6)]}
-        call |= {"past": normal(2, 2, 2, 3), "decay": -abs(normal(2, n, 2))}
-        call["rate"] = 1 / (1 + np.exp(call["decay"]))
-        expected = ReferenceEvaluator(model).run(None, call)
-        for actual, wanted in zip(run(program, **call), expected, strict=True):
-            np.testing.assert_allclose(actual, wanted, 1e-4, 1e-5, strict=True)
+
+def gated_deltas(length, query_heads, decays):
+    """For two heads, with keys of 4 features and values of 3."""
+    call = {"q": normal(2, length, 4 * query_heads), "v": normal(2, length, 6)}
+    keys = normal(2, length, 2, 4) + 2
+    call["k"] = (keys / np.linalg.norm(keys, axis=3, keepdims=True)).reshape(2, length, 8)
+    call["decay"] = -abs(normal(2, length, decays)) / 8
+    call["decay"][0, length // 2] = -np.inf
+    return call | {"past": normal(2, 2, 4, 3), "rate": 1 / (1 + np.exp(normal(2, length, 2) - 1))}
+
+
+@needs_gated_deltas
+@pytest.mark.parametrize(
+    ("rule", "query_heads", "decays"),
+    [
+        ("gated_delta", 4, 2),
+        ("gated_delta", 2, 8),
+        ("delta", 1, 2),
+        ("gated", 2, 2),
+        ("linear", 2, 2),
+    ],
+)
+def test_linear_attention_takes_prompts_of_any_length(tmp_path, device, rule, query_heads, decays):
+    text = f"""g (float[2, n, {4 * query_heads}] q, float[2, n, 8] k, float[2, n, 6] v,
+        float[2, 2, 4, 3] past, float[2, n, {decays}] decay, float[2, n, 2] rate)
+        => (float[] y, float[] present) {{
+        y, present = com.microsoft.LinearAttention<q_num_heads = {query_heads}, kv_num_heads = 2,
+            update_rule = "{rule}">(q, k, v, past, decay, rate) }}"""
+    calls = [gated_deltas(n, query_heads, decays) for n in (1, 2, 16, 37)]
+    program = assert_agrees(save_text(tmp_path, text), device, *calls)
+    run(program, **gated_deltas(300, query_heads, decays))
+    assert decays == 8 or program.kernel_count < 300
+
+
+@needs_gated_deltas
+@pytest.mark.parametrize("is_last", [0, 1])
+def test_the_other_operators_of_a_gated_delta_layer(tmp_path, device, is_last):
+    shapes = "float[2, n, 6] x, float[2, 3, 6]" if is_last else "float[2, 6, n] x, float[2, 6, 3]"
+    text = f"""g ({shapes} past, float[2, n, 6] a, float[2, n, 1] gate)
+        => (float[] y, float[] present, float[] decay, float[] rate, float[] total) {{
+        y, present = com.microsoft.CausalConvWithState<activation = "silu",
+            channels_last = {is_last}>(x, w, bias, past)
+        decay, rate = com.microsoft.LinearAttentionGate(a, bias, bias, a)
+        normal = com.microsoft.GatedRMSNorm(a, scale, decay)
+        total = com.microsoft.GatedAdd(a, normal, gate) }}"""
+    path = save_text(tmp_path, text, w=normal(6, 1, 4), bias=normal(6), scale=normal(3))
+    for n in 1, 9:
+        x, past = (normal(2, size, 6) if is_last else normal(2, 6, size) for size in (n, 3))
+        call = {"x": x, "past": past, "a": normal(2, n, 6), "gate": normal(2, n, 1)}
+        assert_agrees(path, device, call)
 
 
 @pytest.mark.parametrize(

@@ -195,6 +195,11 @@ def with_positions(n: int) -> list[Tensor]:
     return [torch.randn(1, n, 768), torch.arange(n)[None]]
 
 
+def gated_deltas(n: int) -> list[Tensor]:
+    """Queries, keys of about unit length and values; then decays and rates."""
+    return [*(torch.randn(3, 1, n, 768) / 8), -torch.rand(1, n, 12), torch.rand(1, n, 12)]
+
+
 def attention() -> Iterator[Case]:
     three = normal(1, None, 768, count=3)
     heads = "q_num_heads=12, kv_num_heads=12"
@@ -203,6 +208,11 @@ def attention() -> Iterator[Case]:
     yield case(
         f'y, z = LinearAttention<{heads}, update_rule="linear">(a, b, c)', three, 8, opset=27
     )
+    yield case(f'y, z = ms.LinearAttention<{heads}>(a, b, c, "", d, e)', gated_deltas, 32)
+    gates = normal(1, None, 12, count=2)
+    yield case("y, z = ms.LinearAttentionGate(a, w, w, b)", gates, 1024, w=weights(12))
+    yield case("ms.GatedRMSNorm(a, w, b)", normal(1, None, 768, count=2), 128, w=weights(64))
+    yield case("ms.GatedAdd(a, b, c)", lambda n: [*PAIR(n), torch.rand(n, 1)])
     yield case("RotaryEmbedding<num_heads=12>(a, w, w, b)", with_positions, 128, opset=23, **table)
     yield case("ms.RotaryEmbedding<num_heads=12>(a, b, w, w)", with_positions, 128, **table)
     yield case("ms.MultiHeadAttention<num_heads=12>(a, b, c)", three, 128)

@@ -1,9 +1,6 @@
 #include "onnx/operators/attention.h"
 
 #include <cmath>
-#include <functional>
-
-#include "graph/ops/loop_builder.h"
 
 namespace braze::onnx {
 namespace {
@@ -126,97 +123,6 @@ Value rotary_embedding(const Call& call) {
   return call[0].rank() == 3 ? merge_heads(result) : result;
 }
 
-/// Of one position, or of all, along a first axis. Each is [batch, heads, features].
-struct LinearInputs {
-  Value query;
-  Value key;
-  Value value;
-  /// The logarithm of what is left of each row of the state.
-  std::optional<Value> decay;
-  /// How far the value that the state has for the key moves towards the new one.
-  std::optional<Value> rate;
-
-  LinearInputs map(const std::function<Value(Value)>& f) const {
-    const auto if_any = [&](std::optional<Value> x) { return x ? std::optional(f(*x)) : x; };
-    return {f(query), f(key), f(value), if_any(decay), if_any(rate)};
-  }
-};
-
-struct LinearStep {
-  Value result;
-  Value state;
-};
-
-/// A key is a column of the state, and a value is a row.
-LinearStep linear_step(const LinearInputs& inputs, Value state) {
-  const auto row = [](Value x) { return expand_dims(x, {2}); };
-  const auto column = [](Value x) { return expand_dims(x, {3}); };
-  if (inputs.decay) {
-    state = state * apply(ScalarOp::exp, {column(*inputs.decay)});
-  }
-  Value update = row(inputs.value);
-  if (inputs.rate) {
-    update = update - sum(state * column(inputs.key), {2});
-    update = update * row(*inputs.rate);
-  }
-  state = state + column(inputs.key) * update;
-
-  const Value copies = repeated(state, 1, inputs.query.size(1));
-  return {sum(copies * column(inputs.query), {2}, false), state};
-}
-
-Values linear_attention(const Call& call) {
-  const std::string_view rule =
-      call.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
-  const Expr query_heads = call.count("q_num_heads");
-  const Expr key_heads = call.count("kv_num_heads");
-  const bool counts_values = call.integer("v_num_heads", 0) != 0;
-  const Expr heads = counts_values ? call.count("v_num_heads") : key_heads;
-
-  const auto input = [&](std::size_t index, const Expr& count) {
-    return move_axis(split_heads(widen(call.input(index, 3)), count), 2, 0);
-  };
-  const LinearInputs inputs{
-      repeated(input(0, query_heads), 2, counts_values ? heads : query_heads),
-      repeated(input(1, key_heads), 2, heads), input(2, heads),
-      rule.starts_with("gated") ? std::optional(input(4, heads)) : std::nullopt,
-      rule.ends_with("delta") ? std::optional(input(5, call[5].size(2))) : std::nullopt};
-
-  const Expr length = inputs.query.size(0);
-  const Expr features = inputs.key.size(3);
-  const DType type = inputs.key.type();
-  const Shape shape = {inputs.query.size(1), heads, features, inputs.value.size(3)};
-  const Value first = call.has_input(3) ? call.builder().broadcast(widen(call[3]), shape)
-                                        : filled(call.builder(), 0, type, shape);
-
-  // The last state, each position's result, and if they are wanted, each position's state.
-  Values outputs;
-  const Expr needs_loop = sym::not_equal(length, 1);
-  if (call.builder().conditions().is_late(length) || call.decide(needs_loop)) {
-    graph::LoopBuilder loop(call.builder(), length);
-    const Value before = loop.carry(first);
-    const auto [result, state] =
-        linear_step(inputs.map([&](Value x) { return loop.scan(x); }), before);
-    outputs = std::move(loop).finish({state},
-                                     call.wants_output(2) ? Values{result, state} : Values{result});
-  } else {
-    // A decoder's step, which thus has no control flow.
-    const auto [result, state] =
-        linear_step(inputs.map([](Value x) { return pick(x, 0, 0); }), first);
-    outputs = {state, expand_dims(result, {0}), expand_dims(state, {0})};
-  }
-
-  const double given = call.real("scale", 0);
-  const Operand scale = given != 0 ? Operand(given) : inverse_root(call, features, type);
-  const DType state_type = call[call.has_input(3) ? 3 : 0].type();
-  Values results = {convert(merge_heads(move_axis(outputs[1], 0, 2) * scale), call[0].type()),
-                    convert(outputs[0], state_type)};
-  if (call.wants_output(2)) {
-    results.push_back(convert(move_axis(outputs[2], 0, 1), state_type));
-  }
-  return results;
-}
-
 }  // namespace
 
 Value split_heads(Value x, const Expr& heads) {
@@ -292,7 +198,6 @@ Value rotated(Value heads, Value cosines, Value sines, bool interleaved) {
 Operators attention_operators() {
   return {
       {"Attention", attention},
-      {"LinearAttention", linear_attention},
       {"RotaryEmbedding", rotary_embedding},
       {"ai.onnx.preview.FlexAttention", flex_attention},
   };

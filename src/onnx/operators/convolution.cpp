@@ -28,27 +28,6 @@ Value conv_transpose(const Call& call) {
   return with_bias(call, window.convolve(x, weights, call.count("group", 1)));
 }
 
-Values causal_conv_with_state(const Call& call) {
-  graph::Builder& builder = call.builder();
-  const Value x = call.input(0, 3);
-  const Value weights = call.input(1, 3);
-  const std::int64_t dilation = call.count("dilation", 1);
-  const Expr history = (weights.size(2) - 1) * dilation;
-  const Value whole =
-      call.has_input(3) ? builder.concat({call[3], x}, 2) : pad(x, 2, history, 0, 0);
-  call.require(sym::equal(whole.size(2), history + x.size(2)),
-               "the state does not suit the weights {}", {weights.shape()});
-
-  const bool has_state = call.has_input(3);
-  const graph::Convolution window{{1}, {dilation}, {has_state ? 0 : history}, call.pin(x.size(1))};
-  const Value steps = move_axis(has_state ? whole : x, 1, -1);
-  Value y = widen(
-      move_axis(builder.convolution(steps, move_axis(weights, 1, -1), window, {x.size(2)}), -1, 1));
-  y = call.has_input(2) ? y + along(widen(call[2]), 1, 3) : y;
-  y = call.choice("activation", {"none", "silu", "swish"}) == "none" ? y : silu(y);
-  return {convert(y, x.type()), narrow(whole, 2, x.size(2), history)};
-}
-
 /// From [a, taps, b, blocks, c] to [a, b, elements, c]. Taps that are a stride apart land on the
 /// same elements, from neighbouring blocks, so each run of a stride's taps is shifted as a whole.
 Value overlap_add(const Call& call, Value x, const WindowAxis& axis) {
@@ -243,7 +222,6 @@ Value convolve(const Call& call, Value x, Value weights) {
 Operators convolution_operators() {
   return {
       {"AveragePool", average_pool},
-      {"CausalConvWithState", causal_conv_with_state},
       {"Col2Im", col2im, {1, 2}},
       {"Conv", [](const Call& call) { return with_bias(call, convolve(call, call[0], call[1])); }},
       {"ConvTranspose", conv_transpose},

@@ -4,6 +4,7 @@
 //
 // A transposed convolution is a plain one for each phase, which is a place within the stride, over
 // the taps that reach it.
+#include <algorithm>
 #include <numeric>
 #include <utility>
 

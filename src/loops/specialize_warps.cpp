@@ -115,7 +115,7 @@ class Specializer {
         less(warp_index(), producer_), [&] { add_consumers(std::move(roles.otherwise)); },
         [&] { add_producer(std::move(roles.then)); });
 
-    const int threads = consumers_ + (shares_registers() ? warpgroup_threads : target_.warp_size);
+    const int threads = block_threads();
     Kernel kernel = std::move(builder_).finish();
     kernel.maps = std::move(maps_);
     kernel.threads = threads;
@@ -137,6 +137,10 @@ class Specializer {
   bool shares_registers() const {
     return consumers_ > warpgroup_threads && consumers_ % warpgroup_threads == 0 &&
            builder_.kernel().resident_blocks <= 1;
+  }
+
+  int block_threads() const {
+    return consumers_ + (shares_registers() ? warpgroup_threads : target_.warp_size);
   }
 
   /// Staggered warpgroups need all that they can get, and their producer finds no windows.
@@ -164,12 +168,16 @@ class Specializer {
     const auto first_map = static_cast<int>(maps_.size());
     for (const TileLoads& loads : tiles) {
       const BufferId tile = tile_of(loads);
+      const int length = mapped_length(loads, buffer(tile));
       map_numbers_[tile] = static_cast<int>(maps_.size());
       for (const TileLoad* load : loads) {
-        maps_.push_back({load->view.buffer, map_of(*load, buffer(tile))});
+        maps_.push_back({load->view.buffer, map_of(*load, buffer(tile), length)});
       }
       builder_.resize(tile, buffer(tile).extent * ring.stages);
       builder_.append({Allocate{tile}});
+      if (length < buffer(tile).tile->line_length()) {
+        clear(tile);
+      }
     }
     builder_.when(equal(warp_index(), producer_), [&] {
       for (int map = first_map; map < std::ssize(maps_); ++map) {
@@ -186,6 +194,17 @@ class Specializer {
 
     // The second team starts after the first one's steps.
     set_count(ring, select(less(warp_index(), producer_), team_ * pipeline.steps, 0));
+  }
+
+  /// Making the signals then shows the zeros to the tensor cores.
+  void clear(BufferId tile) {
+    const Buffer own = buffer(tile);
+    const int lanes = AsyncCopy::bytes / static_cast<int>(size_of(own.element));
+    builder_.loop(thread_index(), own.extent / lanes, block_threads(), [&](const Expr& run) {
+      builder_.store({tile, run * lanes},
+                     builder_.literal(Scalar::from_integer(own.element, 0), lanes));
+    });
+    builder_.barrier();
   }
 
   void set_count(const Ring& ring, const Expr& count) {
@@ -244,7 +263,8 @@ class Specializer {
   void fill(const Ring& ring, const Expr& step, int part, const Part& tiles) {
     std::size_t bytes = 0;
     for (const TileLoads& loads : tiles) {
-      bytes += buffer(tile_of(loads)).tile->elements() * size_of(buffer(tile_of(loads)).element);
+      const Buffer tile = buffer(tile_of(loads));
+      bytes += size_of(tile.element) * tile.tile->lines() * mapped_length(loads, tile);
     }
 
     // A new signal counts as having ended the phase before its first.

@@ -1,5 +1,7 @@
 #include "loops/views.h"
 
+#include <algorithm>
+
 #include "loops/walk.h"
 #include "symbolic/facts.h"
 
@@ -96,14 +98,25 @@ void copy_from_views(KernelBuilder& builder, const TileLoads& loads) {
   builder.copy_tile(loads[0]->tile, tile.tile->column_major, lanes, run_at);
 }
 
-TensorMap<Expr> map_of(const TileLoad& load, const Buffer& tile) {
+int mapped_length(const TileLoads& loads, const Buffer& tile) {
+  const TileLoad& load = *loads[0];
+  const std::int64_t extent = load.view.extents[0].constant().value_or(0);
+  const int line = tile.tile->line_length();
+  const bool is_short = loads.size() == 1 && !load.view.windows.empty() && load.start[0] == 0 &&
+                        extent > 0 && extent < line && line == tile.tile->pitch(tile.element) &&
+                        extent * size_of(tile.element) % AsyncCopy::bytes == 0;
+  return is_short ? static_cast<int>(extent) : line;
+}
+
+TensorMap<Expr> map_of(const TileLoad& load, const Buffer& tile, int length) {
   const View& view = load.view;
-  TensorMap<Expr> map{tile.element,
-                      view.offset,
-                      view.extents,
-                      view.strides,
-                      {tile.tile->pitch(tile.element), lines_in_box(load, *tile.tile)},
-                      tile.tile->swizzle};
+  TensorMap<Expr> map{
+      tile.element,
+      view.offset,
+      view.extents,
+      view.strides,
+      {std::min(tile.tile->pitch(tile.element), length), lines_in_box(load, *tile.tile)},
+      tile.tile->swizzle};
   if (view.windows.empty()) {
     map.box.resize(view.extents.size(), 1);
     return map;

@@ -14,8 +14,14 @@ std::vector<TileLoads> loads_of(const Pipeline& pipeline);
 /// Writes a TileCopy that does the same.
 void copy_from_views(KernelBuilder& builder, const TileLoads& loads);
 
-/// A map whose box is as much of one panel of the tile as lies in one piece.
-TensorMap<Expr> map_of(const TileLoad& load, const Buffer& tile);
+/// How much of each line a map fills. That is all of it, unless every line comes from a window that
+/// is shorter. A map takes a quarter longer to fill those up with zeros, so they are written once,
+/// ahead.
+int mapped_length(const TileLoads& loads, const Buffer& tile);
+
+/// A map whose box is as much of one panel of the tile as lies in one piece, and no longer than
+/// `length`.
+TensorMap<Expr> map_of(const TileLoad& load, const Buffer& tile, int length);
 
 struct MappedBox {
   /// In the tile.

@@ -76,7 +76,8 @@ std::vector<Helper> warpgroup_helpers() {
        hopper},
 
       intrinsic("init_signal", "u32 signal",
-                "mbarrier.init.shared.b64 [%0], %1; fence.mbarrier_init.release.cluster;",
+                "mbarrier.init.shared.b64 [%0], %1; fence.mbarrier_init.release.cluster; "
+                "fence.proxy.async.shared::cta;",
                 on_signal),
       intrinsic("arrive_at_signal", "u32 signal", elected("mbarrier.arrive.shared.b64 _, [%0]"),
                 R"("r"(signal))"),

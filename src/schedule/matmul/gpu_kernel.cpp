@@ -9,6 +9,12 @@ TileOrigin origin_of(KernelBuilder& builder, const Contraction& contraction,
                      const MatrixTiling& tiling, const Expr& band, const Expr& tile) {
   const Expr down = ceil_div(contraction.m, tiling.rows());
   const Expr across = ceil_div(contraction.n, tiling.columns());
+  // A convolution's groups share each pixel's cache lines, so they run at the same time.
+  if (contraction.boxes && !contraction.boxes->a(0, 0, 0)[0].view.windows.empty() &&
+      contraction.batch != 1) {
+    return {tile / across % contraction.batch, tile / across / contraction.batch * tiling.rows(),
+            tile % across * tiling.columns()};
+  }
   if (band == 1) {
     return {tile / across / down, tile / across % down * tiling.rows(),
             tile % across * tiling.columns()};

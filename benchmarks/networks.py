@@ -30,6 +30,7 @@ CONFIGS: dict[str, tuple[str, dict[str, Any]]] = {
         ),
     ),
     "gpt2": ("gpt2", {}),
+    "opt": ("opt", dict(vocab_size=32000, num_hidden_layers=6)),
     "t5-small": ("t5", {}),
     "smollm2": (
         "llama",

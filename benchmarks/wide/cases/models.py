@@ -153,8 +153,9 @@ def any_picture(name: str, **fields: Any) -> Model:
 
 TINY, MINILM = text("bert-tiny"), padded("minilm", "minilm")
 BERT, PADDED_BERT = text("bert-base"), padded("bert-padded", "bert-base")
-# These attentions have a bias and a soft cap, which the unmasked one would drop.
+# These attentions have biases or a soft cap, which the unmasked one would drop.
 T5, GEMMA = text("t5-small", attention="eager"), text("gemma2-2b", attention="eager")
+DEBERTA = text("deberta-v3", attention="eager")
 LLAMA, GPT2 = text("llama-1b"), text("gpt2")
 WHISPER = Model("whisper-small", lambda clips: [torch.randn(clips, 80, 3000)], (1,), (1,))
 WAV2VEC2 = Model("wav2vec2", lambda *shape: [torch.randn(shape)], (1, 8000), (0, 800), wav2vec2)
@@ -196,6 +197,7 @@ def whole_models(device: str) -> Iterator[Case]:
             yield from model.case(device, f16, *routes).at((1,), (128,))
         for model in BERT, T5, PADDED_BERT, GPT2:
             yield from model.case(device, f16, *routes).at((1, 32), (64, 512))
+        yield from DEBERTA.case(device, f16, "onnx").at((1, 32), (64, 256))
         yield from MINILM.case(device, f16, *routes, "c++", "opencl").at((1, 32), (64, 256))
         yield from RESNET18.case(device, f16, "onnx", "c++", "opencl").at((1,), (64,))
         yield from MINILM.case(device, f32, "onnx", "opencl").at((1, 32), (64, 256))
@@ -205,6 +207,7 @@ def whole_models(device: str) -> Iterator[Case]:
             yield from model.case(device, f32, *routes).at((1,), (8,))
         for model in BERT, T5, GPT2:
             yield from model.case(device, f32, *routes).at((1, 32), (8, 128))
+        yield from DEBERTA.case(device, f32, "onnx").at((1, 32), (8, 128))
         yield from MINILM.case(device, f32, *routes, "c++").at((2, 100), (1, 32), (16, 128))
         yield from RESNET18.case(device, f32, *routes, "c++").at((1,), (8,))
     yield from TINY.case(device, f16 if device == "cuda" else f32, *routes, "c++").at((2, 16))

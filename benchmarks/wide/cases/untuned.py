@@ -10,8 +10,8 @@ from dataclasses import replace
 from wide.case import Case
 from wide.cases.models import f16, f32, text, vision
 
-# Their attentions have biases, which the unmasked one would drop.
-TEXT = [text("mpnet", attention="eager"), text("deberta-v3", attention="eager")]
+# MPNet's attention has a bias, which the unmasked one would drop.
+TEXT = [text("mpnet", attention="eager"), text("opt")]
 VISION = [
     vision("beit-b", "beit_base_patch16_224"),
     vision("pvt-v2", "pvt_v2_b1"),

@@ -58,6 +58,35 @@ def test_scatter_nd_fails_on_an_index_out_of_range(agree):
         run(program, x=x, at=[[0, 5], [0, 2]], updates=updates)
 
 
+@pytest.mark.parametrize(
+    ("start", "stop", "step", "scatters"),
+    [(0, 64, 1, 0), (30, 70, 1, 0), (0, 96, 2, 1), (5, 7, 1, 1)],
+)
+def test_scatter_nd_of_ranges_is_a_concatenation(tmp_path, start, stop, step, scatters):
+    text = """g (float[n, 3, 96] x, float[n, 3, m] updates) => (float[n, 3, 96] y) {
+      shape = Shape(updates)
+      box = Concat<axis = 0>(shape, ones)
+      n = Gather(shape, zero)
+      batches = Range(zero, n, one)
+      all = Range(zero, width, one)
+      a = Reshape(batches, first)
+      c = Slice(all, starts, stops, axes, steps)
+      at_a = Unsqueeze(a, last)
+      at_c = Unsqueeze(c, last)
+      each_a = Expand(at_a, box)
+      each_b = Expand(heads, box)
+      each_c = Expand(at_c, box)
+      at = Concat<axis = -1>(each_a, each_b, each_c)
+      y = ScatterND(x, at, updates)
+    }"""
+    count = len(range(start, stop, step))
+    numbers = dict(zero=0, one=1, ones=[1], width=96, first=[-1, 1, 1], last=[-1], axes=[0])
+    ranges = dict(heads=np.arange(3).reshape(3, 1, 1), starts=[start], stops=[stop], steps=[step])
+    path = save_text(tmp_path, text.replace(" m]", f" {count}]"), **numbers, **ranges)
+    program = assert_agrees(path, "cpu", dict(x=sample(2, 3, 96), updates=sample(2, 3, count)))
+    assert (program.kernel_count > 1) == scatters
+
+
 @pytest.mark.parametrize("k", [3, 40])
 def test_top_k_takes_the_first_of_equal_values(agree, k):
     agree("TopK", [("x", sample(3, 200).round()), [k]], 2)

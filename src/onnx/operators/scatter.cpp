@@ -1,5 +1,6 @@
 // Operators that write at indices.
 
+#include "onnx/operators/slice_assignment.h"
 #include "onnx/operators/window.h"
 
 namespace braze::onnx {
@@ -47,6 +48,12 @@ Value scatter_slices(Value data, int depth, Value offsets, Value updates,
 }
 
 Value scatter_nd(const Call& call) {
+  if (reduction(call) == "none") {
+    if (const std::optional<Value> whole =
+            assigned_slice(call.known(), call[0], call[1], call[2])) {
+      return *whole;
+    }
+  }
   const auto depth = static_cast<int>(call.unrolled(call[1].size(-1)));
   const Value offsets = flat_indices(call, call[1], sizes_of(call[0], 0, depth));
   return scatter_slices(call[0], depth, offsets, call[2], reduction(call));

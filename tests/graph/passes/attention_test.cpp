@@ -90,6 +90,18 @@ TEST(FindAttention, WidensQueriesAndKeysIfTheResultIsWide) {
   expect_same_results(before, after, {{2, 5, 8}, {2, 5, 8}, {2, 5, 8}}, 2e-3);
 }
 
+// As GPT-OSS has it, which subtracts the max itself first.
+TEST(FindAttention, TakesSinksInSixteenBits) {
+  const Graph before = prepared(R"(braze graph 1 dim s
+    input q: f16[2, s, 8] input k: f16[2, s, 8] input v: f16[2, s, 8] input sinks: f16[2, 1, 1]
+    all = concatenate([matmul(q, k, b_transposed), broadcast_to(sinks, [2, s, 1])], 2)
+    p = softmax(all - max(all, [2], keep_dims), -1)
+    output y = matmul(slice(p, 2, 0, s, 1), v))");
+  const Graph after = simplified(find_attention(before, largest_head));
+  EXPECT_EQ(count_nodes<Attention>(after), 1);
+  expect_same_results(before, after, {{2, 5, 8}, {2, 5, 8}, {2, 5, 8}, {2, 1, 1}}, 2e-3);
+}
+
 TEST(FindAttention, LeavesWhatOnlyLooksLikeIt) {
   for (const char* weights : {"p * p", "p + 1"}) {
     const Graph graph = prepared(support::AttentionCase{.weights = weights}.text());

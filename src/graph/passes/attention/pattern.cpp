@@ -63,7 +63,14 @@ class Reader {
         choice != nullptr && is_filled_with(choice[2], 0) && is_finite_test(choice[0], choice[1])) {
       shift = choice[1];
     }
-    return along_keys(shift, max) == sides[0] ? std::optional(sides[0]) : std::nullopt;
+    std::optional<NodeId> searched = along_keys(shift, max);
+    if (const std::optional<NodeId> wide = recast_operand(nodes_, shift);
+        wide && is_half(nodes_[shift].type)) {
+      // The max of 16-bit floats is found in f32.
+      searched = along_keys(*wide, max);
+      searched = searched ? recast_operand(nodes_, *searched) : std::nullopt;
+    }
+    return searched == sides[0] ? searched : std::nullopt;
   }
 
   std::optional<NodeId> softmax_input(NodeId id) const {

@@ -84,6 +84,9 @@ inline std::vector<AttentionCase> attention_variations() {
            .weights = guarded},
           {.masked = "where(abs(column - row) < 20, scores, -inf)", .weights = guarded},
           {.masked = "scores + cast(log(cast(abs(column - row) + 1, f32)), f16)"},
+          // As in DeBERTa, each query has a bias of its own for each distance.
+          {.masked = "scores + take_along_axis(transpose(reshape(q, [b, s, 2, 16]), [0, 2, 1, 3]), "
+                     "broadcast_to(minimum(abs(column - row), 15), [b, 2, s, t]), 3) / 4"},
           {.type = "f32", .masked = "scores * bias", .weights = "where(keep, p * 2, 0)"}};
 }
 

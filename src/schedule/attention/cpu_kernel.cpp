@@ -313,8 +313,10 @@ class Writer {
     const Expr last = row_of(row + band_rows_ - 1);
     part_ = in_chunk(batch_scores_->possible(row_of(row), last));
     part_.begin = builder_.name(part_.begin / width_) * width_;
-    const ColumnRange plain = open_end_ ? ColumnRange{0, *open_end_}
-                                        : in_chunk(batch_scores_->certain(row_of(row), last));
+    const ColumnRange plain =
+        open_end_ ? intersection(in_chunk(batch_scores_->surveyed_range(row_of(row), last).certain),
+                                 {0, *open_end_})
+                  : in_chunk(batch_scores_->certain(row_of(row), last));
 
     for (std::size_t i = 0; i < products_.size(); ++i) {
       for_each_panel([&](const Expr& left, int lanes) { score(i, left, lanes); });
@@ -599,7 +601,7 @@ class Writer {
   Expr column_count_;
   /// Whether the chunk has no value that a masked key's probability of 0 would turn into NaN.
   Expr values_are_harmless_;
-  /// All masks are open before it, if that is the same for all rows.
+  /// The surveyed masks are open before it, if that is the same for all rows.
   std::optional<Expr> open_end_;
   /// The task's next chunk, or else the next task's first.
   Corner next_;

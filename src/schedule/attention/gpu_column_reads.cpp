@@ -85,7 +85,8 @@ void ColumnReads::share(KernelBuilder& builder) const {
     builder.barrier(tiling_.scores.warp_threads());
     for (const Staged& each : staged_) {
       for (int turn = 0; turn < turns(); ++turn) {
-        builder.store({each.shared, start_of_warp() + column_in(turn)},
+        builder.store({each.shared, start_of_warp() + column_in(turn),
+                       sym::less(column_in(turn), tiling_.columns())},
                       builder.load({each.own, turn}));
       }
     }

@@ -5,6 +5,7 @@
 // each thread of a warp loads a few while the tile multiplies, and they pass through shared memory.
 #pragma once
 
+#include "base/rounding.h"
 #include "schedule/attention/gpu_tiling.h"
 
 namespace braze::schedule::attention {
@@ -33,7 +34,7 @@ class ColumnReads {
     loops::BufferId shared = -1;
   };
 
-  int turns() const { return tiling_.columns() / tiling_.scores.warp_threads(); }
+  int turns() const { return ceil_div(tiling_.columns(), tiling_.scores.warp_threads()); }
   Expr column_in(int turn) const;
   Expr start_of_warp() const;
 

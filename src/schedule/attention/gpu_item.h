@@ -27,8 +27,15 @@ struct Item {
 
   Expr left_of(const Expr& tile) const { return (first_tile + tile) * tiling.columns(); }
 
+  Survey::Rows surveyed_rows() const {
+    return {*scores, batch, first_head, row_at(0).row, row_at(tiling.rows() - 1).row};
+  }
+  /// Whether it may leave out columns that are only faint, which its rows must then justify.
+  bool trusts_soft_masks() const { return survey != nullptr && problem.scores.survey->gain; }
+
   const Problem& problem;
   const Tiling& tiling;
+  const Survey* survey;
   RowTiles row_tiles;
 
   Expr batch;
@@ -66,6 +73,9 @@ void for_each_vector(const loops::FragmentLayout& layout,
 /// Combines a value for each of the thread's rows with those of the other threads in that row.
 std::vector<Value> across_rows(KernelBuilder& builder, const Item& item, Reducer reducer,
                                const std::vector<Value>& own);
+
+/// Replaces the thread's sums by slow and careful ones, whose totals are of whole rows.
+void redo_rows_if(Value is_wrong, Scope& scope, const Item& item, const Sums& sums);
 
 /// Stores the item's results, or its piece of them.
 void finish_item(Scope& scope, const Item& item, const Sums& sums);

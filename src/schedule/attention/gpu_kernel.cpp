@@ -4,6 +4,7 @@
 #include <bit>
 #include <deque>
 #include <functional>
+#include <map>
 #include <numbers>
 #include <utility>
 
@@ -194,9 +195,7 @@ class ItemWriter {
   /// `place` gives where a row of the tile starts, and whether it exists.
   void copy(BufferId tile, const HeadMatrix& matrix,
             const std::function<std::pair<Expr, Expr>(const Expr&)>& place) {
-    const int lanes = tiling_.is_aligned
-                          ? problem_.target.vector_bytes / static_cast<int>(size_of(problem_.type))
-                          : 1;
+    const int lanes = tiling_.is_aligned ? problem_.vector_lanes() : tiling_.narrow_lanes;
     builder_.copy_tile(tile, false, lanes, [&](const Expr& row, const Expr& element) {
       const auto [start, exists] = place(row);
       return builder_.load(
@@ -302,9 +301,14 @@ class ItemWriter {
             settle_sums(0);
           });
     };
+    // If the step's number told the first, compilers would hoist its masks and spill them.
+    const BufferId has_begun = builder_.allocate("has_begun", loops::Space::local, i32, 1);
+    builder_.store({has_begun, 0}, builder_.index(0, i32));
     const Expr steps = item_.tiles + sym::less(0, item_.tiles);
     builder_.pipeline(steps, tiling_.stages, load, [&](const Expr& step) {
-      builder_.branch(sym::equal(step, 0), [&] { weigh(step, false); }, [&] { later_step(step); });
+      const Expr is_first = sym::equal(builder_.checked(builder_.load({has_begun, 0}), 2), 0);
+      builder_.store({has_begun, 0}, builder_.index(1, i32));
+      builder_.branch(is_first, [&] { weigh(step, false); }, [&] { later_step(step); });
     });
   }
 
@@ -464,6 +468,7 @@ class ItemWriter {
     const Expr first =
         builder_.name((left_ + fragments_.column_of(loops::thread_index(), 0)) / run,
                       {0, tiling_.index_type == i32 ? INT32_MAX / run : INT64_MAX / 8});
+    std::map<std::int64_t, Site> diagonals;
     for (int slot = 0; slot < fragments_.columns.slots(); slot += run) {
       const Expr column = first * run + fragments_.column_of(0, slot);
       const auto count = is_whole ? std::nullopt : std::optional(problem_.layout.columns - column);
@@ -474,9 +479,27 @@ class ItemWriter {
         for (const TermId id : column_reads_.terms()) {
           site.define(id, any_row[id]);
         }
+        if (is_whole) {
+          share_diagonals(site, row, slot, diagonals);
+        }
         narrow_positions(site);
         visit(site, fragments_.slot(row, slot));
       }
+    }
+  }
+
+  /// The thread's first row meets the same diagonals further left, so its rows share their reads of
+  /// the tables. `known` has the sites for that, by their distance from the thread's first column.
+  void share_diagonals(Site& site, int row, int slot, std::map<std::int64_t, Site>& known) {
+    const std::int64_t down = fragments_.row_of(0, row).value();
+    if (item_.row_tiles.group > 1 || down > Scores::Diagonals::margin) {
+      return;
+    }
+    const Position left = {site.place().index - down, 1, {column_index(), site.lanes()}};
+    const std::int64_t distance = fragments_.column_of(0, slot).value() - down;
+    Site& same = known.try_emplace(distance, rows_[0], left).first->second;
+    for (const Scores::Diagonals& table : formula_.diagonals) {
+      site.define(table.read, same[table.read]);
     }
   }
 

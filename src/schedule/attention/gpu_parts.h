@@ -2,7 +2,6 @@
 // and its 24 bits. Of the nine products of parts, the three smallest are below its rounding error.
 //
 // An infinity's smaller parts are NaN, so a row that meets one is done again from the f32 matrices.
-// A gradient's is NaN.
 #pragma once
 
 #include "schedule/attention/gpu_tiling.h"

@@ -1,6 +1,5 @@
 // From a thread's sums to the results in memory.
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "schedule/attention/gpu_item.h"
@@ -20,10 +19,6 @@ bool is_staged(const Tiling& tiling) {
   return tiling.uses_tensor_cores && tiling.parts == 1 && tiling.is_aligned && tiling.pieces == 1;
 }
 
-int vector_lanes(const Problem& problem) {
-  return problem.target.vector_bytes / static_cast<int>(size_of(problem.type));
-}
-
 class Finisher {
  public:
   Finisher(Scope& scope, const Item& item, const Sums& sums)
@@ -32,6 +27,8 @@ class Finisher {
   void run() && {
     if (problem_.layout.softmax) {
       merge_totals();
+    } else if (tiling_.parts > 1) {
+      redo_rows_if(is_nan(sum_of_all()), scope_, item_, sums_);
     }
     for (int slot = 0; slot < slots_ && problem_.layout.softmax; ++slot) {
       const Item::Row row = item_.own_row(slot);
@@ -70,122 +67,83 @@ class Finisher {
 
   Value is_nan(Value x) { return builder_.apply(not_equal, {x, x}); }
 
-  /// Also does again the rare rows that the main loop gets wrong: those with a huge shift, those
-  /// in which a hidden column's NaN or infinity has been multiplied by 0 or added to -inf, and
-  /// those that have met the parts of an infinity.
-  void merge_totals() {
-    const Scores& formula = problem_.scores;
-    const FragmentLayout layout = layout_of(0);
-    const bool makes_nan = formula.can_hide || tiling_.parts > 1;
-    std::vector<Value> own;
-    for (int slot = 0; slot < slots_; ++slot) {
-      own.push_back(builder_.load({sums_.totals, slot}));
-    }
-    for (int slot = 0; slot < slots_ && makes_nan; ++slot) {
-      Value all = number(0);
+  Value either(Value a, Value b) { return builder_.apply(bit_or, {a, b}); }
+
+  /// Of the thread's part of one row of all results. Any NaN shows in it.
+  Value sum_of_row(int slot) {
+    Value all = number(0);
+    for (int result = 0; result < std::ssize(sums_.values); ++result) {
+      const FragmentLayout layout = layout_of(result);
       for_each_vector(layout, [&](int first, int lanes) {
-        const Value part = builder_.load({sums_.values[0], layout.slot(slot, first)}, lanes);
+        const Value part = builder_.load({sums_.values[result], layout.slot(slot, first)}, lanes);
         all = builder_.apply(add, {all, builder_.fold(add, part)});
       });
-      own.push_back(all);
+    }
+    return all;
+  }
+
+  Value sum_of_all() {
+    Value all = sum_of_row(0);
+    for (int slot = 1; slot < slots_; ++slot) {
+      all = builder_.apply(add, {all, sum_of_row(slot)});
+    }
+    return all;
+  }
+
+  Value squares_of_query(int slot, const Expr& is_wanted) {
+    const HeadMatrix& queries = problem_.layout.products[0].rows;
+    const Item::Row row = item_.own_row(slot);
+    const Expr start = builder_.name(queries.offset(item_.batch, row.head, row.row));
+    return sum_of_squares(builder_, problem_, queries, start, tiling_.scores.columns.threads,
+                          is_wanted);
+  }
+
+  /// Also does again the rows with a huge shift, those in which a hidden column's NaN or infinity
+  /// has been multiplied by 0 or added to -inf, those that have met the parts of an infinity, and
+  /// those in which a column that was left out may count after all.
+  void merge_totals() {
+    const Scores& formula = problem_.scores;
+    std::vector<Value> own;
+    const auto for_each_row = [&](const std::function<Value(int)>& value) {
+      for (int slot = 0; slot < slots_; ++slot) {
+        own.push_back(value(slot));
+      }
+      return static_cast<int>(own.size()) - slots_;
+    };
+
+    std::optional<Survey::LeftOut> left_out;
+    std::optional<int> squares;
+    std::optional<int> sums;
+    for_each_row([&](int slot) { return builder_.load({sums_.totals, slot}); });
+    if (item_.trusts_soft_masks()) {
+      left_out = item_.survey->left_out(builder_, item_.surveyed_rows());
+      squares = for_each_row([&](int slot) { return squares_of_query(slot, left_out->exists); });
+    }
+    if (formula.can_hide || tiling_.parts > 1) {
+      sums = for_each_row([&](int slot) { return sum_of_row(slot); });
     }
     const std::vector<Value> merged = across_rows(builder_, item_, Reducer::sum, own);
 
-    Value spoiled = builder_.index(0, i32);
+    Value is_wrong = builder_.index(0, boolean);
     for (int slot = 0; slot < slots_; ++slot) {
       builder_.store({sums_.totals, slot}, merged[slot]);
-      Value is_wrong =
-          builder_.apply(less, {number(huge_shift), builder_.load({sums_.largest_shifts, slot})});
-      if (makes_nan) {
-        const Value has_nan = is_nan(merged[slots_ + slot]);
-        const Value has_total = builder_.apply(bit_not, {is_nan(merged[slot])});
-        is_wrong =
-            builder_.apply(bit_or, {is_wrong, formula.adds_data || tiling_.parts > 1
-                                                  ? has_nan
-                                                  : builder_.apply(bit_and, {has_nan, has_total})});
+      const Value shift = builder_.load({sums_.largest_shifts, slot});
+      is_wrong = either(is_wrong, builder_.apply(less, {number(huge_shift), shift}));
+      if (sums) {
+        Value has_nan = is_nan(merged[*sums + slot]);
+        if (!formula.adds_data && tiling_.parts == 1) {
+          has_nan =
+              builder_.apply(bit_and, {has_nan, builder_.apply(bit_not, {is_nan(merged[slot])})});
+        }
+        is_wrong = either(is_wrong, has_nan);
       }
-      spoiled = builder_.apply(select, {is_wrong, builder_.index(1, i32), spoiled});
+      if (squares) {
+        const Value row_max = builder_.load({sums_.row_maxes, slot});
+        is_wrong =
+            either(is_wrong, left_out->may_count(builder_, merged[*squares + slot], row_max));
+      }
     }
-
-    builder_.loop(0, slots_ * builder_.checked(spoiled, 2), 1,
-                  [&](const Expr& slot) { redo_row(slot); });
-  }
-
-  /// One column at a time, with no other thread.
-  void redo_row(const Expr& slot) {
-    const Scores& formula = problem_.scores;
-    const auto& [rows, columns] = problem_.layout.products[0];
-    const HeadMatrix& values = problem_.layout.values[0];
-    const FragmentLayout layout = layout_of(0);
-    const int run = layout.columns.run;
-
-    Expr in_tile = 0;
-    for (int each = 0; each < slots_; ++each) {
-      in_tile = sym::select(sym::equal(slot, each), layout.row_of(thread_, each), in_tile);
-    }
-    const Item::Row row = item_.row_at(builder_.name(in_tile));
-    Site own = item_.scores->row(row.head, builder_.name(row.row));
-
-    // The sums, the row max and the total.
-    const int count = layout.columns.slots();
-    const BufferId again = builder_.allocate("again", loops::Space::local, f32, count + 2);
-    for (int i = 0; i < count + 2; ++i) {
-      builder_.store({again, i}, number(i == count ? lowest_row_max : 0));
-    }
-
-    const Expr end = sym::min(item_.left_of(item_.tiles), problem_.layout.columns);
-    builder_.loop(item_.left_of(0), end, 1, [&](const Expr& column) {
-      const auto element = [&](const HeadMatrix& matrix, const Expr& line, const Expr& i,
-                               const Expr& exists) {
-        return builder_.cast(
-            builder_.load({matrix.tensor, matrix.offset(item_.batch, row.head, line) + i, exists}),
-            f32);
-      };
-      const BufferId product = builder_.allocate("product", loops::Space::local, f32, 1);
-      builder_.store({product, 0}, number(0));
-      builder_.loop(0, rows.size, 1, [&](const Expr& i) {
-        builder_.store({product, 0}, builder_.apply(fma, {element(rows, row.row, i, 1),
-                                                          element(columns, column, i, 1),
-                                                          builder_.load({product, 0})}));
-      });
-
-      Site site(own, {column, 1, {column_index()}});
-      site.define(formula.products[0], builder_.load({product, 0}));
-      const Value score = site[formula.weights[0]];
-      const Value factor = formula.factor ? site[*formula.factor] : number(1);
-      builder_.when(holds(builder_, builder_.apply(not_equal, {score, number(-HUGE_VAL)})), [&] {
-        const Value before = builder_.load({again, count});
-        const Value row_max = builder_.apply(max, {before, score});
-        const auto power = [&](Value x) {
-          return builder_.apply(exp, {builder_.apply(sub, {x, row_max})});
-        };
-        const Value rescale = power(before);
-        const Value probability = power(score);
-        const auto add_to = [&](int i, Value term) {
-          builder_.store({again, i},
-                         builder_.apply(fma, {builder_.load({again, i}), rescale, term}));
-        };
-
-        builder_.store({again, count}, row_max);
-        add_to(count + 1, probability);
-        const Value weight = builder_.apply(mul, {probability, factor});
-        for (int i = 0; i < count; ++i) {
-          const Expr place = layout.column_of(thread_, i);
-          add_to(i, builder_.apply(mul, {weight, element(values, column, place,
-                                                         sym::less(place, values.size))}));
-        }
-      });
-    });
-
-    for (int each = 0; each < slots_; ++each) {
-      builder_.when(sym::equal(slot, each), [&] {
-        for (int i = 0; i < count; i += run) {
-          builder_.store({sums_.values[0], layout.slot(each, i)}, builder_.load({again, i}, run));
-        }
-        builder_.store({sums_.row_maxes, each}, builder_.load({again, count}));
-        builder_.store({sums_.totals, each}, builder_.load({again, count + 1}));
-      });
-    }
+    redo_rows_if(is_wrong, scope_, item_, sums_);
   }
 
   Expr piece_start(const Item::Row& row) const {
@@ -205,7 +163,8 @@ class Finisher {
 
   void store_by_threads(const HeadMatrix& result) {
     const FragmentLayout layout = layout_of(result.tensor);
-    const int lanes = tiling_.is_aligned ? layout.columns.run : 1;
+    const int lanes =
+        tiling_.is_aligned || tiling_.narrow_lanes >= layout.columns.run ? layout.columns.run : 1;
     for (int slot = 0; slot < slots_; ++slot) {
       const Item::Row row = item_.own_row(slot);
       const bool is_piece = tiling_.pieces != 1;
@@ -229,7 +188,7 @@ class Finisher {
     const FragmentLayout layout = layout_of(result.tensor);
     const int warp_threads = layout.warp_threads();
     const int warp_rows = tiling_.rows() / layout.rows.warps;
-    const int lanes = vector_lanes(problem_);
+    const int lanes = problem_.vector_lanes();
     const int width = std::gcd(layout.columns.extent(), staged_elements);
     const int pitch = staged_elements + lanes;
 
@@ -278,7 +237,7 @@ void finish_item(Scope& scope, const Item& item, const Sums& sums) {
 
 // With one more vector in each row, a fragment's rows meet different banks.
 std::int64_t staging_bytes(const Problem& problem, const Tiling& tiling) {
-  return is_staged(tiling) ? tiling.rows() * (staged_elements + vector_lanes(problem)) *
+  return is_staged(tiling) ? tiling.rows() * (staged_elements + problem.vector_lanes()) *
                                  static_cast<std::int64_t>(size_of(problem.type))
                            : 0;
 }

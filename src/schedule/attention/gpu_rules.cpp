@@ -77,6 +77,12 @@ class Rules {
     general.most_blocks = static_cast<int>(std::min<std::int64_t>(target_.max_grid[0], INT32_MAX));
     if (instruction_ != nullptr) {
       usual.is_aligned = false;
+      // As for MobileViT's heads of 36 and 60.
+      if (const int lanes = problem_->vector_lanes() / 2; !has_sizes_in_multiples_of(2 * lanes)) {
+        Tiling narrow = usual;
+        narrow.narrow_lanes = lanes;
+        offer("narrow vectors", narrow, 1, is_aligned(lanes));
+      }
       offer("unaligned", usual, 1);
     }
     add("general", general, 1);
@@ -266,14 +272,73 @@ class Rules {
     });
   }
 
+  /// Of one row, as far as positions tell.
+  const ColumnRange& seen_range() const {
+    const Scores& scores = problem_->scores;
+    const bool has_soft_range = scores.survey && scores.survey->ceiling != -HUGE_VAL;
+    return has_soft_range ? scores.survey->range : scores.visibility.possible;
+  }
+
+  bool follows_rows() const { return mentions(seen_range().begin + seen_range().end, row_index()); }
+
+  /// The columns, or for a window those of a causal mask whose rows are as long on average.
+  Expr reach() const {
+    const auto& [begin, end] = seen_range();
+    const bool is_window = mentions(begin, row_index()) && mentions(end, row_index());
+    const Expr width = substitute(end - begin, {{row_index(), layout_.rows / 2}});
+    return is_window && is_size(width) ? min(2 * width, layout_.columns) : layout_.columns;
+  }
+
+  /// As DeBERTa's biases are, whose places come from a table.
+  bool has_lookups() const {
+    const Table& table = problem_->scores.table;
+    return std::ranges::any_of(table.formula.terms, [&](const Term& term) {
+      return term.as<Check>() != nullptr && table.varies[term.operands[0]];
+    });
+  }
+
+  /// The rows that the busiest compute unit takes.
+  Expr work_of(const Tiling& tiling) const {
+    return ceil_div(RowTiles(*problem_, tiling).count(), target_.compute_units) * tiling.rows();
+  }
+
+  /// They lose up to a tenth with a soft cap, with a mask for each score in memory, and where every
+  /// tile must find its row maxes.
+  bool suits_four_groups(bool is_light) const {
+    const Scores& scores = problem_->scores;
+    const bool is_costly =
+        involves(scores.table.formula, scores.plain_weights[0], [](const Term& term) {
+          return term.as<Apply>() != nullptr && term.as<Apply>()->is_approximate;
+        });
+    return of_groups(4, group_rows, 1).speculates && !is_costly && !has_lookups() &&
+           !(is_light && reads_for_each_score());
+  }
+
+  /// With small heads, they are as quick as three on long rows. On short ones they are 6 to 14%
+  /// quicker than single warpgroups, whose loads the cache can hardly keep up with.
+  void offer_four_groups(const Expr& most_work) {
+    const Tiling usual = of_groups(4, group_rows, 1);
+    const Expr suits = both(less((follows_rows() ? 15 : 2) * group_rows, reach()),
+                            less_equal(work_of(usual), most_work));
+
+    // Narrower tiles may leave less empty, as with a ViT's 197 keys.
+    const Tiling narrow = of_groups(4, 48, 1);
+    const std::int64_t columns = layout_.columns.constant().value_or(0);
+    const bool is_fuller =
+        16 * round_up(columns, narrow.columns()) <= 15 * round_up(columns, usual.columns());
+    offer_whole_rows("warpgroups", columns != 0 && is_fuller ? narrow : usual, suits);
+  }
+
   /// Where one thread can load for all.
   void offer_warpgroups() {
     // Small heads spend most of their time in the softmax, which a third warpgroup helps to hide.
-    const bool is_light = sums_ <= 64 && layout_.softmax && layout_.products[0].rows.size <= 64 &&
-                          problem_->scores.plain_weights == problem_->scores.products &&
-                          !layout_.softmax->has_factor;
-    // A gradient that loads for each score needs registers for that.
-    const int most_columns = layout_.softmax || !reads_for_each_score() ? 128 : 64;
+    const bool has_small_heads =
+        sums_ <= 64 && layout_.softmax && layout_.products[0].rows.size <= 64;
+    const bool is_light = has_small_heads && !layout_.softmax->has_factor &&
+                          problem_->scores.plain_weights == problem_->scores.products;
+    // Loads for each score need registers.
+    const int most_columns =
+        has_lookups() || (!layout_.softmax && reads_for_each_score()) ? 64 : 128;
     Tiling large = of_groups(is_light ? 3 : 2, columns_within(192, most_columns), 1);
     while (large.stages < 2 && large.columns() > column_step) {
       large = of_groups(is_light ? 3 : 2, large.columns() - column_step, 1);
@@ -290,22 +355,21 @@ class Rules {
 
     // Large tiles are a fifth quicker, where their rows exist and their last round is nearly full.
     // Short rows do not repay them, and a mask that follows the rows makes those shorter.
-    const auto work = [&](const Tiling& tiling, int slots) {
-      return ceil_div(RowTiles(*problem_, tiling).count(), slots) * tiling.rows();
-    };
-    const ColumnRange& seen = problem_->scores.visibility.possible;
-    const int short_row = sums_ > 128                                    ? group_rows
-                          : !is_light                                    ? 2 * group_rows
-                          : mentions(seen.begin + seen.end, row_index()) ? 32 * group_rows
-                                                                         : 8 * group_rows;
-    const int units = target_.compute_units;
-    offer_whole_rows("warpgroups", large,
-                     both(less(short_row, layout_.columns),
-                          less_equal(5 * work(large, units), 6 * work(medium, units))));
-    offer_whole_rows("warpgroups", medium,
-                     both(sym::less_equal(group_rows / 2, layout_.rows),
-                          sym::any_of({less(units, RowTiles(*problem_, medium).count()),
-                                       less(2 * group_rows, layout_.columns)})));
+    const int short_row = sums_ > 128      ? group_rows
+                          : !is_light      ? 2 * group_rows
+                          : follows_rows() ? 32 * group_rows
+                                           : 8 * group_rows;
+    const Expr suits_large = both(less(short_row, has_small_heads ? reach() : layout_.columns),
+                                  less_equal(5 * work_of(large), 6 * work_of(medium)));
+    if (has_small_heads && suits_four_groups(is_light)) {
+      offer_four_groups(select(suits_large, work_of(large), 17 * work_of(medium) / 16));
+    }
+    offer_whole_rows("warpgroups", large, suits_large);
+    offer_whole_rows(
+        "warpgroups", medium,
+        both(sym::less_equal(group_rows / 2, layout_.rows),
+             sym::any_of({less(target_.compute_units, RowTiles(*problem_, medium).count()),
+                          less(2 * group_rows, layout_.columns)})));
   }
 
   /// Without warpgroups, a warp that has more rows loads each column less often.
@@ -352,11 +416,14 @@ class Rules {
     const Expr steps = ceil_div(layout_.columns, tiling.columns());
     const Expr shares = is_quick ? ceil_div(steps, 2) : steps;
     tiling.pieces = max(min(min(resident * target_.compute_units / items, shares), most_pieces), 2);
+    // Long rows of parts are slow enough to repay two pieces.
+    const Expr is_slow = tiling.parts > 1 ? less(2 * most_unsplit_columns, layout_.columns) : 0;
     offer(prefix + "split", tiling,
           sym::all_of({suits,
                        is_quick ? less(most_unsplit_columns, layout_.columns)
                                 : less(most_unsplit_steps, steps),
-                       less_equal(4 * items, (is_quick ? 2 : resident) * target_.compute_units)}));
+                       less_equal(select(is_slow, 2, 4) * items,
+                                  (is_quick ? 2 : resident) * target_.compute_units)}));
   }
 
   /// With the survey, and best where the formula's runs are aligned.
@@ -376,8 +443,9 @@ class Rules {
     offer(name, tiling, suits);
   }
 
-  Expr is_aligned() const {
-    const int lanes = target_.vector_bytes / static_cast<int>(size_of(problem_->type));
+  Expr is_aligned() const { return is_aligned(problem_->vector_lanes()); }
+
+  Expr is_aligned(int lanes) const {
     std::vector<Expr> needs = {equal(aligned_inputs(), 1), equal(aligned_outputs(), 1)};
     for (const HeadMatrix& matrix : matrices_) {
       for (const Expr& count :

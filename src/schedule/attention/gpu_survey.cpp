@@ -12,8 +12,8 @@ using enum ScalarOp;
 
 /// For each compute unit. With fewer scores, testing each one's masks costs less than a launch.
 constexpr int least_scores = 1 << 16;
-/// With fewer, the one tile of columns is hardly ever whole.
-constexpr int least_columns = 64;
+/// With no more, there is one tile of columns, which is hardly ever open.
+constexpr int few_columns = 64;
 
 /// A block takes a run of rows, each by a few threads, which judge a vector of columns at a time.
 constexpr int run_rows = 32;
@@ -24,56 +24,65 @@ constexpr int lanes = 8;
 /// A record is the possible range and the certain one. Its *ceiling* is the highest level among the
 /// columns that it leaves out.
 constexpr int record_size = 4;
-/// Up to so many blocks find the longest query of a head, and as many its longest key. Fewer fill
-/// in the others' results.
-constexpr int norm_pieces = 4;
+/// Up to so many blocks measure a matrix of keys. Fewer fill in the others' results.
+constexpr int most_pieces = 16;
+/// A block has the loads of so many keys in flight.
+constexpr int piece_keys = 256;
 
-/// Both the row's highest score and a masked one may be off their levels, and both are rounded.
-constexpr double gain_margin = 2.01;
+/// For the rounding of a product, and of the lengths that bound it.
+constexpr double gain_margin = 1.01;
 
-enum Scratch : std::uint8_t { ranges, ceilings, norms };
+/// The measures are the square of the longest key that may be left out, for each piece of each
+/// matrix, and then the highest bias of each head.
+enum Scratch : std::uint8_t { ranges, ceilings, measures };
 
 }  // namespace
 
 Survey::Survey(const Problem& problem, const Tiling& tiling)
     : problem_(problem),
       tiling_(tiling),
-      is_made_(both(sym::less_equal(least_columns, layout_.columns),
+      is_made_(both(sym::less(few_columns, layout_.columns),
                     sym::less_equal(ceil_div(Expr(least_scores) * problem.target.compute_units,
                                              sym::max(layout_.columns, 1)),
                                     layout_.batch * layout_.heads * layout_.rows))) {
-  const auto varies = [&](const Expr& index) {
-    const Formula& formula = problem.scores.table.formula;
-    return varies_with(formula, terms_.level, index) || varies_with(formula, terms_.is_open, index);
-  };
   batch_ = varies(attention_batch()) || !problem.scores.lengths.empty() ? layout_.batch : 1;
   heads_ = varies(attention_head()) ? layout_.heads : 1;
   runs_ = varies(row_index()) ? ceil_div(layout_.rows, run_rows) : 1;
   records_ = batch_ * heads_ * runs_;
-  norms_ = terms_.gain ? layout_.batch * layout_.heads * 2 : 0;
-  pieces_ =
-      sym::min(sym::max(sym::max(layout_.rows, layout_.columns) / block_threads, 1), norm_pieces);
+  key_matrices_ = terms_.gain ? layout_.batch * (layout_.heads / keys_.group) : 0;
+  biases_ = terms_.bias ? layout_.batch * layout_.heads : 0;
+  pieces_ = sym::min(sym::max(layout_.columns / piece_keys, 1), most_pieces);
+}
+
+bool Survey::varies(const Expr& index) const {
+  const Formula& formula = problem_.scores.table.formula;
+  return varies_with(formula, terms_.level, index) || varies_with(formula, terms_.is_open, index);
 }
 
 std::vector<Kernels::Scratch> Survey::scratch() const {
-  return {{i32, records_ * record_size}, {f32, records_}, {f32, sym::max(norms_ * norm_pieces, 1)}};
+  return {{i32, records_ * record_size},
+          {f32, records_},
+          {f32, sym::max(key_matrices_ * most_pieces + biases_, 1)}};
 }
 
 loops::Kernel Survey::kernel() const {
   loops::Kernel kernel = problem_.kernel("attention_survey", {i32, f32, f32});
-  kernel.blocks = is_made_ * (records_ + norms_ * pieces_);
+  kernel.blocks = is_made_ * (records_ + biases_ + key_matrices_ * pieces_);
   kernel.threads = block_threads;
   kernel.condition = tiling_.condition;
   kernel.index_type = tiling_.index_type;
 
   Scope scope(problem_.scores.table, std::move(kernel));
   const Expr block = loops::block_index();
+  const Expr first_keys = records_ + biases_;
+  scope.builder.when(sym::less(block, records_), [&] { survey_rows(scope, block); });
+  if (terms_.bias) {
+    scope.builder.when(both(sym::less_equal(records_, block), sym::less(block, first_keys)),
+                       [&] { measure_bias(scope, block - records_); });
+  }
   if (terms_.gain) {
-    scope.builder.branch(
-        sym::less(block, records_), [&] { survey_rows(scope, block); },
-        [&] { measure_rows(scope, block - records_); });
-  } else {
-    survey_rows(scope, block);
+    scope.builder.when(sym::less_equal(first_keys, block),
+                       [&] { measure_keys(scope, block - first_keys); });
   }
   return std::move(scope.builder).finish();
 }
@@ -92,7 +101,8 @@ void Survey::survey_rows(Scope& scope, const Expr& record) const {
       builder.name(sym::min(record % runs_ * run_rows + team.number(), layout_.rows - 1));
   Site own = scores.row(record / runs_ % heads_, row);
   std::ranges::for_each(problem_.scores.table.passes[0].row_terms, [&](TermId id) { own[id]; });
-  const ColumnRange possible = scores.possible(row, row);
+  const ColumnRange possible =
+      runs_ == 1 ? ColumnRange{0, layout_.columns} : scores.possible(row, row);
 
   // The ends of the possible and of the open vectors, and then the other findings.
   std::vector<Accumulator> found;
@@ -161,112 +171,201 @@ void Survey::survey_rows(Scope& scope, const Expr& record) const {
   builder.store({problem_.first_scratch() + ceilings, record, leads}, of_run.back().state[0]);
 }
 
-// It reads the rows only if a third of them may be left out, going by two scores. Otherwise their
-// norm is taken for infinite, and none is.
-void Survey::measure_rows(Scope& scope, const Expr& record) const {
+// Each thread of a team has its own elements of every key. The sum of their highest squares bounds
+// a key's, and closely, since models have their large elements in the same places of all keys.
+void Survey::measure_keys(Scope& scope, const Expr& block) const {
   KernelBuilder& builder = scope.builder;
-  const Expr norm = builder.name(record / pieces_, sym::non_negative);
-  const Expr matrix = norm / 2;
-  const Expr batch = matrix / layout_.heads;
-  const Expr head = matrix % layout_.heads;
+  const Expr matrix = builder.name(block / pieces_, sym::non_negative);
+  const Expr piece = builder.name(block % pieces_, sym::non_negative);
+  const Expr batch = matrix / (layout_.heads / keys_.group);
+  const Expr head = matrix % (layout_.heads / keys_.group) * keys_.group;
   const BatchScores scores(scope, problem_, batch);
-  const auto is_soft_at = [&](const Expr& row, const Expr& column) {
+  const auto is_faint_at = [&](const Expr& row, const Expr& column) {
     Site own = scores.row(head, row);
     const Value level = level_at(scope, own, {column, 1, {column_index()}});
     return builder.apply(bit_and, {builder.apply(less_equal, {level, number(builder, faint_score)}),
                                    builder.apply(less, {number(builder, -HUGE_VAL), level})});
   };
-  const Value is_worth_it = builder.apply(
-      bit_or,
-      {is_soft_at(0, 2 * layout_.columns / 3), is_soft_at(layout_.rows - 1, layout_.columns / 3)});
-  const Expr wanted = holds(builder, is_worth_it);
 
-  Accumulator longest(builder, Reducer::max, f32, 1);
-  longest.add(
-      {builder.apply(select, {is_worth_it, number(builder, 0), number(builder, HUGE_VAL)})});
-  const auto measure = [&](const HeadMatrix& rows, const Expr& count) {
-    // Of heads that share their rows, each takes a part.
-    const Expr piece = head % rows.group * pieces_ + record % pieces_;
-    const int vector = problem_.target.vector_bytes / static_cast<int>(size_of(problem_.type));
-    builder.loop(
-        piece * block_threads + loops::thread_index(), count * wanted,
-        rows.group * pieces_ * block_threads, [&](const Expr& row) {
-          Accumulator squares(builder, Reducer::sum, f32, vector);
-          builder.loop(
-              0, rows.size, vector,
-              [&](const Expr& element) {
-                const Value part = builder.cast(
-                    builder.load({rows.tensor, rows.offset(batch, head, row) + element}, vector),
-                    f32);
-                squares.add({builder.apply(mul, {part, part})});
-              },
-              /*unroll=*/8);
-          longest.add({builder.fold(add, squares.partial().state[0])});
-        });
-  };
-  builder.branch(
-      sym::equal(norm % 2, 0), [&] { measure(layout_.products[0].rows, layout_.rows); },
-      [&] { measure(layout_.products[0].columns, layout_.columns); });
+  // Masks that differ from row to row are worth reading the keys for if they leave out a third of
+  // them, going by two scores. Otherwise the keys are taken for infinite, and none is left out.
+  Accumulator highest(builder, Reducer::max, f32, 1);
+  highest.add({number(builder, 0)});
+  const bool rows_differ = varies(row_index()) || varies(attention_head());
+  Expr count = layout_.columns;
+  if (rows_differ) {
+    const Value is_late_faint = is_faint_at(0, 2 * layout_.columns / 3);
+    const Value is_worth_it =
+        builder.apply(bit_or, {is_late_faint, is_faint_at(layout_.rows - 1, layout_.columns / 3)});
+    highest.add_if(builder.apply(bit_not, {is_worth_it}), {number(builder, HUGE_VAL)});
+    count = count * holds(builder, is_worth_it);
+  }
 
-  std::vector<Partial> all = {longest.partial()};
-  Team{block_threads}.merge(builder, problem_.target, all, true);
-  const Expr slot = record % pieces_ + loops::thread_index() * pieces_;
-  builder.store(
-      {problem_.first_scratch() + norms, norm * norm_pieces + slot, sym::less(slot, norm_pieces)},
-      all[0].state[0]);
+  const Team team{row_threads};
+  const bool takes_all = rows_differ || terms_.ceiling != -HUGE_VAL;
+  builder.loop(piece * piece_keys, count, pieces_ * piece_keys, [&](const Expr& first) {
+    std::vector<Expr> columns;
+    std::vector<Expr> are_wanted;
+    for (int i = 0; i < piece_keys; i += block_threads / team.size) {
+      columns.push_back(builder.name(sym::min(first + i + team.number(), layout_.columns - 1)));
+      are_wanted.push_back(takes_all ? 1 : holds(builder, is_faint_at(0, columns.back())));
+    }
+    for (std::size_t i = 0; i < columns.size(); ++i) {
+      highest.add({sum_of_squares(builder, problem_, keys_, keys_.offset(batch, head, columns[i]),
+                                  team.size, are_wanted[i])});
+    }
+  });
+
+  std::vector<Partial> all = {highest.partial()};
+  Team{block_threads / team.size, team.size}.merge(builder, problem_.target, all, true);
+  all[0].reducer = Reducer::sum;
+  team.merge(builder, problem_.target, all, true);
+
+  const Expr slot = piece + loops::thread_index() * pieces_;
+  builder.store({problem_.first_scratch() + measures, matrix * most_pieces + slot,
+                 sym::less(slot, most_pieces)},
+                all[0].state[0]);
 }
 
-Visibility Survey::read(KernelBuilder& builder, const Expr& batch, const Expr& head,
-                        const Expr& top, const Visibility& before) const {
-  const Expr matrix = (batch_ == 1 ? 0 : batch) * heads_ + (heads_ == 1 ? 0 : head);
+// The last row of a wider matrix would meet every diagonal.
+void Survey::measure_bias(Scope& scope, const Expr& matrix) const {
+  KernelBuilder& builder = scope.builder;
+  const BatchScores scores(scope, problem_, matrix / layout_.heads);
+  Accumulator highest(builder, Reducer::max, f32, 1);
+  highest.add({number(builder, 0)});
+  const bool has_diagonals = varies_with(problem_.scores.table.formula, *terms_.bias, row_index());
+  builder.loop(loops::thread_index(), layout_.columns + (has_diagonals ? layout_.rows - 1 : 0),
+               block_threads, [&](const Expr& column) {
+                 Site last = scores.row(matrix % layout_.heads, layout_.rows - 1);
+                 highest.add({Site(last, {column, 1, {column_index()}})[*terms_.bias]});
+               });
+
+  std::vector<Partial> all = {highest.partial()};
+  Team{block_threads}.merge(builder, problem_.target, all, false);
+  builder.store({problem_.first_scratch() + measures, key_matrices_ * most_pieces + matrix,
+                 sym::equal(loops::thread_index(), 0)},
+                all[0].state[0]);
+}
+
+std::vector<Expr> Survey::records_of(const Rows& rows) const {
+  const Expr matrix = (batch_ == 1 ? 0 : rows.batch) * heads_ + (heads_ == 1 ? 0 : rows.head);
+  if (runs_ == 1) {
+    return {matrix};
+  }
+  std::vector<Expr> records;
+  for (int row = 0; row < tiling_.rows(); row += run_rows) {
+    records.push_back(matrix * runs_ + sym::min((rows.first + row) / run_rows, runs_ - 1));
+  }
+  return records;
+}
+
+Visibility Survey::recorded(KernelBuilder& builder, const Rows& rows) const {
   std::vector<Value> ends;
-  Value ceiling = number(builder, -HUGE_VAL);
-  for (int row = 0; row < (runs_ == 1 ? 1 : tiling_.rows()); row += run_rows) {
-    const Expr record =
-        matrix * runs_ + (runs_ == 1 ? 0 : sym::min((top + row) / run_rows, runs_ - 1));
+  for (const Expr& record : records_of(rows)) {
     const Value own = builder.load(
         {problem_.first_scratch() + ranges, record * record_size, is_made_}, record_size);
-    ends.resize(record_size);
     for (int i = 0; i < record_size; ++i) {
       const Value end = builder.lane(own, i);
-      ends[i] = row == 0 ? end : builder.apply(i == 0 || i == 3 ? min : max, {ends[i], end});
+      if (std::ssize(ends) == i) {
+        ends.push_back(end);
+      } else {
+        ends[i] = builder.apply(i == 0 || i == 3 ? min : max, {ends[i], end});
+      }
     }
-    ceiling = builder.apply(
-        max, {ceiling, builder.load({problem_.first_scratch() + ceilings, record, is_made_})});
+  }
+  const auto index = [&](int end) {
+    return builder.name(sym::max(builder.checked(ends[end], INT32_MAX), 0), sym::non_negative);
+  };
+  return {{index(0), index(1)}, {index(2), index(3)}};
+}
+
+// The kernel has judged that, but for the range. A row that sees none, as those of the padding on
+// the left of a prompt do, attends to the faint ones.
+Expr Survey::sees_open_columns(KernelBuilder& builder, const Rows& rows) const {
+  if (terms_.range == ColumnRange{0, layout_.columns}) {
+    return 1;
+  }
+  const Visibility found = recorded(builder, rows);
+  Expr sees = 1;
+  for (const Expr& row : {rows.first, rows.last}) {
+    const ColumnRange own = rows.scores.surveyed_range(row, row).certain;
+    const auto [begin, end] = intersection(own, {found.certain.begin, found.possible.end - lanes});
+    sees = both(sees, sym::less(begin, end));
+  }
+  return sees;
+}
+
+Survey::LeftOut Survey::left_out(KernelBuilder& builder, const Rows& rows) const {
+  const auto load = [&](Scratch buffer, const Expr& index, int count) {
+    return builder.load({problem_.first_scratch() + buffer, index, is_made_}, count);
+  };
+  Value ceiling = number(builder, terms_.ceiling);
+  for (const Expr& record : records_of(rows)) {
+    ceiling = builder.apply(max, {ceiling, load(ceilings, record, 1)});
+  }
+  if (terms_.bias) {
+    const Value bias =
+        load(measures, key_matrices_ * most_pieces + rows.batch * layout_.heads + rows.head, 1);
+    const Value is_hidden = builder.apply(equal, {ceiling, number(builder, -HUGE_VAL)});
+    ceiling = builder.apply(select, {is_hidden, ceiling, builder.apply(add, {ceiling, bias})});
   }
 
+  const Expr matrix = rows.batch * (layout_.heads / keys_.group) + rows.head / keys_.group;
+  const Value squares = builder.fold(max, load(measures, matrix * most_pieces, most_pieces));
+  const Value key = builder.apply(sqrt, {squares}, /*is_approximate=*/true);
+  const Value slope = builder.apply(mul, {key, number(builder, gain_margin * *terms_.gain)});
+  const Value magnitude = builder.apply(abs, {builder.apply(add, {ceiling, slope})});
+  const Expr is_finite =
+      holds(builder, builder.apply(less, {magnitude, number(builder, HUGE_VAL)}));
+  // A high bias would leave the rows little chance to prove anything.
+  const Expr is_low =
+      holds(builder, builder.apply(less, {ceiling, number(builder, faint_score / 2)}));
+  return {sym::all_of({is_made_, is_finite, is_low, sees_open_columns(builder, rows)}), ceiling,
+          slope};
+}
+
+Value Survey::LeftOut::may_count(KernelBuilder& builder, Value squares, Value row_max) const {
+  const Value query = builder.apply(sqrt, {squares}, /*is_approximate=*/true);
+  const Value exponent = builder.apply(sub, {builder.apply(fma, {slope, query, ceiling}), row_max});
+  const Value vanishes = builder.apply(less, {exponent, number(builder, least_exponent)});
+  const Value counts = builder.apply(bit_not, {vanishes});
+  return builder.apply(bit_and, {builder.index(exists, boolean), counts});
+}
+
+Visibility Survey::read(KernelBuilder& builder, const Rows& rows, const Visibility& before) const {
+  const Visibility found = recorded(builder, rows);
+  const Visibility range = rows.scores.surveyed_range(rows.first, rows.last);
+  ColumnRange possible = intersection(found.possible, before.possible);
   Expr can_skip = is_made_;
   if (terms_.gain) {
-    const auto longest = [&](const HeadMatrix& rows, int side) {
-      Value square = number(builder, 0, norm_pieces);
-      for (std::int64_t i = 0; i < rows.group; ++i) {
-        const Expr own = batch * layout_.heads + head / rows.group * rows.group + i;
-        square =
-            builder.apply(max, {square, builder.load({problem_.first_scratch() + norms,
-                                                      (2 * own + side) * norm_pieces, is_made_},
-                                                     norm_pieces)});
-      }
-      return builder.apply(sqrt, {builder.fold(max, square)}, /*is_approximate=*/true);
-    };
-    const Value reach = builder.apply(
-        mul, {longest(layout_.products[0].rows, 0), longest(layout_.products[0].columns, 1)});
-    const Value exponent =
-        builder.apply(fma, {reach, number(builder, gain_margin * *terms_.gain), ceiling});
-    can_skip = both(
-        can_skip,
-        holds(
-            builder,
-            builder.apply(bit_or, {builder.apply(less, {exponent, number(builder, least_exponent)}),
-                                   builder.apply(equal, {ceiling, number(builder, -HUGE_VAL)})})));
+    const LeftOut faint = left_out(builder, rows);
+    const Value has_none = builder.apply(equal, {faint.ceiling, number(builder, -HUGE_VAL)});
+    can_skip = both(can_skip, sym::any_of({faint.exists, holds(builder, has_none)}));
+    possible = intersection(possible, range.possible);
   }
 
-  const auto either = [&](const Expr& condition, int end, const Expr& otherwise) {
-    const Value chosen = builder.apply(
-        select, {builder.index(condition, boolean), ends[end], builder.index(otherwise, i32)});
-    return builder.name(sym::max(builder.checked(chosen, INT32_MAX), 0), sym::non_negative);
+  const auto either = [&](const Expr& condition, const ColumnRange& a, const ColumnRange& b) {
+    const auto name = [&](const Expr& x) { return builder.name(x, sym::non_negative); };
+    const Expr holds = builder.name(condition);
+    return ColumnRange{name(sym::select(holds, a.begin, b.begin)),
+                       name(sym::select(holds, a.end, b.end))};
   };
-  return {{either(can_skip, 0, before.possible.begin), either(can_skip, 1, before.possible.end)},
-          {either(is_made_, 2, before.certain.begin), either(is_made_, 3, before.certain.end)}};
+  return {either(can_skip, possible, before.possible),
+          either(is_made_, intersection(found.certain, range.certain), before.certain)};
+}
+
+Value sum_of_squares(KernelBuilder& builder, const Problem& problem, const HeadMatrix& matrix,
+                     const Expr& start, int threads, const Expr& is_wanted) {
+  const int vector = problem.vector_lanes();
+  Value all = number(builder, 0);
+  for (int first = 0; first < matrix.size; first += threads * vector) {
+    const Expr element = first + loops::thread_index() % threads * vector;
+    const Expr exists = both(is_wanted, sym::less(element, matrix.size));
+    const Value part =
+        builder.cast(builder.load({matrix.tensor, start + element, exists}, vector), f32);
+    all = builder.apply(add, {all, builder.fold(add, builder.apply(mul, {part, part}))});
+  }
+  return all;
 }
 
 }  // namespace braze::schedule::attention

@@ -20,6 +20,8 @@ struct Tiling {
   /// Whether 16 bytes move at once, and whether that is by views, which tensor maps may serve.
   bool is_aligned = false;
   bool loads_views = false;
+  /// Otherwise, so many elements of a matrix do.
+  int narrow_lanes = 1;
   /// Whether a tile's values are added a step later, so that they multiply under the next softmax.
   bool overlaps = false;
   /// Whether a tile is first tried with the row maxes of those before it. It needs the overlap.

@@ -29,10 +29,11 @@ loops::Kernel table_kernel(const Problem& problem, const Scores::Diagonals& diag
     Site row(scope, {problem.layout.rows - 1});
     row.bind(attention_batch(), index / diagonals.length / diagonals.heads);
     row.bind(attention_head(), index / diagonals.length % diagonals.heads);
-    const Expr column = index % diagonals.length;
-    const Expr exists =
-        both(sym::less(column + 1, diagonals.length), sym::less(0, problem.layout.columns));
-    Site(row, {column, exists, {column_index()}}).write(diagonals.table.formula.writes[0]);
+    const Expr last = problem.layout.rows + problem.layout.columns - 2;
+    const Expr column = sym::max(sym::min(index % diagonals.length - diagonals.margin, last), 0);
+    Site site(row, {column, sym::less(0, problem.layout.columns), {column_index()}});
+    const Write& write = diagonals.table.formula.writes[0];
+    scope.builder.store({write.buffer, index}, site[write.value]);
   });
   return std::move(scope.builder).finish();
 }
@@ -78,7 +79,8 @@ Kernels Problem::with_tables(Kernels kernels) const {
     const auto place = static_cast<std::ptrdiff_t>(i);
     kernels.kernels.insert(kernels.kernels.begin() + place,
                            table_kernel(*this, scores.diagonals[i]));
-    kernels.scratch.insert(kernels.scratch.begin() + place, {f32, scores.diagonals[i].count()});
+    const DType type = scores.table.formula[scores.diagonals[i].read].type;
+    kernels.scratch.insert(kernels.scratch.begin() + place, {type, scores.diagonals[i].count()});
   }
   return kernels;
 }
@@ -120,6 +122,12 @@ ColumnRange BatchScores::possible(const Expr& first, const Expr& last) const {
 ColumnRange BatchScores::certain(const Expr& first, const Expr& last) const {
   return named(
       of_every_row(problem_.scores.visibility.certain, first, last, problem_.layout.columns));
+}
+
+Visibility BatchScores::surveyed_range(const Expr& first, const Expr& last) const {
+  const ColumnRange& range = problem_.scores.survey->range;
+  const ColumnRange possible = named(of_any_row(range, first, last, problem_.layout.columns));
+  return {possible, named(of_every_row(range, first, last, problem_.layout.columns))};
 }
 
 Normalizer::Normalizer(KernelBuilder& builder, const Problem& problem, Site& row, RowState state)

@@ -4,6 +4,7 @@
 
 #include <cfloat>
 
+#include "base/dtype.h"
 #include "loops/opaque.h"
 #include "schedule/attention/scores.h"
 #include "schedule/lower/site.h"
@@ -24,6 +25,8 @@ struct Problem {
   /// With no body and no launch. It takes the group's buffers, the tables, and then `scratch`.
   loops::Kernel kernel(const std::string& name, const std::vector<DType>& scratch = {}) const;
   int first_scratch() const { return static_cast<int>(scores.table.formula.buffers.size()); }
+  /// Of a matrix's widest access.
+  int vector_lanes() const { return target.vector_bytes / static_cast<int>(size_of(type)); }
   /// Puts the tables of diagonals, and the kernels that fill them, before the others.
   Kernels with_tables(Kernels kernels) const;
 
@@ -46,6 +49,8 @@ class BatchScores {
   /// For the rows from `first` to `last`. The range is within the columns.
   ColumnRange possible(const Expr& first, const Expr& last) const;
   ColumnRange certain(const Expr& first, const Expr& last) const;
+  /// The same, going by the survey's range alone.
+  Visibility surveyed_range(const Expr& first, const Expr& last) const;
 
  private:
   ColumnRange named(const ColumnRange& range) const;

@@ -16,6 +16,9 @@ namespace {
 
 using enum ScalarOp;
 
+/// A cast to 16 bits leaves at least this of a magnitude.
+constexpr double least_rounded = 0.99;
+
 class Analyser {
  public:
   Analyser(const AttentionGroup& group, const device::Target& target)
@@ -52,16 +55,10 @@ class Analyser {
     }
 
     const TermId is_shown = both_terms(term_of(shown_), shown_by_data_);
+    plan_survey(is_shown);
     for (TermId& weight : scores_.weights) {
-      weight = terms_.apply(select, {is_shown, weight, number(layout_.softmax ? -HUGE_VAL : 0)});
-    }
-    const std::optional<double> gain =
-        has_soft_mask_ ? gain_of(scores_.plain_weights[0]) : std::nullopt;
-    if (has_data_mask_ || gain) {
-      scores_.survey = {both_terms(is_shown, is_open_),
-                        gain ? scores_.weights[0]
-                             : terms_.apply(select, {is_shown, number(0), number(-HUGE_VAL)}),
-                        gain ? std::optional(*gain * scores_.plain_scale) : std::nullopt};
+      weight = terms_.apply(select, {both_terms(is_shown, shown_by_bias_), weight,
+                                     number(layout_.softmax ? -HUGE_VAL : 0)});
     }
     if (has_data_mask_) {
       scores_.visibility.certain = {0, 0};
@@ -76,6 +73,8 @@ class Analyser {
   struct Unmasked {
     TermId plain;
     TermId shown;
+    /// The highest level that a closed soft mask leaves, or infinity if memory has a say in it.
+    double ceiling = -HUGE_VAL;
   };
 
   std::optional<ScalarOp> op_of(TermId id) const {
@@ -125,6 +124,61 @@ class Analyser {
                                      : std::nullopt;
   }
 
+  void plan_survey(TermId is_shown) {
+    const TermId is_open = both_terms(is_shown, is_open_);
+    Scores::Survey survey{.range = {0, layout_.columns}, .is_open = is_open};
+    TermId level = number(0);
+    if (has_soft_mask_ && layout_.softmax) {
+      const auto [product, bias] = without_bias(scores_.plain_weights[0], is_open);
+      if (const std::optional<double> gain = gain_of(product)) {
+        std::map<TermId, TermId> known;
+        if (bias) {
+          known[*bias] = number(0);
+          survey.bias = terms_.apply(mul, {*bias, number(scores_.plain_scale)});
+        }
+        level = opened(scores_.weights[0], {}, known);
+        survey.gain = *gain * scores_.plain_scale;
+      }
+    }
+    if (has_data_mask_ || survey.gain) {
+      survey.level = terms_.apply(select, {is_shown, level, number(-HUGE_VAL)});
+      scores_.survey = without_ranges(survey);
+    }
+  }
+
+  /// A causal mask and a padding mask would otherwise have to be surveyed for every row.
+  Scores::Survey without_ranges(const Scores::Survey& whole) {
+    Scores::Survey survey = whole;
+    survey.range = shown_;
+    const TermId holds = terms_.literal(Scalar::from_integer(boolean, 1));
+    std::map<TermId, TermId> known = {{term_of(shown_), term_of({0, layout_.columns})}};
+    for (const ColumnRange& range : soft_ranges_) {
+      known[term_of(range)] = holds;
+      survey.range = intersection(survey.range, range);
+      survey.ceiling = ceiling_;
+    }
+    survey.is_open = opened(whole.is_open, {}, known);
+    survey.level = opened(whole.level, {}, known);
+
+    const bool rows_differ = varies_with(formula_, survey.is_open, row_index()) ||
+                             varies_with(formula_, survey.level, row_index());
+    const bool is_bounded = !survey.gain || survey.ceiling <= faint_score;
+    return !rows_differ && is_bounded ? survey : whole;
+  }
+
+  /// The term without an addend that can be the survey's bias, and that addend.
+  std::pair<TermId, std::optional<TermId>> without_bias(TermId id, TermId is_open) {
+    const std::vector<TermId> sides = formula_[id].operands;
+    for (std::size_t i = 0; i < 2 && op_of(id) == add; ++i) {
+      const auto is_it = [&](const Term& term) { return &term == &formula_[sides[i]]; };
+      if (!depends_on_products(formula_, sides[i]) && !involves(formula_, is_open, is_it) &&
+          (follows_diagonals(sides[i]) || !varies_with(formula_, sides[i], row_index()))) {
+        return {sides[1 - i], sides[i]};
+      }
+    }
+    return {id, std::nullopt};
+  }
+
   /// Notes a mask that is open where the condition has that value. Returns what of it is left to
   /// test, for a soft one.
   TermId add_mask(TermId condition, bool opens_where, bool is_hard) {
@@ -150,7 +204,9 @@ class Analyser {
         shown_ = intersection(shown_, own.possible);
         return always;
       }
-      opens = own.is_exact() ? term_of(own.possible) : opens;
+      if (own.is_exact()) {
+        opens = term_of(soft_ranges_.emplace_back(own.possible));
+      }
     } else {
       has_data_mask_ = true;
     }
@@ -180,15 +236,16 @@ class Analyser {
     if (op_of(id) == add) {
       const Unmasked a = unmasked(operands[0], can_hide);
       const Unmasked b = unmasked(operands[1], can_hide);
-      return {sum(a.plain, b.plain), sum(a.shown, b.shown)};
+      return {sum(a.plain, b.plain), sum(a.shown, b.shown), std::max(a.ceiling, b.ceiling)};
     }
     if (op_of(id) == select && !depends_on_products(formula_, operands[0])) {
       for (const int low : {1, 2}) {
         if (const double level = number_in(operands[low]).value_or(0); level <= faint_score) {
           const bool is_hard = can_hide && std::isinf(level);
           const TermId opens = add_mask(operands[0], low == 2, is_hard);
-          const auto [plain, shown] = unmasked(operands[3 - low], is_hard);
-          return {plain, is_hard ? shown : terms_.apply(select, {opens, shown, operands[low]})};
+          const auto [plain, shown, ceiling] = unmasked(operands[3 - low], is_hard);
+          return {plain, is_hard ? shown : terms_.apply(select, {opens, shown, operands[low]}),
+                  std::max(ceiling, level)};
         }
       }
     }
@@ -200,8 +257,8 @@ class Analyser {
         return scaled ? terms_.apply(mul, {other, number(scaled->second)})
                       : terms_.cast(other, term.type);
       };
-      const auto [plain, shown] = unmasked(inner, can_hide);
-      return {around(plain), around(shown)};
+      const auto [plain, shown, ceiling] = unmasked(inner, can_hide);
+      return {around(plain), around(shown), ceiling * (scaled ? scaled->second : least_rounded)};
     }
     return depends_on_products(formula_, id) ? Unmasked{id, id} : addend(id, can_hide);
   }
@@ -227,26 +284,38 @@ class Analyser {
     });
   }
 
+  TermId is_not_hidden_by(TermId addend) {
+    return terms_.apply(not_equal, {addend, number(-HUGE_VAL)});
+  }
+
   /// What all heads share is likely a mask, which is open where it is 0. Anything else is a bias.
   Unmasked addend(TermId id, bool can_hide) {
+    // A quotient takes ten instructions, and with 16-bit matrices need not be exact.
+    if (const auto scaled = is_half(formula_.buffers[0]) ? scaling(id) : std::nullopt;
+        scaled && formula_[id].type == f32) {
+      id = terms_.apply(mul, {scaled->first, number(scaled->second)});
+    }
     if (!may_be_faint(id)) {
       return {id, id};
     }
     scores_.can_hide = true;
+    const bool is_bias = varies_with(formula_, id, attention_head());
     if (can_hide) {
-      shown_by_data_ = both_terms(shown_by_data_, terms_.apply(not_equal, {id, number(-HUGE_VAL)}));
+      TermId& list = is_bias ? shown_by_bias_ : shown_by_data_;
+      list = both_terms(list, is_not_hidden_by(id));
     }
-    if (varies_with(formula_, id, attention_head())) {
+    if (is_bias) {
       scores_.adds_data = true;
       return {id, id};
     }
     has_data_mask_ = has_soft_mask_ = true;
     is_open_ = both_terms(is_open_, terms_.apply(equal, {id, number(0)}));
-    return {number(0), id};
+    return {number(0), id, HUGE_VAL};
   }
 
   void analyse_softmax() {
-    auto [plain, shown] = unmasked(outputs_[0], true);
+    auto [plain, shown, ceiling] = unmasked(outputs_[0], true);
+    ceiling_ = ceiling;
     while (const auto scaled = scaling(plain)) {
       plain = scaled->first;
       scores_.plain_scale *= scaled->second;
@@ -269,11 +338,18 @@ class Analyser {
   using Gate = std::pair<TermId, bool>;
 
   /// Those that choose 0 for the term or for one of its factors, whatever the products are.
-  std::set<Gate> gates_of(TermId id) const {
-    const std::vector<TermId>& operands = formula_[id].operands;
+  std::set<Gate> gates_of(TermId id) {
+    const std::vector<TermId> operands = formula_[id].operands;
     std::set<Gate> gates;
     if (!op_of(id) || !depends_on_products(formula_, id)) {
       return gates;
+    }
+    // Only a GPU surveys the masks in memory.
+    if (op_of(id) == exp && is_gpu_) {
+      for (const TermId mask : masks_in_exponent(operands[0])) {
+        gates.emplace(is_not_hidden_by(mask), true);
+        added_masks_[is_not_hidden_by(mask)] = mask;
+      }
     }
     for (std::size_t i = 0; i < operands.size(); ++i) {
       const bool is_chosen = op_of(id) == select && i > 0 && number_in(operands[3 - i]) == 0;
@@ -302,7 +378,29 @@ class Analyser {
       return id;
     }
     std::ranges::for_each(term.operands, [&](TermId& each) { each = opened(each, gates, known); });
-    return known[id] = terms_.add(std::move(term));
+    const bool adds = op_of(id) == add && term.type == f32;
+    return known[id] = adds ? sum(term.operands[0], term.operands[1]) : terms_.add(std::move(term));
+  }
+
+  /// What all heads add to an exponent, and so is likely a mask. A query's statistics differ from
+  /// head to head, or with one head are the same for all keys.
+  std::set<TermId> masks_in_exponent(TermId id) const {
+    const std::vector<TermId>& operands = formula_[id].operands;
+    if (!depends_on_products(formula_, id)) {
+      const auto varies = [&](const Expr& index) { return varies_with(formula_, id, index); };
+      const bool is_shared = layout_.heads != 1 ? !varies(attention_head())
+                                                : varies(row_index()) && varies(column_index());
+      return is_shared && formula_[id].type == f32 && may_be_faint(id) ? std::set{id}
+                                                                       : std::set<TermId>();
+    }
+    std::set<TermId> masks;
+    if (op_of(id) == add || op_of(id) == sub || op_of(id) == cast) {
+      masks = masks_in_exponent(operands[0]);
+    }
+    if (op_of(id) == add) {
+      masks.merge(masks_in_exponent(operands[1]));
+    }
+    return masks;
   }
 
   /// A mask is a gate of all the weights.
@@ -317,7 +415,18 @@ class Analyser {
     }
     std::map<TermId, TermId> known;
     std::ranges::for_each(outputs_, [&](TermId& id) { id = opened(id, masks, known); });
-    scores_.weights = scores_.plain_weights = outputs_;
+    scores_.weights = outputs_;
+
+    known.clear();
+    for (const auto& [condition, mask] : added_masks_) {
+      if (masks.contains({condition, true})) {
+        is_open_ = both_terms(is_open_, terms_.apply(equal, {mask, number(0)}));
+        known[mask] = number(0);
+      }
+    }
+    for (const TermId output : outputs_) {
+      scores_.plain_weights.push_back(opened(output, {}, known));
+    }
   }
 
   /// Whether it has one value all along each diagonal.
@@ -347,38 +456,55 @@ class Analyser {
       const bool is_lookup =
           read != nullptr &&
           (!term.operands.empty() || Lanes{column_index(), 2}.consecutive(read->offset) == 0);
-      return (is_lookup || (op_of(own) && info(*op_of(own)).costly && is_float(term.type))) &&
+      return (is_lookup || term.as<Check>() != nullptr ||
+              (op_of(own) && info(*op_of(own)).costly && is_float(term.type))) &&
              varies_with(formula_, own, column_index());
     };
     if (reads.contains(id) || !involves(formula_, id, is_costly)) {
       return;
     }
-    if (formula_[id].type != f32 || !follows_diagonals(id)) {
+    const Term term = formula_[id];
+    const auto* check = term.as<Check>();
+    const bool is_index = check != nullptr && check->limit.bounds().upper <= INT32_MAX;
+    if ((term.type != f32 && !is_index) || !follows_diagonals(id)) {
       reads[id] = id;
-      for (const TermId operand : std::vector(formula_[id].operands)) {
+      for (const TermId operand : term.operands) {
         tabulate(operand, reads);
       }
       return;
     }
 
+    if (!is_index) {
+      reads[id] = add_table(id);
+      return;
+    }
+    // The table's kernel reports an index that is out of range.
+    const TermId index = add_table(terms_.cast(id, i32));
+    reads[id] = terms_.add({Check{check->symbol, check->limit, 0}, {index}, i32});
+  }
+
+  /// Returns the read of it.
+  TermId add_table(TermId id) {
     const bool has_batch = varies_with(formula_, id, attention_batch());
     const bool has_heads = varies_with(formula_, id, attention_head());
-    Scores::Diagonals diagonals{{},
-                                has_batch ? layout_.batch : 1,
-                                has_heads ? layout_.heads : 1,
-                                layout_.rows + layout_.columns};
+    const int margin = Scores::Diagonals::margin;
+    Scores::Diagonals diagonals{.batch = has_batch ? layout_.batch : 1,
+                                .heads = has_heads ? layout_.heads : 1,
+                                .length = margin + layout_.rows + layout_.columns};
     const Expr table =
         (has_batch ? attention_batch() : 0) * diagonals.heads + (has_heads ? attention_head() : 0);
-    const Expr offset = table * diagonals.length + column_index() - row_index() + layout_.rows - 1;
+    const Expr offset =
+        table * diagonals.length + margin + column_index() - row_index() + layout_.rows - 1;
     const auto buffer = static_cast<int>(formula_.buffers.size());
-    formula_.buffers.push_back(f32);
+    const DType type = formula_[id].type;
+    formula_.buffers.push_back(type);
     formula_.spans.push_back(diagonals.count());
 
     Formula source = formula_;
     source.writes = {{buffer, offset, id, true}};
     diagonals.table = make_table(std::move(source), layout_.rows, layout_.columns);
-    scores_.diagonals.push_back(std::move(diagonals));
-    reads[id] = terms_.add({Read{buffer, offset, 1}, {}, f32});
+    diagonals.read = terms_.add({Read{buffer, offset, 1}, {}, type});
+    return scores_.diagonals.emplace_back(std::move(diagonals)).read;
   }
 
   /// If the term adds another to a multiple of the products: the operands of an fma for that.
@@ -430,6 +556,12 @@ class Analyser {
     std::ranges::for_each(scores_.lengths, [&](Length& length) { roots.push_back(&length.term); });
     if (scores_.survey) {
       roots.insert(roots.end(), {&scores_.survey->is_open, &scores_.survey->level});
+      if (scores_.survey->bias) {
+        roots.push_back(&*scores_.survey->bias);
+      }
+    }
+    for (Scores::Diagonals& diagonals : scores_.diagonals) {
+      roots.push_back(&diagonals.read);
     }
     for (const TermId* root : roots) {
       formula_.writes.push_back({0, 0, *root, true});
@@ -472,8 +604,15 @@ class Analyser {
   /// What the hard masks show: those that are exactly a range, and the others.
   ColumnRange shown_ = {0, layout_.columns};
   TermId shown_by_data_ = always;
+  /// A bias hides a score too, but the plain formula has it, and no survey reads it.
+  TermId shown_by_bias_ = always;
+  /// Of a gradient, by their gates.
+  std::map<TermId, TermId> added_masks_;
   /// Whether the soft masks are open.
   TermId is_open_ = always;
+  /// Those of them that are exactly a range, and as in Unmasked.
+  std::vector<ColumnRange> soft_ranges_;
+  double ceiling_ = -HUGE_VAL;
   bool has_data_mask_ = false;
   bool has_soft_mask_ = false;
 

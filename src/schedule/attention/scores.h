@@ -5,6 +5,8 @@
 // serves, which is often no more than a scale.
 #pragma once
 
+#include <cmath>
+
 #include "device/target.h"
 #include "schedule/attention/conditions.h"
 #include "schedule/attention/ranges.h"
@@ -17,18 +19,30 @@ inline constexpr double faint_score = -8192;
 struct Scores {
   /// What finds the columns that masks in memory show, and those that soft masks do.
   struct Survey {
+    /// Where the masks are open that are exactly ranges, if the others are the same for all rows.
+    /// The terms then leave those out, and no level outside the range is above the ceiling.
+    ColumnRange range;
+    double ceiling = -HUGE_VAL;
+
     TermId is_open;
     /// With the product taken as 0, it is -inf where the score is hidden.
     TermId level;
-    /// If there is one, no score is further from its level than this times its product's magnitude.
-    /// Only then can a level be faint.
+    /// If there is one, no score is above its level by more than this times its product's
+    /// magnitude, and the bias where that is positive. Only then can a level be faint.
     std::optional<double> gain;
+    /// It has one value all along each diagonal, or else each column.
+    std::optional<TermId> bias;
   };
 
   /// A term that depends only on column - row, and is worth computing once for each diagonal.
   struct Diagonals {
+    /// So many copies of the first come before it, for rows past the end of a tile's matrix.
+    static constexpr int margin = 32;
+
     /// Its one write is the term.
     Table table;
+    /// What stands for that in the formula.
+    TermId read;
     Expr batch;
     Expr heads;
     Expr length;

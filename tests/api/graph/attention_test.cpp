@@ -17,8 +17,8 @@ std::vector<support::AttentionCase> thinned(std::vector<support::AttentionCase> 
   return cases;
 }
 
-reference::Arrays noise_for(const graph::Graph& graph,
-                            const std::vector<reference::Sizes>& shapes) {
+reference::Arrays noise_for(const std::string& text, const std::vector<reference::Sizes>& shapes) {
+  const graph::Graph graph = graph::parse_graph(text);
   reference::Arrays inputs;
   for (std::size_t i = 0; i < shapes.size(); ++i) {
     inputs[graph.inputs[i].name] = noise(graph[graph.inputs[i].node].type, shapes[i]);
@@ -79,7 +79,46 @@ TEST_P(Programs, AttentionTakesAnyFormulaOnItsScoresAndStoresNone) {
   }
 }
 
-// A device that lacks tensor cores runs their schedules by the plain lowering.
+/// Leaves each kernel that has a variant of this family with the first of those alone.
+plan::Compiled with_only(const std::string& family, plan::Compiled compiled) {
+  std::vector<int> firsts;
+  for (plan::Kernel& kernel : compiled.plan.kernels) {
+    const auto kept = std::ranges::find_if(
+        kernel.variants, [&](const plan::Variant& each) { return each.name.starts_with(family); });
+    const bool has_one = kept != kernel.variants.end();
+    firsts.push_back(has_one ? static_cast<int>(kept - kernel.variants.begin()) : 0);
+    if (has_one) {
+      kernel.variants = {*kept};
+    }
+  }
+  compiled.code = [firsts, code = compiled.code](int kernel, int variant) {
+    return code(kernel, firsts[kernel] + variant);
+  };
+  return compiled;
+}
+
+/// The device's own, with only two compute units, so that small calls take the variants for large
+/// ones. It may have another's matrix instructions, which it then runs by the plain lowering.
+device::Target small_target(device::Target target, const char* instructions = nullptr) {
+  target.compute_units = 2;
+  if (instructions != nullptr && !target.is_cpu()) {
+    target.unit_shared_bytes = std::min<std::int64_t>(target.block_shared_bytes, 228 << 10);
+    target.matrix_instructions = device::named_target(instructions).matrix_instructions;
+  }
+  return target;
+}
+
+/// A software OpenCL device takes only the one for long rows.
+std::string fault_in_variants(const std::string& text, const reference::Arrays& inputs,
+                              const Device& device, const device::Target& target) {
+  const auto planner = [&](const graph::Graph& graph, const graph::Sample* call) {
+    const plan::Compiled compiled = EachVariant::planner_for(target)(graph, call);
+    const bool takes_one = target.dialect == device::Dialect::opencl && is_thinned("opencl");
+    return takes_one ? with_only("attention long", compiled) : compiled;
+  };
+  return EachVariant(graph::parse_graph(text), device, planner).fault_in(inputs);
+}
+
 TEST_P(Programs, AttentionIsRightInEachVariantForTensorCores) {
   if (target().is_cpu()) {
     GTEST_SKIP() << "a CPU has no such schedule";
@@ -96,46 +135,56 @@ TEST_P(Programs, AttentionIsRightInEachVariantForTensorCores) {
     cases = {cases[1]};
   }
 
-  device::Target equipped = target();
-  equipped.unit_shared_bytes = std::min<std::int64_t>(equipped.block_shared_bytes, 228 << 10);
-  equipped.compute_units = 2;
   for (const char* model : models) {
-    equipped.matrix_instructions = device::named_target(model).matrix_instructions;
-    const auto planner = [&](const graph::Graph& graph, const graph::Sample* call) {
-      plan::Compiled compiled = EachVariant::planner_for(equipped)(graph, call);
-      for (plan::Variant& variant : compiled.plan.kernels.back().variants) {
-        const bool is_left_out = is_thinned(GetParam()) &&
-                                 variant.name.find('x') != std::string::npos &&
-                                 !variant.name.starts_with("attention long with runs");
-        variant.condition = is_left_out ? 0 : variant.condition;
-      }
-      return compiled;
-    };
     for (const support::AttentionCase& each : cases) {
-      const graph::Graph graph = graph::parse_graph(each.text());
-      EachVariant variants(graph, device(), planner);
-      EXPECT_EQ(variants.fault_in(noise_for(graph, each.shapes(1, 256, 270))), "") << each.text();
+      const std::string text = each.text();
+      const reference::Arrays inputs = noise_for(text, each.shapes(1, 256, 270));
+      EXPECT_EQ(fault_in_variants(text, inputs, device(), small_target(target(), model)), "")
+          << text;
     }
   }
 }
 
-TEST_P(Programs, TheGradientsOfAttentionStoreNoScores) {
-  const auto shapes = [](std::int64_t s, std::int64_t t) -> std::vector<reference::Sizes> {
-    return {{1, 2, s, 32}, {1, 2, t, 32}, {1, 2, t, 32}, {1, 2, s, 32}, {1, 2, s, 1}, {1, 2, s, 1}};
-  };
-  for (const DType type : {f16, f32}) {
-    const Graph graph = Graph::from_text(format(R"(braze graph 1 dim s, t
+/// Of two heads of 32. The probabilities are a formula on `exponent` and `mask`.
+struct Gradients {
+  DType type;
+  std::string probabilities;
+
+  std::string text() const {
+    return format(R"(braze graph 1 dim s, t
       input q: {0}[1, 2, s, 32] input k: {0}[1, 2, t, 32] input v: {0}[1, 2, t, 32]
       input dy: {0}[1, 2, s, 32] input log_total: f32[1, 2, s, 1] input expected: f32[1, 2, s, 1]
-      scores = matmul(cast(q, f32), cast(k, f32), b_transposed) * 0.125
-      p = where(iota(i64[t], 0) <= iota(i64[s, 1], 0), exp(scores - log_total), 0)
+      input mask: f32[s, t]
+      exponent = matmul(cast(q, f32), cast(k, f32), b_transposed) * 0.125 - log_total
+      p = {1}
       ds = p * (matmul(cast(dy, f32), cast(v, f32), b_transposed) - expected) * 0.125
       output dq = matmul(cast(ds, {0}), k)
       output dk = matmul(cast(ds, {0}), q, a_transposed)
       output dv = matmul(cast(p, {0}), dy, a_transposed))",
-                                                type));
+                  type, probabilities);
+  }
+
+  static std::vector<reference::Sizes> shapes(std::int64_t s, std::int64_t t) {
+    return {{1, 2, s, 32}, {1, 2, t, 32}, {1, 2, t, 32}, {1, 2, s, 32},
+            {1, 2, s, 1},  {1, 2, s, 1},  {s, t}};
+  }
+};
+
+void edit(reference::Array& array, const std::function<double(std::int64_t, double)>& change) {
+  std::vector<double> values = array.to_doubles();
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    values[i] = change(i, values[i]);
+  }
+  array = reference::Array::from_doubles(array.type, array.shape, values);
+}
+
+TEST_P(Programs, TheGradientsOfAttentionStoreNoScores) {
+  for (const DType type : {f16, f32}) {
+    const Gradients causal{type, "where(iota(i64[t], 0) <= iota(i64[s, 1], 0), exp(exponent), 0)"};
+    const Graph graph = Graph::from_text(causal.text());
     const Program program = compile(graph, device());
-    expect_reference_results(program, graph, {shapes(70, 131), shapes(260, 200)});
+    expect_reference_results(program, graph,
+                             {Gradients::shapes(70, 131), Gradients::shapes(260, 200)});
     EXPECT_EQ(program.kernel_count(), 2);
   }
 }
@@ -152,6 +201,28 @@ TEST_P(Programs, TheGradientsOfAttentionAreWrittenIntoTheirConcatenation) {
   const Program program = compile(graph, device());
   expect_reference_results(program, graph, {std::vector<reference::Sizes>(4, {2, 2, 70, 32})});
   EXPECT_EQ(program.kernel_count(), 2);
+}
+
+TEST_P(Programs, TheGradientsOfAttentionHeedAMaskInMemory) {
+  const std::string text = Gradients{f16, "exp(exponent + mask)"}.text();
+  reference::Arrays inputs = noise_for(text, Gradients::shapes(264, 272));
+  // It is open, then a bias for some rows, and then hides the keys.
+  edit(inputs["mask"], [](std::int64_t i, double bias) {
+    return i % 272 >= 190 ? -HUGE_VAL : i % 272 >= 140 && i / 272 >= 200 ? bias : 0;
+  });
+  EXPECT_EQ(fault_in_variants(text, inputs, device(), small_target(target())), "");
+}
+
+TEST_P(Programs, AnInfiniteKeyOfF32SpoilsOnlyTheGradientsThatItMultiplies) {
+  if (is_thinned(GetParam())) {
+    GTEST_SKIP() << "PoCL takes half a minute to compile the products of parts";
+  }
+  const std::string text = Gradients{f32, "exp(exponent)"}.text();
+  reference::Arrays inputs = noise_for(text, Gradients::shapes(70, 75));
+  edit(inputs["q"], [](std::int64_t i, double x) { return i % 32 == 3 ? 1 : x; });
+  edit(inputs["k"], [](std::int64_t i, double x) { return i == 7 * 32 + 3 ? -HUGE_VAL : x; });
+  const device::Target with_parts = small_target(target(), "sm_80");
+  EXPECT_EQ(fault_in_variants(text, inputs, device(), with_parts), "");
 }
 
 /// One head of 64, with everything 0 until a test sets it.
@@ -198,9 +269,8 @@ TEST_P(Programs, ARowThatSeesNoKeyIs0OnlyIfAllItsProbabilitiesAreChosenAway) {
   const support::AttentionCase blind = {.type = "f32",
                                         .masked = "where(column + 2 < row, scores, -inf)",
                                         .weights = "where(column < row, p * 2, 0)"};
-  const graph::Graph graph = graph::parse_graph(blind.text());
   const std::vector<double> rows =
-      result(Graph::from_text(blind.text()), noise_for(graph, blind.shapes(1, 4, 5)));
+      result(Graph::from_text(blind.text()), noise_for(blind.text(), blind.shapes(1, 4, 5)));
   const std::size_t width = rows.size() / 4;
   for (std::size_t i = 0; i < rows.size(); ++i) {
     EXPECT_EQ(rows[i] == 0, i < width) << i;
@@ -217,6 +287,22 @@ TEST_P(Programs, AScoreMayMakeUpForAVeryLowBias) {
     std::fill_n(&head.v[key * Head::size], Head::size, 1);
   }
   EXPECT_EQ(result(head.graph("scores + bias"), head.inputs()), std::vector<double>(Head::size, 1));
+}
+
+TEST_P(Programs, AScoreOrABiasMayMakeUpForAMaskThatASurveyHasLeftOut) {
+  Head head{bf16, 384, 384};
+  for (std::int64_t key = 100; key < head.keys; ++key) {
+    head.bias[key] = -32768;
+    std::fill_n(&head.v[key * Head::size], Head::size, 1);
+  }
+  head.q[5 * Head::size] = 1024;
+  head.k[300 * Head::size] = 512;
+  for (const char* masked :
+       {"scores + bias", "scores + cast(column - row == 350, bf16) * 256 * 256 + bias",
+        "scores + where((column <= row) & (-1 < bias), fill(bf16[], 0), -32768)"}) {
+    const std::string text = head.graph(masked).to_text();
+    EXPECT_EQ(fault_in_variants(text, head.inputs(), device(), small_target(target())), "") << text;
+  }
 }
 
 TEST_P(Programs, AScoreMayJumpFarAboveTheEarlierOnes) {

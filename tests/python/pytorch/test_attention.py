@@ -146,3 +146,27 @@ def test_both_directions_drop_the_same_random_probabilities(on_device, function)
     weights = torch.randn_like(v)
     ours, theirs = ((y, *torch.autograd.grad(y, (q, k, v), weights)) for y in results)
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("size", "chance"), [(64, 1e-9), (256, 0.0)])
+def test_masked_attention_in_16_bits_trains_on_brazes_kernels(cuda, size, chance):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("other GPUs keep PyTorch's kernels")
+
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, mask, dropout_p=chance)
+
+    # Enough scores for a survey of the mask, which pads each sequence differently.
+    lengths = torch.arange(200, 520, 20, device="cuda")[:, None, None, None]
+    mask = (torch.arange(512, device="cuda") < lengths).expand(-1, 1, 512, -1).contiguous()
+    *tensors, gradient = torch.randn(4, 16, 4, 512, size, device="cuda").half()
+
+    def gradients(function, dtype):
+        leaves = [x.to(dtype, copy=True).requires_grad_() for x in tensors]
+        return torch.autograd.grad(function(*leaves), leaves, gradient.to(dtype))
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        ours = gradients(compiled(attend, fallback=True, dynamic=False), torch.float16)
+    assert "attention_gradient" in [event.name for event in profile.events()]
+    theirs = gradients(attend, torch.float32)
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=4e-3, check_dtype=False)

@@ -34,8 +34,9 @@ BACKWARD = overloads(" ".join(f"{name}_backward" for name in _NAMES.split()))
 
 # For other heads, the compiler would store the scores.
 LARGEST_HEAD = 256
-# Up to here, one kernel gives the gradients of both keys and values.
-_LARGEST_TRAINED_HEAD = 128
+# In f32, the gradients beat PyTorch's up to these.
+_LARGEST_CPU_HEAD = 128
+_LARGEST_GPU_HEAD = 64
 
 
 def operands_of(operation: Any, positional: Any, named: Any) -> tuple[Any, ...]:
@@ -160,21 +161,19 @@ def _is_slower(
 
 
 def has_quick_gradients(query: Tensor, value: Tensor) -> bool:
-    """Where they are known to beat PyTorch's. A GPU needs twice the registers for f32."""
+    """Where they are known to beat PyTorch's."""
     if query.is_cpu:
-        return query.itemsize == 4 and has_heads_up_to(_LARGEST_TRAINED_HEAD, query, value)
-    limit = _LARGEST_TRAINED_HEAD * 2 // query.itemsize
+        return query.itemsize == 4 and has_heads_up_to(_LARGEST_CPU_HEAD, query, value)
+    if query.itemsize == 2:
+        return is_on_hopper(query) and has_heads_up_to(LARGEST_HEAD, query, value)
     is_aligned = all(same(x.shape[-1] % 8, 0) for x in (query, value))
-    is_quick = query.itemsize == 2 or (query.itemsize == 4 and is_aligned)
-    return is_quick and is_on_hopper(query) and has_heads_up_to(limit, query, value)
+    is_small = has_heads_up_to(_LARGEST_GPU_HEAD, query, value)
+    return query.itemsize == 4 and is_on_hopper(query) and is_aligned and is_small
 
 
 def trains_quicker(node: fx.Node) -> bool:
-    """A GPU's gradients read a mask score by score, which leaves no room for much else."""
-    query, _, value, bias, *_ = operands_of(node.target, *fake_of((node.args, node.kwargs)))
-    is_light = query.itemsize == 2 and has_heads_up_to(_LARGEST_TRAINED_HEAD // 2, query, value)
-    bears_mask = query.is_cpu or (is_light and not dropout_of(node))
-    return (bias is None or bears_mask) and has_quick_gradients(query, value)
+    query, _, value, *_ = operands_of(node.target, *fake_of((node.args, node.kwargs)))
+    return has_quick_gradients(query, value)
 
 
 def _register(operation: Any, name: str) -> None:

@@ -76,7 +76,7 @@ struct Step {
   /// If it has one, nothing joins it here.
   std::optional<NodeId> anchor;
   /// Whether no schedule computes its root.
-  bool stands_alone = false;
+  bool is_unscheduled = false;
 
   std::vector<std::pair<NodeId, int>> outputs;
   int operands = 0;
@@ -174,7 +174,7 @@ class Partitioner {
 
     Partition result{{}, std::move(stored_), std::move(reasons_), std::move(joins_)};
     for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
-      if (step->stands_alone) {
+      if (step->is_unscheduled) {
         result.steps.emplace_back(step->root);
         continue;
       }
@@ -253,7 +253,7 @@ class Partitioner {
     stored_[id] = true;
     reasons_[id] = "this operation is a step of its own";
     const int place = new_step(id);
-    step_at(place).stands_alone = true;
+    step_at(place).is_unscheduled = true;
     for (const NodeId each : needed) {
       require_in_memory(each, places_[place].step);
     }

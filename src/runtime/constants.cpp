@@ -83,41 +83,38 @@ class Constants::Loader {
       key.second = match(
           step.work, [](const Interleaving& work) { return format("{} runs", work.runs); },
           [](const plan::LoadStep::Launch& work) { return work.description; });
-      std::vector<std::shared_ptr<const void>> owners;
+      Owners owners;
       for (const plan::BufferId id : step.operands) {
         Source& operand = source_of(id);
         ++operand.readers;
-        key.first.push_back(operand.step != nullptr ? Key::first_type::value_type(operand.entry, 0)
-                                                    : operand.entry->first.first[0]);
-        owners.push_back(operand.owner);
+        key.first.emplace_back(operand.known, 0);
+        owners.push_back(operand.origin);
       }
-      sources_[step.result] = {&*store_.buffers_.try_emplace(std::move(key)).first,
-                               std::make_shared<decltype(owners)>(std::move(owners)), &step,
-                               kernels[i]};
+      Source& result = sources_[step.result] = find(std::move(key), std::move(owners));
+      result.step = &step;
+      result.kernel = kernels[i];
     }
   }
 
   Shared load(plan::BufferId id) {
-    Source& source = source_of(id);
-    if (Shared known = source.entry->second.lock()) {
-      return known;
+    const Source& source = source_of(id);
+    if (Shared buffer = source.known->buffer.lock()) {
+      return buffer;
     }
 
-    Shared buffer = source.step != nullptr ? run(source) : upload(plan_.buffers[id].data);
-    // The buffer holds on to the data, whose address would otherwise be free to name other data.
-    buffer = {std::make_shared<std::pair<Shared, decltype(source.owner)>>(buffer, source.owner),
-              buffer.get()};
-    source.entry->second = buffer;
+    const Shared made = source.step != nullptr ? run(source) : upload(plan_.buffers[id].data);
+    Shared buffer(std::make_shared<Owners>(Owners{source.origin, made}), made.get());
+    source.known->buffer = buffer;
     return buffer;
   }
 
  private:
   using Interleaving = plan::LoadStep::Interleaving;
+  using Owners = std::vector<std::shared_ptr<const void>>;
 
   struct Source {
-    decltype(buffers_)::value_type* entry = nullptr;
-    /// Of all the data that it comes from.
-    std::shared_ptr<const void> owner = nullptr;
+    Known* known = nullptr;
+    std::shared_ptr<const void> origin = nullptr;
     /// Null if it has data.
     const plan::LoadStep* step = nullptr;
     const Variant* kernel = nullptr;
@@ -126,10 +123,18 @@ class Constants::Loader {
     Shared kept = nullptr;
   };
 
+  Source find(Key key, Owners operands) {
+    Known& known = store_.known_[std::move(key)];
+    std::shared_ptr<const void> origin = known.origin.lock();
+    if (!origin) {
+      known.origin = origin = std::make_shared<Owners>(std::move(operands));
+    }
+    return {&known, std::move(origin)};
+  }
+
   Source& source_of(plan::BufferId id) {
-    if (const auto& [owner, bytes] = plan_.buffers[id].data; sources_[id].entry == nullptr) {
-      sources_[id] = {&*store_.buffers_.try_emplace({{{bytes.data(), bytes.size()}}, ""}).first,
-                      owner};
+    if (const auto& [owner, bytes] = plan_.buffers[id].data; sources_[id].known == nullptr) {
+      sources_[id] = find({{{bytes.data(), bytes.size()}}, ""}, {owner});
     }
     return sources_[id];
   }
@@ -193,6 +198,7 @@ void Constants::share(plan::Plan& plan) {
 
 std::vector<Shared> Constants::load(const plan::Plan& plan,
                                     std::span<const Variant* const> kernels) {
+  std::erase_if(known_, [](const auto& each) { return each.second.origin.expired(); });
   Loader loader(*this, plan, kernels);
   std::vector<Shared> loaded(plan.buffers.size());
   for (const plan::Step& step : plan.steps) {

@@ -32,12 +32,19 @@ class Constants {
  private:
   class Loader;
 
-  /// What a constant is made of, and how. An operand is the address and size of data, or the
-  /// address of another key.
+  /// What a constant is made of, and how. Data has its address and size, and a load step's
+  /// result the address of each operand's Known.
   using Key = std::pair<std::vector<std::pair<const void*, std::size_t>>, std::string>;
 
+  struct Known {
+    std::weak_ptr<device::Buffer> buffer;
+    /// It holds on to the operands, whose addresses would otherwise be free to name others. The
+    /// buffer holds it, and so do the origins of all that is made from this.
+    std::weak_ptr<const void> origin;
+  };
+
   jit::Context& context_;
-  std::map<Key, std::weak_ptr<device::Buffer>> buffers_;
+  std::map<Key, Known> known_;
   /// By size and contents, so that a comparison mostly ends at the first bytes.
   std::map<std::pair<std::size_t, std::string_view>, std::weak_ptr<const void>> owners_;
 };

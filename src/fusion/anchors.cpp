@@ -24,6 +24,8 @@ constexpr int max_operand_operations = 3;
 
 /// More would be another branch of the graph, and not what a consumer needs beside the result.
 constexpr int max_steps_between = 3;
+/// A layer's two gradients, the copies of their operands, and what is left of the layer before.
+constexpr int max_steps_overtaken = 8;
 
 /// What a group computes from what is in memory.
 struct Contents {
@@ -53,6 +55,10 @@ bool suits_an_epilogue(const graph::Node& node) {
   return node.as<graph::Gather>() == nullptr && node.as<graph::GatherElements>() == nullptr &&
          node.as<graph::Reduce>() == nullptr && node.as<graph::Scan>() == nullptr &&
          node.as<graph::Scatter>() == nullptr && !node.is_selection();
+}
+
+bool writes(const Group& group, NodeId id) {
+  return std::ranges::count(group.outputs, id, &Group::Output::node) != 0;
 }
 
 class AnchorFuser {
@@ -87,6 +93,7 @@ class AnchorFuser {
     rearrange_steps();
     for (auto step = partition_.steps.begin(); step != partition_.steps.end(); ++step) {
       move_to_consumers(step);
+      bring_up_reduction(step);
     }
     for (auto step = partition_.steps.begin(); step != partition_.steps.end(); ++step) {
       bring_strips_to(step);
@@ -297,18 +304,24 @@ class AnchorFuser {
     }
   }
 
+  /// The step's group, if that has an anchor which can take in its consumers.
+  const Group* taking_consumers(const Steps::value_type& step) const {
+    const auto* groups = std::get_if<HorizontalFusion>(&step);
+    const Group* group = groups != nullptr ? &groups->front() : nullptr;
+    return group != nullptr && group->anchor && acceptance_of(*group->anchor).consumers ? group
+                                                                                        : nullptr;
+  }
+
   /// An anchored group that can take in its consumers waits for the few steps that they need too,
   /// such as the one for a loss's labels, which would otherwise come between them.
   void move_to_consumers(Steps::iterator anchored) {
-    const auto* own = std::get_if<HorizontalFusion>(&*anchored);
-    if (own == nullptr || !own->front().anchor || !acceptance_of(*own->front().anchor).consumers) {
+    const Group* own = taking_consumers(*anchored);
+    if (own == nullptr) {
       return;
     }
     const auto consumes = [&](const Group& group) {
-      const std::set<NodeId> reads = contents_of(group).reads;
-      return std::ranges::any_of(own->front().outputs, [&](const Group::Output& each) {
-        return reads.contains(each.node);
-      });
+      return std::ranges::any_of(contents_of(group).reads,
+                                 [&](NodeId id) { return writes(*own, id); });
     };
 
     for (auto next = anchored + 1;
@@ -343,6 +356,34 @@ class AnchorFuser {
     });
     if (joining != anchored && readers_[operand] == 1) {
       std::rotate(joining, joining + 1, anchored);
+    }
+  }
+
+  /// A reduction across the rows of nothing but an anchored group's results, as a bias's gradient
+  /// is, may be its consumer too, if it overtakes the matmuls that read them.
+  void bring_up_reduction(Steps::iterator anchored) {
+    const Group* own = taking_consumers(*anchored);
+    if (own == nullptr) {
+      return;
+    }
+    const auto is_result = [&](NodeId id) { return writes(*own, id); };
+
+    for (auto next = anchored + 1;
+         next != partition_.steps.end() && next - anchored <= 1 + max_steps_overtaken; ++next) {
+      const auto* groups = std::get_if<HorizontalFusion>(&*next);
+      if (groups == nullptr || groups->front().anchor) {
+        continue;
+      }
+      const Group& group = groups->front();
+      const std::set<NodeId> reads = contents_of(group).reads;
+      if (std::ranges::any_of(reads, is_result)) {
+        const bool reduces_columns = !group.reduced_axes.empty() && !group.scatters &&
+                                     group.reduced_axes.back() + 1 < std::ssize(group.domain);
+        if (groups->size() == 1 && reduces_columns && std::ranges::all_of(reads, is_result)) {
+          std::rotate(anchored + 1, next, next + 1);
+        }
+        return;
+      }
     }
   }
 

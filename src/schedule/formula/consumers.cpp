@@ -15,6 +15,10 @@ namespace {
 /// As many as an LSTM has gates.
 constexpr int most_parts = 4;
 
+Expr transposed(const Expr& index) {
+  return substitute(index, {{row_index(), column_index()}, {column_index(), row_index()}});
+}
+
 /// For each of a consumer's reads of what the anchored group writes, a number of parts.
 using PartsOfReads = std::map<TermId, int>;
 
@@ -60,19 +64,37 @@ class Placer {
       return false;
     }
     const Table table = by_reduction(with_row_divisors_inverted(chain_.consumers[0]));
-    require(both(equal(table.rows, rows_), equal(table.columns, columns_)));
-
-    PartsOfReads parts;
-    for (const TermId id : reads_of_result(table.formula)) {
-      if (!inside_.proves(equal(table.formula[id].as<Read>()->offset, position_))) {
+    const std::vector<TermId> reads = reads_of_result(table.formula);
+    const auto reads_each_element = [&] {
+      return std::ranges::all_of(reads, [&](TermId id) {
+        return inside_.proves(equal(oriented(table.formula[id].as<Read>()->offset), position_));
+      });
+    };
+    if (!reads_each_element()) {
+      placed_.is_transposed = true;
+      if (!reads_each_element() || table.passes.size() > 1) {
         return false;
       }
-      parts[id] = 0;
     }
-    placed_.marks = {position_};
+    const auto [rows, columns] = extents();
+    require(both(equal(table.rows, rows), equal(table.columns, columns)));
+
+    PartsOfReads parts;
+    std::ranges::for_each(reads, [&](TermId id) { parts[id] = 0; });
+    placed_.marks = {oriented(position_)};
     epilogues_ = {epilogue_};
+    map_expressions(epilogues_[0], [&](const Expr& expr) { return oriented(expr); });
     add_work(table.formula, parts, 1, /*storing=*/0);
     return placed_.reduces();
+  }
+
+  /// From the result's rows and columns to the work's, or back.
+  Expr oriented(const Expr& expr) const { return placed_.is_transposed ? transposed(expr) : expr; }
+
+  /// The work's rows and columns.
+  std::pair<Expr, Expr> extents() const {
+    return placed_.is_transposed ? std::pair(columns_, rows_)
+                                 : std::pair(rows_, columns_ / placed_.parts.count);
   }
 
   bool place_pointwise() {
@@ -269,9 +291,8 @@ class Placer {
     };
     formula.buffers = chain_.group.buffers;
     formula.sizes = chain_.group.sizes;
-    placed_.works.push_back(
-        {make_table(rewrite_terms(formula, inlined), rows_, columns_ / placed_.parts.count),
-         exists});
+    const auto [rows, columns] = extents();
+    placed_.works.push_back({make_table(rewrite_terms(formula, inlined), rows, columns), exists});
   }
 
   const Chain& chain_;

@@ -17,8 +17,10 @@ struct Consumers {
   };
 
   ColumnParts parts;
-  /// Either none of them reduces, or there is only one, over whole rows.
+  /// Either none of them reduces, or there is only one, over whole rows or whole columns.
   std::vector<Work> works;
+  /// Whether it reduces columns, as a bias's gradient does. Those are then its table's rows.
+  bool is_transposed = false;
   /// For each part, the offset that marks a read of the result.
   std::vector<Expr> marks;
   /// On the sizes.
@@ -32,7 +34,7 @@ struct Consumers {
 };
 
 /// Nothing unless each point of a consumer needs only one row of the result, and of that either all
-/// or the elements at one place.
+/// or the elements at one place; or else all of one column, in a single pass.
 std::optional<Consumers> place_consumers(const Chain& chain);
 
 }  // namespace braze::schedule

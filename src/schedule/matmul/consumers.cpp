@@ -7,6 +7,7 @@
 #include "schedule/formula/merge_passes.h"
 #include "schedule/gpu/pieces.h"
 #include "schedule/scatter/rules.h"
+#include "schedule/tile/epilogue.h"
 
 namespace braze::schedule {
 namespace {
@@ -21,6 +22,10 @@ constexpr int box_alignment = 16;
 
 /// Of a thread's results, which wait in registers while it finishes a row. More would spill.
 constexpr std::size_t most_waiting_bytes = 512;
+
+/// Of each column. The kernel that merges them is for few, and would take longer with more than
+/// reading the result again does.
+constexpr int most_column_pieces = 2048;
 
 Expr row_of(const Contraction& contraction, const Contraction::Run& run) {
   return (contraction.batch == 1 ? 0 : run.batch) * contraction.m + run.row;
@@ -105,6 +110,68 @@ class RowFinisher {
   Traversal traversal_;
 };
 
+/// The reads of a table over the result's columns that Contraction::Streams stands for.
+std::vector<TermId> streamed_reads(const Consumers& consumers) {
+  const Table& table = consumers.works[0].table;
+  std::vector<TermId> reads;
+  for (TermId id = 0; id < std::ssize(table.formula.terms); ++id) {
+    if (is_streamed(table, id) && table.formula[id].operands.empty() &&
+        !consumers.part_read_by(table.formula[id])) {
+      reads.push_back(id);
+    }
+  }
+  return reads;
+}
+
+/// In such a table.
+Position columns_of(const Contraction::Run& run, const Table& table) {
+  return {run.column, less(run.column, table.rows), {row_index(), run.lanes}};
+}
+
+void load_streams_for_columns(Contraction::Streams& streams, const Consumers& consumers) {
+  const std::vector<TermId> reads = streamed_reads(consumers);
+  for (const TermId id : reads) {
+    streams.types.push_back(consumers.works[0].table.formula[id].type);
+  }
+  streams.load = [reads, table = consumers.works[0].table](KernelBuilder& builder,
+                                                           const Contraction::Run& run) {
+    Scope scope(table, builder);
+    Site columns(scope, columns_of(run, table));
+    Site site(columns, {run.row, run.exists});
+    std::vector<Value> values;
+    for (const TermId id : reads) {
+      values.push_back(builder.widen(site[id], run.lanes));
+    }
+    return values;
+  };
+}
+
+/// The threads of a warp that have the same columns reduce their rows to a piece.
+void finish_columns(Scope& scope, const Consumers& consumers, const ColumnShare& share,
+                    const Pieces& pieces, const device::Target& target, Runs runs) {
+  const Contraction::Run& first = runs[0].run;
+  const std::vector<TermId> reads = streamed_reads(consumers);
+  Site columns(scope, columns_of(first, scope.table));
+  std::vector<Site> sites;
+  sites.reserve(runs.size());
+  for (const Contraction::Sums& sums : runs) {
+    Site& site = sites.emplace_back(columns, Position{sums.run.row, sums.run.exists});
+    define_sums(scope, site, consumers, {&sums, 1});
+    for (std::size_t i = 0; i < sums.streamed.size(); ++i) {
+      site.define(reads[i], sums.streamed[i]);
+    }
+  }
+
+  std::vector<Partial> partials =
+      sweep(scope, columns, scope.table.passes[0],
+            {.sweep = [&](const Pass&, const Visit& visit) { visit(sites); },
+             .partial_lanes = first.lanes});
+  const Team team = {share.threads, share.apart};
+  team.merge(scope.builder, target, partials, /*for_all=*/false);
+  pieces.store(scope.builder, scope.table, partials, first.row / share.rows, columns.place(),
+               both(first.exists, equal(team.member(), 0)));
+}
+
 /// A sum of exponentials is far more accurate than logits of 16 bits with approximate terms too,
 /// and exact ones would take longer than the main loop.
 Table in_one_pass(const Table& table, DType sums) {
@@ -127,11 +194,19 @@ Kernels reduce_in_pieces(Contraction contraction, const Consumers& consumers, Ta
                          &loops::Buffer::element);
 
   Kernels kernels;
-  const Pieces pieces(kernels, table, ceil_div(contraction.n, tiling.columns()));
+  const std::optional<ColumnShare> share =
+      consumers.is_transposed ? column_share(contraction, tiling) : std::nullopt;
+  const Pieces pieces(kernels, table,
+                      ceil_div(table.columns, share ? share->rows : tiling.columns()));
   contraction.kernel = kernel_taking(contraction.kernel.name, buffers, table.formula.sizes);
   contraction.epilogue.finish = [&](KernelBuilder& builder, Runs runs) {
-    RowFinisher(builder, contraction, consumers, table, tiling, target, runs)
-        .finish_piece(pieces, tiling.columns());
+    if (share) {
+      Scope scope(table, builder);
+      finish_columns(scope, consumers, *share, pieces, target, runs);
+    } else {
+      RowFinisher(builder, contraction, consumers, table, tiling, target, runs)
+          .finish_piece(pieces, tiling.columns());
+    }
   };
 
   const Tiling sweep = {
@@ -147,15 +222,16 @@ Contraction with_consumers(Contraction contraction, const Consumers& consumers,
                            const device::Target& target) {
   Contraction::Epilogue& epilogue = contraction.epilogue;
   epilogue.parts = consumers.parts;
+  const Expr along = consumers.is_transposed ? row_index() : column_index();
   for (const auto& [table, exists] : consumers.works) {
-    epilogue.lanes =
-        std::max(epilogue.lanes, natural_lanes(table, column_index(), target.vector_bytes));
+    epilogue.lanes = std::max(epilogue.lanes, natural_lanes(table, along, target.vector_bytes));
     std::ranges::copy(table.formula.spans, std::back_inserter(contraction.spans));
   }
-  contraction.kernel.name = kernel_name(contraction.kernel.name, consumers.works[0].table.formula);
+  std::string& name = contraction.kernel.name;
+  name = kernel_name(name.substr(0, name.find('_')), consumers.works[0].table.formula);
 
-  epilogue.takes_runs = [consumers](int count) {
-    const Lanes lanes = {column_index(), count};
+  epilogue.takes_runs = [consumers, along](int count) {
+    const Lanes lanes = {along, count};
     std::vector<Expr> needs = {consumers.parts.count > 1 ? divisible(consumers.parts.width, count)
                                                          : 1};
     for (const auto& [table, exists] : consumers.works) {
@@ -168,6 +244,9 @@ Contraction with_consumers(Contraction contraction, const Consumers& consumers,
   };
   // Their tables have terms of their own for what the plain epilogue reads.
   epilogue.streams = {consumers.parts.count == 1 ? epilogue.streams.prefetch : nullptr};
+  if (consumers.is_transposed) {
+    load_streams_for_columns(epilogue.streams, consumers);
+  }
   return contraction;
 }
 
@@ -187,6 +266,14 @@ int mailbox_bytes(const Consumers& consumers, int cluster) {
 }
 
 Expr arrange_for(const Consumers& consumers, const Contraction& contraction, MatrixTiling& tiling) {
+  if (consumers.is_transposed) {
+    tiling.finishes_columns = true;
+    const std::optional<ColumnShare> share = column_share(contraction, tiling);
+    return share && contraction.batch == 1
+               ? less_equal(contraction.m, most_column_pieces * share->rows)
+               : 0;
+  }
+
   const int columns = tiling.columns();
   if (consumers.reduces()) {
     tiling.finishes_rows = true;
@@ -225,6 +312,9 @@ Kernels matmul_with_consumers(Contraction contraction, const Consumers& consumer
                               const MatrixTiling& tiling, const MatmulLaunch& launch,
                               const device::Target& target) {
   const Table& table = consumers.works[0].table;
+  if (consumers.is_transposed) {
+    return reduce_in_pieces(contraction, consumers, table, tiling, launch, target);
+  }
   if (consumers.reduces() && !needs_whole_rows(consumers) &&
       less_equal(contraction.n, tiling.columns()) != 1) {
     return reduce_in_pieces(contraction, consumers, in_one_pass(table, contraction.type), tiling,

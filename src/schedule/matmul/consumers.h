@@ -20,7 +20,8 @@ int mailbox_bytes(const Consumers& consumers, int cluster);
 /// under which it can.
 Expr arrange_for(const Consumers& consumers, const Contraction& contraction, MatrixTiling& tiling);
 
-/// Where a row that is reduced has several tiles, a second kernel merges their partial results.
+/// Where a row that is reduced has several tiles, a second kernel merges their partial results. So
+/// it does for columns.
 Kernels matmul_with_consumers(Contraction contraction, const Consumers& consumers,
                               const MatrixTiling& tiling, const MatmulLaunch& launch,
                               const device::Target& target);

@@ -40,7 +40,9 @@ TileOrigin moved_inside(KernelBuilder& builder, const Contraction& contraction,
     start = step * builder.name(min(wanted, max(extent - side, 0)) / step, sym::non_negative);
     return wanted - start;
   };
-  origin.rows_left = move(origin.row, tiling.rows(), contraction.m, 1);
+  if (!tiling.finishes_columns) {
+    origin.rows_left = move(origin.row, tiling.rows(), contraction.m, 1);
+  }
   if (tiling.parts == 1 && !tiling.finishes_rows) {
     origin.columns_left = move(origin.column, tiling.columns(), contraction.n, tiling.result_lanes);
   }

@@ -56,6 +56,10 @@ struct Piece {
           greatest_divisor(layout.rows.slots(), piece_bytes / bytes / tiling.parts / column_slots);
     }
     lanes = std::gcd(tiling.result_lanes, row_slots * column_slots);
+    runs_in_turn =
+        greatest_divisor(runs(), tiling.finishes_rows       ? runs()
+                                 : tiling.uses_tensor_cores ? runs_in_flight / tiling.parts
+                                                            : 1);
 
     // The padding moves each row to the banks after those that a store to the last one takes.
     pitch =
@@ -64,6 +68,7 @@ struct Piece {
 
   int rows() const { return row_slots * layout.rows.threads; }
   int columns() const { return column_slots * layout.columns.threads; }
+  int runs() const { return row_slots * column_slots / lanes; }
   int pieces_across() const { return layout.columns.slots() / column_slots; }
   int count() const { return layout.rows.slots() / row_slots * pieces_across(); }
   int staged_elements() const { return layout.threads() / layout.warp_threads() * rows() * pitch; }
@@ -72,6 +77,8 @@ struct Piece {
   DType type;
   /// Of a run. A narrow tile with many parts may give a thread fewer than the tiling wants.
   int lanes;
+  /// How many of a thread's runs the epilogue gets at once.
+  int runs_in_turn;
   int row_slots = 1;
   int column_slots;
   int pitch;
@@ -146,8 +153,6 @@ class Finisher {
     }
   }
 
-  int runs_of_thread() const { return piece_.row_slots * piece_.column_slots / piece_.lanes; }
-
   /// Where one of the thread's runs lies in a staged piece.
   std::pair<Expr, Expr> place_of(const Expr& own) const {
     if (const int team = layout_.columns.threads; tiling_.finishes_rows) {
@@ -168,27 +173,19 @@ class Finisher {
     return results_at(contraction_, origin_, i, j, piece_.lanes);
   }
 
-  /// How many of a thread's runs the epilogue gets at once.
-  int runs_in_turn() const {
-    const int most = tiling_.finishes_rows       ? runs_of_thread()
-                     : tiling_.uses_tensor_cores ? runs_in_flight / tiling_.parts
-                                                 : 1;
-    return greatest_divisor(runs_of_thread(), most);
-  }
-
   /// A warpgroup's warp has its scheduler to itself, and nothing else hides the wait for a load.
   /// So if there are registers for it, each turn loads the streams of the next.
   void start_streams() {
     const std::vector<DType>& types = contraction_.epilogue.streams.types;
     std::size_t bytes = tiling_.sums.slots() * size_of(piece_.type);
     for (const DType type : types) {
-      bytes += 2 * runs_in_turn() * piece_.lanes * size_of(type);
+      bytes += 2 * piece_.runs_in_turn * piece_.lanes * size_of(type);
     }
     if (!contraction_.boxes || types.empty() || bytes > held_bytes) {
       return;
     }
 
-    ahead_.resize(runs_in_turn());
+    ahead_.resize(piece_.runs_in_turn);
     for (std::vector<BufferId>& buffers : ahead_) {
       for (const DType type : types) {
         buffers.push_back(builder_.allocate("ahead", Space::local, type, piece_.lanes));
@@ -199,9 +196,9 @@ class Finisher {
 
   /// For the turn that starts with this one of the thread's runs in all pieces.
   void load_streams(const Expr& first) {
-    const Expr piece = first / runs_of_thread();
+    const Expr piece = first / piece_.runs();
     for (int each = 0; each < std::ssize(ahead_); ++each) {
-      Contraction::Run run = run_at(piece, first % runs_of_thread() + each);
+      Contraction::Run run = run_at(piece, first % piece_.runs() + each);
       run.exists = both(run.exists, less(piece, piece_.count()));
       const std::vector<Value> values = contraction_.epilogue.streams.load(builder_, run);
       for (std::size_t i = 0; i < values.size(); ++i) {
@@ -212,8 +209,8 @@ class Finisher {
 
   void finish(const Expr& piece) {
     const int lanes = piece_.lanes;
-    const int together = runs_in_turn();
-    builder_.loop(0, runs_of_thread(), together, [&](const Expr& first) {
+    const int together = piece_.runs_in_turn;
+    builder_.loop(0, piece_.runs(), together, [&](const Expr& first) {
       std::vector<Contraction::Sums> sums;
       for (int each = 0; each < together; ++each) {
         const auto [row, column] = place_of(first + each);
@@ -227,7 +224,7 @@ class Finisher {
           sums[each].streamed.push_back(builder_.load({buffer}, lanes));
         }
       }
-      load_streams(piece * runs_of_thread() + first + together);
+      load_streams(piece * piece_.runs() + first + together);
       contraction_.epilogue.finish(builder_, sums);
     });
   }
@@ -251,6 +248,17 @@ class Finisher {
 std::int64_t staging_bytes(const MatrixTiling& tiling, DType type) {
   const Piece piece(tiling, type);
   return piece.staged_elements() * static_cast<std::int64_t>(size_of(piece.type));
+}
+
+std::optional<ColumnShare> column_share(const Contraction& contraction,
+                                        const MatrixTiling& tiling) {
+  const Piece piece(tiling, staged_type(contraction));
+  const int apart = piece.columns() / piece.lanes;
+  const int threads = piece.layout.warp_threads() / apart;
+  if (threads * apart != piece.layout.warp_threads()) {
+    return std::nullopt;
+  }
+  return ColumnShare{threads, apart, threads * piece.runs_in_turn};
 }
 
 void prefetch_tile(KernelBuilder& builder, const Contraction& contraction,

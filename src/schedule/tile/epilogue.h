@@ -16,7 +16,19 @@ void prefetch_tile(KernelBuilder& builder, const Contraction& contraction,
 void finish_tile(KernelBuilder& builder, const Contraction& contraction, const MatrixTiling& tiling,
                  const TileOrigin& origin, loops::BufferId sums);
 
-/// The same two for a tiling that is transposed, and gives each warp 16 columns. They add any bias.
+/// The epilogue gets some runs of the same columns at once. So do `threads` of a warp that are
+/// `apart`, and between them they have so many neighbouring `rows`.
+struct ColumnShare {
+  int threads;
+  int apart;
+  int rows;
+};
+
+/// Nothing if the tiling's runs are too narrow for that.
+std::optional<ColumnShare> column_share(const Contraction& contraction, const MatrixTiling& tiling);
+
+/// staging_bytes and finish_tile for a tiling that is transposed, and gives each warp 16 columns.
+/// They add any bias.
 std::int64_t transposed_staging_bytes(const MatrixTiling& tiling);
 void finish_transposed_tile(KernelBuilder& builder, const Contraction& contraction,
                             const MatrixTiling& tiling, const TileOrigin& origin,

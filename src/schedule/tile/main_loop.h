@@ -34,6 +34,8 @@ struct MatrixTiling {
   /// Whether the epilogue gets all of a thread's runs in one row of the tile at once. The others
   /// are with its neighbours, as many as share a row of `sums`.
   bool finishes_rows = false;
+  /// Whether it reduces columns, and so needs tiles that start at multiples of their rows.
+  bool finishes_columns = false;
   /// The blocks whose tiles have one row of the result between them, if they work together.
   int cluster = 1;
 

@@ -106,7 +106,7 @@ class Rules {
          equal(aligned_inputs(), 1),
          group_.has_strides() || consumers_ || !strips_.empty() ? equal(dense_flag(), 1) : 1});
     const Expr time = estimated_time(shape, *contraction, views.depth, target_) +
-                      (consumers_ ? time_in_epilogue(shape, consumers_->reduces()) : 0);
+                      (consumers_ ? time_in_epilogue(shape, tiling.finishes_rows) : 0);
     const Expr condition = both(needs, least_time_ ? less(time, *least_time_) : 1);
     tiling.stages = condition == 0 ? 0 : stages_for(shape, *contraction, tiling);
     if (tiling.stages < 2) {

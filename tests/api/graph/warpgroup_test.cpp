@@ -244,6 +244,13 @@ TEST_P(Warpgroups, FindTheNextRangeOfQuantisedActivations) {
         70, "warpgroups with consumers 64x128");
 }
 
+TEST_P(Warpgroups, SumTheColumnsOfAGradientForItsBias) {
+  check(R"(input dy: bf16[m, 40] input w: bf16[40, 136] input x: bf16[m, 136]
+           dx = where(x > 0, matmul(dy, w), 0)
+           output further = matmul(dx, w, b_transposed) output bias = sum(cast(dx, f32), [0]))",
+        70, "warpgroups with consumers 64x128");
+}
+
 TEST_P(Warpgroups, ReduceLongRowsOfF32) {
   check(R"(input x: f32[m, 324] input w: f32[324, 100] output y = logsumexp(matmul(x, w), 1))", 131,
         "warpgroups with consumers 64x64");

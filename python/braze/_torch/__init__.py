@@ -92,7 +92,9 @@ class Compiler:
             keep_rows_contiguous(module.graph)
         elif is_backward:
             memory.widen_where_needed(module.graph)
+            memory.widen_at_the_end(module.graph)
             cuts = memory.find_cuts(module.graph)
+            memory.sum_before_cuts(module.graph, cuts)
         else:
             cuts = head_start.find_cuts(module.graph)
         parts = partition(module.graph, takes_all=not self.fallback, cuts=cuts)

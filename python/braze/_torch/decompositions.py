@@ -138,10 +138,10 @@ def replace_early(module: fx.GraphModule) -> None:
 
     # These have no rules for subclasses, transforms, or the gradient of a subgraph.
     projections.join_linears(module.graph)
-    for function, ours in (F.interpolate, interpolate), (F.linear, losses.linear):
-        for node in module.graph.find_nodes(op="call_function", target=function):
-            if gives_plain_tensor(node):
-                node.target = ours
+    losses.widen_classifiers(module.graph)
+    for node in module.graph.find_nodes(op="call_function", target=F.interpolate):
+        if gives_plain_tensor(node):
+            node.target = interpolate
     module.recompile()
 
 

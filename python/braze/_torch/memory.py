@@ -9,10 +9,14 @@ import operator
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import fx
 
-from .fakes import bytes_of, fake_of
+from .fakes import bytes_of, fake_of, reachable
+from .partition import is_wanted
 from .table import CASTS, overloads
+
+aten = torch.ops.aten
 
 # A program may hold so much more than the graph needs at its peak: a share of that, but at least
 # what takes far longer to compute than one more call does.
@@ -27,6 +31,8 @@ class _Tensor:
     # The stages that write it and that last read it. The graph's own caller is before and after.
     first: int
     last: int
+    # Whether a call into PyTorch reads it, which waits for the end of the program.
+    is_left_over: bool
 
 
 def _is_view(node: fx.Node) -> bool:
@@ -46,14 +52,23 @@ def _operands(node: fx.Node) -> set[fx.Node]:
 
 
 def stage_starts(graph: fx.Graph, anchors: Collection[object]) -> list[fx.Node]:
-    """Each is a layer's first matmul: its operands are stored anyway, and it keeps its epilogue."""
+    """Each is a layer's first matmul: its operands are stored anyway, and it keeps its epilogue.
+
+    Batched ones in a row are one layer, since a cut through an attention would store its scores.
+    """
     starts: list[fx.Node] = []
     multiplied: set[fx.Node] = set()
+    previous = None
     for node in (each for each in graph.nodes if each.target in anchors):
-        if not _operands(node) & multiplied:
+        if not (_operands(node) & multiplied or node.target is previous is aten.bmm.default):
             starts.append(node)
         multiplied |= _operands(node)
+        previous = node.target
     return starts
+
+
+def _is_pytorchs(node: fx.Node) -> bool:
+    return node.target is aten.convolution_backward.default and not is_wanted(node)
 
 
 def _stored_tensors(graph: fx.Graph, starts: Sequence[fx.Node]) -> list[_Tensor]:
@@ -65,8 +80,9 @@ def _stored_tensors(graph: fx.Graph, starts: Sequence[fx.Node]) -> list[_Tensor]
 
     last_readers = {each: node for node in graph.nodes for each in _operands(node)}
     multiplied = {x for node in graph.nodes if node.target in _ANCHORS for x in _operands(node)}
+    left_over = {x for node in graph.nodes if _is_pytorchs(node) for x in _operands(node)}
     return [
-        _Tensor(bytes_of(node), stages[node], stages[reader])
+        _Tensor(bytes_of(node), stages[node], stages[reader], node in left_over)
         for node, reader in last_readers.items()
         if node in multiplied or stages[node] != stages[reader]
     ]
@@ -76,7 +92,7 @@ def _bytes_held(tensors: Sequence[_Tensor], first: int, last: int) -> int:
     """By one program for these stages. Only its temporaries take each other's place."""
     held, changes = 0, [0] * (last - first + 2)
     for each in (x for x in tensors if x.first <= last and x.last >= first):
-        if each.first < first or each.last > last:
+        if each.first < first or each.last > last or each.is_left_over:
             held += each.size
         else:
             changes[each.first - first] += each.size
@@ -93,6 +109,26 @@ def widen_where_needed(graph: fx.Graph) -> None:
             if reader.op != "output":
                 with graph.inserting_before(reader):
                     reader.replace_input_with(cast, graph.node_copy(cast))
+
+
+def widen_at_the_end(graph: fx.Graph) -> None:
+    """For the weights' gradients that PyTorch computes. Nothing needs them before then, so no
+    program has to end for their sake."""
+    output = graph.output_node()
+    for call in filter(_is_pytorchs, list(graph.nodes)):
+        tail = sorted(reachable(call.users, lambda node: node.users) - {output, *call.users})
+        if all(len(node.all_input_nodes) == 1 for node in tail):
+            for node in tail:
+                output.prepend(node)
+
+
+def sum_before_cuts(graph: fx.Graph, cuts: Collection[fx.Node]) -> None:
+    """A bias's gradient can then share a kernel with the gradient that it sums."""
+    for total in graph.find_nodes(op="call_function", target=aten.sum.dim_IntList):
+        terms = total.all_input_nodes[0]
+        passed = [cut for cut in cuts if terms < cut < total]
+        if passed and root_of(terms).op != "placeholder":
+            min(passed).prepend(total)
 
 
 def find_cuts(graph: fx.Graph) -> set[fx.Node]:

@@ -23,7 +23,13 @@ from .losses import skip_sums_of_one_term
 from .partition import is_wanted
 from .plain_attention import recompute_scores
 from .projections import save_whole_projections
-from .statistics import converted, recompute_from_statistics
+from .statistics import (
+    add_call,
+    compare_norms_again,
+    converted,
+    recompute_from_statistics,
+    sizes_of,
+)
 from .table import CASTS, DIVISIONS, overloads
 
 # These jump, and so does every operation that makes integers or booleans from floats.
@@ -75,16 +81,19 @@ def _to_save(groups: list[list[fx.Node]]) -> set[fx.Node]:
             return saved
 
 
-def _narrow_pool_indices(graph: fx.Graph) -> None:
-    """The partitioner then saves two or four bytes for each, not eight."""
+def _lighten_pool_gradients(graph: fx.Graph) -> None:
+    """The partitioner then saves two or four bytes for each index, not eight, and not the pool's
+    operand, of which only the shape counts."""
     for node in [
         each for each in graph.nodes if each.target in _POOL_GRADIENTS and is_wanted(each)
     ]:
-        *others, indices = node.args
+        gradient, x, *window, indices = node.args
         plane = math.prod(fake_of(node).shape[-2 - _POOL_GRADIENTS.index(node.target) :])
         dtype = torch.int16 if internals.statically_known_true(plane <= 2**15) else torch.int32
         with graph.inserting_before(node):
-            node.args = (*others, converted(indices, dtype))
+            like = {"dtype": fake_of(x).dtype, "device": fake_of(x).device}
+            shape = add_call(graph, torch.ops.aten.full.default, sizes_of(x), 0, **like)
+            node.args = (gradient, shape, *window, converted(indices, dtype))
 
 
 def partition_joint(
@@ -108,6 +117,8 @@ def partition_joint(
     results = internals.tree_leaves(joint.graph.output_node().args)[:num_fwd_outputs]
     results = [result for result in results if isinstance(result, fx.Node)]
     forward = reachable(results, lambda node: node.all_input_nodes)
+    with fake_mode:
+        compare_norms_again(joint.graph, forward)
     backward = from_tangents(joint.graph)
 
     jumps = [node for node in joint.graph.nodes if node not in backward and _jumps(node)]
@@ -118,7 +129,7 @@ def partition_joint(
     with fake_mode:
         keep_channels_last(joint.graph)
         keep_rows_contiguous(joint.graph)
-        _narrow_pool_indices(joint.graph)
+        _lighten_pool_gradients(joint.graph)
         skip_sums_of_one_term(joint.graph)
         recompute_from_statistics(joint.graph, forward, saved)
     return internals.cut_joint(joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings)

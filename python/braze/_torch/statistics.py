@@ -106,7 +106,7 @@ def _batch_norm(node: fx.Node, given: dict[str, Any]) -> fx.Node:
 
     parts = (mean, scale, given["weight"], given["bias"])
     mean, scale, weight, bias = (_for_channels(x, each, [-1]) for each in parts)
-    return _affine(_standardized(x, mean, scale), weight, bias)
+    return _affine(_standardized(x, mean, _affine(scale, weight, None)), None, bias)
 
 
 def _group_norm(node: fx.Node, given: dict[str, Any]) -> fx.Node:
@@ -155,6 +155,12 @@ def _readers(node: fx.Node) -> list[fx.Node]:
     return [user for user in node.users if not is_size_query(user)]
 
 
+def _computed_again(node: fx.Node, result: fx.Node) -> fx.Node:
+    with node.graph.inserting_before(result.next):
+        given = named_arguments(node.target, node.args, node.kwargs)
+        return converted(_FORMULAS[node.target](node, given), fake_of(result).dtype)
+
+
 def recompute_from_statistics(
     graph: fx.Graph, forward: Collection[fx.Node], saved: Collection[fx.Node]
 ) -> None:
@@ -166,8 +172,29 @@ def recompute_from_statistics(
 
         readers = [user for user in _readers(result) if user not in forward]
         if readers and not _is_needed_in_memory(result, forward, is_viewed=False):
-            with graph.inserting_before(result.next):
-                given = named_arguments(node.target, node.args, node.kwargs)
-                again = converted(_FORMULAS[node.target](node, given), fake_of(result).dtype)
+            again = _computed_again(node, result)
             for reader in readers:
                 reader.replace_input_with(result, again)
+
+
+def _repeats_its_bits(node: fx.Node) -> bool:
+    """A batch norm does in training, if the statistics that it gives are those that it used."""
+    if _FORMULAS.get(node.target) is not _batch_norm or must_recompute(node):
+        return False
+    given = named_arguments(node.target, node.args, node.kwargs)
+    return bool(given.get("training")) and fake_of(node)[1].itemsize >= 4 and is_accepted(node)
+
+
+def compare_norms_again(graph: fx.Graph, forward: Collection[fx.Node]) -> None:
+    """The gradient of a ReLU asks where its result is 0. After a batch norm it can tell from the
+    norm's operand, which the norm's own gradient reads anyway."""
+    for test in graph.find_nodes(op="call_function", target=aten.le.Scalar):
+        relu = test.all_input_nodes[0]
+        while relu.target is aten.alias.default:
+            relu = relu.all_input_nodes[0]
+        if test in forward or test.args[1] != 0 or relu.target is not aten.relu.default:
+            continue
+        result: Any = relu.args[0]
+        is_first = result.target is operator.getitem and result.args[1] == 0
+        if is_first and _repeats_its_bits(result.args[0]):
+            test.update_arg(0, _computed_again(result.args[0], result))

@@ -39,6 +39,23 @@ def test_a_norm_is_computed_again_for_its_activations_gradient(on_device, name):
     assert_same_gradients(model, x, dynamic=False, **TOLERANCES)
 
 
+def test_a_relu_after_a_batch_norm_has_its_forward_mask_and_saves_nothing(on_device):
+    """With equal elements and no bias, the first channel is exactly at the edge."""
+    dtype = torch.bfloat16 if on_device.type == "cuda" else torch.float32
+    norm, x = nn.BatchNorm2d(6), torch.randn(3, 6, 8, 10).to(dtype)
+    norm.weight.data.uniform_(-2, 2)
+    x[:, 0] = 0.75
+    x.requires_grad_()
+
+    def pooled(x):
+        return F.max_pool2d(norm(x).relu(), 1)
+
+    assert [y.dtype for y in saved_by(pooled, x) if y.numel() == x.numel()] == [dtype, torch.int16]
+    y = compiled(pooled, dynamic=False)(x)
+    y.sum().backward()
+    torch.testing.assert_close(norm.bias.grad, (y > 0).sum((0, 2, 3)).float(), rtol=0, atol=0)
+
+
 def test_a_layer_norms_gradient_keeps_its_digits_where_the_scale_is_small(on_device):
     x = (1000 * torch.randn(2, 4099)).half().requires_grad_()
     assert_same_gradients(lambda x: F.layer_norm(x, [4099]) * 256, x, rtol=2e-3, atol=1e-3)

@@ -85,6 +85,22 @@ def test_a_while_loop_is_compiled(on_device):
         torch.testing.assert_close(ours(x), function(x))
 
 
+def test_gradients_that_pytorch_computes_do_not_end_a_program(on_device):
+    model = nn.Sequential(*(nn.Conv2d(4, 4, 3, padding=1, bias=False) for _ in range(4)))
+
+    def function(x):
+        with torch.autocast(x.device.type, torch.bfloat16):
+            return model(x)
+
+    x = torch.randn(2, 4, 6, 6)
+    assert braze.explain(function, x).programs == 1 + 2
+    ours, eagers = (
+        torch.autograd.grad(f(x).sum(), list(model.parameters()))
+        for f in (compiled(function, fallback=True, dynamic=False), function)
+    )
+    torch.testing.assert_close(ours, eagers, rtol=0.05, atol=0.05)
+
+
 def test_a_large_backward_graph_lets_go_of_activations_between_programs(on_device, monkeypatch):
     monkeypatch.setattr(memory, "_LEAST_BYTES", 0)
     model = nn.Sequential(*(layer for _ in range(3) for layer in (nn.Linear(16, 16), nn.GELU())))

@@ -173,9 +173,14 @@ def _batch_norm(call: Call, x: Value, *positional: Any) -> list[Value]:
             for new, old in zip(news, running, strict=True)
         ]
 
-    y = call_op("batch_norm", x, mean, variance, *map(per_channel, ("weight", "bias")), epsilon)
-    statistics = mean, bz.rsqrt(variance + epsilon), *running
-    return [restore(y, order), *(each.reshape(-1) for each in statistics)]
+    scale, weight, bias = bz.rsqrt(variance + epsilon), per_channel("weight"), per_channel("bias")
+    if given.get("training"):
+        # From the statistics that are saved, so that a backward graph can repeat its bits.
+        y = (x - mean) * (scale if weight is None else scale * weight)
+        y = y if bias is None else y + bias
+    else:
+        y = call_op("batch_norm", x, mean, variance, weight, bias, epsilon)
+    return [restore(y, order), *(each.reshape(-1) for each in (mean, scale, *running))]
 
 
 def has_plain_order(x: torch.Tensor, ord: Any = 2, *positional: Any, **named: Any) -> bool:

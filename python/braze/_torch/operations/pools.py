@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import torch
 
 from ... import _functions as bz
+from ..._core import DType
 from ..._tracing import Size, Value, call_op
-from ..internals import tree_leaves
+from ..internals import statically_known_true, tree_leaves
 from ..table import (
     Call,
     Shape,
@@ -94,10 +95,13 @@ def _max_pool(call: Call, x: Value, *positional: Any) -> list[Value]:
     for size, first, taps in zip(space, firsts, places.values(), strict=True):
         index = index * size + _along(taps, (first, first + 1), values.ndim)
 
+    if statically_known_true(math.prod(call.fake(0).shape[-rank:]) < 2**31):
+        index = index.astype(DType.i32)
+
     seconds = [first + 1 for first in firsts]
     greatest = bz.max(values, seconds, keepdims=True)
     is_found = (values == greatest) | (values != values)
-    least = bz.min(bz.where(is_found, index, math.prod(space)), seconds)
+    least = bz.min(bz.where(is_found, index, convert(math.prod(space), index.dtype)), seconds)
     return [restore(each, order) for each in (greatest.reshape(least.shape), least)]
 
 

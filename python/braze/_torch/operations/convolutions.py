@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from ... import _functions as bz
 from ..._tracing import Value, call_op
-from ..fakes import example_of
-from ..table import Call, convert, lowers, named_arguments, stretch
+from ..fakes import example_of, same
+from ..table import Call, convert, lowers, named_arguments, narrow, stretch
 from .matmuls import allows_tf32
 
 
@@ -47,6 +48,22 @@ def _is_plain(operation: Any, *positional: Any) -> bool:
     )
 
 
+def _only_skips(given: dict[str, Any], weights: torch.Tensor) -> bool:
+    """Whether it takes single pixels with a stride, as a residual network's shortcuts do."""
+    has_one_tap = all(same(size, 1) for size in weights.shape[2:])
+    is_unpadded = all(isinstance(each, int) and each == 0 for each in given["padding"])
+    return has_one_tap and is_unpadded and max(given["stride"]) > 1 and not given["transposed"]
+
+
+def _with_gaps(x: Value, strides: Sequence[int], space: Sequence[Any]) -> Value:
+    """Puts zeros between its pixels. What reads that needs them nowhere in memory."""
+    for axis, (stride, size) in enumerate(zip(strides, space, strict=True), 1):
+        widths = [(0, stride - 1 if each == axis + 1 else 0) for each in range(x.ndim + 1)]
+        shape = [n * stride if each == axis else n for each, n in enumerate(x.shape)]
+        x = narrow(bz.pad(bz.expand_dims(x, axis + 1), widths).reshape(shape), axis, 0, size)
+    return x
+
+
 def _is_slower(operation: Any, *positional: Any) -> bool:
     """A depthwise convolution has no use for TF32. The weights' gradient would store each element
     once for each window, and on the CPU that of a strided one's input multiplies by zeros."""
@@ -58,6 +75,7 @@ def _is_slower(operation: Any, *positional: Any) -> bool:
     overlaps = any(map(operator.gt, kernel, strides))
     stores_windows = given.get("output_mask", [False] * 2)[1] and overlaps
     has_gaps = "output_mask" in given and given["input"].is_cpu and max(given["stride"]) > 1
+    has_gaps = has_gaps and not _only_skips(given, given["weight"])
     return stores_windows or has_gaps or allows_tf32(given["input"], torch.backends.cudnn.conv)
 
 
@@ -88,7 +106,13 @@ def _convolution_backward(call: Call, gradient: Value, *positional: Any) -> list
     dy = stretch(dy, [x.shape[0], *dy.shape[1:-1], filters])
 
     space, kernel = x.shape[1:-1], weights.shape[1:-1]
-    dx = call_op("convolution", dy, weights, *window, space, groups, not transposed)
+    if _only_skips(given, call.fake(2)):
+        strides, dilations, padding = window
+        dense = [1] * len(strides), dilations, padding
+        dx = call_op("convolution", dy, weights, *dense, dy.shape[1:-1], groups, True)
+        dx = _with_gaps(dx, strides, space)
+    else:
+        dx = call_op("convolution", dy, weights, *window, space, groups, not transposed)
     ends = (dy, x) if transposed else (x, dy)
     dweights = call_op("convolution_weight_gradient", *ends, kernel, *window, groups)
     return [channels_second(dx), channels_second(dweights)]

@@ -445,6 +445,11 @@ class Partitioner {
                                        : pointwise != nullptr && info(pointwise->op).costly)) {
       return "it is costly, and each element is read many times";
     }
+    // Its operand is the better one to store.
+    if (pointwise != nullptr && pointwise->op == ScalarOp::cast && pointwise->rounds &&
+        size_of(graph_[node.operands[0]].type) < size_of(node.type)) {
+      return {};
+    }
     const bool shares_reads = places.size() == 2 && are_crossed(places[0], places[1]);
     // Parts that lie side by side find each other's operands in the cache.
     const bool are_parts = std::ranges::all_of(places, [&](int place) {

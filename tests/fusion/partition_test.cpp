@@ -27,12 +27,14 @@ struct Fused {
     for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
       stored_broadcasts +=
           parts.stored[id] && graph.nodes[id].as<graph::Broadcast>() != nullptr ? 1 : 0;
+      stored_halves += parts.stored[id] && graph.nodes[id].type == bf16 ? 1 : 0;
     }
   }
 
   int kernels = 0;
   int matmuls = 0;
   int stored_broadcasts = 0;
+  int stored_halves = 0;
 };
 
 TEST(Partition, BiasAndGeluAreOneKernel) {
@@ -120,6 +122,12 @@ TEST(Partition, ARowThatManyKernelsRepeatIsNotStoredRepeated) {
   }
   const Fused fused(format("input square: f32[n, n] {} output y = v{}", statements, layers));
   EXPECT_EQ(fused.stored_broadcasts, 0);
+}
+
+TEST(Partition, WhatSeveralKernelsWidenIsStoredNarrow) {
+  const Fused fused(R"(input square: f32[n, n] g = cast(cast(tanh(x) * tanh(r), bf16), f32)
+      first = matmul(g * sum(g * x, 0), square) output y = g * sum(g * first, 0))");
+  EXPECT_EQ(fused.stored_halves, 1);
 }
 
 TEST(Partition, AVeryLongChainIsCutIntoKernelsOfBoundedSize) {

@@ -22,6 +22,8 @@ struct Region {
   Orders output_orders;
   /// Of the latest call, under the GIL. Most are weights, which the next call passes again.
   std::vector<Tensor> latest_arguments = {};
+  /// In a training loop, PyTorch's allocator mostly gives the same addresses again.
+  std::vector<std::optional<Tensor>> latest_results = {};
 };
 
 /// An input that nothing reads, and that gives the program a number as its size.
@@ -61,11 +63,12 @@ void run(Region& region, const nb::tuple& inputs, const nb::tuple& sizes,
   const Stream stream = current_stream(api, region.program.device());
   std::vector<Tensor> arguments = arguments_of(region, api, stream, inputs, sizes);
 
+  const std::vector<std::optional<Tensor>> known = std::exchange(region.latest_results, {});
   std::vector<std::optional<Tensor>> results;
   results.reserve(outputs.size());
   for (std::size_t index = 0; index < outputs.size(); ++index) {
-    results.emplace_back(
-        view_exchanged(api, outputs[index], stream, region.output_orders.at(index)));
+    results.emplace_back(view_exchanged(api, outputs[index], stream, region.output_orders.at(index),
+                                        index < known.size() ? &*known[index] : nullptr));
   }
 
   const auto allocate = [&](DType dtype, const Extents& shape) {
@@ -79,6 +82,7 @@ void run(Region& region, const nb::tuple& inputs, const nb::tuple& sizes,
                                     .allows_overlap = true});
   });
   region.latest_arguments = std::move(arguments);
+  region.latest_results = std::move(results);
 }
 
 /// Appends the steps of such a call to the profile, and leaves the tensors as they are.

@@ -94,7 +94,7 @@ class Compiler:
             memory.widen_where_needed(module.graph)
             memory.widen_at_the_end(module.graph)
             cuts = memory.find_cuts(module.graph)
-            memory.sum_before_cuts(module.graph, cuts)
+            memory.sum_with_the_loss(module.graph, cuts)
         else:
             cuts = head_start.find_cuts(module.graph)
         parts = partition(module.graph, takes_all=not self.fallback, cuts=cuts)

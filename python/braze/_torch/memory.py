@@ -122,13 +122,13 @@ def widen_at_the_end(graph: fx.Graph) -> None:
                 output.prepend(node)
 
 
-def sum_before_cuts(graph: fx.Graph, cuts: Collection[fx.Node]) -> None:
-    """A bias's gradient can then share a kernel with the gradient that it sums."""
-    for total in graph.find_nodes(op="call_function", target=aten.sum.dim_IntList):
-        terms = total.all_input_nodes[0]
-        passed = [cut for cut in cuts if terms < cut < total]
-        if passed and root_of(terms).op != "placeholder":
-            min(passed).prepend(total)
+def sum_with_the_loss(graph: fx.Graph, cuts: Collection[fx.Node]) -> None:
+    """Where the gradient of the logits is a program of its own, its kernel sums the bias's too."""
+    first = next((node for node in graph.nodes if node.target in _ANCHORS), None)
+    if first is not None and first in cuts:
+        for total in graph.find_nodes(op="call_function", target=aten.sum.dim_IntList):
+            if total.all_input_nodes[0] < first < total:
+                first.prepend(total)
 
 
 def find_cuts(graph: fx.Graph) -> set[fx.Node]:

@@ -251,20 +251,19 @@ def phonemes(length: int) -> Tensor:
     return torch.randint(1, 100, (1, length))
 
 
-def mute_phase(graph: onnx.GraphProto) -> None:
-    """Rounding noise moves the phase of Kokoro's STFT by 2 pi, and the whole waveform with it.
+def make_comparable(graph: onnx.GraphProto) -> None:
+    """Kokoro's waveform follows rounding noise, so the vocoder's input becomes an output too.
 
-    So that two runtimes can agree, it is still computed, and then scaled to next to nothing.
+    A phoneme's duration is still computed, and then held at 3 frames, so that all do the same work.
     """
-    phase = "/decoder/decoder/generator/Where_1_output_0"
-    index, reader = next(pair for pair in enumerate(graph.node) if phase in pair[1].input)
-    reader.input[list(reader.input).index(phase)] = "muted"
-    graph.node.insert(index, onnx.helper.make_node("Mul", [phase, "mute"], ["muted"]))
-    graph.initializer.append(onnx.numpy_helper.from_array(np.array(1e-9, np.float32), "mute"))
+    index, rounding = next(pair for pair in enumerate(graph.node) if pair[1].op_type == "Round")
+    make = onnx.helper.make_node
+    graph.node.insert(index, make("Clip", [rounding.input[0], "frames", "frames"], ["held"]))
+    rounding.input[0] = "held"
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array(3, np.float32), "frames"))
 
-
-def loudness(results: list[Tensor]) -> list[Tensor]:
-    return [results[0].reshape(-1, 600).square().mean(1).sqrt()]
+    first = next(node for node in graph.node if node.name == "/decoder/decoder/generator/LeakyRelu")
+    graph.output.append(files.port(first.input[0], np.float32, None))
 
 
 def speech() -> Iterator[Case]:
@@ -278,19 +277,20 @@ def speech() -> Iterator[Case]:
         """With both scales of noise at 0, its results are repeatable."""
         return [phonemes(length), torch.tensor([length]), torch.tensor([0.0, 1.0, 0.0])]
 
-    def kokoro(name: str, file: str, **fields: Any) -> Case:
-        source = files.published(name, "onnx-community/Kokoro-82M-v1.0-ONNX", file, mute_phase)
-        return case(
-            source, lambda n: [phonemes(n), 0.1 * torch.randn(1, 256), torch.ones(1)], **fields
-        )
+    def kokoro_inputs(length: int) -> list[Tensor]:
+        return [phonemes(length), 0.1 * torch.randn(1, 256), torch.ones(1)]
+
+    def kokoro(name: str, file: str, tolerance: float) -> Case:
+        source = files.published(name, "onnx-community/Kokoro-82M-v1.0-ONNX", file, make_comparable)
+        return case(source, kokoro_inputs, tolerance=tolerance, checked=lambda y: y[1:])
 
     voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     yield case(
         files.published("piper", "rhasspy/piper-voices", voice), piper_inputs, tolerance=1e-3
     )
-    yield kokoro("kokoro", "onnx/model.onnx", tolerance=1e-2)
-    # Here a rounding also changes the pitch, so only the envelope is compared.
-    yield kokoro("kokoro int8", "onnx/model_quantized.onnx", tolerance=0.3, checked=loudness)
+    yield kokoro("kokoro", "onnx/model.onnx", tolerance=1e-4)
+    # Each code that rounds the other way moves those of all later layers.
+    yield kokoro("kokoro int8", "onnx/model_quantized.onnx", tolerance=0.3)
 
 
 def cases(device: str) -> Iterator[Case]:

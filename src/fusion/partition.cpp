@@ -104,15 +104,20 @@ bool moves_last_axis(const graph::Node& node) {
 
 /// What a concatenation adds to a part's IndexMap::dilution. Short axes are unrolled instead, and
 /// of many parts, each has a loop of its own.
-double dilution_of(const graph::Node& concat, const graph::Node& part) {
+double dilution_of(const graph::Graph& graph, const graph::Node& concat, const graph::Node& part) {
   const int axis = concat.as<graph::Concat>()->axis;
   const std::optional<std::int64_t> whole = concat.shape[axis].constant();
   const std::optional<std::int64_t> own = part.shape[axis].constant();
   if ((whole && *whole <= schedule::max_unrolled) || concat.operands.size() > max_selected_parts) {
     return 1;
   }
-  return whole && own > 0 ? static_cast<double>(*whole) / static_cast<double>(*own)
-                          : static_cast<double>(concat.operands.size());
+  if (whole && own > 0) {
+    return static_cast<double>(*whole) / static_cast<double>(*own);
+  }
+
+  // Parts of open sizes are taken to be alike, and beside them a fixed one, such as padding, small.
+  const auto counts = [&](NodeId id) { return own || !graph[id].shape[axis].constant(); };
+  return static_cast<double>(std::ranges::count_if(concat.operands, counts));
 }
 
 /// Users before operands, and mostly the graph's own order reversed. But pointwise work that leads
@@ -432,7 +437,7 @@ class Partitioner {
     const auto is_wasteful = [&](int place) {
       return (places_[place].dilution - 1) * costs_[id].operations > max_wasted_operations;
     };
-    if (target_.is_cpu() && std::ranges::any_of(places, is_wasteful)) {
+    if (target_.is_cpu() && !is_cheap(costs_[id]) && std::ranges::any_of(places, is_wasteful)) {
       return "it would be computed for the other parts of a concatenation too";
     }
 
@@ -634,7 +639,8 @@ class Partitioner {
         places_[where].takes_rows = gather->axis + 1 < std::ssize(graph_[operand].shape);
       }
       if (node.as<graph::Concat>() != nullptr) {
-        places_[where].dilution = places_[place].dilution * dilution_of(node, graph_[operand]);
+        places_[where].dilution =
+            places_[place].dilution * dilution_of(graph_, node, graph_[operand]);
       } else if (node.as<graph::Slice>() != nullptr || node.as<graph::Transpose>() != nullptr) {
         places_[where].dilution = places_[place].dilution;
       }

@@ -319,6 +319,14 @@ def test_deformable_attention_sums_the_samples_of_its_levels(tmp_path, device):
     assert_agrees(save_text(tmp_path, text, last=[3]), device, *calls)
 
 
+@pytest.mark.parametrize("width", [56, "w"])
+def test_padding_stores_nothing_first(tmp_path, width):
+    text = f"""g (float[n, 9, {width}] x) => (float[] y) {{
+        y = Pad<mode = "reflect">(x, pads) }}"""
+    path = save_text(tmp_path, text, pads=[0, 3, 3] * 2)
+    assert assert_agrees(path, "cpu", {"x": normal(2, 9, 56)}, error=0).kernel_count == 1
+
+
 def test_the_cpu_stores_a_narrow_costly_part_of_a_concatenation(tmp_path):
     text = """g (float[n, 2] a, float[n, w] b) => (float[] y) {
         waves = Sin(a)  y = Concat<axis = 1>(waves, b) }"""

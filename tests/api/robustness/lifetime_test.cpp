@@ -65,6 +65,29 @@ TEST(Soak, MemoryStaysFlatOver100000RunsAtRandomShapesFrom8Threads) {
   EXPECT_LT(growth, 1 << 20);
 }
 
+TEST(Soak, SizesThatDoNotRecurLeaveNoLaunchListsBehind) {
+  Graph g;
+  const Value x = g.input("x", f32, {g.dim("m"), 4});
+  Value y = x;
+  for (int layer = 0; layer < 50; ++layer) {
+    y = matmul(x, matmul(transpose(y, {1, 0}), x));
+  }
+  g.output("y", y);
+  const Program program = compile(g, Device::open("cpu"));
+
+  Floats zeros(std::size_t{4} * 1024);
+  const auto bytes_after = [&](std::int64_t first, std::int64_t end) {
+    for (std::int64_t m = end; m-- > first;) {
+      program.run({{"x", Tensor::wrap(program.device(), f32, {m, 4}, zeros.data())}});
+    }
+    return bytes_in_use();
+  };
+  bytes_after(1000, 1024);
+  const std::int64_t settled = bytes_after(980, 1000);
+  // Each list takes over 20 KB.
+  EXPECT_LT(bytes_after(780, 980) - settled, 1 << 20);
+}
+
 /// Returns when one kernel has been compiled in the background, and more are under way.
 void start_compiling() {
   Options changed = options();

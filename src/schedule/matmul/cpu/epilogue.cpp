@@ -28,20 +28,33 @@ bool gathers(const Lanes& lanes, const Term& term) {
                              (lanes.uniform(read->offset) != 1 && !is_consecutive(lanes, term)));
 }
 
+/// Whether it is a literal that is only added and multiplied, which is no faster for being known.
+/// Each layer of a quantised model has its own.
+bool is_coefficient(const Formula& formula, TermId id) {
+  using enum ScalarOp;
+  const auto is_indifferent = [&](const Term& user) {
+    const auto* apply = user.as<Apply>();
+    return std::ranges::count(user.operands, id) == 0 ||
+           (apply != nullptr && (apply->op == add || apply->op == sub || apply->op == mul));
+  };
+  return formula[id].as<Literal>() != nullptr && formula[id].type == f32 &&
+         std::ranges::all_of(formula.terms, is_indifferent);
+}
+
 }  // namespace
 
 Epilogue::Epilogue(const Gemm& gemm, Signature& signature)
     : gemm_(gemm),
       width_(signature.count(result_width(gemm.group.anchor))),
       columns_(gemm.groups == 1 ? width_ : signature.count(gemm.columns())),
-      dense_(form_of(&Anchored::Part::dense)) {
+      dense_(form_of(&Anchored::Part::dense, signature)) {
   if (gemm.group.epilogue && gemm.group.epilogue->has_strides) {
-    strided_ = form_of(&Anchored::Part::strided);
+    strided_ = form_of(&Anchored::Part::strided, signature);
     is_dense_ = equal(signature.size(dense_flag(), {0, 1}), 1);
   }
 }
 
-Epilogue::Form Epilogue::form_of(PartLayout layout) const {
+Epilogue::Form Epilogue::form_of(PartLayout layout, Signature& signature) const {
   const Anchored& group = gemm_.group;
   const Expr width = result_width(group.anchor);
   const Expr rows = result_rows(gemm_);
@@ -63,7 +76,15 @@ Epilogue::Form Epilogue::form_of(PartLayout layout) const {
   if (std::ranges::any_of(formula.terms, [&](const Term& term) { return gathers(lanes, term); })) {
     lanes.count = std::min(lanes.count, gathered_lanes);
   }
-  return {make_table(std::move(formula), rows, width), passing, lanes};
+
+  std::vector<std::pair<TermId, Expr>> coefficients;
+  for (TermId id = 0; id < std::ssize(formula.terms); ++id) {
+    if (is_coefficient(formula, id)) {
+      const auto bits = static_cast<std::int64_t>(formula[id].as<Literal>()->value.bits());
+      coefficients.emplace_back(id, signature.size(bits));
+    }
+  }
+  return {make_table(std::move(formula), rows, width), passing, lanes, std::move(coefficients)};
 }
 
 Range Epilogue::columns_of(KernelBuilder& builder, const Part& part, const Expr& left) const {
@@ -116,6 +137,9 @@ void Epilogue::finish(KernelBuilder& builder, const Form& form, const Expr& row,
   Scope scope(form.table, builder);
   builder.loop(0, count, lanes, [&](const Expr& column) {
     Site whole_row(scope, {row});
+    for (const auto& [id, bits] : form.coefficients) {
+      whole_row.define(id, builder.bitcast(builder.index(bits, u32), f32));
+    }
     Site site(whole_row, {columns.begin + column, 1, form.lanes,
                           is_whole ? std::nullopt : std::optional(count - column)});
     site.define(form.passing, builder.cast(builder.load({sums.buffer, sums.index + column}, lanes),

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "schedule/formula/placement.h"
 #include "schedule/matmul/cpu/rows.h"
@@ -30,9 +32,11 @@ class Epilogue {
     /// The term through which it reads a sum.
     TermId passing;
     Lanes lanes;
+    /// The literals that are arguments, with the symbols for their bits.
+    std::vector<std::pair<TermId, Expr>> coefficients;
   };
 
-  Form form_of(PartLayout layout) const;
+  Form form_of(PartLayout layout, Signature& signature) const;
   void finish(KernelBuilder& builder, const Form& form, const Expr& row, const Range& columns,
               const loops::Access& sums) const;
 

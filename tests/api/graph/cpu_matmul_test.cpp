@@ -338,6 +338,19 @@ TEST_F(CpuMatmuls, WinogradsMethodGivesTheInfinitiesOfADirectSum) {
   EXPECT_EQ(family_of(variants.variants_run().rbegin()->first), "winograd");
 }
 
+TEST_F(CpuMatmuls, LayersThatDifferInTheirScalesShareAKernel) {
+  std::set<std::string> sources;
+  for (const char* scale : {"0.3", "-7.25"}) {
+    const std::string text = format(
+        "input x: f32[m, 8] input w: f32[8, 32] output y = relu(matmul(x, w) * {} + 2.5)", scale);
+    check(text, true, host_, {7});
+    const plan::Compiled compiled = EachVariant::planner_for(host_)(graph_of(text, true), nullptr);
+    const plan::Code code = compiled.code(compiled.plan.steps.back().kernel, 0).value();
+    sources.insert(code.launches().at(0)->source.text);
+  }
+  EXPECT_EQ(sources.size(), 1);
+}
+
 TEST(CpuMatmulTargets, EachUsesItsDotProductInstruction) {
   const std::string bytes =
       "input x: u8[m, 64] input w: i8[64, 32] output y = widening_matmul(x, w)";

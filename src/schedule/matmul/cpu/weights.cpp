@@ -242,7 +242,8 @@ Lookahead::Lookahead(KernelBuilder& builder, const Gemm& gemm, const Tile& tile,
   if (tile.rows.size() == 1) {
     start_ = first.index + stream_ahead_bytes / bytes;
     pace_ = gemm.tile.width();
-    count_ = lines;
+    // The hardware follows one stream by itself, unless decoding leaves it few reads under way.
+    count_ = gemm.block > 0 ? lines : 0;
     gap_ = step / lines;
     return;
   }

@@ -5,6 +5,7 @@
 #include "base/overloaded.h"
 #include "schedule/families.h"
 #include "schedule/formula/bias.h"
+#include "schedule/formula/indexing.h"
 
 namespace braze::schedule {
 namespace {
@@ -32,6 +33,45 @@ bool adds_bias(const device::LibraryTraits& library, const Anchor& anchor) {
   const auto* matmul = std::get_if<Matmul>(&anchor);
   return library.adds_bias && matmul != nullptr && matmul->batch == 1 && matmul->n != 1 &&
          matmul->k.bounds().lower > 0;
+}
+
+/// The general kernel of a pointwise formula, with its extents as arguments. A first call waits for
+/// those of all the layers, which then have a few sources between them. Nothing if the formula
+/// depends on more than an element's position and its column.
+std::optional<Kernels> for_any_extents(Formula formula, const device::Target& target) {
+  std::vector<Expr> indices;
+  std::vector<Expr> extents;
+  for (const Axis& axis : formula.axes) {
+    indices.push_back(axis.index);
+    extents.push_back(axis.extent);
+  }
+  if (indices.size() < 2) {
+    return std::nullopt;
+  }
+
+  const Expr rows = sym::symbol("any_rows");
+  const Expr width = sym::symbol("any_width");
+  const Expr row = sym::symbol("$any_row");
+  const Expr column = sym::symbol("$any_column");
+  const Expr position = flatten(indices, extents);
+  bool is_plain = true;
+  formula.axes.clear();
+  formula.spans.clear();
+  map_expressions(formula, [&](const Expr& index) {
+    is_plain &= index == position || index == indices.back() || index.constant();
+    return index == position ? row * width + column : index == indices.back() ? column : index;
+  });
+  if (!is_plain) {
+    return std::nullopt;
+  }
+
+  formula.axes = {{row, rows}, {column, width}};
+  formula.sizes = {rows, width};
+  formula.spans = {rows * width};
+  Kernels kernels = variants(formula, formula, target).back().build();
+  const Expr outer = product(std::span(extents).first(extents.size() - 1));
+  kernels.arguments.assign(kernels.kernels.size(), {{rows, outer}, {width, extents.back()}});
+  return kernels;
 }
 
 class LibraryOffers {
@@ -80,9 +120,12 @@ class LibraryOffers {
       scratch.push_back({group_.type, result_count(group_.anchor)});
     }
     const auto with_call = [=] {
-      const std::vector<loops::Kernel> kernels =
-          build ? build().kernels : std::vector<loops::Kernel>();
-      return Kernels{kernels, scratch, call, std::vector(kernels.size(), buffers)};
+      const Kernels pass = build ? build() : Kernels();
+      return Kernels{.kernels = pass.kernels,
+                     .scratch = scratch,
+                     .call = call,
+                     .buffers = std::vector(pass.kernels.size(), buffers),
+                     .arguments = pass.arguments};
     };
 
     const Expr is_aligned = both(equal(aligned_inputs(), 1), equal(aligned_outputs(), 1));
@@ -96,7 +139,12 @@ class LibraryOffers {
     if (is_complete_) {
       return;
     }
-    for (const Variant& pass : variants(dense, strided, target_)) {
+    std::vector<Variant> passes = variants(dense, strided, target_);
+    passes.back().build = [strided, target = target_, specific = passes.back().build] {
+      std::optional<Kernels> shared = for_any_extents(strided, target);
+      return shared ? std::move(*shared) : specific();
+    };
+    for (const Variant& pass : passes) {
       add(suffix + ", then " + pass.name, both(condition, pass.condition), call, pass.build);
     }
   }

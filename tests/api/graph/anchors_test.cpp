@@ -1,4 +1,6 @@
 // Anchored groups on every variant: with the device's libraries, with a mock one, and with none.
+#include <set>
+
 #include "api/graph/each_variant.h"
 #include "base/format.h"
 #include "drivers/cpu/driver.h"
@@ -202,6 +204,25 @@ TEST_F(MockLibrary, AddsTheBiasesOfMergedMatmuls) {
       format("input x: f32[m, 3] output y = matmul(x, {}) + {} output z = matmul(x, {})",
              constant(3, 8), constant(1, 8), constant(3, 16));
   EXPECT_TRUE(check(text, 4).contains("mock with bias"));
+}
+
+TEST_F(MockLibrary, LayersOfAnyWidthShareTheKernelOfTheirFallback) {
+  std::set<std::string> sources;
+  for (const int width : {8, 19}) {
+    const std::string text = format("input x: f32[m, 3] output y = tanh(matmul(x, {}) * {})",
+                                    constant(3, width), constant(1, width));
+    EXPECT_TRUE(any_starts_with(check(text, 4), "mock, then"));
+
+    const plan::Compiled compiled = EachVariant::planner_for(target_)(
+        graph::parse_graph("braze graph 1 dim m " + text), nullptr);
+    const int kernel = compiled.plan.steps.back().kernel;
+    const auto& variants = compiled.plan.kernels[kernel].variants;
+    const auto fallback = std::ranges::find_if(variants, &plan::Variant::is_fallback);
+    const plan::Code code =
+        compiled.code(kernel, static_cast<int>(fallback - variants.begin())).value();
+    sources.insert(code.launches().at(0)->source.text);
+  }
+  EXPECT_EQ(sources.size(), 1);
 }
 
 TEST_F(MockLibrary, GivesWayAtSizesThatItDeclines) {

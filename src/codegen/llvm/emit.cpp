@@ -23,9 +23,6 @@ namespace {
 /// Linux but only 1 or 2 MiB in the threads of some run times.
 constexpr std::int64_t max_stack_bytes = std::int64_t{512} * 1024;
 
-/// The general registers of x86.
-constexpr std::size_t most_addresses = 15;
-
 Operand fold(ScalarOp op, Operand vector) {
   for (int half = vector.type.lanes / 2; half > 0; half /= 2) {
     vector = apply(op, {slice(vector, 0, half), slice(vector, half, half)}, vector.type.element);
@@ -70,21 +67,18 @@ Operand quotient(const Operand& dividend, const Operand& multiplier) {
   return builder.define({i64}, "trunc i128 {} to i64", shifted.text);
 }
 
-/// Whether LLVM can do anything for the block's indices by reducing their strength, which takes a
-/// third of its time. It can only in an innermost loop, with a register for each address.
-bool gains_by_strength_reduction(const loops::Block& block) {
-  bool has_lasting_loop = false;
-  std::unordered_set<sym::Expr> addresses;
+bool is_condition(const sym::Expr& index) {
+  return index.bounds() == sym::Interval{0, 1};
+}
+
+/// Whether it has a loop that LLVM will not unroll away.
+bool has_lasting_loop(const loops::Block& block) {
+  bool is_found = false;
   for_each_statement(block, [&](const loops::Statement& statement) {
-    if (const auto* loop = loops::as<loops::Loop>(statement)) {
-      has_lasting_loop |= loop->unroll == 1 || !(loop->end - loop->begin).constant();
-    } else if (const loops::Access* access = access_of(statement)) {
-      addresses.insert(access->index.operands().empty() ? access->index
-                                                        : access->index.operands()[0]);
-    }
+    const auto* loop = loops::as<loops::Loop>(statement);
+    is_found |= loop != nullptr && (loop->unroll == 1 || !(loop->end - loop->begin).constant());
   });
-  std::erase_if(addresses, [](const sym::Expr& index) { return index.constant().has_value(); });
-  return !has_lasting_loop && addresses.size() <= most_addresses;
+  return is_found;
 }
 
 /// The kernel proper is a function of its own, since only a parameter can be noalias. The function
@@ -179,10 +173,12 @@ attributes #0 = {{ nounwind "probe-stack"="inline-asm" "target-cpu"="{7}" "targe
   }
 
   void emit(const loops::Block& block) {
-    const bool hides_indices = !gains_by_strength_reduction(block);
+    // LLVM reduces strength only in innermost loops, but would spend a fifth of its time tracing
+    // their addresses through the indices of all the loops around them.
+    const bool hides_indices = has_lasting_loop(block);
     for (const loops::Statement& statement : block) {
-      if (const auto* let = loops::as<loops::LetIndex>(statement);
-          let != nullptr && hides_indices) {
+      const auto* let = loops::as<loops::LetIndex>(statement);
+      if (hides_indices && let != nullptr && !is_condition(let->index)) {
         indices_.bind(let->symbol, opaque(indices_.number(let->index)));
       } else {
         std::visit([this](const auto& node) { this->emit(node); }, statement.node);

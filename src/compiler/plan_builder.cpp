@@ -1,6 +1,10 @@
 #include "compiler/plan_builder.h"
 
 #include <algorithm>
+#include <atomic>
+#include <future>
+#include <thread>
+#include <utility>
 
 #include "base/format.h"
 #include "base/log.h"
@@ -12,6 +16,9 @@ namespace braze::compiler {
 
 using graph::NodeId;
 using sym::Expr;
+
+/// A model has a few dozen anchors, so more would have one each.
+constexpr unsigned most_threads = 16;
 
 Expr Renamer::operator()(const Expr& expr) {
   for (const Expr& symbol : symbols_of(expr)) {
@@ -110,26 +117,67 @@ std::vector<Expr> PlanBuilder::strides_of(NodeId id) {
   return strides;
 }
 
-int PlanBuilder::kernel_for(const std::string& key, std::vector<Expr> sizes, bool checks_indices,
-                            const std::function<std::vector<schedule::Variant>()>& make_variants) {
-  const auto [entry, is_new] = kernels_.try_emplace(key, planned.plan.kernels.size());
-  if (is_new) {
-    sizes.insert(sizes.end(), {schedule::aligned_inputs(), schedule::aligned_outputs()});
-    plan::Kernel& kernel =
-        planned.plan.kernels.emplace_back(plan::Kernel{sizes, {}, checks_indices});
-    for (const schedule::Variant& variant : planned.variants.emplace_back(make_variants())) {
-      kernel.variants.push_back({variant.name, variant.condition, variant.library,
-                                 variant.is_fallback, variant.is_slow_to_compile,
-                                 variant.estimated_time});
-    }
-    if (dumping()) {
-      dump_stage("group", "txt", key + join(kernel.variants, "", [](const plan::Variant& variant) {
-                                   return braze::format("{} if {}\n", variant.name,
-                                                        variant.condition);
-                                 }));
-    }
+int PlanBuilder::add_kernel(const std::string& key, std::vector<Expr> sizes, bool checks_indices) {
+  sizes.insert(sizes.end(), {schedule::aligned_inputs(), schedule::aligned_outputs()});
+  planned.plan.kernels.push_back({std::move(sizes), {}, checks_indices});
+  planned.variants.emplace_back();
+  return kernels_[key] = static_cast<int>(planned.variants.size()) - 1;
+}
+
+void PlanBuilder::describe_variants(const std::string& key) {
+  const int number = kernels_.at(key);
+  plan::Kernel& kernel = planned.plan.kernels[number];
+  for (const schedule::Variant& variant : planned.variants[number]) {
+    kernel.variants.push_back({variant.name, variant.condition, variant.library,
+                               variant.is_fallback, variant.is_slow_to_compile,
+                               variant.estimated_time});
   }
-  return entry->second;
+  if (dumping()) {
+    dump_stage("group", "txt", key + join(kernel.variants, "", [](const plan::Variant& variant) {
+                                 return braze::format("{} if {}\n", variant.name,
+                                                      variant.condition);
+                               }));
+  }
+}
+
+int PlanBuilder::kernel_for(const std::string& key, std::vector<Expr> sizes, bool checks_indices,
+                            const MakeVariants& make_variants) {
+  if (!has_kernel(key)) {
+    const int kernel = add_kernel(key, std::move(sizes), checks_indices);
+    planned.variants[kernel] = make_variants();
+    describe_variants(key);
+  }
+  return kernels_.at(key);
+}
+
+int PlanBuilder::unfinished_kernel_for(const std::string& key, std::vector<Expr> sizes,
+                                       MakeVariants make_variants) {
+  if (!has_kernel(key)) {
+    add_kernel(key, std::move(sizes), /*checks_indices=*/false);
+    unfinished_.emplace_back(key, std::move(make_variants));
+  }
+  return kernels_.at(key);
+}
+
+void PlanBuilder::finish_kernels() {
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t i = next++; i < unfinished_.size(); i = next++) {
+      planned.variants[kernels_.at(unfinished_[i].first)] = unfinished_[i].second();
+    }
+  };
+
+  std::vector<std::future<void>> others;
+  while (others.size() + 1 < unfinished_.size() &&
+         others.size() + 1 < std::min(std::thread::hardware_concurrency(), most_threads)) {
+    others.push_back(std::async(work));
+  }
+  work();
+  std::ranges::for_each(others, [](std::future<void>& other) { other.get(); });
+
+  for (const auto& [key, make_variants] : std::exchange(unfinished_, {})) {
+    describe_variants(key);
+  }
 }
 
 schedule::Memory PlanBuilder::memory_for(const schedule::Group& group, bool strided) {

@@ -29,6 +29,8 @@ class Renamer {
 
 class PlanBuilder {
  public:
+  using MakeVariants = std::function<std::vector<schedule::Variant>()>;
+
   /// The plan starts with the graph's ports and guards.
   PlanBuilder(const graph::Graph& graph, const fusion::Partition& partition,
               const device::Target& target);
@@ -53,7 +55,12 @@ class PlanBuilder {
   bool has_kernel(const std::string& key) const { return kernels_.contains(key); }
   /// The kernel that `key` describes, whose variants are made only if the kernel is new.
   int kernel_for(const std::string& key, std::vector<sym::Expr> sizes, bool checks_indices,
-                 const std::function<std::vector<schedule::Variant>()>& make_variants);
+                 const MakeVariants& make_variants);
+  /// The same, but it has no variants before `finish_kernels`, which makes those of many kernels at
+  /// once: a matmul's rules take milliseconds.
+  int unfinished_kernel_for(const std::string& key, std::vector<sym::Expr> sizes,
+                            MakeVariants make_variants);
+  void finish_kernels();
 
   /// With no kernel yet. A last size is added, which says whether the nodes are all dense.
   plan::Step step_over(const std::vector<graph::NodeId>& nodes, std::vector<sym::Expr> sizes);
@@ -67,10 +74,15 @@ class PlanBuilder {
 
  private:
   void add_ports();
+  /// With no variants. Its key must be new.
+  int add_kernel(const std::string& key, std::vector<sym::Expr> sizes, bool checks_indices);
+  void describe_variants(const std::string& key);
 
   /// For each node, its buffer or else -1.
   std::vector<plan::BufferId> buffers_;
   std::unordered_map<std::string, int> kernels_;
+  /// With their keys.
+  std::vector<std::pair<std::string, MakeVariants>> unfinished_;
   /// Each symbol that the inputs bind, and its twin with all that the guards say of it.
   sym::Substitution symbols_;
 };

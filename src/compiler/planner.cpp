@@ -58,6 +58,7 @@ class Planner {
             }
           });
     }
+    builder_.finish_kernels();
     std::ranges::move(find_chains(builder_, groups_), std::back_inserter(shortcuts_));
 
     Planned planned = std::move(builder_.planned);
@@ -197,9 +198,9 @@ class Planner {
 
     std::vector<Expr> sizes = anchored.sizes;
     sizes.push_back(schedule::dense_flag());
-    step.kernel = builder_.kernel_for(to_string(anchored), sizes, false, [&] {
-      return schedule::variants(anchored, builder_.target);
-    });
+    step.kernel = builder_.unfinished_kernel_for(
+        to_string(anchored), sizes,
+        [anchored, &target = builder_.target] { return schedule::variants(anchored, target); });
     add_step(std::move(step), results_of({&group, 1}));
   }
 

@@ -39,6 +39,8 @@ class Library {
   virtual std::string_view name() const = 0;
   /// Loads it, if that is still to do. The methods below may be called only if this is true.
   virtual bool is_present() { return true; }
+  /// Does now the slow part of any first operation, which would report a failure itself.
+  virtual void warm_up() {}
 
   /// Null if the library declines these sizes.
   virtual std::shared_ptr<const Call> prepare(const Operation& operation) = 0;

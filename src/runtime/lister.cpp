@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -123,24 +124,51 @@ void Executable::Lister::choose_variants(Variants policy) {
         [](const Variant* variant) { return variant->state() != Variant::State::ready; });
   }
 
-  // A call that waits at all gets the best there is, unless that is slow to compile. Such a variant
-  // starts only after the fallbacks, since some compilers take one kernel at a time.
+  // A call that waits at all gets the best there is, unless that is slow to compile.
   std::vector<Variant*> wanted = try_to_choose(compiles_in_background_ && missing.empty());
-  if (!missing.empty()) {
+  const bool lacks_fallbacks = !missing.empty();
+  if (lacks_fallbacks) {
     std::erase_if(wanted, std::mem_fn(&Variant::is_slow_to_compile));
   }
   missing.insert(missing.begin(), wanted.begin(), wanted.end());
   if (!missing.empty() && !plan_.is_built) {
     jit::counters().compile_waits.add();
   }
+  if (lacks_fallbacks) {
+    warm_up_libraries(missing);
+  }
   for (; !missing.empty(); missing = try_to_choose(false)) {
     build_all(missing);
+  }
+
+  // These start last, since some compilers take one kernel at a time.
+  for (Variant* variant : postponed_) {
+    variant->request(jit::Priority::background);
   }
   std::erase_if(tasks_, [](const Task& task) { return task.is_left_out; });
 }
 
+void Executable::Lister::warm_up_libraries(std::vector<Variant*> missing) const {
+  std::set<device::Library*> libraries;
+  for (const Choice& choice : choices_) {
+    const auto calls = std::ranges::find_if(choice.candidates, &Variant::library);
+    if (choice.is_made && calls != choice.candidates.end() &&
+        std::all_of(choice.candidates.begin(), calls, std::mem_fn(&Variant::is_slow_to_compile))) {
+      libraries.insert((*calls)->library());
+    }
+  }
+  if (libraries.empty()) {
+    return;
+  }
+
+  std::ranges::stable_partition(missing, &Variant::is_slow_to_compile);
+  std::ranges::for_each(missing, [](Variant* variant) { variant->request(jit::Priority::urgent); });
+  std::ranges::for_each(libraries, &device::Library::warm_up);
+}
+
 std::vector<Variant*> Executable::Lister::try_to_choose(bool may_fall_back) {
   list_.is_provisional = false;
+  postponed_.clear();
   for (Choice& choice : choices_) {
     choice.is_made = false;
   }
@@ -206,11 +234,11 @@ Variant* Executable::Lister::best_candidate(Choice& choice, bool may_fall_back) 
   }
 
   Variant* const at_hand = best_at_hand(choice);
-  if (may_fall_back ||
-      (compiles_in_background_ && best->is_slow_to_compile() && at_hand != nullptr)) {
-    best->request(jit::Priority::background);
+  const bool has_substitute = at_hand != nullptr || is_shortcut;
+  if (may_fall_back || (compiles_in_background_ && best->is_slow_to_compile() && has_substitute)) {
+    postponed_.push_back(best);
     list_.is_provisional = true;
-    return at_hand != nullptr || is_shortcut ? at_hand : best;
+    return has_substitute ? at_hand : best;
   }
   return best;
 }

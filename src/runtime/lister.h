@@ -49,6 +49,8 @@ class Executable::Lister {
   Choice& choice_for(const plan::Step& step, std::span<const std::int64_t> sizes);
 
   void choose_variants(Variants policy);
+  /// Those that will serve until better variants are compiled, while other threads build these.
+  void warm_up_libraries(std::vector<Variant*> missing) const;
   /// Returns the variants that the choice is waiting for.
   std::vector<Variant*> try_to_choose(bool may_fall_back);
   void choose(Choice& choice, bool may_fall_back);
@@ -98,6 +100,8 @@ class Executable::Lister {
   /// For each kernel.
   std::vector<std::vector<Choice*>> known_;
   std::vector<std::int64_t> sizes_;
+  /// The best variants, of those that this call does without.
+  std::vector<Variant*> postponed_;
 
   Arena arena_;
   /// For each temporary that is live.

@@ -11,7 +11,9 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "base/rounding.h"
+#include "device/allocator.h"
 #include "drivers/cuda/cublas_api.h"
 #include "drivers/cuda/toolkit.h"
 #include "drivers/gpu/stream.h"
@@ -89,6 +91,8 @@ class Blas final : public device::Library {
 
   std::string_view name() const override { return device::cublas_name; }
   bool is_present() override { return api_ != nullptr; }
+
+  void warm_up() override;
 
   /// The algorithm depends on the addresses too, so it is found when the call runs.
   std::shared_ptr<const Call> prepare(const Operation& operation) override {
@@ -269,6 +273,22 @@ std::shared_ptr<const Blas::Plan> Blas::plan_for(const libraries::Matmul& matmul
   }
   recent_.emplace(key, plan);
   return plan;
+}
+
+/// The first search for an algorithm takes 0.1 s, whatever it is for.
+void Blas::warm_up() {
+  const std::scoped_lock lock(mutex_);
+  if (handle_ != nullptr) {
+    return;
+  }
+  constexpr std::int64_t side = 256;
+  const auto nowhere = device::foreign_buffer(nullptr, 0, nullptr);
+  const device::BufferRef place{nowhere.get()};
+  try {
+    plan_for({.type = f16, .m = side, .n = side, .k = side, .a = place, .b = place, .c = place});
+  } catch (const Error& error) {
+    log_line(format("cuBLASLt did not warm up: {}", error.what()));
+  }
 }
 
 void Blas::matmul(const libraries::Matmul& matmul, Stream& stream) {

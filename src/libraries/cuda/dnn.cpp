@@ -196,6 +196,17 @@ class Dnn final : public device::Library {
     return session_ != nullptr;
   }
 
+  /// Its engines are loaded for the first convolution, whichever that is.
+  void warm_up() override {
+    std::call_once(warmed_up_, [&] {
+      const Convolution::Axis axis{
+          .input = 16, .output = 16, .kernel = 3, .stride = 1, .dilation = 1, .before = 1};
+      prepare({.type = f16,
+               .sizes = Convolution{
+                   .batch = 1, .channels = 64, .filters = 64, .groups = 1, .axes = {axis, axis}}});
+    });
+  }
+
   std::shared_ptr<const Call> prepare(const Operation& operation) override {
     const auto& sizes = std::get<Convolution>(operation.sizes);
     const std::optional<ConvolutionSizes<int>> known =
@@ -220,6 +231,7 @@ class Dnn final : public device::Library {
  private:
   const Hardware hardware_;
   std::once_flag loaded_;
+  std::once_flag warmed_up_;
   std::shared_ptr<Session> session_;
 };
 

@@ -48,11 +48,7 @@ Place place_by_work(KernelBuilder& builder, const Problem& problem, const RowTil
 
 Item::Item(Scope& scope, const Problem& problem, const Tiling& tiling, const Survey* survey,
            const Expr& number)
-    : problem(problem),
-      tiling(tiling),
-      survey(survey),
-      row_tiles(problem, tiling),
-      piece(number % tiling.pieces) {
+    : problem(problem), tiling(tiling), row_tiles(problem, tiling), piece(number % tiling.pieces) {
   KernelBuilder& builder = scope.builder;
   // No proof finds this range, so these names stay, and keep every index that uses them small.
   const auto name = [&](const Expr& index) {
@@ -81,7 +77,10 @@ Item::Item(Scope& scope, const Problem& problem, const Tiling& tiling, const Sur
   const Expr last = row_at(tiling.rows() - 1).row;
   visibility = {scores->possible(first, last), scores->certain(first, last)};
   if (survey != nullptr) {
-    visibility = survey->read(builder, surveyed_rows(), visibility);
+    const Survey::Findings found =
+        survey->read(builder, {*scores, batch, first_head, first, last}, visibility);
+    visibility = found.visibility;
+    left_out = found.left_out;
   }
 
   first_tile = name(visibility.possible.begin / tiling.columns());

@@ -27,15 +27,8 @@ struct Item {
 
   Expr left_of(const Expr& tile) const { return (first_tile + tile) * tiling.columns(); }
 
-  Survey::Rows surveyed_rows() const {
-    return {*scores, batch, first_head, row_at(0).row, row_at(tiling.rows() - 1).row};
-  }
-  /// Whether it may leave out columns that are only faint, which its rows must then justify.
-  bool trusts_soft_masks() const { return survey != nullptr && problem.scores.survey->gain; }
-
   const Problem& problem;
   const Tiling& tiling;
-  const Survey* survey;
   RowTiles row_tiles;
 
   Expr batch;
@@ -46,6 +39,8 @@ struct Item {
 
   std::optional<BatchScores> scores;
   Visibility visibility;
+  /// If it leaves out columns that are only faint, its rows must justify that.
+  std::optional<Survey::LeftOut> left_out;
   /// Of columns.
   Expr first_tile;
   Expr tiles;
@@ -60,6 +55,8 @@ struct Sums {
   BufferId totals = -1;
   /// The greatest magnitude of a row max that was scaled before it was subtracted.
   BufferId largest_shifts = -1;
+  /// For all the rows: no score among the faint columns that the item leaves out is higher.
+  std::optional<BufferId> highest_left_out;
 };
 
 /// From here on, the rounding of such a product could overflow a probability.

@@ -2,10 +2,12 @@
 // the columns pass through a pipeline. Scores and weights never leave the threads' registers.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <deque>
 #include <functional>
 #include <map>
 #include <numbers>
+#include <numeric>
 #include <utility>
 
 #include "base/dtype.h"
@@ -116,6 +118,9 @@ class ItemWriter {
           }
         },
         [&](const Expr& /*step*/) {
+          if (item_.left_out) {
+            builder_.when(item_.left_out->exists, [&] { bound_left_out(); });
+          }
           if (tiling_.splits_tiles()) {
             split_in_shared_memory(tiles_.rows);
           } else if (tiles_.rows[0].parts < tiling_.parts) {
@@ -163,6 +168,10 @@ class ItemWriter {
       sums_.totals = per_row("totals", 0);
       sums_.largest_shifts = per_row("largest_shifts", 0);
     }
+    if (item_.left_out) {
+      sums_.highest_left_out = builder_.allocate("highest_left_out", loops::Space::local, f32, 1);
+      builder_.store({*sums_.highest_left_out, 0}, number(-HUGE_VAL));
+    }
     if (tiling_.speculates) {
       misses_ = builder_.allocate("misses", loops::Space::local, i32, 1);
       builder_.store({*misses_, 0}, builder_.index(0, i32));
@@ -173,6 +182,34 @@ class ItemWriter {
       Site& site = rows_.emplace_back(item_.scores->row(row.head, builder_.name(row.row)));
       std::ranges::for_each(formula_.table.passes[0].row_terms, [&](TermId id) { site[id]; });
     }
+  }
+
+  /// From the lengths of the thread's queries. Their first part is near enough.
+  void bound_left_out() {
+    const Tile& queries = tiles_.rows[0];
+    const int threads = fragments_.columns.threads;
+    const int lanes = queries.layout.column_major
+                          ? 1
+                          : std::gcd(queries.layout.columns / threads, problem_.vector_lanes());
+    const Expr thread = loops::thread_index();
+
+    std::vector<Value> squares;
+    for (int row = 0; row < row_slots(); ++row) {
+      Value all = number(0);
+      for (int first = 0; first < queries.layout.columns; first += threads * lanes) {
+        const Expr place = queries.layout.place(queries.element, fragments_.row_of(thread, row),
+                                                first + thread % threads * lanes);
+        const Value part = builder_.cast(builder_.load({queries.buffers[0], place}, lanes), f32);
+        all = builder_.apply(add, {all, builder_.fold(add, builder_.apply(mul, {part, part}))});
+      }
+      squares.push_back(all);
+    }
+
+    const Value highest =
+        builder_.fold(max, builder_.pack(across_rows(builder_, item_, Reducer::sum, squares)));
+    const Value length = builder_.apply(sqrt, {highest}, /*is_approximate=*/true);
+    builder_.store({*sums_.highest_left_out, 0},
+                   builder_.apply(fma, {item_.left_out->slope, length, item_.left_out->ceiling}));
   }
 
   /// Fills a tile from a view of so many lines.

@@ -65,7 +65,7 @@ class RowRedoer {
 
   /// With those that a soft mask was trusted to leave out.
   ColumnRange columns() const {
-    if (item_.trusts_soft_masks()) {
+    if (item_.left_out) {
       return item_.scores->possible(row_.row, row_.row);
     }
     return {item_.left_of(0), sym::min(item_.left_of(item_.tiles), layout_.columns)};

@@ -90,37 +90,18 @@ class Finisher {
     return all;
   }
 
-  Value squares_of_query(int slot, const Expr& is_wanted) {
-    const HeadMatrix& queries = problem_.layout.products[0].rows;
-    const Item::Row row = item_.own_row(slot);
-    const Expr start = builder_.name(queries.offset(item_.batch, row.head, row.row));
-    return sum_of_squares(builder_, problem_, queries, start, tiling_.scores.columns.threads,
-                          is_wanted);
-  }
-
   /// Also does again the rows with a huge shift, those in which a hidden column's NaN or infinity
   /// has been multiplied by 0 or added to -inf, those that have met the parts of an infinity, and
   /// those in which a column that was left out may count after all.
   void merge_totals() {
     const Scores& formula = problem_.scores;
     std::vector<Value> own;
-    const auto for_each_row = [&](const std::function<Value(int)>& value) {
-      for (int slot = 0; slot < slots_; ++slot) {
-        own.push_back(value(slot));
-      }
-      return static_cast<int>(own.size()) - slots_;
-    };
-
-    std::optional<Survey::LeftOut> left_out;
-    std::optional<int> squares;
-    std::optional<int> sums;
-    for_each_row([&](int slot) { return builder_.load({sums_.totals, slot}); });
-    if (item_.trusts_soft_masks()) {
-      left_out = item_.survey->left_out(builder_, item_.surveyed_rows());
-      squares = for_each_row([&](int slot) { return squares_of_query(slot, left_out->exists); });
+    const bool makes_nan = formula.can_hide || tiling_.parts > 1;
+    for (int slot = 0; slot < slots_; ++slot) {
+      own.push_back(builder_.load({sums_.totals, slot}));
     }
-    if (formula.can_hide || tiling_.parts > 1) {
-      sums = for_each_row([&](int slot) { return sum_of_row(slot); });
+    for (int slot = 0; slot < slots_ && makes_nan; ++slot) {
+      own.push_back(sum_of_row(slot));
     }
     const std::vector<Value> merged = across_rows(builder_, item_, Reducer::sum, own);
 
@@ -129,18 +110,22 @@ class Finisher {
       builder_.store({sums_.totals, slot}, merged[slot]);
       const Value shift = builder_.load({sums_.largest_shifts, slot});
       is_wrong = either(is_wrong, builder_.apply(less, {number(huge_shift), shift}));
-      if (sums) {
-        Value has_nan = is_nan(merged[*sums + slot]);
+      if (makes_nan) {
+        Value has_nan = is_nan(merged[slots_ + slot]);
         if (!formula.adds_data && tiling_.parts == 1) {
           has_nan =
               builder_.apply(bit_and, {has_nan, builder_.apply(bit_not, {is_nan(merged[slot])})});
         }
         is_wrong = either(is_wrong, has_nan);
       }
-      if (squares) {
-        const Value row_max = builder_.load({sums_.row_maxes, slot});
-        is_wrong =
-            either(is_wrong, left_out->may_count(builder_, merged[*squares + slot], row_max));
+      if (sums_.highest_left_out) {
+        const Value highest = builder_.load({*sums_.highest_left_out, 0});
+        const Value exponent =
+            builder_.apply(sub, {highest, builder_.load({sums_.row_maxes, slot})});
+        const Value vanishes = builder_.apply(less, {exponent, number(least_exponent)});
+        const Value counts = builder_.apply(bit_not, {vanishes});
+        const Value exists = builder_.index(item_.left_out->exists, boolean);
+        is_wrong = either(is_wrong, builder_.apply(bit_and, {exists, counts}));
       }
     }
     redo_rows_if(is_wrong, scope_, item_, sums_);

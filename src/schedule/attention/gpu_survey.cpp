@@ -36,6 +36,21 @@ constexpr double gain_margin = 1.01;
 /// matrix, and then the highest bias of each head.
 enum Scratch : std::uint8_t { ranges, ceilings, measures };
 
+/// Of the thread's share of the row that starts there, or 0 if that is not wanted.
+Value sum_of_squares(KernelBuilder& builder, const Problem& problem, const HeadMatrix& matrix,
+                     const Expr& start, int threads, const Expr& is_wanted) {
+  const int vector = problem.vector_lanes();
+  Value all = number(builder, 0);
+  for (int first = 0; first < matrix.size; first += threads * vector) {
+    const Expr element = first + loops::thread_index() % threads * vector;
+    const Expr exists = both(is_wanted, sym::less(element, matrix.size));
+    const Value part =
+        builder.cast(builder.load({matrix.tensor, start + element, exists}, vector), f32);
+    all = builder.apply(add, {all, builder.fold(add, builder.apply(mul, {part, part}))});
+  }
+  return all;
+}
+
 }  // namespace
 
 Survey::Survey(const Problem& problem, const Tiling& tiling)
@@ -281,11 +296,10 @@ Visibility Survey::recorded(KernelBuilder& builder, const Rows& rows) const {
 
 // The kernel has judged that, but for the range. A row that sees none, as those of the padding on
 // the left of a prompt do, attends to the faint ones.
-Expr Survey::sees_open_columns(KernelBuilder& builder, const Rows& rows) const {
+Expr Survey::sees_open_columns(const Rows& rows, const Visibility& found) const {
   if (terms_.range == ColumnRange{0, layout_.columns}) {
     return 1;
   }
-  const Visibility found = recorded(builder, rows);
   Expr sees = 1;
   for (const Expr& row : {rows.first, rows.last}) {
     const ColumnRange own = rows.scores.surveyed_range(row, row).certain;
@@ -295,7 +309,8 @@ Expr Survey::sees_open_columns(KernelBuilder& builder, const Rows& rows) const {
   return sees;
 }
 
-Survey::LeftOut Survey::left_out(KernelBuilder& builder, const Rows& rows) const {
+Survey::LeftOut Survey::left_out(KernelBuilder& builder, const Rows& rows,
+                                 const Visibility& found) const {
   const auto load = [&](Scratch buffer, const Expr& index, int count) {
     return builder.load({problem_.first_scratch() + buffer, index, is_made_}, count);
   };
@@ -320,52 +335,33 @@ Survey::LeftOut Survey::left_out(KernelBuilder& builder, const Rows& rows) const
   // A high bias would leave the rows little chance to prove anything.
   const Expr is_low =
       holds(builder, builder.apply(less, {ceiling, number(builder, faint_score / 2)}));
-  return {sym::all_of({is_made_, is_finite, is_low, sees_open_columns(builder, rows)}), ceiling,
+  return {sym::all_of({is_made_, is_finite, is_low, sees_open_columns(rows, found)}), ceiling,
           slope};
 }
 
-Value Survey::LeftOut::may_count(KernelBuilder& builder, Value squares, Value row_max) const {
-  const Value query = builder.apply(sqrt, {squares}, /*is_approximate=*/true);
-  const Value exponent = builder.apply(sub, {builder.apply(fma, {slope, query, ceiling}), row_max});
-  const Value vanishes = builder.apply(less, {exponent, number(builder, least_exponent)});
-  const Value counts = builder.apply(bit_not, {vanishes});
-  return builder.apply(bit_and, {builder.index(exists, boolean), counts});
-}
-
-Visibility Survey::read(KernelBuilder& builder, const Rows& rows, const Visibility& before) const {
+Survey::Findings Survey::read(KernelBuilder& builder, const Rows& rows,
+                              const Visibility& before) const {
   const Visibility found = recorded(builder, rows);
   const Visibility range = rows.scores.surveyed_range(rows.first, rows.last);
   ColumnRange possible = intersection(found.possible, before.possible);
   Expr can_skip = is_made_;
+  std::optional<LeftOut> faint;
   if (terms_.gain) {
-    const LeftOut faint = left_out(builder, rows);
-    const Value has_none = builder.apply(equal, {faint.ceiling, number(builder, -HUGE_VAL)});
-    can_skip = both(can_skip, sym::any_of({faint.exists, holds(builder, has_none)}));
+    faint = left_out(builder, rows, found);
+    const Value has_none = builder.apply(equal, {faint->ceiling, number(builder, -HUGE_VAL)});
+    can_skip = both(can_skip, sym::any_of({faint->exists, holds(builder, has_none)}));
     possible = intersection(possible, range.possible);
   }
 
   const auto either = [&](const Expr& condition, const ColumnRange& a, const ColumnRange& b) {
     const auto name = [&](const Expr& x) { return builder.name(x, sym::non_negative); };
-    const Expr holds = builder.name(condition);
-    return ColumnRange{name(sym::select(holds, a.begin, b.begin)),
-                       name(sym::select(holds, a.end, b.end))};
+    const Expr named = builder.name(condition);
+    return ColumnRange{name(sym::select(named, a.begin, b.begin)),
+                       name(sym::select(named, a.end, b.end))};
   };
-  return {either(can_skip, possible, before.possible),
-          either(is_made_, intersection(found.certain, range.certain), before.certain)};
-}
-
-Value sum_of_squares(KernelBuilder& builder, const Problem& problem, const HeadMatrix& matrix,
-                     const Expr& start, int threads, const Expr& is_wanted) {
-  const int vector = problem.vector_lanes();
-  Value all = number(builder, 0);
-  for (int first = 0; first < matrix.size; first += threads * vector) {
-    const Expr element = first + loops::thread_index() % threads * vector;
-    const Expr exists = both(is_wanted, sym::less(element, matrix.size));
-    const Value part =
-        builder.cast(builder.load({matrix.tensor, start + element, exists}, vector), f32);
-    all = builder.apply(add, {all, builder.fold(add, builder.apply(mul, {part, part}))});
-  }
-  return all;
+  return {{either(can_skip, possible, before.possible),
+           either(is_made_, intersection(found.certain, range.certain), before.certain)},
+          faint};
 }
 
 }  // namespace braze::schedule::attention

@@ -27,9 +27,6 @@ class Survey {
     Expr exists;
     Value ceiling;
     Value slope;
-
-    /// Whether one may have a probability, in a row whose query has this sum of squares.
-    Value may_count(KernelBuilder& builder, Value squares, Value row_max) const;
   };
 
   /// Its kernel takes the problem's first scratch buffers.
@@ -38,10 +35,14 @@ class Survey {
   std::vector<Kernels::Scratch> scratch() const;
   loops::Kernel kernel() const;
 
+  struct Findings {
+    Visibility visibility;
+    /// If the formula has a gain.
+    std::optional<LeftOut> left_out;
+  };
+
   /// What is known of the rows, given what was known without the survey.
-  Visibility read(KernelBuilder& builder, const Rows& rows, const Visibility& before) const;
-  /// Only where the formula has a gain.
-  LeftOut left_out(KernelBuilder& builder, const Rows& rows) const;
+  Findings read(KernelBuilder& builder, const Rows& rows, const Visibility& before) const;
 
  private:
   bool varies(const Expr& index) const;
@@ -53,7 +54,8 @@ class Survey {
 
   std::vector<Expr> records_of(const Rows& rows) const;
   Visibility recorded(KernelBuilder& builder, const Rows& rows) const;
-  Expr sees_open_columns(KernelBuilder& builder, const Rows& rows) const;
+  Expr sees_open_columns(const Rows& rows, const Visibility& found) const;
+  LeftOut left_out(KernelBuilder& builder, const Rows& rows, const Visibility& found) const;
 
   const Problem& problem_;
   const Tiling& tiling_;
@@ -73,10 +75,5 @@ class Survey {
   Expr biases_;
   Expr pieces_;
 };
-
-/// Of the thread's share of the row that starts there, which so many neighbouring threads read in
-/// aligned vectors. It is 0 if it is not wanted.
-Value sum_of_squares(KernelBuilder& builder, const Problem& problem, const HeadMatrix& matrix,
-                     const Expr& start, int threads, const Expr& is_wanted);
 
 }  // namespace braze::schedule::attention

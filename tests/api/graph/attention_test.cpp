@@ -297,9 +297,11 @@ TEST_P(Programs, AScoreOrABiasMayMakeUpForAMaskThatASurveyHasLeftOut) {
   }
   head.q[5 * Head::size] = 1024;
   head.k[300 * Head::size] = 512;
-  for (const char* masked :
-       {"scores + bias", "scores + cast(column - row == 350, bf16) * 256 * 256 + bias",
-        "scores + where((column <= row) & (-1 < bias), fill(bf16[], 0), -32768)"}) {
+  std::vector<const char*> forms = {
+      "scores + where((column <= row) & (-1 < bias), fill(bf16[], 0), -32768)", "scores + bias",
+      "scores + cast(column - row == 350, bf16) * 256 * 256 + bias"};
+  forms.resize(is_thinned(GetParam()) ? 1 : forms.size());
+  for (const char* masked : forms) {
     const std::string text = head.graph(masked).to_text();
     EXPECT_EQ(fault_in_variants(text, head.inputs(), device(), small_target(target())), "") << text;
   }

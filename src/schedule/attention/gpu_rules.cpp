@@ -315,10 +315,11 @@ class Rules {
   }
 
   /// With small heads, they are as quick as three on long rows. On short ones they are 6 to 14%
-  /// quicker than single warpgroups, whose loads the cache can hardly keep up with.
+  /// quicker than single warpgroups, whose loads the cache can hardly keep up with. A causal mask
+  /// leaves too much of their tiles empty below 2,048 columns.
   void offer_four_groups(const Expr& most_work) {
     const Tiling usual = of_groups(4, group_rows, 1);
-    const Expr suits = both(less((follows_rows() ? 15 : 2) * group_rows, reach()),
+    const Expr suits = both(less((follows_rows() ? 31 : 2) * group_rows, reach()),
                             less_equal(work_of(usual), most_work));
 
     // Narrower tiles may leave less empty, as with a ViT's 197 keys.

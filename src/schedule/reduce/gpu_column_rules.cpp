@@ -26,16 +26,21 @@ constexpr int least_resident_columns = 8;
 /// Of what a thread keeps. As f32, they fill half of the registers that two blocks leave it.
 constexpr int most_resident_bytes = 128;
 
-/// A thread's accumulators decide how many blocks a unit has registers for. The fewer blocks there
-/// are, or the narrower the loads, the more loads each thread must have in flight.
+/// A thread's accumulators, and the values that it holds for its rows, decide how many blocks a
+/// unit has registers for. The fewer blocks there are, or the narrower the loads, the more loads
+/// each thread must have in flight.
 Tiling with_room(Tiling tiling, const Table& table, bool has_whole_vectors) {
   std::size_t numbers = 0;
   for (const Reduction& reduction : table.passes[0].reductions) {
     const DType type = table.formula[reduction.operand].type;
     numbers += reducer_identity(reduction.reducer, type).size() * tiling.lanes.count;
   }
+  std::size_t held = numbers;
+  for (const TermId id : table.passes[0].row_terms) {
+    held += table.formula[id].as<Literal>() == nullptr ? tiling.lanes.count : 0;
+  }
   // On an H100 these leave a thread 32, 64 and 128 registers.
-  tiling.resident_blocks = numbers <= 2 ? 8 : numbers <= 16 ? 4 : 2;
+  tiling.resident_blocks = numbers <= 2 ? 8 : numbers <= 16 && held <= 32 ? 4 : 2;
   tiling.unroll = has_whole_vectors && tiling.resident_blocks > 2 ? 4 : 8;
   return tiling;
 }

@@ -13,7 +13,7 @@ IN_BF16 = {"rtol": 0.05, "atol": 0.1}
 
 
 def attend(q, k, v):
-    heads = (x.unflatten(-1, (HEADS, -1)).transpose(1, 2) for x in (q, k, v))
+    heads = (x.view(*x.shape[:2], HEADS, -1).transpose(1, 2) for x in (q, k, v))
     return F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
 
 
@@ -46,7 +46,7 @@ def test_a_layer_reads_its_operand_as_it_is_by_then(on_device):
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize(
     "parts",
-    [lambda x: x.split(WIDTH, -1), lambda x: x.unflatten(-1, (3, -1)).movedim(2, 0).unbind()],
+    [lambda x: x.split(WIDTH, -1), lambda x: x.view(*x.shape[:2], 3, -1).movedim(2, 0).unbind()],
     ids=["split", "unbound"],
 )
 def test_attention_writes_its_gradients_side_by_side(on_device, parts, dynamic):

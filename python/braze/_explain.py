@@ -2,6 +2,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ._core import Program
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -22,8 +24,17 @@ class Explanation:
         return "\n".join([compiled, f"Left to PyTorch:{'' if left else ' nothing'}", *left])
 
 
+def _require_pytorch(function: object, command: str) -> None:
+    if isinstance(function, Program) or not callable(function):
+        raise TypeError(
+            f"this takes a PyTorch function or module, not a {type(function).__name__}; "
+            f"for a model's file, run '{command} FILE'"
+        )
+
+
 def explain(function: Callable[..., Any], /, *positional: Any, **named: Any) -> Explanation:
     """Compiles a PyTorch function or module and calls it once, to say what runs where."""
+    _require_pytorch(function, "braze explain")
     from . import _torch
 
     return _torch.explain(function, *positional, **named)
@@ -31,6 +42,7 @@ def explain(function: Callable[..., Any], /, *positional: Any, **named: Any) -> 
 
 def profile(function: Callable[..., Any], /, *positional: Any, **named: Any) -> str:
     """Compiles and calls it likewise, and gives one screen on where Braze's kernels spend time."""
+    _require_pytorch(function, "braze explain --profile")
     from . import _torch
 
     return _torch.profile(function, *positional, **named)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import braze
 from onnx_support import save_text
 from support import ROOT, sample
 from test_command import command, succeed
@@ -280,3 +281,11 @@ def test_a_check_names_the_kernel_that_a_device_gets_wrong(tmp_path, monkeypatch
     assert "2 of 3 steps match" in result.stdout
     assert "step 1 (matmul and epilogue" in result.stderr
     assert "is the first that differs" in result.stderr
+
+
+def test_the_functions_for_pytorch_point_a_file_to_the_command():
+    program = braze.load(b"braze graph 1 input x: f32[2] output y = exp(x)", "cpu")
+    with pytest.raises(TypeError, match=r"not a Program.*'braze explain FILE'"):
+        braze.explain(program)
+    with pytest.raises(TypeError, match=r"not a str.*'braze explain --profile FILE'"):
+        braze.profile("model.onnx")

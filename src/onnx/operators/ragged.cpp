@@ -43,9 +43,10 @@ class Body {
     return axes && call_.known().expressions(*axes) == Shape{axis};
   }
 
-  static Integers integers(const NodeProto& node, std::string_view name, Integers otherwise) {
+  static Integers integers(const NodeProto& node, std::string_view name,
+                           const Integers& otherwise) {
     const auto found = node.attributes.find(name);
-    return found != node.attributes.end() ? found->second.integers : std::move(otherwise);
+    return found != node.attributes.end() ? found->second.integers : otherwise;
   }
 
   /// Null unless it gathers along the first axis.

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <climits>
 #include <cstdlib>
 #include <cstring>
@@ -83,6 +84,26 @@ std::optional<int> processor_quota(const std::string& root) {
   return least;
 }
 
+std::optional<std::int64_t> last_cache_bytes(int threads, const std::string& root) {
+  std::optional<std::int64_t> bytes;
+  for (int index = 0;; ++index) {
+    const std::string folder =
+        root + "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index);
+    std::int64_t kibibytes = 0;
+    std::string sharers;
+    if (!(std::ifstream(folder + "/size") >> kibibytes) ||
+        !(std::ifstream(folder + "/shared_cpu_map") >> sharers)) {
+      return bytes;
+    }
+
+    int processors = 0;
+    for (const char digit : sharers) {
+      processors += std::popcount(std::strtoul(std::string(1, digit).c_str(), nullptr, 16));
+    }
+    bytes = kibibytes * 1024 * ((threads - 1) / std::max(processors, 1) + 1);
+  }
+}
+
 cpu_set_t process_affinity() {
   cpu_set_t mask;
   // It fails only where there are more processors than the set holds.
@@ -116,10 +137,9 @@ device::Target host_target() {
   device::Target target = device::named_target(host_class());
   target.compute_units = host_team().usual_size();
 
-  if (const long bytes = std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE));
-      bytes > 0) {
-    target.cache_bytes = bytes;
-  }
+  const long reported = std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE));
+  target.cache_bytes =
+      last_cache_bytes(target.compute_units).value_or(reported > 0 ? reported : target.cache_bytes);
   return target;
 }
 

@@ -29,4 +29,8 @@ std::string processor_name();
 /// /proc and /sys are looked for under `root`.
 std::optional<int> processor_quota(const std::string& root = "");
 
+/// The last-level cache that so many threads can use. A processor of several dies reports that of
+/// them all, of which a core reaches only its own.
+std::optional<std::int64_t> last_cache_bytes(int threads, const std::string& root = "");
+
 }  // namespace braze::cpu

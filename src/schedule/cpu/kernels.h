@@ -22,10 +22,12 @@ struct Style {
   int threads = 1;
   /// Add long sums of f32 up in f64.
   bool wide_sums = false;
-  /// Use streaming (non-temporal) stores, for data that is far larger than the cache.
+  /// For data that is far larger than the cache: streaming (non-temporal) stores, and prefetches.
   bool streams = false;
   /// Prefetch the rows that come next.
   bool prefetches = true;
+  /// Keep a row's costly terms for its later passes, rather than compute them again.
+  bool keeps_terms = true;
   /// Threads share each reduction, rather than each taking its own.
   bool splits = false;
 };

@@ -90,15 +90,15 @@ Style Offers::streaming(Style style, const Nest& nest, const Expr& along) const 
   const Expr& extent = along == row_index() ? nest.table.rows : nest.table.columns;
   const auto stretches = std::ssize(nest.breaks) + 1;
   const Expr is_even = divisible(extent, style.lanes * stretches);
-  style.condition =
-      both(style.condition,
-           sym::any_of({is_even, less_equal(least_streamed_stretch * stretches, extent)}));
+  const Expr suits =
+      written == 0 ? 1
+                   : sym::any_of({is_even, less_equal(least_streamed_stretch * stretches, extent)});
 
   style.streams = true;
-  style.condition =
-      written == 0 || nest.has_many_breaks()
-          ? 0
-          : both(style.condition, less(3 * target_.cache_bytes / 2 / moved, nest.elements()));
+  style.condition = moved == 0 || nest.has_many_breaks()
+                        ? 0
+                        : sym::all_of({style.condition, suits,
+                                       less(3 * target_.cache_bytes / 2 / moved, nest.elements())});
   return style;
 }
 

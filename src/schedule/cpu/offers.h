@@ -27,7 +27,7 @@ class Offers {
   Style narrow(const Nest& nest, const Expr& along) const;
   /// As `narrow`, for sizes at which no vector is put together lane by lane.
   Style tuned(const Nest& nest, const Expr& along) const;
-  /// With streaming stores, where the results would leave the cache before anything read them.
+  /// With Style::streams, where results would leave the cache before anything read them.
   Style streaming(Style style, const Nest& nest, const Expr& along) const;
 
   std::vector<Variant> take() && { return std::move(variants_); }

@@ -37,4 +37,8 @@ void write_row(const Table& table, Site& row);
 void prefetch_streams(Scope& scope, const Nest& nest, const Site& site,
                       const sym::Substitution& further);
 
+/// For a table of one pass: prefetches what a sweep will read well after the site, wherever the
+/// processor's own prefetcher falls short. Null if it does not.
+RowSweeper::Hook read_ahead(Scope& scope, const Nest& nest, const Style& style);
+
 }  // namespace braze::schedule::cpu

@@ -152,30 +152,28 @@ void RowSweeper::sweep_stretch(Sweep& sweep, const Range& stretch) {
   const int lanes = style_.lanes;
   const int step = step_of(sweep.pass);
   const Expr length = max(stretch.end - stretch.begin, 0);
+  const Lanes vector = lanes_along(column_index(), lanes);
 
-  // A streaming store must be aligned, so the wide steps start at the first aligned column.
+  // A streaming store must be aligned, so the wide steps start at the first aligned column. The
+  // head comes first: after them, its masked store would stall on a line that they have written.
   Expr head = 0;
   if (style_.streams && is_regular_ && !sweep.pass.writes.empty()) {
     const Site first(sweep.row, {stretch.begin});
     head = min((lanes - first.at(sweep.pass.writes[0].offset, 0) % lanes) % lanes, length);
     head = builder_.name(head);
+    builder_.when(less(0, head),
+                  [&] { visit(sweep, {stretch.begin, 1, vector, head}, sweep.totals); });
   }
   const Expr start = stretch.begin + head;
   const Expr stop = start + max(length - head, 0) / step * step;
   sweep_steps(sweep, {start, stop}, step);
 
-  const Expr heads = less(0, head);
   const Expr rest = max(length - head, 0) % step;
-  if (head == 0 && scope_.facts.proves(equal(rest, 0))) {
+  if (scope_.facts.proves(equal(rest, 0))) {
     return;
   }
-  builder_.loop(0, heads + ceil_div(rest, lanes), 1, [&](const Expr& number) {
-    const Expr is_head = less(number, heads);
-    const Expr done = (number - heads) * lanes;
-    visit(sweep,
-          {select(is_head, stretch.begin, stop + done), 1, lanes_along(column_index(), lanes),
-           select(is_head, head, rest - done)},
-          sweep.totals);
+  builder_.loop(0, ceil_div(rest, lanes), 1, [&](const Expr& number) {
+    visit(sweep, {stop + number * lanes, 1, vector, rest - number * lanes}, sweep.totals);
   });
 }
 

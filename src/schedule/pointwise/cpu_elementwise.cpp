@@ -38,7 +38,7 @@ Kernels pointwise(const Nest& nest, const Style& style) {
   const auto sweep = [&](Scope& scope, const Expr& index, const Range& columns) {
     Site row(scope, {index});
     for (const Pass& pass : nest.table.passes) {
-      RowSweeper(scope, nest, style).sweep(row, pass, columns);
+      RowSweeper(scope, nest, style).sweep(row, pass, columns, read_ahead(scope, nest, style));
     }
     write_row(nest.table, row);
   };

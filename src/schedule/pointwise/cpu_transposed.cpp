@@ -59,6 +59,7 @@ Kernels transposed(const Nest& nest, const Style& style,
   Scope scope(table, start_kernel("transpose", nest, style, blocks_for(nest, style, tiles)));
   KernelBuilder& builder = scope.builder;
 
+  const sym::Substitution below = {{row_index(), row_index() + rows_ahead}};
   const auto [first, last] = share_of(builder, tiles);
   builder.loop(first, last, 1, [&](const Expr& number) {
     const Expr top = builder.name(number / across % down * tile_rows);
@@ -82,7 +83,12 @@ Kernels transposed(const Nest& nest, const Style& style,
         }
         for (const TermId id : table.passes[0].terms) {
           if (is_stream(nest, id, column_index())) {
-            prefetch(scope, site, id, {{row_index(), row_index() + rows_ahead}});
+            prefetch(scope, site, id, below);
+          }
+        }
+        for (const Write& write : table.passes[0].writes) {
+          if (!style.streams) {
+            prefetch(scope, site, write.buffer, substitute(write.offset, below));
           }
         }
       });

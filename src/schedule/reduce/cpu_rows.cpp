@@ -99,7 +99,7 @@ Kernels rows(const Nest& nest, const Style& style) {
   const auto [first, last] = share_of(scope.builder, table.rows);
   scope.builder.loop(first, last, 1, [&](const Expr& index) {
     Site row(scope, {index});
-    compute_row(scope, nest, style, kept, row);
+    compute_row(scope, nest, style, kept, row, read_ahead(scope, nest, style));
   });
   result.kernels.push_back(std::move(scope.builder).finish());
   return result;

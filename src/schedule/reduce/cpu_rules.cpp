@@ -42,6 +42,16 @@ void offer_rows(Offers& offers) {
   offers.add("split rows", rows, nest, split,
              both(less(4 * table.rows, 3 * style.threads), less(least_split_work, table.columns)));
 
+  // Of a row that no cache holds, whatever is kept or prefetched would only be moved once more.
+  Style vast = offers.streaming(wide, nest, column_index());
+  vast.keeps_terms = false;
+  vast.prefetches = false;
+  const std::int64_t cached = offers.target().cache_bytes / (2 * sizeof(float)) / style.threads;
+  if (table.passes.size() > 1) {
+    offers.add("streamed vast rows", rows, nest, vast,
+               less(std::max<std::int64_t>(cached, own_cache_elements), length));
+  }
+
   Style distant = offers.streaming(wide, nest, column_index());
   distant.streams = style.threads > few_threads || !can_fetch_results(table);
   if (distant.streams) {

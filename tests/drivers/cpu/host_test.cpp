@@ -27,6 +27,23 @@ std::optional<int> quota_of(const std::map<std::string, std::string>& files) {
   return quota;
 }
 
+TEST(Host, ThreadsHaveTheLastCachesOfTheDiesThatTheyFill) {
+  const std::filesystem::path root =
+      ::testing::TempDir() + "braze-caches-" + std::to_string(getpid());
+  EXPECT_EQ(last_cache_bytes(1, root), std::nullopt);
+
+  for (const auto& [index, size, sharers] : {std::tuple("index0", "48K\n", "00000001,00000001\n"),
+                                             {"index1", "32768K\n", "000000ff,000000ff\n"}}) {
+    const std::filesystem::path folder = root / "sys/devices/system/cpu/cpu0/cache" / index;
+    std::filesystem::create_directories(folder);
+    write_file(folder / "size", size);
+    write_file(folder / "shared_cpu_map", sharers);
+  }
+  EXPECT_EQ(last_cache_bytes(16, root), 32 << 20);
+  EXPECT_EQ(last_cache_bytes(17, root), 64 << 20);
+  std::filesystem::remove_all(root);
+}
+
 TEST(Host, TheQuotaIsTheLeastOfAllEnclosingGroupsRoundedUp) {
   EXPECT_EQ(quota_of({}), std::nullopt);
   EXPECT_EQ(quota_of({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}),

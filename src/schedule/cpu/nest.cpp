@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "schedule/formula/column_axes.h"
 #include "schedule/formula/indexing.h"
 
 namespace braze::schedule::cpu {
@@ -12,14 +13,6 @@ namespace {
 constexpr std::size_t max_breaks = 6;
 /// If their order is known, each stretch can have code of its own instead.
 constexpr std::size_t max_ordered_breaks = 256;
-
-/// Whether the expression uses the index other than in sums and products, as in a division.
-bool bends(const Expr& expr, const Expr& index) {
-  if (expr.kind() != sym::Kind::sum && expr.kind() != sym::Kind::product) {
-    return expr != index && mentions(expr, index);
-  }
-  return std::ranges::any_of(expr.operands(), [&](const Expr& part) { return bends(part, index); });
-}
 
 std::ptrdiff_t count_bent_terms(const Table& table, const Expr& index) {
   return std::ranges::count_if(table.formula.terms, [&](const Term& term) {

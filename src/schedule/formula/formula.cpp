@@ -169,6 +169,17 @@ std::vector<Expr> expressions_of(const Term& term) {
   return found;
 }
 
+std::vector<Expr> all_expressions(const Formula& formula) {
+  std::vector<Expr> all;
+  for (const Term& term : formula.terms) {
+    std::ranges::copy(expressions_of(term), std::back_inserter(all));
+  }
+  for (const Write& write : formula.writes) {
+    all.push_back(write.offset);
+  }
+  return all;
+}
+
 Formula rewrite_terms(const Formula& formula, const Replace& replace) {
   Formula result = formula;
   result.terms.clear();

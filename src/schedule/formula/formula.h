@@ -183,6 +183,8 @@ std::string kernel_name(std::string family, const Formula& formula);
 
 /// The expressions in one term.
 std::vector<Expr> expressions_of(const Term& term);
+/// Those in all terms, and the offsets of the writes.
+std::vector<Expr> all_expressions(const Formula& formula);
 
 /// Rebuilds the terms from the writes down, which drops the unused ones. `replace` may substitute
 /// another term; it is handed the new table, and a function that rebuilds any old term there.

@@ -10,23 +10,14 @@ namespace {
 
 /// A longer axis fills at least half of the widest vectors by itself.
 constexpr int max_short_extent = 7;
+/// With so many choices between the parts of a concatenation, most of a vector's work is wasted.
+constexpr int least_choices = 3;
 /// It bounds the time to compile.
 constexpr std::size_t max_terms = 1024;
 /// Pairs, points in space, and pixels or quaternions.
 constexpr auto usual_extents = {2, 3, 4};
 /// A call with fewer elements takes microseconds in any variant.
 constexpr int least_shortened_elements = 1 << 14;
-
-std::vector<Expr> all_expressions(const Formula& formula) {
-  std::vector<Expr> all;
-  for (const Term& term : formula.terms) {
-    std::ranges::copy(expressions_of(term), std::back_inserter(all));
-  }
-  for (const Write& write : formula.writes) {
-    all.push_back(write.offset);
-  }
-  return all;
-}
 
 Expr step_along(const Expr& expr, const Axis& axis) {
   return substitute(expr, {{axis.index, axis.index + 1}}) - expr;
@@ -46,6 +37,13 @@ bool is_innermost_of_a_read(const Formula& formula, const Axis& axis, const Axis
     const auto* read = term.as<Read>();
     return read != nullptr && step_along(read->offset, axis) == 1 &&
            step_along(read->offset, last) == axis.extent;
+  });
+}
+
+std::ptrdiff_t count_choices(const Formula& formula, const Axis& axis) {
+  return std::ranges::count_if(formula.terms, [&](const Term& term) {
+    const auto* index = term.as<Index>();
+    return index != nullptr && term.type == boolean && mentions(index->value, axis.index);
   });
 }
 
@@ -130,7 +128,10 @@ class Factors {
            continues(formula_, formula_.axes[kept_[first - 1]], formula_.axes[kept_[first]])) {
       length *= extent_of(kept_[--first]);
     }
-    if (first == 0 || length > max_short_extent || !has_room(length)) {
+    const bool is_short = length <= max_short_extent ||
+                          (first + 1 == kept_.size() &&
+                           count_choices(formula_, formula_.axes[kept_[first]]) >= least_choices);
+    if (first == 0 || !is_short || !has_room(length)) {
       return false;
     }
     for (; kept_.size() > first; kept_.pop_back()) {

@@ -62,6 +62,9 @@ Tiling tuned(const Table& table, const Lanes& lanes, const Expr& layout) {
     needs.push_back(equal(aligned_outputs(), 1));
     needs.push_back(lanes.aligned_inputs ? equal(aligned_inputs(), 1) : 1);
   }
+  if (lanes.period != 0) {
+    needs.push_back(less_equal(lanes.count, lanes.period));
+  }
   return {.lanes = lanes, .condition = all_of(needs), .index_type = i32};
 }
 
@@ -73,8 +76,7 @@ Tiling in_whole_vectors(const Table& table, const Expr& along, const Sliced& sli
                both(lanes.best_case(table), divisible(extent, lanes.count)));
 }
 
-Lanes following_memory(const Table& table, int count) {
-  // A store that straddles vectors costs more than a load that does, so the writes come first.
+std::vector<Expr> streamed_offsets(const Table& table) {
   std::vector<Expr> offsets;
   for (const Write& write : table.formula.writes) {
     offsets.push_back(write.offset);
@@ -84,8 +86,12 @@ Lanes following_memory(const Table& table, int count) {
       offsets.push_back(table.formula[id].as<Read>()->offset);
     }
   }
+  return offsets;
+}
 
-  for (const Expr& offset : offsets) {
+Lanes following_memory(const Table& table, int count) {
+  // A store that straddles vectors costs more than a load that does, so the writes come first.
+  for (const Expr& offset : streamed_offsets(table)) {
     const Expr shift = offset - column_index();
     if (!mentions(shift, column_index())) {
       return {column_index(), count, shift};
@@ -101,6 +107,12 @@ int block_of(int wanted, const device::Target& target) {
 int resident_blocks(const Tiling& tiling, const device::Target& target) {
   return target.compute_units *
          std::clamp(target.max_unit_threads / tiling.threads, 1, target.max_unit_blocks);
+}
+
+std::int64_t folded_blocks(const Tiling& tiling, const device::Target& target) {
+  // So many for each that the device holds at once, that the last ones finish close together.
+  constexpr std::int64_t waves = 16;
+  return waves * target.compute_units * std::max(target.max_unit_threads / tiling.threads, 1);
 }
 
 }  // namespace braze::schedule

@@ -15,9 +15,6 @@ inline SharedTable share(Table table) {
   return std::make_shared<const Table>(std::move(table));
 }
 
-/// The general variants read single elements, and need this many in flight to keep memory busy.
-constexpr int general_unroll = 8;
-
 class Offers {
  public:
   explicit Offers(const device::Target& target)
@@ -60,6 +57,9 @@ Tiling tuned(const Table& table, const Lanes& lanes, const Expr& layout = equal(
 Tiling in_whole_vectors(const Table& table, const Expr& along, const Sliced& sliced,
                         const device::Target& target);
 
+/// Those of the writes, and then of the streamed reads that are no gathers.
+std::vector<Expr> streamed_offsets(const Table& table);
+
 /// Lanes along the columns that start wherever the row's main stream of memory is aligned.
 Lanes following_memory(const Table& table, int count);
 
@@ -68,5 +68,8 @@ int block_of(int wanted, const device::Target& target);
 
 /// How many blocks of the tiling a GPU holds at once, if registers allow.
 int resident_blocks(const Tiling& tiling, const device::Target& target);
+
+/// The most blocks of a kernel with a grid-stride loop.
+std::int64_t folded_blocks(const Tiling& tiling, const device::Target& target);
 
 }  // namespace braze::schedule

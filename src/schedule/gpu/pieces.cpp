@@ -11,15 +11,11 @@ constexpr int loads_in_flight = 8;
 /// The team that merges a row's partial results. Where rows are neighbours in memory, eight of them
 /// fill a 32-byte sector, and few pieces take fewer members.
 Team merging_team(const Tiling& sweep, const Pieces& pieces, const device::Target& target) {
-  if (target.is_cpu()) {
-    return {};
-  }
   if (sweep.lanes.along != row_index()) {
     return {sweep.threads, 1};
   }
   const int threads = block_of(512, target);
-  // A general variant may have any number of rows.
-  int members = sweep.index_type == i32 ? threads / 8 : std::min(threads / 8, loads_in_flight);
+  int members = threads / 8;
   while (members > 1 && less_equal(2 * pieces.count, members * loads_in_flight) == 1) {
     members /= 2;
   }
@@ -68,8 +64,8 @@ int add_scratch(Kernels& kernels, Formula& formula, DType type, const Expr& coun
   return static_cast<int>(formula.buffers.size() - 1);
 }
 
-Pieces::Pieces(Kernels& kernels, Table& table, const Expr& count) : count(count) {
-  for (const Reduction& reduction : table.passes[0].reductions) {
+Pieces::Pieces(Kernels& kernels, Table& table, const Expr& count, std::size_t pass) : count(count) {
+  for (const Reduction& reduction : table.passes[pass].reductions) {
     for (const Scalar& part :
          reducer_identity(reduction.reducer, table.formula[reduction.operand].type)) {
       parts.push_back(add_scratch(kernels, table.formula, part.type(), count * table.rows));

@@ -13,8 +13,8 @@ namespace braze::schedule {
 int add_scratch(Kernels& kernels, Formula& formula, DType type, const Expr& count);
 
 struct Pieces {
-  /// Adds a scratch buffer for each part of each partial result of the table's first pass.
-  Pieces(Kernels& kernels, Table& table, const Expr& count);
+  /// Adds a scratch buffer for each part of each partial result of one of the table's passes.
+  Pieces(Kernels& kernels, Table& table, const Expr& count, std::size_t pass = 0);
 
   /// Leaves one piece's partial results, where `leads` holds.
   void store(KernelBuilder& builder, const Table& table, const std::vector<Partial>& partials,

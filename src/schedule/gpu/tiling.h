@@ -25,8 +25,6 @@ struct Tiling {
   /// With i64, any number of blocks is folded onto a grid that the target can launch.
   DType index_type = i64;
   int resident_blocks = 0;
-  /// Sum f32 in f64, for threads that may add up millions of elements in turn.
-  bool wide_sums = false;
   /// Test each vector at run time, and load it whole unless it straddles the end of an axis.
   bool finds_breaks = false;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "schedule/gpu/offers.h"
 #include "schedule/lower/breaks.h"
 
 namespace braze::schedule {
@@ -11,21 +12,13 @@ namespace {
 /// the few microseconds that an OpenMP region costs.
 constexpr std::int64_t cpu_grain = 1 << 14;
 
-/// A grid-stride loop's grid has this many blocks for each that the device holds at once, so that
-/// the last ones finish close together.
-constexpr int folded_waves = 16;
-
 Expr count_blocks(const Table& table, const Tiling& tiling, const device::Target& target,
                   const Expr& items) {
   if (target.is_cpu()) {
     const Expr worthwhile = max(table.rows * table.columns / cpu_grain, 1);
     return min(min(items, worthwhile), target.compute_units);
   }
-  if (tiling.index_type == i32) {
-    return items;
-  }
-  const int resident = std::max(target.max_unit_threads / tiling.threads, 1);
-  return min(items, std::int64_t{target.compute_units} * resident * folded_waves);
+  return tiling.index_type == i32 ? items : min(items, folded_blocks(tiling, target));
 }
 
 }  // namespace
@@ -82,7 +75,6 @@ void Walk::for_each_row(const std::function<void(Site&, const Expr&)>& body, Ord
 
   for_each_item([&](const Expr& item) {
     // Neighbouring blocks take neighbouring memory.
-
     const bool across = tiling_.lanes.along == row_index() || order != Order::by_row;
     Expr tile = pieces_ == 1 ? item : tiles == 1 ? 0 : across ? item % tiles : item / pieces_;
     Expr piece = pieces_ == 1 ? 0 : tiles == 1 ? item : across ? item / tiles : item % pieces_;
@@ -225,7 +217,6 @@ Traversal Walk::streaming(Site& row, const Piece& piece) {
                        table_.passes.size() > 1 || tiling_.cluster > 1);
     merge_cluster(scope_.builder, partials);
   };
-  traversal.wide_sums = tiling_.wide_sums;
   return traversal;
 }
 

@@ -12,6 +12,22 @@ namespace {
 /// More lanes than this cost more registers than they save instructions.
 constexpr int max_lanes = 8;
 
+/// The index under any remainders that are taken of it.
+const Expr& under_remainders(const Expr& expr) {
+  return expr.kind() == sym::Kind::mod ? under_remainders(expr.operands()[0]) : expr;
+}
+
+/// Adds the sizes by which the expression divides the index.
+void find_divisors(const Expr& index, const Expr& expr, std::vector<Expr>& divisors) {
+  if (expr.kind() == sym::Kind::floor_div && under_remainders(expr.operands()[0]) == index &&
+      is_size(expr.operands()[1])) {
+    divisors.push_back(expr.operands()[1]);
+  }
+  for (const Expr& operand : expr.operands()) {
+    find_divisors(index, operand, divisors);
+  }
+}
+
 }  // namespace
 
 /// The condition under which the index, in the first lane, is a multiple of the count.
@@ -179,14 +195,37 @@ Expr Lanes::unbroken(const Table& table, const sym::Facts& facts) const {
   return std::ranges::any_of(checked, is_mentioned) ? 0 : all;
 }
 
-/// Whether the index changes only where a new period starts.
 bool Lanes::changes_with_period(const Expr& index) const {
-  if (index.kind() == sym::Kind::floor_div && index.operands()[0] == along) {
-    return exact_quotient(index.operands()[1], period).has_value();
+  if (index.kind() == sym::Kind::floor_div && under_remainders(index.operands()[0]) == along) {
+    const Expr* part = &index;
+    while (*part != along && exact_quotient(part->operands()[1], period)) {
+      part = part->operands().data();
+    }
+    return *part == along;
   }
   return index != along && std::ranges::all_of(index.operands(), [&](const Expr& operand) {
            return changes_with_period(operand);
          });
+}
+
+Lanes Lanes::with_period(const Table& table) const {
+  Lanes found = *this;
+  for (const Term& term : table.formula.terms) {
+    const auto* read = term.as<Read>();
+    if (read == nullptr) {
+      continue;
+    }
+    std::vector<Expr> divisors;
+    find_divisors(along, read->offset, divisors);
+    for (const Expr& divisor : divisors) {
+      found.period = divisor;
+      if (less_equal(count, divisor) != 0 && found.changes_with_period(read->offset) &&
+          uniform(read->offset) != 1) {
+        return found;
+      }
+    }
+  }
+  return *this;
 }
 
 Expr Lanes::in_lane(const Expr& index, const Expr& lane, const sym::Facts& facts) const {

@@ -23,7 +23,7 @@ struct Lanes {
   bool aligned_inputs = true;
   /// Whether unbroken() is known to hold for this vector, whatever the sizes.
   bool is_unbroken = false;
-  /// If not 0: the innermost axis has this extent, and no vector is longer.
+  /// If not 0: the extent of some innermost axes, than which no vector is longer.
   Expr period = 0;
 
   struct Step {
@@ -56,13 +56,18 @@ struct Lanes {
   /// can.
   std::vector<Expr> in_each_lane(const Expr& index, const sym::Facts& facts) const;
 
+  /// Whether the index changes only where a new period starts.
+  bool changes_with_period(const Expr& index) const;
+  /// With a period at which some read of the table changes, as a channel's weight does at the end
+  /// of a plane, if there is one that can be long enough.
+  Lanes with_period(const Table& table) const;
+
  private:
   Expr aligned(const Expr& index) const;
   std::optional<Step> analyse(const Expr& index) const;
   std::optional<Step> analyse_polynomial(const Expr& index) const;
   std::optional<Step> analyse_extreme(const Expr& index) const;
   Expr in_lane(const Expr& index, const Expr& lane, const sym::Facts& facts) const;
-  bool changes_with_period(const Expr& index) const;
 };
 
 /// The step, if it is small enough for whole vectors to be moved and permuted. Otherwise 1.

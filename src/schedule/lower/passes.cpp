@@ -12,6 +12,11 @@ Accumulator::Accumulator(KernelBuilder& builder, Reducer reducer, DType type, in
   set(state);
 }
 
+Accumulator::Accumulator(KernelBuilder& builder, const Partial& start)
+    : Accumulator(builder, start.reducer, start.state[0].type.element, start.state[0].type.lanes) {
+  set(start.state);
+}
+
 void Accumulator::add(State state) {
   const std::vector<Scalar> empty = reducer_identity(reducer_, type_);
   for (std::size_t i = 0; i < state.size(); ++i) {

@@ -43,6 +43,8 @@ void compute_row(Scope& scope, Site& row, const Traversal& traversal, const Expr
 class Accumulator {
  public:
   Accumulator(KernelBuilder& builder, Reducer reducer, DType type, int lanes);
+  /// Goes on from a partial result.
+  Accumulator(KernelBuilder& builder, const Partial& start);
 
   void add(State state);
   void add_if(Value condition, State state) { add(or_empty(condition, std::move(state))); }

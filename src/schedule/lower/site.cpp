@@ -95,6 +95,10 @@ Value Site::operator[](TermId id) {
 Value Site::compute(TermId id) {
   const Term& term = scope_.table.formula[id];
   KernelBuilder& builder = scope_.builder;
+  if (place_.lanes.period != 0 && change_of(id) == Change::with_period &&
+      compute_type(term.type) == term.type) {
+    return compute_by_period(id);
+  }
   return match(
       term.operation, [&](const Literal& literal) { return builder.literal(literal.value); },
       [&](const Index& index) { return number(index.value, term); },
@@ -121,6 +125,38 @@ Value Site::compute(TermId id) {
       [&](const Check&) { return check(id); },
       [](const Reduce&) -> Value { fail_internal("a reduction is used before its pass"); },
       [](const Scan&) -> Value { fail_internal("a scan is used before its step"); });
+}
+
+Site::Change Site::change_of(TermId id) {
+  const Table& table = scope_.table;
+  for (auto next = static_cast<TermId>(changes_.size()); next < std::ssize(values_); ++next) {
+    const Term& term = table.formula[next];
+    Change change = values_[next] || term.as<Check>() != nullptr ? Change::any : Change::none;
+    for (const TermId operand : term.operands) {
+      change = std::max(change, changes_[operand]);
+    }
+    for (const Expr& index : expressions_of(term)) {
+      if (change != Change::any && !is_uniform(index)) {
+        change = place_.lanes.changes_with_period(index) ? Change::with_period : Change::any;
+      }
+    }
+    changes_.push_back(table.varies[next] ? change : Change::none);
+  }
+  return changes_[id];
+}
+
+Value Site::compute_by_period(TermId id) {
+  KernelBuilder& builder = scope_.builder;
+  const Expr& period = place_.lanes.period;
+  const Expr left = period - place_.index % period;
+  const Expr wraps = less(left, min(place_.count.value_or(lanes()), lanes()));
+  const Value first = Site(*row_, {place_.index, exists(0)})[id];
+  const Value last = Site(*row_, {place_.index + (lanes() - 1), both(place_.exists, wraps)})[id];
+
+  const DType type = builder.kernel().index_type;
+  const Value lane = builder.index(0, type, lanes(), 1);
+  const Value is_early = builder.apply(ScalarOp::less, {lane, builder.index(left, type)});
+  return builder.apply(ScalarOp::select, {is_early, first, last});
 }
 
 bool Site::has_uniform_checks(const Term& term) {

@@ -83,7 +83,13 @@ class Site {
     Expr end;
   };
 
+  /// How a term differs from lane to lane.
+  enum class Change : std::uint8_t { none, with_period, any };
+
   Value compute(TermId id);
+  Change change_of(TermId id);
+  /// A vector meets at most two periods, so such a term is computed only for its two ends.
+  Value compute_by_period(TermId id);
   Value number(const Expr& index, const Term& term);
   Value load(const Read& read, const Term& term);
   Value check(TermId id);
@@ -122,6 +128,8 @@ class Site {
   sym::Substitution indices_;
 
   std::vector<std::optional<Value>> values_;
+  /// For each term, once one has been asked for.
+  std::vector<Change> changes_;
   /// For each Check, its index in each lane, or one for all.
   std::unordered_map<TermId, std::vector<Expr>> checked_;
   /// The runs that have been loaded, joined, by their buffer, first offset and condition.

@@ -39,10 +39,19 @@ class Board {
       for (const Value& part : partial.state) {
         const auto [type, lanes] = part.type;
         buffers_.push_back(builder.allocate("partials", loops::Space::shared, type, slots * lanes));
-        builder.store({buffers_.back(), slot * lanes, posts}, part);
       }
     }
+    write(partials, slot, posts);
     builder.barrier();
+  }
+
+  void write(const std::vector<Partial>& partials, const Expr& slot, const Expr& posts = 1) const {
+    auto buffer = buffers_.begin();
+    for (const Partial& partial : partials) {
+      for (const Value& part : partial.state) {
+        builder_.store({*buffer++, slot * part.type.lanes, posts}, part);
+      }
+    }
   }
 
   std::vector<Partial> read(const Expr& slot, const Expr& wanted = 1) const {
@@ -62,6 +71,14 @@ class Board {
   std::vector<loops::BufferId> buffers_;
 };
 
+std::vector<Partial> merged(KernelBuilder& builder, std::vector<Partial> first,
+                            const std::vector<Partial>& second) {
+  for (std::size_t i = 0; i < first.size(); ++i) {
+    first[i].state = merge(builder, first[i].reducer, first[i].state, second[i].state);
+  }
+  return first;
+}
+
 /// Merges the `radix` threads that are `stride` apart, each reading what the others have.
 void merge_through_memory(KernelBuilder& builder, std::vector<Partial>& partials, int stride,
                           int radix, bool for_all) {
@@ -80,6 +97,12 @@ void merge_through_memory(KernelBuilder& builder, std::vector<Partial>& partials
   for (std::size_t i = 0; i < partials.size(); ++i) {
     partials[i].state = merge(builder, partials[i].reducer, states[i]);
   }
+}
+
+Expr power_of_two(KernelBuilder& builder, const Expr& exponent) {
+  const Value one = builder.index(1, i32);
+  const Value power = builder.apply(ScalarOp::shift_left, {one, builder.index(exponent, i32)});
+  return max(builder.checked(power, builder.kernel().threads), 0);
 }
 
 }  // namespace
@@ -157,6 +180,53 @@ std::vector<Value> Team::scan(KernelBuilder& builder, const device::Target& targ
     }
   }
   return before;
+}
+
+Expr VariableTeam::levels_for(const Expr& size, int most) {
+  Expr levels = 0;
+  for (int reached = 1; reached < most; reached *= 2) {
+    levels = levels + less(reached, size);
+  }
+  return levels;
+}
+
+void VariableTeam::merge(KernelBuilder& builder, std::vector<Partial>& partials) const {
+  const Expr thread = loops::thread_index();
+  const int threads = builder.kernel().threads;
+  const Board board(builder, partials, threads, thread, 1);
+
+  builder.loop(0, levels, 1, [&](const Expr& level) {
+    const Expr half = power_of_two(builder, levels - 1 - level);
+    const Expr other = thread + half * stride;
+    builder.when(sym::all_of({less(member, half), less(member + half, size), less(other, threads)}),
+                 [&] {
+                   const std::vector<Partial> own = board.read(thread);
+                   board.write(merged(builder, own, board.read(other)), thread);
+                 });
+    builder.barrier();
+  });
+  partials = board.read(thread - member * stride);
+  builder.barrier();
+}
+
+Value VariableTeam::scan(KernelBuilder& builder, Partial& partial) const {
+  const Expr thread = loops::thread_index();
+  const int threads = builder.kernel().threads;
+  const Board board(builder, {partial}, threads, thread, 1);
+
+  builder.loop(0, levels, 1, [&](const Expr& level) {
+    const Expr apart = power_of_two(builder, level);
+    const Expr has_earlier = less_equal(apart, member);
+    const std::vector<Partial> earlier = board.read(thread - apart * stride, has_earlier);
+    const std::vector<Partial> joined = merged(builder, earlier, board.read(thread));
+    builder.barrier();
+    board.write(joined, thread, has_earlier);
+    builder.barrier();
+  });
+  const Value running = board.read(thread)[0].state[0];
+  partial = board.read(min(thread + (size - 1 - member) * stride, threads - 1))[0];
+  builder.barrier();
+  return running;
 }
 
 void merge_cluster(KernelBuilder& builder, std::vector<Partial>& partials, int threads) {

@@ -39,6 +39,26 @@ struct Team {
   }
 };
 
+/// A team of any size, which the kernel learns at run time. It works through shared memory, in a
+/// loop, which is slower than a Team's shuffles and far quicker to compile.
+struct VariableTeam {
+  /// The `levels` of a team of up to `most` members.
+  static Expr levels_for(const Expr& size, int most);
+
+  /// As Team::merge for all members, with a barrier at the end.
+  void merge(KernelBuilder& builder, std::vector<Partial>& partials) const;
+  /// Gives an inclusive scan across the team of each lane of the partial, and leaves the team's
+  /// totals there.
+  Value scan(KernelBuilder& builder, Partial& partial) const;
+
+  Expr size;
+  Expr stride;
+  /// This thread's position in its team. Threads that are left over may have one past the end.
+  Expr member;
+  /// The bits of the greatest position.
+  Expr levels;
+};
+
 /// An all-reduce across a cluster. Every thread starts with its block's partials, and ends with the
 /// cluster's. With `threads`, each run of so many has its own, as in loops::Peer.
 void merge_cluster(KernelBuilder& builder, std::vector<Partial>& partials, int threads = 0);

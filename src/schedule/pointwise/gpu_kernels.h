@@ -9,6 +9,11 @@ namespace braze::schedule {
 Kernels row_pieces(const Table& table, const Tiling& tiling, const device::Target& target,
                    int steps);
 
+/// For a table of one row and no reduction: a thread takes one vector of columns, and its
+/// interleaved elements pass through so many bytes of shared memory.
+Kernels staged_vectors(const Table& table, const Tiling& tiling, const device::Target& target);
+int interleaved_bytes(const Table& table, int lanes, const device::Target& target);
+
 /// For a table with no reduction and rows of whole vectors: a thread takes one vector of columns
 /// down so many rows, and loads only once what all rows read.
 Kernels down_rows(const Table& table, const Tiling& tiling, const device::Target& target, int rows);

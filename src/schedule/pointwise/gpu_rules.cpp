@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "schedule/formula/unroll.h"
+#include "schedule/gpu/general.h"
 #include "schedule/pointwise/gpu_kernels.h"
 #include "schedule/pointwise/rules.h"
 
@@ -11,6 +12,9 @@ namespace {
 
 /// One 16-byte access a thread is enough for a full unit to keep memory busy.
 constexpr int block_threads = 256;
+
+/// Of a thread, so that a block needs no more than the 48 KB that most GPUs allow.
+constexpr int most_staged_bytes = 384;
 
 /// A warp's two vectors for each thread.
 constexpr int longest_broken_row = 512;
@@ -143,9 +147,14 @@ void offer_vectors(Offers& offers, const std::string& prefix, const Formula& for
   const Lanes lanes = widest_lanes(*flat, offers.target());
   const Expr best_case = lanes.best_case(*flat);
   const Tiling vectors = where(tuned(*flat, lanes), condition);
-  offer_row_pieces(
-      offers, prefix + "vectors", flat,
-      in_blocks(where(vectors, best_case), 1, block_of(block_threads, offers.target())), 1);
+  const Tiling whole = where(vectors, best_case);
+  if (const int bytes = interleaved_bytes(*flat, lanes.count, offers.target());
+      0 < bytes && bytes <= most_staged_bytes) {
+    offers.add(prefix + "staged vectors", flat, in_blocks(whole, 1, block_threads / 2),
+               staged_vectors);
+  }
+  offer_row_pieces(offers, prefix + "vectors", flat,
+                   in_blocks(whole, 1, block_of(block_threads, offers.target())), 1);
   if (best_case == 1) {
     return;
   }
@@ -222,7 +231,6 @@ void offer_pointwise(Offers& offers, const Formula& dense, const Formula& stride
   }
 
   const device::Target& target = offers.target();
-  const int threads = block_of(block_threads, target);
   const SharedTable flat = share(by_position(dense, 0));
   offer_vectors(offers, "", dense, flat, 1);
 
@@ -239,8 +247,7 @@ void offer_pointwise(Offers& offers, const Formula& dense, const Formula& stride
     offer_row_pieces(offers, "sliced vectors", table,
                      in_blocks(in_whole_vectors(*table, column_index(), *sliced, target), 1), 1);
   }
-  offer_row_pieces(offers, "general", share(by_position(strided, 0)),
-                   in_blocks({}, general_unroll, threads), 1);
+  offer_general(offers, by_position(strided, 0), column_index());
 }
 
 Variant horizontal_variant(const std::vector<Formula>& dense, const device::Target& target) {

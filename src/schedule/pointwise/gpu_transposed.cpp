@@ -42,17 +42,21 @@ void plan_visits(Visits& visits, Scope& scope, const Tiling& tiling, int side, b
   }
 }
 
+/// Whether it does so within an axis, of whatever size.
+bool steps_by(int size, const Expr& along, const Expr& offset) {
+  const std::optional<Lanes::Step> step = Lanes{along, 2}.step_of(offset);
+  return step && step->size == size;
+}
+
 }  // namespace
 
 std::vector<TermId> reads_down_rows(const Table& table) {
   std::vector<TermId> reads;
-  const Lanes down{row_index(), 2};
-  const Lanes along{column_index(), 2};
   for (TermId id = 0; id < table.formula.terms.size(); ++id) {
     const auto* read = table.formula[id].as<Read>();
     if (read != nullptr && table.formula[id].operands.empty() &&
-        down.consecutive(read->offset) != 0 && along.consecutive(read->offset) == 0 &&
-        along.uniform(read->offset) == 0) {
+        steps_by(1, row_index(), read->offset) && !steps_by(1, column_index(), read->offset) &&
+        !steps_by(0, column_index(), read->offset)) {
       reads.push_back(id);
     }
   }

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "schedule/formula/merge_passes.h"
+#include "schedule/gpu/general.h"
 #include "schedule/reduce/gpu_kernels.h"
 #include "schedule/reduce/rules.h"
 
@@ -49,7 +50,6 @@ Tiling shaped(Tiling tiling, int across, int team, int unroll) {
   tiling.threads = across * team;
   tiling.team = team == 1 ? Team{} : Team{team, across};
   tiling.unroll = unroll;
-
   return tiling;
 }
 
@@ -143,18 +143,7 @@ void offer_columns(Offers& offers, const Formula& dense, const Formula& strided)
     offer_split(offers, "sliced columns", gapped, across);
     offer_whole_rows(offers, "sliced columns", gapped, across, Kept::nothing);
   }
-
-  const SharedTable any = share(merge_passes(by_reduction(strided)));
-  const Tiling general =
-      shaped({.lanes = {row_index()}, .resident_blocks = 4, .wide_sums = offers.target().has_f64},
-             wide, block_of(block_threads, offers.target()) / wide, general_unroll);
-  // The last variant serves while others compile. Splitting in vain costs it a few times the best
-  // one's time, and failing to split hundreds.
-  offer_whole_rows(offers, "general", any,
-                   where(general, negation(is_worth_splitting(*any, general, offers.target()))),
-                   Kept::nothing);
-  offer_split_rows(offers, "general split", any, general,
-                   blocks_for_tile(*any, general, offers.target()));
+  offer_general(offers, merge_passes(by_reduction(strided)), row_index());
 }
 
 }  // namespace braze::schedule

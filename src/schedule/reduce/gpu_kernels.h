@@ -16,8 +16,6 @@ enum class Kept : std::uint8_t {
   streams,
   /// As much of that as fits. The rest is read in each pass.
   part_of_streams,
-  /// The costly terms, in a buffer of the thread's. The condition must bound the row's length.
-  costly_terms,
 };
 
 /// One kernel, in which a team makes all the passes over its row.

@@ -8,6 +8,7 @@
 #include <bit>
 
 #include "schedule/formula/merge_passes.h"
+#include "schedule/gpu/general.h"
 #include "schedule/reduce/gpu_kernels.h"
 #include "schedule/reduce/rules.h"
 
@@ -46,6 +47,9 @@ constexpr int staged_block_bytes = 16 << 10;
 /// For rows with gaps between them, which are rare enough to make do with fewer shapes.
 constexpr auto sliced_shapes =
     std::to_array<Shape>({{4, 2}, {8, 2}, {16, 4}, {32, 4}, {128, 4}, {256, 4}});
+
+/// For rows in segments that whole vectors do not fit. Narrow loads need more of them in flight.
+constexpr auto segment_shapes = std::to_array<Shape>({{8, 8}, {32, 8}, {128, 8}, {256, 16}});
 
 constexpr Shape streaming_shape = {256, 4};
 
@@ -87,6 +91,20 @@ void offer_split(Offers& offers, const std::string& name, const SharedTable& tab
                    blocks / max(table->rows, 1));
 }
 
+/// If no stream of memory runs along a whole row, as none does along one channel of a batch of
+/// pictures: the offsets of those that run along its segments.
+std::vector<Expr> segmented_offsets(const Table& table) {
+  std::vector<Expr> offsets = streamed_offsets(table);
+  std::erase_if(offsets, [](const Expr& offset) {
+    const std::optional<Lanes::Step> step = Lanes{column_index(), 2}.step_of(offset);
+    return !step || step->size != 1;
+  });
+  const auto wraps = [](const Expr& offset) {
+    return mentions(offset - column_index(), column_index());
+  };
+  return std::ranges::all_of(offsets, wraps) ? offsets : std::vector<Expr>();
+}
+
 class RowRules {
  public:
   RowRules(Offers& offers, const Formula& dense)
@@ -94,13 +112,13 @@ class RowRules {
         target_(offers.target()),
         table_(share(by_reduction(dense))),
         merged_(share(merge_passes(*table_))),
-        lanes_{column_index(), natural_lanes(*table_, column_index(), target_.vector_bytes)} {}
+        lanes_{column_index(), natural_lanes(*table_, column_index(), target_.vector_bytes)},
+        segmented_(segmented_offsets(*table_)) {}
 
   void offer() {
     const Tiling scalars = tuned(*table_, {column_index()});
-    const Expr best_case =
-        both(lanes_.best_case(*table_), divisible(table_->columns, lanes_.count));
-    const Tiling aligned = where(tuned(*table_, lanes_), best_case);
+    const Expr best_case = are_whole(lanes_);
+    const Tiling aligned = where(tuned(*table_, lanes_.with_period(*table_)), best_case);
 
     const Tiling small = where(scalars, less_equal(table_->rows * table_->columns, small_table));
     offer_resident("small", small, small_shapes, Kept::registers_at_once);
@@ -112,19 +130,47 @@ class RowRules {
     offer_resident("aligned", aligned, resident_shapes);
     offer_long("aligned", aligned);
 
-    Lanes ragged = following_memory(*table_, lanes_.count);
-    for (const bool aligned_inputs : {true, false}) {
-      ragged.aligned_inputs = aligned_inputs;
-      if (best_case != 1 || !aligned_inputs) {
-        const std::string name = aligned_inputs ? "ragged" : "shifted";
-        offer_resident(name, tuned(*table_, ragged), std::span(narrow_shapes).last(3));
-        offer_resident(name, tuned(*table_, ragged), resident_shapes);
-        offer_long(name, tuned(*table_, ragged));
-      }
+    if (segmented_.empty()) {
+      offer_ragged(best_case == 1);
+    } else {
+      offer_segmented();
     }
   }
 
  private:
+  Expr are_whole(const Lanes& lanes) const {
+    std::vector<Expr> needs = {lanes.best_case(*table_), divisible(table_->columns, lanes.count)};
+    for (const Expr& offset : segmented_) {
+      needs.push_back(lanes.consecutive(offset));
+    }
+    return all_of(needs);
+  }
+
+  void offer_ragged(bool only_shifted) {
+    const auto offer = [&](const std::string& name, const Lanes& lanes) {
+      offer_resident(name, tuned(*table_, lanes), std::span(narrow_shapes).last(3));
+      offer_resident(name, tuned(*table_, lanes), resident_shapes);
+      offer_long(name, tuned(*table_, lanes));
+    };
+    Lanes ragged = following_memory(*table_, lanes_.count);
+    if (!only_shifted) {
+      offer("ragged", ragged.with_period(*table_));
+    }
+    ragged.aligned_inputs = false;
+    offer("shifted", ragged);
+  }
+
+  void offer_segmented() {
+    if (const Lanes half{column_index(), lanes_.count / 2}; half.count > 1) {
+      const Tiling narrow = where(tuned(*table_, half), are_whole(half));
+      offer_resident("narrow", narrow, std::span(segment_shapes).first(3));
+      offer_long("narrow", narrow, 2 * streaming_shape.unroll);
+    }
+    const Tiling scalars = tuned(*table_, {column_index()});
+    offer_resident("elements", scalars, segment_shapes);
+    offer_long("elements", scalars, segment_shapes.back().unroll);
+  }
+
   void offer_resident(const std::string& name, const Tiling& base, std::span<const Shape> shapes,
                       Kept kept = Kept::registers) {
     for (Shape shape : shapes) {
@@ -164,8 +210,10 @@ class RowRules {
     }
   }
 
-  void offer_long(const std::string& name, const Tiling& base) {
-    const Tiling tiling = where(shaped(base, streaming_shape), less(0, merged_->columns));
+  void offer_long(const std::string& name, const Tiling& base,
+                  int unroll = streaming_shape.unroll) {
+    const Tiling tiling =
+        where(shaped(base, {streaming_shape.team, unroll}), less(0, merged_->columns));
     const int largest = static_cast<int>(std::bit_floor<unsigned>(target_.max_cluster_blocks));
 
     // Few rows are spread over as many units as they can be.
@@ -193,19 +241,20 @@ class RowRules {
   }
 
   /// The vectors of a row that a block can keep, in whole 128-byte lines.
-  int piece_vectors(int blocks_in_unit) const {
+  int piece_vectors(const Tiling& tiling) const {
     const std::int64_t unit = std::max(target_.unit_shared_bytes, target_.block_shared_bytes);
     const std::int64_t bytes =
-        std::min({unit / blocks_in_unit, target_.block_shared_bytes, most_piece_bytes}) -
+        std::min({unit / tiling.resident_blocks, target_.block_shared_bytes, most_piece_bytes}) -
         reserved_shared_bytes;
     const int each = std::max(kept_stream_bytes(*merged_) * lanes_.count, target_.vector_bytes);
-    return static_cast<int>(std::max<std::int64_t>(bytes / each / 8, 1) * 8);
+    return static_cast<int>(std::max<std::int64_t>(bytes / each / 8, 1) * 8) *
+           (lanes_.count / tiling.lanes.count);
   }
 
   void offer_shared(const std::string& name, Tiling tiling, int cluster, int blocks_in_unit) {
     tiling.cluster = cluster;
     tiling.resident_blocks = blocks_in_unit;
-    tiling.kept_vectors = piece_vectors(blocks_in_unit);
+    tiling.kept_vectors = piece_vectors(tiling);
     const Expr fits = has_at_most(*merged_, tiling, std::int64_t{cluster} * tiling.kept_vectors);
     offer_whole_rows(offers_, name + " shared", merged_, where(tiling, fits),
                      kept_stream_bytes(*merged_) != 0 ? Kept::streams : Kept::nothing);
@@ -214,10 +263,10 @@ class RowRules {
   /// Two blocks fill a unit, so that one loads while the other stores. Splitting does better once
   /// less than a third of the row stays, or if the rows would leave half of the units idle.
   void offer_partly_shared(const std::string& name, const Tiling& base, int cluster) {
-    Tiling tiling = shaped(base, {2 * streaming_shape.team, streaming_shape.unroll});
+    Tiling tiling = shaped(base, {2 * base.team.size, base.unroll});
     tiling.cluster = cluster;
     tiling.resident_blocks = 2;
-    tiling.kept_vectors = piece_vectors(2);
+    tiling.kept_vectors = piece_vectors(tiling);
 
     const Expr is_worthwhile =
         both(has_at_most(*merged_, tiling, std::int64_t{3} * cluster * tiling.kept_vectors),
@@ -232,6 +281,7 @@ class RowRules {
   /// The table with as few passes as it can have, for rows that are not in registers.
   const SharedTable merged_;
   const Lanes lanes_;
+  const std::vector<Expr> segmented_;
 };
 
 void offer_sliced(Offers& offers, const Sliced& sliced) {
@@ -248,6 +298,19 @@ void offer_sliced(Offers& offers, const Sliced& sliced) {
   offer_whole_rows(offers, "sliced streaming", merged, tiling, Kept::nothing);
 }
 
+/// Single elements, at the sizes at which a fixed shape is faster than the general variant.
+void offer_strided(Offers& offers, const SharedTable& table) {
+  constexpr int unroll = 8;
+  offer_split(offers, "strided split", table, shaped({}, {streaming_shape.team, unroll}));
+  // The larger the team, the more of each sector that one of its loads uses.
+  for (const auto& [team, steps] : {std::pair(4, 2), std::pair(16, 1)}) {
+    const Expr suits =
+        both(less(unroll, table->columns), less_equal(table->columns, steps * team * unroll));
+    offer_whole_rows(offers, "strided", table, where(shaped({}, {team, unroll}), suits),
+                     Kept::nothing);
+  }
+}
+
 }  // namespace
 
 void offer_rows(Offers& offers, const Formula& dense, const Formula& strided) {
@@ -257,19 +320,8 @@ void offer_rows(Offers& offers, const Formula& dense, const Formula& strided) {
   }
 
   const SharedTable any = share(merge_passes(by_reduction(strided)));
-  const int threads = block_of(least_block_threads, offers.target());
-  const Tiling general{.wide_sums = offers.target().has_f64};
-  offer_split(offers, "general split", any,
-              shaped(general, {streaming_shape.team, general_unroll}));
-  // The larger the team, the more of each sector that one of its loads uses.
-  for (const auto& [team, steps] : {std::pair(4, 2), std::pair(16, 1), std::pair(32, 4)}) {
-    const Shape shape{team, general_unroll};
-    const Expr is_short = less_equal(any->columns, steps * team * general_unroll);
-    offer_whole_rows(offers, "strided", any, where(shaped(general, shape, threads), is_short),
-                     Kept::nothing);
-  }
-  offer_whole_rows(offers, "general", any, shaped(general, {threads, general_unroll}, threads),
-                   Kept::nothing);
+  offer_strided(offers, any);
+  offer_general(offers, *any, column_index());
 }
 
 void offer_both_ways(Offers& offers, const Formula& along, const Formula& across) {

@@ -8,14 +8,13 @@
 namespace braze::schedule {
 namespace {
 
-/// For each term that is worth keeping and that several passes need, the first of those passes.
-std::map<TermId, const Pass*> shared_terms(const Table& table,
-                                           const std::function<bool(TermId)>& is_worthy) {
+/// For each streamed read that several passes need, the first of those passes.
+std::map<TermId, const Pass*> shared_streams(const Table& table) {
   std::map<TermId, const Pass*> first_use;
   std::map<TermId, const Pass*> shared;
   for (const Pass& pass : table.passes) {
     for (const TermId id : pass.terms) {
-      if (is_worthy(id) && !first_use.try_emplace(id, &pass).second) {
+      if (is_streamed(table, id) && !first_use.try_emplace(id, &pass).second) {
         shared[id] = first_use[id];
       }
     }
@@ -23,25 +22,14 @@ std::map<TermId, const Pass*> shared_terms(const Table& table,
   return shared;
 }
 
-std::map<TermId, const Pass*> shared_streams(const Table& table) {
-  return shared_terms(table, [&](TermId id) { return is_streamed(table, id); });
-}
-
-std::map<TermId, const Pass*> shared_costly_terms(const Table& table) {
-  return shared_terms(table, [&](TermId id) {
-    const auto* apply = table.formula[id].as<Apply>();
-    return apply != nullptr && info(apply->op).costly;
-  });
-}
-
-/// Makes the traversal keep the terms in buffers of `extent` elements. A thread reads back only
-/// what it has written itself, at the index that `locate` gives, if it gives one.
-void keep(Scope& scope, Traversal& traversal, const std::map<TermId, const Pass*>& terms,
-          loops::Space space, const Expr& extent,
-          const std::function<std::optional<Expr>(const Position&)>& locate) {
+/// Makes the traversal keep those in shared memory, which has room for so many vectors of each. A
+/// thread reads back only what it has written itself.
+void keep_streams(Scope& scope, Traversal& traversal, const Expr& vectors, int lanes) {
+  const std::map<TermId, const Pass*> terms = shared_streams(scope.table);
   std::map<TermId, loops::BufferId> buffers;
   for (const auto& [id, source] : terms) {
-    buffers[id] = scope.builder.allocate("kept", space, scope.table.formula[id].type, extent);
+    buffers[id] = scope.builder.allocate("kept", loops::Space::shared, scope.table.formula[id].type,
+                                         vectors * lanes);
   }
 
   traversal.sweep = [=, &scope, sweep = traversal.sweep](const Pass& pass, const Visit& visit) {
@@ -49,9 +37,9 @@ void keep(Scope& scope, Traversal& traversal, const std::map<TermId, const Pass*
       for (Site& site : sites) {
         const Position& place = site.place();
         for (const auto& [id, source] : terms) {
-          if (const std::optional<Expr> index = locate(place)) {
+          if (place.slot) {
             action(site, id, source,
-                   loops::Access{buffers.at(id), *index, place.exists, place.count});
+                   loops::Access{buffers.at(id), *place.slot * lanes, place.exists, place.count});
           }
         }
       }
@@ -157,14 +145,8 @@ Kernels whole_rows(const Table& table, const Tiling& tiling, const device::Targe
       if (kept == Kept::registers_at_once) {
         read_all(table, sites);
       }
-    } else if (kept == Kept::costly_terms) {
-      keep(scope, traversal, shared_costly_terms(table), loops::Space::local, table.columns,
-           [](const Position& place) { return place.index; });
     } else if (kept == Kept::streams || has_rest) {
-      keep(scope, traversal, shared_streams(table), loops::Space::shared, room * lanes,
-           [&](const Position& place) {
-             return place.slot ? std::optional(*place.slot * lanes) : std::nullopt;
-           });
+      keep_streams(scope, traversal, room, lanes);
     }
     if (has_rest) {
       const Expr after = share * tiling.cluster;

@@ -62,28 +62,22 @@ class Splitter {
   }
 
   loops::Kernel sweep_pieces(const Pieces& pieces, bool backwards) {
-    // On a GPU, the pieces that are reduced interleave, so that all blocks move through memory
-    // together. With nothing to merge, the pieces can be short.
+    // The pieces that are reduced interleave, so that all blocks move through memory together. With
+    // nothing to merge, each step can be a piece.
     const bool spreads = pieces.parts.empty();
-    const bool interleaves = !target_.is_cpu() && !spreads;
-    const Expr steps = target_.is_cpu() ? ceil_div(steps_, max(pieces_, 1)) : 1;
-    Walk walk(table_, tiling_, target_, spreads ? "spread" : "pieces",
-              spreads ? ceil_div(steps_, max(steps, 1)) : pieces_);
+    Walk walk(table_, tiling_, target_, spreads ? "spread" : "pieces", spreads ? steps_ : pieces_);
     KernelBuilder& builder = walk.scope().builder;
 
     walk.for_each_row(
         [&](Site& row, const Expr& piece) {
           const Traversal traversal = walk.streaming(
-              row,
-              {piece, steps * tiling_.step(), interleaves ? std::optional(pieces_) : std::nullopt});
+              row, {piece, tiling_.step(), spreads ? std::nullopt : std::optional(pieces_)});
           std::vector<Partial> partials = sweep(walk.scope(), row, table_.passes[0], traversal);
           traversal.merge(partials);
           pieces.store(builder, table_, partials, piece, row.place(),
                        equal(tiling_.team.member(), 0));
         },
-        target_.is_cpu() ? Walk::Order::by_row
-        : backwards      ? Walk::Order::backwards
-                         : Walk::Order::by_piece);
+        backwards ? Walk::Order::backwards : Walk::Order::by_piece);
     return std::move(walk).finish();
   }
 

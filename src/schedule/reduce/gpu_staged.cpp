@@ -1,16 +1,11 @@
 // Short rows of any length. A row starts anywhere, but a run of eight of them starts aligned, so a
 // block moves such a run as a flat span, and its teams work on the rows in shared memory.
+#include "schedule/gpu/spans.h"
 #include "schedule/gpu/walk.h"
 #include "schedule/reduce/gpu_kernels.h"
 
 namespace braze::schedule {
 namespace {
-
-/// A buffer whose elements are the table's, in order.
-struct Span {
-  int buffer;
-  bool is_written;
-};
 
 Expr flat_offset(const Table& table) {
   return row_index() * table.columns + column_index();
@@ -35,34 +30,25 @@ class Stager {
         teams_(tiling.threads / tiling.team.size),
         rows_(teams_ * rows_each),
         first_row_(loops::block_index() * rows_),
+        spans_(table.formula),
         table_(redirect(table)),
         scope_(table_, start_kernel(table, tiling, "staged", ceil_div(table.rows, rows_))),
         builder_(scope_.builder) {}
 
   Kernels run() && {
-    for (const Span& span : spans_) {
-      builder_.allocate("span", loops::Space::shared, table_.formula.buffers[span.buffer],
-                        capacity());
-    }
-    move_spans(/*written=*/false);
+    spans_.load(builder_);
     compute_rows();
-    move_spans(/*written=*/true);
+    spans_.store(builder_);
     return {{std::move(builder_).finish()}};
   }
 
  private:
-  int capacity() const { return rows_ * tiling_.step(); }
-  /// The shared buffers come right after the table's own.
-  static int staging_buffer(const Table& table, std::size_t span) {
-    return static_cast<int>(table.formula.buffers.size() + span);
-  }
-
   /// The table, with its flat reads and writes going to shared memory.
   Table redirect(Table table) {
+    const Expr length = min(table.rows - first_row_, rows_) * table.columns;
     const auto stage = [&](auto& access, bool is_written) {
-      spans_.push_back({access.buffer, is_written});
-      access.buffer = staging_buffer(table, spans_.size() - 1);
-      access.offset = access.offset - first_row_ * table.columns;
+      spans_.redirect(access, {access.buffer, is_written, first_row_ * table.columns, length,
+                               rows_ * tiling_.step(), lanes_});
     };
     for (Term& term : table.formula.terms) {
       if (is_flat(table, term)) {
@@ -75,37 +61,6 @@ class Stager {
       }
     }
     return make_table(std::move(table.formula), table.rows, table.columns);
-  }
-
-  void move_spans(bool written) {
-    const Expr thread = loops::thread_index();
-    const Expr start = first_row_ * table_.columns;
-    const Expr length = min(table_.rows - first_row_, rows_) * table_.columns;
-    const Expr whole = length / lanes_ * lanes_;
-
-    // All loads come first, so that they overlap.
-    std::vector<std::pair<loops::Access, Value>> stores;
-    for (std::size_t i = 0; i < spans_.size(); ++i) {
-      if (spans_[i].is_written != written) {
-        continue;
-      }
-      if (written && stores.empty()) {
-        builder_.barrier();
-      }
-      const auto move = [&](const Expr& index, const Expr& end, int lanes) {
-        const loops::Access global{spans_[i].buffer, start + index, less(index, end)};
-        const loops::Access shared{staging_buffer(table_, i), index, less(index, end)};
-        stores.emplace_back(written ? global : shared,
-                            builder_.load(written ? shared : global, lanes));
-      };
-      for (int done = 0; done < capacity(); done += tiling_.threads * lanes_) {
-        move(done + thread * lanes_, whole, lanes_);
-      }
-      move(whole + thread, length, 1);
-    }
-    for (const auto& [access, value] : stores) {
-      builder_.store(access, value);
-    }
   }
 
   std::vector<Site> columns_of(Site& row) const {
@@ -159,7 +114,7 @@ class Stager {
   const int rows_;
   const Expr first_row_;
 
-  std::vector<Span> spans_;
+  Spans spans_;
   const Table table_;
   Scope scope_;
   KernelBuilder& builder_;

@@ -24,8 +24,7 @@ class Scanner {
         scan_(*table_.formula.scan()),
         operand_(table_.formula[scan_].operands[0]),
         reducer_(table_.formula[scan_].as<Scan>()->reducer),
-        type_(table_.formula[scan_].type),
-        total_type_(tiling.wide_sums && type_ == f32 ? f64 : type_) {
+        type_(table_.formula[scan_].type) {
     const Expr steps = max(ceil_div(table_.columns, stride()), 1);
     length_ = max(ceil_div(steps, max(splits, 1)), 1) * stride();
     pieces_ = splits == 1 ? 1 : max(ceil_div(table_.columns, length_), 1);
@@ -34,7 +33,7 @@ class Scanner {
   Kernels run() && {
     Kernels result;
     if (pieces_ != 1) {
-      totals_ = add_scratch(result, table_.formula, total_type_, table_.rows * pieces_);
+      totals_ = add_scratch(result, table_.formula, type_, table_.rows * pieces_);
       result.kernels.push_back(total_pieces());
     }
     result.kernels.push_back(scan_pieces());
@@ -52,7 +51,7 @@ class Scanner {
   }
 
   Accumulator new_total(KernelBuilder& builder) const {
-    return {builder, reducer_, total_type_, tiling_.row_lanes()};
+    return {builder, reducer_, type_, tiling_.row_lanes()};
   }
 
   /// Calls `body` with the thread's columns of each step, and the operand there. Where there is no
@@ -159,10 +158,10 @@ class Scanner {
     const std::vector<Value> before = tiling_.team.scan(builder, target_, totals);
     for (std::size_t i = 0; i < sites.size(); ++i) {
       const Value within = combine(before[i], running[i]);
-      const Value value = combine(carried.partial().state[0], builder.cast(within, total_type_));
+      const Value value = combine(carried.partial().state[0], within);
       carried.add(totals[i].state);
 
-      sites[i].define(scan_, builder.cast(value, type_));
+      sites[i].define(scan_, value);
       sites[i].write(table_.formula.writes);
     }
     if (tiling_.team.needs_barrier(target_)) {
@@ -177,7 +176,6 @@ class Scanner {
   TermId operand_;
   Reducer reducer_;
   DType type_;
-  DType total_type_;
   /// The pieces of each row.
   Expr pieces_;
   Expr length_;
@@ -245,14 +243,12 @@ void offer_across(Offers& offers, const SharedTable& table) {
 }  // namespace
 
 void offer_scans(Offers& offers, const Formula& dense, const Formula& strided) {
-  const device::Target& target = offers.target();
   if (!dense.axes.back().reduced) {
     offer_across(offers, share(by_reduction(dense)));
   } else {
     offer_along(offers, share(by_reduction(dense)));
   }
-  offer_tiling(offers, "general", share(by_reduction(strided)), {.wide_sums = target.has_f64}, {32},
-               1, false);
+  offer_general_scan(offers, strided);
 }
 
 }  // namespace braze::schedule

@@ -7,6 +7,8 @@
 namespace braze::schedule {
 
 void offer_scans(Offers& offers, const Formula& dense, const Formula& strided);
+/// The last of those.
+void offer_general_scan(Offers& offers, const Formula& strided);
 
 namespace cpu {
 

@@ -18,6 +18,9 @@
 namespace braze::compiler {
 namespace {
 
+/// On a GPU, the launches that a second stage of a reduction adds take as long as reading so many.
+constexpr std::int64_t least_staged_elements = 1 << 22;
+
 /// The types of a kind that the target's matrix instructions take.
 std::vector<DType> tensor_core_types(const device::Target& target, bool (*is_of_kind)(DType)) {
   std::vector<DType> types;
@@ -99,6 +102,8 @@ plan::Compiled compile(graph::Graph graph, const graph::Sample* sample,
   graph = graph::carry_layouts(graph::form_windows(std::move(graph)), target.is_cpu());
   graph = graph::simplify(std::move(graph), evaluate);
   graph = graph::hoist_row_views(form_anchors(std::move(graph), target, evaluate));
+  graph = graph::unroll_short_reductions(std::move(graph));
+  graph = graph::stage_reductions(std::move(graph), target.is_cpu() ? 0 : least_staged_elements);
   if (!tensor_core_types(target, is_byte).empty()) {
     graph = graph::make_weights_k_major(std::move(graph));
   }

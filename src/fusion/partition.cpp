@@ -53,6 +53,8 @@ struct IndexMap {
   bool crosses_rows = false;
   /// For a part of a concatenation along the last axis: the place of the whole.
   std::optional<int> whole = std::nullopt;
+  /// The fraction of the elements that slices choose.
+  double share = 1;
   /// The places that broadcasts lead to from here.
   std::vector<std::pair<Pattern, int>> narrowed;
   /// A kernel computes every part of a concatenation at each point, and keeps one. This is how many
@@ -120,6 +122,32 @@ double dilution_of(const graph::Graph& graph, const graph::Node& concat, const g
   return static_cast<double>(std::ranges::count_if(concat.operands, counts));
 }
 
+/// The fraction of its operand that a slice has, at typical sizes.
+double share_of_slice(const graph::Graph& graph, const graph::Node& slice) {
+  const auto typical_count = [](const graph::Shape& shape) {
+    constexpr int typical_size = 960;
+    double count = 1;
+    for (const sym::Expr& extent : shape) {
+      sym::Substitution sizes;
+      std::ranges::for_each(symbols_of(extent), [&](auto& size) { sizes[size] = typical_size; });
+      count *= std::max<double>(substitute(extent, sizes).constant().value_or(1), 1);
+    }
+    return count;
+  };
+  return typical_count(slice.shape) / typical_count(graph[slice.operands[0]].shape);
+}
+
+/// For each node, whether it is a broadcast that another repeats. Only stage_reductions leaves two.
+std::vector<bool> find_first_broadcasts(const graph::Graph& graph) {
+  std::vector<bool> found(graph.nodes.size());
+  for (const graph::Node& node : graph.nodes) {
+    if (node.as<graph::Broadcast>() != nullptr) {
+      found[node.operands[0]] = graph[node.operands[0]].as<graph::Broadcast>() != nullptr;
+    }
+  }
+  return found;
+}
+
 /// Users before operands, and mostly the graph's own order reversed. But pointwise work that leads
 /// only to outputs comes as late as it can, when the steps that it might join have been made, and
 /// the last of such work comes just before its operands.
@@ -165,6 +193,7 @@ class Partitioner {
         costs_(estimate_costs(graph)),
         rows_(find_rows()),
         origins_(find_origins()),
+        is_first_of_two_broadcasts_(find_first_broadcasts(graph)),
         demands_(graph.nodes.size()),
         stored_(graph.nodes.size()),
         reasons_(graph.nodes.size()) {}
@@ -428,6 +457,9 @@ class Partitioner {
         std::ranges::any_of(places, [&](int place) { return places_[place].crosses_rows; })) {
       return "its lookups take whole rows, and transposed they would take single elements";
     }
+    if (is_first_of_two_broadcasts_[id]) {
+      return "vectors take it from memory whole, and its operand only lane by lane";
+    }
     if (is_view(node) || costs_[id].index_operations) {
       return {};
     }
@@ -460,11 +492,24 @@ class Partitioner {
     const bool are_parts = std::ranges::all_of(places, [&](int place) {
       return places_[place].whole && places_[place].whole == places_[places[0]].whole;
     });
-    if (places.size() > 1 && !shares_reads &&
+    if (places.size() > 1 && !shares_reads && !are_slices_of_one_step(places) &&
         !is_worth_repeating(node, costs_[id], are_parts ? 1 : static_cast<int>(places.size()))) {
       return "storing it costs less than computing it for each reader";
     }
     return {};
+  }
+
+  /// Whether one step takes no more elements in all than there are, as both halves of a gate do.
+  bool are_slices_of_one_step(const std::vector<int>& places) const {
+    constexpr double rounding = 1e-9;
+    double total = 0;
+    for (const int place : places) {
+      if (places_[place].step != places_[places[0]].step || places_[place].repeated) {
+        return false;
+      }
+      total += places_[place].share;
+    }
+    return total <= 1 + rounding;
   }
 
   /// Whether it is that of the step's rows, or of those that the step is waiting for.
@@ -618,11 +663,16 @@ class Partitioner {
     }
     const auto* concat = node.as<graph::Concat>();
     const bool is_part = concat != nullptr && concat->axis + 1 == std::ssize(node.shape);
+    const double share = !is_view(node) ? 1
+                         : node.as<graph::Slice>() != nullptr
+                             ? places_[place].share * share_of_slice(graph_, node)
+                             : places_[place].share;
     return new_place({.step = places_[place].step,
                       .depth = places_[place].depth + 1,
                       .repeated = places_[place].repeated,
                       .crosses_rows = moves_last_axis(node),
-                      .whole = is_part ? std::optional(place) : std::nullopt});
+                      .whole = is_part ? std::optional(place) : std::nullopt,
+                      .share = share});
   }
 
   void compute_at(NodeId id, int place) {
@@ -632,8 +682,10 @@ class Partitioner {
     }
     step_at(place).operands += is_view(node) ? 0 : static_cast<int>(node.operands.size());
 
+    const bool share_a_place = schedule::is_short_stack(graph_, node);
+    int where = -1;
     for (const NodeId operand : node.operands) {
-      const int where = operand_place(id, place);
+      where = share_a_place && where >= 0 ? where : operand_place(id, place);
       if (const auto* gather = node.as<graph::Gather>();
           gather != nullptr && operand == node.operands[0]) {
         places_[where].takes_rows = gather->axis + 1 < std::ssize(graph_[operand].shape);
@@ -701,6 +753,7 @@ class Partitioner {
   const std::vector<Cost> costs_;
   const std::vector<Pattern> rows_;
   const std::vector<Pattern> origins_;
+  const std::vector<bool> is_first_of_two_broadcasts_;
   std::vector<Demand> demands_;
   std::vector<bool> stored_;
   std::vector<std::string_view> reasons_;

@@ -73,6 +73,13 @@ Graph fold_convolutions(Graph graph);
 /// Views that reorder whole rows move above the norm whose result they alone read.
 Graph hoist_row_views(Graph graph);
 
+/// A reduction of a few elements whose results are reduced again becomes pointwise work on slices.
+Graph unroll_short_reductions(Graph graph);
+
+/// A reduction of many short runs of neighbours, in a tensor that surely has so many elements,
+/// becomes one across the runs and then one along the run that is left.
+Graph stage_reductions(Graph graph, std::int64_t least_elements);
+
 using AnchorTest = std::function<bool(const Graph&, NodeId)>;
 
 /// Where the rows of such a matmul's result are reduced, a lookup of one element in each becomes

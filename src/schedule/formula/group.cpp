@@ -7,6 +7,8 @@
 #include "base/overloaded.h"
 #include "schedule/formula/exact_indices.h"
 #include "schedule/formula/indexing.h"
+#include "schedule/formula/shared_reads.h"
+#include "schedule/formula/unroll.h"
 
 namespace braze::schedule {
 namespace {
@@ -95,7 +97,7 @@ class Inliner {
       formula_.status = formula_.buffers.size();
       formula_.buffers.push_back(i64);
     }
-    return {std::move(formula_), std::move(nodes_)};
+    return {with_shared_reads(std::move(formula_)), std::move(nodes_)};
   }
 
  private:
@@ -421,7 +423,11 @@ class Inliner {
       indices[axis] = index - start;
       start = start + shape[axis];
 
-      const Expr exists = sym::all_of({position.exists, reached, before_end});
+      Expr exists = sym::all_of({position.exists, reached, before_end});
+      if (is_short_stack(graph_, node)) {
+        indices[axis] = 0;
+        exists = position.exists;
+      }
       if (i == 0 && position.exists == 1 && exists != 1 && completes_a_vector(node)) {
         short_of_padding_.push_back(exists);
       }
@@ -492,6 +498,13 @@ class Inliner {
 };
 
 }  // namespace
+
+bool is_short_stack(const graph::Graph& graph, const graph::Node& node) {
+  const auto* concat = node.as<graph::Concat>();
+  return concat != nullptr && concat->axis + 1 == std::ssize(node.shape) &&
+         std::ssize(node.operands) <= max_unrolled &&
+         std::ranges::all_of(node.operands, [&](NodeId id) { return graph[id].shape.back() == 1; });
+}
 
 Inlined inline_group(const graph::Graph& graph, std::span<const Precision> precisions,
                      const Group& group, const Memory& memory, const std::vector<NodeId>& nodes) {

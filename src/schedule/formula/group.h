@@ -55,6 +55,10 @@ struct Inlined {
   std::vector<graph::NodeId> nodes;
 };
 
+/// Whether it stacks a few tensors along a new last axis. All of them are then computed together,
+/// and share what they have in common.
+bool is_short_stack(const graph::Graph& graph, const graph::Node& node);
+
 /// Writes out each output as a function of what is in memory. The buffers start with `nodes`.
 Inlined inline_group(const graph::Graph& graph, std::span<const Precision> precisions,
                      const Group& group, const Memory& memory,

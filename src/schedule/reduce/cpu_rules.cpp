@@ -46,10 +46,11 @@ void offer_rows(Offers& offers) {
   Style vast = offers.streaming(wide, nest, column_index());
   vast.keeps_terms = false;
   vast.prefetches = false;
-  const std::int64_t cached = offers.target().cache_bytes / (2 * sizeof(float)) / style.threads;
   if (table.passes.size() > 1) {
+    constexpr std::int64_t read_and_kept_bytes = 2 * sizeof(float);
+    const std::int64_t fitting = offers.target().cache_bytes / style.threads / read_and_kept_bytes;
     offers.add("streamed vast rows", rows, nest, vast,
-               less(std::max<std::int64_t>(cached, own_cache_elements), length));
+               less(max(Expr(fitting), own_cache_elements), length));
   }
 
   Style distant = offers.streaming(wide, nest, column_index());

@@ -1,4 +1,6 @@
 // The general scan on a GPU. If rows are split, a first phase scans each piece for its total alone.
+#include <algorithm>
+
 #include "loops/opaque.h"
 #include "schedule/gpu/general_launch.h"
 #include "schedule/gpu/pieces.h"

@@ -13,6 +13,7 @@ import torch
 
 from ... import _functions as bz
 from ..._tracing import Value, call_op
+from ..fakes import fake_of, order_of
 from ..table import (
     LOWERINGS,
     Call,
@@ -129,7 +130,10 @@ def _group_norm(
     epsilon: float,
 ) -> list[Value]:
     """Stays in the shape of the groups to the end, so that it is one reduction."""
-    is_last = x.ndim > 2 and call.order(0) == (0, *range(2, x.ndim), 1)
+    # On a GPU, PyTorch first asks for a contiguous copy, which is never made.
+    source: Any = call.node.args[0]
+    source = source.args[0] if source.target is torch.ops.aten.clone.default else source
+    is_last = x.ndim > 2 and order_of(fake_of(source)) == (0, *range(2, x.ndim), 1)
     grouped, area = [groups, x.shape[1] // groups], math.prod(x.shape[2:])
     x = channels_last(x) if is_last else x
     rows = _widened(x).reshape([x.shape[0], *([area, *grouped] if is_last else [*grouped, area])])

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "loops/opaque.h"
 #include "schedule/gpu/offers.h"
 #include "schedule/lower/breaks.h"
 
@@ -19,6 +20,13 @@ Expr count_blocks(const Table& table, const Tiling& tiling, const device::Target
     return min(min(items, worthwhile), target.compute_units);
   }
   return tiling.index_type == i32 ? items : min(items, folded_blocks(tiling, target));
+}
+
+/// Dividing it takes a multiplication only if it is known not to be negative. Of a constant count,
+/// the passes would take the constant out of each division, and leave a negative dividend.
+Expr from_end(KernelBuilder& builder, const Expr& number, const Expr& count) {
+  const Expr mirrored = max(count - 1 - number, 0);
+  return count.constant() ? loops::at_least(builder, 0, mirrored) : mirrored;
 }
 
 }  // namespace
@@ -80,9 +88,8 @@ void Walk::for_each_row(const std::function<void(Site&, const Expr&)>& body, Ord
     Expr piece = pieces_ == 1 ? 0 : tiles == 1 ? item : across ? item / tiles : item % pieces_;
 
     if (order == Order::backwards) {
-      // Once these are known not to be negative, dividing them can become a multiplication.
-      tile = max(tiles - 1 - tile, 0);
-      piece = max(pieces_ - 1 - piece, 0);
+      tile = from_end(scope_.builder, tile, tiles);
+      piece = from_end(scope_.builder, piece, pieces_);
     }
 
     Position place{(tile * teams + (teams == 1 ? 0 : tiling_.team.number())) * lanes};

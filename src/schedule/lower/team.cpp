@@ -92,6 +92,10 @@ void merge_through_memory(KernelBuilder& builder, std::vector<Partial>& partials
     const std::vector<Partial> posted = board.read(first + member * stride, wanted);
     for (std::size_t i = 0; i < partials.size(); ++i) {
       states[i].push_back(posted[i].state);
+      // Only moments are quicker to merge all at once. Others would spill while they wait.
+      if (partials[i].reducer != Reducer::moments) {
+        states[i] = {merge(builder, partials[i].reducer, states[i])};
+      }
     }
   }
   for (std::size_t i = 0; i < partials.size(); ++i) {

@@ -99,12 +99,27 @@ class Sweeper {
     }
   }
 
+  /// Registers hold too little of the rows to come to keep memory busy, but the cache has room.
+  void prefetch(const Expr& index) {
+    Row row(*this, index);
+    for (const Ahead& ahead : ahead_) {
+      const Term& term = table_.formula[ahead.id];
+      const Site& site = row.at(ahead);
+      if (site.lanes() > 1 && term.operands.empty()) {
+        const Read& read = *term.as<Read>();
+        builder_.when(both(site.place().exists, site.at(read.condition, 0)),
+                      [&] { builder_.prefetch(read.buffer, site.at(read.offset, 0)); });
+      }
+    }
+  }
+
   void compute(const Expr& index, const Expr& stride) {
     Row row(*this, index);
     for (const Ahead& read : ahead_) {
       row.at(read).define(read.id, builder_.load({read.buffer, 0}, read.lanes));
     }
     load_ahead(index + stride);
+    prefetch(index + 2 * stride);
 
     auto total = totals_.begin();
     for (std::size_t column = 0; column < columns_.size(); ++column) {

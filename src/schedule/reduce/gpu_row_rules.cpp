@@ -234,7 +234,10 @@ class RowRules {
           offer_shared(name, tiling, blocks, 3);
         }
       }
-      offer_partly_shared(name, tiling, largest);
+      // Narrow loads would leave its few blocks waiting.
+      if (tiling.lanes.count == lanes_.count) {
+        offer_partly_shared(name, tiling, largest);
+      }
     }
     offer_split(offers_, name + " split", merged_, tiling);
     offer_whole_rows(offers_, name + " streaming", merged_, tiling, Kept::nothing);
@@ -263,7 +266,7 @@ class RowRules {
   /// Two blocks fill a unit, so that one loads while the other stores. Splitting does better once
   /// less than a third of the row stays, or if the rows would leave half of the units idle.
   void offer_partly_shared(const std::string& name, const Tiling& base, int cluster) {
-    Tiling tiling = shaped(base, {2 * base.team.size, base.unroll});
+    Tiling tiling = shaped(base, {2 * streaming_shape.team, streaming_shape.unroll});
     tiling.cluster = cluster;
     tiling.resident_blocks = 2;
     tiling.kept_vectors = piece_vectors(tiling);

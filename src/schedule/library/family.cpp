@@ -70,7 +70,14 @@ std::optional<Kernels> for_any_extents(Formula formula, const device::Target& ta
   formula.spans = {rows * width};
   Kernels kernels = variants(formula, formula, target).back().build();
   const Expr outer = product(std::span(extents).first(extents.size() - 1));
-  kernels.arguments.assign(kernels.kernels.size(), {{rows, outer}, {width, extents.back()}});
+  const sym::Substitution values = {{rows, outer}, {width, extents.back()}};
+  kernels.arguments.resize(kernels.kernels.size());
+  for (sym::Substitution& arguments : kernels.arguments) {
+    for (auto& [symbol, value] : arguments) {
+      value = substitute(value, values);
+    }
+    arguments.insert(values.begin(), values.end());
+  }
   return kernels;
 }
 

@@ -23,6 +23,7 @@ LIMITS = {
 }
 
 
+@pytest.mark.may_skip
 @pytest.mark.skipif(os.environ.get("BRAZE_TEST_PRETRAINED") != "1", reason="it downloads 400 MB")
 @pytest.mark.parametrize("file", ["model.onnx", "model_quantized.onnx"])
 def test_each_piece_agrees_with_onnxruntime(tmp_path, device, file):

@@ -17,7 +17,7 @@ for file in /etc/resolv.conf /etc/hosts /etc/pip.conf /etc/ssl/certs/ca-certific
 done
 
 rm -rf "$root/try"
-git clone --quiet . "$root/try/braze"
+git clone --quiet --no-local . "$root/try/braze"
 cp dist/braze-*.whl "$root/try"
 
 chroot "$root" sh -ec '
